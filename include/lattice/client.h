@@ -1,0 +1,89 @@
+/* Calls a Lattice server. Every call blocks until it is answered. */
+#ifndef LATTICE_CLIENT_H
+#define LATTICE_CLIENT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include <lattice/error.h>
+#include <lattice/job.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** Use a handle from one thread at a time; handles share nothing. It connects on first use, and
+ *  again after a lost connection. */
+typedef struct lattice_client lattice_client;
+
+typedef struct lattice_client_options {
+    size_t size; /**< Set to sizeof(lattice_client_options). */
+    /** "unix:PATH" or "http://127.0.0.1:PORT". NULL selects the first of: LATTICE_ENDPOINT,
+     *  LATTICE_API_URL, the configuration file, the user's local cluster, the system's socket. */
+    const char *endpoint;
+    /** NULL selects the first of: LATTICE_TOKEN, the file in LATTICE_TOKEN_FILE, the configuration
+     *  file. "" selects none: a Unix socket needs none. */
+    const char *token;
+    const char *config_path; /**< NULL selects ~/.config/lattice/config.yaml, if it exists. */
+    uint64_t timeout_ms;     /**< For each call that is not a stream; 0 selects 30 s. */
+    lattice_log_fn log;      /**< Also receives the server's warnings about a submission. */
+    void *log_userdata;
+} lattice_client_options;
+
+/** `options` may be NULL. Fails with INVALID for a bad endpoint or configuration. @since 0.1 */
+lattice_status lattice_client_new(const lattice_client_options *options, lattice_client **out,
+                                  lattice_error *error);
+/** Accepts NULL. @since 0.1 */
+void lattice_client_free(lattice_client *client);
+
+/** The value in force for a key of the configuration file, such as "api_url" or "output_format";
+ *  NULL if there is none, and for "token". @since 0.1 */
+const char *lattice_client_get_setting(const lattice_client *client, const char *key);
+
+/** Returns once the job is durable. If the connection breaks it retries, and the job is still
+ *  submitted once. @since 0.1 */
+lattice_status lattice_client_submit(lattice_client *client, const lattice_job_spec *spec,
+                                     uint64_t *id, lattice_error *error);
+/** The caller releases `*out` with lattice_job_free(). @since 0.1 */
+lattice_status lattice_client_dup_job(lattice_client *client, uint64_t id, lattice_job **out,
+                                      lattice_error *error);
+/** Waits until the job has ended, through restarts of the server, or fails with TIMEOUT after
+ *  `timeout_ms` (0: never). The caller releases `*out` with lattice_job_free(). @since 0.1 */
+lattice_status lattice_client_wait(lattice_client *client, uint64_t id, uint64_t timeout_ms,
+                                   lattice_job **out, lattice_error *error);
+/** A running job stays Running until its processes are gone. @since 0.1 */
+lattice_status lattice_client_cancel(lattice_client *client, uint64_t id, lattice_error *error);
+/** Lets a held job start. @since 0.1 */
+lattice_status lattice_client_release(lattice_client *client, uint64_t id, lattice_error *error);
+
+/** Receives a piece of a stream, valid during the call. Returns 0 to go on; anything else ends the
+ *  stream, which then succeeds. Must not use the client. */
+typedef int (*lattice_client_data_fn)(const char *data, size_t size, void *userdata);
+
+typedef enum lattice_logs_flag {
+    LATTICE_LOGS_FOLLOW = 1, /**< Go on until the job ends, through restarts of the server. */
+    LATTICE_LOGS_STDERR = 2, /**< Read the error file. */
+} lattice_logs_flag;
+
+/** Gives a job's output to `on_data`: all of it, or the last `tail_lines` if that is not 0.
+ *  `flags` holds lattice_logs_flag values. @since 0.1 */
+lattice_status lattice_client_read_logs(lattice_client *client, uint64_t id, uint32_t flags,
+                                        uint32_t tail_lines, lattice_client_data_fn on_data,
+                                        void *userdata, lattice_error *error);
+
+/** Calls any method by its name, such as "ListNodes", with JSON in (NULL for "{}") and JSON out.
+ *  The caller releases `*reply_json` with lattice_free(). @since 0.1 */
+lattice_status lattice_client_call(lattice_client *client, const char *method,
+                                   const char *request_json, char **reply_json,
+                                   lattice_error *error);
+/** The same for a method that streams: `on_message` gets each reply as one line of JSON, ended by
+ *  a NUL and no newline. @since 0.1 */
+lattice_status lattice_client_stream(lattice_client *client, const char *method,
+                                     const char *request_json, lattice_client_data_fn on_message,
+                                     void *userdata, lattice_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

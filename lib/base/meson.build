@@ -1,0 +1,13 @@
+engine_sources += files(
+  'arena.c',
+  'buffer.c',
+  'error.c',
+  'log.c',
+  'map.c',
+  'memory.c',
+  'options.c',
+  'text.c',
+  'units.c',
+  'version.c',
+)
+service_sources += files('settings.c')

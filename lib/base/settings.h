@@ -1,0 +1,42 @@
+/* Reads YAML (and so JSON) configuration into a struct, as a table describes it. */
+#ifndef LATTICE_BASE_SETTINGS_H
+#define LATTICE_BASE_SETTINGS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include <lattice/error.h>
+
+#include "base/arena.h"
+
+enum lattice__setting_type {
+    LATTICE__SETTING_TEXT,     /* const char * */
+    LATTICE__SETTING_LIST,     /* const char **, ended by NULL: a sequence, or "a,b" */
+    LATTICE__SETTING_FLAG,     /* bool */
+    LATTICE__SETTING_NUMBER,   /* uint64_t */
+    LATTICE__SETTING_DURATION, /* uint64_t, in milliseconds */
+    LATTICE__SETTING_SIZE,     /* uint64_t, in bytes */
+};
+
+struct lattice__setting {
+    const char *key; /* Dots stand for nesting. A NULL key ends the table. */
+    enum lattice__setting_type type;
+    size_t offset;
+    uint64_t least, most;       /* For numbers, durations and sizes. `most` 0: no bound. */
+    const char *const *choices; /* For text: the values allowed, ended by NULL. */
+};
+
+struct lattice__settings {
+    const struct lattice__setting *table;
+    void *values;                 /* Holds the defaults; only the keys that are given change. */
+    struct lattice__arena *arena; /* Owns the text that `values` points to. */
+};
+
+/* An error names `file_name`, the line and the nearest valid spelling. */
+lattice_status lattice__settings_read(const struct lattice__settings *settings, const char *text,
+                                      size_t size, const char *file_name, lattice_error *error);
+/* Takes "key=value", as from a command line. */
+lattice_status lattice__settings_assign(const struct lattice__settings *settings,
+                                        const char *assignment, lattice_error *error);
+
+#endif

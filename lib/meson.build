@@ -1,0 +1,81 @@
+# The engines need only libc and libm. Everything else is built with the `services` feature.
+engine_sources = []
+engine_headers = ['error.h', 'units.h']
+service_sources = []
+service_headers = []
+
+subdir('base')
+subdir('core/sched')
+subdir('core/slurm')
+subdir('core')
+subdir('system')
+subdir('service')
+
+sources = engine_sources
+headers = engine_headers
+library_dependencies = [libm]
+if with_services
+  sources += service_sources + generated_sources + generated_headers
+  headers += service_headers
+  foreach name, each : service_dependencies
+    library_dependencies += each
+  endforeach
+endif
+
+foreach header : headers
+  install_headers('../include/lattice' / header, subdir: 'lattice')
+endforeach
+
+internal_include = [public_include, private_include]
+if with_services
+  internal_include += generated_include
+endif
+
+lattice_archive = static_library(
+  'lattice',
+  sources,
+  c_args: posix_args + ['-DLATTICE_VERSION="@0@"'.format(meson.project_version())],
+  include_directories: internal_include,
+  dependencies: library_dependencies,
+  pic: true,
+  install: true,
+)
+
+# Programs link the archive, and so load only the libraries that their part of it calls.
+lattice_public = declare_dependency(
+  link_with: lattice_archive,
+  include_directories: public_include,
+)
+lattice_internal = declare_dependency(
+  link_with: lattice_archive,
+  sources: generated_headers,
+  compile_args: posix_args,
+  include_directories: internal_include,
+  dependencies: library_dependencies,
+)
+
+version_script = files('lattice.map')
+lattice_shared = shared_library(
+  'lattice',
+  objects: lattice_archive.extract_all_objects(recursive: true),
+  dependencies: library_dependencies,
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'lattice.map',
+    cc.get_supported_link_arguments('-Wl,--undefined-version'),
+  ],
+  link_depends: version_script,
+  version: meson.project_version(),
+  install: true,
+)
+
+pkgconfig = import('pkgconfig')
+pkgconfig.generate(
+  lattice_shared,
+  name: 'lattice',
+  description: 'A scheduler for HPC and AI clusters, as a library',
+)
+pkgconfig.generate(
+  name: 'lattice-engines',
+  description: 'The engines of liblattice, linked statically, with no other dependency',
+  libraries: ['${libdir}/liblattice.a', '-lm'],
+)

@@ -1,0 +1,33 @@
+#ifndef LATTICE_SYSTEM_FILES_FILE_H
+#define LATTICE_SYSTEM_FILES_FILE_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include <lattice/error.h>
+
+#include "base/buffer.h"
+
+/* For `OWNED(close) int fd`. Set it to -1 to keep the descriptor. */
+void lattice__close_at_exit(const int *fd);
+#define close_at_exit lattice__close_at_exit
+
+/* Appends a whole file to `contents`. Fails with NOT_FOUND, LIMIT or SYSTEM. */
+lattice_status lattice__file_read(const char *path, size_t limit_bytes,
+                                  struct lattice__buffer *contents, lattice_error *error);
+
+/* False leaves the cause in errno. */
+bool lattice__write_all(int fd, const void *bytes, size_t size);
+
+/* Readers see the old contents or the new. `durable` makes that hold through a power cut. */
+lattice_status lattice__file_replace(const char *path, const void *bytes, size_t size, mode_t mode,
+                                     bool durable, lattice_error *error);
+
+/* Makes a directory with exactly `mode`, and any missing parents. One that exists is left alone. */
+lattice_status lattice__directory_make(const char *path, mode_t mode, lattice_error *error);
+
+/* Keeps other processes out of a directory until `*fd` is closed. Fails with EXISTS if one has it.
+ */
+lattice_status lattice__directory_lock(const char *path, int *fd, lattice_error *error);
+
+#endif

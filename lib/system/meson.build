@@ -1,0 +1,1 @@
+service_sources += files('files/config.c', 'files/file.c')

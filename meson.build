@@ -1,0 +1,62 @@
+project(
+  'liblattice',
+  'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>= 1.0',
+  default_options: ['c_std=c17', 'warning_level=2', 'buildtype=debugoptimized', 'libdir=lib'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  cc.get_supported_arguments(
+    '-Wshadow',
+    '-Wstrict-prototypes',
+    '-Wmissing-prototypes',
+    '-Wformat=2',
+    '-Wno-format-nonliteral',
+    '-Wvla',
+    '-Wno-missing-field-initializers',
+    '-fstack-protector-strong',
+    '-fno-semantic-interposition',
+    # A restored engine must decide as it would have, also on another processor.
+    '-ffp-contract=off',
+  ),
+  language: 'c',
+)
+
+public_include = include_directories('include')
+private_include = include_directories('lib')
+posix_args = ['-D_GNU_SOURCE']
+
+libm = cc.find_library('m')
+services = get_option('services')
+service_dependencies = {
+  'protobuf_c': dependency('libprotobuf-c', required: services),
+  'jansson': dependency('jansson', required: services),
+  'yaml': dependency('yaml-0.1', required: services),
+  'uv': dependency('libuv', required: services),
+  'nghttp2': dependency('libnghttp2', required: services),
+  'http_parser': cc.find_library('http_parser', required: services),
+  'crypto': dependency('libcrypto', required: services),
+  # Replicas of older releases can apply different commands after a partition.
+  'raft': dependency('raft', version: '>= 0.22.1', required: services),
+}
+protoc = find_program('protoc', required: services)
+protoc_gen_c = find_program('protoc-gen-c', required: services)
+with_services = protoc.found() and protoc_gen_c.found()
+foreach name, each : service_dependencies
+  with_services = with_services and each.found()
+endforeach
+
+generated_sources = []
+generated_headers = []
+if with_services
+  subdir('proto')
+endif
+subdir('lib')
+if with_services
+  subdir('daemons')
+endif
+subdir('examples')
+subdir('tests')

@@ -1,0 +1,1 @@
+generated_include = include_directories('.')

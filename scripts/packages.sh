@@ -1,0 +1,93 @@
+# shellcheck shell=bash
+# What each ./dev command needs from the system, and how it is installed. Sourced by ./dev.
+
+# shellcheck disable=SC2034 # used by ./dev
+{
+    BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config protobuf-compiler protobuf-c-compiler
+        libprotobuf-c-dev libraft-dev libuv1-dev libnghttp2-dev libhttp-parser-dev libssl-dev
+        libyaml-dev libjansson-dev)
+    TEST_PACKAGES=(check g++ curl procps util-linux python3 python3-pytest python3-grpcio
+        python3-protobuf python3-yaml)
+    LINT_PACKAGES=(clang-format clang-tidy shellcheck binutils git)
+    BENCH_PACKAGES=(python3 slurm-wlm munge)
+}
+RAFT_MINIMUM=0.22.1
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        die "installing packages needs root, and there is no sudo; as root, run: $*"
+    fi
+}
+
+apt_install() {
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" \
+        >/dev/null
+}
+
+is_installed() {
+    local found
+    found=$(dpkg-query -W -f '${db:Status-Status} ${Version}' "$1" 2>/dev/null) || return 1
+    [[ $found == installed\ * ]] || return 1
+    [ "$1" != libraft-dev ] || dpkg --compare-versions "${found#* }" ge "$RAFT_MINIMUM"
+}
+
+apt_source_of() { # CODENAME
+    # shellcheck disable=SC2016 # apt expands it
+    apt-get indextargets --format '$(REPO_URI)' "Codename: $1" | grep -v security | sed -n 1p || true
+}
+
+# Debian 12's own libraft, 0.15, can make replicas disagree. Its backports have a sound one.
+install_raft() {
+    local candidate codename mirror
+    candidate=$(LC_ALL=C apt-cache policy libraft-dev | awk '$1 == "Candidate:" { print $2 }')
+    if [[ $candidate == [0-9]* ]] && dpkg --compare-versions "$candidate" ge "$RAFT_MINIMUM"; then
+        apt_install libraft-dev
+        return
+    fi
+    codename=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+    [ "$codename" = bookworm ] ||
+        die "apt offers no libraft-dev $RAFT_MINIMUM or later; build cowsql/raft from source"
+    if [ -z "$(apt_source_of bookworm-backports)" ]; then
+        mirror=$(apt_source_of bookworm)
+        [ -n "$mirror" ] || die "found no Debian mirror; add bookworm-backports to apt's sources"
+        say "Adding bookworm-backports to apt's sources, for libraft-dev $RAFT_MINIMUM"
+        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror" \
+            "bookworm-backports main" |
+            as_root tee /etc/apt/sources.list.d/bookworm-backports.list >/dev/null
+        as_root apt-get update -qq
+    fi
+    apt_install -t bookworm-backports libraft-dev
+}
+
+need_packages() {
+    if ! command -v apt-get >/dev/null; then
+        say "There is no apt here. Make sure that you have what Debian calls: $*" \
+            "(libraft is cowsql/raft $RAFT_MINIMUM or later)"
+        return
+    fi
+    local package missing=() ordinary=()
+    for package; do
+        is_installed "$package" || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+
+    say "Installing with apt: ${missing[*]}"
+    as_root apt-get update -qq
+    for package in "${missing[@]}"; do
+        if [ "$package" = libraft-dev ]; then install_raft; else ordinary+=("$package"); fi
+    done
+    [ ${#ordinary[@]} = 0 ] || apt_install "${ordinary[@]}"
+}
+
+# Debian 12 has no ruff. Fails if it can be neither found nor installed.
+need_ruff() {
+    PATH=$PATH:$PWD/build/ruff/bin
+    command -v ruff >/dev/null && return
+    command -v micromamba >/dev/null || return 1
+    say "Installing ruff from conda-forge into build/ruff"
+    micromamba create -q -y -p "$PWD/build/ruff" -c conda-forge ruff >/dev/null
+}

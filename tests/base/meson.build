@@ -1,0 +1,2 @@
+engine_tests += {'containers': files('containers.c'), 'text': files('text.c')}
+service_tests += {'settings': files('settings.c')}
