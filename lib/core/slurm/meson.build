@@ -1,0 +1,2 @@
+engine_sources += files('../../base/hostlist.c')
+engine_headers += ['hostlist.h']

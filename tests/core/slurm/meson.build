@@ -1,0 +1,1 @@
+engine_tests += {'hostlist': files('hostlist.c')}
