@@ -1,0 +1,1 @@
+engine_headers += ['cost.h', 'scheduler.h']
