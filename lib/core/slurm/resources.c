@@ -1,0 +1,241 @@
+/* What each node must have: memory, GPUs and features. */
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
+#include <lattice/units.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "core/slurm/option.h"
+
+/* A whole number, of megabytes unless a unit follows, rounded up to a megabyte. */
+static bool read_slurm_size(const char *text, uint64_t *bytes)
+{
+    static const char units[] = "KMGT";
+    static const uint64_t megabyte = UINT64_C(1) << 20;
+    uint64_t number;
+    if (!lattice__text_scan_number(&text, &number))
+        return false;
+    const char *unit = strchr(units, *text ? toupper((unsigned char)*text++) : 'M');
+    if (!unit || (*text && strcasecmp(text, "B") != 0))
+        return false;
+    int shift = 10 * (int)(unit - units + 1);
+    if (number > (uint64_t)INT64_MAX >> shift)
+        return false;
+    *bytes = ((number << shift) + megabyte - 1) / megabyte * megabyte;
+    return true;
+}
+
+/* A stronger source may choose another kind of memory, except where Slurm forbids that. */
+static bool memory_conflicts(const struct lattice__given *earlier,
+                             const struct lattice__given *later)
+{
+    if (!earlier->option || earlier->option->member == later->option->member)
+        return false;
+    return earlier->place.source == later->place.source ||
+           (earlier->place.source == LATTICE__FROM_SBATCH_LINE &&
+            later->place.source == LATTICE__FROM_COMMAND_LINE);
+}
+
+lattice_status lattice__take_memory(struct lattice__draft *draft,
+                                    const struct lattice__given *given, lattice_error *error)
+{
+    uint64_t bytes;
+    if (!read_slurm_size(given->value, &bytes)) {
+        if (given->dialect == LATTICE_DIALECT_SBATCH)
+            return lattice__refuse_value(given, "is not a size",
+                                         "Give a whole number and K, M, G or T, as in 1536M.",
+                                         error);
+        TRY(lattice_size_parse(given->value, &bytes, error));
+        if (isdigit((unsigned char)given->value[strlen(given->value) - 1]))
+            return lattice__refuse_value(given, "has no unit", "Write it as 1.5G.", error);
+    }
+    if (memory_conflicts(&draft->memory, given))
+        return lattice__fail(
+            error, LATTICE_ERR_INVALID, "Keep one of --mem, --mem-per-cpu and --mem-per-gpu.",
+            "cannot be combined with --%s=%.80s", draft->memory.option->name, draft->memory.value);
+
+    if (draft->memory.option)
+        *DRAFT_MEMBER(uint64_t, draft, &draft->memory) = 0;
+    *DRAFT_MEMBER(uint64_t, draft, given) = bytes;
+    draft->memory = *given;
+    return LATTICE_OK;
+}
+
+static void choose_gpu_type(struct lattice__draft *draft, const struct lattice__given *given,
+                            enum lattice__gpu_option option, const char *type)
+{
+    draft->gpu_choices[option] = (struct lattice__gpu_choice){ type, given->place.source };
+}
+
+/* Whether `text` can be a feature or a type of GPU. */
+static bool is_label(const char *text, size_t size)
+{
+    return size > 0 && strcspn(text, " \t&|,*![]()") >= size && lattice__text_is_utf8(text, size);
+}
+
+/* Reads "N" or "TYPE:N". */
+static lattice_status read_gpus(struct lattice__draft *draft, const struct lattice__given *given,
+                                const char *text, enum lattice__gpu_option option, uint32_t *count,
+                                lattice_error *error)
+{
+    const char *colon = strchr(text, ':');
+    size_t type_size = colon ? (size_t)(colon - text) : 0;
+    uint64_t number;
+    if (!lattice__text_to_number(colon ? colon + 1 : text, &number) || number > INT32_MAX ||
+        (colon && !is_label(text, type_size)))
+        return lattice__refuse_value(given, "is not a count of one type of GPU",
+                                     "Write --gpus-per-node=a100:2, --gpus=8 or --gres=gpu:a100:2.",
+                                     error);
+    *count = (uint32_t)number;
+    choose_gpu_type(draft, given, option,
+                    colon && number ? lattice__arena_memdup(&draft->arena, text, type_size) : NULL);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__take_gpus(struct lattice__draft *draft, const struct lattice__given *given,
+                                  lattice_error *error)
+{
+    return read_gpus(draft, given, given->value, LATTICE__GPUS, &draft->spec.gpus, error);
+}
+
+lattice_status lattice__take_gpus_per_task(struct lattice__draft *draft,
+                                           const struct lattice__given *given, lattice_error *error)
+{
+    return read_gpus(draft, given, given->value, LATTICE__GPUS_PER_TASK, &draft->spec.gpus_per_task,
+                     error);
+}
+
+lattice_status lattice__take_gpus_per_node(struct lattice__draft *draft,
+                                           const struct lattice__given *given, lattice_error *error)
+{
+    draft->has_gpus_per_node = true;
+    draft->has_gpus_from_gres = false;
+    return read_gpus(draft, given, given->value, LATTICE__GPUS_PER_NODE, &draft->spec.gpus_per_node,
+                     error);
+}
+
+lattice_status lattice__take_gpu_type(struct lattice__draft *draft,
+                                      const struct lattice__given *given, lattice_error *error)
+{
+    if (!is_label(given->value, strlen(given->value)))
+        return lattice__refuse_value(given, "is not one type of GPU", "Write it as GH200.", error);
+    choose_gpu_type(draft, given, LATTICE__GPU_TYPE, given->value);
+    return LATTICE_OK;
+}
+
+/* `details` is what follows "gpu": nothing, ":N", ":TYPE" or ":TYPE:N". */
+static lattice_status read_gpu_gres(struct lattice__draft *draft,
+                                    const struct lattice__given *given, const char *details,
+                                    lattice_error *error)
+{
+    if (draft->has_gpus_from_gres)
+        return lattice__refuse_value(given, "asks for GPUs twice",
+                                     "A job has one type of GPU: keep one entry.", error);
+    const char *gpus = *details ? details + 1 : "1";
+    if (!strchr(gpus, ':') && gpus[strspn(gpus, "+-.0123456789")])
+        gpus = lattice__arena_format(&draft->arena, "%s:1", gpus);
+    if (!gpus)
+        return lattice__fail_nomem(error);
+    draft->has_gpus_per_node = draft->has_gpus_from_gres = true;
+    return read_gpus(draft, given, gpus, LATTICE__GPUS_PER_NODE, &draft->spec.gpus_per_node, error);
+}
+
+lattice_status lattice__take_gres(struct lattice__draft *draft, const struct lattice__given *given,
+                                  lattice_error *error)
+{
+    /* Each --gres replaces the whole of the one before. */
+    if (draft->has_gpus_from_gres) {
+        draft->has_gpus_per_node = draft->has_gpus_from_gres = false;
+        draft->spec.gpus_per_node = 0;
+        choose_gpu_type(draft, given, LATTICE__GPUS_PER_NODE, NULL);
+    }
+    char *rest = lattice__arena_strdup(&draft->arena, given->value);
+    if (!rest)
+        return lattice__fail_nomem(error);
+
+    for (const char *entry; (entry = strsep(&rest, ","));) {
+        entry += strspn(entry, " ");
+        if (lattice__text_starts_with(entry, "gres:") || lattice__text_starts_with(entry, "gres/"))
+            entry += strlen("gres:");
+        if (strncasecmp(entry, "gpu", 3) == 0 && (!entry[3] || entry[3] == ':'))
+            TRY(read_gpu_gres(draft, given, entry + 3, error));
+        else if (*entry && strcasecmp(entry, "none") != 0)
+            lattice__warn_once(draft, given, "counts only GPUs",
+                               "the other resources that it lists are not reserved");
+    }
+    return LATTICE_OK;
+}
+
+lattice_status lattice__settle_gpu_type(struct lattice__draft *draft, lattice_error *error)
+{
+    struct lattice__gpu_choice best = { 0 };
+    for (size_t i = 0; i < ARRAY_LENGTH(draft->gpu_choices); i++) {
+        if (draft->gpu_choices[i].type && draft->gpu_choices[i].source > best.source)
+            best = draft->gpu_choices[i];
+    }
+    for (size_t i = 0; best.type && i < ARRAY_LENGTH(draft->gpu_choices); i++) {
+        const struct lattice__gpu_choice *other = &draft->gpu_choices[i];
+        if (other->type && other->source == best.source && strcasecmp(other->type, best.type) != 0)
+            return lattice__fail(error, LATTICE_ERR_INVALID, "Name one type, or name it once.",
+                                 "the job asks for two types of GPU, %.60s and %.60s", best.type,
+                                 other->type);
+    }
+    draft->spec.gpu_type = best.type;
+    return LATTICE_OK;
+}
+
+/* Returns "a" or "a|b" without its parentheses, or NULL for anything else. Slurm reads a&b|c from
+ * left to right and most people do not, so alternatives beside other terms need parentheses. */
+static char *read_term(char *term, bool is_alone)
+{
+    size_t size = strlen(term);
+    bool is_grouped = term[0] == '(' && term[size - 1] == ')';
+    if (is_grouped) {
+        term[size - 1] = '\0';
+        term++;
+    }
+    if (!is_grouped && !is_alone && strchr(term, '|'))
+        return NULL;
+    for (const char *feature = term;; feature += size + 1) {
+        size = strcspn(feature, "|");
+        if (!is_label(feature, size))
+            return NULL;
+        if (!feature[size])
+            return term;
+    }
+}
+
+lattice_status lattice__take_constraint(struct lattice__draft *draft,
+                                        const struct lattice__given *given, lattice_error *error)
+{
+    static const char gpu_prefix[] = "gpu_type:";
+    size_t term_count = 1, feature_count = 0;
+    for (const char *at = given->value; *at; at++)
+        term_count += *at == '&' || *at == ',';
+    const char **features = lattice__arena_calloc(&draft->arena, term_count + 1, sizeof(*features));
+    char *rest = lattice__arena_strdup(&draft->arena, given->value);
+    if (!features || !rest)
+        return lattice__fail_nomem(error);
+
+    const char *gpu_type = NULL;
+    while (rest && *given->value) {
+        const char *term = read_term(strsep(&rest, "&,"), term_count == 1);
+        if (!term)
+            return lattice__refuse_value(
+                given, "is not a constraint that can be met as written",
+                "Write a&b, a|b or (a|b)&c, without blanks, counts or square brackets.", error);
+        if (given->dialect == LATTICE_DIALECT_SBATCH || !strstr(term, gpu_prefix))
+            features[feature_count++] = term;
+        else if (!gpu_type && lattice__text_starts_with(term, gpu_prefix) &&
+                 is_label(term + strlen(gpu_prefix), strlen(term) - strlen(gpu_prefix)))
+            gpu_type = term + strlen(gpu_prefix);
+        else
+            return lattice__refuse_value(given, "does not name one type of GPU",
+                                         "Write it as gpu_type:GH200, once and without |.", error);
+    }
+    draft->spec.features = feature_count ? features : NULL;
+    choose_gpu_type(draft, given, LATTICE__GPU_CONSTRAINT, gpu_type);
+    return LATTICE_OK;
+}
