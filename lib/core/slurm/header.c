@@ -134,6 +134,31 @@ static const char *cut_document_end(char *command)
     return *delimiter ? delimiter : NULL;
 }
 
+/* Gives what follows `mark` at the start of `line`, or NULL. */
+static char *after_mark(char *line, const char *mark)
+{
+    return lattice__text_starts_with(line, mark) ? line + strlen(mark) : NULL;
+}
+
+static lattice_status scan_header_line(struct scan *scan, char *line, lattice_error *error)
+{
+    /* #LATTICE_SIZE=32 and #SLURM_CONF=/etc are comments. */
+    char *rest = after_mark(line, "#LATTICE");
+    if (rest && (*rest == '-' || blank_size(rest)))
+        return add_words(scan, &scan->lattice, rest, error);
+    rest = after_mark(line, "#SLURM");
+    if (rest && *skip_blanks(rest) == '-')
+        lattice__warn(scan->draft, &scan->place, "#SLURM is read as #SBATCH, its newer name");
+    else
+        rest = after_mark(line, "#SBATCH");
+    if (!rest) {
+        check_comment(scan, skip_blanks(line));
+        return LATTICE_OK;
+    }
+    scan->draft->spec.flags |= LATTICE_JOB_SLURM;
+    return add_words(scan, &scan->sbatch, rest, error);
+}
+
 static lattice_status scan_line(struct scan *scan, char *line, lattice_error *error)
 {
     char *content = skip_blanks(line);
@@ -151,23 +176,11 @@ static lattice_status scan_line(struct scan *scan, char *line, lattice_error *er
         return LATTICE_OK;
     }
 
-    if (!scan->first_command_line) {
-        bool is_old_mark =
-            lattice__text_starts_with(line, "#SLURM") && looks_like_directive(line, "#SLURM");
-        if (is_old_mark)
-            lattice__warn(scan->draft, &scan->place, "#SLURM is read as #SBATCH, its newer name");
-        if (is_old_mark || lattice__text_starts_with(line, "#SBATCH")) {
-            scan->draft->spec.flags |= LATTICE_JOB_SLURM;
-            return add_words(scan, &scan->sbatch, line + strlen(is_old_mark ? "#SLURM" : "#SBATCH"),
-                             error);
-        }
-        /* #LATTICE_SIZE=32 is a comment. */
-        char *rest = lattice__text_starts_with(line, "#LATTICE") ? line + strlen("#LATTICE") : NULL;
-        if (rest && (*rest == '-' || blank_size(rest)))
-            return add_words(scan, &scan->lattice, rest, error);
+    if (scan->first_command_line) {
+        check_comment(scan, content);
+        return LATTICE_OK;
     }
-    check_comment(scan, content);
-    return LATTICE_OK;
+    return scan_header_line(scan, line, error);
 }
 
 static const char *explain_stray_word(const char *word)

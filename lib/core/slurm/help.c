@@ -12,7 +12,7 @@ enum {
 
 static bool is_offered(const struct lattice__words *words, const struct lattice__option *option)
 {
-    return lattice__option_named(words, option->name, strlen(option->name)) == option;
+    return lattice__option_named(words, option->name) == option;
 }
 
 static void write_option(struct lattice__buffer *text, const struct lattice__words *words,

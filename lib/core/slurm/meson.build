@@ -3,6 +3,7 @@ engine_headers += ['hostlist.h']
 
 service_sources += files(
   'begin.c',
+  'constraint.c',
   'directives.c',
   'header.c',
   'help.c',

@@ -52,7 +52,7 @@ lattice_status lattice__apply_words(struct lattice__draft *draft, struct lattice
 lattice_status lattice__apply_variables(struct lattice__draft *draft, lattice_error *error);
 /* The row that has this name, or this letter, where `words` come from. NULL if none does. */
 const struct lattice__option *lattice__option_named(const struct lattice__words *words,
-                                                    const char *name, size_t size);
+                                                    const char *name);
 const struct lattice__option *lattice__option_lettered(const struct lattice__words *words,
                                                        char letter);
 bool lattice__option_needs_value(const struct lattice__option *option);
@@ -68,10 +68,12 @@ lattice__take_fn lattice__take_switch, lattice__take_text, lattice__take_count, 
     lattice__take_max_requeues, lattice__take_signal;
 /* nodes.c */
 lattice__take_fn lattice__take_nodes, lattice__take_hosts;
-/* resources.c */
+/* resources.c and constraint.c */
 lattice__take_fn lattice__take_memory, lattice__take_gres, lattice__take_gpus,
     lattice__take_gpus_per_node, lattice__take_gpus_per_task, lattice__take_gpu_type,
     lattice__take_constraint;
+/* Whether `text` can be a feature or a type of GPU. */
+bool lattice__is_label(const char *text, size_t size);
 /* walltime.c and begin.c */
 lattice__take_fn lattice__take_time, lattice__take_walltime, lattice__take_begin;
 bool lattice__is_slurm_time(const char *text);

@@ -1,4 +1,5 @@
 /* Finds options in words and in the environment, and applies them to a draft. */
+#include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
@@ -6,9 +7,19 @@
 #include "base/text.h"
 #include "core/slurm/option.h"
 
+enum {
+    NAME_BYTES = 64
+};
+
 static bool is_header(const struct lattice__place *place)
 {
     return place->source <= LATTICE__FROM_LATTICE_LINE;
+}
+
+static bool is_out_of_place(const struct lattice__option *option,
+                            const struct lattice__place *place)
+{
+    return option->traits & LATTICE__NOT_IN_HEADER && is_header(place);
 }
 
 static bool is_known(const struct lattice__option *option, const struct lattice__words *words)
@@ -26,11 +37,10 @@ bool lattice__option_needs_value(const struct lattice__option *option)
 }
 
 const struct lattice__option *lattice__option_named(const struct lattice__words *words,
-                                                    const char *name, size_t size)
+                                                    const char *name)
 {
     for (const struct lattice__option *option = lattice__option_table; option->name; option++) {
-        if (is_known(option, words) && strncmp(option->name, name, size) == 0 &&
-            !option->name[size])
+        if (is_known(option, words) && strcmp(option->name, name) == 0)
             return option;
     }
     return NULL;
@@ -47,15 +57,14 @@ const struct lattice__option *lattice__option_lettered(const struct lattice__wor
 }
 
 static lattice_status find_abbreviated(const struct lattice__words *words, const char *name,
-                                       size_t size, const struct lattice__option **found,
-                                       lattice_error *error)
+                                       const struct lattice__option **found, lattice_error *error)
 {
     char candidates[sizeof(error->hint)] = "";
     size_t count = 0;
     for (const struct lattice__option *option = lattice__option_table; option->name; option++) {
         if (!is_known(option, words) || option->traits & LATTICE__NEVER_ABBREVIATED ||
-            strncmp(option->name, name, size) != 0 ||
-            lattice__option_named(words, option->name, strlen(option->name)) != option)
+            !lattice__text_starts_with(option->name, name) ||
+            lattice__option_named(words, option->name) != option)
             continue;
         size_t used = strlen(candidates);
         lattice__text_format(candidates + used, sizeof(candidates) - used, "%s --%s",
@@ -63,8 +72,8 @@ static lattice_status find_abbreviated(const struct lattice__words *words, const
         *found = option;
     }
     if (count > 1)
-        return lattice__fail(error, LATTICE_ERR_INVALID, candidates, "option --%.*s is ambiguous",
-                             (int)size, name);
+        return lattice__fail(error, LATTICE_ERR_INVALID, candidates, "option --%s is ambiguous",
+                             name);
     return LATTICE_OK;
 }
 
@@ -72,7 +81,7 @@ static lattice_status apply(struct lattice__draft *draft, const struct lattice__
                             lattice_error *error)
 {
     const struct lattice__option *option = given->option;
-    if (option->traits & LATTICE__NOT_IN_HEADER && is_header(&given->place)) {
+    if (is_out_of_place(option, &given->place)) {
         lattice__warn_once(draft, given, "has no effect", "it belongs on the command line");
         return LATTICE_OK;
     }
@@ -108,21 +117,35 @@ static lattice_status apply_with_value(struct lattice__draft *draft, struct latt
                  error);
 }
 
+/* A #LATTICE line may leave out the dashes, as in nodes=64. */
+static bool is_bare_setting(const struct lattice__words *words, const char *word)
+{
+    return words->place.source == LATTICE__FROM_LATTICE_LINE && islower((unsigned char)*word) &&
+           strchr(word, '=');
+}
+
+/* Copies what comes before any "=". A name that is cut short is longer than every option's. */
+static void copy_name(const struct lattice__words *words, const char *text, char name[NAME_BYTES])
+{
+    bool allows_underscores = words->dialect == LATTICE_DIALECT_LATTICE;
+    size_t size = 0;
+    for (; size + 1 < NAME_BYTES && text[size] && text[size] != '='; size++)
+        name[size] = (char)(allows_underscores && text[size] == '_' ? '-' : text[size]);
+    name[size] = '\0';
+}
+
 static void suggest(const struct lattice__words *words, const char *word, char *hint, size_t size)
 {
-    char name[64];
-    word += strspn(word, "-");
-    lattice__text_format(name, LESSER(sizeof(name), strcspn(word, "=") + 1), "%s", word);
-
-    struct lattice__words lattice_words = { .place = words->place };
-    if (lattice__option_named(&lattice_words, name, strlen(name)) &&
-        words->dialect == LATTICE_DIALECT_SBATCH) {
+    char name[NAME_BYTES];
+    copy_name(words, word + strspn(word, "-"), name);
+    struct lattice__words as_lattice = { .place = words->place };
+    if (!lattice__option_named(words, name) && lattice__option_named(&as_lattice, name)) {
         lattice__text_format(hint, size, "It belongs in a #LATTICE line or after lattice submit.");
         return;
     }
     struct lattice__spelling spelling = { name };
     for (const struct lattice__option *option = lattice__option_table; option->name; option++) {
-        if (is_known(option, words))
+        if (is_known(option, words) && !is_out_of_place(option, &words->place))
             lattice__spelling_offer(&spelling, option->name);
     }
     if (spelling.nearest)
@@ -144,7 +167,8 @@ static lattice_status meet_unknown(struct lattice__draft *draft, struct lattice_
     lattice__warn(draft, &words->place, "unknown option %.*s is ignored%s%s", size, word,
                   *hint ? ". " : "", hint);
     bool has_value_next = !strchr(word, '=') && words->next < words->end &&
-                          words->next->line == words->place.line && words->next->text[0] != '-';
+                          words->next->line == words->place.line && words->next->text[0] != '-' &&
+                          !is_bare_setting(words, words->next->text);
     words->next += has_value_next;
     return LATTICE_OK;
 }
@@ -152,14 +176,15 @@ static lattice_status meet_unknown(struct lattice__draft *draft, struct lattice_
 static lattice_status apply_long(struct lattice__draft *draft, struct lattice__words *words,
                                  const char *word, lattice_error *error)
 {
-    const char *name = word + 2;
-    size_t size = strcspn(name, "=");
-    const struct lattice__option *option = lattice__option_named(words, name, size);
-    if (!option && size > 0)
-        TRY(find_abbreviated(words, name, size, &option, error));
+    char name[NAME_BYTES];
+    copy_name(words, word + (word[0] == '-' ? 2 : 0), name);
+    const struct lattice__option *option = lattice__option_named(words, name);
+    if (!option && *name)
+        TRY(find_abbreviated(words, name, &option, error));
     if (!option)
         return meet_unknown(draft, words, word, error);
-    return apply_with_value(draft, words, option, name[size] ? name + size + 1 : NULL, error);
+    const char *equals = strchr(word, '=');
+    return apply_with_value(draft, words, option, equals ? equals + 1 : NULL, error);
 }
 
 static lattice_status apply_letters(struct lattice__draft *draft, struct lattice__words *words,
@@ -181,11 +206,12 @@ lattice_status lattice__apply_words(struct lattice__draft *draft, struct lattice
 {
     while (words->next < words->end) {
         const char *word = words->next->text;
-        if (word[0] != '-' || !word[1] || strcmp(word, "--") == 0)
+        bool is_bare = is_bare_setting(words, word);
+        if (!is_bare && (word[0] != '-' || !word[1] || strcmp(word, "--") == 0))
             break;
         words->place.line = words->next++->line;
         lattice_status status =
-            (word[1] == '-' ? apply_long : apply_letters)(draft, words, word, error);
+            (is_bare || word[1] == '-' ? apply_long : apply_letters)(draft, words, word, error);
         if (status != LATTICE_OK) {
             lattice__place_error(&words->place, error);
             return status;

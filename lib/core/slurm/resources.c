@@ -1,4 +1,4 @@
-/* What each node must have: memory, GPUs and features. */
+/* The memory and the GPUs that a job asks for. */
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
@@ -69,8 +69,7 @@ static void choose_gpu_type(struct lattice__draft *draft, const struct lattice__
     draft->gpu_choices[option] = (struct lattice__gpu_choice){ type, given->place.source };
 }
 
-/* Whether `text` can be a feature or a type of GPU. */
-static bool is_label(const char *text, size_t size)
+bool lattice__is_label(const char *text, size_t size)
 {
     return size > 0 && strcspn(text, " \t&|,*![]()") >= size && lattice__text_is_utf8(text, size);
 }
@@ -84,7 +83,7 @@ static lattice_status read_gpus(struct lattice__draft *draft, const struct latti
     size_t type_size = colon ? (size_t)(colon - text) : 0;
     uint64_t number;
     if (!lattice__text_to_number(colon ? colon + 1 : text, &number) || number > INT32_MAX ||
-        (colon && !is_label(text, type_size)))
+        (colon && !lattice__is_label(text, type_size)))
         return lattice__refuse_value(given, "is not a count of one type of GPU",
                                      "Write --gpus-per-node=a100:2, --gpus=8 or --gres=gpu:a100:2.",
                                      error);
@@ -119,7 +118,7 @@ lattice_status lattice__take_gpus_per_node(struct lattice__draft *draft,
 lattice_status lattice__take_gpu_type(struct lattice__draft *draft,
                                       const struct lattice__given *given, lattice_error *error)
 {
-    if (!is_label(given->value, strlen(given->value)))
+    if (!lattice__is_label(given->value, strlen(given->value)))
         return lattice__refuse_value(given, "is not one type of GPU", "Write it as GH200.", error);
     choose_gpu_type(draft, given, LATTICE__GPU_TYPE, given->value);
     return LATTICE_OK;
@@ -183,59 +182,5 @@ lattice_status lattice__settle_gpu_type(struct lattice__draft *draft, lattice_er
                                  other->type);
     }
     draft->spec.gpu_type = best.type;
-    return LATTICE_OK;
-}
-
-/* Returns "a" or "a|b" without its parentheses, or NULL for anything else. Slurm reads a&b|c from
- * left to right and most people do not, so alternatives beside other terms need parentheses. */
-static char *read_term(char *term, bool is_alone)
-{
-    size_t size = strlen(term);
-    bool is_grouped = term[0] == '(' && term[size - 1] == ')';
-    if (is_grouped) {
-        term[size - 1] = '\0';
-        term++;
-    }
-    if (!is_grouped && !is_alone && strchr(term, '|'))
-        return NULL;
-    for (const char *feature = term;; feature += size + 1) {
-        size = strcspn(feature, "|");
-        if (!is_label(feature, size))
-            return NULL;
-        if (!feature[size])
-            return term;
-    }
-}
-
-lattice_status lattice__take_constraint(struct lattice__draft *draft,
-                                        const struct lattice__given *given, lattice_error *error)
-{
-    static const char gpu_prefix[] = "gpu_type:";
-    size_t term_count = 1, feature_count = 0;
-    for (const char *at = given->value; *at; at++)
-        term_count += *at == '&' || *at == ',';
-    const char **features = lattice__arena_calloc(&draft->arena, term_count + 1, sizeof(*features));
-    char *rest = lattice__arena_strdup(&draft->arena, given->value);
-    if (!features || !rest)
-        return lattice__fail_nomem(error);
-
-    const char *gpu_type = NULL;
-    while (rest && *given->value) {
-        const char *term = read_term(strsep(&rest, "&,"), term_count == 1);
-        if (!term)
-            return lattice__refuse_value(
-                given, "is not a constraint that can be met as written",
-                "Write a&b, a|b or (a|b)&c, without blanks, counts or square brackets.", error);
-        if (given->dialect == LATTICE_DIALECT_SBATCH || !strstr(term, gpu_prefix))
-            features[feature_count++] = term;
-        else if (!gpu_type && lattice__text_starts_with(term, gpu_prefix) &&
-                 is_label(term + strlen(gpu_prefix), strlen(term) - strlen(gpu_prefix)))
-            gpu_type = term + strlen(gpu_prefix);
-        else
-            return lattice__refuse_value(given, "does not name one type of GPU",
-                                         "Write it as gpu_type:GH200, once and without |.", error);
-    }
-    draft->spec.features = feature_count ? features : NULL;
-    choose_gpu_type(draft, given, LATTICE__GPU_CONSTRAINT, gpu_type);
     return LATTICE_OK;
 }

@@ -1,1 +1,7 @@
 engine_tests += {'hostlist': files('hostlist.c')}
+service_tests += {
+  'script-differences': files('cases.c', 'differences.c'),
+  'script-lattice': files('cases.c', 'lattice.c'),
+  'script-sbatch': files('cases.c', 'sbatch.c'),
+  'script-submission': files('cases.c', 'submission.c'),
+}
