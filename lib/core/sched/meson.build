@@ -1,1 +1,21 @@
 engine_headers += ['cost.h', 'scheduler.h']
+engine_sources += files(
+  '../../base/bitset.c',
+  '../../base/heap.c',
+  'backfill.c',
+  'check.c',
+  'cost.c',
+  'encoding.c',
+  'explain.c',
+  'job.c',
+  'layout.c',
+  'node.c',
+  'pass.c',
+  'queue.c',
+  'request.c',
+  'reservation.c',
+  'save.c',
+  'scheduler.c',
+  'selection.c',
+  'timeline.c',
+)

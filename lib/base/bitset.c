@@ -1,0 +1,75 @@
+#include "base/bitset.h"
+
+#include <string.h>
+
+#include "base/macros.h"
+
+/* Without a processor flag the compiler's builtin is a library call, which is slower than this. */
+static inline size_t count_bits(uint64_t word)
+{
+    word -= word >> 1 & 0x5555555555555555;
+    word = (word & 0x3333333333333333) + (word >> 2 & 0x3333333333333333);
+    return ((word + (word >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
+}
+
+void lattice__bitset_empty(uint64_t *set, size_t words)
+{
+    memset(set, 0, words * sizeof(*set));
+}
+
+void lattice__bitset_copy(uint64_t *set, const uint64_t *other, size_t words)
+{
+    memcpy(set, other, words * sizeof(*set));
+}
+
+void lattice__bitset_unite(uint64_t *set, const uint64_t *other, size_t words)
+{
+    for (size_t i = 0; i < words; i++)
+        set[i] |= other[i];
+}
+
+void lattice__bitset_subtract(uint64_t *set, const uint64_t *other, size_t words)
+{
+    for (size_t i = 0; i < words; i++)
+        set[i] &= ~other[i];
+}
+
+void lattice__bitset_intersect(uint64_t *result, const uint64_t *a, const uint64_t *b, size_t words)
+{
+    for (size_t i = 0; i < words; i++)
+        result[i] = a[i] & b[i];
+}
+
+size_t lattice__bitset_count(const uint64_t *set, size_t words)
+{
+    return lattice__bitset_count_common(set, set, words);
+}
+
+size_t lattice__bitset_count_common(const uint64_t *a, const uint64_t *b, size_t words)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < words; i++) {
+        if (a[i] & b[i])
+            count += count_bits(a[i] & b[i]);
+    }
+    return count;
+}
+
+size_t lattice__bitset_count_range(const uint64_t *set, size_t first, size_t end)
+{
+    size_t count = 0, i = first / 64, last = end - 1;
+    uint64_t word = set[i] & UINT64_MAX << (first % 64);
+    for (; i < last / 64; word = set[++i])
+        count += count_bits(word);
+    return count + count_bits(word & UINT64_MAX >> (63 - last % 64));
+}
+
+size_t lattice__bitset_next(const uint64_t *set, size_t first, size_t end)
+{
+    for (size_t bit = first; bit < end; bit = (bit | 63) + 1) {
+        uint64_t rest = set[bit / 64] >> (bit % 64);
+        if (rest)
+            return LESSER(bit + (size_t)__builtin_ctzll(rest), end);
+    }
+    return end;
+}

@@ -1,0 +1,150 @@
+/* Which free nodes a job may take without delaying the reservations ahead of it. */
+#include "base/bitset.h"
+#include "core/sched/model.h"
+
+/* The reservations that start before the job would end, as bits. */
+static uint64_t find_overlapped(const lattice_scheduler *scheduler, const struct job *job,
+                                size_t ahead)
+{
+    uint64_t end_ms = job_end_ms(job, scheduler->now_ms), overlapped = 0;
+    for (size_t i = 0; i < ahead; i++)
+        lattice__bitset_put(&overlapped, i, end_ms > scheduler->plan.reservations[i].start_ms);
+    return overlapped;
+}
+
+/* Removes the first reservation from a set of them; NULL if the set is empty. */
+static struct reservation *take_first(lattice_scheduler *scheduler, uint64_t *set)
+{
+    if (*set == 0)
+        return NULL;
+    int index = __builtin_ctzll(*set);
+    *set &= *set - 1;
+    return &scheduler->plan.reservations[index];
+}
+
+size_t lattice__sched_count_quota_left(const lattice_scheduler *scheduler,
+                                       const struct queue *queue, size_t ahead)
+{
+    /* Even a short job must leave this alone, or the reservation would lapse for lack of quota. */
+    uint64_t room = tenant_room(queue->tenant);
+    for (size_t i = 0; i < ahead; i++) {
+        const struct queue *holder = scheduler->plan.reservations[i].job->queue;
+        if (holder->tenant == queue->tenant)
+            room -= LESSER(room, holder->request.min_nodes);
+    }
+    return LESSER(room, queue->request.max_nodes);
+}
+
+static void gather_candidates(lattice_scheduler *scheduler, const struct pool *pool,
+                              uint64_t overlapped)
+{
+    struct layout *layout = &scheduler->layout;
+    lattice__bitset_intersect(layout->candidates, pool->nodes, layout->free, layout->words);
+    for (struct reservation *each; (each = take_first(scheduler, &overlapped));)
+        lattice__bitset_subtract(layout->candidates, each->sealed, layout->words);
+}
+
+static size_t count_allowed_in_pool(lattice_scheduler *scheduler, struct pool *pool,
+                                    uint64_t overlapped)
+{
+    if (overlapped == 0)
+        return pool->free.count;
+    if (pool->allowed.revision == scheduler->revision && pool->allowed_under == overlapped)
+        return pool->allowed.count;
+    pool->allowed.revision = scheduler->revision;
+    pool->allowed_under = overlapped;
+
+    /* No node is shared by two reservations, so none is subtracted twice. */
+    const struct layout *layout = &scheduler->layout;
+    gather_candidates(scheduler, pool, overlapped);
+    pool->allowed.count = lattice__bitset_count(layout->candidates, layout->words);
+    for (struct reservation *each; (each = take_first(scheduler, &overlapped));) {
+        size_t shared =
+            lattice__bitset_count_common(layout->candidates, each->shared, layout->words);
+        pool->allowed.count -= shared - LESSER(shared, each->spare);
+    }
+    return pool->allowed.count;
+}
+
+size_t lattice__sched_count_allowed(lattice_scheduler *scheduler, const struct job *job,
+                                    size_t ahead)
+{
+    const struct queue *queue = job->queue;
+    uint64_t overlapped = find_overlapped(scheduler, job, ahead), rest = overlapped;
+    for (struct reservation *each; (each = take_first(scheduler, &rest));) {
+        if (lattice__sched_count_required(queue, each->sealed) > 0 ||
+            lattice__sched_count_required(queue, each->shared) > each->spare)
+            return 0;
+    }
+    size_t by_nodes = count_allowed_in_pool(scheduler, queue->pool, overlapped);
+    size_t by_quota = lattice__sched_count_quota_left(scheduler, queue, ahead);
+    return LESSER(by_nodes, by_quota);
+}
+
+/* Leaves among the candidates only as many of the reservation's nodes as it can spare. */
+static void limit_to_spare(struct layout *layout, const struct reservation *reservation)
+{
+    size_t words = layout->words;
+    lattice__bitset_intersect(layout->part, layout->candidates, reservation->shared, words);
+    lattice__bitset_intersect(layout->part_chosen, layout->chosen, reservation->shared, words);
+    size_t spare = reservation->spare - lattice__bitset_count(layout->part_chosen, words);
+    if (lattice__bitset_count(layout->part, words) > spare) {
+        lattice__layout_select(layout, layout->part, layout->part_chosen, spare);
+        lattice__bitset_subtract(layout->candidates, layout->part, words);
+    }
+}
+
+static void begin_choice(lattice_scheduler *scheduler, const struct queue *queue,
+                         uint64_t overlapped)
+{
+    struct layout *layout = &scheduler->layout;
+    gather_candidates(scheduler, queue->pool, overlapped);
+    lattice__sched_mark_required(layout, queue, layout->chosen);
+    for (size_t i = 0; i < queue->required_count; i++)
+        lattice__bitset_put(layout->candidates, queue->required[i], false);
+}
+
+static size_t count_chosen_from(const struct layout *layout, const struct reservation *reservation)
+{
+    return lattice__bitset_count_common(layout->chosen, reservation->shared, layout->words);
+}
+
+static bool is_choice_spared(lattice_scheduler *scheduler, uint64_t overlapped)
+{
+    for (struct reservation *each; (each = take_first(scheduler, &overlapped));) {
+        if (count_chosen_from(&scheduler->layout, each) > each->spare)
+            return false;
+    }
+    return true;
+}
+
+void lattice__sched_choose_allowed(lattice_scheduler *scheduler, const struct job *job,
+                                   size_t count)
+{
+    struct layout *layout = &scheduler->layout;
+    uint64_t overlapped = find_overlapped(scheduler, job, scheduler->plan.count);
+    size_t wanted = count - job->queue->required_count;
+
+    begin_choice(scheduler, job->queue, overlapped);
+    lattice__layout_select(layout, layout->candidates, layout->chosen, wanted);
+    if (!is_choice_spared(scheduler, overlapped)) {
+        begin_choice(scheduler, job->queue, overlapped);
+        uint64_t rest = overlapped;
+        for (struct reservation *each; (each = take_first(scheduler, &rest));)
+            limit_to_spare(layout, each);
+        lattice__layout_select(layout, layout->candidates, layout->chosen, wanted);
+    }
+
+    for (struct reservation *each; (each = take_first(scheduler, &overlapped));)
+        each->spare -= count_chosen_from(layout, each);
+    if (job->entry.limit_ms == 0)
+        lattice__bitset_subtract(scheduler->plan.timely, layout->chosen, layout->words);
+}
+
+uint64_t lattice__sched_next_window_ms(lattice_scheduler *scheduler, const struct job *job)
+{
+    uint64_t overlapped = find_overlapped(scheduler, job, scheduler->plan.count), window_ms = 0;
+    for (struct reservation *each; (each = take_first(scheduler, &overlapped));)
+        window_ms = GREATER(window_ms, each->start_ms - scheduler->now_ms);
+    return window_ms;
+}

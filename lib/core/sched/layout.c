@@ -1,0 +1,194 @@
+#include "core/sched/layout.h"
+
+#include <stdlib.h>
+
+#include "base/bitset.h"
+#include "base/error.h"
+#include "core/sched/model.h"
+
+enum grouping {
+    BY_TOPOLOGY,
+    BY_CONFORMANCE
+};
+
+/* Groups are numbered in the order of their first nodes, so the layout depends on nothing but the
+ * nodes and their order. Conformance groups count from 1, since 0 stands for none. */
+struct member {
+    struct node *node;
+    size_t group[2];
+};
+
+struct census {
+    struct lattice__arena arena;
+    struct lattice__map first_members[2]; /* By the name of the group. */
+    struct member *members, *sorted;
+    size_t *starts;
+    size_t count;
+};
+
+static void clear_census(struct census *census)
+{
+    lattice__arena_clear(&census->arena);
+    lattice__map_clear(&census->first_members[BY_TOPOLOGY]);
+    lattice__map_clear(&census->first_members[BY_CONFORMANCE]);
+}
+#define clear_census_at_exit clear_census
+
+static bool number_group(struct census *census, struct member *member, enum grouping grouping,
+                         const char *name)
+{
+    struct lattice__map *first_members = &census->first_members[grouping];
+    const struct member *first = lattice__map_get_name(first_members, name);
+    member->group[grouping] =
+        first ? first->group[grouping] : first_members->count + (grouping == BY_CONFORMANCE);
+    return first || lattice__map_put_name(first_members, name, member);
+}
+
+/* A stable counting sort. */
+static void sort_members(struct census *census, enum grouping grouping)
+{
+    size_t *starts = census->starts, numbers = census->first_members[grouping].count + 1;
+    for (size_t i = 0; i <= numbers; i++)
+        starts[i] = 0;
+    for (size_t i = 0; i < census->count; i++)
+        starts[census->members[i].group[grouping] + 1]++;
+    for (size_t i = 1; i < numbers; i++)
+        starts[i] += starts[i - 1];
+
+    struct member *sorted = census->sorted;
+    for (size_t i = 0; i < census->count; i++)
+        sorted[starts[census->members[i].group[grouping]]++] = census->members[i];
+    census->sorted = census->members;
+    census->members = sorted;
+}
+
+static bool take_census(struct census *census, const struct lattice__list *nodes, size_t count)
+{
+    census->members = lattice__arena_calloc(&census->arena, count, sizeof(struct member));
+    census->sorted = lattice__arena_calloc(&census->arena, count, sizeof(struct member));
+    census->starts = lattice__arena_calloc(&census->arena, count + 2, sizeof(size_t));
+    if (census->arena.failed)
+        return false;
+
+    LIST_FOR_EACH (node, nodes, struct node, link) {
+        struct member *member = &census->members[census->count++];
+        member->node = node;
+        const char *topology = node->topology_group, *conformance = node->conformance_group;
+        if (!number_group(census, member, BY_TOPOLOGY, topology ? topology : "") ||
+            (conformance && !number_group(census, member, BY_CONFORMANCE, conformance)))
+            return false;
+    }
+    sort_members(census, BY_CONFORMANCE);
+    sort_members(census, BY_TOPOLOGY);
+    return true;
+}
+
+static bool starts_cell(const struct census *census, size_t position)
+{
+    const struct member *member = &census->members[position];
+    return position == 0 || member->group[BY_TOPOLOGY] != member[-1].group[BY_TOPOLOGY] ||
+           member->group[BY_CONFORMANCE] != member[-1].group[BY_CONFORMANCE];
+}
+
+uint64_t *lattice__layout_new_set(struct layout *layout)
+{
+    return lattice__arena_calloc(&layout->arena, layout->words, sizeof(uint64_t));
+}
+
+static bool allocate(struct layout *layout)
+{
+    struct lattice__arena *arena = &layout->arena;
+    layout->nodes = lattice__arena_calloc(arena, layout->node_count, sizeof(struct node *));
+    layout->chosen_nodes = lattice__arena_calloc(arena, layout->node_count, sizeof(struct node *));
+    layout->cells = lattice__arena_calloc(arena, layout->cell_count, sizeof(struct cell));
+    layout->topologies = lattice__arena_calloc(arena, layout->topology_count, sizeof(struct group));
+    layout->conformances =
+        lattice__arena_calloc(arena, layout->conformance_count, sizeof(struct group));
+
+    uint64_t **sets[] = {
+        &layout->usable,     &layout->free,   &layout->idle, &layout->endless,
+        &layout->candidates, &layout->chosen, &layout->part, &layout->part_chosen
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(sets); i++)
+        *sets[i] = lattice__layout_new_set(layout);
+    void ***lists[] = { &layout->bins, &layout->picked_bins, &layout->picked_topologies };
+    for (size_t i = 0; i < ARRAY_LENGTH(lists); i++)
+        *lists[i] = lattice__arena_calloc(arena, layout->cell_count, sizeof(void *));
+    return !arena->failed;
+}
+
+/* Goes backwards, so that each group's cells end up linked in order. */
+static void form_cells(struct layout *layout, const struct census *census)
+{
+    struct cell *cell = layout->cells + layout->cell_count;
+    uint32_t end = (uint32_t)census->count, topology_end = end;
+    for (uint32_t first = end; first-- > 0;) {
+        if (!starts_cell(census, first))
+            continue;
+        const size_t *numbers = census->members[first].group;
+        struct group *topology = &layout->topologies[numbers[BY_TOPOLOGY]];
+        if (!topology->cells)
+            topology_end = end;
+        layout->largest_topology_size =
+            GREATER(layout->largest_topology_size, topology_end - first);
+
+        *--cell = (struct cell){ .first = first, .end = end, .topology = topology };
+        cell->next_in_topology = topology->cells;
+        topology->cells = cell;
+        if (numbers[BY_CONFORMANCE]) {
+            cell->conformance = &layout->conformances[numbers[BY_CONFORMANCE] - 1];
+            cell->next_in_conformance = cell->conformance->cells;
+            cell->conformance->cells = cell;
+        }
+        end = first;
+    }
+}
+
+lattice_status lattice__layout_build(struct layout *layout, const struct lattice__list *nodes,
+                                     size_t node_count, lattice_error *error)
+{
+    OWNED(clear_census) struct census census = { 0 };
+    if (!take_census(&census, nodes, node_count))
+        return lattice__fail_nomem(error);
+
+    layout->node_count = census.count;
+    layout->words = lattice__bitset_words(census.count);
+    layout->topology_count = census.first_members[BY_TOPOLOGY].count;
+    layout->conformance_count = census.first_members[BY_CONFORMANCE].count;
+    for (size_t i = 0; i < census.count; i++)
+        layout->cell_count += starts_cell(&census, i);
+    if (!allocate(layout))
+        return lattice__fail_nomem(error);
+
+    form_cells(layout, &census);
+    for (size_t i = 0; i < census.count; i++) {
+        layout->nodes[i] = census.members[i].node;
+        layout->nodes[i]->position = (uint32_t)i;
+        lattice__layout_refresh(layout, layout->nodes[i]);
+    }
+    return LATTICE_OK;
+}
+
+void lattice__layout_refresh(struct layout *layout, const struct node *node)
+{
+    size_t position = node->position;
+    lattice__bitset_put(layout->usable, position, node->availability != LATTICE_UNAVAILABLE);
+    lattice__bitset_put(layout->free, position, node_is_free(node));
+    lattice__bitset_put(layout->idle, position, !node->job);
+    lattice__bitset_put(layout->endless, position, node->job && !node->job->entry.limit_ms);
+}
+
+static int compare_serials(const void *a, const void *b)
+{
+    const struct node *first = *(struct node *const *)a, *second = *(struct node *const *)b;
+    return (first->serial > second->serial) - (first->serial < second->serial);
+}
+
+size_t lattice__layout_list_chosen(struct layout *layout)
+{
+    size_t count = 0, end = layout->node_count;
+    for (size_t i = 0; (i = lattice__bitset_next(layout->chosen, i, end)) < end; i++)
+        layout->chosen_nodes[count++] = layout->nodes[i];
+    qsort(layout->chosen_nodes, count, sizeof(*layout->chosen_nodes), compare_serials);
+    return count;
+}

@@ -1,0 +1,216 @@
+#include <string.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/options.h"
+#include "core/sched/model.h"
+#include "core/sched/request.h"
+
+const struct field lattice__sched_hardware_fields[] = {
+    { FIELD_TEXT, offsetof(lattice_scheduler_node, gpu_type) },
+    { FIELD_NAMES, offsetof(lattice_scheduler_node, features) },
+    { FIELD_64, offsetof(lattice_scheduler_node, memory_bytes) },
+    { FIELD_32, offsetof(lattice_scheduler_node, cpus) },
+    { FIELD_32, offsetof(lattice_scheduler_node, gpu_count) },
+    { FIELD_END },
+};
+
+static void free_hardware(struct hardware *hardware)
+{
+    lattice__arena_clear(&hardware->arena);
+    lattice_free(hardware->key);
+    lattice_free(hardware);
+}
+DEFINE_OWNED(struct hardware, free_hardware)
+
+/* Counts one more node with this hardware. NULL when memory runs out. */
+static struct hardware *acquire_hardware(lattice_scheduler *scheduler,
+                                         const lattice_scheduler_node *given)
+{
+    OWNED(free_hardware) struct hardware *fresh = lattice__calloc(1, sizeof(*fresh));
+    if (!fresh)
+        return NULL;
+    fresh->description = (lattice_scheduler_node){
+        .gpu_type = lattice__name_copy(&fresh->arena, given->gpu_type),
+        .features = lattice__names_copy_sorted(&fresh->arena, given->features),
+        .memory_bytes = given->memory_bytes,
+        .cpus = given->cpus,
+        .gpu_count = given->gpu_count,
+    };
+    if (fresh->arena.failed)
+        return NULL;
+    struct lattice__buffer key = { 0 };
+    lattice__encode_fields(&key, lattice__sched_hardware_fields, &fresh->description);
+    fresh->key = lattice__buffer_take(&key);
+    if (!fresh->key)
+        return NULL;
+
+    struct hardware *hardware = lattice__map_get_name(&scheduler->hardware, fresh->key);
+    if (!hardware) {
+        if (!lattice__map_put_name(&scheduler->hardware, fresh->key, fresh))
+            return NULL;
+        hardware = MOVE(fresh);
+        lattice__list_append(&scheduler->hardware_list, &hardware->link);
+    }
+    hardware->node_count++;
+    return hardware;
+}
+
+static void release_hardware(lattice_scheduler *scheduler, struct hardware *hardware)
+{
+    if (--hardware->node_count > 0)
+        return;
+    lattice__map_remove_name(&scheduler->hardware, hardware->key);
+    lattice__list_remove(&hardware->link);
+    free_hardware(hardware);
+}
+
+static void free_node(struct node *node)
+{
+    lattice_free(node->name);
+    lattice_free(node->topology_group);
+    lattice_free(node->conformance_group);
+    lattice_free(node);
+}
+DEFINE_OWNED(struct node, free_node)
+
+static bool copy_name(char **copy, const char *name)
+{
+    return !name || !*name || (*copy = lattice__strdup(name));
+}
+
+static bool is_same_name(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+static void swap_names(char **a, char **b)
+{
+    char *first = *a;
+    *a = *b;
+    *b = first;
+}
+
+static void discard_layout(lattice_scheduler *scheduler)
+{
+    scheduler->has_layout = false;
+    note_change(scheduler);
+}
+
+static void add_node(lattice_scheduler *scheduler, struct node *node)
+{
+    node->serial = scheduler->next_serial++;
+    node->availability = LATTICE_AVAILABLE;
+    lattice__map_put_name(&scheduler->nodes, node->name, node);
+    lattice__list_append(&scheduler->node_list, &node->link);
+    scheduler->free_count++;
+    discard_layout(scheduler);
+}
+
+static void update_node(lattice_scheduler *scheduler, struct node *node, struct node *update)
+{
+    if (node->hardware != update->hardware ||
+        !is_same_name(node->topology_group, update->topology_group) ||
+        !is_same_name(node->conformance_group, update->conformance_group))
+        discard_layout(scheduler);
+    release_hardware(scheduler, node->hardware);
+    node->hardware = update->hardware;
+    swap_names(&node->topology_group, &update->topology_group);
+    swap_names(&node->conformance_group, &update->conformance_group);
+}
+
+lattice_status lattice_scheduler_set_node(lattice_scheduler *scheduler,
+                                          const lattice_scheduler_node *node, lattice_error *error)
+{
+    lattice_scheduler_node given;
+    TRY(lattice__options_copy(&given, sizeof(given), node, error));
+    if (!given.name || !*given.name)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "", "a node needs a name");
+
+    OWNED(free_node) struct node *fresh = lattice__calloc(1, sizeof(*fresh));
+    if (!fresh || !copy_name(&fresh->name, given.name) ||
+        !copy_name(&fresh->topology_group, given.topology_group) ||
+        !copy_name(&fresh->conformance_group, given.conformance_group) ||
+        !lattice__map_reserve(&scheduler->nodes, 1))
+        return lattice__fail_nomem(error);
+    fresh->hardware = acquire_hardware(scheduler, &given);
+    if (!fresh->hardware)
+        return lattice__fail_nomem(error);
+
+    struct node *known = lattice__map_get_name(&scheduler->nodes, given.name);
+    if (known)
+        update_node(scheduler, known, fresh);
+    else
+        add_node(scheduler, MOVE(fresh));
+    return LATTICE_OK;
+}
+
+lattice_status lattice__sched_find_node(const lattice_scheduler *scheduler, const char *name,
+                                        struct node **node, lattice_error *error)
+{
+    *node = lattice__map_get_name(&scheduler->nodes, name);
+    if (!*node)
+        return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "", "there is no node %s", name);
+    return LATTICE_OK;
+}
+
+static void set_state(lattice_scheduler *scheduler, struct node *node, struct job *job,
+                      lattice_availability availability)
+{
+    scheduler->free_count -= node_is_free(node);
+    node->job = job;
+    node->availability = availability;
+    scheduler->free_count += node_is_free(node);
+    if (scheduler->has_layout)
+        lattice__layout_refresh(&scheduler->layout, node);
+    note_change(scheduler);
+}
+
+void lattice__sched_assign_node(lattice_scheduler *scheduler, struct node *node, struct job *job)
+{
+    if (node->job)
+        node->job->queue->tenant->nodes_held--;
+    if (job)
+        job->queue->tenant->nodes_held++;
+    set_state(scheduler, node, job, node->availability);
+}
+
+lattice_status lattice_scheduler_set_availability(lattice_scheduler *scheduler, const char *name,
+                                                  lattice_availability availability,
+                                                  lattice_error *error)
+{
+    if (availability < LATTICE_AVAILABLE || availability > LATTICE_UNAVAILABLE)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "", "there is no availability %d",
+                             (int)availability);
+    struct node *node;
+    TRY(lattice__sched_find_node(scheduler, name, &node, error));
+    if (node->availability != availability)
+        set_state(scheduler, node, node->job, availability);
+    return LATTICE_OK;
+}
+
+void lattice__sched_delete_node(lattice_scheduler *scheduler, struct node *node)
+{
+    scheduler->free_count -= node_is_free(node);
+    lattice__map_remove_name(&scheduler->nodes, node->name);
+    lattice__list_remove(&node->link);
+    release_hardware(scheduler, node->hardware);
+    free_node(node);
+    discard_layout(scheduler);
+}
+
+lattice_status lattice_scheduler_remove_node(lattice_scheduler *scheduler, const char *name,
+                                             lattice_error *error)
+{
+    struct node *node;
+    TRY(lattice__sched_find_node(scheduler, name, &node, error));
+    if (node->job) {
+        struct node **link = &node->job->nodes;
+        while (*link != node)
+            link = &(*link)->next_of_job;
+        *link = node->next_of_job;
+        lattice__sched_assign_node(scheduler, node, NULL);
+    }
+    lattice__sched_delete_node(scheduler, node);
+    return LATTICE_OK;
+}

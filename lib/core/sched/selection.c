@@ -1,0 +1,239 @@
+/* Chooses a job's nodes: the fewest topology groups, then the fewest conformance groups, and among
+ * equals the tightest fit, which keeps large groups whole for large jobs. */
+#include "base/bitset.h"
+#include "base/heap.h"
+#include "core/sched/layout.h"
+
+struct selection {
+    struct layout *layout;
+    uint64_t *candidates, *chosen;
+    size_t wanted;        /* Falls as nodes are taken. */
+    size_t chosen_before; /* How many nodes the caller had chosen. */
+};
+
+/* Bins picked to supply nodes. A bin is the first member of a group and of a cell. */
+struct cover {
+    void **bins;
+    size_t count;
+    size_t candidates; /* In all of them. */
+};
+
+static size_t size_of(const void *bin)
+{
+    return ((const struct bin *)bin)->candidates;
+}
+
+/* Bins that are compared lie in one array, so their addresses give a repeatable order. */
+static bool is_larger(const void *a, const void *b)
+{
+    return size_of(a) != size_of(b) ? size_of(a) > size_of(b) : a < b;
+}
+
+static void pick(struct cover *cover, void *bin)
+{
+    cover->bins[cover->count++] = bin;
+    cover->candidates += size_of(bin);
+}
+
+/* The place of the smallest bin that has `wanted` candidates, or NULL. */
+static void **find_tightest(const struct lattice__heap *rest, size_t wanted)
+{
+    void **best = NULL;
+    for (void **bin = rest->items; bin < rest->items + rest->count; bin++) {
+        if (size_of(*bin) >= wanted && (!best || size_of(*bin) < size_of(*best) ||
+                                        (size_of(*bin) == size_of(*best) && *bin < *best)))
+            best = bin;
+    }
+    return best;
+}
+
+/* The largest bins show how few suffice, but smaller ones may do as well. */
+static void tighten(struct cover *cover, size_t first, struct lattice__heap *rest, size_t wanted)
+{
+    for (size_t i = first; i + 1 < cover->count; i++) {
+        void *picked = cover->bins[i];
+        size_t in_others = cover->candidates - size_of(picked);
+        void **smaller = find_tightest(rest, wanted - in_others);
+        if (!smaller || size_of(*smaller) >= size_of(picked))
+            return;
+        cover->bins[i] = *smaller;
+        cover->candidates = in_others + size_of(*smaller);
+        *smaller = picked;
+    }
+}
+
+/* Picks, of the first `count` in the layout's `bins`, those that hold chosen nodes and the fewest
+ * others that supply what is wanted; or all that have candidates, if they cannot supply it. */
+static struct cover find_cover(const struct selection *selection, size_t count, void **picked)
+{
+    struct cover cover = { .bins = picked };
+    struct lattice__heap rest = { .items = selection->layout->bins, .comes_before = is_larger };
+    for (size_t i = 0; i < count; i++) {
+        struct bin *bin = rest.items[i];
+        if (bin->chosen)
+            pick(&cover, bin);
+        else if (bin->candidates)
+            rest.items[rest.count++] = bin;
+    }
+    size_t wanted = selection->wanted, forced = cover.count;
+    if (cover.candidates >= wanted)
+        return cover;
+
+    void **last = find_tightest(&rest, wanted - cover.candidates);
+    if (!last) {
+        lattice__heap_arrange(&rest);
+        while (rest.count && cover.candidates + size_of(rest.items[0]) < wanted)
+            pick(&cover, lattice__heap_pop(&rest));
+        last = find_tightest(&rest, wanted - cover.candidates);
+    }
+    if (last) {
+        pick(&cover, *last);
+        *last = rest.items[--rest.count];
+        tighten(&cover, forced, &rest, wanted);
+    }
+    return cover;
+}
+
+static struct cover cover_groups(const struct selection *selection, struct group *groups,
+                                 size_t count, void **picked)
+{
+    for (size_t i = 0; i < count; i++)
+        selection->layout->bins[i] = &groups[i];
+    return find_cover(selection, count, picked);
+}
+
+static struct cover cover_cells(const struct selection *selection, const struct group *conformance)
+{
+    size_t count = 0;
+    for (struct cell *cell = conformance->cells; cell; cell = cell->next_in_conformance)
+        selection->layout->bins[count++] = cell;
+    return find_cover(selection, count, selection->layout->picked_bins);
+}
+
+static void empty_groups(struct group *groups, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        groups[i].bin = (struct bin){ 0 };
+        groups[i].is_picked = false;
+    }
+}
+
+static void add_cell(struct group *group, const struct cell *cell)
+{
+    if (group) {
+        group->bin.candidates += cell->bin.candidates;
+        group->bin.chosen += cell->bin.chosen;
+    }
+}
+
+static void fill_bins(const struct selection *selection)
+{
+    struct layout *layout = selection->layout;
+    empty_groups(layout->topologies, layout->topology_count);
+    empty_groups(layout->conformances, layout->conformance_count);
+    for (struct cell *cell = layout->cells; cell < layout->cells + layout->cell_count; cell++) {
+        cell->bin = (struct bin){ .candidates = lattice__bitset_count_range(
+                                      selection->candidates, cell->first, cell->end) };
+        if (selection->chosen_before)
+            cell->bin.chosen =
+                lattice__bitset_count_range(selection->chosen, cell->first, cell->end);
+        add_cell(cell->topology, cell);
+        add_cell(cell->conformance, cell);
+    }
+}
+
+static void take_from(struct selection *selection, const struct cell *cell)
+{
+    for (size_t i = cell->first; selection->wanted; selection->wanted--) {
+        i = lattice__bitset_next(selection->candidates, i, cell->end);
+        if (i == cell->end)
+            return;
+        lattice__bitset_put(selection->candidates, i, false);
+        lattice__bitset_put(selection->chosen, i, true);
+    }
+}
+
+/* The conformance group that alone can supply the job from `span` topology groups, or NULL. Of
+ * several, the one in the smallest topology groups, and then the one with the least left over. */
+static const struct group *find_uniform_group(const struct selection *selection, size_t span)
+{
+    const struct group *best = NULL;
+    size_t best_room = SIZE_MAX, best_candidates = SIZE_MAX;
+    for (size_t i = 0; i < selection->layout->conformance_count; i++) {
+        const struct group *group = &selection->layout->conformances[i];
+        if (group->bin.candidates < selection->wanted ||
+            group->bin.chosen < selection->chosen_before)
+            continue;
+        struct cover cells = cover_cells(selection, group);
+        if (cells.count > span)
+            continue;
+        size_t room = 0;
+        for (size_t j = 0; j < cells.count; j++)
+            room += size_of(((const struct cell *)cells.bins[j])->topology);
+        if (room < best_room || (room == best_room && cells.candidates < best_candidates)) {
+            best = group;
+            best_room = room;
+            best_candidates = cells.candidates;
+        }
+    }
+    return best;
+}
+
+static void take_conforming(struct selection *selection, const struct cover *topologies)
+{
+    struct layout *layout = selection->layout;
+    empty_groups(layout->conformances, layout->conformance_count);
+    for (size_t i = 0; i < topologies->count; i++) {
+        struct group *topology = topologies->bins[i];
+        topology->is_picked = true;
+        for (const struct cell *cell = topology->cells; cell; cell = cell->next_in_topology)
+            add_cell(cell->conformance, cell);
+    }
+    struct cover groups = cover_groups(selection, layout->conformances, layout->conformance_count,
+                                       layout->picked_bins);
+    for (size_t i = 0; i < groups.count; i++) {
+        const struct cell *cell = ((const struct group *)groups.bins[i])->cells;
+        for (; cell && selection->wanted; cell = cell->next_in_conformance) {
+            if (cell->topology->is_picked)
+                take_from(selection, cell);
+        }
+    }
+}
+
+/* Nodes without a conformance group come first in their topology group. */
+static void take_loners(struct selection *selection, const struct cover *topologies)
+{
+    for (size_t i = 0; i < topologies->count; i++) {
+        const struct cell *cell = ((const struct group *)topologies->bins[i])->cells;
+        if (!cell->conformance)
+            take_from(selection, cell);
+    }
+}
+
+void lattice__layout_select(struct layout *layout, uint64_t *candidates, uint64_t *chosen,
+                            size_t wanted)
+{
+    if (wanted == 0)
+        return;
+    struct selection selection = { layout, candidates, chosen, wanted,
+                                   lattice__bitset_count(chosen, layout->words) };
+    fill_bins(&selection);
+    struct cover topologies = cover_groups(&selection, layout->topologies, layout->topology_count,
+                                           layout->picked_topologies);
+
+    /* A job on one node conforms with itself, so it takes what is of least use to the others. */
+    bool is_single = wanted + selection.chosen_before == 1;
+    if (is_single)
+        take_loners(&selection, &topologies);
+
+    const struct group *uniform =
+        is_single ? NULL : find_uniform_group(&selection, topologies.count);
+    if (uniform) {
+        struct cover cells = cover_cells(&selection, uniform);
+        for (size_t i = 0; i < cells.count; i++)
+            take_from(&selection, cells.bins[i]);
+    } else if (selection.wanted) {
+        take_conforming(&selection, &topologies);
+        take_loners(&selection, &topologies);
+    }
+}
