@@ -121,7 +121,7 @@ static void check_comment(struct scan *scan, char *comment)
 static const char *cut_document_end(char *command)
 {
     char *delimiter = NULL;
-    for (char *at = command; (at = strstr(at, "<<"));) {
+    for (char *at = command; (at = strchr(at, '<'));) {
         size_t arrows = strspn(at, "<");
         at += arrows;
         at += strspn(at, "- \t\\\"'");

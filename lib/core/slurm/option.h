@@ -25,7 +25,7 @@ struct lattice__option {
     const char *instead;    /* What happens, given that the option has no effect. */
     const char *variable;   /* Sets it from the environment, for a Slurm job. */
     const char *heading;    /* Starts a part of the help. */
-    unsigned traits;
+    uint64_t traits;        /* lattice__option_trait values. */
 };
 
 /* Where two rows share a name or a letter, the first that the dialect knows has it. */

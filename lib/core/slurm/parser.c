@@ -24,7 +24,7 @@ static bool is_out_of_place(const struct lattice__option *option,
 
 static bool is_known(const struct lattice__option *option, const struct lattice__words *words)
 {
-    unsigned barred =
+    uint64_t barred =
         words->dialect == LATTICE_DIALECT_SBATCH ? LATTICE__LATTICE_ONLY : LATTICE__SBATCH_ONLY;
     if (words->dialect == LATTICE_DIALECT_LATTICE && !is_header(&words->place))
         barred |= LATTICE__NOT_AFTER_SUBMIT;
