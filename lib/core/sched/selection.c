@@ -47,19 +47,32 @@ static void **find_tightest(const struct lattice__heap *rest, size_t wanted)
     return best;
 }
 
-/* The largest bins show how few suffice, but smaller ones may do as well. */
-static void tighten(struct cover *cover, size_t first, struct lattice__heap *rest, size_t wanted)
+/* Swaps a picked bin for the smallest of the rest that does as well, if that one is smaller. */
+static bool tighten(struct cover *cover, size_t index, struct lattice__heap *rest, size_t wanted)
 {
-    for (size_t i = first; i + 1 < cover->count; i++) {
-        void *picked = cover->bins[i];
-        size_t in_others = cover->candidates - size_of(picked);
-        void **smaller = find_tightest(rest, wanted - in_others);
-        if (!smaller || size_of(*smaller) >= size_of(picked))
-            return;
-        cover->bins[i] = *smaller;
-        cover->candidates = in_others + size_of(*smaller);
-        *smaller = picked;
-    }
+    void *picked = cover->bins[index];
+    size_t in_others = cover->candidates - size_of(picked);
+    void **smaller = find_tightest(rest, wanted - in_others);
+    if (!smaller || size_of(*smaller) >= size_of(picked))
+        return false;
+    cover->bins[index] = *smaller;
+    cover->candidates = in_others + size_of(*smaller);
+    *smaller = picked;
+    return true;
+}
+
+/* The largest bins show how few suffice, and then make way for smaller ones where they can. */
+static void pick_several(struct cover *cover, struct lattice__heap *rest, size_t wanted)
+{
+    size_t index = cover->count;
+    lattice__heap_arrange(rest);
+    while (rest->count && cover->candidates < wanted)
+        pick(cover, lattice__heap_pop(rest));
+    if (cover->candidates <= wanted)
+        return;
+    while (index + 1 < cover->count && tighten(cover, index, rest, wanted))
+        index++;
+    tighten(cover, cover->count - 1, rest, wanted);
 }
 
 /* Picks, of the first `count` in the layout's `bins`, those that hold chosen nodes and the fewest
@@ -75,22 +88,14 @@ static struct cover find_cover(const struct selection *selection, size_t count, 
         else if (bin->candidates)
             rest.items[rest.count++] = bin;
     }
-    size_t wanted = selection->wanted, forced = cover.count;
-    if (cover.candidates >= wanted)
+    if (cover.candidates >= selection->wanted)
         return cover;
 
-    void **last = find_tightest(&rest, wanted - cover.candidates);
-    if (!last) {
-        lattice__heap_arrange(&rest);
-        while (rest.count && cover.candidates + size_of(rest.items[0]) < wanted)
-            pick(&cover, lattice__heap_pop(&rest));
-        last = find_tightest(&rest, wanted - cover.candidates);
-    }
-    if (last) {
-        pick(&cover, *last);
-        *last = rest.items[--rest.count];
-        tighten(&cover, forced, &rest, wanted);
-    }
+    void **enough = find_tightest(&rest, selection->wanted - cover.candidates);
+    if (enough)
+        pick(&cover, *enough);
+    else
+        pick_several(&cover, &rest, selection->wanted);
     return cover;
 }
 

@@ -1,0 +1,47 @@
+/* One scheduler for each test, and short ways to talk to it. */
+#ifndef LATTICE_TESTS_SCHED_FIXTURE_H
+#define LATTICE_TESTS_SCHED_FIXTURE_H
+
+#include <lattice/scheduler.h>
+
+#include "../../support/test.h"
+
+#define MINUTES(count) ((count)*UINT64_C(60000))
+#define NAMES(...) ((const char *const[]){ __VA_ARGS__, NULL })
+#define NODE(...) (&(lattice_scheduler_node){ .size = sizeof(lattice_scheduler_node), __VA_ARGS__ })
+#define JOB(...) (&(lattice_scheduler_job){ .size = sizeof(lattice_scheduler_job), __VA_ARGS__ })
+#define TENANT(...) \
+    (&(lattice_scheduler_tenant){ .size = sizeof(lattice_scheduler_tenant), __VA_ARGS__ })
+
+extern lattice_scheduler *scheduler;
+
+void use_fresh_scheduler(TCase *tests);
+
+/* Adds nodes like `model`, named `prefix` and a number from 1. */
+void add_nodes_like(const char *prefix, unsigned count, const lattice_scheduler_node *model);
+#define add_nodes(prefix, count, ...) add_nodes_like(prefix, count, NODE(__VA_ARGS__))
+#define add_plain_nodes(count) add_nodes("n", count, .cpus = 1)
+
+#define set_node(...) \
+    assert_ok(lattice_scheduler_set_node(scheduler, NODE(__VA_ARGS__), &last_error))
+#define set_tenant(...) \
+    assert_ok(lattice_scheduler_set_tenant(scheduler, TENANT(__VA_ARGS__), &last_error))
+#define submit(...) assert_ok(lattice_scheduler_add_job(scheduler, JOB(__VA_ARGS__), &last_error))
+/* Adds a job that has run since time 0. */
+#define run_on(nodes, ...) \
+    assert_ok(lattice_scheduler_add_running_job(scheduler, JOB(__VA_ARGS__), nodes, 0, &last_error))
+#define finish(id) assert_ok(lattice_scheduler_remove_job(scheduler, id, &last_error))
+#define set_availability(name, availability) \
+    assert_ok(lattice_scheduler_set_availability(scheduler, name, availability, &last_error))
+
+/* Such as "1:n1,n2 2:n3". This and the next lend their text until either is called again. */
+const char *step_at(uint64_t now_ms);
+/* Such as "n1,n2 at 30" in minutes, "n1,n2 open-ended", or "none". */
+const char *reservation_of(uint64_t id);
+const char *reason_of(uint64_t id);
+
+#define assert_step(now_ms, placements) ck_assert_str_eq(step_at(now_ms), placements)
+#define assert_reason(id, reason) ck_assert_str_eq(reason_of(id), reason)
+#define assert_reservation(id, reservation) ck_assert_str_eq(reservation_of(id), reservation)
+
+#endif
