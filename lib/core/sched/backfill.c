@@ -12,11 +12,9 @@ static uint64_t find_overlapped(const lattice_scheduler *scheduler, const struct
     return overlapped;
 }
 
-/* Removes the first reservation from a set of them; NULL if the set is empty. */
+/* Removes the first reservation from a set of them that is not empty. */
 static struct reservation *take_first(lattice_scheduler *scheduler, uint64_t *set)
 {
-    if (*set == 0)
-        return NULL;
     int index = __builtin_ctzll(*set);
     *set &= *set - 1;
     return &scheduler->plan.reservations[index];
@@ -40,8 +38,9 @@ static void gather_candidates(lattice_scheduler *scheduler, const struct pool *p
 {
     struct layout *layout = &scheduler->layout;
     lattice__bitset_intersect(layout->candidates, pool->nodes, layout->free, layout->words);
-    for (struct reservation *each; (each = take_first(scheduler, &overlapped));)
-        lattice__bitset_subtract(layout->candidates, each->sealed, layout->words);
+    while (overlapped)
+        lattice__bitset_subtract(layout->candidates, take_first(scheduler, &overlapped)->sealed,
+                                 layout->words);
 }
 
 static size_t count_allowed_in_pool(lattice_scheduler *scheduler, struct pool *pool,
@@ -58,7 +57,8 @@ static size_t count_allowed_in_pool(lattice_scheduler *scheduler, struct pool *p
     const struct layout *layout = &scheduler->layout;
     gather_candidates(scheduler, pool, overlapped);
     pool->allowed.count = lattice__bitset_count(layout->candidates, layout->words);
-    for (struct reservation *each; (each = take_first(scheduler, &overlapped));) {
+    while (overlapped) {
+        const struct reservation *each = take_first(scheduler, &overlapped);
         size_t shared =
             lattice__bitset_count_common(layout->candidates, each->shared, layout->words);
         pool->allowed.count -= shared - LESSER(shared, each->spare);
@@ -66,16 +66,25 @@ static size_t count_allowed_in_pool(lattice_scheduler *scheduler, struct pool *p
     return pool->allowed.count;
 }
 
+static bool are_required_nodes_spared(lattice_scheduler *scheduler, const struct queue *queue,
+                                      uint64_t overlapped)
+{
+    while (overlapped) {
+        const struct reservation *each = take_first(scheduler, &overlapped);
+        if (lattice__sched_count_required(queue, each->sealed) > 0 ||
+            lattice__sched_count_required(queue, each->shared) > each->spare)
+            return false;
+    }
+    return true;
+}
+
 size_t lattice__sched_count_allowed(lattice_scheduler *scheduler, const struct job *job,
                                     size_t ahead)
 {
     const struct queue *queue = job->queue;
-    uint64_t overlapped = find_overlapped(scheduler, job, ahead), rest = overlapped;
-    for (struct reservation *each; (each = take_first(scheduler, &rest));) {
-        if (lattice__sched_count_required(queue, each->sealed) > 0 ||
-            lattice__sched_count_required(queue, each->shared) > each->spare)
-            return 0;
-    }
+    uint64_t overlapped = find_overlapped(scheduler, job, ahead);
+    if (!are_required_nodes_spared(scheduler, queue, overlapped))
+        return 0;
     size_t by_nodes = count_allowed_in_pool(scheduler, queue->pool, overlapped);
     size_t by_quota = lattice__sched_count_quota_left(scheduler, queue, ahead);
     return LESSER(by_nodes, by_quota);
@@ -111,7 +120,8 @@ static size_t count_chosen_from(const struct layout *layout, const struct reserv
 
 static bool is_choice_spared(lattice_scheduler *scheduler, uint64_t overlapped)
 {
-    for (struct reservation *each; (each = take_first(scheduler, &overlapped));) {
+    while (overlapped) {
+        const struct reservation *each = take_first(scheduler, &overlapped);
         if (count_chosen_from(&scheduler->layout, each) > each->spare)
             return false;
     }
@@ -125,18 +135,20 @@ void lattice__sched_choose_allowed(lattice_scheduler *scheduler, const struct jo
     uint64_t overlapped = find_overlapped(scheduler, job, scheduler->plan.count);
     size_t wanted = count - job->queue->required_count;
 
+    /* The best nodes of all are usually spared, and only the number taken matters. */
     begin_choice(scheduler, job->queue, overlapped);
     lattice__layout_select(layout, layout->candidates, layout->chosen, wanted);
     if (!is_choice_spared(scheduler, overlapped)) {
         begin_choice(scheduler, job->queue, overlapped);
-        uint64_t rest = overlapped;
-        for (struct reservation *each; (each = take_first(scheduler, &rest));)
-            limit_to_spare(layout, each);
+        for (uint64_t rest = overlapped; rest;)
+            limit_to_spare(layout, take_first(scheduler, &rest));
         lattice__layout_select(layout, layout->candidates, layout->chosen, wanted);
     }
 
-    for (struct reservation *each; (each = take_first(scheduler, &overlapped));)
+    while (overlapped) {
+        struct reservation *each = take_first(scheduler, &overlapped);
         each->spare -= count_chosen_from(layout, each);
+    }
     if (job->entry.limit_ms == 0)
         lattice__bitset_subtract(scheduler->plan.timely, layout->chosen, layout->words);
 }
@@ -144,7 +156,9 @@ void lattice__sched_choose_allowed(lattice_scheduler *scheduler, const struct jo
 uint64_t lattice__sched_next_window_ms(lattice_scheduler *scheduler, const struct job *job)
 {
     uint64_t overlapped = find_overlapped(scheduler, job, scheduler->plan.count), window_ms = 0;
-    for (struct reservation *each; (each = take_first(scheduler, &overlapped));)
+    while (overlapped) {
+        const struct reservation *each = take_first(scheduler, &overlapped);
         window_ms = GREATER(window_ms, each->start_ms - scheduler->now_ms);
+    }
     return window_ms;
 }

@@ -16,9 +16,10 @@
 
 /* The last three times, so that plain comparisons give the right answers. */
 #define LAST_REAL_TIME_MS (UINT64_MAX - 2)
-#define OPEN_ENDED_MS (UINT64_MAX - 1) /* The start of a reservation that awaits an endless job. \
-                                        */
-#define ENDLESS_MS UINT64_MAX          /* The end of a job that has no time limit. */
+#define OPEN_ENDED_MS                                                                   \
+    (UINT64_MAX - 1)          /* The start of a reservation that awaits an endless job. \
+                               */
+#define ENDLESS_MS UINT64_MAX /* The end of a job that has no time limit. */
 
 enum {
     MOST_RESERVATIONS = 64 /* A set of them is the bits of a word. */

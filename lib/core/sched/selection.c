@@ -39,10 +39,12 @@ static void pick(struct cover *cover, void *bin)
 static void **find_tightest(const struct lattice__heap *rest, size_t wanted)
 {
     void **best = NULL;
-    for (void **bin = rest->items; bin < rest->items + rest->count; bin++) {
-        if (size_of(*bin) >= wanted && (!best || size_of(*bin) < size_of(*best) ||
-                                        (size_of(*bin) == size_of(*best) && *bin < *best)))
+    size_t best_size = SIZE_MAX;
+    for (void **bin = rest->items; bin < rest->items + rest->count && best_size > wanted; bin++) {
+        if (size_of(*bin) >= wanted && size_of(*bin) < best_size) {
             best = bin;
+            best_size = size_of(*bin);
+        }
     }
     return best;
 }
@@ -158,6 +160,23 @@ static void take_from(struct selection *selection, const struct cell *cell)
     }
 }
 
+static const struct cell *first_cell(const struct cover *groups, size_t index)
+{
+    return ((const struct group *)groups->bins[index])->cells;
+}
+
+/* The usual case, which needs no search: the groups hold one conformance group and nothing else. */
+static bool is_uniform(const struct cover *topologies)
+{
+    const struct group *conformance = first_cell(topologies, 0)->conformance;
+    for (size_t i = 0; i < topologies->count; i++) {
+        const struct cell *cell = first_cell(topologies, i);
+        if (!conformance || cell->conformance != conformance || cell->next_in_topology)
+            return false;
+    }
+    return true;
+}
+
 /* The conformance group that alone can supply the job from `span` topology groups, or NULL. Of
  * several, the one in the smallest topology groups, and then the one with the least left over. */
 static const struct group *find_uniform_group(const struct selection *selection, size_t span)
@@ -184,6 +203,17 @@ static const struct group *find_uniform_group(const struct selection *selection,
     return best;
 }
 
+static bool take_uniform(struct selection *selection, size_t span)
+{
+    const struct group *conformance = find_uniform_group(selection, span);
+    if (!conformance)
+        return false;
+    struct cover cells = cover_cells(selection, conformance);
+    for (size_t i = 0; i < cells.count; i++)
+        take_from(selection, cells.bins[i]);
+    return true;
+}
+
 static void take_conforming(struct selection *selection, const struct cover *topologies)
 {
     struct layout *layout = selection->layout;
@@ -197,7 +227,7 @@ static void take_conforming(struct selection *selection, const struct cover *top
     struct cover groups = cover_groups(selection, layout->conformances, layout->conformance_count,
                                        layout->picked_bins);
     for (size_t i = 0; i < groups.count; i++) {
-        const struct cell *cell = ((const struct group *)groups.bins[i])->cells;
+        const struct cell *cell = first_cell(&groups, i);
         for (; cell && selection->wanted; cell = cell->next_in_conformance) {
             if (cell->topology->is_picked)
                 take_from(selection, cell);
@@ -209,7 +239,7 @@ static void take_conforming(struct selection *selection, const struct cover *top
 static void take_loners(struct selection *selection, const struct cover *topologies)
 {
     for (size_t i = 0; i < topologies->count; i++) {
-        const struct cell *cell = ((const struct group *)topologies->bins[i])->cells;
+        const struct cell *cell = first_cell(topologies, i);
         if (!cell->conformance)
             take_from(selection, cell);
     }
@@ -226,18 +256,14 @@ void lattice__layout_select(struct layout *layout, uint64_t *candidates, uint64_
     struct cover topologies = cover_groups(&selection, layout->topologies, layout->topology_count,
                                            layout->picked_topologies);
 
-    /* A job on one node conforms with itself, so it takes what is of least use to the others. */
-    bool is_single = wanted + selection.chosen_before == 1;
-    if (is_single)
+    if (is_uniform(&topologies)) {
+        for (size_t i = 0; i < topologies.count; i++)
+            take_from(&selection, first_cell(&topologies, i));
+    } else if (wanted + selection.chosen_before == 1) {
+        /* One node conforms with itself, so take what is of least use to other jobs. */
         take_loners(&selection, &topologies);
-
-    const struct group *uniform =
-        is_single ? NULL : find_uniform_group(&selection, topologies.count);
-    if (uniform) {
-        struct cover cells = cover_cells(&selection, uniform);
-        for (size_t i = 0; i < cells.count; i++)
-            take_from(&selection, cells.bins[i]);
-    } else if (selection.wanted) {
+        take_conforming(&selection, &topologies);
+    } else if (!take_uniform(&selection, topologies.count)) {
         take_conforming(&selection, &topologies);
         take_loners(&selection, &topologies);
     }

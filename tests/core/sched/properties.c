@@ -116,7 +116,8 @@ static void replay_step(struct audit *audit, const struct decisions *decisions)
         require(world, reason != LATTICE_WAIT_NONE || audit->head);
         if (reason == LATTICE_WAIT_NONE || reason == LATTICE_WAIT_RESOURCES) {
             audit->contested |= matching_nodes(world, job);
-            audit->head = audit->head ? audit->head : job;
+            if (!audit->head)
+                audit->head = job;
         }
     }
     require(world, next == decisions->count);

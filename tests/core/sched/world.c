@@ -1,5 +1,7 @@
 #include "world.h"
 
+#include <inttypes.h>
+
 #include "base/macros.h"
 
 /* Long enough for the wait to outweigh a class. */
@@ -27,6 +29,12 @@ static const char *const *names_of(unsigned mask, const char *const *names, cons
         list[count++] = names[__builtin_ctz(mask)];
     list[count] = NULL;
     return list;
+}
+
+void require_in(const struct world *world, bool holds, const char *condition)
+{
+    if (!holds)
+        ck_abort_msg("world %u at %" PRIu64 " ms: %s", world->number, world->now_ms, condition);
 }
 
 unsigned mask_of(const char *const *names, size_t count)

@@ -15,12 +15,7 @@ enum {
 };
 
 /* Check's own assertions write to a file each time that they pass, which is too slow here. */
-#define require(world, condition)                                          \
-    do {                                                                   \
-        if (!(condition))                                                  \
-            ck_abort_msg("world %u at %llu ms: %s", (world)->number,       \
-                         (unsigned long long)(world)->now_ms, #condition); \
-    } while (0)
+#define require(world, condition) require_in(world, condition, #condition)
 
 struct world_node {
     bool exists;
@@ -62,6 +57,7 @@ void change_world(struct world *world);
 struct decisions step_world(struct world *world);
 void start_job(struct world *world, unsigned id, unsigned nodes);
 
+void require_in(const struct world *world, bool holds, const char *condition);
 unsigned mask_of(const char *const *names, size_t count);
 
 static inline unsigned count_of(unsigned nodes)
