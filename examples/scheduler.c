@@ -15,7 +15,7 @@ static struct job {
     uint32_t nodes;
     uint64_t minutes;
     uint64_t end_minute; /* 0 until it starts. */
-} jobs[JOB_COUNT] = { { 4, 60 }, { 6, 30 }, { 2, 120 }, { 2, 45 }, { 3, 10 } };
+} jobs[JOB_COUNT] = { { 4, 60, 0 }, { 6, 30, 0 }, { 2, 120, 0 }, { 2, 45, 0 }, { 3, 10, 0 } };
 
 static lattice_error error;
 

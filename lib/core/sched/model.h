@@ -123,7 +123,7 @@ struct reservation {
 struct plan {
     struct reservation reservations[MOST_RESERVATIONS]; /* Best score first. */
     size_t count;
-    uint64_t *unclaimed; /* Usable, and in no reservation. */
+    uint64_t *unclaimed; /* Usable, and claimed by no reservation. */
     uint64_t *timely;    /* Usable, not endless, and in no reservation that has a real start. */
     uint64_t revision;   /* The revision that the plan explains, if any. */
 };

@@ -59,6 +59,8 @@ static void make_timed(lattice_scheduler *scheduler, struct reservation *reserva
             GREATER(forecast.time_ms, idle_from_ms(layout->nodes[queue->required[i]]));
 
     if (forecast.wanted) {
+        /* Endless nodes too, or a spare node that turned endless would alter later reservations. */
+        lattice__bitset_subtract(scheduler->plan.unclaimed, queue->pool->nodes, layout->words);
         lattice__bitset_intersect(reservation->shared, reservation->shared, scheduler->plan.timely,
                                   layout->words);
         forecast.idle_count =

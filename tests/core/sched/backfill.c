@@ -146,6 +146,19 @@ START_TEST(jobs_that_pass_an_open_ended_reservation_do_not_starve_each_other)
 }
 END_TEST
 
+START_TEST(timed_reservation_also_claims_nodes_whose_jobs_have_no_limit)
+{
+    block_job_of(3, MINUTES(60));
+    submit(.id = 3, .required_nodes = NAMES("n3"));
+    assert_step(0, "3:n3");
+    set_node(.name = "n5");
+    run_on(NAMES("n5"), .id = 4);
+    submit(.id = 5, .required_nodes = NAMES("n3", "n5"));
+    assert_step(0, "");
+    assert_reservation(5, "none");
+}
+END_TEST
+
 START_TEST(backfill_leaves_the_quota_that_a_reservation_needs)
 {
     block_job_of(3, MINUTES(60));
@@ -210,6 +223,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, job_that_awaits_a_required_node_keeps_no_more_than_it_needs);
     tcase_add_test(tests, jobs_that_wait_for_different_nodes_each_get_a_reservation);
     tcase_add_test(tests, jobs_that_pass_an_open_ended_reservation_do_not_starve_each_other);
+    tcase_add_test(tests, timed_reservation_also_claims_nodes_whose_jobs_have_no_limit);
     tcase_add_test(tests, backfill_leaves_the_quota_that_a_reservation_needs);
     tcase_add_test(tests, large_jobs_that_need_an_unavailable_node_hide_no_small_ones);
     tcase_add_test(tests, short_job_is_found_behind_any_number_of_long_ones);
