@@ -1,1 +1,2 @@
 generated_include = include_directories('.')
+subdir('lattice/v1')

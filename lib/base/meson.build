@@ -1,5 +1,6 @@
 engine_sources += files(
   'arena.c',
+  'base64.c',
   'buffer.c',
   'error.c',
   'log.c',

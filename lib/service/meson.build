@@ -1,0 +1,18 @@
+service_sources += files(
+  'server/allocations.c',
+  'server/assignments.c',
+  'server/caller.c',
+  'server/commit.c',
+  'server/config.c',
+  'server/control.c',
+  'server/followers.c',
+  'server/logs.c',
+  'server/methods.c',
+  'server/nodes.c',
+  'server/page.c',
+  'server/server.c',
+  'server/session.c',
+  'server/tenants.c',
+  'server/tokens.c',
+  'service.c',
+)

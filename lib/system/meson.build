@@ -1,1 +1,23 @@
-service_sources += files('files/config.c', 'files/file.c')
+service_sources += files(
+  'auth/account.c',
+  'auth/token.c',
+  'net/channel.c',
+  'net/http.c',
+  'net/http1.c',
+  'net/http2.c',
+  'net/http2_session.c',
+  'net/rest.c',
+  'net/rpc.c',
+  'net/socket.c',
+  'net/transport.c',
+  'net/wire.c',
+  'os/clock.c',
+  'os/config.c',
+  'os/file.c',
+  'os/loop.c',
+  'os/random.c',
+  'quorum/entry.c',
+  'quorum/member.c',
+  'quorum/quorum.c',
+)
+service_headers += ['quorum.h']

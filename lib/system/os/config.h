@@ -1,5 +1,5 @@
-#ifndef LATTICE_SYSTEM_FILES_CONFIG_H
-#define LATTICE_SYSTEM_FILES_CONFIG_H
+#ifndef LATTICE_SYSTEM_OS_CONFIG_H
+#define LATTICE_SYSTEM_OS_CONFIG_H
 
 #include "base/settings.h"
 

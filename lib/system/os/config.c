@@ -1,6 +1,6 @@
-#include "system/files/config.h"
+#include "system/os/config.h"
 
-#include "system/files/file.h"
+#include "system/os/file.h"
 
 enum {
     LARGEST_CONFIG_BYTES = 1 << 20

@@ -1,5 +1,5 @@
-#ifndef LATTICE_SYSTEM_FILES_FILE_H
-#define LATTICE_SYSTEM_FILES_FILE_H
+#ifndef LATTICE_SYSTEM_OS_FILE_H
+#define LATTICE_SYSTEM_OS_FILE_H
 
 #include <stdbool.h>
 #include <sys/types.h>

@@ -1,4 +1,4 @@
-#include "system/files/file.h"
+#include "system/os/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

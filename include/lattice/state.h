@@ -1,0 +1,124 @@
+/* The cluster's record: tenants, nodes, jobs, and who owns which node. It changes only by applying
+ * commands, and the same commands give the same state on every machine. quorum.h makes it durable.
+ */
+#ifndef LATTICE_STATE_H
+#define LATTICE_STATE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include <lattice/error.h>
+#include <lattice/job.h>
+#include <lattice/scheduler.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Commands. Each builder fills `*out`, whose data the caller releases with lattice_free(), and
+ * fails with INVALID or NOMEM. Times are milliseconds since the Unix epoch. */
+
+/** Its layout never changes. */
+typedef struct lattice_command {
+    void *data;
+    size_t size;
+} lattice_command;
+
+/** `max_nodes` is a hard quota; 0 means none. The tenant "default" always exists. @since 0.1 */
+lattice_status lattice_command_create_tenant(const char *name, uint32_t max_nodes,
+                                             lattice_command *out, lattice_error *error);
+/** Adds a node, or replaces its description. @since 0.1 */
+lattice_status lattice_command_register_node(const lattice_scheduler_node *node,
+                                             lattice_command *out, lattice_error *error);
+/** The state takes `user` on trust. @since 0.1 */
+lattice_status lattice_command_submit(const lattice_job_spec *spec, const char *user,
+                                      uint64_t time_ms, lattice_command *out, lattice_error *error);
+/** Gives `nodes`, ended by NULL, to a Pending job. `attempt` is one more than its last, so a stale
+ *  or repeated command is refused. @since 0.1 */
+lattice_status lattice_command_start(uint64_t job_id, uint32_t attempt, const char *const *nodes,
+                                     uint64_t time_ms, lattice_command *out, lattice_error *error);
+/** Records that an attempt exited and left all of its nodes. @since 0.1 */
+lattice_status lattice_command_finish(uint64_t job_id, uint32_t attempt, int32_t exit_code,
+                                      uint64_t time_ms, lattice_command *out, lattice_error *error);
+/** A running job stays Running until its attempt finishes. @since 0.1 */
+lattice_status lattice_command_cancel(uint64_t job_id, const char *user, uint64_t time_ms,
+                                      lattice_command *out, lattice_error *error);
+/** Any command, from the JSON of the message `Command` in state.proto. @since 0.1 */
+lattice_status lattice_command_from_json(const char *json, lattice_command *out,
+                                         lattice_error *error);
+
+/** Use a handle from one thread at a time; handles share nothing. */
+typedef struct lattice_state lattice_state;
+
+typedef enum lattice_event_kind {
+    LATTICE_EVENT_JOB_SUBMITTED = 1,
+    LATTICE_EVENT_JOB_RELEASED = 2,
+    LATTICE_EVENT_JOB_STARTED = 3,
+    LATTICE_EVENT_JOB_STOPPING = 4, /**< Its processes should be stopped. */
+    LATTICE_EVENT_JOB_REQUEUED = 5,
+    LATTICE_EVENT_JOB_ENDED = 6,
+    LATTICE_EVENT_NODE_DESCRIBED = 7, /**< It was added, or its attributes may have changed. */
+    LATTICE_EVENT_NODE_CHANGED = 8,   /**< Its liveness or holds changed, or it became free. */
+    LATTICE_EVENT_NODE_REMOVED = 9,
+    LATTICE_EVENT_TENANT_CHANGED = 10, /**< It was created, updated or deleted. */
+    LATTICE_EVENT_RESTORED = 11,       /**< Everything may have changed. */
+} lattice_event_kind;
+
+/** Made by the library, so it may gain members at its end. Ignore kinds that you do not know. */
+typedef struct lattice_event {
+    lattice_event_kind kind;
+    uint64_t job_id;
+    const char *name; /**< Of the node or the tenant. */
+} lattice_event;
+
+/** Called from within lattice_state_apply() and lattice_state_restore(). It may read the state and
+ *  propose commands to a quorum, but must not apply, restore or free. */
+typedef void (*lattice_event_fn)(const lattice_event *event, void *userdata);
+
+typedef struct lattice_state_options {
+    size_t size; /**< Set to sizeof(lattice_state_options). */
+    lattice_event_fn on_event;
+    void *userdata;
+} lattice_state_options;
+
+/** `options` may be NULL. Release `*out` with lattice_state_free(). @since 0.1 */
+lattice_status lattice_state_new(const lattice_state_options *options, lattice_state **out,
+                                 lattice_error *error);
+/** Accepts NULL. @since 0.1 */
+void lattice_state_free(lattice_state *state);
+
+/** What a command came to. Its layout never changes. */
+typedef struct lattice_verdict {
+    lattice_error refusal; /**< Its status is LATTICE_OK if the command took effect. */
+    uint64_t job_id;       /**< Of a submission. */
+} lattice_verdict;
+
+/** Applies a command or refuses it, and either way succeeds and fills `verdict`. It fails, changing
+ *  nothing, with NOMEM, CORRUPT, or UNSUPPORTED for a command of a later release. Those are no
+ *  verdict: a replica must retry or stop, since skipping the command would fork it. @since 0.1 */
+lattice_status lattice_state_apply(lattice_state *state, const lattice_command *command,
+                                   lattice_verdict *verdict, lattice_error *error);
+
+/** Fails with NOT_FOUND. Release `*out` with lattice_job_free(). @since 0.1 */
+lattice_status lattice_state_dup_job(const lattice_state *state, uint64_t id, lattice_job **out,
+                                     lattice_error *error);
+/** The job whose processes may be on a node; 0 if it is free or unknown. @since 0.1 */
+uint64_t lattice_state_get_node_owner(const lattice_state *state, const char *node);
+/** An object of `tenants`, `nodes` and `allocations`, each a list as the API gives it. Release
+ *  `*json` with lattice_free(). @since 0.1 */
+lattice_status lattice_state_dup_json(const lattice_state *state, char **json,
+                                      lattice_error *error);
+
+/** Writes a snapshot, for lattice_free(). Equal states give equal bytes. @since 0.1 */
+lattice_status lattice_state_save(const lattice_state *state, void **bytes, size_t *size,
+                                  lattice_error *error);
+/** Replaces the contents with a snapshot's. Fails, changing nothing, with CORRUPT, NOMEM, or
+ *  UNSUPPORTED for a later format. @since 0.1 */
+lattice_status lattice_state_restore(lattice_state *state, const void *bytes, size_t size,
+                                     lattice_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

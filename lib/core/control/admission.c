@@ -1,0 +1,247 @@
+#include "core/control/admission.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <string.h>
+
+#include <lattice/script.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "core/message/limit.h"
+
+enum {
+    MOST_WARNINGS = 64,
+    LONGEST_LABEL_BYTES = 1024,
+    LONGEST_PATH_BYTES = 4000,
+    /* Of all that a listing shows. It keeps a page of jobs within a message. */
+    LARGEST_SPEC_BYTES = 256 << 10,
+    LARGEST_ENVIRONMENT_BYTES = 2 << 20,
+    HIGHEST_CLASS = 10,
+    MOST_REQUEUES = 100,
+    LONGEST_WALLTIME_SECONDS = INT32_MAX,
+};
+
+DEFINE_OWNED(lattice_submission, lattice_submission_free)
+
+void lattice__admission_warn(struct lattice__admission *admission, const char *format, ...)
+{
+    if (!admission->warnings)
+        admission->warnings =
+            lattice__arena_calloc(admission->arena, MOST_WARNINGS, sizeof(char *));
+    if (!admission->warnings || admission->warning_count == MOST_WARNINGS)
+        return;
+    char line[512];
+    va_list arguments;
+    va_start(arguments, format);
+    lattice__text_vformat(line, sizeof(line), format, arguments);
+    va_end(arguments);
+    admission->warnings[admission->warning_count++] = lattice__arena_strdup(admission->arena, line);
+}
+
+static lattice_status check_size(const char *what, size_t size, size_t limit, lattice_error *error)
+{
+    if (size > limit)
+        return lattice__fail(error, LATTICE_ERR_LIMIT,
+                             "Keep large data in a file that the job reads.",
+                             "%s is %zu bytes long, and the limit is %zu", what, size, limit);
+    return LATTICE_OK;
+}
+
+static lattice_status check_program(const struct lattice__admission *admission,
+                                    const PB(AllocationSpec) *spec, lattice_error *error)
+{
+    int scripts = (*spec->script != '\0') + (spec->raw_script.len > 0);
+    int programs = scripts + (*spec->entrypoint != '\0') + (!scripts && spec->n_command);
+    if (programs != 1 || (!scripts && spec->n_command && !*spec->command[0]))
+        return lattice__fail(
+            error, LATTICE_ERR_INVALID, "Give one of entrypoint, command, script and raw_script.",
+            "the job has %s to run", programs > 1 ? "more than one thing" : "nothing");
+    return check_size("the script", strlen(spec->script) + spec->raw_script.len,
+                      admission->script_limit_bytes, error);
+}
+
+static lattice_status read_header(struct lattice__admission *admission, PB(AllocationSpec) *spec,
+                                  lattice_error *error)
+{
+    lattice_submission_options options = {
+        .size = sizeof(options),
+        .current_dir = *spec->submit_dir ? spec->submit_dir : admission->owner->home,
+        .now_ms = admission->now_ms,
+    };
+    OWNED(lattice_submission_free) lattice_submission *submission = NULL;
+    TRY(lattice_submission_new(&options, &submission, error));
+    TRY(lattice_submission_read_script(submission, spec->script, strlen(spec->script), NULL,
+                                       error));
+    for (const char *const *line = lattice_submission_get_warnings(submission); *line; line++)
+        lattice__admission_warn(admission, "%s", *line);
+
+    /* Packed and unpacked, so that it outlives the submission. */
+    PB(AllocationSpec) *header;
+    TRY(lattice__spec_to_message(admission->arena, lattice_submission_get_spec(submission), &header,
+                                 error));
+    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
+    lattice__message_pack(header, &packed);
+    if (packed.failed)
+        return lattice__fail_nomem(error);
+    TRY(lattice__message_unpack(admission->arena, PB_TYPE(allocation_spec), packed.data,
+                                packed.size, &header, error));
+    if (*spec->working_dir && !*spec->submit_dir)
+        spec->submit_dir = spec->working_dir;
+    spec->script = "";
+    lattice__message_fill(spec, header);
+    return LATTICE_OK;
+}
+
+static lattice_status settle_program(struct lattice__admission *admission, PB(AllocationSpec) *spec,
+                                     lattice_error *error)
+{
+    TRY(check_program(admission, spec, error));
+    if (*spec->script)
+        TRY(read_header(admission, spec, error));
+    if (!*spec->name) {
+        const char *program = spec->n_command ? spec->command[0] : spec->entrypoint;
+        program = spec->raw_script.len ? "script" : program + strspn(program, " \t\n");
+        size_t size = strcspn(program, " \t\n");
+        const char *slash = memrchr(program, '/', size), *base = slash ? slash + 1 : program;
+        spec->name = lattice__arena_memdup(admission->arena, base, size - (size_t)(base - program));
+    }
+    if (*spec->entrypoint) {
+        char *words[] = { "/bin/sh", "-c", spec->entrypoint };
+        spec->command = lattice__arena_memdup(admission->arena, words, sizeof(words));
+        spec->n_command = ARRAY_LENGTH(words);
+        spec->entrypoint = "";
+    }
+    return admission->arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
+}
+
+/* Of two variables with one name, the first is the one that the job gets. */
+static lattice_status settle_environment(struct lattice__admission *admission,
+                                         PB(AllocationSpec) *spec, lattice_error *error)
+{
+    ProtobufCBinaryData *all = &spec->inherited_env;
+    if (all->len && all->data[all->len - 1] != '\0')
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "End each NAME=value with a NUL, or use env.",
+                             "inherited_env does not end with a NUL");
+    OWNED(lattice__buffer_clear) struct lattice__buffer joined = { 0 };
+    for (size_t i = 0; i < spec->n_env; i++) {
+        const char *name = spec->env[i]->key;
+        if (!*name || strchr(name, '='))
+            return lattice__fail(error, LATTICE_ERR_INVALID, "A name is not empty, and has no '='.",
+                                 "\"%s\" cannot name a variable", name);
+        lattice__buffer_format(&joined, "%s=%s%c", name, spec->env[i]->value, '\0');
+    }
+    lattice__buffer_append(&joined, all->data, all->len);
+    TRY(check_size("the environment", joined.size, LARGEST_ENVIRONMENT_BYTES, error));
+
+    *all = (ProtobufCBinaryData){ 0, lattice__arena_calloc(admission->arena, joined.size, 1) };
+    if (joined.failed || !all->data)
+        return lattice__fail_nomem(error);
+    for (size_t at = 0, size; at < joined.size; at += size) {
+        size = strlen(joined.data + at) + 1;
+        if (!lattice__variable_is_token(joined.data + at)) {
+            memcpy(all->data + all->len, joined.data + at, size);
+            all->len += size;
+        }
+    }
+    spec->n_env = 0;
+    return LATTICE_OK;
+}
+
+static lattice_status check_text(const PB(AllocationSpec) *spec, lattice_error *error)
+{
+    const struct {
+        const char *what, *text;
+        size_t limit;
+    } texts[] = {
+        { "the name", spec->name, LONGEST_LABEL_BYTES },
+        { "the account", spec->account, LONGEST_LABEL_BYTES },
+        { "the project", spec->project, LONGEST_LABEL_BYTES },
+        { "the working directory", spec->working_dir, LONGEST_PATH_BYTES },
+        { "the input path", spec->input, LONGEST_PATH_BYTES },
+        { "the output path", spec->output, LONGEST_PATH_BYTES },
+        { "the error path", spec->error_output, LONGEST_PATH_BYTES },
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(texts); i++)
+        TRY(check_size(texts[i].what, strlen(texts[i].text), texts[i].limit, error));
+    if (spec->working_dir[0] != '/')
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Start it with '/'.",
+                             "the working directory \"%s\" is not absolute", spec->working_dir);
+
+    size_t shown = protobuf_c_message_get_packed_size(&spec->base) - spec->raw_script.len -
+                   spec->inherited_env.len;
+    return check_size("the job's command with its other options", shown, LARGEST_SPEC_BYTES, error);
+}
+
+static lattice_status check_most(const char *what, uint64_t value, uint64_t most,
+                                 lattice_error *error)
+{
+    if (value <= most)
+        return LATTICE_OK;
+    lattice__describe(error, LATTICE_ERR_INVALID, "", "%s cannot be %" PRIu64, what, value);
+    lattice__error_set_hint(error, "It must be at most %" PRIu64 ".", most);
+    return LATTICE_ERR_INVALID;
+}
+
+static lattice_status check_lifecycle(struct lattice__admission *admission,
+                                      const PB(Lifecycle) *lifecycle, lattice_error *error)
+{
+    TRY(check_most("the priority", lifecycle->preemption_class, HIGHEST_CLASS, error));
+    TRY(check_most("max_requeues", lifecycle->max_requeues, MOST_REQUEUES, error));
+    TRY(check_most("the signal", lifecycle->signal, NSIG - 1, error));
+    TRY(check_most("the walltime in seconds", lifecycle->walltime_seconds, LONGEST_WALLTIME_SECONDS,
+                   error));
+    TRY(check_most("the begin time", lifecycle->begin_time_ms, INT64_MAX, error));
+    if (lifecycle->nice < 0 && !admission->is_admin)
+        return lattice__fail(error, LATTICE_ERR_DENIED, "Use 0 or more.",
+                             "only an admin may set nice to %d", lifecycle->nice);
+    if (lifecycle->signal && !lifecycle->walltime_seconds)
+        lattice__admission_warn(admission, "the signal has no effect: the job has no time limit");
+    return LATTICE_OK;
+}
+
+static lattice_status check_limits(const PB(AllocationSpec) *spec, lattice_error *error)
+{
+    for (size_t i = 0; i < spec->n_limits; i++) {
+        if (lattice__limit_resource(spec->limits[i]->key) < 0 || spec->limits[i]->value < -1)
+            return lattice__fail(
+                error, LATTICE_ERR_INVALID,
+                "Name it as setrlimit(2) does, such as \"nofile\"; -1 is unlimited.",
+                "\"%s\" cannot be limited to %" PRId64, spec->limits[i]->key,
+                spec->limits[i]->value);
+    }
+    return check_most("the umask", spec->has_umask_case ? spec->umask : 0, 0777, error);
+}
+
+static lattice_status settle_tenant(struct lattice__admission *admission, PB(AllocationSpec) *spec,
+                                    lattice_error *error)
+{
+    const lattice_state *state = admission->scheduling->state;
+    if (*spec->tenant)
+        return lattice__state_find_tenant(state, spec->tenant, &(struct lattice__tenant *){ 0 },
+                                          error);
+    spec->tenant = lattice__spec_tenant(state, spec);
+    if (*spec->account && strcmp(spec->account, spec->tenant) != 0)
+        lattice__admission_warn(admission,
+                                "the account \"%s\" names no tenant, so the job belongs to \"%s\"",
+                                spec->account, spec->tenant);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__admit(struct lattice__admission *admission, PB(AllocationSpec) *spec,
+                              lattice_error *error)
+{
+    TRY(settle_program(admission, spec, error));
+    TRY(settle_environment(admission, spec, error));
+    if (!*spec->working_dir)
+        spec->working_dir = admission->owner->home;
+    if (!*spec->submit_dir)
+        spec->submit_dir = spec->working_dir;
+    TRY(check_text(spec, error));
+    TRY(check_lifecycle(admission, lattice__spec_lifecycle(spec), error));
+    TRY(check_limits(spec, error));
+    TRY(settle_tenant(admission, spec, error));
+    TRY(lattice__admit_size(admission, spec, error));
+    return admission->arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
+}

@@ -1,0 +1,214 @@
+/* A job's variables: ours, then the submitter's, then defaults. The first to claim a name wins. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <lattice/hostlist.h>
+
+#include "base/memory.h"
+#include "core/control/launch.h"
+
+/* Linux refuses to run a program that has a longer one. */
+enum {
+    LONGEST_VARIABLE_BYTES = 128 * 1024 - 64
+};
+
+struct builder {
+    const lattice_state *state;
+    const struct lattice__allocation *allocation;
+    const PB(AllocationSpec) *spec;
+    struct lattice__arena names;
+    struct lattice__map claimed;
+    struct lattice__buffer variables;
+};
+
+static bool claim(struct builder *builder, const char *name, size_t size)
+{
+    char *key = lattice__arena_memdup(&builder->names, name, size);
+    if (key && lattice__map_get_name(&builder->claimed, key))
+        return false;
+    builder->variables.failed |= !key || !lattice__map_put_name(&builder->claimed, key, key);
+    return true;
+}
+
+/* `names` are separated by blanks. A NULL value leaves them unset, so that a job submitted from
+ * another does not inherit that one's. */
+static void set(struct builder *builder, const char *names, const char *value)
+{
+    for (size_t size; *names; names += size + (names[size] == ' ')) {
+        size = strcspn(names, " ");
+        if (claim(builder, names, size) && value)
+            lattice__buffer_format(&builder->variables, "%.*s=%s%c", (int)size, names, value, '\0');
+    }
+}
+
+static void set_number(struct builder *builder, const char *names, uint64_t value)
+{
+    char text[24];
+    snprintf(text, sizeof(text), "%" PRIu64, value);
+    set(builder, names, text);
+}
+
+static void set_unless_zero(struct builder *builder, const char *names, uint64_t value)
+{
+    if (value)
+        set_number(builder, names, value);
+    else
+        set(builder, names, NULL);
+}
+
+static void set_buffer(struct builder *builder, const char *names, struct lattice__buffer *value)
+{
+    builder->variables.failed |= value->failed;
+    set(builder, names, value->size <= LONGEST_VARIABLE_BYTES ? value->data : NULL);
+    lattice__buffer_clear(value);
+}
+
+static PB(NodeAttributes) attributes_of(const struct builder *builder, size_t index)
+{
+    const struct lattice__node *node =
+        lattice__state_node(builder->state, builder->allocation->nodes[index]);
+    return node ? lattice__node_attributes(node) : (PB(NodeAttributes))PB_INIT(NODE_ATTRIBUTES);
+}
+
+static uint32_t cpus_on_node(const struct builder *builder, size_t index)
+{
+    return attributes_of(builder, index).cpus;
+}
+
+static uint32_t tasks_on_node(const struct builder *builder, size_t index)
+{
+    const PB(Resources) *resources = lattice__spec_resources(builder->spec);
+    size_t nodes = builder->allocation->node_count;
+    if (resources->tasks)
+        return (uint32_t)(resources->tasks / nodes + (index < resources->tasks % nodes));
+    if (resources->tasks_per_node)
+        return resources->tasks_per_node;
+    return cpus_on_node(builder, index) / GREATER(resources->cpus_per_task, 1);
+}
+
+/* As Slurm writes them: "8(x2),4". */
+static void set_counts(struct builder *builder, const char *names,
+                       uint32_t (*count_on)(const struct builder *, size_t))
+{
+    struct lattice__buffer text = { 0 };
+    for (size_t first = 0, run; first < builder->allocation->node_count; first += run) {
+        uint32_t count = count_on(builder, first);
+        for (run = 1; first + run < builder->allocation->node_count; run++) {
+            if (count_on(builder, first + run) != count)
+                break;
+        }
+        lattice__buffer_format(&text, "%s%u", first ? "," : "", count);
+        if (run > 1)
+            lattice__buffer_format(&text, "(x%zu)", run);
+    }
+    set_buffer(builder, names, &text);
+}
+
+static void set_job(struct builder *builder, const char *cluster_name)
+{
+    const struct lattice__allocation *allocation = builder->allocation;
+    const PB(AllocationSpec) *spec = builder->spec;
+    const PB(Identity) *owner = allocation->submission->owner;
+    set_number(builder, "LATTICE_ALLOC_ID SLURM_JOB_ID SLURM_JOBID", allocation->id);
+    set(builder, "LATTICE_JOB_NAME SLURM_JOB_NAME", spec->name);
+    set_number(builder, "LATTICE_ATTEMPT", allocation->attempt);
+    set_unless_zero(builder, "SLURM_RESTART_COUNT", allocation->attempt - 1);
+    set(builder, "LATTICE_SUBMIT_DIR SLURM_SUBMIT_DIR", spec->submit_dir);
+    set(builder, "SLURM_SUBMIT_HOST", *spec->submit_host ? spec->submit_host : NULL);
+    set(builder, "LATTICE_CLUSTER SLURM_CLUSTER_NAME", cluster_name);
+    set(builder, "LATTICE_JOB_TENANT", spec->tenant);
+    set(builder, "SLURM_JOB_ACCOUNT", *spec->account ? spec->account : NULL);
+    set(builder, "SLURM_JOB_PARTITION", "default");
+    set(builder, "SLURM_JOB_USER", owner->user);
+    set_number(builder, "SLURM_JOB_UID", owner->uid);
+    set_number(builder, "SLURM_JOB_GID", owner->gid);
+    set(builder, "SLURM_PROCID SLURM_LOCALID SLURM_NODEID SLURM_GTIDS SLURM_PRIO_PROCESS", "0");
+    set(builder, "ENVIRONMENT", "BATCH");
+    set(builder, "PWD", spec->working_dir);
+}
+
+static void set_nodes(struct builder *builder)
+{
+    const struct lattice__allocation *allocation = builder->allocation;
+    OWNED(lattice_free) char *compressed = NULL;
+    builder->variables.failed |=
+        lattice_hostlist_compress((const char *const *)allocation->nodes, allocation->node_count,
+                                  &compressed, NULL) != LATTICE_OK;
+    set(builder, "SLURM_JOB_NODELIST SLURM_NODELIST", compressed);
+    struct lattice__buffer joined = { 0 };
+    for (size_t i = 0; i < allocation->node_count; i++)
+        lattice__buffer_format(&joined, "%s%s", i ? "," : "", allocation->nodes[i]);
+    set_buffer(builder, "LATTICE_NODELIST", &joined);
+    set_number(builder, "LATTICE_NNODES SLURM_NNODES SLURM_JOB_NUM_NODES", allocation->node_count);
+    set(builder, "LATTICE_NODE SLURMD_NODENAME SLURM_TOPOLOGY_ADDR HOSTNAME", allocation->nodes[0]);
+    set(builder, "SLURM_TOPOLOGY_ADDR_PATTERN", "node");
+    set(builder, "SLURM_NODE_ALIASES", "(null)");
+
+    PB(NodeAttributes) first = attributes_of(builder, 0);
+    set_number(builder, "LATTICE_CPUS_ON_NODE SLURM_CPUS_ON_NODE", first.cpus);
+    set_unless_zero(builder, "LATTICE_GPUS_ON_NODE SLURM_GPUS_ON_NODE", first.gpu_count);
+    set_unless_zero(builder, "LATTICE_GPUS_SIMULATED", first.gpu_count && first.gpus_simulated);
+    set_counts(builder, "SLURM_JOB_CPUS_PER_NODE", cpus_on_node);
+}
+
+static void set_request(struct builder *builder)
+{
+    const PB(Resources) *resources = lattice__spec_resources(builder->spec);
+    const PB(Constraints) *constraints = lattice__spec_constraints(builder->spec);
+    uint64_t tasks = resources->tasks;
+    if (!tasks)
+        tasks = resources->tasks_per_node * builder->allocation->node_count;
+    set_number(builder, "LATTICE_NPROCS", tasks ? tasks : builder->allocation->node_count);
+    set_unless_zero(builder, "SLURM_NTASKS SLURM_NPROCS", tasks);
+    set_unless_zero(builder, "SLURM_NTASKS_PER_NODE", resources->tasks_per_node);
+    set_unless_zero(builder, "SLURM_CPUS_PER_TASK", resources->cpus_per_task);
+    set_unless_zero(builder, "SLURM_GPUS", resources->gpus);
+    set_unless_zero(builder, "SLURM_GPUS_PER_TASK", resources->gpus_per_task);
+    set_unless_zero(builder, "SLURM_GPUS_PER_NODE", constraints->gpu_count);
+    set_unless_zero(builder, "SLURM_MEM_PER_CPU", resources->memory_per_cpu_bytes >> 20);
+    set_unless_zero(builder, "SLURM_MEM_PER_NODE",
+                    resources->memory_per_cpu_bytes ? 0 : constraints->memory_bytes >> 20);
+    set_counts(builder, "SLURM_TASKS_PER_NODE", tasks_on_node);
+}
+
+static void inherit(struct builder *builder, const struct lattice__blob *inherited)
+{
+    for (size_t at = 0, size; inherited && at < inherited->size; at += size + 1) {
+        const char *variable = (const char *)inherited->bytes + at;
+        size = strnlen(variable, inherited->size - at);
+        const char *equals = memchr(variable, '=', size);
+        if (equals && claim(builder, variable, (size_t)(equals - variable)))
+            lattice__buffer_format(&builder->variables, "%.*s%c", (int)size, variable, '\0');
+    }
+}
+
+ProtobufCBinaryData lattice__job_environment(const struct lattice__launch_site *site,
+                                             struct lattice__arena *arena,
+                                             const struct lattice__allocation *allocation)
+{
+    const PB(Identity) *owner = allocation->submission->owner;
+    struct builder builder = { site->state, allocation, allocation->submission->spec };
+    set_job(&builder, site->cluster_name);
+    set_nodes(&builder);
+    set_request(&builder);
+    /* The supervisor sets these. */
+    set(&builder, "LATTICE_ENDPOINT LATTICE_TOKEN_FILE LATTICE_ATTEMPT_DIR SLURM_TASK_PID", NULL);
+    inherit(&builder, allocation->env);
+    set(&builder, "USER LOGNAME", owner->user);
+    set(&builder, "HOME", owner->home);
+    set(&builder, "SHELL", owner->shell);
+    set(&builder, "PATH", "/usr/local/bin:/usr/bin:/bin");
+    set(&builder, "TMPDIR", "/tmp");
+
+    ProtobufCBinaryData variables = {
+        builder.variables.size,
+        lattice__arena_memdup(arena, builder.variables.data, builder.variables.size),
+    };
+    arena->failed |= builder.variables.failed;
+    lattice__buffer_clear(&builder.variables);
+    lattice__map_clear(&builder.claimed);
+    lattice__arena_clear(&builder.names);
+    return variables;
+}

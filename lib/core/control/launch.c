@@ -1,0 +1,50 @@
+#include "core/control/launch.h"
+
+#include "core/state/view.h"
+
+enum {
+    DEFAULT_UMASK = 022
+};
+
+static void copy_limits(struct lattice__arena *arena, const PB(AllocationSpec) *spec,
+                        PB(Launch) *launch)
+{
+    launch->limits = lattice__arena_calloc(arena, spec->n_limits, sizeof(*launch->limits));
+    for (size_t i = 0; launch->limits && i < spec->n_limits; i++) {
+        PB(Launch__LimitsEntry) *limit = lattice__message_new(arena, PB_TYPE(launch__limits_entry));
+        if (!limit)
+            return;
+        limit->key = spec->limits[i]->key;
+        limit->value = spec->limits[i]->value;
+        launch->limits[launch->n_limits++] = limit;
+    }
+}
+
+PB(Launch) lattice__launch_describe(const struct lattice__launch_site *site,
+                                    struct lattice__arena *arena,
+                                    const struct lattice__allocation *allocation)
+{
+    const PB(AllocationSpec) *spec = allocation->submission->spec;
+    const PB(Lifecycle) *lifecycle = lattice__spec_lifecycle(spec);
+    PB(Launch) launch = PB_INIT(LAUNCH);
+    launch.identity = allocation->submission->owner;
+    launch.command = spec->command;
+    launch.n_command = spec->n_command;
+    if (allocation->script)
+        launch.script =
+            (ProtobufCBinaryData){ allocation->script->size, allocation->script->bytes };
+    launch.env = lattice__job_environment(site, arena, allocation);
+    launch.working_dir = spec->working_dir;
+    launch.fallback_dir = spec->slurm ? "/tmp" : "";
+    launch.input = spec->input;
+    launch.output = lattice__output_path(arena, allocation, false);
+    launch.error_output = lattice__output_path(arena, allocation, true);
+    /* An earlier attempt may still be writing, from a node that is cut off. */
+    launch.append = spec->append || allocation->attempt > 1;
+    launch.umask = spec->has_umask_case ? spec->umask : DEFAULT_UMASK;
+    copy_limits(arena, spec, &launch);
+    launch.walltime_seconds = lifecycle->walltime_seconds;
+    launch.signal = lifecycle->signal;
+    launch.signal_seconds = lifecycle->signal_seconds;
+    return launch;
+}

@@ -1,0 +1,160 @@
+#include "core/control/liveness.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+
+struct observed {
+    struct lattice__list link;
+    PB(NodeState) liveness; /* Counting the commands that are not committed yet. */
+    uint64_t deadline_ms;
+    bool is_connected;
+    char name[];
+};
+
+static void enter(struct lattice__liveness *liveness, struct observed *node, PB(NodeState) state,
+                  uint64_t now_ms)
+{
+    node->liveness = state;
+    lattice__list_remove(&node->link);
+    if (state == PB_ENUM(NODE_STATE, DOWN))
+        return;
+    /* The grace runs from now, so a server that was stalled still gives all of it. */
+    bool is_ready = state == PB_ENUM(NODE_STATE, READY);
+    node->deadline_ms = now_ms + (is_ready ? liveness->timeout_ms : liveness->grace_ms);
+    lattice__list_append(is_ready ? &liveness->ready : &liveness->degraded, &node->link);
+}
+
+static lattice_status change(struct lattice__liveness *liveness, struct observed *node,
+                             PB(NodeState) state, uint64_t now_ms, lattice_error *error)
+{
+    if (node->liveness != state) {
+        PB(Liveness) message = PB_INIT(LIVENESS);
+        message.node = node->name;
+        message.state = state;
+        PB(Command) command = PB_INIT(COMMAND);
+        command.kind_case = PB_KIND(COMMAND, SET_LIVENESS);
+        command.set_liveness = &message;
+        TRY(liveness->proposer.propose(&command, liveness->proposer.userdata, error));
+    }
+    enter(liveness, node, state, now_ms);
+    return LATTICE_OK;
+}
+
+static lattice_status observe(struct lattice__liveness *liveness, const struct lattice__node *known,
+                              uint64_t now_ms, lattice_error *error)
+{
+    size_t name_size = strlen(known->name) + 1;
+    struct observed *node = lattice__map_reserve(&liveness->nodes, 1)
+                                ? lattice__calloc(1, sizeof(*node) + name_size)
+                                : NULL;
+    if (!node)
+        return lattice__fail_nomem(error);
+    memcpy(node->name, known->name, name_size);
+    lattice__map_put_name(&liveness->nodes, node->name, node);
+    enter(liveness, node, known->liveness, now_ms);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__liveness_open(struct lattice__liveness *liveness, uint64_t now_ms,
+                                      lattice_error *error)
+{
+    LIST_FOR_EACH (known, &liveness->state->records->nodes, struct lattice__node, link)
+        TRY(observe(liveness, known, now_ms, error));
+    return LATTICE_OK;
+}
+
+void lattice__liveness_close(struct lattice__liveness *liveness)
+{
+    struct observed *node;
+    for (size_t cursor = 0; (node = lattice__map_next(&liveness->nodes, &cursor));)
+        lattice_free(node);
+    lattice__map_clear(&liveness->nodes);
+    liveness->ready = liveness->degraded = liveness->doomed = (struct lattice__list){ 0 };
+}
+
+/* An operator who disables a node that is not answering has said that it is dead. */
+static void doom_if_given_up(struct lattice__liveness *liveness, struct observed *node)
+{
+    const struct lattice__node *known = lattice__state_node(liveness->state, node->name);
+    bool is_answering = node->is_connected && node->liveness == PB_ENUM(NODE_STATE, READY);
+    if (!is_answering && node->liveness != PB_ENUM(NODE_STATE, DOWN) && known &&
+        lattice__node_is_disabled(known)) {
+        node->deadline_ms = 0;
+        lattice__list_append(&liveness->doomed, &node->link);
+    }
+}
+
+lattice_status lattice__liveness_on_event(struct lattice__liveness *liveness,
+                                          const lattice_event *event, uint64_t now_ms,
+                                          lattice_error *error)
+{
+    struct observed *node = lattice__map_get_name(&liveness->nodes, event->name);
+    if (event->kind == LATTICE_EVENT_NODE_DESCRIBED && !node)
+        return observe(liveness, lattice__state_node(liveness->state, event->name), now_ms, error);
+    if (event->kind == LATTICE_EVENT_NODE_CHANGED && node)
+        doom_if_given_up(liveness, node);
+    if (event->kind == LATTICE_EVENT_NODE_REMOVED && node) {
+        lattice__map_remove_name(&liveness->nodes, node->name);
+        lattice__list_remove(&node->link);
+        lattice_free(node);
+    }
+    return LATTICE_OK;
+}
+
+lattice_status lattice__liveness_on_heard(struct lattice__liveness *liveness, const char *node,
+                                          uint64_t now_ms, lattice_error *error)
+{
+    struct observed *observed = lattice__map_get_name(&liveness->nodes, node);
+    if (!observed)
+        return LATTICE_OK;
+    observed->is_connected = true;
+    return change(liveness, observed, PB_ENUM(NODE_STATE, READY), now_ms, error);
+}
+
+void lattice__liveness_on_disconnected(struct lattice__liveness *liveness, const char *node)
+{
+    struct observed *observed = lattice__map_get_name(&liveness->nodes, node);
+    if (observed)
+        observed->is_connected = false;
+}
+
+bool lattice__liveness_is_connected(const struct lattice__liveness *liveness, const char *node)
+{
+    const struct observed *observed = lattice__map_get_name(&liveness->nodes, node);
+    return observed && observed->is_connected;
+}
+
+static uint64_t first_deadline_ms(const struct lattice__list *list)
+{
+    const struct observed *first = LIST_FIRST(list, struct observed, link);
+    return first ? first->deadline_ms : LATTICE__NO_DEADLINE;
+}
+
+static lattice_status expire(struct lattice__liveness *liveness, struct lattice__list *list,
+                             PB(NodeState) next, uint64_t now_ms, lattice_error *error)
+{
+    LIST_FOR_EACH (node, list, struct observed, link) {
+        if (node->deadline_ms > now_ms)
+            break;
+        TRY(change(liveness, node, next, now_ms, error));
+    }
+    return LATTICE_OK;
+}
+
+lattice_status lattice__liveness_step(struct lattice__liveness *liveness, uint64_t now_ms,
+                                      lattice_error *error)
+{
+    TRY(expire(liveness, &liveness->doomed, PB_ENUM(NODE_STATE, DOWN), now_ms, error));
+    TRY(expire(liveness, &liveness->degraded, PB_ENUM(NODE_STATE, DOWN), now_ms, error));
+    return expire(liveness, &liveness->ready, PB_ENUM(NODE_STATE, DEGRADED), now_ms, error);
+}
+
+uint64_t lattice__liveness_get_deadline_ms(const struct lattice__liveness *liveness)
+{
+    uint64_t ready = first_deadline_ms(&liveness->ready);
+    uint64_t degraded = first_deadline_ms(&liveness->degraded);
+    uint64_t doomed = first_deadline_ms(&liveness->doomed);
+    return LESSER(doomed, LESSER(ready, degraded));
+}

@@ -1,0 +1,43 @@
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "core/message/json.h"
+
+struct lattice__enum_name lattice__enum_name(const ProtobufCEnumDescriptor *type, int value)
+{
+    struct lattice__enum_name name = { "" };
+    const ProtobufCEnumValue *found = protobuf_c_enum_descriptor_get_value(type, value);
+    if (!found || value == 0)
+        return name;
+
+    /* Every enum's first value is its prefix followed by this word. */
+    const char *word = found->name + strlen(type->values[0].name) - strlen("UNSPECIFIED");
+    for (size_t i = 0; word[i] && i + 1 < sizeof(name.text); i++)
+        name.text[i] = (char)tolower((unsigned char)word[i]);
+    if (lattice__text_ends_with(type->short_name, "State"))
+        name.text[0] = word[0];
+    return name;
+}
+
+lattice_status lattice__enum_read(const ProtobufCEnumDescriptor *type, const char *text, int *value,
+                                  lattice_error *error)
+{
+    char allowed[200] = "";
+    for (unsigned i = 0; i < type->n_values; i++) {
+        const ProtobufCEnumValue *each = &type->values[i];
+        struct lattice__enum_name name = lattice__enum_name(type, each->value);
+        if (strcasecmp(text, name.text) == 0 || strcmp(text, each->name) == 0) {
+            *value = each->value;
+            return LATTICE_OK;
+        }
+        size_t used = strlen(allowed);
+        lattice__text_format(allowed + used, sizeof(allowed) - used, "%s%s", used ? ", " : "",
+                             name.text);
+    }
+    lattice__describe(error, LATTICE_ERR_INVALID, "", "\"%.80s\" is not a valid value", text);
+    lattice__error_set_hint(error, "Use one of: %s.", allowed);
+    return LATTICE_ERR_INVALID;
+}

@@ -1,0 +1,48 @@
+#include "core/message/field.h"
+
+#include "base/text.h"
+
+size_t lattice__field_value_size(const ProtobufCFieldDescriptor *field)
+{
+    switch (field->type) {
+    case PROTOBUF_C_TYPE_INT64:
+    case PROTOBUF_C_TYPE_SINT64:
+    case PROTOBUF_C_TYPE_SFIXED64:
+    case PROTOBUF_C_TYPE_UINT64:
+    case PROTOBUF_C_TYPE_FIXED64:
+    case PROTOBUF_C_TYPE_DOUBLE:
+        return sizeof(uint64_t);
+    case PROTOBUF_C_TYPE_STRING:
+    case PROTOBUF_C_TYPE_MESSAGE:
+        return sizeof(void *);
+    case PROTOBUF_C_TYPE_BYTES:
+        return sizeof(ProtobufCBinaryData);
+    default:
+        return sizeof(uint32_t);
+    }
+}
+
+size_t lattice__field_count(const void *message, const ProtobufCFieldDescriptor *field)
+{
+    if (field_is_repeated(field))
+        return *(size_t *)field_quantifier(message, field);
+    if (field_is_in_oneof(field))
+        return *(uint32_t *)field_quantifier(message, field) == field->id;
+    return field->type != PROTOBUF_C_TYPE_MESSAGE || *(void **)field_member(message, field);
+}
+
+void *lattice__field_value(const void *message, const ProtobufCFieldDescriptor *field, size_t index)
+{
+    void *member = field_member(message, field);
+    if (!field_is_repeated(field))
+        return member;
+    return *(char **)member + index * lattice__field_value_size(field);
+}
+
+bool lattice__field_is_map(const ProtobufCFieldDescriptor *field)
+{
+    const ProtobufCMessageDescriptor *entry = field->descriptor;
+    return field_is_repeated(field) && field->type == PROTOBUF_C_TYPE_MESSAGE &&
+           entry->n_fields == 2 && lattice__text_ends_with(entry->short_name, "Entry") &&
+           protobuf_c_message_descriptor_get_field_by_name(entry, "key");
+}

@@ -1,0 +1,300 @@
+/* Text is accepted for any scalar, so that query strings and paths are read by the same rules. */
+#include <ctype.h>
+#include <string.h>
+
+#include <lattice/units.h>
+
+#include "base/base64.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "core/message/field.h"
+#include "core/message/json.h"
+
+enum {
+    LONGEST_KEY = 64,
+    DEEPEST_NESTING = 64,
+};
+
+static lattice_status expected(const char *what, lattice_error *error)
+{
+    return lattice__fail(error, LATTICE_ERR_INVALID,
+                         "The manual's API page gives each field's type.", "expected %s", what);
+}
+
+static lattice_status number_from_text(const ProtobufCFieldDescriptor *field, const char *text,
+                                       json_int_t *number, lattice_error *error)
+{
+    uint64_t amount;
+    bool is_negative = text[0] == '-';
+    if (lattice__text_to_number(text + is_negative, &amount) && amount <= INT64_MAX) {
+        *number = is_negative ? -(json_int_t)amount : (json_int_t)amount;
+    } else if (lattice__text_ends_with(field->name, "_seconds")) {
+        TRY(lattice_duration_parse(text, &amount, error));
+        *number = (json_int_t)((amount + 999) / 1000);
+    } else if (lattice__text_ends_with(field->name, "_bytes")) {
+        TRY(lattice_size_parse(text, &amount, error));
+        *number = (json_int_t)amount;
+    } else {
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Write digits alone.",
+                             "\"%.80s\" is not a whole number", text);
+    }
+    return LATTICE_OK;
+}
+
+static lattice_status read_number(const ProtobufCFieldDescriptor *field, const json_t *json,
+                                  void *value, lattice_error *error)
+{
+    json_int_t number = json_integer_value(json);
+    if (json_is_string(json))
+        TRY(number_from_text(field, json_string_value(json), &number, error));
+    else if (!json_is_integer(json))
+        return expected("a whole number", error);
+
+    bool is_wide = lattice__field_value_size(field) == sizeof(uint64_t);
+    bool is_unsigned =
+        field->type == PROTOBUF_C_TYPE_UINT32 || field->type == PROTOBUF_C_TYPE_UINT64;
+    json_int_t least = is_unsigned ? 0 : is_wide ? INT64_MIN : INT32_MIN;
+    json_int_t most = is_wide ? INT64_MAX : is_unsigned ? (json_int_t)UINT32_MAX : INT32_MAX;
+    if (number < least || number > most) {
+        lattice__describe(error, LATTICE_ERR_INVALID, "", "%lld is out of range", number);
+        lattice__error_set_hint(error, "It must be from %lld to %lld.", least, most);
+        return LATTICE_ERR_INVALID;
+    }
+    if (is_wide)
+        *(uint64_t *)value = (uint64_t)number;
+    else
+        *(uint32_t *)value = (uint32_t)number;
+    return LATTICE_OK;
+}
+
+static lattice_status read_flag(const json_t *json, protobuf_c_boolean *flag, lattice_error *error)
+{
+    const char *text = json_is_string(json) ? json_string_value(json) : "";
+    *flag = json_is_true(json) || strcmp(text, "true") == 0 || strcmp(text, "1") == 0;
+    if (*flag || json_is_false(json) || strcmp(text, "false") == 0 || strcmp(text, "0") == 0)
+        return LATTICE_OK;
+    return expected("true or false", error);
+}
+
+static lattice_status read_bytes(struct lattice__arena *arena, const json_t *json,
+                                 ProtobufCBinaryData *bytes, lattice_error *error)
+{
+    OWNED(lattice__buffer_clear) struct lattice__buffer decoded = { 0 };
+    if (!json_is_string(json) ||
+        !lattice__base64_decode(json_string_value(json), json_string_length(json), &decoded))
+        return expected("base64 text", error);
+    bytes->len = decoded.size;
+    bytes->data = lattice__arena_memdup(arena, decoded.data, decoded.size);
+    return decoded.failed || !bytes->data ? lattice__fail_nomem(error) : LATTICE_OK;
+}
+
+static lattice_status read_value(struct lattice__arena *arena,
+                                 const ProtobufCFieldDescriptor *field, json_t *json, void *value,
+                                 lattice_error *error)
+{
+    void **pointer = value;
+    switch (field->type) {
+    case PROTOBUF_C_TYPE_BOOL:
+        return read_flag(json, value, error);
+    case PROTOBUF_C_TYPE_BYTES:
+        return read_bytes(arena, json, value, error);
+    case PROTOBUF_C_TYPE_ENUM:
+        if (!json_is_string(json))
+            return expected("a name", error);
+        return lattice__enum_read(field->descriptor, json_string_value(json), value, error);
+    case PROTOBUF_C_TYPE_STRING:
+        if (!json_is_string(json))
+            return expected("text", error);
+        *pointer = lattice__arena_strdup(arena, json_string_value(json));
+        return *pointer ? LATTICE_OK : lattice__fail_nomem(error);
+    case PROTOBUF_C_TYPE_MESSAGE:
+        *pointer = lattice__message_new(arena, field->descriptor);
+        return *pointer ? lattice__json_read(arena, json, *pointer, error)
+                        : lattice__fail_nomem(error);
+    default:
+        return read_number(field, json, value, error);
+    }
+}
+
+static lattice_status make_room(struct lattice__arena *arena, void *message,
+                                const ProtobufCFieldDescriptor *field, size_t count,
+                                lattice_error *error)
+{
+    void *values = lattice__arena_calloc(arena, count, lattice__field_value_size(field));
+    if (!values)
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "Send fewer items.",
+                             "there is no room for %zu items", count);
+    *(void **)field_member(message, field) = values;
+    *(size_t *)field_quantifier(message, field) = count;
+    return LATTICE_OK;
+}
+
+static lattice_status read_map(struct lattice__arena *arena, void *message,
+                               const ProtobufCFieldDescriptor *field, json_t *object,
+                               lattice_error *error)
+{
+    if (!json_is_object(object))
+        return expected("an object", error);
+    TRY(make_room(arena, message, field, json_object_size(object), error));
+
+    const ProtobufCMessageDescriptor *type = field->descriptor;
+    void **entries = *(void ***)field_member(message, field);
+    const char *key;
+    json_t *json;
+    json_object_foreach (object, key, json) {
+        void *entry = *entries++ = lattice__message_new(arena, type);
+        char *copy = lattice__arena_strdup(arena, key);
+        if (!entry || !copy)
+            return lattice__fail_nomem(error);
+        *(char **)field_member(entry, &type->fields[0]) = copy;
+        TRY(read_value(arena, &type->fields[1], json, field_member(entry, &type->fields[1]),
+                       error));
+    }
+    return LATTICE_OK;
+}
+
+static lattice_status read_field(struct lattice__arena *arena, void *message,
+                                 const ProtobufCFieldDescriptor *field, json_t *json,
+                                 lattice_error *error)
+{
+    if (json_is_null(json))
+        return LATTICE_OK;
+    if (lattice__field_is_map(field))
+        return read_map(arena, message, field, json, error);
+    if (field_is_repeated(field)) {
+        size_t count = json_is_array(json) ? json_array_size(json) : 1;
+        TRY(make_room(arena, message, field, count, error));
+        for (size_t i = 0; i < count; i++)
+            TRY(read_value(arena, field, json_is_array(json) ? json_array_get(json, i) : json,
+                           lattice__field_value(message, field, i), error));
+        return LATTICE_OK;
+    }
+    if (field_is_in_oneof(field)) {
+        uint32_t *chosen = field_quantifier(message, field);
+        if (*chosen && *chosen != field->id)
+            return expected("only one of these alternatives", error);
+        *chosen = field->id;
+    }
+    return read_value(arena, field, json, field_member(message, field), error);
+}
+
+static const ProtobufCFieldDescriptor *field_named(const ProtobufCMessageDescriptor *type,
+                                                   const char *prefix, const char *name,
+                                                   const char *suffix)
+{
+    char whole[2 * LONGEST_KEY];
+    lattice__text_format(whole, sizeof(whole), "%s%s%s", prefix, name, suffix);
+    return protobuf_c_message_descriptor_get_field_by_name(type, whole);
+}
+
+/* A key may be in camel case, and may leave out the unit of a duration or a size. */
+static lattice_status find_field(const ProtobufCMessageDescriptor *type, const char *key,
+                                 const ProtobufCFieldDescriptor **found, lattice_error *error)
+{
+    static const char *const units[] = { "", "_seconds", "_bytes" };
+    char name[LONGEST_KEY + 2] = "";
+    for (size_t from = 0, to = 0; key[from] && to < LONGEST_KEY; from++) {
+        if (isupper((unsigned char)key[from]))
+            name[to++] = '_';
+        name[to++] = (char)tolower((unsigned char)key[from]);
+    }
+    for (size_t i = 0; i < ARRAY_LENGTH(units); i++) {
+        *found = field_named(type, "", name, units[i]);
+        if (*found)
+            return LATTICE_OK;
+    }
+
+    struct lattice__spelling spelling = { .word = key };
+    for (unsigned i = 0; i < type->n_fields; i++)
+        lattice__spelling_offer(&spelling, type->fields[i].name);
+    lattice__describe(error, LATTICE_ERR_INVALID, "The manual's API page lists the keys.",
+                      "%s has no key \"%.80s\"", type->short_name, key);
+    if (spelling.nearest)
+        lattice__error_set_hint(error, "Did you mean \"%s\"?", spelling.nearest);
+    return LATTICE_ERR_INVALID;
+}
+
+/* A field X that has a sibling max_X also takes {"min": ..., "max": ...}. */
+static lattice_status read_field_or_range(struct lattice__arena *arena, ProtobufCMessage *message,
+                                          const ProtobufCFieldDescriptor *field, json_t *json,
+                                          lattice_error *error)
+{
+    const ProtobufCFieldDescriptor *most =
+        json_is_object(json) ? field_named(message->descriptor, "max_", field->name, "") : NULL;
+    if (!most)
+        return read_field(arena, message, field, json, error);
+    json_t *min = json_object_get(json, "min"), *max = json_object_get(json, "max");
+    if (!min || !max || json_object_size(json) != 2)
+        return expected("a number, or an object of min and max", error);
+    TRY(read_field(arena, message, field, min, error));
+    return read_field(arena, message, most, max, error);
+}
+
+lattice_status lattice__json_read(struct lattice__arena *arena, json_t *object, void *message,
+                                  lattice_error *error)
+{
+    if (!json_is_object(object))
+        return expected("an object", error);
+    const char *key;
+    json_t *json;
+    json_object_foreach (object, key, json) {
+        const ProtobufCFieldDescriptor *field;
+        TRY(find_field(((ProtobufCMessage *)message)->descriptor, key, &field, error));
+        lattice_status status = read_field_or_range(arena, message, field, json, error);
+        if (status != LATTICE_OK) {
+            lattice__error_locate(error, "%s", key);
+            return status;
+        }
+    }
+    return LATTICE_OK;
+}
+
+static bool is_too_deep(const char *text, size_t size)
+{
+    bool in_string = false;
+    int depth = 0;
+    for (size_t i = 0; i < size && depth <= DEEPEST_NESTING; i++) {
+        if (in_string && text[i] == '\\')
+            i++;
+        else if (text[i] == '"')
+            in_string = !in_string;
+        else if (!in_string)
+            depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
+    }
+    return depth > DEEPEST_NESTING;
+}
+
+lattice_status lattice__json_parse(const char *text, size_t size, json_t **out,
+                                   lattice_error *error)
+{
+    if (size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) {
+        text += 3;
+        size -= 3;
+    }
+    if (is_too_deep(text, size))
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "", "the JSON is nested more than %d deep",
+                             DEEPEST_NESTING);
+    json_error_t problem;
+    json_t *json =
+        json_loadb(size ? text : "{}", size ? size : 2, JSON_REJECT_DUPLICATES, &problem);
+    if (!json)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Send one JSON object, in UTF-8.",
+                             "not valid JSON at line %d, column %d: %s", problem.line,
+                             problem.column, problem.text);
+    *out = json;
+    return LATTICE_OK;
+}
+
+lattice_status lattice__json_read_text(struct lattice__arena *arena,
+                                       const ProtobufCMessageDescriptor *type, const char *text,
+                                       void *out, lattice_error *error)
+{
+    OWNED(json_decref) json_t *json = NULL;
+    TRY(lattice__json_parse(text, strlen(text), &json, error));
+    void *message = lattice__message_new(arena, type);
+    if (!message)
+        return lattice__fail_nomem(error);
+    TRY(lattice__json_read(arena, json, message, error));
+    memcpy(out, &message, sizeof(message));
+    return LATTICE_OK;
+}

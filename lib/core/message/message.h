@@ -1,0 +1,55 @@
+/* Protobuf messages: short names for the generated types, and safe packing and unpacking. */
+#ifndef LATTICE_CORE_MESSAGE_MESSAGE_H
+#define LATTICE_CORE_MESSAGE_MESSAGE_H
+
+#include <stdbool.h>
+
+#include <lattice/error.h>
+
+#include "base/arena.h"
+#include "base/buffer.h"
+#include "lattice/v1/agent.pb-c.h"
+#include "lattice/v1/state.pb-c.h"
+
+#define PB(Type) Lattice__V1__##Type
+#define PB_INIT(TYPE) LATTICE__V1__##TYPE##__INIT
+#define PB_TYPE(type) (&lattice__v1__##type##__descriptor)
+#define PB_ENUM(TYPE, VALUE) LATTICE__V1__##TYPE##__##TYPE##_##VALUE
+/* Which member of the oneof `kind` is set. */
+#define PB_KIND(TYPE, MEMBER) LATTICE__V1__##TYPE##__KIND_##MEMBER
+/* The case of an optional field, which is a oneof of one member, when it is set. */
+#define PB_HAS(TYPE, FIELD) LATTICE__V1__##TYPE##__HAS_##FIELD##_##FIELD
+
+/* These lend a caller's text, or list ended by NULL, to a message. Both accept NULL. */
+char *lattice__text_field(const char *text);
+char **lattice__list_field(const char *const *list, size_t *count);
+
+/* An empty message in an arena; NULL when memory runs out. */
+void *lattice__message_new(struct lattice__arena *arena, const ProtobufCMessageDescriptor *type);
+
+/* Sets `*(Type **)out`. The arena's limit bounds what hostile bytes can make it allocate. */
+lattice_status lattice__message_unpack(struct lattice__arena *arena,
+                                       const ProtobufCMessageDescriptor *type, const void *bytes,
+                                       size_t size, void *out, lattice_error *error);
+void lattice__message_pack(const void *message, struct lattice__buffer *buffer);
+
+/* A deep copy that lives outside any arena; NULL when memory runs out. */
+void *lattice__message_clone(const void *message);
+/* Releases a clone. Accepts NULL. */
+void lattice__message_free(void *message);
+static inline void lattice__message_free_at_exit(void *address)
+{
+    lattice__message_free(lattice__move(address));
+}
+
+/* Refuses what protobuf-c lets through from a peer: text that is not UTF-8, enum values without a
+ * name, and fields that this release does not know and so would ignore. */
+lattice_status lattice__message_check(const void *message, lattice_error *error);
+
+/* Gives each unset field of `message` the value that it has in `defaults`, sharing its memory. */
+void lattice__message_fill(void *message, const void *defaults);
+
+/* Whether two messages pack to the same bytes. False also when memory runs out. */
+bool lattice__message_equal(const void *a, const void *b);
+
+#endif

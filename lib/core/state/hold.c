@@ -1,0 +1,119 @@
+#include <string.h>
+
+#include "core/state/apply.h"
+
+enum {
+    LONGEST_REASON_BYTES = 1024
+};
+
+struct lattice__hold *lattice__hold_new(const PB(Hold) *hold)
+{
+    OWNED(lattice_free) struct lattice__hold *made = lattice__calloc(1, sizeof(*made));
+    if (!made)
+        return NULL;
+    made->hold = lattice__message_clone(hold);
+    return made->hold ? MOVE(made) : NULL;
+}
+
+void lattice__hold_free(struct lattice__hold *hold)
+{
+    if (!hold)
+        return;
+    lattice__list_remove(&hold->link);
+    lattice__message_free(hold->hold);
+    lattice_free(hold);
+}
+
+/* A NULL `owner` matches any. */
+static struct lattice__hold *find_hold(const struct lattice__node *node, const char *owner,
+                                       PB(HoldKind) kind)
+{
+    LIST_FOR_EACH (each, &node->holds, struct lattice__hold, link) {
+        if (each->hold->kind == kind && (!owner || strcmp(each->hold->owner, owner) == 0))
+            return each;
+    }
+    return NULL;
+}
+
+bool lattice__node_is_disabled(const struct lattice__node *node)
+{
+    return find_hold(node, NULL, PB_ENUM(HOLD_KIND, DISABLE)) != NULL;
+}
+
+PB(Hold) **lattice__node_holds(struct lattice__arena *arena, const struct lattice__node *node,
+                               size_t *count)
+{
+    size_t total = 0;
+    LIST_FOR_EACH (each, &node->holds, struct lattice__hold, link)
+        total++;
+    PB(Hold) **holds = lattice__arena_calloc(arena, total, sizeof(*holds));
+    *count = 0;
+    LIST_FOR_EACH (each, &node->holds, struct lattice__hold, link) {
+        if (holds)
+            holds[(*count)++] = each->hold;
+    }
+    return holds;
+}
+
+void lattice__node_put_hold(struct lattice__node *node, struct lattice__hold *hold)
+{
+    lattice__hold_free(find_hold(node, hold->hold->owner, hold->hold->kind));
+    lattice__list_append(&node->holds, &hold->link);
+}
+
+static lattice_status check_change(const lattice_state *state, const PB(HoldChange) *change,
+                                   lattice_error *error)
+{
+    if (!change->hold || !change->hold->kind)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give its owner and its kind.",
+                             "the hold is incomplete");
+    if (strlen(change->hold->reason) > LONGEST_REASON_BYTES)
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "Shorten it.",
+                             "the reason is longer than the limit of %d bytes",
+                             LONGEST_REASON_BYTES);
+    TRY(lattice__name_check("hold's owner", change->hold->owner, error));
+    return lattice__check_nodes_exist(state, change->nodes, change->n_nodes, error);
+}
+
+lattice_status lattice__apply_add_hold(lattice_state *state, const PB(HoldChange) *change,
+                                       uint64_t time_ms, lattice_error *error)
+{
+    TRY(check_change(state, change, error));
+    PB(Hold) dated = *change->hold;
+    dated.time_ms = time_ms;
+    struct lattice__list made = { 0 };
+    for (size_t i = 0; i < change->n_nodes; i++) {
+        struct lattice__hold *hold = lattice__hold_new(&dated);
+        if (!hold) {
+            LIST_FOR_EACH (each, &made, struct lattice__hold, link)
+                lattice__hold_free(each);
+            return lattice__fail_nomem(error);
+        }
+        lattice__list_append(&made, &hold->link);
+    }
+
+    char **name = change->nodes;
+    LIST_FOR_EACH (hold, &made, struct lattice__hold, link) {
+        struct lattice__node *node = lattice__state_node(state, *name++);
+        lattice__node_put_hold(node, hold);
+        if (dated.kind == PB_ENUM(HOLD_KIND, DISABLE))
+            lattice__attempt_evict(state, node);
+        lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
+    }
+    return LATTICE_OK;
+}
+
+lattice_status lattice__apply_lift_hold(lattice_state *state, const PB(HoldChange) *change,
+                                        lattice_error *error)
+{
+    TRY(check_change(state, change, error));
+    for (size_t i = 0; i < change->n_nodes; i++) {
+        struct lattice__node *node = lattice__state_node(state, change->nodes[i]);
+        struct lattice__hold *hold = find_hold(node, change->hold->owner, change->hold->kind);
+        if (!hold)
+            continue;
+        lattice__hold_free(hold);
+        lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
+    }
+    return LATTICE_OK;
+}

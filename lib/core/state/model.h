@@ -1,0 +1,139 @@
+/* The records of the state. Only the files of this folder change them. */
+#ifndef LATTICE_CORE_STATE_MODEL_H
+#define LATTICE_CORE_STATE_MODEL_H
+
+#include <lattice/state.h>
+
+#include "base/list.h"
+#include "base/map.h"
+#include "core/message/job.h"
+
+#define LATTICE__DEFAULT_TENANT "default"
+#define LATTICE__OPERATOR_HOLD "operator"
+#define LATTICE__AGENT_HOLD "agent"
+
+enum {
+    LATTICE__COMMAND_VERSION = 1,
+    LATTICE__SNAPSHOT_VERSION = 1,
+    LATTICE__NO_EXIT_CODE = -1,
+    LATTICE__DEFAULT_LIVE_ALLOCATIONS = 1000000,
+    LATTICE__DEFAULT_FINISHED_ALLOCATIONS = 100000,
+};
+
+struct lattice__tenant {
+    struct lattice__list link;
+    uint64_t live_allocations;
+    uint32_t max_nodes, nodes_in_use;
+    char name[];
+};
+
+struct lattice__hold {
+    struct lattice__list link;
+    PB(Hold) *hold;
+};
+
+struct lattice__node {
+    struct lattice__list link, holds;
+    PB(Register) *registration;
+    PB(NodeOverrides) *overrides; /* May be NULL. */
+    uint64_t number;              /* Rises in the order that nodes joined. */
+    /* The attempt whose processes may be here. It outlasts the attempt, until they are gone. */
+    uint64_t owner;
+    uint32_t owner_attempt;
+    PB(NodeState) liveness; /* Ready, Degraded or Down. */
+    char name[];
+};
+
+/* A script or an environment, stored once however many jobs have it. */
+struct lattice__blob {
+    struct lattice__blob *next_with_hash;
+    uint64_t hash;
+    size_t references, size;
+    uint8_t bytes[];
+};
+
+struct lattice__allocation {
+    struct lattice__list link, finished_link;
+    uint64_t id;
+    PB(Submission) *submission;         /* Its script and environment are in the blobs, */
+    struct lattice__blob *script, *env; /* which are NULL if empty, and once it has ended. */
+    struct lattice__tenant *tenant;     /* NULL once it has ended. */
+    char *request_key;                  /* May be NULL. */
+
+    char **nodes; /* Of the last attempt; one block, ended by NULL. */
+    size_t node_count;
+    uint64_t submit_time_ms, start_time_ms, end_time_ms;
+    PB(AllocationState) state;
+    uint32_t attempt;
+    bool is_held;
+
+    PB(Cause) cause; /* While it runs, any cause means that it is being stopped. */
+    uint32_t failed_node;
+    char *detail; /* The node's message, or who cancelled it. May be NULL. */
+    int32_t exit_code;
+    uint32_t signal;
+};
+
+struct lattice__records {
+    struct lattice__map tenants_by_name, nodes_by_name, allocations_by_id, allocations_by_request;
+    struct lattice__map blobs_by_hash;
+    struct lattice__list tenants, nodes, allocations; /* Each in the order of creation. */
+    struct lattice__list finished;                    /* In the order of ending. */
+    uint64_t last_id, last_node_number, command_count, finished_count;
+    uint64_t live_limit, finished_limit;
+};
+
+struct lattice_state {
+    struct lattice__records *records;
+    lattice_event_fn on_event;
+    void *userdata;
+};
+
+/* Each returns NULL for what is not there. */
+struct lattice__tenant *lattice__state_tenant(const lattice_state *state, const char *name);
+struct lattice__node *lattice__state_node(const lattice_state *state, const char *name);
+struct lattice__allocation *lattice__state_allocation(const lattice_state *state, uint64_t id);
+/* The allocation whose present attempt runs on the node. */
+struct lattice__allocation *lattice__node_allocation(const lattice_state *state,
+                                                     const struct lattice__node *node);
+
+/* These fail with NOT_FOUND instead. */
+lattice_status lattice__state_find_tenant(const lattice_state *state, const char *name,
+                                          struct lattice__tenant **tenant, lattice_error *error);
+lattice_status lattice__state_find_node(const lattice_state *state, const char *name,
+                                        struct lattice__node **node, lattice_error *error);
+lattice_status lattice__state_find_allocation(const lattice_state *state, uint64_t id,
+                                              struct lattice__allocation **allocation,
+                                              lattice_error *error);
+/* The name of the tenant that a job would belong to. */
+char *lattice__spec_tenant(const lattice_state *state, const PB(AllocationSpec) *spec);
+/* The allocation that an earlier request of this user's made, if it is still remembered. */
+struct lattice__allocation *lattice__state_request(const lattice_state *state, uint32_t uid,
+                                                   const char *request_id);
+
+static inline bool lattice__allocation_has_ended(const struct lattice__allocation *allocation)
+{
+    return allocation->state != PB_ENUM(ALLOCATION_STATE, PENDING) &&
+           allocation->state != PB_ENUM(ALLOCATION_STATE, RUNNING);
+}
+
+/* Alive and not held. It may be busy. */
+bool lattice__node_is_in_service(const struct lattice__node *node);
+bool lattice__node_is_disabled(const struct lattice__node *node);
+/* Empty when memory runs out. */
+PB(Hold) **lattice__node_holds(struct lattice__arena *arena, const struct lattice__node *node,
+                               size_t *count);
+/* What the agent reported, under any overrides. It borrows their text. */
+PB(NodeAttributes) lattice__node_attributes(const struct lattice__node *node);
+
+/* The rule for the names of nodes, tenants, features and groups. `what` names the kind. */
+lattice_status lattice__name_check(const char *what, const char *name, lattice_error *error);
+
+/* Stamps the command with the format's version, and packs it. */
+lattice_status lattice__command_pack(PB(Command) *command, lattice_command *out,
+                                     lattice_error *error);
+/* Fails as lattice_state_apply() would, for bytes that it could give no verdict on. */
+lattice_status lattice__command_unpack(struct lattice__arena *arena, const lattice_command *bytes,
+                                       PB(Command) **command, lattice_error *error);
+
+#endif

@@ -1,0 +1,34 @@
+#include <string.h>
+
+#include "core/state/apply.h"
+
+enum {
+    LONGEST_NAME = 128
+};
+
+lattice_status lattice__name_check(const char *what, const char *name, lattice_error *error)
+{
+    size_t size = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-");
+    if (size == 0 || name[size] || size > LONGEST_NAME || name[0] == '-' || name[0] == '.')
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "Use up to 128 letters, digits, '.', '_' and '-', and start with "
+                             "neither '.' nor '-'.",
+                             "\"%.130s\" cannot name a %s", name, what);
+    return LATTICE_OK;
+}
+
+char **lattice__names_copy(char *const *names, size_t count)
+{
+    size_t size = (count + 1) * sizeof(char *);
+    for (size_t i = 0; i < count; i++)
+        size += strlen(names[i]) + 1;
+    char **copy = lattice__calloc(1, size);
+    if (!copy)
+        return NULL;
+    char *text = (char *)(copy + count + 1);
+    for (size_t i = 0; i < count; i++) {
+        copy[i] = text;
+        text = stpcpy(text, names[i]) + 1;
+    }
+    return copy;
+}

@@ -1,0 +1,236 @@
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/state/apply.h"
+
+struct lattice__node *lattice__state_node(const lattice_state *state, const char *name)
+{
+    return lattice__map_get_name(&state->records->nodes_by_name, name);
+}
+
+lattice_status lattice__state_find_node(const lattice_state *state, const char *name,
+                                        struct lattice__node **node, lattice_error *error)
+{
+    *node = lattice__state_node(state, name);
+    if (!*node)
+        return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "`lattice nodes` shows them.",
+                             "there is no node \"%s\"", name);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__check_nodes_exist(const lattice_state *state, char *const *names,
+                                          size_t count, lattice_error *error)
+{
+    if (count == 0)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give a host list, such as n[1-4].",
+                             "no node was named");
+    struct lattice__node *node;
+    for (size_t i = 0; i < count; i++)
+        TRY(lattice__state_find_node(state, names[i], &node, error));
+    return LATTICE_OK;
+}
+
+uint64_t lattice_state_get_node_owner(const lattice_state *state, const char *node)
+{
+    const struct lattice__node *found = lattice__state_node(state, node);
+    return found ? found->owner : 0;
+}
+
+struct lattice__allocation *lattice__node_allocation(const lattice_state *state,
+                                                     const struct lattice__node *node)
+{
+    struct lattice__allocation *allocation = lattice__state_allocation(state, node->owner);
+    bool runs = allocation && allocation->state == PB_ENUM(ALLOCATION_STATE, RUNNING) &&
+                allocation->attempt == node->owner_attempt;
+    return runs ? allocation : NULL;
+}
+
+bool lattice__node_is_in_service(const struct lattice__node *node)
+{
+    return node->liveness == PB_ENUM(NODE_STATE, READY) && lattice__list_is_empty(&node->holds);
+}
+
+PB(NodeAttributes) lattice__node_attributes(const struct lattice__node *node)
+{
+    PB(NodeAttributes) attributes = PB_INIT(NODE_ATTRIBUTES);
+    if (node->registration->attributes)
+        attributes = *node->registration->attributes;
+    const PB(NodeOverrides) *set = node->overrides;
+    if (!set)
+        return attributes;
+    if (set->has_cpus_case)
+        attributes.cpus = set->cpus;
+    if (set->has_memory_bytes_case)
+        attributes.memory_bytes = set->memory_bytes;
+    if (set->has_gpu_count_case)
+        attributes.gpu_count = set->gpu_count;
+    if (set->has_gpu_type_case)
+        attributes.gpu_type = set->gpu_type;
+    if (set->has_group_case)
+        attributes.group = set->group;
+    if (set->has_conformance_group_case)
+        attributes.conformance_group = set->conformance_group;
+    if (set->n_features || set->no_features) {
+        attributes.features = set->features;
+        attributes.n_features = set->n_features;
+    }
+    return attributes;
+}
+
+static lattice_status check_labels(const struct lattice__node *node, lattice_error *error)
+{
+    PB(NodeAttributes) attributes = lattice__node_attributes(node);
+    for (size_t i = 0; i < attributes.n_features; i++)
+        TRY(lattice__name_check("feature", attributes.features[i], error));
+    if (*attributes.gpu_type)
+        TRY(lattice__name_check("GPU type", attributes.gpu_type, error));
+    if (*attributes.group)
+        TRY(lattice__name_check("group", attributes.group, error));
+    if (*attributes.conformance_group)
+        TRY(lattice__name_check("conformance group", attributes.conformance_group, error));
+    return LATTICE_OK;
+}
+
+static lattice_status copy_registration(const PB(Register) *registration, PB(Register) **copy,
+                                        lattice_error *error)
+{
+    TRY(lattice__name_check("node", registration->name, error));
+    TRY(check_labels(&(struct lattice__node){ .registration = (PB(Register) *)registration },
+                     error));
+    *copy = lattice__message_clone(registration);
+    return *copy ? LATTICE_OK : lattice__fail_nomem(error);
+}
+
+lattice_status lattice__node_add(struct lattice__records *records, const PB(Register) *registration,
+                                 struct lattice__node **out, lattice_error *error)
+{
+    OWNED(lattice__message_free) PB(Register) *copy = NULL;
+    TRY(copy_registration(registration, &copy, error));
+    size_t name_size = strlen(copy->name) + 1;
+    struct lattice__node *node = lattice__map_reserve(&records->nodes_by_name, 1)
+                                     ? lattice__calloc(1, sizeof(*node) + name_size)
+                                     : NULL;
+    if (!node)
+        return lattice__fail_nomem(error);
+    memcpy(node->name, copy->name, name_size);
+    node->registration = MOVE(copy);
+    node->liveness = PB_ENUM(NODE_STATE, READY);
+    lattice__map_put_name(&records->nodes_by_name, node->name, node);
+    lattice__list_append(&records->nodes, &node->link);
+    *out = node;
+    return LATTICE_OK;
+}
+
+void lattice__node_free(struct lattice__records *records, struct lattice__node *node)
+{
+    lattice__map_remove_name(&records->nodes_by_name, node->name);
+    lattice__list_remove(&node->link);
+    LIST_FOR_EACH (hold, &node->holds, struct lattice__hold, link)
+        lattice__hold_free(hold);
+    lattice__message_free(node->registration);
+    lattice__message_free(node->overrides);
+    lattice_free(node);
+}
+
+lattice_status lattice__apply_register(lattice_state *state, const PB(Register) *registration,
+                                       uint64_t time_ms, lattice_error *error)
+{
+    struct lattice__node *node = lattice__state_node(state, registration->name);
+    if (node) {
+        PB(Register) *copy;
+        TRY(copy_registration(registration, &copy, error));
+        if (strcmp(copy->incarnation, node->registration->incarnation) != 0) {
+            lattice__attempt_lose(state, node, time_ms);
+            node->owner = node->owner_attempt = 0;
+        }
+        lattice__message_free(node->registration);
+        node->registration = copy;
+        node->liveness = PB_ENUM(NODE_STATE, READY);
+    } else {
+        TRY(lattice__node_add(state->records, registration, &node, error));
+        node->number = ++state->records->last_node_number;
+    }
+    lattice__emit(state, LATTICE_EVENT_NODE_DESCRIBED, 0, node->name);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__apply_liveness(lattice_state *state, const PB(Liveness) *liveness,
+                                       uint64_t time_ms, lattice_error *error)
+{
+    struct lattice__node *node;
+    TRY(lattice__state_find_node(state, liveness->node, &node, error));
+    if (liveness->state < PB_ENUM(NODE_STATE, READY) || liveness->state > PB_ENUM(NODE_STATE, DOWN))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "The other states follow from holds.",
+                             "a node's liveness is Ready, Degraded or Down");
+    node->liveness = liveness->state;
+    if (node->liveness == PB_ENUM(NODE_STATE, DOWN))
+        lattice__attempt_lose(state, node, time_ms);
+    lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
+    return LATTICE_OK;
+}
+
+/* NULL when memory runs out. */
+static PB(NodeOverrides) *merged_overrides(const PB(Override) *override,
+                                           const struct lattice__node *node)
+{
+    PB(NodeOverrides) merged = PB_INIT(NODE_OVERRIDES);
+    if (override->set)
+        merged = *override->set;
+    if (node->overrides && !override->reset) {
+        PB(NodeOverrides) earlier = *node->overrides;
+        if (merged.n_features || merged.no_features)
+            earlier.n_features = earlier.no_features = 0;
+        lattice__message_fill(&merged, &earlier);
+    }
+    return lattice__message_clone(&merged);
+}
+
+lattice_status lattice__apply_override(lattice_state *state, const PB(Override) *override,
+                                       lattice_error *error)
+{
+    TRY(lattice__check_nodes_exist(state, override->nodes, override->n_nodes, error));
+    PB(Register) nothing = PB_INIT(REGISTER);
+    TRY(check_labels(
+        &(struct lattice__node){ .registration = &nothing, .overrides = override->set }, error));
+    OWNED(lattice_free)
+    PB(NodeOverrides) **merged = lattice__calloc(override->n_nodes, sizeof(*merged));
+    if (!merged)
+        return lattice__fail_nomem(error);
+    for (size_t i = 0; i < override->n_nodes; i++) {
+        merged[i] = merged_overrides(override, lattice__state_node(state, override->nodes[i]));
+        if (!merged[i]) {
+            while (i--)
+                lattice__message_free(merged[i]);
+            return lattice__fail_nomem(error);
+        }
+    }
+    for (size_t i = 0; i < override->n_nodes; i++) {
+        struct lattice__node *node = lattice__state_node(state, override->nodes[i]);
+        lattice__message_free(node->overrides);
+        node->overrides = merged[i];
+        lattice__emit(state, LATTICE_EVENT_NODE_DESCRIBED, 0, node->name);
+    }
+    return LATTICE_OK;
+}
+
+lattice_status lattice__apply_remove_nodes(lattice_state *state, const PB(NodeNames) *names,
+                                           lattice_error *error)
+{
+    TRY(lattice__check_nodes_exist(state, names->nodes, names->n_nodes, error));
+    for (size_t i = 0; i < names->n_nodes; i++) {
+        const struct lattice__node *node = lattice__state_node(state, names->nodes[i]);
+        /* The agent of a Down node will never say that its processes are gone. */
+        if (node->owner && node->liveness != PB_ENUM(NODE_STATE, DOWN))
+            return lattice__fail(error, LATTICE_ERR_STATE,
+                                 "Drain it and wait until it is Drained, or disable it.",
+                                 "node %s is busy with job %" PRIu64, node->name, node->owner);
+    }
+    for (size_t i = 0; i < names->n_nodes; i++) {
+        struct lattice__node *node = lattice__state_node(state, names->nodes[i]);
+        if (!node) /* It was named twice. */
+            continue;
+        lattice__node_free(state->records, node);
+        lattice__emit(state, LATTICE_EVENT_NODE_REMOVED, 0, names->nodes[i]);
+    }
+    return LATTICE_OK;
+}

@@ -1,0 +1,132 @@
+#include "base/options.h"
+#include "core/state/apply.h"
+
+DEFINE_OWNED(lattice_state, lattice_state_free)
+
+struct lattice__records *lattice__records_new(void)
+{
+    struct lattice__records *records = lattice__calloc(1, sizeof(*records));
+    if (records) {
+        records->live_limit = LATTICE__DEFAULT_LIVE_ALLOCATIONS;
+        records->finished_limit = LATTICE__DEFAULT_FINISHED_ALLOCATIONS;
+    }
+    return records;
+}
+
+void lattice__records_free(struct lattice__records *records)
+{
+    if (!records)
+        return;
+    LIST_FOR_EACH (allocation, &records->allocations, struct lattice__allocation, link)
+        lattice__allocation_free(records, allocation);
+    LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link)
+        lattice__node_free(records, node);
+    LIST_FOR_EACH (tenant, &records->tenants, struct lattice__tenant, link)
+        lattice_free(tenant);
+    lattice__map_clear(&records->tenants_by_name);
+    lattice__map_clear(&records->nodes_by_name);
+    lattice__map_clear(&records->allocations_by_id);
+    lattice__map_clear(&records->allocations_by_request);
+    lattice__map_clear(&records->blobs_by_hash);
+    lattice_free(records);
+}
+
+lattice_status lattice_state_new(const lattice_state_options *options, lattice_state **out,
+                                 lattice_error *error)
+{
+    lattice_state_options given;
+    TRY(lattice__options_copy(&given, sizeof(given), options, error));
+    OWNED(lattice_state_free) lattice_state *state = lattice__calloc(1, sizeof(*state));
+    if (!state)
+        return lattice__fail_nomem(error);
+    *state = (lattice_state){ lattice__records_new(), given.on_event, given.userdata };
+    if (!state->records)
+        return lattice__fail_nomem(error);
+
+    PB(TenantSpec) tenant = PB_INIT(TENANT_SPEC);
+    tenant.name = LATTICE__DEFAULT_TENANT;
+    TRY(lattice__tenant_add(state->records, &tenant, error));
+    *out = MOVE(state);
+    return LATTICE_OK;
+}
+
+void lattice_state_free(lattice_state *state)
+{
+    if (state)
+        lattice__records_free(state->records);
+    lattice_free(state);
+}
+
+void lattice__emit(const lattice_state *state, lattice_event_kind kind, uint64_t job_id,
+                   const char *name)
+{
+    if (state->on_event)
+        state->on_event(&(lattice_event){ kind, job_id, name ? name : "" }, state->userdata);
+}
+
+static lattice_status apply_limits(lattice_state *state, const PB(Limits) *limits,
+                                   lattice_error *error)
+{
+    if (!limits->live_allocations || !limits->finished_allocations)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give both limits.",
+                             "a limit cannot be 0");
+    state->records->live_limit = limits->live_allocations;
+    state->records->finished_limit = limits->finished_allocations;
+    return LATTICE_OK;
+}
+
+static lattice_status dispatch(lattice_state *state, const PB(Command) *command, uint64_t *job_id,
+                               lattice_error *error)
+{
+    uint64_t time_ms = command->time_ms;
+    switch (command->kind_case) {
+    case PB_KIND(COMMAND, SUBMIT):
+        return lattice__apply_submit(state, command->submit, time_ms, job_id, error);
+    case PB_KIND(COMMAND, START):
+        return lattice__apply_start(state, command->start, time_ms, error);
+    case PB_KIND(COMMAND, FINISH):
+        return lattice__apply_finish(state, command->finish, time_ms, error);
+    case PB_KIND(COMMAND, CANCEL):
+        return lattice__apply_cancel(state, command->cancel, time_ms, error);
+    case PB_KIND(COMMAND, RELEASE):
+        return lattice__apply_release(state, command->release->id, error);
+    case PB_KIND(COMMAND, REGISTER_NODE):
+        return lattice__apply_register(state, command->register_node, time_ms, error);
+    case PB_KIND(COMMAND, SET_LIVENESS):
+        return lattice__apply_liveness(state, command->set_liveness, time_ms, error);
+    case PB_KIND(COMMAND, ADD_HOLD):
+        return lattice__apply_add_hold(state, command->add_hold, time_ms, error);
+    case PB_KIND(COMMAND, LIFT_HOLD):
+        return lattice__apply_lift_hold(state, command->lift_hold, error);
+    case PB_KIND(COMMAND, OVERRIDE_NODES):
+        return lattice__apply_override(state, command->override_nodes, error);
+    case PB_KIND(COMMAND, REMOVE_NODES):
+        return lattice__apply_remove_nodes(state, command->remove_nodes, error);
+    case PB_KIND(COMMAND, CREATE_TENANT):
+        return lattice__apply_create_tenant(state, command->create_tenant, error);
+    case PB_KIND(COMMAND, UPDATE_TENANT):
+        return lattice__apply_update_tenant(state, command->update_tenant, error);
+    case PB_KIND(COMMAND, DELETE_TENANT):
+        return lattice__apply_delete_tenant(state, command->delete_tenant->name, error);
+    case PB_KIND(COMMAND, SET_LIMITS):
+        return apply_limits(state, command->set_limits, error);
+    default:
+        return lattice__fail(error, LATTICE_ERR_INVALID, "", "the command is empty");
+    }
+}
+
+lattice_status lattice_state_apply(lattice_state *state, const lattice_command *command,
+                                   lattice_verdict *verdict, lattice_error *error)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(Command) *message;
+    TRY(lattice__command_unpack(&arena, command, &message, error));
+
+    lattice_verdict reached = { 0 };
+    if (dispatch(state, message, &reached.job_id, &reached.refusal) == LATTICE_ERR_NOMEM)
+        return lattice__fail_nomem(error);
+    lattice__forget_oldest_finished(state->records);
+    state->records->command_count++;
+    *verdict = reached;
+    return LATTICE_OK;
+}

@@ -1,0 +1,18 @@
+/* The state's records as the API shows them. A view borrows from the state and from `arena`, and
+ * must not be used if `arena->failed` is set. */
+#ifndef LATTICE_CORE_STATE_VIEW_H
+#define LATTICE_CORE_STATE_VIEW_H
+
+#include "core/state/model.h"
+
+PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
+                                        const struct lattice__allocation *allocation);
+PB(Node) lattice__node_view(struct lattice__arena *arena, const struct lattice__node *node);
+PB(Tenant) lattice__tenant_view(const struct lattice__tenant *tenant);
+
+PB(NodeState) lattice__node_state(const struct lattice__node *node);
+/* Where a job's stdout or stderr goes, as an absolute path. NULL when memory runs out. */
+char *lattice__output_path(struct lattice__arena *arena,
+                           const struct lattice__allocation *allocation, bool is_stderr);
+
+#endif

@@ -1,0 +1,223 @@
+#include <string.h>
+
+#include "core/control/admission.h"
+#include "core/state/view.h"
+#include "service/server/handlers.h"
+
+/* A listing that matches little gives short pages rather than hold up the server. */
+enum {
+    MOST_JOBS_LOOKED_AT = 100000
+};
+
+static PB(Allocation) view_of(struct lattice__server *server, struct lattice__arena *arena,
+                              const struct lattice__allocation *allocation)
+{
+    PB(Allocation) view = lattice__allocation_view(arena, allocation);
+    lattice__scheduling_explain(&server->scheduling, arena, &view);
+    return view;
+}
+
+static lattice_status reply_submitted(struct lattice__call *call, const lattice_verdict *verdict,
+                                      lattice_error *error)
+{
+    PB(SubmitResponse) *response = call->userdata;
+    response->id = verdict->job_id;
+    return lattice__reply_built(call, response, error);
+}
+
+lattice_status lattice__serve_submit(struct lattice__call *call, lattice_error *error)
+{
+    struct lattice__server *server = server_of(call);
+    PB(SubmitRequest) *request = call->request;
+    PB(SubmitResponse) *response = lattice__message_new(&call->arena, PB_TYPE(submit_response));
+    if (!request->allocation)
+        request->allocation = lattice__message_new(&call->arena, PB_TYPE(allocation_spec));
+    if (!response || !request->allocation)
+        return lattice__fail_nomem(error);
+
+    PB(Identity) owner;
+    TRY(lattice__caller_identity(call, &owner, error));
+    /* A retry gets its id even if the cluster has since changed so that the job would be refused.
+     */
+    const struct lattice__allocation *earlier =
+        lattice__state_request(server->state, owner.uid, request->request_id);
+    if (earlier) {
+        response->id = earlier->id;
+        return lattice__call_reply(call, response);
+    }
+
+    struct lattice__admission admission = {
+        .scheduling = &server->scheduling,
+        .arena = &call->arena,
+        .owner = &owner,
+        .is_admin = claims_of(call)->role == PB_ENUM(ROLE, ADMIN),
+        .now_ms = lattice__wall_ms(),
+        .script_limit_bytes = server->config.script_bytes,
+    };
+    TRY(lattice__admit(&admission, request->allocation, error));
+    response->warnings = admission.warnings;
+    response->n_warnings = admission.warning_count;
+
+    PB(Submission) submission = PB_INIT(SUBMISSION);
+    submission.spec = request->allocation;
+    submission.owner = &owner;
+    submission.request_id = request->request_id;
+    submission.parent = claims_of(call)->job;
+    PB(Command) command = PB_INIT(COMMAND);
+    command.kind_case = PB_KIND(COMMAND, SUBMIT);
+    command.submit = &submission;
+    return lattice__call_commit(call, &command, reply_submitted, response, error);
+}
+
+static lattice_status find_requested(const struct lattice__call *call, enum lattice__access access,
+                                     struct lattice__allocation **allocation, lattice_error *error)
+{
+    const PB(AllocationRequest) *request = call->request;
+    return lattice__caller_find_job(call, request->id, access, allocation, error);
+}
+
+lattice_status lattice__serve_get_allocation(struct lattice__call *call, lattice_error *error)
+{
+    struct lattice__allocation *allocation;
+    TRY(find_requested(call, LATTICE__TO_SEE, &allocation, error));
+    PB(Allocation) view = view_of(server_of(call), &call->arena, allocation);
+    return lattice__reply_built(call, &view, error);
+}
+
+static lattice_status reply_changed(struct lattice__call *call, const lattice_verdict *verdict,
+                                    lattice_error *error)
+{
+    (void)verdict;
+    return lattice__serve_get_allocation(call, error);
+}
+
+lattice_status lattice__serve_cancel(struct lattice__call *call, lattice_error *error)
+{
+    struct lattice__allocation *allocation;
+    TRY(find_requested(call, LATTICE__TO_MANAGE, &allocation, error));
+    PB(Cancel) cancel = PB_INIT(CANCEL);
+    cancel.id = allocation->id;
+    cancel.user = (char *)claims_of(call)->subject;
+    PB(Command) command = PB_INIT(COMMAND);
+    command.kind_case = PB_KIND(COMMAND, CANCEL);
+    command.cancel = &cancel;
+    return lattice__call_commit(call, &command, reply_changed, NULL, error);
+}
+
+lattice_status lattice__serve_release(struct lattice__call *call, lattice_error *error)
+{
+    struct lattice__allocation *allocation;
+    TRY(find_requested(call, LATTICE__TO_MANAGE, &allocation, error));
+    PB(Command) command = PB_INIT(COMMAND);
+    command.kind_case = PB_KIND(COMMAND, RELEASE);
+    command.release = call->request;
+    return lattice__call_commit(call, &command, reply_changed, NULL, error);
+}
+
+static bool is_listed(const struct lattice__call *call,
+                      const struct lattice__allocation *allocation)
+{
+    const PB(ListAllocationsRequest) *filter = call->request;
+    const PB(Submission) *submission = allocation->submission;
+    return lattice__caller_may(call, LATTICE__TO_SEE, allocation) &&
+           (!filter->mine || submission->owner->uid == claims_of(call)->uid) &&
+           (!*filter->user || strcmp(filter->user, submission->owner->user) == 0) &&
+           (!*filter->tenant || strcmp(filter->tenant, submission->spec->tenant) == 0) &&
+           (!lattice__allocation_has_ended(allocation) ||
+            allocation->end_time_ms >= filter->ended_since_ms);
+}
+
+static struct lattice__allocation *first_after(const lattice_state *state, uint64_t id)
+{
+    const struct lattice__list *all = &state->records->allocations;
+    struct lattice__allocation *last = lattice__state_allocation(state, id);
+    if (last)
+        return LIST_NEXT(all, last, struct lattice__allocation, link);
+    LIST_FOR_EACH (allocation, all, struct lattice__allocation, link) {
+        if (allocation->id > id)
+            return allocation;
+    }
+    return NULL;
+}
+
+lattice_status lattice__serve_list_allocations(struct lattice__call *call, lattice_error *error)
+{
+    struct lattice__server *server = server_of(call);
+    const PB(ListAllocationsRequest) *request = call->request;
+    struct lattice__page page;
+    TRY(lattice__page_open(call, request->page_size, request->page_token, &page, error));
+    uint32_t states = lattice__filter_bits((const int *)request->state, request->n_state);
+
+    struct lattice__allocation *next = first_after(server->state, page.after);
+    for (size_t seen = 0; next && seen < MOST_JOBS_LOOKED_AT && !lattice__page_is_full(&page);
+         seen++) {
+        if ((states >> next->state & 1) && is_listed(call, next)) {
+            PB(Allocation) view = view_of(server, &call->arena, next);
+            lattice__page_add(call, &page, &view);
+        }
+        page.after = next->id;
+        next =
+            LIST_NEXT(&server->state->records->allocations, next, struct lattice__allocation, link);
+    }
+    PB(ListAllocationsResponse) response = PB_INIT(LIST_ALLOCATIONS_RESPONSE);
+    response.allocations = (PB(Allocation) **)page.items;
+    response.n_allocations = page.count;
+    response.next_page_token = next ? lattice__page_token(call, &page) : "";
+    return lattice__reply_built(call, &response, error);
+}
+
+struct watcher {
+    struct lattice__follower follower;
+    struct lattice__call *call;
+    bool is_owed; /* A slow reader skips changes, and gets the latest. */
+};
+
+static void stop_watching(struct lattice__call *call)
+{
+    lattice__follower_remove(server_of(call), call->userdata);
+}
+
+static void send_change(struct lattice__follower *follower)
+{
+    struct watcher *watcher = CONTAINER_OF(follower, struct watcher, follower);
+    struct lattice__call *call = watcher->call;
+    const struct lattice__allocation *allocation =
+        lattice__state_allocation(server_of(call)->state, follower->job_id);
+    bool has_ended = lattice__allocation_has_ended(allocation);
+    watcher->is_owed = !has_ended && lattice__call_is_behind(call);
+    if (watcher->is_owed)
+        return;
+
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(Allocation) view = view_of(server_of(call), &arena, allocation);
+    if (!arena.failed)
+        lattice__call_send(call, &view);
+    if (has_ended || arena.failed) {
+        stop_watching(call);
+        lattice__call_end(
+            call, arena.failed ? &(lattice_error){ LATTICE_ERR_NOMEM, "out of memory" } : NULL);
+    }
+}
+
+static void send_owed(struct lattice__call *call)
+{
+    struct watcher *watcher = call->userdata;
+    if (watcher->is_owed)
+        send_change(&watcher->follower);
+}
+
+lattice_status lattice__serve_watch(struct lattice__call *call, lattice_error *error)
+{
+    struct lattice__allocation *allocation;
+    TRY(find_requested(call, LATTICE__TO_SEE, &allocation, error));
+    struct watcher *watcher = lattice__arena_calloc(&call->arena, 1, sizeof(*watcher));
+    if (!watcher)
+        return lattice__fail_nomem(error);
+    *watcher = (struct watcher){ { .job_id = allocation->id, .on_change = send_change }, call };
+    TRY(lattice__follower_add(server_of(call), &watcher->follower, error));
+    call->userdata = watcher;
+    call->on_drained = send_owed;
+    call->on_abandoned = stop_watching;
+    send_change(&watcher->follower);
+    return LATTICE_OK;
+}

@@ -1,0 +1,56 @@
+#include "service/server/config.h"
+
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "core/state/model.h"
+#include "system/net/socket.h"
+#include "system/net/wire.h"
+
+const struct lattice__server_config lattice__server_defaults = {
+    .cluster_name = "lattice",
+    .data_dir = "/var/lib/lattice/server",
+    .socket = LATTICE__SYSTEM_SOCKET,
+    .listen = "",
+    .profile = "hpc_batch",
+    .heartbeat_interval_ms = 10000,
+    .heartbeat_timeout_ms = 30000,
+    .grace_period_ms = 60000,
+    .message_bytes = LATTICE__DEFAULT_MESSAGE_BYTES,
+    .script_bytes = 4 << 20,
+    .live_allocations = LATTICE__DEFAULT_LIVE_ALLOCATIONS,
+    .finished_allocations = LATTICE__DEFAULT_FINISHED_ALLOCATIONS,
+};
+
+#define AS(type, member) LATTICE__SETTING_##type, offsetof(struct lattice__server_config, member)
+
+const struct lattice__setting lattice__server_settings[] = {
+    { "cluster_name", AS(TEXT, cluster_name) },
+    { "data_dir", AS(TEXT, data_dir) },
+    { "api.socket", AS(TEXT, socket) },
+    { "api.listen", AS(TEXT, listen) },
+    { "auth.admin_groups", AS(LIST, admin_groups) },
+    { "auth.operator_groups", AS(LIST, operator_groups) },
+    { "nodes.heartbeat_interval", AS(DURATION, heartbeat_interval_ms), .least = 10 },
+    { "nodes.heartbeat_timeout", AS(DURATION, heartbeat_timeout_ms) },
+    { "nodes.grace_period", AS(DURATION, grace_period_ms) },
+    { "scheduling.profile", AS(TEXT, profile) },
+    { "quorum.snapshot_entries", AS(NUMBER, snapshot_entries), .least = 1 },
+    { "limits.message", AS(SIZE, message_bytes), .least = 1 << 20, .most = 48 << 20 },
+    { "limits.script", AS(SIZE, script_bytes), .least = 1 },
+    { "limits.live_allocations", AS(NUMBER, live_allocations), .least = 1 },
+    { "limits.finished_allocations", AS(NUMBER, finished_allocations), .least = 1 },
+    { NULL },
+};
+
+lattice_status lattice__server_config_check(const struct lattice__server_config *config,
+                                            lattice_error *error)
+{
+    if (config->heartbeat_timeout_ms <= config->heartbeat_interval_ms)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Make it about three times the interval.",
+                             "nodes.heartbeat_timeout (%" PRIu64 " ms) is not longer than "
+                             "nodes.heartbeat_interval (%" PRIu64 " ms)",
+                             config->heartbeat_timeout_ms, config->heartbeat_interval_ms);
+    TRY(lattice_cost_profile_parse(config->profile, &(lattice_cost_profile){ 0 }, error));
+    return lattice__name_check("cluster", config->cluster_name, error);
+}

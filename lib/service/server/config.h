@@ -1,0 +1,24 @@
+#ifndef LATTICE_SERVICE_SERVER_CONFIG_H
+#define LATTICE_SERVICE_SERVER_CONFIG_H
+
+#include <stdbool.h>
+
+#include "base/settings.h"
+
+/* doc/configuration.md explains each. */
+struct lattice__server_config {
+    const char *cluster_name, *data_dir, *socket, *listen, *profile;
+    const char **admin_groups, **operator_groups;
+    uint64_t heartbeat_interval_ms, heartbeat_timeout_ms, grace_period_ms;
+    uint64_t snapshot_entries;
+    uint64_t message_bytes, script_bytes, live_allocations, finished_allocations;
+};
+
+extern const struct lattice__server_config lattice__server_defaults;
+extern const struct lattice__setting lattice__server_settings[];
+
+/* What no single key can show. */
+lattice_status lattice__server_config_check(const struct lattice__server_config *config,
+                                            lattice_error *error);
+
+#endif

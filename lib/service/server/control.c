@@ -1,0 +1,171 @@
+#include <inttypes.h>
+
+#include "core/message/json.h"
+#include "service/server/session.h"
+
+/* The wall clock can be set while the timer runs. */
+enum {
+    LONGEST_SLEEP_MS = 60000
+};
+
+/* A controller that has missed a step no longer mirrors the state. A restart rebuilds it. */
+static void stop_on_failure(struct lattice__server *server, lattice_status status,
+                            lattice_error *error)
+{
+    if (status == LATTICE_OK)
+        return;
+    lattice__error_locate(error, "cannot go on scheduling");
+    lattice__loop_fail(&server->service.loop, error);
+    server->is_serving = false;
+}
+
+static uint64_t time_until(uint64_t deadline_ms, uint64_t now_ms)
+{
+    return deadline_ms > now_ms ? LESSER(deadline_ms - now_ms, LONGEST_SLEEP_MS) : 0;
+}
+
+static lattice_status step_controllers(struct lattice__server *server, lattice_error *error)
+{
+    uint64_t monotonic_ms = lattice__monotonic_ms(), wall_ms = lattice__wall_ms();
+    TRY(lattice__liveness_step(&server->liveness, monotonic_ms, error));
+    TRY(lattice__scheduling_step(&server->scheduling, wall_ms, error));
+    uint64_t liveness_ms =
+        time_until(lattice__liveness_get_deadline_ms(&server->liveness), monotonic_ms);
+    uint64_t scheduling_ms =
+        time_until(lattice__scheduling_get_deadline_ms(&server->scheduling), wall_ms);
+    lattice__timer_start(server->control_timer, LESSER(liveness_ms, scheduling_ms));
+    return LATTICE_OK;
+}
+
+static void run_controllers(void *userdata)
+{
+    struct lattice__server *server = userdata;
+    lattice_error error;
+    if (server->is_serving)
+        stop_on_failure(server, step_controllers(server, &error), &error);
+}
+
+static void run_soon(struct lattice__server *server)
+{
+    lattice__task_defer(&server->control, &server->service.loop);
+}
+
+struct proposed_start {
+    struct lattice__server *server;
+    uint64_t id;
+};
+
+static void on_start_verdict(const lattice_verdict *verdict, void *userdata)
+{
+    OWNED(lattice_free) struct proposed_start *start = userdata;
+    struct lattice__server *server = start->server;
+    if (verdict->refusal.status == LATTICE_OK || !server->is_serving)
+        return;
+    lattice__log(&server->service.log, LATTICE_LOG_DEBUG, "job %" PRIu64 " did not start: %s",
+                 start->id, verdict->refusal.message);
+    lattice__scheduling_on_refused(&server->scheduling, start->id, lattice__wall_ms());
+    run_soon(server);
+}
+
+static lattice_status propose(PB(Command) *command, void *userdata, lattice_error *error)
+{
+    struct lattice__server *server = userdata;
+    if (command->kind_case == PB_KIND(COMMAND, SET_LIVENESS))
+        lattice__log(&server->service.log, LATTICE_LOG_WARNING, "node %s is %s",
+                     command->set_liveness->node,
+                     lattice__enum_name(PB_TYPE(node_state), command->set_liveness->state).text);
+    if (command->kind_case != PB_KIND(COMMAND, START))
+        return lattice__server_propose(server, command, NULL, NULL, error);
+    OWNED(lattice_free) struct proposed_start *start = lattice__calloc(1, sizeof(*start));
+    if (!start)
+        return lattice__fail_nomem(error);
+    *start = (struct proposed_start){ server, command->start->id };
+    TRY(lattice__server_propose(server, command, on_start_verdict, start, error));
+    start = NULL;
+    return LATTICE_OK;
+}
+
+lattice_status lattice__control_open(struct lattice__server *server, lattice_error *error)
+{
+    struct lattice__proposer proposer = { propose, server };
+    server->liveness = (struct lattice__liveness){
+        server->state,
+        proposer,
+        server->config.heartbeat_timeout_ms,
+        server->config.grace_period_ms,
+    };
+    server->scheduling = (struct lattice__scheduling){ server->state, &server->liveness, proposer };
+    server->control = (struct lattice__task){ run_controllers, server };
+    server->control_timer = lattice__timer_new(&server->service.loop, run_controllers, server);
+    if (!server->control_timer)
+        return lattice__fail_nomem(error);
+
+    lattice_cost_profile profile;
+    TRY(lattice_cost_profile_parse(server->config.profile, &profile, error));
+    TRY(lattice__liveness_open(&server->liveness, lattice__monotonic_ms(), error));
+    TRY(lattice__scheduling_open(&server->scheduling, lattice_cost_get_weights(profile), error));
+    run_soon(server);
+    return LATTICE_OK;
+}
+
+void lattice__control_close(struct lattice__server *server)
+{
+    lattice__task_cancel(&server->control);
+    lattice__timer_free(MOVE(server->control_timer));
+    lattice__scheduling_close(&server->scheduling);
+    lattice__liveness_close(&server->liveness);
+}
+
+static void spread_job_event(struct lattice__server *server, const lattice_event *event)
+{
+    const struct lattice__allocation *job = lattice__state_allocation(server->state, event->job_id);
+    for (size_t i = 0; i < job->node_count; i++)
+        lattice__session_on_node_changed(server, job->nodes[i]);
+    lattice__followers_notify(server, job->id);
+    if (event->kind == LATTICE_EVENT_JOB_REQUEUED)
+        lattice__log(&server->service.log, LATTICE_LOG_INFO, "job %" PRIu64 " is requeued: %s",
+                     job->id, lattice__enum_name(PB_TYPE(cause), job->cause).text);
+}
+
+static lattice_status inform_controllers(struct lattice__server *server, const lattice_event *event,
+                                         lattice_error *error)
+{
+    TRY(lattice__liveness_on_event(&server->liveness, event, lattice__monotonic_ms(), error));
+    return lattice__scheduling_on_event(&server->scheduling, event, error);
+}
+
+void lattice__control_on_event(const lattice_event *event, void *userdata)
+{
+    struct lattice__server *server = userdata;
+    lattice_error error;
+    if (server->is_serving)
+        stop_on_failure(server, inform_controllers(server, event, &error), &error);
+    if (!server->is_serving)
+        return;
+    run_soon(server);
+    if (event->job_id)
+        spread_job_event(server, event);
+    else if (event->kind != LATTICE_EVENT_TENANT_CHANGED)
+        lattice__session_on_node_changed(server, event->name);
+}
+
+void lattice__control_on_heard(struct lattice__server *server, const char *node)
+{
+    bool was_connected = lattice__liveness_is_connected(&server->liveness, node);
+    lattice_error error;
+    stop_on_failure(
+        server,
+        lattice__liveness_on_heard(&server->liveness, node, lattice__monotonic_ms(), &error),
+        &error);
+    if (!was_connected) {
+        lattice__scheduling_on_connection(&server->scheduling, node);
+        run_soon(server);
+    }
+}
+
+void lattice__control_on_disconnected(struct lattice__server *server, const char *node)
+{
+    lattice__liveness_on_disconnected(&server->liveness, node);
+    lattice__scheduling_on_connection(&server->scheduling, node);
+    run_soon(server);
+}

@@ -1,0 +1,208 @@
+/* Streams a job's output file. The server asks the first node for one piece at a time, and for the
+ * next only when the client has taken it, so a slow reader costs nobody else. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/state/view.h"
+#include "service/server/handlers.h"
+#include "service/server/session.h"
+
+enum {
+    WAIT_ON_NODE_MS = 5000,
+    RETRY_MS = 100,
+    READ_TIMEOUT_MS = 25000,
+    AGENTS_RETURN_MS = 5000, /* How long they may take to dial a server that has just started. */
+};
+
+struct log_stream {
+    struct lattice__call *call;
+    PB(LogsRequest) *request; /* Its `offset` and `tail` move on as the file is read. */
+    struct lattice__follower follower;
+    struct lattice__read read;
+    struct lattice__timer *timer;
+    char *path;
+    uint64_t end_offset; /* Where a last pass stops, however the file grows. */
+    bool is_last_pass, has_ended, is_waiting_for_client;
+};
+
+static void release(struct lattice__call *call)
+{
+    struct log_stream *stream = call->userdata;
+    lattice__follower_remove(server_of(call), &stream->follower);
+    lattice__list_remove(&stream->read.link);
+    lattice__timer_free(MOVE(stream->timer));
+    lattice_free(MOVE(stream->path));
+}
+
+static void finish(struct log_stream *stream, const lattice_error *failure)
+{
+    release(stream->call);
+    lattice__call_end(stream->call, failure);
+}
+
+static lattice_status fail_on_node(const struct log_stream *stream, lattice_error *error)
+{
+    lattice__describe(error, LATTICE_ERR_STATE, "",
+                      "the agent on the first node of job %" PRIu64 " is not answering",
+                      stream->request->id);
+    lattice__error_set_hint(error, "Try again later, or read %s directly.", stream->path);
+    return LATTICE_ERR_STATE;
+}
+
+/* A new attempt on another node can have another file. */
+static lattice_status track_path(struct log_stream *stream, const struct lattice__allocation *job,
+                                 lattice_error *error)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    const char *path = lattice__output_path(&arena, job, stream->request->error_file);
+    if (path && stream->path && strcmp(path, stream->path) != 0)
+        stream->request->offset = 0;
+    lattice_free(stream->path);
+    stream->path = path ? lattice__strdup(path) : NULL;
+    return stream->path ? LATTICE_OK : lattice__fail_nomem(error);
+}
+
+static void ask_node(struct log_stream *stream, struct lattice__session *session,
+                     const struct lattice__allocation *job)
+{
+    PB(ReadRequest) request = PB_INIT(READ_REQUEST);
+    request.identity = job->submission->owner;
+    request.path = stream->path;
+    request.offset = stream->request->offset;
+    request.tail = request.offset ? 0 : stream->request->tail;
+    request.wait_ms = stream->is_last_pass ? 0 : WAIT_ON_NODE_MS;
+    PB(ReadOrder) order = PB_INIT(READ_ORDER);
+    order.request = &request;
+    order.allocation = job->id;
+    order.attempt = job->attempt;
+    lattice__session_read(session, &stream->read, &order);
+    lattice__timer_start(stream->timer, READ_TIMEOUT_MS);
+}
+
+static lattice_status try_to_advance(struct log_stream *stream, lattice_error *error)
+{
+    struct lattice__server *server = server_of(stream->call);
+    struct lattice__allocation *job;
+    TRY(lattice__state_find_allocation(server->state, stream->request->id, &job, error));
+    stream->has_ended = lattice__allocation_has_ended(job);
+    stream->is_last_pass = stream->has_ended || !stream->request->follow;
+    if (job->attempt == 0) {
+        if (stream->is_last_pass)
+            finish(stream, NULL);
+        return LATTICE_OK;
+    }
+
+    TRY(track_path(stream, job, error));
+    struct lattice__session *session = lattice__session_find(server, job->nodes[0]);
+    if (session)
+        ask_node(stream, session, job);
+    else if (!stream->is_last_pass || lattice__monotonic_ms() < server->start_ms + AGENTS_RETURN_MS)
+        lattice__timer_start(stream->timer, RETRY_MS);
+    else
+        return fail_on_node(stream, error);
+    return LATTICE_OK;
+}
+
+static void advance(struct log_stream *stream)
+{
+    lattice__list_remove(&stream->read.link);
+    lattice__timer_stop(stream->timer);
+    stream->is_waiting_for_client = lattice__call_is_behind(stream->call);
+    lattice_error error;
+    if (!stream->is_waiting_for_client && try_to_advance(stream, &error) != LATTICE_OK)
+        finish(stream, &error);
+}
+
+static void pass_on(struct log_stream *stream, const PB(ReadReply) *reply)
+{
+    PB(LogChunk) chunk = PB_INIT(LOG_CHUNK);
+    chunk.data = reply->data;
+    chunk.offset = reply->offset;
+    lattice__call_send(stream->call, &chunk);
+    stream->request->offset = reply->offset + reply->data.len;
+    stream->request->tail = 0;
+    if (stream->is_last_pass && !stream->end_offset)
+        stream->end_offset = reply->file_size;
+    if (stream->is_last_pass && (stream->request->offset >= stream->end_offset || !reply->data.len))
+        finish(stream, NULL);
+    else
+        advance(stream);
+}
+
+static void on_read(struct lattice__read *read, const PB(ReadReply) *reply)
+{
+    struct log_stream *stream = CONTAINER_OF(read, struct log_stream, read);
+    lattice_error error;
+    if (!reply || (reply->missing && !stream->is_last_pass)) {
+        lattice__timer_start(stream->timer, RETRY_MS);
+    } else if (*reply->failure) {
+        lattice__describe(&error, LATTICE_ERR_STATE, "The output is only in the job's own file.",
+                          "%s", reply->failure);
+        finish(stream, &error);
+    } else if (reply->missing) {
+        lattice__describe(&error, LATTICE_ERR_NOT_FOUND,
+                          "It was deleted, or the job did not start: see `lattice status`.",
+                          "there is no output file %s", stream->path);
+        finish(stream, stream->has_ended ? &error : NULL);
+    } else {
+        pass_on(stream, reply);
+    }
+}
+
+static void on_timer(void *userdata)
+{
+    struct log_stream *stream = userdata;
+    lattice_error error;
+    if (stream->is_last_pass && lattice__list_is_linked(&stream->read.link)) {
+        fail_on_node(stream, &error);
+        finish(stream, &error);
+    } else {
+        advance(stream);
+    }
+}
+
+static void on_change(struct lattice__follower *follower)
+{
+    struct log_stream *stream = CONTAINER_OF(follower, struct log_stream, follower);
+    if (stream->request->follow)
+        advance(stream);
+}
+
+static void on_drained(struct lattice__call *call)
+{
+    struct log_stream *stream = call->userdata;
+    if (stream->is_waiting_for_client)
+        advance(stream);
+}
+
+lattice_status lattice__serve_get_logs(struct lattice__call *call, lattice_error *error)
+{
+    struct lattice__server *server = server_of(call);
+    PB(LogsRequest) *request = call->request;
+    struct lattice__allocation *job;
+    TRY(lattice__caller_find_job(call, request->id, LATTICE__TO_MANAGE, &job, error));
+    struct log_stream *stream = lattice__arena_calloc(&call->arena, 1, sizeof(*stream));
+    if (!stream)
+        return lattice__fail_nomem(error);
+    *stream = (struct log_stream){
+        .call = call,
+        .request = request,
+        .follower = { .job_id = job->id, .on_change = on_change },
+        .read.done = on_read,
+        .timer = lattice__timer_new(&server->service.loop, on_timer, stream),
+    };
+    call->userdata = stream;
+    call->on_drained = on_drained;
+    call->on_abandoned = release;
+    if (!stream->timer)
+        return lattice__fail_nomem(error);
+    TRY(lattice__follower_add(server, &stream->follower, error));
+    advance(stream);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__serve_stream_logs(struct lattice__call *call, lattice_error *error)
+{
+    ((PB(LogsRequest) *)call->request)->follow = true;
+    return lattice__serve_get_logs(call, error);
+}

@@ -1,0 +1,176 @@
+#include <string.h>
+
+#include <lattice/hostlist.h>
+
+#include "core/state/view.h"
+#include "service/server/handlers.h"
+#include "service/server/session.h"
+
+static PB(Node) view_of(struct lattice__call *call, const struct lattice__node *node)
+{
+    struct lattice__server *server = server_of(call);
+    PB(Node) view = lattice__node_view(&call->arena, node);
+    const struct lattice__allocation *owner = lattice__state_allocation(server->state, node->owner);
+    if (!owner || !lattice__caller_may(call, LATTICE__TO_SEE, owner))
+        view.n_allocations = 0;
+    const struct lattice__session *session = lattice__session_find(server, node->name);
+    if (session) {
+        view.connected = true;
+        view.last_heartbeat_ms = session->heard_time_ms;
+        view.agent_version = (char *)session->agent_version;
+    }
+    return view;
+}
+
+lattice_status lattice__serve_get_node(struct lattice__call *call, lattice_error *error)
+{
+    const PB(GetNodeRequest) *request = call->request;
+    struct lattice__node *node;
+    TRY(lattice__state_find_node(server_of(call)->state, request->id, &node, error));
+    PB(Node) view = view_of(call, node);
+    return lattice__reply_built(call, &view, error);
+}
+
+static lattice_status select_named(const lattice_state *state, const char *hostlist,
+                                   struct lattice__map *named, lattice_error *error)
+{
+    OWNED(lattice_free) char **names = NULL;
+    size_t count;
+    TRY(lattice_hostlist_expand(hostlist, &names, &count, error));
+    for (size_t i = 0; i < count; i++) {
+        struct lattice__node *node;
+        TRY(lattice__state_find_node(state, names[i], &node, error));
+        if (!lattice__map_put(named, node->number, node))
+            return lattice__fail_nomem(error);
+    }
+    return LATTICE_OK;
+}
+
+lattice_status lattice__serve_list_nodes(struct lattice__call *call, lattice_error *error)
+{
+    const lattice_state *state = server_of(call)->state;
+    const PB(ListNodesRequest) *request = call->request;
+    struct lattice__page page;
+    TRY(lattice__page_open(call, request->page_size, request->page_token, &page, error));
+    OWNED(lattice__map_clear) struct lattice__map named = { 0 };
+    TRY(select_named(state, request->nodes, &named, error));
+    uint32_t states = lattice__filter_bits((const int *)request->state, request->n_state);
+
+    PB(ListNodesResponse) response = PB_INIT(LIST_NODES_RESPONSE);
+    LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link) {
+        if (node->number <= page.after || !(states >> lattice__node_state(node) & 1) ||
+            (named.count && !lattice__map_get(&named, node->number)))
+            continue;
+        if (lattice__page_is_full(&page)) {
+            response.next_page_token = lattice__page_token(call, &page);
+            break;
+        }
+        PB(Node) view = view_of(call, node);
+        lattice__page_add(call, &page, &view);
+        page.after = node->number;
+    }
+    response.nodes = (PB(Node) **)page.items;
+    response.n_nodes = page.count;
+    return lattice__reply_built(call, &response, error);
+}
+
+static lattice_status reply_changed(struct lattice__call *call, const lattice_verdict *verdict,
+                                    lattice_error *error)
+{
+    (void)verdict;
+    return lattice__reply_built(call, call->userdata, error);
+}
+
+/* Puts the names of `hostlist` into the command, at `*names` and `*count`, and commits it. */
+static lattice_status change_nodes(struct lattice__call *call, char *hostlist, PB(Command) *command,
+                                   char ***names, size_t *count, lattice_error *error)
+{
+    OWNED(lattice__map_clear) struct lattice__map named = { 0 };
+    TRY(select_named(server_of(call)->state, hostlist, &named, error));
+    PB(NodesResponse) *response = lattice__message_new(&call->arena, PB_TYPE(nodes_response));
+    *names = lattice__arena_calloc(&call->arena, named.count, sizeof(**names));
+    if (!response || !*names)
+        return lattice__fail_nomem(error);
+    struct lattice__node *node;
+    for (size_t cursor = 0; (node = lattice__map_next(&named, &cursor));)
+        (*names)[(*count)++] = node->name;
+    response->nodes = hostlist;
+    response->count = (uint32_t)*count;
+    return lattice__call_commit(call, command, reply_changed, response, error);
+}
+
+static lattice_status add_hold(struct lattice__call *call, PB(HoldKind) kind, lattice_error *error)
+{
+    const PB(HoldRequest) *request = call->request;
+    PB(Hold) hold = PB_INIT(HOLD);
+    hold.owner = LATTICE__OPERATOR_HOLD;
+    hold.kind = kind;
+    hold.reason = request->reason;
+    hold.user = (char *)claims_of(call)->subject;
+    PB(HoldChange) change = PB_INIT(HOLD_CHANGE);
+    change.hold = &hold;
+    PB(Command) command = PB_INIT(COMMAND);
+    command.kind_case = PB_KIND(COMMAND, ADD_HOLD);
+    command.add_hold = &change;
+    return change_nodes(call, request->nodes, &command, &change.nodes, &change.n_nodes, error);
+}
+
+static lattice_status lift_hold(struct lattice__call *call, PB(HoldKind) kind, lattice_error *error)
+{
+    const PB(LiftRequest) *request = call->request;
+    PB(Hold) hold = PB_INIT(HOLD);
+    hold.owner = *request->owner ? request->owner : LATTICE__OPERATOR_HOLD;
+    hold.kind = kind;
+    if (strcmp(hold.owner, LATTICE__OPERATOR_HOLD) != 0 &&
+        claims_of(call)->role != PB_ENUM(ROLE, ADMIN))
+        return lattice__fail(error, LATTICE_ERR_DENIED, "Ask an admin.",
+                             "an operator may not lift a hold of \"%s\"", hold.owner);
+    PB(HoldChange) change = PB_INIT(HOLD_CHANGE);
+    change.hold = &hold;
+    PB(Command) command = PB_INIT(COMMAND);
+    command.kind_case = PB_KIND(COMMAND, LIFT_HOLD);
+    command.lift_hold = &change;
+    return change_nodes(call, request->nodes, &command, &change.nodes, &change.n_nodes, error);
+}
+
+lattice_status lattice__serve_drain(struct lattice__call *call, lattice_error *error)
+{
+    return add_hold(call, PB_ENUM(HOLD_KIND, DRAIN), error);
+}
+
+lattice_status lattice__serve_undrain(struct lattice__call *call, lattice_error *error)
+{
+    return lift_hold(call, PB_ENUM(HOLD_KIND, DRAIN), error);
+}
+
+lattice_status lattice__serve_disable(struct lattice__call *call, lattice_error *error)
+{
+    return add_hold(call, PB_ENUM(HOLD_KIND, DISABLE), error);
+}
+
+lattice_status lattice__serve_enable(struct lattice__call *call, lattice_error *error)
+{
+    return lift_hold(call, PB_ENUM(HOLD_KIND, DISABLE), error);
+}
+
+lattice_status lattice__serve_update_node(struct lattice__call *call, lattice_error *error)
+{
+    const PB(UpdateNodeRequest) *request = call->request;
+    PB(Override) override = PB_INIT(OVERRIDE);
+    override.set = request->set;
+    override.reset = request->reset;
+    PB(Command) command = PB_INIT(COMMAND);
+    command.kind_case = PB_KIND(COMMAND, OVERRIDE_NODES);
+    command.override_nodes = &override;
+    return change_nodes(call, request->nodes, &command, &override.nodes, &override.n_nodes, error);
+}
+
+lattice_status lattice__serve_remove_node(struct lattice__call *call, lattice_error *error)
+{
+    const PB(RemoveNodeRequest) *request = call->request;
+    PB(NodeNames) names = PB_INIT(NODE_NAMES);
+    PB(Command) command = PB_INIT(COMMAND);
+    command.kind_case = PB_KIND(COMMAND, REMOVE_NODES);
+    command.remove_nodes = &names;
+    return change_nodes(call, request->nodes, &command, &names.nodes, &names.n_nodes, error);
+}

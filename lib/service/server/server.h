@@ -1,0 +1,110 @@
+#ifndef LATTICE_SERVICE_SERVER_SERVER_H
+#define LATTICE_SERVICE_SERVER_SERVER_H
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "core/control/scheduling.h"
+#include "service/server/config.h"
+#include "service/service.h"
+#include "system/auth/account.h"
+#include "system/auth/token.h"
+#include "system/net/rpc.h"
+#include "system/os/clock.h"
+#include "system/quorum/quorum.h"
+
+struct lattice__group_list {
+    uint32_t *ids;
+    size_t count;
+};
+
+struct lattice__server {
+    lattice_service service;
+    struct lattice__server_config config;
+    lattice_state *state;
+    lattice_quorum *quorum;
+    bool is_serving; /* False while the log is replayed, and while closing. */
+    uint64_t start_ms;
+
+    struct lattice__token_key key;
+    struct lattice__accounts accounts;
+    struct lattice__group_list admin_groups, operator_groups;
+    struct lattice__rpc_server rpc;
+    const char *http_endpoint;
+
+    struct lattice__liveness liveness;
+    struct lattice__scheduling scheduling;
+    struct lattice__task control;
+    struct lattice__timer *control_timer;
+
+    struct lattice__map sessions;  /* Of agents, by node. */
+    struct lattice__map followers; /* Lists of them, by job. */
+    uint64_t last_read_id;
+};
+
+extern const struct lattice__method lattice__methods[];
+
+static inline struct lattice__server *server_of(const struct lattice__call *call)
+{
+    return call->server->userdata;
+}
+
+/* control.c: runs the controllers, and spreads the state's events. */
+
+lattice_status lattice__control_open(struct lattice__server *server, lattice_error *error);
+void lattice__control_close(struct lattice__server *server);
+void lattice__control_on_event(const lattice_event *event, void *server);
+void lattice__control_on_heard(struct lattice__server *server, const char *node);
+void lattice__control_on_disconnected(struct lattice__server *server, const char *node);
+
+/* commit.c */
+
+/* Stamps the command with the time. `done` may be NULL. */
+lattice_status lattice__server_propose(struct lattice__server *server, PB(Command) *command,
+                                       lattice_verdict_fn done, void *userdata,
+                                       lattice_error *error);
+
+typedef lattice_status (*lattice__committed_fn)(struct lattice__call *call,
+                                                const lattice_verdict *verdict,
+                                                lattice_error *error);
+/* Ends the call with any refusal. Otherwise `committed` goes on with it, as a handler would, unless
+ * the client has left. It uses the call's `userdata` and `on_abandoned` meanwhile; `committed`
+ * finds `context` in `userdata`. */
+lattice_status lattice__call_commit(struct lattice__call *call, PB(Command) *command,
+                                    lattice__committed_fn committed, void *context,
+                                    lattice_error *error);
+
+/* followers.c: those who want to know when a job changes. */
+
+struct lattice__follower {
+    struct lattice__list link;
+    uint64_t job_id;
+    /* May remove this follower, and no other. */
+    void (*on_change)(struct lattice__follower *follower);
+};
+lattice_status lattice__follower_add(struct lattice__server *server,
+                                     struct lattice__follower *follower, lattice_error *error);
+void lattice__follower_remove(struct lattice__server *server, struct lattice__follower *follower);
+void lattice__followers_notify(struct lattice__server *server, uint64_t job_id);
+
+/* page.c: a page's token is the number of the last item that was looked at. */
+
+struct lattice__page {
+    uint64_t after;
+    size_t room, bytes;
+    void **items;
+    size_t count;
+};
+lattice_status lattice__page_open(struct lattice__call *call, uint32_t size, const char *token,
+                                  struct lattice__page *page, lattice_error *error);
+bool lattice__page_is_full(const struct lattice__page *page);
+/* Copies the view's own struct. Lack of memory sets the call's `arena.failed`. */
+void lattice__page_add(struct lattice__call *call, struct lattice__page *page, const void *view);
+char *lattice__page_token(struct lattice__call *call, const struct lattice__page *page);
+/* A bit for each of the enum values that a filter names, or for all if it names none. */
+uint32_t lattice__filter_bits(const int *values, size_t count);
+
+/* Replies with a message that was built in the call's arena, if that had room. */
+lattice_status lattice__reply_built(struct lattice__call *call, const void *message,
+                                    lattice_error *error);
+
+#endif

@@ -1,0 +1,39 @@
+/* The stream between the server and one node's agent. */
+#ifndef LATTICE_SERVICE_SERVER_SESSION_H
+#define LATTICE_SERVICE_SERVER_SESSION_H
+
+#include "service/server/server.h"
+
+struct lattice__session {
+    struct lattice__server *server;
+    struct lattice__call *call;
+    const char *node, *incarnation, *agent_version; /* NULL until its hello. */
+    uint64_t heartbeat_sequence, heard_time_ms;
+
+    struct lattice__task assign;
+    bool is_owed_assignments; /* They wait until the agent has read what was sent before. */
+    uint64_t launched_id;     /* The attempt whose launch this connection has carried. */
+    uint32_t launched_attempt;
+    struct lattice__list reads;
+};
+
+/* NULL unless the node's agent is connected. */
+struct lattice__session *lattice__session_find(const struct lattice__server *server,
+                                               const char *node);
+/* What should run on the node may have changed, or it may have been removed. */
+void lattice__session_on_node_changed(struct lattice__server *server, const char *node);
+
+/* assignments.c */
+lattice_status lattice__session_assign(struct lattice__session *session, lattice_error *error);
+
+/* A read of a job's output on a node. Take it out of its list to withdraw it. */
+struct lattice__read {
+    struct lattice__list link;
+    uint64_t id;
+    /* `reply` is NULL if the agent has gone. May withdraw this read, and no other. */
+    void (*done)(struct lattice__read *read, const PB(ReadReply) *reply);
+};
+void lattice__session_read(struct lattice__session *session, struct lattice__read *read,
+                           PB(ReadOrder) *order);
+
+#endif

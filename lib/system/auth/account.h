@@ -1,0 +1,28 @@
+/* The system's users and groups. */
+#ifndef LATTICE_SYSTEM_AUTH_ACCOUNT_H
+#define LATTICE_SYSTEM_AUTH_ACCOUNT_H
+
+#include "base/map.h"
+#include "core/message/message.h"
+
+/* Remembers answers for a few seconds, since a directory service can be slow. Zeroed, it is empty.
+ */
+struct lattice__accounts {
+    struct lattice__map by_uid;
+    struct lattice__arena arena;
+    uint64_t expiry_ms;
+};
+
+/* Lends the account until the next call. A uid that the system does not know gets its number for a
+ * name, "/" for a home, and LATTICE__NO_GID. */
+lattice_status lattice__account_find(struct lattice__accounts *accounts, uint32_t uid,
+                                     const PB(Identity) **identity, lattice_error *error);
+void lattice__accounts_clear(struct lattice__accounts *accounts);
+
+#define LATTICE__NO_GID UINT32_MAX
+
+/* These fail with NOT_FOUND. */
+lattice_status lattice__user_id(const char *name, uint32_t *uid, lattice_error *error);
+lattice_status lattice__group_id(const char *name, uint32_t *gid, lattice_error *error);
+
+#endif

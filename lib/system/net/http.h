@@ -1,0 +1,62 @@
+/* An HTTP server that speaks versions 1 and 2 on the same sockets. */
+#ifndef LATTICE_SYSTEM_NET_HTTP_H
+#define LATTICE_SYSTEM_NET_HTTP_H
+
+#include "system/net/socket.h"
+#include "system/net/transport.h"
+
+struct lattice__header {
+    const char *name, *value;
+};
+
+/* One request and its response. The handler fills the response and then calls _wake(). */
+struct lattice__exchange {
+    struct lattice__http_connection *connection;
+    struct lattice__arena arena;
+    const char *method, *target, *content_type, *authorization; /* Empty if absent. */
+    bool is_http2;
+
+    unsigned status;                                /* Setting it starts the response. */
+    struct lattice__header headers[4], trailers[5]; /* Each up to the first NULL name. */
+    struct lattice__buffer body;
+    size_t body_sent;
+    bool is_finished;
+    bool is_aborted; /* Ends it so that the client sees that it is incomplete. */
+
+    void *handler_data;
+
+    bool is_open, is_active, has_sent_head;
+    int32_t stream_id;
+    struct lattice__list link;
+};
+
+/* None is called from within a call of the handler's. `closed` is the last for each exchange. */
+struct lattice__http_handler {
+    void (*opened)(struct lattice__exchange *exchange, void *userdata);
+    void (*received)(struct lattice__exchange *exchange, const void *bytes, size_t size);
+    void (*request_ended)(struct lattice__exchange *exchange);
+    void (*drained)(struct lattice__exchange *exchange);
+    void (*closed)(struct lattice__exchange *exchange);
+};
+
+/* Set the first three members, and zero the rest. */
+struct lattice__http_server {
+    struct lattice__loop *loop;
+    const struct lattice__http_handler *handler;
+    void *userdata;
+    struct lattice__list listeners, connections;
+    size_t connection_count;
+};
+
+/* See lattice__socket_listen(). */
+lattice_status lattice__http_listen(struct lattice__http_server *server,
+                                    struct lattice__endpoint *endpoint, lattice_error *error);
+void lattice__http_close(struct lattice__http_server *server);
+
+void lattice__exchange_wake(struct lattice__exchange *exchange);
+/* Keeps the connection from being closed as idle until the exchange is over. */
+void lattice__exchange_keep_alive(struct lattice__exchange *exchange);
+/* The connection's descriptor if it is a Unix socket, or else -1. */
+int lattice__exchange_get_unix_fd(const struct lattice__exchange *exchange);
+
+#endif

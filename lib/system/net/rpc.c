@@ -1,0 +1,252 @@
+#include "system/net/rpc.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "system/net/rest.h"
+
+static const ProtobufCMessageDescriptor *request_type(const struct lattice__method *method)
+{
+    return protobuf_c_service_descriptor_get_method_by_name(method->service, method->name)->input;
+}
+
+static void start_grpc(struct lattice__exchange *exchange)
+{
+    exchange->status = 200;
+    exchange->headers[0] = (struct lattice__header){ "content-type", "application/grpc" };
+}
+
+static void write_grpc_end(struct lattice__exchange *exchange, const lattice_error *failure)
+{
+    struct lattice__header *trailers = exchange->trailers;
+    struct lattice__arena *arena = &exchange->arena;
+    start_grpc(exchange);
+    trailers[0] = (struct lattice__header){ "grpc-status", "0" };
+    if (!failure)
+        return;
+    trailers[0].value = lattice__arena_format(arena, "%u", lattice__grpc_code(failure->status));
+    trailers[1] = (struct lattice__header){ "grpc-message",
+                                            lattice__percent_encode(arena, failure->message) };
+    trailers[2] =
+        (struct lattice__header){ "lattice-hint", lattice__percent_encode(arena, failure->hint) };
+    trailers[3] =
+        (struct lattice__header){ "lattice-status", lattice_status_name(failure->status) };
+    exchange->is_aborted = arena->failed;
+}
+
+void lattice__call_send(struct lattice__call *call, const void *message)
+{
+    if (call->is_grpc) {
+        start_grpc(call->exchange);
+        lattice__grpc_write_frame(message, &call->exchange->body);
+    } else {
+        lattice__rest_write_reply(call, message);
+    }
+    lattice__exchange_wake(call->exchange);
+}
+
+bool lattice__call_is_behind(const struct lattice__call *call)
+{
+    return call->exchange->body.size >= LATTICE__TRANSPORT_FULL_BYTES;
+}
+
+void lattice__call_end(struct lattice__call *call, const lattice_error *failure)
+{
+    if (call->is_grpc)
+        write_grpc_end(call->exchange, failure);
+    else
+        lattice__rest_write_end(call, failure);
+    call->exchange->is_finished = true;
+    lattice__exchange_wake(call->exchange);
+}
+
+lattice_status lattice__call_reply(struct lattice__call *call, const void *message)
+{
+    lattice__call_send(call, message);
+    lattice__call_end(call, NULL);
+    return LATTICE_OK;
+}
+
+/* NULL once the call has been ended. */
+static struct lattice__call *live_call(const struct lattice__exchange *exchange)
+{
+    return exchange->is_finished ? NULL : exchange->handler_data;
+}
+
+static void abandon(struct lattice__call *call, const lattice_error *failure)
+{
+    if (call->on_abandoned)
+        call->on_abandoned(call);
+    lattice__call_end(call, failure);
+}
+
+static lattice_status find_grpc_method(struct lattice__call *call, lattice_error *error)
+{
+    for (const struct lattice__method *method = call->server->methods; method->name; method++) {
+        const char *path = call->exchange->target, *service = method->service->name;
+        size_t size = strlen(service);
+        if (path[0] == '/' && strncmp(path + 1, service, size) == 0 && path[1 + size] == '/' &&
+            strcmp(path + size + 2, method->name) == 0) {
+            call->method = method;
+            return LATTICE_OK;
+        }
+    }
+    return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "The manual's API page lists the methods.",
+                         "release %s has no method %s", lattice_version(), call->exchange->target);
+}
+
+static lattice_status admit(struct lattice__call *call, lattice_error *error)
+{
+    static const char scheme[] = "Bearer ";
+    const char *token = call->exchange->authorization;
+    if (*token && strncasecmp(token, scheme, strlen(scheme)) != 0)
+        return lattice__fail(error, LATTICE_ERR_UNAUTHENTICATED,
+                             "Send \"Authorization: Bearer TOKEN\".",
+                             "the authorization header holds no bearer token");
+
+    /* Who is calling is settled first, so that a stranger learns nothing. */
+    lattice_error unknown;
+    lattice_status found = call->is_grpc ? find_grpc_method(call, &unknown)
+                                         : lattice__rest_find_method(call, &unknown);
+    TRY(call->server->admit(call, *token ? token + strlen(scheme) : NULL,
+                            lattice__exchange_get_unix_fd(call->exchange), error));
+    if (found != LATTICE_OK)
+        return lattice__error_copy(error, &unknown);
+
+    lattice__exchange_keep_alive(call->exchange);
+    return call->method->kind == LATTICE__TWO_WAY ? call->method->handle(call, error) : LATTICE_OK;
+}
+
+static void on_opened(struct lattice__exchange *exchange, void *userdata)
+{
+    struct lattice__rpc_server *server = userdata;
+    struct lattice__call *call = lattice__arena_calloc(&exchange->arena, 1, sizeof(*call));
+    if (!call) {
+        exchange->is_aborted = true;
+        return;
+    }
+    *call = (struct lattice__call){
+        .server = server,
+        .arena = lattice__message_arena(server->message_limit_bytes),
+        .exchange = exchange,
+        .input.limit_bytes = server->message_limit_bytes,
+        .is_grpc = exchange->is_http2 &&
+                   lattice__text_starts_with(exchange->content_type, "application/grpc"),
+    };
+    exchange->handler_data = call;
+    lattice_error error;
+    if (admit(call, &error) != LATTICE_OK)
+        lattice__call_end(call, &error);
+}
+
+static lattice_status unpack_request(const struct lattice__call *call, struct lattice__arena *arena,
+                                     const char *bytes, size_t size, void **message,
+                                     lattice_error *error)
+{
+    lattice_status status =
+        lattice__message_unpack(arena, request_type(call->method), bytes, size, message, error);
+    if (status == LATTICE_ERR_CORRUPT)
+        status = error->status = LATTICE_ERR_INVALID;
+    return status;
+}
+
+static lattice_status take_frame(struct lattice__call *call, const char *bytes, size_t size,
+                                 lattice_error *error)
+{
+    if (call->method->kind == LATTICE__TWO_WAY) {
+        /* Unchecked, since a newer peer may add fields. */
+        OWNED(lattice__arena_clear)
+        struct lattice__arena arena = lattice__message_arena(call->input.limit_bytes);
+        void *message;
+        TRY(unpack_request(call, &arena, bytes, size, &message, error));
+        return call->on_message(call, message, error);
+    }
+    if (call->request)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "", "%s takes one request",
+                             call->method->name);
+    TRY(unpack_request(call, &call->arena, bytes, size, &call->request, error));
+    return lattice__message_check(call->request, error);
+}
+
+static lattice_status take_input(struct lattice__call *call, lattice_error *error)
+{
+    if (call->input.bytes.failed)
+        return lattice__fail_nomem(error);
+    if (!call->is_grpc && call->input.bytes.size > call->input.limit_bytes)
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "Send less, or raise limits.message.",
+                             "the body is larger than the limit of %zu bytes",
+                             call->input.limit_bytes);
+    while (call->is_grpc && live_call(call->exchange)) {
+        const char *bytes;
+        size_t size;
+        TRY(lattice__grpc_next_frame(&call->input, &bytes, &size, error));
+        if (!bytes)
+            break;
+        TRY(take_frame(call, bytes, size, error));
+    }
+    return LATTICE_OK;
+}
+
+static void on_received(struct lattice__exchange *exchange, const void *bytes, size_t size)
+{
+    struct lattice__call *call = live_call(exchange);
+    if (!call)
+        return;
+    lattice__buffer_append(&call->input.bytes, bytes, size);
+    lattice_error error;
+    if (take_input(call, &error) != LATTICE_OK)
+        abandon(call, &error);
+}
+
+static lattice_status dispatch(struct lattice__call *call, lattice_error *error)
+{
+    if (call->method->kind == LATTICE__TWO_WAY)
+        return lattice__fail(error, LATTICE_ERR_CANCELLED, "", "the client ended its stream");
+    if (!call->is_grpc) {
+        call->request = lattice__message_new(&call->arena, request_type(call->method));
+        if (!call->request)
+            return lattice__fail_nomem(error);
+        TRY(lattice__rest_read_request(call, error));
+    } else if (!call->request || call->input.bytes.size) {
+        return lattice__fail(error, LATTICE_ERR_INVALID, "", "the request is missing or cut short");
+    }
+    lattice__buffer_clear(&call->input.bytes);
+    return call->method->handle(call, error);
+}
+
+static void on_request_ended(struct lattice__exchange *exchange)
+{
+    struct lattice__call *call = live_call(exchange);
+    lattice_error error;
+    if (call && dispatch(call, &error) != LATTICE_OK)
+        abandon(call, &error);
+}
+
+static void on_drained(struct lattice__exchange *exchange)
+{
+    struct lattice__call *call = live_call(exchange);
+    if (call && call->on_drained)
+        call->on_drained(call);
+}
+
+static void on_closed(struct lattice__exchange *exchange)
+{
+    struct lattice__call *call = exchange->handler_data;
+    if (!call)
+        return;
+    if (live_call(exchange) && call->on_abandoned)
+        call->on_abandoned(call);
+    lattice__buffer_clear(&call->input.bytes);
+    lattice__arena_clear(&call->arena);
+}
+
+void lattice__rpc_open(struct lattice__rpc_server *server, struct lattice__loop *loop)
+{
+    static const struct lattice__http_handler handler = {
+        on_opened, on_received, on_request_ended, on_drained, on_closed,
+    };
+    server->http =
+        (struct lattice__http_server){ .loop = loop, .handler = &handler, .userdata = server };
+}

@@ -1,0 +1,70 @@
+/* Serves one table of methods as both gRPC and REST. */
+#ifndef LATTICE_SYSTEM_NET_RPC_H
+#define LATTICE_SYSTEM_NET_RPC_H
+
+#include "system/net/http.h"
+#include "system/net/wire.h"
+
+struct lattice__call;
+
+enum lattice__method_kind {
+    LATTICE__UNARY,
+    LATTICE__STREAM,      /* Over REST: server-sent events. */
+    LATTICE__TEXT_STREAM, /* Over REST: the bytes of each reply's first field, as they are. */
+    LATTICE__TWO_WAY,     /* gRPC only. Requests go to `on_message`. */
+};
+
+struct lattice__method {
+    const ProtobufCServiceDescriptor *service;
+    const char *name; /* NULL ends the table. */
+    /* Such as "GET /nodes/{id}", served under /v1 and /api/v1. Several verbs are joined by '|'. */
+    const char *route;
+    unsigned permission; /* For the server's `admit`. */
+    /* A failure is sent as the answer. Otherwise it must end the call, now or later. */
+    lattice_status (*handle)(struct lattice__call *call, lattice_error *error);
+    enum lattice__method_kind kind;
+    const char *body_field; /* If the JSON body lacks this key, the whole body is its value. */
+};
+
+/* Gone once it has been ended, or once `on_abandoned` has been called. */
+struct lattice__call {
+    struct lattice__rpc_server *server;
+    const struct lattice__method *method;
+    struct lattice__arena arena;
+    void *request;
+    void *caller; /* For `admit` to set. */
+
+    void *userdata;
+    lattice_status (*on_message)(struct lattice__call *call, void *message, lattice_error *error);
+    void (*on_drained)(struct lattice__call *call);
+    /* The client left, or the call failed without its handler having ended it. */
+    void (*on_abandoned)(struct lattice__call *call);
+
+    struct lattice__exchange *exchange;
+    struct lattice__grpc_frames input;
+    bool is_grpc;
+};
+
+struct lattice__rpc_server {
+    struct lattice__http_server http;
+    const struct lattice__method *methods;
+    size_t message_limit_bytes;
+    /* Decides, before the body is read, whether the call may go on. `call->method` is NULL if there
+     * is no such method. `token` is NULL without one, and `unix_fd` is -1 over TCP. */
+    lattice_status (*admit)(struct lattice__call *call, const char *token, int unix_fd,
+                            lattice_error *error);
+    void *userdata;
+};
+
+/* Set the members after `http` first. Then listen and close through `http`. */
+void lattice__rpc_open(struct lattice__rpc_server *server, struct lattice__loop *loop);
+
+void lattice__call_send(struct lattice__call *call, const void *message);
+/* Whether earlier replies still wait for the client. If so, `on_drained` will be called. */
+bool lattice__call_is_behind(const struct lattice__call *call);
+/* `failure` is NULL for success. */
+void lattice__call_end(struct lattice__call *call, const lattice_error *failure);
+/* Sends and ends. Returns OK, for a handler to return. */
+lattice_status lattice__call_reply(struct lattice__call *call, const void *message);
+
+#endif

@@ -1,0 +1,25 @@
+#include "system/os/clock.h"
+
+#include <time.h>
+
+static uint64_t read_ms(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+uint64_t lattice__wall_ms(void)
+{
+    return read_ms(CLOCK_REALTIME);
+}
+
+uint64_t lattice__monotonic_ms(void)
+{
+    return read_ms(CLOCK_MONOTONIC);
+}
+
+void lattice__sleep_ms(uint64_t ms)
+{
+    nanosleep(&(struct timespec){ (time_t)(ms / 1000), (long)(ms % 1000) * 1000000 }, NULL);
+}

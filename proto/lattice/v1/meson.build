@@ -1,0 +1,25 @@
+public_protos = ['admin', 'allocations', 'nodes']
+internal_protos = ['agent', 'state', 'supervisor']
+proto_files = []
+foreach name : public_protos + internal_protos
+  proto_files += files(name + '.proto')
+endforeach
+
+foreach name : public_protos + internal_protos
+  generated = custom_target(
+    input: name + '.proto',
+    output: [name + '.pb-c.c', name + '.pb-c.h'],
+    depend_files: proto_files,
+    command: [
+      protoc,
+      '--plugin=protoc-gen-c=' + protoc_gen_c.full_path(),
+      '--proto_path=' + meson.project_source_root() / 'proto',
+      '--c_out=' + meson.project_build_root() / 'proto',
+      meson.current_source_dir() / name + '.proto',
+    ],
+  )
+  generated_sources += generated[0]
+  generated_headers += generated[1]
+endforeach
+
+install_data(proto_files, install_dir: get_option('datadir') / 'lattice/proto/lattice/v1')
