@@ -1,0 +1,8 @@
+# Built here so that they stay compilable. The tests also build them against an installed copy.
+examples = ['scheduler']
+if with_services
+  examples += ['client', 'quorum']
+endif
+foreach name : examples
+  executable('example-' + name, name + '.c', dependencies: lattice_public)
+endforeach

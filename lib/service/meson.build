@@ -1,4 +1,19 @@
 service_sources += files(
+  'agent/agent.c',
+  'agent/attempt.c',
+  'agent/attempts.c',
+  'agent/config.c',
+  'agent/link.c',
+  'agent/reads.c',
+  'client/client.c',
+  'client/config.c',
+  'client/generic.c',
+  'client/jobs.c',
+  'cluster/cluster.c',
+  'cluster/config_files.c',
+  'cluster/daemon.c',
+  'cluster/env_file.c',
+  'cluster/jobs.c',
   'server/allocations.c',
   'server/assignments.c',
   'server/caller.c',
@@ -14,5 +29,8 @@ service_sources += files(
   'server/session.c',
   'server/tenants.c',
   'server/tokens.c',
+  'supervisor/read.c',
+  'supervisor/supervisor.c',
   'service.c',
 )
+service_headers += ['client.h', 'cluster.h', 'service.h', 'supervisor.h']

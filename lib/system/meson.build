@@ -1,6 +1,7 @@
 service_sources += files(
   'auth/account.c',
   'auth/token.c',
+  'hardware/machine.c',
   'net/channel.c',
   'net/http.c',
   'net/http1.c',
@@ -15,9 +16,15 @@ service_sources += files(
   'os/config.c',
   'os/file.c',
   'os/loop.c',
+  'os/process.c',
   'os/random.c',
+  'os/reaper.c',
   'quorum/entry.c',
   'quorum/member.c',
   'quorum/quorum.c',
+  'runtime/cgroup.c',
+  'runtime/family.c',
+  'runtime/job_process.c',
+  'runtime/spool.c',
 )
 service_headers += ['quorum.h']

@@ -73,7 +73,7 @@ static void ask_node(struct log_stream *stream, struct lattice__session *session
     request.wait_ms = stream->is_last_pass ? 0 : WAIT_ON_NODE_MS;
     PB(ReadOrder) order = PB_INIT(READ_ORDER);
     order.request = &request;
-    order.allocation = job->id;
+    order.allocation = job->state == PB_ENUM(ALLOCATION_STATE, RUNNING) ? job->id : 0;
     order.attempt = job->attempt;
     lattice__session_read(session, &stream->read, &order);
     lattice__timer_start(stream->timer, READ_TIMEOUT_MS);

@@ -21,6 +21,35 @@ void lattice__close_at_exit(const int *fd)
     errno = saved;
 }
 
+struct lattice__path lattice__path_join(const char *directory, const char *name)
+{
+    struct lattice__path path;
+    if ((size_t)snprintf(path.text, sizeof(path.text), "%s/%s", directory, name) >=
+        sizeof(path.text))
+        path.text[0] = '\0';
+    return path;
+}
+
+lattice_status lattice__read_all(int fd, const char *name, size_t limit_bytes,
+                                 struct lattice__buffer *contents, lattice_error *error)
+{
+    for (size_t total = 0;;) {
+        char chunk[16384];
+        ssize_t got = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof(chunk)));
+        if (got < 0)
+            return lattice__fail_errno(error, errno, "", "cannot read %s", name);
+        total += (size_t)got;
+        if (total > limit_bytes)
+            return lattice__fail(error, LATTICE_ERR_LIMIT, "Check that it is the right file.",
+                                 "%s is larger than the limit of %zu bytes", name, limit_bytes);
+        lattice__buffer_append(contents, chunk, (size_t)got);
+        if (contents->failed)
+            return lattice__fail_nomem(error);
+        if (got == 0)
+            return LATTICE_OK;
+    }
+}
+
 lattice_status lattice__file_read(const char *path, size_t limit_bytes,
                                   struct lattice__buffer *contents, lattice_error *error)
 {
@@ -30,22 +59,7 @@ lattice_status lattice__file_read(const char *path, size_t limit_bytes,
                              path);
     if (fd < 0)
         return lattice__fail_errno(error, errno, "", "cannot open %s", path);
-
-    for (size_t total = 0;;) {
-        char chunk[16384];
-        ssize_t got = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof(chunk)));
-        if (got < 0)
-            return lattice__fail_errno(error, errno, "", "cannot read %s", path);
-        total += (size_t)got;
-        if (total > limit_bytes)
-            return lattice__fail(error, LATTICE_ERR_LIMIT, "Check that it is the right file.",
-                                 "%s is larger than the limit of %zu bytes", path, limit_bytes);
-        lattice__buffer_append(contents, chunk, (size_t)got);
-        if (contents->failed)
-            return lattice__fail_nomem(error);
-        if (got == 0)
-            return LATTICE_OK;
-    }
+    return lattice__read_all(fd, path, limit_bytes, contents, error);
 }
 
 bool lattice__write_all(int fd, const void *bytes, size_t size)
@@ -59,9 +73,9 @@ bool lattice__write_all(int fd, const void *bytes, size_t size)
     return true;
 }
 
-static bool sync_directory(const char *path)
+bool lattice__sync(const char *path)
 {
-    OWNED(close) int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    OWNED(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
     return fd >= 0 && fsync(fd) == 0;
 }
 
@@ -81,7 +95,7 @@ lattice_status lattice__file_replace(const char *path, const void *bytes, size_t
         unlink(draft);
         return lattice__fail_errno(error, cause, "", "cannot write %s", path);
     }
-    if (durable && !sync_directory(dirname(draft)))
+    if (durable && !lattice__sync(dirname(draft)))
         return lattice__fail_errno(error, errno, "", "cannot sync the directory of %s", path);
     return LATTICE_OK;
 }
@@ -110,15 +124,13 @@ lattice_status lattice__directory_make(const char *path, mode_t mode, lattice_er
 lattice_status lattice__directory_lock(const char *path, int *fd, lattice_error *error)
 {
     /* A private file, since anyone who can open a directory could lock it. */
-    OWNED(lattice_free) char *lock_path = lattice__format("%s/lock", path);
-    if (!lock_path)
-        return lattice__fail_nomem(error);
-    OWNED(close) int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    struct lattice__path file = lattice__path_join(path, "lock");
+    OWNED(close) int lock = open(file.text, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (lock < 0)
-        return lattice__fail_errno(error, errno, "", "cannot open %s", lock_path);
+        return lattice__fail_errno(error, errno, "", "cannot open %s", file.text);
     if (flock(lock, LOCK_EX | LOCK_NB) != 0) {
         if (errno != EWOULDBLOCK)
-            return lattice__fail_errno(error, errno, "", "cannot lock %s", lock_path);
+            return lattice__fail_errno(error, errno, "", "cannot lock %s", file.text);
         return lattice__fail(error, LATTICE_ERR_EXISTS, "Stop it, or choose another directory.",
                              "another process is using %s", path);
     }

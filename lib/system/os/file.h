@@ -1,6 +1,7 @@
 #ifndef LATTICE_SYSTEM_OS_FILE_H
 #define LATTICE_SYSTEM_OS_FILE_H
 
+#include <limits.h>
 #include <stdbool.h>
 #include <sys/types.h>
 
@@ -12,12 +13,24 @@
 void lattice__close_at_exit(const int *fd);
 #define close_at_exit lattice__close_at_exit
 
+/* A path for a system call. One that is too long becomes empty, which every call refuses. */
+struct lattice__path {
+    char text[PATH_MAX];
+};
+struct lattice__path lattice__path_join(const char *directory, const char *name);
+
+/* Appends what is left to read. `name` is for messages. Fails with LIMIT or SYSTEM. */
+lattice_status lattice__read_all(int fd, const char *name, size_t limit_bytes,
+                                 struct lattice__buffer *contents, lattice_error *error);
 /* Appends a whole file to `contents`. Fails with NOT_FOUND, LIMIT or SYSTEM. */
 lattice_status lattice__file_read(const char *path, size_t limit_bytes,
                                   struct lattice__buffer *contents, lattice_error *error);
 
 /* False leaves the cause in errno. */
 bool lattice__write_all(int fd, const void *bytes, size_t size);
+
+/* Flushes a file or a directory to its disk. False leaves the cause in errno. */
+bool lattice__sync(const char *path);
 
 /* Readers see the old contents or the new. `durable` makes that hold through a power cut. */
 lattice_status lattice__file_replace(const char *path, const void *bytes, size_t size, mode_t mode,

@@ -1,0 +1,80 @@
+#include <stdlib.h>
+
+#include "cli.h"
+
+lattice_client *client_of(struct cli *cli)
+{
+    if (cli->client)
+        return cli->client;
+    lattice_client_options options = {
+        .size = sizeof(options),
+        .endpoint = option(cli, "endpoint"),
+        .config_path = option(cli, "config"),
+        .log = log_to_stderr,
+        .log_userdata = cli,
+    };
+    lattice_error error;
+    if (lattice_client_new(&options, &cli->client, &error) != LATTICE_OK)
+        die(&error);
+    if (option(cli, "verbose"))
+        log_to_stderr(LATTICE_LOG_DEBUG, lattice_client_get_setting(cli->client, "api_url"), cli);
+    return cli->client;
+}
+
+json_t *try_call(struct cli *cli, const char *method, json_t *request)
+{
+    lattice_client *client = client_of(cli);
+    char *request_text = request ? checked(json_dumps(request, JSON_COMPACT)) : NULL, *reply_text;
+    json_decref(request);
+    lattice_error error;
+    lattice_status status = lattice_client_call(client, method, request_text, &reply_text, &error);
+    free(request_text);
+    if (status == LATTICE_ERR_UNAVAILABLE || status == LATTICE_ERR_UNAUTHENTICATED)
+        die(&error);
+    if (status != LATTICE_OK) {
+        print_error(&error);
+        return NULL;
+    }
+    json_t *reply = checked(json_loads(reply_text, 0, NULL));
+    lattice_free(reply_text);
+    return reply;
+}
+
+json_t *call(struct cli *cli, const char *method, json_t *request)
+{
+    json_t *reply = try_call(cli, method, request);
+    if (!reply)
+        exit(EXIT_FAILURE);
+    return reply;
+}
+
+json_t *call_for_all(struct cli *cli, const char *method, json_t *request, const char *key)
+{
+    json_t *items = checked(json_array());
+    do {
+        json_t *page = call(cli, method, json_incref(request));
+        if (json_array_extend(items, json_object_get(page, key)) != 0 ||
+            json_object_set(request, "page_token", json_object_get(page, "next_page_token")) != 0)
+            checked(NULL);
+        json_decref(page);
+    } while (*text_of(request, "page_token"));
+    json_decref(request);
+    return items;
+}
+
+json_t *read_job_ids(const struct cli *cli)
+{
+    json_t *operands = checked(json_array());
+    for (int i = 0; i < cli->operand_count; i++)
+        json_array_append_new(operands, checked(json_string(cli->operands[i])));
+    json_t *ids = split_commas(operands);
+    json_decref(operands);
+    if (cli->operand_count && json_array_size(ids) == 0)
+        die_of_usage(cli, "the job id is empty");
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        uint64_t id =
+            read_number(cli, "a job id", json_string_value(json_array_get(ids, i)), INT64_MAX);
+        json_array_set_new(ids, i, checked(json_integer((json_int_t)id)));
+    }
+    return ids;
+}

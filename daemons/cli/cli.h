@@ -1,0 +1,127 @@
+/* The `lattice` command. An error that ends it is printed where it is found, and exits. */
+#ifndef LATTICE_CLI_CLI_H
+#define LATTICE_CLI_CLI_H
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <lattice/client.h>
+
+#include "../program.h"
+
+#define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
+
+struct cli_option {
+    const char *name; /* NULL ends a list. */
+    char letter;
+    const char *value_name; /* NULL for a switch. */
+    const char *help;
+};
+
+struct cli;
+
+struct command {
+    const char *name; /* Its words, such as "node drain". NULL ends a list. */
+    const char *operands;
+    const char *summary; /* NULL for another spelling, which the help leaves out. */
+    int (*run)(struct cli *cli);
+    const struct cli_option *options;
+    const char *examples;
+    const char *method; /* For a `run` that several commands share. */
+    bool reads_own_options;
+};
+
+extern const struct command submit_commands[], status_commands[], job_commands[], log_commands[],
+    node_commands[], admin_commands[], cluster_commands[];
+
+struct cli {
+    const struct command *command;
+    char **operands; /* Ended by NULL. */
+    int operand_count;
+    json_t *options; /* For each that was given, a list of its values. */
+    lattice_client *client;
+};
+
+/* arguments.c */
+
+extern const struct cli_option global_options[];
+/* How many words at the start are global options. */
+int count_global_words(char **words);
+/* `words[0]` is skipped. */
+void read_arguments(struct cli *cli, int count, char **words);
+void add_option(struct cli *cli, const char *name, const char *value);
+/* The last value given; "" for a switch; NULL if it was not given. */
+const char *option(const struct cli *cli, const char *name);
+void expect_operands(const struct cli *cli, int least, int most);
+uint64_t read_number(const struct cli *cli, const char *what, const char *text, uint64_t most);
+/* Takes the values of a repeated option, or an operand, apart at commas. */
+json_t *split_commas(const json_t *texts);
+void print_options(const struct cli_option *options);
+
+/* calls.c */
+
+lattice_client *client_of(struct cli *cli);
+/* These take `request`, which may be NULL. */
+json_t *call(struct cli *cli, const char *method, json_t *request);
+/* Returns NULL after printing the error, for a command that goes on with its other operands. */
+json_t *try_call(struct cli *cli, const char *method, json_t *request);
+/* Gathers the list `key` of every page. */
+json_t *call_for_all(struct cli *cli, const char *method, json_t *request, const char *key);
+/* The operands as a list of job ids. */
+json_t *read_job_ids(const struct cli *cli);
+/* jobs.c: waits for each, and returns the exit code of the first that did not succeed. */
+int wait_for_jobs(struct cli *cli, const json_t *ids, uint64_t timeout_ms);
+
+/* output.c */
+
+_Noreturn void die(const lattice_error *error);
+_Noreturn void die_saying(const char *hint, const char *format, ...) PRINTF_LIKE(2, 3);
+_Noreturn void die_of_usage(const struct cli *cli, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Exits if memory ran out, or if JSON was to hold text that is not UTF-8. */
+void *checked(void *made);
+void log_to_stderr(lattice_log_level level, const char *message, void *cli);
+/* A line of confirmation, unless --quiet. */
+void say(const struct cli *cli, const char *format, ...) PRINTF_LIKE(2, 3);
+bool format_is(const struct cli *cli, const char *format);
+bool wants_document(const struct cli *cli);
+/* Prints JSON or YAML if that was asked for, and otherwise returns false. */
+bool print_document(const struct cli *cli, json_t *document);
+/* With each control character as '?'. */
+void print_text(FILE *stream, const char *text);
+/* The bytes of the control character that starts `text`, or 0. */
+size_t control_size(const char *text, size_t size);
+
+/* format.c: these read a member that may be nested, as in "spec.resources.nodes". */
+
+json_t *member(const json_t *object, const char *path);
+const char *text_of(const json_t *object, const char *path);
+uint64_t number_of(const json_t *object, const char *path);
+uint64_t now_ms(void);
+
+/* Each returns a new JSON string. */
+json_t *format_plain(const json_t *value);
+json_t *format_duration(uint64_t seconds);
+json_t *format_time(const json_t *ms);
+json_t *format_size(const json_t *bytes);
+json_t *format_hostlist(const json_t *names);
+
+/* table.c */
+
+struct column {
+    const char *title;                      /* NULL ends a list. */
+    const char *path;                       /* What `format` is given; "" for the whole item. */
+    json_t *(*format)(const json_t *value); /* NULL selects format_plain. */
+    enum {
+        ALWAYS,
+        WHEN_WIDE,
+        IN_DETAILS
+    } shown;
+};
+
+/* These print a document if one was asked for, and take what they are given. */
+void print_list(const struct cli *cli, const struct column *columns, json_t *items);
+/* One line for each column that has a value. */
+void print_details(const struct cli *cli, const struct column *columns, json_t *item);
+
+#endif

@@ -1,0 +1,94 @@
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include <lattice/hostlist.h>
+
+#include "cli.h"
+
+json_t *member(const json_t *object, const char *path)
+{
+    for (size_t size; *path; path += size + (path[size] == '.')) {
+        size = strcspn(path, ".");
+        object = json_object_getn(object, path, size);
+    }
+    return (json_t *)object;
+}
+
+const char *text_of(const json_t *object, const char *path)
+{
+    const char *text = json_string_value(member(object, path));
+    return text ? text : "";
+}
+
+uint64_t number_of(const json_t *object, const char *path)
+{
+    return (uint64_t)json_integer_value(member(object, path));
+}
+
+uint64_t now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+json_t *format_plain(const json_t *value)
+{
+    if (json_is_integer(value))
+        return json_sprintf("%lld", json_integer_value(value));
+    if (!json_is_array(value))
+        return json_string(json_is_boolean(value) ? (json_is_true(value) ? "yes" : "no")
+                                                  : text_of(value, ""));
+
+    json_t *joined = json_string("");
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        json_t *item = format_plain(json_array_get(value, i)), *before = joined;
+        joined = json_sprintf("%s%s%s", text_of(before, ""), i ? "," : "", text_of(item, ""));
+        json_decref(item);
+        json_decref(before);
+    }
+    return joined;
+}
+
+json_t *format_duration(uint64_t seconds)
+{
+    return json_sprintf("%02" PRIu64 ":%02" PRIu64 ":%02" PRIu64, seconds / 3600, seconds / 60 % 60,
+                        seconds % 60);
+}
+
+json_t *format_time(const json_t *ms)
+{
+    time_t seconds = (time_t)(json_integer_value(ms) / 1000);
+    struct tm local;
+    char text[48] = "";
+    if (seconds && localtime_r(&seconds, &local))
+        strftime(text, sizeof(text), "%F %T", &local);
+    return json_string(text);
+}
+
+json_t *format_size(const json_t *bytes)
+{
+    const char *unit = "BKMGTPE";
+    double amount = (double)json_integer_value(bytes);
+    for (; amount >= 1024; unit++)
+        amount /= 1024;
+    return amount > 0 ? json_sprintf("%.4g%c", amount, *unit) : json_string("");
+}
+
+json_t *format_hostlist(const json_t *names)
+{
+    size_t count = json_array_size(names);
+    const char **list = checked(calloc(count + 1, sizeof(*list)));
+    for (size_t i = 0; i < count; i++)
+        list[i] = text_of(json_array_get(names, i), "");
+    char *text;
+    lattice_error error;
+    if (lattice_hostlist_compress(list, count, &text, &error) != LATTICE_OK)
+        die(&error);
+    json_t *compressed = json_string(text);
+    lattice_free(text);
+    free(list);
+    return compressed;
+}

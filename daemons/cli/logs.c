@@ -1,0 +1,115 @@
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli.h"
+
+static int print_raw(const char *data, size_t size, void *unused)
+{
+    (void)unused;
+    return fwrite(data, 1, size, stdout) != size || fflush(stdout) != 0;
+}
+
+/* The size of a sequence that only sets colours or clears the line, or 0. */
+static size_t harmless_escape_size(const char *data, size_t size)
+{
+    size_t at = 2;
+    if (size < 3 || data[0] != '\033' || data[1] != '[')
+        return 0;
+    while (at + 1 < size && (data[at] == ';' || (data[at] >= '0' && data[at] <= '9')))
+        at++;
+    return data[at] == 'm' || data[at] == 'K' ? at + 1 : 0;
+}
+
+/* An admin may be reading, so a job's output can colour the terminal but not command it. */
+static int print_to_terminal(const char *data, size_t size, void *unused)
+{
+    (void)unused;
+    for (size_t at = 0, step; at < size; at += step) {
+        size_t control = control_size(data + at, size - at),
+               escape = harmless_escape_size(data + at, size - at);
+        step = escape ? escape : control ? control : 1;
+        if (control && !escape && !(data[at] && strchr("\n\r\t\b", data[at])))
+            putchar('?');
+        else
+            fwrite(data + at, 1, step, stdout);
+    }
+    return fflush(stdout) != 0;
+}
+
+struct line {
+    const struct cli *cli;
+    FILE *stream;
+    char *text;
+    size_t size;
+};
+
+static void print_record(struct line *line)
+{
+    if (fclose(line->stream) != 0)
+        checked(NULL);
+    json_t *text = json_stringn(line->text, line->size);
+    for (size_t i = 0; !text && i < line->size; i++)
+        line->text[i] = (char)(line->text[i] & 0x80 ? '?' : line->text[i]);
+    json_t *record =
+        checked(json_pack("{s:o}", "line", text ? text : json_stringn(line->text, line->size)));
+    /* JSON is YAML too, so the same line serves as an item of a YAML list. */
+    fputs(format_is(line->cli, "yaml") ? "- " : "", stdout);
+    json_dumpf(record, stdout, isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0);
+    putchar('\n');
+    json_decref(record);
+    free(line->text);
+    line->stream = NULL;
+}
+
+static int print_records(const char *data, size_t size, void *userdata)
+{
+    struct line *line = userdata;
+    for (size_t at = 0; at < size; at++) {
+        if (!line->stream)
+            line->stream = checked(open_memstream(&line->text, &line->size));
+        if (data[at] == '\n')
+            print_record(line);
+        else
+            fputc(data[at], line->stream);
+    }
+    return fflush(stdout) != 0;
+}
+
+static int logs(struct cli *cli)
+{
+    expect_operands(cli, 1, 1);
+    uint64_t id = read_number(cli, "a job id", cli->operands[0], INT64_MAX);
+    uint64_t tail =
+        option(cli, "tail") ? read_number(cli, "--tail", option(cli, "tail"), UINT32_MAX) : 0;
+    if (option(cli, "tail") && tail == 0)
+        die_of_usage(cli, "--tail must be at least 1");
+    uint32_t flags = (option(cli, "follow") ? LATTICE_LOGS_FOLLOW : 0) |
+                     (option(cli, "stderr") ? LATTICE_LOGS_STDERR : 0);
+    /* Only an explicit -o makes records, not the configuration's output_format. */
+    lattice_client_data_fn print = wants_document(cli)     ? print_records
+                                   : isatty(STDOUT_FILENO) ? print_to_terminal
+                                                           : print_raw;
+
+    struct line line = { cli };
+    lattice_error error;
+    lattice_status status =
+        lattice_client_read_logs(client_of(cli), id, flags, (uint32_t)tail, print, &line, &error);
+    if (line.stream)
+        print_record(&line);
+    return status == LATTICE_OK ? EXIT_SUCCESS : print_error(&error);
+}
+
+static const struct cli_option options[] = {
+    { "follow", 'f', NULL, "go on until the job ends, waiting for it to start" },
+    { "tail", 'n', "LINES", "start this many lines before the end" },
+    { "stderr", 0, NULL, "read the error file, if the job has its own" },
+    { NULL },
+};
+
+const struct command log_commands[] = {
+    { "logs", "ID", "Show a job's output", logs, options,
+      "  lattice logs 42\n"
+      "  lattice logs 42 --follow --tail 20\n" },
+    { NULL },
+};

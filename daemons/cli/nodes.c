@@ -1,0 +1,208 @@
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli.h"
+
+static json_t *format_gpus(const json_t *attributes)
+{
+    uint64_t count = number_of(attributes, "gpu_count");
+    const char *type = text_of(attributes, "gpu_type");
+    if (count == 0)
+        return json_string("");
+    return json_sprintf("%" PRIu64 "%s%s%s", count, *type ? "×" : "", type,
+                        json_is_true(member(attributes, "gpus_simulated")) ? " (simulated)" : "");
+}
+
+static json_t *format_jobs(const json_t *node)
+{
+    const json_t *jobs = member(node, "allocations");
+    return json_array_size(jobs) ? format_plain(jobs)
+                                 : json_string(json_is_true(member(node, "busy")) ? "busy" : "");
+}
+
+static json_t *format_holds(const json_t *holds)
+{
+    json_t *texts = checked(json_array());
+    for (size_t i = 0; i < json_array_size(holds); i++) {
+        const json_t *hold = json_array_get(holds, i);
+        const char *user = text_of(hold, "user"), *reason = text_of(hold, "reason");
+        json_array_append_new(texts,
+                              json_sprintf("%s%s by %s%s%s", i ? " " : "", text_of(hold, "kind"),
+                                           *user ? user : text_of(hold, "owner"),
+                                           *reason ? ": " : "", reason));
+    }
+    json_t *joined = format_plain(texts);
+    json_decref(texts);
+    return joined;
+}
+
+static const struct column columns[] = {
+    { "NODE", "id" },
+    { "STATE", "state" },
+    { "CPUS", "attributes.cpus" },
+    { "MEMORY", "attributes.memory_bytes", format_size },
+    { "GPUS", "attributes", format_gpus },
+    { "GROUP", "attributes.group" },
+    { "CONFORMANCE", "attributes.conformance_group", .shown = WHEN_WIDE },
+    { "FEATURES", "attributes.features", .shown = WHEN_WIDE },
+    { "CONNECTED", "connected", .shown = WHEN_WIDE },
+    { "HEARTBEAT", "last_heartbeat_ms", format_time, IN_DETAILS },
+    { "AGENT", "agent_version", .shown = WHEN_WIDE },
+    { "JOB", "", format_jobs },
+    { "HOLDS", "holds", format_holds },
+    { NULL },
+};
+
+static json_t *join_operands(const struct cli *cli)
+{
+    json_t *lists = checked(json_array());
+    for (int i = 0; i < cli->operand_count; i++)
+        json_array_append_new(lists, checked(json_string(cli->operands[i])));
+    json_t *joined = checked(format_plain(lists));
+    json_decref(lists);
+    return joined;
+}
+
+static int list_nodes(struct cli *cli)
+{
+    json_t *request = checked(json_pack("{s:o s:o}", "nodes", join_operands(cli), "state",
+                                        split_commas(member(cli->options, "state"))));
+    json_t *nodes = call_for_all(cli, "ListNodes", request, "nodes");
+    bool names_one = cli->operand_count == 1 && json_array_size(nodes) == 1 &&
+                     !option(cli, "state") &&
+                     strcmp(cli->operands[0], text_of(json_array_get(nodes, 0), "id")) == 0;
+    if (names_one)
+        print_details(cli, columns, json_incref(json_array_get(nodes, 0)));
+    else
+        print_list(cli, columns, json_incref(nodes));
+    json_decref(nodes);
+    return EXIT_SUCCESS;
+}
+
+/* Takes `request`, and shows the nodes as they are afterwards, with any holds that remain. */
+static int change_nodes(struct cli *cli, json_t *request)
+{
+    expect_operands(cli, 1, INT_MAX);
+    json_object_set_new(request, "nodes", join_operands(cli));
+    json_decref(call(cli, cli->command->method, request));
+    if (!option(cli, "quiet"))
+        print_list(cli, columns,
+                   call_for_all(cli, "ListNodes",
+                                checked(json_pack("{s:o}", "nodes", join_operands(cli))), "nodes"));
+    return EXIT_SUCCESS;
+}
+
+static int add_hold(struct cli *cli)
+{
+    return change_nodes(cli, checked(json_pack("{s:s?}", "reason", option(cli, "reason"))));
+}
+
+static int disable(struct cli *cli)
+{
+    expect_operands(cli, 1, INT_MAX);
+    if (!option(cli, "yes") && isatty(STDIN_FILENO) && isatty(STDERR_FILENO)) {
+        fputs("This stops the jobs that are running there. Go on? [y/N] ", stderr);
+        char answer[8];
+        if (!fgets(answer, sizeof(answer), stdin) || !strchr("yY", answer[0]))
+            die_saying("", "nothing was disabled");
+    }
+    return add_hold(cli);
+}
+
+static int lift_hold(struct cli *cli)
+{
+    return change_nodes(cli, checked(json_pack("{s:s?}", "owner", option(cli, "owner"))));
+}
+
+static int set_attributes(struct cli *cli)
+{
+    json_t *features = split_commas(member(cli->options, "features"));
+    bool has_no_features = option(cli, "features") && json_array_size(features) == 0;
+    json_t *set =
+        checked(json_pack("{s:s* s:s* s:s* s:s* s:s* s:s*}", "cpus", option(cli, "cpus"), "memory",
+                          option(cli, "memory"), "gpu_count", option(cli, "gpus"), "gpu_type",
+                          option(cli, "gpu-type"), "group", option(cli, "group"),
+                          "conformance_group", option(cli, "conformance-group")));
+    if (json_object_size(set) == 0 && !option(cli, "features") && !option(cli, "reset"))
+        die_of_usage(cli, "there is nothing to set");
+    json_object_set_new(set, "features", features);
+    json_object_set_new(set, "no_features", json_boolean(has_no_features));
+    return change_nodes(
+        cli, checked(json_pack("{s:o s:b}", "set", set, "reset", option(cli, "reset") != NULL)));
+}
+
+static int remove_nodes(struct cli *cli)
+{
+    expect_operands(cli, 1, INT_MAX);
+    json_t *reply =
+        call(cli, "RemoveNode", checked(json_pack("{s:o}", "nodes", join_operands(cli))));
+    if (!print_document(cli, reply))
+        say(cli, "Removed %s", text_of(reply, "nodes"));
+    json_decref(reply);
+    return EXIT_SUCCESS;
+}
+
+static const struct cli_option list_options[] = {
+    { "state", 0, "STATE,...", "ready, degraded, down, draining or drained" },
+    { NULL },
+};
+
+static const struct cli_option drain_options[] = {
+    { "reason", 'r', "TEXT", "shown beside the node" },
+    { NULL },
+};
+
+static const struct cli_option disable_options[] = {
+    { "reason", 'r', "TEXT", "shown beside the node" },
+    { "yes", 'y', NULL, "do not ask, even on a terminal" },
+    { NULL },
+};
+
+static const struct cli_option lift_options[] = {
+    { "owner", 0, "NAME", "lift that owner's hold, such as agent, in place of the operator's" },
+    { NULL },
+};
+
+static const struct cli_option set_options[] = {
+    { "features", 0, "NAME,...", "all of its features; '' for none" },
+    { "group", 0, "NAME", "its place in the network; jobs span as few groups as they can" },
+    { "conformance-group", 0, "NAME", "shared by nodes with the same drivers and firmware" },
+    { "gpu-type", 0, "NAME", "the type of its GPUs" },
+    { "gpus", 0, "N", "how many GPUs it has" },
+    { "cpus", 0, "N", "how many CPUs it has" },
+    { "memory", 0, "SIZE", "such as 512G" },
+    { "reset", 0, NULL, "go back to what its agent reports" },
+    { NULL },
+};
+
+const struct command node_commands[] = {
+    { "nodes", "[HOSTLIST...]", "Show nodes", list_nodes, list_options,
+      "  lattice nodes\n"
+      "  lattice nodes 'n[1-4]' -o wide\n"
+      "  lattice nodes --state down,drained\n" },
+    { "node list", "[HOSTLIST...]", NULL, list_nodes, list_options },
+    { "node status", "[HOSTLIST...]", NULL, list_nodes, list_options },
+    { "node drain", "HOSTLIST...", "Start no more jobs on nodes, and let running ones finish",
+      add_hold, drain_options, "  lattice node drain 'n[1-2]' --reason 'firmware update'\n",
+      "DrainNode" },
+    { "node undrain", "HOSTLIST...", "Lift a drain", lift_hold, lift_options,
+      "  lattice node undrain 'n[1-2]'\n"
+      "  lattice node undrain n3 --owner agent\n",
+      "UndrainNode" },
+    { "node disable", "HOSTLIST...", "Mark nodes Down, and stop their jobs as if they had failed",
+      disable, disable_options, "  lattice node disable n3 --reason 'failed power supply' --yes\n",
+      "DisableNode" },
+    { "node enable", "HOSTLIST...", "Put disabled nodes back", lift_hold, lift_options,
+      "  lattice node enable n3\n", "EnableNode" },
+    { "node set", "HOSTLIST...", "Override what nodes report about themselves", set_attributes,
+      set_options,
+      "  lattice node set 'n[1-2]' --group rack1 --features nvme,ib\n"
+      "  lattice node set n1 --reset\n",
+      "UpdateNode" },
+    { "node remove", "HOSTLIST...", "Take idle or Down nodes out of the cluster", remove_nodes,
+      NULL, "  lattice node remove n4\n" },
+    { NULL },
+};

@@ -1,0 +1,223 @@
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <lattice/script.h>
+
+#include "cli.h"
+
+/* More than any server takes, so that the server is the one to name its limit. */
+enum {
+    LARGEST_SCRIPT_BYTES = 48 << 20
+};
+
+static const char examples[] = "  lattice submit train.sbatch\n"
+                               "  lattice submit --nodes 2 --walltime 1h30m train.sh --epochs 3\n"
+                               "  lattice submit --wait -- python3 -c 'print(1 + 1)'\n"
+                               "  id=$(lattice submit --parsable --hold train.sbatch)\n"
+                               "  lattice submit --dry-run -o json train.sbatch\n";
+
+static int32_t utc_offset(int64_t unix_seconds, void *unused)
+{
+    (void)unused;
+    struct tm local;
+    return localtime_r(&(time_t){ unix_seconds }, &local) ? (int32_t)local.tm_gmtoff : 0;
+}
+
+static int print_help(void)
+{
+    char *options;
+    lattice_error error;
+    if (lattice_submission_dup_help(LATTICE_DIALECT_LATTICE, &options, &error) != LATTICE_OK)
+        die(&error);
+    printf("Submit a script, with its #LATTICE or #SBATCH lines, or a command.\n\n"
+           "Usage: lattice submit [OPTIONS] SCRIPT [ARGUMENT...]\n"
+           "       lattice submit [OPTIONS] -- COMMAND [ARGUMENT...]\n\n%s\nExamples:\n%s",
+           options, examples);
+    lattice_free(options);
+    return EXIT_SUCCESS;
+}
+
+static void read_script(const struct cli *cli, lattice_submission *submission, const char *path)
+{
+    bool is_stdin = strcmp(path, "-") == 0;
+    if (is_stdin && isatty(STDIN_FILENO))
+        die_of_usage(cli, "`lattice submit` needs a script, or -- and a command");
+    FILE *file = is_stdin ? stdin : fopen(path, "rb");
+    if (!file)
+        die_saying("Check the path. To run a program, put -- before it.",
+                   "cannot open the script %s: %s", path, strerror(errno));
+    /* Untouched pages cost nothing. */
+    char *text = checked(malloc(LARGEST_SCRIPT_BYTES));
+    size_t size = fread(text, 1, LARGEST_SCRIPT_BYTES, file);
+    if (ferror(file))
+        die_saying("Check the path.", "cannot read the script %s: %s", path, strerror(errno));
+    if (size == LARGEST_SCRIPT_BYTES)
+        die_saying("To run a program, put -- before it.", "%s is far too large for a script", path);
+    fclose(file);
+
+    lattice_error error;
+    lattice_status status = lattice_submission_read_script(submission, text, size, path, &error);
+    free(text);
+    if (status != LATTICE_OK)
+        die(&error);
+}
+
+static lattice_submission *read_submission(const struct cli *cli)
+{
+    char *directory = getcwd(NULL, 0);
+    if (!directory)
+        die_saying("Change to a directory that exists.", "cannot tell the current directory: %s",
+                   strerror(errno));
+    lattice_submission_options options = {
+        .size = sizeof(options),
+        .arguments = (const char *const *)cli->operands,
+        .environment = (const char *const *)environ,
+        .current_dir = directory,
+        .utc_offset = utc_offset,
+        .now_ms = now_ms(),
+    };
+    lattice_submission *submission;
+    lattice_error error;
+    lattice_status status = lattice_submission_new(&options, &submission, &error);
+    free(directory);
+    if (status != LATTICE_OK) {
+        print_error(&error);
+        exit(EXIT_USAGE);
+    }
+    if (lattice_submission_get_script_path(submission))
+        read_script(cli, submission, lattice_submission_get_script_path(submission));
+    return submission;
+}
+
+static void adopt_switches(struct cli *cli, const lattice_submission_switches *switches)
+{
+    const struct {
+        const char *name, *value;
+    } given[] = {
+        { "output", switches->format },
+        { "config", switches->config_path },
+        { "endpoint", switches->endpoint },
+        { "quiet", switches->quiet ? "" : NULL },
+        { "verbose", switches->verbose ? "" : NULL },
+    };
+    for (size_t i = 0; i < sizeof(given) / sizeof(*given); i++) {
+        if (given[i].value)
+            add_option(cli, given[i].name, given[i].value);
+    }
+}
+
+static json_t *list_of(const char *const *texts)
+{
+    json_t *list = checked(json_array());
+    for (; texts && *texts; texts++)
+        json_array_append_new(list, checked(json_string(*texts)));
+    return list;
+}
+
+static json_t *format_seconds(const json_t *seconds)
+{
+    return json_integer_value(seconds) ? format_duration((uint64_t)json_integer_value(seconds))
+                                       : json_string("no limit");
+}
+
+static json_t *format_unless_zero(const json_t *number)
+{
+    return format_plain(json_integer_value(number) ? number : NULL);
+}
+
+static int print_dry_run(const struct cli *cli, const lattice_submission *submission)
+{
+    static const struct column columns[] = {
+        { "NAME", "job.name" },
+        { "NODES", "job.nodes", format_unless_zero },
+        { "MAX NODES", "job.max_nodes", format_unless_zero },
+        { "TASKS", "job.tasks", format_unless_zero },
+        { "TASKS PER NODE", "job.tasks_per_node", format_unless_zero },
+        { "CORES PER TASK", "job.cpus_per_task", format_unless_zero },
+        { "GPUS PER NODE", "job.gpus_per_node", format_unless_zero },
+        { "GPU TYPE", "job.gpu_type" },
+        { "MEMORY", "job.memory_bytes", format_size },
+        { "FEATURES", "job.features" },
+        { "WALLTIME", "job.walltime_seconds", format_seconds },
+        { "BEGIN", "job.begin_time_ms", format_time },
+        { "DIRECTORY", "job.working_dir" },
+        { "OUTPUT", "job.output" },
+        { NULL },
+    };
+    char *directives;
+    lattice_error error;
+    if (lattice_submission_dup_directives(submission, &directives, &error) != LATTICE_OK)
+        die(&error);
+    const lattice_job_spec *spec = lattice_submission_get_spec(submission);
+    json_t *job = checked(json_pack(
+        "{s:s? s:I s:I s:I s:I s:I s:I s:s? s:I s:o s:I s:I s:s? s:s?}", "name", spec->name,
+        "nodes", (json_int_t)spec->nodes, "max_nodes", (json_int_t)spec->max_nodes, "tasks",
+        (json_int_t)spec->tasks, "tasks_per_node", (json_int_t)spec->tasks_per_node,
+        "cpus_per_task", (json_int_t)spec->cpus_per_task, "gpus_per_node",
+        (json_int_t)spec->gpus_per_node, "gpu_type", spec->gpu_type, "memory_bytes",
+        (json_int_t)spec->memory_bytes, "features", list_of(spec->features), "walltime_seconds",
+        (json_int_t)spec->walltime_seconds, "begin_time_ms", (json_int_t)spec->begin_time_ms,
+        "working_dir", spec->working_dir, "output", spec->output));
+    print_details(
+        cli, columns,
+        checked(json_pack("{s:o s:o s:o}", "directives", json_loads(directives, 0, NULL), "job",
+                          job, "warnings", list_of(lattice_submission_get_warnings(submission)))));
+    lattice_free(directives);
+    say(cli, "Nothing was submitted, and no server was asked whether the job fits.");
+    return EXIT_SUCCESS;
+}
+
+static int send_job(struct cli *cli, const lattice_submission *submission)
+{
+    const lattice_submission_switches *switches = lattice_submission_get_switches(submission);
+    lattice_job_spec spec = *lattice_submission_get_spec(submission);
+    spec.flags |= LATTICE_JOB_INHERIT_UMASK | LATTICE_JOB_INHERIT_LIMITS;
+    uint64_t id;
+    lattice_error error;
+    if (lattice_client_submit(client_of(cli), &spec, &id, &error) != LATTICE_OK)
+        return print_error(&error);
+
+    json_t *reply = checked(json_pack("{s:I}", "id", (json_int_t)id));
+    if (switches->parsable) {
+        add_option(cli, "output", "table");
+        printf("%" PRIu64 "\n", id);
+    } else if (switches->wait || !print_document(cli, reply)) {
+        say(cli, "Submitted allocation %" PRIu64, id);
+    }
+    fflush(stdout);
+    json_t *ids = checked(json_pack("[O]", member(reply, "id")));
+    int exit_code = switches->wait ? wait_for_jobs(cli, ids, 0) : EXIT_SUCCESS;
+    json_decref(ids);
+    json_decref(reply);
+    return exit_code;
+}
+
+static int act_on(struct cli *cli, const lattice_submission *submission)
+{
+    const lattice_submission_switches *switches = lattice_submission_get_switches(submission);
+    if (switches->help)
+        return print_help();
+    if (switches->version)
+        return printf("lattice %s\n", lattice_version()) < 0;
+    adopt_switches(cli, switches);
+    for (const char *const *line = lattice_submission_get_warnings(submission); *line; line++)
+        log_to_stderr(LATTICE_LOG_WARNING, *line, cli);
+    return switches->dry_run ? print_dry_run(cli, submission) : send_job(cli, submission);
+}
+
+static int submit(struct cli *cli)
+{
+    lattice_submission *submission = read_submission(cli);
+    int exit_code = act_on(cli, submission);
+    lattice_submission_free(submission);
+    return exit_code;
+}
+
+const struct command submit_commands[] = {
+    { "submit", "SCRIPT", "Submit a script or a command", submit, .reads_own_options = true },
+    { NULL },
+};

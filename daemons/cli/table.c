@@ -1,0 +1,128 @@
+#include <ctype.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <wchar.h>
+
+#include "cli.h"
+
+enum {
+    MOST_COLUMNS = 32
+};
+
+static bool uses_color(const struct cli *cli)
+{
+    const char *refused = getenv("NO_COLOR");
+    return !option(cli, "no-color") && !(refused && *refused) && isatty(STDOUT_FILENO) &&
+           (!cli->client || strcmp(lattice_client_get_setting(cli->client, "color"), "true") == 0);
+}
+
+static int color_of_state(const char *state)
+{
+    enum {
+        RED = 31,
+        GREEN = 32,
+        YELLOW = 33
+    };
+    return strstr("Running Ready", state)                       ? GREEN
+           : strstr("Pending Draining Drained Degraded", state) ? YELLOW
+           : strstr("Failed Down", state)                       ? RED
+                                                                : 0;
+}
+
+static void print_value(const struct column *column, const char *text, bool has_color)
+{
+    int color = has_color && strcmp(column->path, "state") == 0 ? color_of_state(text) : 0;
+    if (color)
+        printf("\033[%dm%s\033[0m", color, text);
+    else
+        print_text(stdout, text);
+}
+
+/* In the terminal's cells. Each that is not known takes one, as print_text() shows it. */
+static size_t width_of(const char *text)
+{
+    size_t width = 0;
+    mbstate_t state = { 0 };
+    for (size_t size; *text; text += size) {
+        wchar_t character;
+        size = mbrtowc(&character, text, strnlen(text, MB_CUR_MAX), &state);
+        if (size > MB_CUR_MAX)
+            return width + strlen(text);
+        width += wcwidth(character) < 0 ? 1 : (size_t)wcwidth(character);
+    }
+    return width;
+}
+
+static json_t *cell_of(const struct column *column, const json_t *item)
+{
+    return checked((column->format ? column->format : format_plain)(member(item, column->path)));
+}
+
+static void print_table(const struct cli *cli, const struct column *const *columns, size_t count,
+                        const json_t *items)
+{
+    setlocale(LC_CTYPE, "C.UTF-8");
+    size_t widths[MOST_COLUMNS] = { 0 };
+    json_t *cells = checked(json_array());
+    for (size_t row = 0; row <= json_array_size(items); row++) {
+        for (size_t i = 0; i < count; i++) {
+            json_t *cell = row ? cell_of(columns[i], json_array_get(items, row - 1))
+                               : checked(json_string(columns[i]->title));
+            if (json_string_length(cell) == 0)
+                json_string_set(cell, "-");
+            size_t width = width_of(json_string_value(cell));
+            widths[i] = width > widths[i] ? width : widths[i];
+            json_array_append_new(cells, cell);
+        }
+    }
+    bool has_color = uses_color(cli);
+    for (size_t at = 0, i = 0; at < json_array_size(cells); at++, i = i + 1 < count ? i + 1 : 0) {
+        const char *text = json_string_value(json_array_get(cells, at));
+        print_value(columns[i], text, has_color);
+        if (i + 1 < count)
+            printf("%*s", (int)(widths[i] - width_of(text)) + 2, "");
+        else
+            putchar('\n');
+    }
+    json_decref(cells);
+}
+
+void print_list(const struct cli *cli, const struct column *columns, json_t *items)
+{
+    const struct column *shown[MOST_COLUMNS];
+    size_t count = 0;
+    for (; columns->title && count < MOST_COLUMNS; columns++) {
+        if (columns->shown == ALWAYS || (columns->shown == WHEN_WIDE && format_is(cli, "wide")))
+            shown[count++] = columns;
+    }
+    if (!print_document(cli, items))
+        print_table(cli, shown, count, items);
+    json_decref(items);
+}
+
+static void print_detail(const struct column *column, const char *text, bool has_color)
+{
+    enum {
+        LABEL_WIDTH = 16
+    };
+    putchar(column->title[0]);
+    for (const char *letter = column->title + 1; *letter; letter++)
+        putchar(tolower((unsigned char)*letter));
+    printf(":%*s", LABEL_WIDTH - (int)strlen(column->title), "");
+    print_value(column, text, has_color);
+    putchar('\n');
+}
+
+void print_details(const struct cli *cli, const struct column *columns, json_t *item)
+{
+    bool is_printed = print_document(cli, item);
+    for (; !is_printed && columns->title; columns++) {
+        json_t *cell = cell_of(columns, item);
+        if (json_string_length(cell))
+            print_detail(columns, json_string_value(cell), uses_color(cli));
+        json_decref(cell);
+    }
+    json_decref(item);
+}

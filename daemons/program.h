@@ -1,0 +1,17 @@
+/* What every program here does alike. */
+#ifndef LATTICE_PROGRAM_H
+#define LATTICE_PROGRAM_H
+
+#include <lattice/error.h>
+
+enum {
+    EXIT_USAGE = 2
+};
+
+/* Opens /dev/null for any standard stream that is closed, so that no other file takes its number.
+ */
+void open_standard_streams(void);
+/* Writes the message and the hint to stderr, and returns EXIT_FAILURE. */
+int print_error(const lattice_error *error);
+
+#endif

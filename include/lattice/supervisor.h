@@ -1,0 +1,25 @@
+/* The bodies of lattice-supervisor, which an agent starts. Unlike the rest of the library, each of
+ * these takes over the process, which must have one thread and should exit afterwards. */
+#ifndef LATTICE_SUPERVISOR_H
+#define LATTICE_SUPERVISOR_H
+
+#include <lattice/error.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** Runs the attempt that the agent described in `directory`, and returns once none of its
+ *  processes is left and its outcome is recorded. `control_fd` is the listening socket that the
+ *  agent made. @since 0.1 */
+lattice_status lattice_supervisor_run(const char *directory, int control_fd, lattice_error *error);
+
+/** Answers one request, on the socket `fd`, for a piece of a job's output. It reads the file as the
+ *  job's owner. @since 0.1 */
+lattice_status lattice_supervisor_read(int fd, lattice_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,109 @@
+#include "service/agent/agent.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/state/model.h"
+#include "system/hardware/machine.h"
+#include "system/os/process.h"
+#include "system/os/random.h"
+#include "system/runtime/cgroup.h"
+
+static void close_agent(lattice_service *service)
+{
+    struct lattice__agent *agent = CONTAINER_OF(service, struct lattice__agent, service);
+    lattice__link_close(agent);
+    lattice__attempts_close(agent);
+    lattice__reaper_close(&agent->reaper);
+    if (agent->spool_lock >= 0)
+        close(agent->spool_lock);
+}
+
+static lattice_status open_spool(struct lattice__agent *agent, struct lattice__random_id *id,
+                                 lattice_error *error)
+{
+    struct lattice__path spool;
+    TRY(lattice__directory_make(agent->config.spool_dir, 0711, error));
+    if (!realpath(agent->config.spool_dir, spool.text))
+        return lattice__fail_errno(error, errno, "", "cannot find %s", agent->config.spool_dir);
+    agent->config.spool_dir = lattice__arena_strdup(&agent->service.arena, spool.text);
+    TRY(lattice__directory_lock(spool.text, &agent->spool_lock, error));
+
+    struct lattice__path path = lattice__path_join(spool.text, "id");
+    OWNED(lattice__buffer_clear) struct lattice__buffer stored = { 0 };
+    lattice_status status = lattice__file_read(path.text, sizeof(id->text) - 1, &stored, error);
+    if (status == LATTICE_OK)
+        memcpy(id->text, stored.data, stored.size + 1);
+    if (status != LATTICE_ERR_NOT_FOUND)
+        return status;
+    TRY(lattice__random_id(id, error));
+    return lattice__file_replace(path.text, id->text, strlen(id->text), 0600, false, error);
+}
+
+static lattice_status find_cgroup(struct lattice__agent *agent, const char *spool_id,
+                                  lattice_error *error)
+{
+    const char *setting = agent->config.cgroup;
+    struct lattice__path own;
+    lattice_error cause;
+    if (strcmp(setting, "off") == 0)
+        return LATTICE_OK;
+    if (strcmp(setting, "auto") != 0) {
+        TRY(lattice__cgroup_check_parent(setting, error));
+    } else if (lattice__cgroup_find_own(&own, &cause) == LATTICE_OK &&
+               lattice__cgroup_check_parent(own.text, &cause) == LATTICE_OK) {
+        setting = own.text;
+    } else {
+        lattice__log(&agent->service.log, LATTICE_LOG_WARNING, "jobs get no cgroup: %s",
+                     cause.message);
+        return LATTICE_OK;
+    }
+    agent->cgroup_prefix = lattice__arena_format(&agent->service.arena, "%s/lattice-%s-%.8s-",
+                                                 setting, agent->config.name, spool_id);
+    return LATTICE_OK;
+}
+
+static lattice_status describe_node(struct lattice__agent *agent, lattice_error *error)
+{
+    struct lattice__agent_config *config = &agent->config;
+    struct lattice__arena *arena = &agent->service.arena;
+    struct lattice__machine machine;
+    TRY(lattice__machine_read(&machine, error));
+    TRY(lattice__name_check("node", config->name ? config->name : machine.name, error));
+    if (!config->name)
+        config->name = lattice__arena_strdup(arena, machine.name);
+    if (!config->cpus)
+        config->cpus = machine.cpus;
+    if (!config->memory_bytes)
+        config->memory_bytes = machine.memory_bytes;
+
+    struct lattice__random_id spool_id;
+    TRY(open_spool(agent, &spool_id, error));
+    agent->incarnation = lattice__arena_format(arena, "%s/%s", spool_id.text, machine.boot_id);
+    if (!arena->failed)
+        TRY(find_cgroup(agent, spool_id.text, error));
+    return arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
+}
+
+lattice_status lattice_agent_new(const lattice_service_options *options, lattice_service **out,
+                                 lattice_error *error)
+{
+    struct lattice__agent *agent = lattice__calloc(1, sizeof(*agent));
+    if (!agent)
+        return lattice__fail_nomem(error);
+    OWNED(lattice_service_free) lattice_service *service = &agent->service;
+    service->close = close_agent;
+    agent->config = lattice__agent_defaults;
+    agent->spool_lock = -1;
+    agent->reaper.loop = &service->loop;
+    TRY(lattice__service_open(service, options, lattice__agent_settings, &agent->config, error));
+    TRY(lattice__link_open(agent, error));
+    TRY(lattice__program_find(&service->arena, agent->config.program_dir, "lattice-supervisor",
+                              &agent->supervisor, error));
+    TRY(describe_node(agent, error));
+    TRY(lattice__attempts_open(agent, error));
+    *out = MOVE(service);
+    return LATTICE_OK;
+}

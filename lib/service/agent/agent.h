@@ -1,0 +1,91 @@
+#ifndef LATTICE_SERVICE_AGENT_AGENT_H
+#define LATTICE_SERVICE_AGENT_AGENT_H
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "core/control/reconcile.h"
+#include "service/agent/config.h"
+#include "service/service.h"
+#include "system/net/channel.h"
+#include "system/os/reaper.h"
+
+struct lattice__agent {
+    lattice_service service;
+    struct lattice__agent_config config;
+    const char *supervisor, *incarnation;
+    const char *cgroup_prefix; /* Followed by ALLOCATION.ATTEMPT. NULL: jobs get no cgroup. */
+    int spool_lock;
+    struct lattice__reaper reaper;
+
+    struct lattice__endpoint endpoint;
+    struct lattice__channel *channel;
+    struct lattice__timer *link_timer; /* For the next heartbeat, or the next try to connect. */
+    uint64_t heartbeat_interval_ms;    /* 0 until the server's welcome. */
+    uint64_t heartbeat_sequence, redial_ms;
+    bool is_linked, has_complained;
+
+    struct lattice__list attempts, reads;
+    size_t read_count;
+    uint64_t epoch, index; /* Of the latest assignments. */
+    struct lattice__task reconcile;
+    struct lattice__timer *chore_timer;
+};
+
+struct lattice__attempt {
+    struct lattice__list link;
+    struct lattice__agent *agent;
+    uint64_t allocation;
+    uint32_t number;
+    char *directory;
+    enum lattice__phase phase;
+    enum lattice__wish wish;
+
+    int control; /* To its supervisor, or -1. */
+    struct lattice__watch *watch;
+    bool was_spawned_here, has_launched;
+    bool is_orphaned; /* Its supervisor died, and its processes are being killed. */
+
+    PB(Outcome) outcome;
+    char message[sizeof(((lattice_error *)0)->message)];
+    bool is_reported, is_synced;
+};
+
+/* link.c: the stream to the server. */
+
+lattice_status lattice__link_open(struct lattice__agent *agent, lattice_error *error);
+void lattice__link_close(struct lattice__agent *agent);
+/* False unless the server has welcomed the agent. */
+bool lattice__link_send(struct lattice__agent *agent, const PB(AgentMessage) *message);
+
+/* attempts.c: makes the node match its assignments. */
+
+/* Takes up the attempts that are in the spool. */
+lattice_status lattice__attempts_open(struct lattice__agent *agent, lattice_error *error);
+void lattice__attempts_close(struct lattice__agent *agent);
+lattice_status lattice__attempts_assign(struct lattice__agent *agent,
+                                        const PB(Assignments) *assignments, lattice_error *error);
+struct lattice__attempt *lattice__attempt_find(const struct lattice__agent *agent,
+                                               uint64_t allocation, uint32_t number);
+PB(Report) lattice__attempt_report(struct lattice__attempt *attempt);
+
+/* attempt.c: one attempt and its supervisor. A change of phase has the agent reconcile. */
+
+/* NULL when memory runs out. */
+struct lattice__attempt *lattice__attempt_new(struct lattice__agent *agent, uint64_t allocation,
+                                              uint32_t number);
+/* Leaves its processes and its directory. */
+void lattice__attempt_free(struct lattice__attempt *attempt);
+void lattice__attempt_record(struct lattice__attempt *attempt, PB(Launch) *launch);
+void lattice__attempt_start(struct lattice__attempt *attempt);
+lattice_status lattice__attempt_recover(struct lattice__attempt *attempt, lattice_error *error);
+void lattice__attempt_end(struct lattice__attempt *attempt, PB(OutcomeKind) kind,
+                          const char *message);
+/* Kills what an orphaned attempt has left, and ends it once there is nothing. */
+void lattice__attempt_sweep(struct lattice__attempt *attempt);
+
+/* reads.c: reads jobs' output for the server. */
+
+void lattice__reads_start(struct lattice__agent *agent, const PB(ReadOrder) *order);
+void lattice__reads_cancel(struct lattice__agent *agent);
+
+#endif

@@ -1,0 +1,178 @@
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "service/agent/agent.h"
+#include "system/runtime/cgroup.h"
+#include "system/runtime/family.h"
+#include "system/runtime/spool.h"
+
+struct lattice__attempt *lattice__attempt_new(struct lattice__agent *agent, uint64_t allocation,
+                                              uint32_t number)
+{
+    OWNED(lattice_free)
+    char *directory = lattice__attempt_directory(agent->config.spool_dir, allocation, number);
+    struct lattice__attempt *attempt = directory ? lattice__calloc(1, sizeof(*attempt)) : NULL;
+    if (!attempt)
+        return NULL;
+    *attempt = (struct lattice__attempt){
+        .agent = agent,
+        .allocation = allocation,
+        .number = number,
+        .directory = MOVE(directory),
+        .control = -1,
+        .outcome = PB_INIT(OUTCOME),
+    };
+    lattice__list_append(&agent->attempts, &attempt->link);
+    return attempt;
+}
+
+static void disconnect(struct lattice__attempt *attempt)
+{
+    lattice__watch_free(MOVE(attempt->watch));
+    if (attempt->control >= 0)
+        close(attempt->control);
+    attempt->control = -1;
+}
+
+void lattice__attempt_free(struct lattice__attempt *attempt)
+{
+    disconnect(attempt);
+    lattice__list_remove(&attempt->link);
+    lattice_free(attempt->directory);
+    lattice_free(attempt);
+}
+
+static void enter(struct lattice__attempt *attempt, enum lattice__phase phase)
+{
+    attempt->phase = phase;
+    lattice__task_defer(&attempt->agent->reconcile, &attempt->agent->service.loop);
+}
+
+void lattice__attempt_end(struct lattice__attempt *attempt, PB(OutcomeKind) kind,
+                          const char *message)
+{
+    disconnect(attempt);
+    lattice__text_format(attempt->message, sizeof(attempt->message), "%s", message);
+    attempt->outcome.kind = kind;
+    attempt->outcome.message = attempt->message;
+    attempt->is_orphaned = false;
+    enter(attempt, LATTICE__PHASE_ENDED);
+    bool is_the_nodes =
+        kind == PB_ENUM(OUTCOME_KIND, NODE_FAULT) || kind == PB_ENUM(OUTCOME_KIND, LOST);
+    lattice__log(&attempt->agent->service.log, is_the_nodes ? LATTICE_LOG_ERROR : LATTICE_LOG_DEBUG,
+                 "attempt %u of job %" PRIu64 " has ended%s%s", attempt->number,
+                 attempt->allocation, *message ? ": " : "", message);
+}
+
+void lattice__attempt_record(struct lattice__attempt *attempt, PB(Launch) *launch)
+{
+    struct lattice__agent *agent = attempt->agent;
+    struct lattice__path cgroup = { "" };
+    if (agent->cgroup_prefix)
+        snprintf(cgroup.text, sizeof(cgroup.text), "%s%" PRIu64 ".%u", agent->cgroup_prefix,
+                 attempt->allocation, attempt->number);
+    PB(SupervisorOrder) order = PB_INIT(SUPERVISOR_ORDER);
+    order.version = LATTICE__SUPERVISOR_PROTOCOL_VERSION;
+    order.launch = launch;
+    order.cgroup = cgroup.text;
+    order.endpoint = agent->endpoint.text;
+    order.kill_grace_ms = agent->config.kill_grace_ms;
+    lattice_error error;
+    if (lattice__order_write(attempt->directory, &order, &error) != LATTICE_OK)
+        lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, NODE_FAULT), error.message);
+}
+
+void lattice__attempt_sweep(struct lattice__attempt *attempt)
+{
+    if (lattice__sweep_orphans(attempt->directory))
+        lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, LOST), "the job's supervisor died");
+}
+
+/* With the supervisor gone, its directory tells how far it came. */
+static void learn_fate(struct lattice__attempt *attempt)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(Outcome) *outcome;
+    disconnect(attempt);
+    lattice_status status = lattice__outcome_read(attempt->directory, &arena, &outcome, NULL);
+    if (status == LATTICE_OK) {
+        attempt->outcome = *outcome;
+        attempt->outcome.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(PB_TYPE(outcome));
+        lattice__attempt_end(attempt, outcome->kind, outcome->message);
+    } else if (status != LATTICE_ERR_NOT_FOUND) {
+        attempt->is_orphaned = true;
+        enter(attempt, LATTICE__PHASE_STOPPING);
+    } else if (attempt->was_spawned_here) {
+        lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, NODE_FAULT),
+                             "the supervisor could not start; see the agent's log");
+    } else {
+        enter(attempt, LATTICE__PHASE_WAITING);
+    }
+}
+
+static void on_control(void *userdata)
+{
+    struct lattice__attempt *attempt = userdata;
+    ssize_t size = recv(attempt->control, &(char){ 0 }, 1, 0);
+    if (size > 0)
+        attempt->has_launched = true;
+    else if (size == 0 || errno != EAGAIN)
+        learn_fate(attempt);
+}
+
+/* False leaves the cause in errno. */
+static bool connect_control(struct lattice__attempt *attempt)
+{
+    attempt->control = lattice__control_connect(attempt->directory);
+    if (attempt->control >= 0)
+        attempt->watch = lattice__watch_new(&attempt->agent->service.loop, attempt->control,
+                                            on_control, attempt);
+    return attempt->watch != NULL;
+}
+
+/* The socket exists before the supervisor does, and lasts exactly as long. So whenever an agent
+ * looks, a refused connection means that no supervisor is there or on its way. */
+static lattice_status spawn_supervisor(struct lattice__attempt *attempt, lattice_error *error)
+{
+    OWNED(close) int listener = lattice__control_listen(attempt->directory);
+    if (listener < 0 || !connect_control(attempt))
+        return lattice__fail_errno(error, errno, "", "cannot make a socket in %s",
+                                   attempt->directory);
+    const char *argv[] = { attempt->agent->supervisor, "run", attempt->directory, NULL };
+    return lattice__reaper_spawn(&attempt->agent->reaper, argv,
+                                 (int[]){ listener, -1, STDERR_FILENO }, error);
+}
+
+void lattice__attempt_start(struct lattice__attempt *attempt)
+{
+    lattice_error error;
+    attempt->was_spawned_here = true;
+    if (spawn_supervisor(attempt, &error) == LATTICE_OK)
+        attempt->phase = LATTICE__PHASE_RUNNING;
+    else
+        lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, NODE_FAULT), error.message);
+}
+
+lattice_status lattice__attempt_recover(struct lattice__attempt *attempt, lattice_error *error)
+{
+    if (connect_control(attempt)) {
+        attempt->phase = LATTICE__PHASE_RUNNING;
+        lattice__log(&attempt->agent->service.log, LATTICE_LOG_INFO,
+                     "attempt %u of job %" PRIu64 " is still running", attempt->number,
+                     attempt->allocation);
+        return LATTICE_OK;
+    }
+    if (errno != ECONNREFUSED && errno != ENOENT)
+        return lattice__fail_errno(error, errno, "", "cannot reach the supervisor in %s",
+                                   attempt->directory);
+    learn_fate(attempt);
+    /* It never ran, and its record may be half written. The server will send it again. */
+    if (attempt->phase == LATTICE__PHASE_WAITING) {
+        lattice__attempt_directory_remove(attempt->directory);
+        lattice__attempt_free(attempt);
+    }
+    return LATTICE_OK;
+}

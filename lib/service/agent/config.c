@@ -1,0 +1,30 @@
+#include "service/agent/config.h"
+
+#include "system/net/socket.h"
+
+const struct lattice__agent_config lattice__agent_defaults = {
+    .server = "unix:" LATTICE__SYSTEM_SOCKET,
+    .spool_dir = "/var/lib/lattice/agent",
+    .cgroup = "auto",
+    .kill_grace_ms = 30000,
+};
+
+#define AS(type, member) LATTICE__SETTING_##type, offsetof(struct lattice__agent_config, member)
+
+const struct lattice__setting lattice__agent_settings[] = {
+    { "name", AS(TEXT, name) },
+    { "server", AS(TEXT, server) },
+    { "spool_dir", AS(TEXT, spool_dir) },
+    { "program_dir", AS(TEXT, program_dir) },
+    { "cgroup", AS(TEXT, cgroup) },
+    { "kill_grace", AS(DURATION, kill_grace_ms) },
+    { "cpus", AS(NUMBER, cpus), .least = 1, .most = UINT32_MAX },
+    { "memory", AS(SIZE, memory_bytes), .least = 1 << 20 },
+    { "gpus.count", AS(NUMBER, gpu_count), .most = 1024 },
+    { "gpus.type", AS(TEXT, gpu_type) },
+    { "gpus.simulated", AS(FLAG, gpus_simulated) },
+    { "features", AS(LIST, features) },
+    { "group", AS(TEXT, group) },
+    { "conformance_group", AS(TEXT, conformance_group) },
+    { NULL },
+};

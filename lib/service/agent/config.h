@@ -1,0 +1,20 @@
+#ifndef LATTICE_SERVICE_AGENT_CONFIG_H
+#define LATTICE_SERVICE_AGENT_CONFIG_H
+
+#include <stdbool.h>
+
+#include "base/settings.h"
+
+/* doc/configuration.md explains each. */
+struct lattice__agent_config {
+    const char *name, *server, *spool_dir, *program_dir, *cgroup;
+    const char *gpu_type, *group, *conformance_group;
+    const char **features;
+    uint64_t cpus, memory_bytes, gpu_count, kill_grace_ms;
+    bool gpus_simulated;
+};
+
+extern const struct lattice__agent_config lattice__agent_defaults;
+extern const struct lattice__setting lattice__agent_settings[];
+
+#endif

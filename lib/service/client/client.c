@@ -1,0 +1,197 @@
+/* A client's connection, and the calls that block on it. */
+#include "service/client/client.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/options.h"
+#include "base/text.h"
+#include "system/os/clock.h"
+
+enum {
+    DEFAULT_TIMEOUT_MS = 30000,
+    FIRST_RETRY_MS = 10,
+    LONGEST_RETRY_MS = 500,
+};
+
+DEFINE_OWNED(lattice_client, lattice_client_free)
+
+static void on_end(const lattice_error *failure, void *userdata)
+{
+    lattice_client *client = userdata;
+    if (client->request->is_done)
+        return;
+    client->request->is_done = true;
+    client->request->result = failure ? *failure : (lattice_error){ 0 };
+    lattice__loop_stop(&client->loop);
+}
+
+static lattice_status on_message(void *message, void *userdata, lattice_error *error)
+{
+    struct lattice__request *request = ((lattice_client *)userdata)->request;
+    return request->on_reply(message, request->userdata, error);
+}
+
+static void on_timeout(void *userdata)
+{
+    lattice_client *client = userdata;
+    lattice_error error;
+    lattice__describe(&error, LATTICE_ERR_TIMEOUT, "It may still take effect. Check the server.",
+                      "the server at %s did not answer %s within %" PRIu64 " ms",
+                      client->endpoint.text, client->request->method, client->request->timeout_ms);
+    on_end(&error, client);
+}
+
+lattice_status lattice_client_new(const lattice_client_options *options, lattice_client **out,
+                                  lattice_error *error)
+{
+    lattice_client_options given;
+    TRY(lattice__options_copy(&given, sizeof(given), options, error));
+    OWNED(lattice_client_free) lattice_client *client = lattice__calloc(1, sizeof(*client));
+    if (!client)
+        return lattice__fail_nomem(error);
+    client->log = (struct lattice__log){ given.log, given.log_userdata };
+    client->timeout_ms = given.timeout_ms ? given.timeout_ms : DEFAULT_TIMEOUT_MS;
+    TRY(lattice__client_config_load(&client->config, &client->arena, &given, error));
+    TRY(lattice__endpoint_parse(client->config.api_url, &client->endpoint, error));
+    TRY(lattice__loop_open(&client->loop, error));
+    client->timer = lattice__timer_new(&client->loop, on_timeout, client);
+    if (!client->timer)
+        return lattice__fail_nomem(error);
+    *out = MOVE(client);
+    return LATTICE_OK;
+}
+
+void lattice_client_free(lattice_client *client)
+{
+    if (!client)
+        return;
+    lattice__channel_free(client->channel);
+    lattice__timer_free(client->timer);
+    lattice__loop_close(&client->loop);
+    lattice__arena_clear(&client->arena);
+    lattice_free(client);
+}
+
+const char *lattice_client_get_setting(const lattice_client *client, const char *key)
+{
+    return lattice__client_config_get(&client->config, key);
+}
+
+lattice_status lattice__client_find_method(const char *name, struct lattice__channel_call *call,
+                                           lattice_error *error)
+{
+    static const ProtobufCServiceDescriptor *const services[] = {
+        PB_TYPE(allocation_service),
+        PB_TYPE(node_service),
+        PB_TYPE(admin_service),
+    };
+    struct lattice__spelling spelling = { .word = name };
+    for (size_t i = 0; i < ARRAY_LENGTH(services); i++) {
+        call->service = services[i];
+        call->method = protobuf_c_service_descriptor_get_method_by_name(services[i], name);
+        if (call->method)
+            return LATTICE_OK;
+        for (unsigned j = 0; j < services[i]->n_methods; j++)
+            lattice__spelling_offer(&spelling, services[i]->methods[j].name);
+    }
+    lattice__describe(error, LATTICE_ERR_UNSUPPORTED, "The manual's API page lists the methods.",
+                      "there is no method \"%s\"", name);
+    if (spelling.nearest)
+        lattice__error_set_hint(error, "Did you mean \"%s\"?", spelling.nearest);
+    return LATTICE_ERR_UNSUPPORTED;
+}
+
+static lattice_status connect_if_needed(lattice_client *client, lattice_error *error)
+{
+    /* The server may have closed it since the last call. */
+    if (client->channel)
+        TRY(lattice__loop_process(&client->loop, error));
+    if (client->channel && lattice__channel_is_idle(client->channel))
+        return LATTICE_OK;
+    lattice__channel_free(MOVE(client->channel));
+    return lattice__channel_new(&client->loop, &client->endpoint, &client->channel, error);
+}
+
+static lattice_status try_once(lattice_client *client, const struct lattice__channel_call *call,
+                               uint64_t timeout_ms, lattice_error *error)
+{
+    struct lattice__request *request = client->request;
+    TRY(connect_if_needed(client, error));
+    TRY(lattice__channel_start(client->channel, call, error));
+    lattice__channel_send(client->channel, request->message, true);
+    if (request->timeout_ms)
+        lattice__timer_start(client->timer, timeout_ms);
+    request->is_done = false;
+    lattice_status status = LATTICE_OK;
+    while (status == LATTICE_OK && !request->is_done)
+        status = lattice__loop_run(&client->loop, error);
+
+    lattice__timer_stop(client->timer);
+    client->has_reached_server |= lattice__channel_has_connected(client->channel);
+    if (!lattice__channel_is_idle(client->channel))
+        lattice__channel_free(MOVE(client->channel));
+    TRY(status);
+    status = request->result.status;
+    return status && status != LATTICE_ERR_CANCELLED ? lattice__error_copy(error, &request->result)
+                                                     : LATTICE_OK;
+}
+
+lattice_status lattice__client_request(lattice_client *client, struct lattice__request *request,
+                                       lattice_error *error)
+{
+    struct lattice__channel_call call = {
+        .token = client->config.token,
+        .on_message = on_message,
+        .on_end = on_end,
+        .userdata = client,
+    };
+    TRY(lattice__client_find_method(request->method, &call, error));
+    client->request = request;
+    uint64_t start_ms = lattice__monotonic_ms(), spent_ms = 0;
+    for (uint64_t pause_ms = FIRST_RETRY_MS;; pause_ms = LESSER(pause_ms * 2, LONGEST_RETRY_MS)) {
+        lattice_error cause;
+        lattice_status status = try_once(client, &call, request->timeout_ms - spent_ms, &cause);
+        if (status == LATTICE_OK)
+            return LATTICE_OK;
+        spent_ms = lattice__monotonic_ms() - start_ms + pause_ms;
+        if (status != LATTICE_ERR_UNAVAILABLE || !request->is_repeatable ||
+            !client->has_reached_server || (request->timeout_ms && spent_ms >= request->timeout_ms))
+            return lattice__error_copy(error, &cause);
+        if (pause_ms == FIRST_RETRY_MS)
+            lattice__log(&client->log, LATTICE_LOG_WARNING, "%s; waiting for it to return",
+                         cause.message);
+        lattice__sleep_ms(pause_ms);
+    }
+}
+
+static lattice_status keep_reply(void *reply, void *userdata, lattice_error *error)
+{
+    void **kept = userdata;
+    lattice__message_free(*kept);
+    *kept = lattice__message_clone(reply);
+    return *kept ? LATTICE_OK : lattice__fail_nomem(error);
+}
+
+lattice_status lattice__client_last_reply(lattice_client *client, struct lattice__request *request,
+                                          void *reply, lattice_error *error)
+{
+    OWNED(lattice__message_free) void *kept = NULL;
+    request->on_reply = keep_reply;
+    request->userdata = &kept;
+    TRY(lattice__client_request(client, request, error));
+    if (!kept)
+        return lattice__fail(error, LATTICE_ERR_CORRUPT, "", "the server sent no reply to %s",
+                             request->method);
+    void *last = MOVE(kept);
+    memcpy(reply, &last, sizeof(last));
+    return LATTICE_OK;
+}
+
+lattice_status lattice__client_ask(lattice_client *client, const char *method, const void *message,
+                                   void *reply, lattice_error *error)
+{
+    struct lattice__request request = { method, message, .timeout_ms = client->timeout_ms,
+                                        .is_repeatable = true };
+    return lattice__client_last_reply(client, &request, reply, error);
+}

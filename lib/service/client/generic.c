@@ -1,0 +1,64 @@
+/* Any method, with JSON in and out. */
+#include "base/text.h"
+#include "core/message/json.h"
+#include "service/client/client.h"
+
+static lattice_status read_request(struct lattice__arena *arena, const char *json,
+                                   struct lattice__request *request, lattice_error *error)
+{
+    struct lattice__channel_call call;
+    TRY(lattice__client_find_method(request->method, &call, error));
+    return lattice__json_read_text(arena, call.method->input, json ? json : "", &request->message,
+                                   error);
+}
+
+lattice_status lattice_client_call(lattice_client *client, const char *method,
+                                   const char *request_json, char **reply_json,
+                                   lattice_error *error)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    struct lattice__request request = {
+        .method = method,
+        .timeout_ms = client->timeout_ms,
+        .is_repeatable =
+            lattice__text_starts_with(method, "Get") || lattice__text_starts_with(method, "List"),
+    };
+    TRY(read_request(&arena, request_json, &request, error));
+    OWNED(lattice__message_free) void *reply = NULL;
+    TRY(lattice__client_last_reply(client, &request, &reply, error));
+
+    struct lattice__buffer json = { 0 };
+    lattice__json_write(reply, &json);
+    char *text = lattice__buffer_take(&json);
+    if (!text)
+        return lattice__fail_nomem(error);
+    *reply_json = text;
+    return LATTICE_OK;
+}
+
+struct listener {
+    lattice_client_data_fn on_message;
+    void *userdata;
+};
+
+static lattice_status pass_on(void *reply, void *userdata, lattice_error *error)
+{
+    const struct listener *listener = userdata;
+    OWNED(lattice__buffer_clear) struct lattice__buffer json = { 0 };
+    lattice__json_write(reply, &json);
+    if (json.failed)
+        return lattice__fail_nomem(error);
+    return lattice__client_give(listener->on_message, json.data, json.size, listener->userdata,
+                                error);
+}
+
+lattice_status lattice_client_stream(lattice_client *client, const char *method,
+                                     const char *request_json, lattice_client_data_fn on_message,
+                                     void *userdata, lattice_error *error)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    struct listener listener = { on_message, userdata };
+    struct lattice__request request = { method, .on_reply = pass_on, .userdata = &listener };
+    TRY(read_request(&arena, request_json, &request, error));
+    return lattice__client_request(client, &request, error);
+}

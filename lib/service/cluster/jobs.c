@@ -1,0 +1,94 @@
+/* Stops the jobs of a cluster whose agents have gone, by speaking to their supervisors. */
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "service/cluster/cluster.h"
+#include "system/os/clock.h"
+#include "system/runtime/family.h"
+#include "system/runtime/spool.h"
+
+enum {
+    KILL_GRACE_MS = 5000,
+    GIVE_UP_MS = 30000,
+};
+
+struct stopping {
+    int *controls;
+    size_t count, capacity;
+    uint64_t end_ms;
+};
+
+static void clear_stopping_at_exit(struct stopping *stopping)
+{
+    for (size_t i = 0; i < stopping->count; i++)
+        close(stopping->controls[i]);
+    lattice_free(stopping->controls);
+}
+
+static lattice_status ask_to_stop(const char *directory, uint64_t allocation, uint32_t attempt,
+                                  void *userdata, lattice_error *error)
+{
+    (void)allocation, (void)attempt;
+    struct stopping *stopping = userdata;
+    if (!RESERVE(stopping->controls, stopping->capacity, stopping->count + 1))
+        return lattice__fail_nomem(error);
+    int control = lattice__control_connect(directory);
+    if (control < 0 && errno != ECONNREFUSED && errno != ENOENT)
+        return lattice__fail_errno(error, errno, "", "cannot reach the supervisor in %s",
+                                   directory);
+    if (control >= 0) {
+        lattice__control_send_stop(control, PB_ENUM(OUTCOME_KIND, LOST), KILL_GRACE_MS);
+        stopping->controls[stopping->count++] = control;
+    }
+    return LATTICE_OK;
+}
+
+static lattice_status check_time(const struct stopping *stopping, lattice_error *error)
+{
+    if (lattice__monotonic_ms() < stopping->end_ms)
+        return LATTICE_OK;
+    return lattice__fail(error, LATTICE_ERR_TIMEOUT,
+                         "Look for a process that is stuck in the kernel.",
+                         "a job is still running after SIGKILL");
+}
+
+static lattice_status sweep(const char *directory, uint64_t allocation, uint32_t attempt,
+                            void *userdata, lattice_error *error)
+{
+    (void)allocation, (void)attempt;
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    if (lattice__outcome_read(directory, &arena, &(PB(Outcome) *){ NULL }, NULL) == LATTICE_OK) {
+        lattice__outcome_sync(directory);
+        return LATTICE_OK;
+    }
+    for (; !lattice__sweep_orphans(directory); lattice__sleep_ms(10))
+        TRY(check_time(userdata, error));
+    return LATTICE_OK;
+}
+
+static lattice_status for_each_attempt(const struct lattice__cluster *cluster,
+                                       lattice__spool_visitor visit, struct stopping *stopping,
+                                       lattice_error *error)
+{
+    for (size_t i = 0; i < cluster->agent_count; i++) {
+        if (access(cluster->agents[i].directory, F_OK) == 0)
+            TRY(lattice__spool_for_each(cluster->agents[i].directory, visit, stopping, error));
+    }
+    return LATTICE_OK;
+}
+
+lattice_status lattice__cluster_stop_jobs(const struct lattice__cluster *cluster,
+                                          lattice_error *error)
+{
+    OWNED(clear_stopping)
+    struct stopping stopping = { .end_ms = lattice__monotonic_ms() + GIVE_UP_MS };
+    TRY(for_each_attempt(cluster, ask_to_stop, &stopping, error));
+    for (size_t i = 0; i < stopping.count; i++) {
+        /* With no events asked for, it waits for the supervisor to close its end. */
+        while (poll(&(struct pollfd){ .fd = stopping.controls[i] }, 1, 100) != 1)
+            TRY(check_time(&stopping, error));
+    }
+    return for_each_attempt(cluster, sweep, &stopping, error);
+}

@@ -1,0 +1,282 @@
+/* Holds one attempt's processes on one node, whatever becomes of the agent. */
+#include <lattice/supervisor.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "system/os/clock.h"
+#include "system/runtime/cgroup.h"
+#include "system/runtime/family.h"
+#include "system/runtime/job_process.h"
+#include "system/runtime/spool.h"
+
+enum {
+    KILL_AGAIN_MS = 50
+};
+#define NEVER UINT64_MAX
+
+enum {
+    SIGNALS,
+    LISTENER,
+    LAUNCH_REPORT,
+    FIRST_CLIENT,
+    WATCHED_COUNT = FIRST_CLIENT + 4,
+};
+
+struct supervisor {
+    const PB(SupervisorOrder) *order;
+    struct pollfd watched[WATCHED_COUNT];
+    pid_t first_pid; /* 0 once it has been reaped, and on a node that runs no script. */
+    uint64_t warn_at_ms, limit_at_ms, kill_at_ms;
+    bool has_children;
+    PB(Outcome) outcome; /* The first cause to set its kind stands. */
+    lattice_error launch_failure;
+};
+
+static void stop(struct supervisor *supervisor, PB(OutcomeKind) kind, uint64_t grace_ms)
+{
+    if (!supervisor->outcome.kind)
+        supervisor->outcome.kind = kind;
+    if (supervisor->kill_at_ms == NEVER && supervisor->has_children)
+        lattice__signal_descendants(SIGTERM);
+    uint64_t kill_at_ms =
+        lattice__monotonic_ms() + (grace_ms ? grace_ms : supervisor->order->kill_grace_ms);
+    supervisor->kill_at_ms = LESSER(supervisor->kill_at_ms, kill_at_ms);
+    supervisor->warn_at_ms = supervisor->limit_at_ms = NEVER;
+}
+
+static void shut_down(struct supervisor *supervisor, uint64_t grace_ms)
+{
+    if (!supervisor->outcome.kind)
+        supervisor->outcome.message = "it was shut down";
+    stop(supervisor, PB_ENUM(OUTCOME_KIND, LOST), grace_ms);
+}
+
+static void stop_watching(struct pollfd *watched)
+{
+    if (watched->fd >= 0)
+        close(watched->fd);
+    watched->fd = -1;
+}
+
+static void announce_launch(const struct supervisor *supervisor, int client)
+{
+    if (client >= 0 && supervisor->watched[LAUNCH_REPORT].fd < 0)
+        send(client, "", 1, MSG_NOSIGNAL);
+}
+
+static void read_launch_report(struct supervisor *supervisor)
+{
+    struct pollfd *report = &supervisor->watched[LAUNCH_REPORT];
+    lattice_error told;
+    if (report->fd < 0)
+        return;
+    if (read(report->fd, &told, sizeof(told)) == (ssize_t)sizeof(told) &&
+        !supervisor->outcome.kind) {
+        lattice__describe(&supervisor->launch_failure, LATTICE_ERR_SYSTEM, "", "%.255s",
+                          told.message);
+        supervisor->outcome.kind = PB_ENUM(OUTCOME_KIND, LAUNCH_FAILED);
+        supervisor->outcome.message = supervisor->launch_failure.message;
+    }
+    stop_watching(report);
+    for (int i = FIRST_CLIENT; i < WATCHED_COUNT; i++)
+        announce_launch(supervisor, supervisor->watched[i].fd);
+}
+
+static void note_exit(struct supervisor *supervisor, int status)
+{
+    PB(Outcome) *outcome = &supervisor->outcome;
+    read_launch_report(supervisor);
+    supervisor->first_pid = 0;
+    outcome->has_exit_code_case = PB_HAS(OUTCOME, EXIT_CODE);
+    outcome->signal = WIFSIGNALED(status) ? (uint32_t)WTERMSIG(status) : 0;
+    outcome->exit_code = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+static void reap(struct supervisor *supervisor)
+{
+    pid_t pid;
+    int status;
+    while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+        if (pid == supervisor->first_pid)
+            note_exit(supervisor, status);
+    }
+    supervisor->has_children = pid == 0;
+    /* What the script left in the background ends with it. */
+    if (supervisor->outcome.has_exit_code_case)
+        stop(supervisor, PB_ENUM(OUTCOME_KIND, EXITED), 0);
+}
+
+static void read_signal(struct supervisor *supervisor)
+{
+    struct signalfd_siginfo signal;
+    if (read(supervisor->watched[SIGNALS].fd, &signal, sizeof(signal)) != (ssize_t)sizeof(signal))
+        return;
+    if (signal.ssi_signo == SIGCHLD)
+        reap(supervisor);
+    else if (signal.ssi_signo == SIGTERM || signal.ssi_signo == SIGINT)
+        shut_down(supervisor, 0);
+}
+
+static void accept_client(struct supervisor *supervisor)
+{
+    int fd = accept4(supervisor->watched[LISTENER].fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int slot = FIRST_CLIENT;
+    while (slot < WATCHED_COUNT - 1 && supervisor->watched[slot].fd >= 0)
+        slot++;
+    supervisor->watched[slot].fd = fd;
+    announce_launch(supervisor, fd);
+}
+
+static void read_request(struct supervisor *supervisor, struct pollfd *client)
+{
+    uint8_t packet[256];
+    ssize_t size = recv(client->fd, packet, sizeof(packet), 0);
+    if (size == 0 || (size < 0 && errno != EAGAIN))
+        stop_watching(client);
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(SupervisorRequest) *request;
+    if (size <= 0 || lattice__message_unpack(&arena, PB_TYPE(supervisor_request), packet,
+                                             (size_t)size, &request, NULL) != LATTICE_OK)
+        return;
+    if (request->stop == PB_ENUM(OUTCOME_KIND, LOST))
+        shut_down(supervisor, request->kill_grace_ms);
+    else if (request->stop)
+        stop(supervisor, request->stop, request->kill_grace_ms);
+}
+
+static void keep_deadlines(struct supervisor *supervisor)
+{
+    uint64_t now_ms = lattice__monotonic_ms();
+    if (now_ms >= supervisor->warn_at_ms && supervisor->first_pid) {
+        kill(supervisor->first_pid, (int)supervisor->order->launch->signal);
+        supervisor->warn_at_ms = NEVER;
+    }
+    if (now_ms >= supervisor->limit_at_ms)
+        stop(supervisor, PB_ENUM(OUTCOME_KIND, TIMED_OUT), 0);
+    if (now_ms >= supervisor->kill_at_ms) {
+        if (*supervisor->order->cgroup)
+            lattice__cgroup_destroy(supervisor->order->cgroup);
+        lattice__signal_descendants(SIGKILL);
+        supervisor->kill_at_ms = now_ms + KILL_AGAIN_MS;
+    }
+}
+
+static void wait_for_news(struct supervisor *supervisor)
+{
+    struct pollfd *watched = supervisor->watched;
+    uint64_t now_ms = lattice__monotonic_ms();
+    uint64_t next_ms =
+        LESSER(supervisor->warn_at_ms, LESSER(supervisor->limit_at_ms, supervisor->kill_at_ms));
+    watched[LISTENER].events = watched[WATCHED_COUNT - 1].fd < 0 ? POLLIN : 0;
+    if (poll(watched, WATCHED_COUNT,
+             next_ms > now_ms ? (int)LESSER(next_ms - now_ms, INT32_MAX) : 0) <= 0)
+        return;
+
+    if (watched[LAUNCH_REPORT].revents)
+        read_launch_report(supervisor);
+    if (watched[SIGNALS].revents)
+        read_signal(supervisor);
+    for (int i = FIRST_CLIENT; i < WATCHED_COUNT; i++) {
+        if (watched[i].revents)
+            read_request(supervisor, &watched[i]);
+    }
+    if (watched[LISTENER].revents)
+        accept_client(supervisor);
+}
+
+static lattice_status take_over_process(struct supervisor *supervisor, lattice_error *error)
+{
+    sigset_t signals;
+    sigfillset(&signals);
+    /* Orphans come here, so "no children" means that the job has no process left. */
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 || sigprocmask(SIG_BLOCK, &signals, NULL) != 0 ||
+        chdir("/") != 0)
+        return lattice__fail_errno(error, errno, "", "cannot set the supervisor up");
+    supervisor->watched[SIGNALS].fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (supervisor->watched[SIGNALS].fd < 0)
+        return lattice__fail_errno(error, errno, "", "cannot watch for signals");
+    return LATTICE_OK;
+}
+
+static lattice_status launch(struct supervisor *supervisor, struct lattice__arena *arena,
+                             const char *directory, lattice_error *error)
+{
+    const PB(SupervisorOrder) *order = supervisor->order;
+    const PB(Launch) *job = order->launch;
+    TRY(take_over_process(supervisor, error));
+    if (!job->script.len && !job->n_command)
+        return LATTICE_OK;
+    umask(022);
+    if (*order->cgroup && mkdir(order->cgroup, 0755) != 0)
+        return lattice__fail_errno(error, errno, "", "cannot make the cgroup %s", order->cgroup);
+
+    struct lattice__job_process process;
+    TRY(lattice__job_process_start(arena, directory, order, &process, error));
+    supervisor->first_pid = process.pid;
+    supervisor->has_children = true;
+    supervisor->watched[LAUNCH_REPORT].fd = process.report_fd;
+    if (job->walltime_seconds)
+        supervisor->limit_at_ms = lattice__monotonic_ms() + job->walltime_seconds * 1000;
+    /* At least a second in, since a job needs a moment to set its trap. */
+    if (job->walltime_seconds && job->signal)
+        supervisor->warn_at_ms =
+            supervisor->limit_at_ms - LESSER(job->signal_seconds, job->walltime_seconds - 1) * 1000;
+    return LATTICE_OK;
+}
+
+static bool has_client(struct supervisor *supervisor)
+{
+    if (supervisor->watched[WATCHED_COUNT - 1].fd < 0)
+        accept_client(supervisor);
+    bool is_connected = false;
+    for (int i = FIRST_CLIENT; i < WATCHED_COUNT; i++)
+        is_connected |= supervisor->watched[i].fd >= 0;
+    return is_connected;
+}
+
+lattice_status lattice_supervisor_run(const char *directory, int control_fd, lattice_error *error)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    OWNED(close) int outcome_fd = -1;
+    PB(SupervisorOrder) *order;
+    TRY(lattice__order_read(directory, &arena, &order, error));
+    TRY(lattice__outcome_reserve(directory, &outcome_fd, error));
+
+    struct supervisor supervisor = {
+        .order = order,
+        .warn_at_ms = NEVER,
+        .limit_at_ms = NEVER,
+        .kill_at_ms = NEVER,
+        .outcome = PB_INIT(OUTCOME),
+    };
+    for (int i = 0; i < WATCHED_COUNT; i++)
+        supervisor.watched[i] = (struct pollfd){ i == LISTENER ? control_fd : -1, POLLIN };
+    if (launch(&supervisor, &arena, directory, &supervisor.launch_failure) != LATTICE_OK) {
+        supervisor.outcome.kind = PB_ENUM(OUTCOME_KIND, NODE_FAULT);
+        supervisor.outcome.message = supervisor.launch_failure.message;
+    }
+    while (!supervisor.outcome.kind || supervisor.has_children) {
+        keep_deadlines(&supervisor);
+        wait_for_news(&supervisor);
+    }
+    while (*order->cgroup && !lattice__cgroup_destroy(order->cgroup))
+        lattice__sleep_ms(KILL_AGAIN_MS);
+
+    supervisor.outcome.end_time_ms = lattice__wall_ms();
+    TRY(lattice__outcome_write(outcome_fd, &supervisor.outcome, error));
+    /* An agent that is there passes it on at once, or else syncs it. */
+    if (!has_client(&supervisor))
+        lattice__outcome_sync(directory);
+    return LATTICE_OK;
+}

@@ -1,0 +1,74 @@
+#include "system/os/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+static int arrange_streams(posix_spawn_file_actions_t *actions, const int streams[3])
+{
+    for (int fd = 0; fd < 3; fd++) {
+        int result = streams[fd] < 0
+                         ? posix_spawn_file_actions_addopen(actions, fd, "/dev/null", O_RDWR, 0)
+                         : posix_spawn_file_actions_adddup2(actions, streams[fd], fd);
+        if (result != 0)
+            return result;
+    }
+    return posix_spawn_file_actions_addclosefrom_np(actions, 3);
+}
+
+lattice_status lattice__spawn(const char *const *argv, const int streams[3], pid_t *pid,
+                              lattice_error *error)
+{
+    sigset_t all, none;
+    sigfillset(&all);
+    sigemptyset(&none);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setsigmask(&attributes, &none);
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    int result = arrange_streams(&actions, streams);
+    if (result == 0)
+        result = posix_spawn(pid, argv[0], &actions, &attributes, (char *const *)argv, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return result ? lattice__fail_errno(error, result, "", "cannot start %s", argv[0]) : LATTICE_OK;
+}
+
+int lattice__process_open(pid_t pid)
+{
+    return (int)syscall(SYS_pidfd_open, pid, 0);
+}
+
+bool lattice__process_signal(int process, int signal)
+{
+    return syscall(SYS_pidfd_send_signal, process, signal, NULL, 0) == 0;
+}
+
+lattice_status lattice__program_find(struct lattice__arena *arena, const char *directory,
+                                     const char *name, const char **path, lattice_error *error)
+{
+    char found[PATH_MAX];
+    if (!realpath(directory ? directory : "/proc/self/exe", found))
+        return lattice__fail_errno(error, errno, "", "cannot look for %s", name);
+    *path = lattice__arena_format(arena, "%s/%s", directory ? found : dirname(found), name);
+    if (!*path)
+        return lattice__fail_nomem(error);
+    if (access(*path, X_OK) != 0)
+        return lattice__fail_errno(
+            error, errno, "Keep Lattice's programs in one directory, as they are installed.",
+            "cannot run %s", *path);
+    return LATTICE_OK;
+}

@@ -1,0 +1,106 @@
+#include "system/runtime/cgroup.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <linux/magic.h>
+#include <linux/sched.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+static bool is_cgroup(const char *path)
+{
+    struct statfs filesystem;
+    return statfs(path, &filesystem) == 0 && filesystem.f_type == CGROUP2_SUPER_MAGIC;
+}
+
+lattice_status lattice__cgroup_find_own(struct lattice__path *directory, lattice_error *error)
+{
+    static const char prefix[] = "\n0::/";
+    OWNED(lattice__buffer_clear) struct lattice__buffer lines = { 0 };
+    lattice__buffer_append_text(&lines, "\n");
+    TRY(lattice__file_read("/proc/self/cgroup", 1 << 16, &lines, error));
+    char *own = strstr(lines.data, prefix);
+    if (!own)
+        return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "", "cgroup version 2 is not in use");
+    own += strlen(prefix);
+    own[strcspn(own, "\n")] = '\0';
+    const char *mount = is_cgroup("/sys/fs/cgroup") ? "/sys/fs/cgroup" : "/sys/fs/cgroup/unified";
+    *directory = lattice__path_join(mount, own);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__cgroup_check_parent(const char *parent, lattice_error *error)
+{
+    if (!is_cgroup(parent))
+        return lattice__fail(error, LATTICE_ERR_UNSUPPORTED,
+                             "Name a directory under /sys/fs/cgroup.",
+                             "%s is not a cgroup of version 2", parent);
+    char name[32];
+    snprintf(name, sizeof(name), "lattice-probe-%d", getpid());
+    struct lattice__path probe = lattice__path_join(parent, name);
+    if (access(lattice__path_join(parent, "cgroup.procs").text, W_OK) != 0 ||
+        (mkdir(probe.text, 0755) != 0 && errno != EEXIST))
+        return lattice__fail_errno(error, errno, "Run as root, or under systemd with Delegate=yes.",
+                                   "cannot make a cgroup in %s", parent);
+    rmdir(probe.text);
+    return LATTICE_OK;
+}
+
+static bool write_to(const char *directory, const char *name, const char *text)
+{
+    OWNED(close) int fd = open(lattice__path_join(directory, name).text, O_WRONLY | O_CLOEXEC);
+    return fd >= 0 && lattice__write_all(fd, text, strlen(text));
+}
+
+pid_t lattice__cgroup_fork(const char *directory)
+{
+    OWNED(close) int fd = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return -1;
+    /* Moving a process afterwards waits for every CPU, which takes longer than a short job. */
+    struct clone_args arguments = {
+        .flags = CLONE_INTO_CGROUP,
+        .exit_signal = SIGCHLD,
+        .cgroup = (uint64_t)fd,
+    };
+    pid_t pid = (pid_t)syscall(SYS_clone3, &arguments, sizeof(arguments));
+    if (pid >= 0 || (errno != ENOSYS && errno != E2BIG && errno != EINVAL))
+        return pid;
+
+    /* Older kernels and some containers lack that, so the child is born there by moving there. */
+    struct lattice__path home;
+    if (lattice__cgroup_find_own(&home, NULL) != LATTICE_OK ||
+        !write_to(directory, "cgroup.procs", "0"))
+        return -1;
+    pid = fork();
+    if (pid != 0)
+        write_to(home.text, "cgroup.procs", "0");
+    return pid;
+}
+
+static int remove_if_directory(const char *path, const struct stat *status, int type,
+                               struct FTW *place)
+{
+    (void)status, (void)place;
+    if (type == FTW_DP)
+        rmdir(path);
+    return 0;
+}
+
+bool lattice__cgroup_destroy(const char *directory)
+{
+    if (rmdir(directory) == 0 || errno != EBUSY)
+        return true;
+    write_to(directory, "cgroup.kill", "1");
+    nftw(directory, remove_if_directory, 16, FTW_DEPTH | FTW_PHYS);
+    return access(directory, F_OK) != 0;
+}

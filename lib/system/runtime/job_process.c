@@ -1,0 +1,245 @@
+#include "system/runtime/job_process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "core/message/limit.h"
+#include "system/runtime/cgroup.h"
+#include "system/runtime/family.h"
+
+/* As a shell exits. */
+enum {
+    EXIT_NOT_STARTED = 1,
+    EXIT_NOT_EXECUTABLE = 126,
+    EXIT_NOT_FOUND = 127,
+};
+
+struct program {
+    char **argv, **environment;
+    char pid_variable[40];
+};
+
+lattice_status lattice__become(const PB(Identity) *identity, lattice_error *error)
+{
+    if (geteuid() != 0 && geteuid() != identity->uid)
+        return lattice__fail(error, LATTICE_ERR_DENIED, "",
+                             "the node's agent is not root, so it cannot act for user %s",
+                             identity->user);
+    /* To the calls below, -1 means "leave it as it is", which is root. */
+    if (identity->uid == (uid_t)-1 || identity->gid == (gid_t)-1)
+        return lattice__fail(error, LATTICE_ERR_DENIED, "", "user %s has no account",
+                             identity->user);
+    if (geteuid() == 0 && (setgroups(identity->n_groups, identity->groups) != 0 ||
+                           setgid(identity->gid) != 0 || setuid(identity->uid) != 0))
+        return lattice__fail_errno(error, errno, "", "cannot become user %s", identity->user);
+    return LATTICE_OK;
+}
+
+static lattice_status give_file(const char *path, const void *bytes, size_t size, mode_t mode,
+                                const PB(Identity) *owner, lattice_error *error)
+{
+    OWNED(close) int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0);
+    if (fd < 0 || !lattice__write_all(fd, bytes, size) || fchmod(fd, mode) != 0 ||
+        (geteuid() == 0 && fchown(fd, owner->uid, owner->gid) != 0))
+        return lattice__fail_errno(error, errno, "", "cannot write %s", path);
+    return LATTICE_OK;
+}
+
+/* Read here as the kernel would, so that the spool can be on a noexec mount. Returns the count. */
+static size_t read_interpreter(struct lattice__arena *arena, ProtobufCBinaryData script,
+                               char **words)
+{
+    words[0] = "/bin/sh";
+    if (script.len < 2 || memcmp(script.data, "#!", 2) != 0)
+        return 1;
+    const uint8_t *end = memchr(script.data, '\n', script.len);
+    char *line = lattice__arena_memdup(arena, script.data + 2,
+                                       (end ? (size_t)(end - script.data) : script.len) - 2);
+    if (!line)
+        return 1;
+    for (size_t size = strlen(line); size && strchr(" \t", line[size - 1]);)
+        line[--size] = '\0';
+    line += strspn(line, " \t");
+    if (*line)
+        words[0] = strsep(&line, " \t");
+    if (!line || !*line)
+        return 1;
+    words[1] = line + strspn(line, " \t");
+    return 2;
+}
+
+static void make_arguments(struct lattice__arena *arena, const PB(Launch) *launch,
+                           const char *script_path, struct program *program)
+{
+    char **next = program->argv =
+        lattice__arena_calloc(arena, launch->n_command + 4, sizeof(char *));
+    if (!next)
+        return;
+    if (launch->script.len) {
+        next += read_interpreter(arena, launch->script, next);
+        *next++ = lattice__arena_strdup(arena, script_path);
+    }
+    for (size_t i = 0; i < launch->n_command; i++)
+        *next++ = launch->command[i];
+}
+
+static void make_environment(struct lattice__arena *arena, const PB(SupervisorOrder) *order,
+                             const char *directory, struct program *program)
+{
+    ProtobufCBinaryData given = order->launch->env;
+    char *added[] = {
+        lattice__arena_format(arena, "LATTICE_ENDPOINT=%s", order->endpoint),
+        lattice__arena_format(arena, "LATTICE_TOKEN_FILE=%s/token", directory),
+        lattice__arena_format(arena, LATTICE__ATTEMPT_VARIABLE "=%s", directory),
+        program->pid_variable,
+    };
+    size_t count = 0;
+    for (size_t at = 0; at < given.len; at++)
+        count += given.data[at] == '\0';
+    program->environment =
+        lattice__arena_calloc(arena, count + ARRAY_LENGTH(added) + 1, sizeof(char *));
+    if (!program->environment)
+        return;
+    char *variable = (char *)given.data;
+    for (size_t i = 0; i < count; i++, variable += strlen(variable) + 1)
+        program->environment[i] = variable;
+    memcpy(program->environment + count, added, sizeof(added));
+}
+
+static void unlock_memory(void)
+{
+    struct rlimit limit = { RLIM_INFINITY, RLIM_INFINITY };
+    if (setrlimit(RLIMIT_MEMLOCK, &limit) != 0 && getrlimit(RLIMIT_MEMLOCK, &limit) == 0)
+        setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
+}
+
+/* The submitter names these, so none may pass the node's hard limit. */
+static void set_limits(const PB(Launch) *launch)
+{
+    for (size_t i = 0; i < launch->n_limits; i++) {
+        int resource = lattice__limit_resource(launch->limits[i]->key);
+        int64_t wanted = launch->limits[i]->value;
+        struct rlimit limit;
+        if (resource < 0 || getrlimit(resource, &limit) != 0)
+            continue;
+        limit.rlim_cur = wanted < 0 ? limit.rlim_max : LESSER((rlim_t)wanted, limit.rlim_max);
+        setrlimit(resource, &limit);
+    }
+}
+
+static lattice_status open_as(int target, const char *path, int flags, lattice_error *error)
+{
+    OWNED(close) int fd = open(path, flags | O_NOCTTY | O_CLOEXEC, 0666);
+    if (fd < 0 || dup2(fd, target) < 0)
+        return lattice__fail_errno(error, errno, "", "cannot open the %s file %s",
+                                   target == STDIN_FILENO ? "input" : "output", path);
+    return LATTICE_OK;
+}
+
+static lattice_status open_outputs(const PB(Launch) *launch, lattice_error *error)
+{
+    int flags = O_WRONLY | O_CREAT | O_APPEND | (launch->append ? 0 : O_TRUNC);
+    TRY(open_as(STDOUT_FILENO, launch->output, flags, error));
+    dup2(STDOUT_FILENO, STDERR_FILENO);
+    if (strcmp(launch->error_output, launch->output) == 0)
+        return LATTICE_OK;
+    return open_as(STDERR_FILENO, launch->error_output, flags, error);
+}
+
+static lattice_status enter_directory(const PB(Launch) *launch, lattice_error *error)
+{
+    if (chdir(launch->working_dir) == 0)
+        return LATTICE_OK;
+    lattice__describe_errno(error, errno, "", "cannot enter the directory %s", launch->working_dir);
+    if (!*launch->fallback_dir || chdir(launch->fallback_dir) != 0)
+        return LATTICE_ERR_SYSTEM;
+    dprintf(STDERR_FILENO, "lattice: %s; going to %s instead\n", error->message,
+            launch->fallback_dir);
+    return LATTICE_OK;
+}
+
+static lattice_status prepare(const PB(Launch) *launch, lattice_error *error)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    setsid();
+    /* Nothing of the agent's stays within the job's reach, not even as /dev/stderr. */
+    TRY(open_as(STDIN_FILENO, "/dev/null", O_RDWR, error));
+    dup2(STDIN_FILENO, STDOUT_FILENO);
+    dup2(STDIN_FILENO, STDERR_FILENO);
+    unlock_memory();
+    TRY(lattice__become(launch->identity, error));
+
+    umask(launch->umask);
+    TRY(open_outputs(launch, error));
+    TRY(enter_directory(launch, error));
+    if (*launch->input)
+        TRY(open_as(STDIN_FILENO, launch->input, O_RDONLY, error));
+    set_limits(launch);
+    return LATTICE_OK;
+}
+
+static _Noreturn void run_child(const PB(Launch) *launch, struct program *program, int report_fd)
+{
+    /* Output paths are opened before the exec, and one could name a descriptor through /proc. */
+    close_range(STDERR_FILENO + 1, (unsigned)report_fd - 1, 0);
+    close_range((unsigned)report_fd + 1, ~0U, 0);
+    lattice_error error;
+    int exit_code = EXIT_NOT_STARTED;
+    if (prepare(launch, &error) == LATTICE_OK) {
+        snprintf(program->pid_variable, sizeof(program->pid_variable), "SLURM_TASK_PID=%d",
+                 getpid());
+        environ = program->environment;
+        execvp(program->argv[0], program->argv);
+        exit_code = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
+        lattice__describe_errno(&error, errno, "", "cannot run %s%s",
+                                launch->script.len ? "the interpreter " : "", program->argv[0]);
+    }
+    lattice__write_all(report_fd, &error, sizeof(error));
+    dprintf(STDERR_FILENO, "lattice: %s\n", error.message);
+    _exit(exit_code);
+}
+
+lattice_status lattice__job_process_start(struct lattice__arena *arena, const char *directory,
+                                          const PB(SupervisorOrder) *order,
+                                          struct lattice__job_process *process,
+                                          lattice_error *error)
+{
+    const PB(Launch) *launch = order->launch;
+    struct lattice__path script = lattice__path_join(directory, "script");
+    if (launch->script.len)
+        TRY(give_file(script.text, launch->script.data, launch->script.len, 0500, launch->identity,
+                      error));
+    TRY(give_file(lattice__path_join(directory, "token").text, launch->token, strlen(launch->token),
+                  0400, launch->identity, error));
+    struct program program = { 0 };
+    make_arguments(arena, launch, script.text, &program);
+    make_environment(arena, order, directory, &program);
+    if (arena->failed)
+        return lattice__fail_nomem(error);
+
+    int report[2];
+    if (pipe2(report, O_CLOEXEC | O_NONBLOCK) != 0)
+        return lattice__fail_errno(error, errno, "", "cannot make a pipe");
+    pid_t pid = *order->cgroup ? lattice__cgroup_fork(order->cgroup) : fork();
+    if (pid == 0)
+        run_child(launch, &program, report[1]);
+    int cause = errno;
+    close(report[1]);
+    if (pid < 0) {
+        close(report[0]);
+        return lattice__fail_errno(error, cause, "", "cannot start the job's process");
+    }
+    *process = (struct lattice__job_process){ pid, report[0] };
+    return LATTICE_OK;
+}

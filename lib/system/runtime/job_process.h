@@ -1,0 +1,24 @@
+/* Starts a job's first process. For a supervisor: the caller must have one thread. */
+#ifndef LATTICE_SYSTEM_RUNTIME_JOB_PROCESS_H
+#define LATTICE_SYSTEM_RUNTIME_JOB_PROCESS_H
+
+#include <sys/types.h>
+
+#include "core/message/message.h"
+
+struct lattice__job_process {
+    pid_t pid;
+    /* Gives a lattice_error if the program could not be run, and is closed either way. */
+    int report_fd;
+};
+
+/* A failure here is the node's. One that is the job's comes through `report_fd`. */
+lattice_status lattice__job_process_start(struct lattice__arena *arena, const char *directory,
+                                          const PB(SupervisorOrder) *order,
+                                          struct lattice__job_process *process,
+                                          lattice_error *error);
+
+/* Changes this process's user for good. Without root, it can only be its own user. */
+lattice_status lattice__become(const PB(Identity) *identity, lattice_error *error);
+
+#endif

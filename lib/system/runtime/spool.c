@@ -1,0 +1,157 @@
+#include "system/runtime/spool.h"
+
+#include <dirent.h>
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "system/net/socket.h"
+#include "system/os/file.h"
+
+enum {
+    OUTCOME_FILE_BYTES = 512,
+    LARGEST_ORDER_BYTES = 64 << 20,
+};
+
+DEFINE_OWNED(DIR, closedir)
+
+lattice_status lattice__spool_for_each(const char *spool, lattice__spool_visitor visit,
+                                       void *userdata, lattice_error *error)
+{
+    OWNED(closedir) DIR *listing = opendir(spool);
+    if (!listing)
+        return lattice__fail_errno(error, errno, "", "cannot list %s", spool);
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        const char *rest = entry->d_name;
+        uint64_t allocation, attempt;
+        if (lattice__text_scan_number(&rest, &allocation) && *rest == '.' &&
+            lattice__text_to_number(rest + 1, &attempt) && attempt <= UINT32_MAX)
+            TRY(visit(lattice__path_join(spool, entry->d_name).text, allocation, (uint32_t)attempt,
+                      userdata, error));
+    }
+    return LATTICE_OK;
+}
+
+char *lattice__attempt_directory(const char *spool, uint64_t allocation, uint32_t attempt)
+{
+    return lattice__format("%s/%" PRIu64 ".%" PRIu32, spool, allocation, attempt);
+}
+
+void lattice__attempt_directory_remove(const char *directory)
+{
+    OWNED(closedir) DIR *listing = opendir(directory);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        if (entry->d_name[0] != '.')
+            unlinkat(dirfd(listing), entry->d_name, 0);
+    }
+    rmdir(directory);
+}
+
+lattice_status lattice__order_write(const char *directory, const PB(SupervisorOrder) *order,
+                                    lattice_error *error)
+{
+    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
+    lattice__message_pack(order, &packed);
+    if (packed.failed)
+        return lattice__fail_nomem(error);
+    TRY(lattice__directory_make(directory, 0711, error));
+    /* Not synced: a node that loses power returns as a new incarnation, and so runs nothing again.
+     */
+    return lattice__file_replace(lattice__path_join(directory, "order").text, packed.data,
+                                 packed.size, 0600, false, error);
+}
+
+lattice_status lattice__order_read(const char *directory, struct lattice__arena *arena,
+                                   PB(SupervisorOrder) **order, lattice_error *error)
+{
+    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
+    TRY(lattice__file_read(lattice__path_join(directory, "order").text, LARGEST_ORDER_BYTES,
+                           &packed, error));
+    TRY(lattice__message_unpack(arena, PB_TYPE(supervisor_order), packed.data, packed.size, order,
+                                error));
+    if ((*order)->version != LATTICE__SUPERVISOR_PROTOCOL_VERSION || !(*order)->launch ||
+        !(*order)->launch->identity)
+        return lattice__fail(error, LATTICE_ERR_UNSUPPORTED,
+                             "Install the agent and the supervisor together.",
+                             "release %s cannot carry out an order of version %u",
+                             lattice_version(), (*order)->version);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__outcome_reserve(const char *directory, int *fd, lattice_error *error)
+{
+    static const char zeros[OUTCOME_FILE_BYTES];
+    struct lattice__path path = lattice__path_join(directory, "outcome");
+    *fd = open(path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (*fd >= 0 && lattice__write_all(*fd, zeros, sizeof(zeros)))
+        return LATTICE_OK;
+    int cause = errno;
+    if (*fd >= 0)
+        unlink(path.text);
+    return lattice__fail_errno(error, cause, "", "cannot make %s", path.text);
+}
+
+lattice_status lattice__outcome_write(int fd, const PB(Outcome) *outcome, lattice_error *error)
+{
+    uint8_t bytes[OUTCOME_FILE_BYTES] = { 0 };
+    size_t size = protobuf_c_message_get_packed_size(&outcome->base);
+    uint32_t length = htole32((uint32_t)size);
+    if (size > sizeof(bytes) - sizeof(length))
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "", "the outcome is too large for its file");
+    memcpy(bytes, &length, sizeof(length));
+    protobuf_c_message_pack(&outcome->base, bytes + sizeof(length));
+    if (pwrite(fd, bytes, sizeof(bytes), 0) != (ssize_t)sizeof(bytes))
+        return lattice__fail_errno(error, errno, "", "cannot record the outcome");
+    return LATTICE_OK;
+}
+
+lattice_status lattice__outcome_read(const char *directory, struct lattice__arena *arena,
+                                     PB(Outcome) **outcome, lattice_error *error)
+{
+    OWNED(lattice__buffer_clear) struct lattice__buffer bytes = { 0 };
+    TRY(lattice__file_read(lattice__path_join(directory, "outcome").text, OUTCOME_FILE_BYTES,
+                           &bytes, error));
+    uint32_t length = 0;
+    if (bytes.size == OUTCOME_FILE_BYTES)
+        memcpy(&length, bytes.data, sizeof(length));
+    length = le32toh(length);
+    if (length == 0 || length > OUTCOME_FILE_BYTES - sizeof(length))
+        return lattice__fail(error, LATTICE_ERR_STATE, "", "%s has no outcome", directory);
+    return lattice__message_unpack(arena, PB_TYPE(outcome), bytes.data + sizeof(length), length,
+                                   outcome, error);
+}
+
+void lattice__outcome_sync(const char *directory)
+{
+    lattice__sync(lattice__path_join(directory, "outcome").text);
+    lattice__sync(directory);
+    lattice__sync(lattice__path_join(directory, "..").text);
+}
+
+int lattice__control_listen(const char *directory)
+{
+    struct lattice__path path = lattice__path_join(directory, "control");
+    unlink(path.text);
+    return lattice__unix_listen(path.text, SOCK_SEQPACKET);
+}
+
+int lattice__control_connect(const char *directory)
+{
+    return lattice__unix_connect(lattice__path_join(directory, "control").text, SOCK_SEQPACKET);
+}
+
+void lattice__control_send_stop(int fd, PB(OutcomeKind) kind, uint64_t kill_grace_ms)
+{
+    PB(SupervisorRequest) request = PB_INIT(SUPERVISOR_REQUEST);
+    request.version = LATTICE__SUPERVISOR_PROTOCOL_VERSION;
+    request.stop = kind;
+    request.kill_grace_ms = kill_grace_ms;
+    uint8_t packet[64];
+    send(fd, packet, protobuf_c_message_pack(&request.base, packet), MSG_NOSIGNAL);
+}

@@ -1,0 +1,47 @@
+/* An attempt's directory in the agent's spool, named ALLOCATION.ATTEMPT:
+ *     order    what to run, from the agent
+ *     control  the supervisor's socket
+ *     outcome  made before anything runs, so that nothing runs twice and a full disk cannot lose
+ *              the result: four bytes of length (0 until the end), an Outcome, and padding
+ *     script, token   for the job */
+#ifndef LATTICE_SYSTEM_RUNTIME_SPOOL_H
+#define LATTICE_SYSTEM_RUNTIME_SPOOL_H
+
+#include "core/message/message.h"
+
+enum {
+    LATTICE__SUPERVISOR_PROTOCOL_VERSION = 1
+};
+
+typedef lattice_status (*lattice__spool_visitor)(const char *directory, uint64_t allocation,
+                                                 uint32_t attempt, void *userdata,
+                                                 lattice_error *error);
+lattice_status lattice__spool_for_each(const char *spool, lattice__spool_visitor visit,
+                                       void *userdata, lattice_error *error);
+
+/* NULL when memory runs out. */
+char *lattice__attempt_directory(const char *spool, uint64_t allocation, uint32_t attempt);
+void lattice__attempt_directory_remove(const char *directory);
+
+/* Makes the directory too. */
+lattice_status lattice__order_write(const char *directory, const PB(SupervisorOrder) *order,
+                                    lattice_error *error);
+lattice_status lattice__order_read(const char *directory, struct lattice__arena *arena,
+                                   PB(SupervisorOrder) **order, lattice_error *error);
+
+/* Fails if the attempt has been started before. */
+lattice_status lattice__outcome_reserve(const char *directory, int *fd, lattice_error *error);
+lattice_status lattice__outcome_write(int fd, const PB(Outcome) *outcome, lattice_error *error);
+/* Fails with NOT_FOUND if it was never started, and with STATE if no outcome was written. */
+lattice_status lattice__outcome_read(const char *directory, struct lattice__arena *arena,
+                                     PB(Outcome) **outcome, lattice_error *error);
+/* Makes a written outcome last through a power cut. */
+void lattice__outcome_sync(const char *directory);
+
+/* These return a descriptor, or -1 with errno set. */
+int lattice__control_listen(const char *directory);
+int lattice__control_connect(const char *directory);
+/* If this is lost, the supervisor has gone, which its socket will show. */
+void lattice__control_send_stop(int fd, PB(OutcomeKind) kind, uint64_t kill_grace_ms);
+
+#endif
