@@ -11,6 +11,15 @@ subdir('base')
 subdir('core/sched')
 subdir('core/slurm')
 
+state_fixture = files('core/state/fixture.c')
+service_tests += {
+  'json': files('core/message/json.c'),
+  'state-commands': files('core/state/commands.c') + state_fixture,
+  'state-properties': files('core/state/properties.c') + state_fixture,
+  'controllers': files('core/control/controllers.c') + state_fixture,
+  'quorum': files('system/quorum/quorum.c') + state_fixture,
+}
+
 test_support = static_library(
   'test-support',
   files('support/allocation_failure.c', 'support/main.c'),
@@ -32,3 +41,31 @@ foreach name, test_sources : unit_tests
   )
   test(name, program, suite: 'unit', timeout: 600)
 endforeach
+
+if not with_services
+  subdir_done()
+endif
+# Debian's modules are for Debian's interpreter, which need not be the first on the PATH.
+foreach candidate : ['/usr/bin/python3', 'python3']
+  python = find_program(candidate, required: false)
+  has_modules = python.found() and run_command(python, '-c', 'import grpc, google.protobuf, pytest, yaml', check: false).returncode() == 0
+  if has_modules
+    test(
+      'programs',
+      python,
+      args: ['-B', '-m', 'pytest', '-q', '-rfEs', '-p', 'no:cacheprovider', meson.current_source_dir() / 'e2e'],
+      env: {'LATTICE_BUILD_DIR': meson.project_build_root()},
+      depends: programs + [lattice_shared],
+      suite: 'e2e',
+      priority: 1,
+      timeout: 1800,
+      verbose: true,
+    )
+    subdir_done()
+  endif
+endforeach
+missing = 'the tests of the programs need Python with pytest, grpcio, protobuf and PyYAML'
+if get_option('tests').enabled()
+  error(missing)
+endif
+warning('Skipped: ' + missing)

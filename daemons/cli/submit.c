@@ -57,7 +57,8 @@ static void read_script(const struct cli *cli, lattice_submission *submission, c
         die_saying("Check the path.", "cannot read the script %s: %s", path, strerror(errno));
     if (size == LARGEST_SCRIPT_BYTES)
         die_saying("To run a program, put -- before it.", "%s is far too large for a script", path);
-    fclose(file);
+    if (!is_stdin)
+        fclose(file);
 
     lattice_error error;
     lattice_status status = lattice_submission_read_script(submission, text, size, path, &error);

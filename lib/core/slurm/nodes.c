@@ -96,7 +96,9 @@ lattice_status lattice__settle_nodes(struct lattice__draft *draft, lattice_error
                              "--nodelist names %" PRIu32 " nodes, but --%s allows only %" PRIu32,
                              required, has_few_nodes ? "nodes" : "ntasks",
                              has_few_nodes ? spec->max_nodes : spec->tasks);
-    spec->nodes = GREATER(spec->nodes, required);
+    /* Without a count, the server adds nodes to the named ones until the tasks fit. */
+    if (spec->nodes || !spec->tasks)
+        spec->nodes = GREATER(spec->nodes, required);
 
     if (spec->tasks) {
         if (spec->tasks < spec->nodes)

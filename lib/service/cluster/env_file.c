@@ -3,11 +3,13 @@
 
 #include "service/client/client.h"
 #include "service/cluster/cluster.h"
+#include "system/os/clock.h"
 
 #define ENDPOINT_LINE "export LATTICE_ENDPOINT="
 
 enum {
-    TOKEN_LIFETIME_SECONDS = 365 * 24 * 60 * 60
+    TOKEN_LIFETIME_SECONDS = 365 * 24 * 60 * 60,
+    PORT_WAIT_MS = 3000,
 };
 
 const char *lattice__cluster_choose_address(struct lattice__cluster *cluster)
@@ -23,10 +25,15 @@ const char *lattice__cluster_choose_address(struct lattice__cluster *cluster)
     address[strcspn(address, "\n")] = '\0';
 
     struct lattice__endpoint endpoint;
-    OWNED(close) int probe = -1;
-    if (lattice__endpoint_parse(address, &endpoint, NULL) == LATTICE_OK &&
-        lattice__socket_listen(&endpoint, &probe, NULL) == LATTICE_OK)
-        return lattice__arena_strdup(&cluster->arena, address);
+    if (lattice__endpoint_parse(address, &endpoint, NULL) != LATTICE_OK)
+        return any_port;
+    /* A server that was just killed keeps its port until it is quite gone. */
+    for (uint64_t end_ms = lattice__monotonic_ms() + PORT_WAIT_MS; lattice__monotonic_ms() < end_ms;
+         lattice__sleep_ms(5)) {
+        OWNED(close) int probe = -1;
+        if (lattice__socket_listen(&endpoint, &probe, NULL) == LATTICE_OK)
+            return lattice__arena_strdup(&cluster->arena, address);
+    }
     lattice__log(&cluster->log, LATTICE_LOG_WARNING,
                  "%s is taken, so the endpoint changes: read %s/env again", address,
                  cluster->directory.text);

@@ -30,8 +30,8 @@ lattice_status lattice__spool_for_each(const char *spool, lattice__spool_visitor
     for (const struct dirent *entry; (entry = readdir(listing));) {
         const char *rest = entry->d_name;
         uint64_t allocation, attempt;
-        if (lattice__text_scan_number(&rest, &allocation) && *rest == '.' &&
-            lattice__text_to_number(rest + 1, &attempt) && attempt <= UINT32_MAX)
+        if (entry->d_type != DT_REG && lattice__text_scan_number(&rest, &allocation) &&
+            *rest == '.' && lattice__text_to_number(rest + 1, &attempt) && attempt <= UINT32_MAX)
             TRY(visit(lattice__path_join(spool, entry->d_name).text, allocation, (uint32_t)attempt,
                       userdata, error));
     }

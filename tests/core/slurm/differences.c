@@ -66,7 +66,7 @@ static const struct submit_case narrower[] = {
     { "#SBATCH -N1\n#SBATCH hetjob", .error = "one kind of node" },
     { .words = { "-N1", ":", "-N2", "job.sh" }, .error = "one kind of node" },
     { "#SBATCH -w ./hosts", .error = "is a file" },
-    { "#SBATCH -n20 -w n1", "nodes=1 tasks=20 nodelist=n1" },
+    { "#SBATCH -n20 -w n1", "tasks=20 nodelist=n1" },
     { "#SBATCH --priority=5", "", "--priority has no effect" },
     { "#SBATCH --mem=1G", "mb_per_cpu=100 env[SBATCH_MEM_PER_CPU=100]",
       .environment = { "SBATCH_MEM_PER_CPU=100" } },

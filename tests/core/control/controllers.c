@@ -1,0 +1,252 @@
+/* The real controllers on the real state, with a log between them that commits when it is told to.
+ */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "../state/fixture.h"
+
+#include "core/control/scheduling.h"
+#include "core/state/view.h"
+
+enum {
+    NODES = 6,
+    TIMEOUT_MS = 30000,
+    GRACE_MS = 60000,
+    LOG_CAPACITY = 4096,
+};
+
+static lattice_state *state;
+static struct lattice__liveness liveness;
+static struct lattice__scheduling scheduling;
+static uint64_t now_ms;
+static bool is_controlling;
+
+static struct entry {
+    lattice_command command;
+    uint64_t started_id;
+} uncommitted[LOG_CAPACITY];
+static size_t first_uncommitted, log_size;
+
+static void append(lattice_command command, uint64_t started_id)
+{
+    if (log_size - first_uncommitted == LOG_CAPACITY)
+        ck_abort_msg("the controllers keep proposing");
+    uncommitted[log_size++ % LOG_CAPACITY] = (struct entry){ command, started_id };
+}
+
+static lattice_status propose(PB(Command) *command, void *unused, lattice_error *error)
+{
+    (void)unused;
+    lattice_command packed;
+    command->time_ms = now_ms;
+    TRY(lattice__command_pack(command, &packed, error));
+    append(packed, command->kind_case == PB_KIND(COMMAND, START) ? command->start->id : 0);
+    return LATTICE_OK;
+}
+
+static void on_event(const lattice_event *event, void *unused)
+{
+    (void)unused;
+    if (!is_controlling)
+        return;
+    assert_ok(lattice__liveness_on_event(&liveness, event, now_ms, &last_error));
+    assert_ok(lattice__scheduling_on_event(&scheduling, event, &last_error));
+}
+
+static void commit(size_t most)
+{
+    for (; most && first_uncommitted < log_size; most--) {
+        struct entry entry = uncommitted[first_uncommitted++ % LOG_CAPACITY];
+        if (apply(state, entry.command) != LATTICE_OK && entry.started_id && is_controlling)
+            lattice__scheduling_on_refused(&scheduling, entry.started_id, now_ms);
+    }
+}
+
+static void step(void)
+{
+    assert_ok(lattice__liveness_step(&liveness, now_ms, &last_error));
+    assert_ok(lattice__scheduling_step(&scheduling, now_ms, &last_error));
+}
+
+static void advance_to(uint64_t time_ms)
+{
+    now_ms = time_ms;
+    step();
+    commit(SIZE_MAX);
+}
+
+static void hear_from(const char *node)
+{
+    assert_ok(lattice__liveness_on_heard(&liveness, node, now_ms, &last_error));
+    lattice__scheduling_on_connection(&scheduling, node);
+}
+
+static void start_controllers(void)
+{
+    struct lattice__proposer proposer = { propose, NULL };
+    liveness = (struct lattice__liveness){ state, proposer, TIMEOUT_MS, GRACE_MS };
+    scheduling = (struct lattice__scheduling){ state, &liveness, proposer };
+    assert_ok(lattice__liveness_open(&liveness, now_ms, &last_error));
+    assert_ok(lattice__scheduling_open(
+        &scheduling, lattice_cost_get_weights(LATTICE_PROFILE_HPC_BATCH), &last_error));
+    is_controlling = true;
+}
+
+/* As a crash does: some of what was proposed is committed, and the rest is lost. */
+static void stop_controllers(size_t surviving)
+{
+    is_controlling = false;
+    commit(surviving);
+    while (first_uncommitted < log_size)
+        lattice_free(uncommitted[first_uncommitted++ % LOG_CAPACITY].command.data);
+    lattice__scheduling_close(&scheduling);
+    lattice__liveness_close(&liveness);
+}
+
+static void set_up(void)
+{
+    now_ms = 0;
+    assert_ok(lattice_state_new(&(lattice_state_options){ sizeof(lattice_state_options), on_event },
+                                &state, &last_error));
+    for (int i = 1; i <= NODES; i++)
+        assert_ok(APPLY(state, "{'register_node': {'name': 'n%d'}}", i));
+    start_controllers();
+}
+
+static void tear_down(void)
+{
+    stop_controllers(0);
+    lattice_state_free(state);
+}
+
+static void assert_node(const char *name, PB(NodeState) expected)
+{
+    ck_assert_int_eq(lattice__node_state(lattice__state_node(state, name)), expected);
+}
+
+START_TEST(a_silent_node_goes_down_only_when_its_grace_period_ends)
+{
+    advance_to(TIMEOUT_MS - 1);
+    assert_node("n1", PB_ENUM(NODE_STATE, READY));
+    ck_assert_uint_eq(lattice__liveness_get_deadline_ms(&liveness), TIMEOUT_MS);
+    advance_to(TIMEOUT_MS);
+    advance_to(TIMEOUT_MS + GRACE_MS - 1);
+    assert_node("n1", PB_ENUM(NODE_STATE, DEGRADED));
+    hear_from("n2");
+    advance_to(TIMEOUT_MS + GRACE_MS);
+    assert_node("n1", PB_ENUM(NODE_STATE, DOWN));
+    assert_node("n2", PB_ENUM(NODE_STATE, READY));
+}
+END_TEST
+
+START_TEST(a_server_that_stalled_or_restarted_still_gives_the_whole_grace_period)
+{
+    advance_to(10 * GRACE_MS);
+    assert_node("n1", PB_ENUM(NODE_STATE, DEGRADED));
+    stop_controllers(0);
+    now_ms = 20 * GRACE_MS;
+    start_controllers();
+    advance_to(21 * GRACE_MS - 1);
+    assert_node("n1", PB_ENUM(NODE_STATE, DEGRADED));
+}
+END_TEST
+
+START_TEST(a_job_goes_only_to_a_node_whose_agent_is_there)
+{
+    assert_ok(APPLY(state, "{'submit': {'owner': {}, 'spec': {}}}"));
+    advance_to(1);
+    ck_assert_uint_eq(lattice__state_allocation(state, 1)->attempt, 0);
+    hear_from("n3");
+    advance_to(2);
+    ck_assert_uint_eq(lattice_state_get_node_owner(state, "n3"), 1);
+}
+END_TEST
+
+static void disturb(uint64_t *seed)
+{
+    char name[16];
+    snprintf(name, sizeof(name), "n%d", 1 + (int)random_below(seed, NODES));
+    uint64_t choice = random_below(seed, 100);
+    if (choice < 50) {
+        lattice_command command = random_command(seed, state);
+        OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+        PB(Command) *message;
+        assert_ok(lattice__command_unpack(&arena, &command, &message, &last_error));
+        if (message->kind_case == PB_KIND(COMMAND, START) ||
+            message->kind_case == PB_KIND(COMMAND, SET_LIVENESS))
+            lattice_free(command.data); /* Only the controllers propose these. */
+        else
+            append(command, 0);
+    } else if (choice < 65) {
+        hear_from(name);
+    } else if (choice < 67) {
+        lattice__liveness_on_disconnected(&liveness, name);
+        lattice__scheduling_on_connection(&scheduling, name);
+    } else if (choice < 68) {
+        stop_controllers(random_below(seed, 4));
+        start_controllers();
+    } else {
+        commit(random_below(seed, 5));
+    }
+    now_ms += random_below(seed, 1000);
+    step();
+}
+
+static void heal_and_finish_what_runs(void)
+{
+    for (int i = 1; i <= NODES; i++) {
+        char name[16];
+        snprintf(name, sizeof(name), "n%d", i);
+        if (!lattice__state_node(state, name))
+            assert_ok(APPLY(state, "{'register_node': {'name': '%s'}}", name));
+        hear_from(name);
+        const struct lattice__node *node = lattice__state_node(state, name);
+        LIST_FOR_EACH (each, &node->holds, struct lattice__hold, link)
+            append(command_from(
+                       "{'lift_hold': {'nodes': '%s', 'hold': {'owner': '%s', 'kind': '%s'}}}",
+                       name, each->hold->owner,
+                       each->hold->kind == PB_ENUM(HOLD_KIND, DRAIN) ? "drain" : "disable"),
+                   0);
+        append(command_from(
+                   "{'finish': {'id': %" PRIu64
+                   ", 'attempt': %u, 'node': '%s', 'outcome': {'kind': 'exited', 'exit_code': 0}}}",
+                   node->owner, node->owner_attempt, name),
+               0);
+    }
+}
+
+/* If the scheduler's copy had drifted from the state, a job or a node would be stuck for good. */
+START_TEST(after_any_races_and_restarts_every_job_that_is_not_held_runs)
+{
+    uint64_t seed = (uint64_t)_i;
+    for (int turn = 0; turn < 2000; turn++) {
+        disturb(&seed);
+        assert_consistent(state);
+    }
+    commit(SIZE_MAX);
+    for (uint64_t turn = 0; turn < 2 * state->records->last_id + 10; turn++) {
+        heal_and_finish_what_runs();
+        advance_to(now_ms + 100);
+    }
+    LIST_FOR_EACH (job, &state->records->allocations, struct lattice__allocation, link)
+        ck_assert_msg(job->is_held || lattice__allocation_has_ended(job),
+                      "job %" PRIu64 " is stuck", job->id);
+
+    assert_ok(
+        APPLY(state, "{'set_limits': {'live_allocations': 1000, 'finished_allocations': 1}}"));
+    assert_ok(
+        APPLY(state, "{'submit': {'owner': {}, 'spec': {'resources': {'nodes': %d}}}}", NODES));
+    advance_to(now_ms + 100);
+    ck_assert_uint_eq(lattice_state_get_node_owner(state, "n1"), state->records->last_id);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, a_silent_node_goes_down_only_when_its_grace_period_ends);
+    tcase_add_test(tests, a_server_that_stalled_or_restarted_still_gives_the_whole_grace_period);
+    tcase_add_test(tests, a_job_goes_only_to_a_node_whose_agent_is_there);
+    tcase_add_loop_test(tests, after_any_races_and_restarts_every_job_that_is_not_held_runs, 0,
+                        100);
+}

@@ -1,0 +1,176 @@
+/* Each test's number is its seed. */
+#include "fixture.h"
+
+#include "base/memory.h"
+#include "core/state/model.h"
+
+enum {
+    STEPS = 1500
+};
+
+static lattice_state *restored_from(lattice_command snapshot)
+{
+    lattice_state *state = state_with_nodes(1);
+    assert_ok(lattice_state_restore(state, snapshot.data, snapshot.size, &last_error));
+    return state;
+}
+
+static lattice_verdict verdict_on(lattice_state *state, lattice_command command)
+{
+    lattice_verdict verdict;
+    assert_ok(lattice_state_apply(state, &command, &verdict, &last_error));
+    return verdict;
+}
+
+static void assert_within_quota(const lattice_event *event, void *state)
+{
+    if (event->kind != LATTICE_EVENT_JOB_STARTED)
+        return;
+    const struct lattice__tenant *tenant =
+        lattice__state_allocation(*(lattice_state **)state, event->job_id)->tenant;
+    ck_assert(!tenant->max_nodes || tenant->nodes_in_use <= tenant->max_nodes);
+}
+
+START_TEST(no_command_gives_a_node_two_owners_or_passes_a_quota)
+{
+    uint64_t seed = (uint64_t)_i, busy_steps = 0;
+    lattice_state *state;
+    lattice_state_options options = { sizeof(options), assert_within_quota, &state };
+    assert_ok(lattice_state_new(&options, &state, &last_error));
+    for (int step = 0; step < STEPS; step++) {
+        apply(state, random_command(&seed, state));
+        assert_consistent(state);
+        LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link)
+            busy_steps += node->owner != 0;
+    }
+    ck_assert_msg(busy_steps > 0, "no job ever started, so nothing was tested");
+    lattice_state_free(state);
+}
+END_TEST
+
+START_TEST(replaying_the_log_gives_the_same_state_from_the_start_or_from_any_snapshot)
+{
+    uint64_t seed = (uint64_t)_i;
+    lattice_command log[STEPS];
+    lattice_state *original = state_with_nodes(6), *restarting = state_with_nodes(6);
+    for (int step = 0; step < STEPS; step++) {
+        log[step] = random_command(&seed, original);
+        lattice_verdict ours = verdict_on(original, log[step]),
+                        theirs = verdict_on(restarting, log[step]);
+        if (memcmp(&ours.refusal, &theirs.refusal, sizeof(ours.refusal)) != 0 ||
+            ours.job_id != theirs.job_id)
+            ck_abort_msg("the verdicts differ at step %d", step);
+        if (random_below(&seed, 20) == 0) {
+            lattice_command snapshot = snapshot_of(restarting);
+            lattice_state_free(restarting);
+            restarting = restored_from(snapshot);
+            lattice_free(snapshot.data);
+        }
+    }
+    lattice_state *replayed = state_with_nodes(6);
+    for (int step = 0; step < STEPS; step++)
+        apply(replayed, log[step]);
+
+    lattice_command snapshot = snapshot_of(original);
+    assert_same_snapshot(replayed, snapshot);
+    assert_same_snapshot(restarting, snapshot);
+    char *ours, *theirs;
+    assert_ok(lattice_state_dup_json(original, &ours, &last_error));
+    assert_ok(lattice_state_dup_json(restarting, &theirs, &last_error));
+    ck_assert(strcmp(ours, theirs) == 0);
+    lattice_free(ours);
+    lattice_free(theirs);
+    lattice_free(snapshot.data);
+    lattice_state_free(original);
+    lattice_state_free(restarting);
+    lattice_state_free(replayed);
+}
+END_TEST
+
+START_TEST(a_command_that_runs_out_of_memory_changes_nothing)
+{
+    uint64_t seed = (uint64_t)_i;
+    lattice_state *state = state_with_nodes(6);
+    for (int step = 0; step < 200; step++) {
+        lattice_command command = random_command(&seed, state), before = snapshot_of(state);
+        for (size_t successes = 0;; successes++) {
+            lattice_verdict verdict;
+            fail_allocation_after(successes);
+            lattice_status status = lattice_state_apply(state, &command, &verdict, &last_error);
+            if (!allocation_failed())
+                break;
+            ck_assert_int_eq(status, LATTICE_ERR_NOMEM);
+            assert_same_snapshot(state, before);
+        }
+        lattice_free(command.data);
+        lattice_free(before.data);
+    }
+    lattice_state_free(state);
+}
+END_TEST
+
+static lattice_state *random_state(uint64_t *seed)
+{
+    lattice_state *state = state_with_nodes(6);
+    for (int step = 0; step < 100; step++)
+        apply(state, random_command(seed, state));
+    return state;
+}
+
+START_TEST(saving_and_restoring_survive_a_lack_of_memory)
+{
+    uint64_t seed = (uint64_t)_i;
+    lattice_state *state = random_state(&seed);
+    lattice_command sound = snapshot_of(state);
+    for (size_t successes = 0;; successes++) {
+        lattice_command snapshot = { 0 };
+        fail_allocation_after(successes);
+        lattice_status status =
+            lattice_state_save(state, &snapshot.data, &snapshot.size, &last_error);
+        if (status == LATTICE_OK)
+            status = lattice_state_restore(state, snapshot.data, snapshot.size, &last_error);
+        bool has_failed = allocation_failed();
+        lattice_free(snapshot.data);
+        ck_assert_int_eq(status, has_failed ? LATTICE_ERR_NOMEM : LATTICE_OK);
+        assert_same_snapshot(state, sound);
+        if (!has_failed)
+            break;
+    }
+    lattice_free(sound.data);
+    lattice_state_free(state);
+}
+END_TEST
+
+START_TEST(a_damaged_snapshot_is_refused_or_gives_a_state_that_is_safe_to_use)
+{
+    uint64_t seed = (uint64_t)_i;
+    lattice_state *state = random_state(&seed);
+    lattice_command sound = snapshot_of(state);
+    for (int round = 0; round < 300; round++) {
+        ck_assert_int_eq(
+            lattice_state_restore(state, sound.data, random_below(&seed, sound.size), &last_error),
+            LATTICE_ERR_CORRUPT);
+        uint8_t *damaged = lattice__memdup(sound.data, sound.size);
+        damaged[random_below(&seed, sound.size)] ^= (uint8_t)(1U << random_below(&seed, 8));
+        lattice_status status = lattice_state_restore(state, damaged, sound.size, &last_error);
+        ck_assert(status == LATTICE_OK || status == LATTICE_ERR_CORRUPT ||
+                  status == LATTICE_ERR_UNSUPPORTED);
+        for (int step = 0; status == LATTICE_OK && step < 20; step++)
+            apply(state, random_command(&seed, state));
+        lattice_free(damaged);
+    }
+    lattice_free(sound.data);
+    lattice_state_free(state);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, no_command_gives_a_node_two_owners_or_passes_a_quota, 0, 40);
+    tcase_add_loop_test(
+        tests, replaying_the_log_gives_the_same_state_from_the_start_or_from_any_snapshot, 0, 40);
+    tcase_add_loop_test(tests, a_command_that_runs_out_of_memory_changes_nothing, 0, 5);
+    tcase_add_loop_test(tests, saving_and_restoring_survive_a_lack_of_memory, 0, 3);
+    tcase_add_loop_test(tests, a_damaged_snapshot_is_refused_or_gives_a_state_that_is_safe_to_use,
+                        0, 5);
+}

@@ -1,0 +1,60 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import SOURCE, Cluster, Shell
+
+PROGRAMS = ["lattice", "lattice-server", "lattice-agent", "lattice-supervisor"]
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return Path(os.environ.get("LATTICE_BUILD_DIR", SOURCE / "build/dev"))
+
+
+@pytest.fixture(scope="session")
+def programs(build_dir):
+    """Copies that every user can reach, wherever the checkout is."""
+    with tempfile.TemporaryDirectory(prefix="lattice-programs-") as directory:
+        os.chmod(directory, 0o755)
+        for name in PROGRAMS:
+            shutil.copyfile(build_dir / "daemons" / name, f"{directory}/{name}")
+            os.chmod(f"{directory}/{name}", 0o755)
+        yield Path(directory)
+
+
+@pytest.fixture
+def shell(programs):
+    with tempfile.TemporaryDirectory(prefix="lattice-test-") as directory:
+        root = Path(directory).resolve()
+        root.chmod(0o755)
+        work, reports = root / "work", root / "reports"
+        for each in (work, reports):
+            each.mkdir()
+            each.chmod(0o1777)
+        # A daemon's stderr goes unread, so the sanitizers write files instead.
+        env = {
+            "PATH": f"{programs}:/usr/bin:/bin",
+            "HOME": str(work),
+            "ASAN_OPTIONS": f"log_path={reports}/asan",
+            "UBSAN_OPTIONS": f"log_path={reports}/ubsan:print_stacktrace=1",
+        }
+        yield Shell(env, work)
+        found = [report.read_text() for report in reports.iterdir()]
+        assert not any(found), "\n".join(found)
+
+
+@pytest.fixture
+def new_cluster(shell):
+    """Not started yet."""
+    cluster = Cluster(shell.env, shell.work)
+    yield cluster
+    if (cluster.dir / "server.yaml").exists():
+        cluster.down()
+
+
+@pytest.fixture
+def cluster(new_cluster):
+    return new_cluster.up("--nodes", 2)
