@@ -172,7 +172,8 @@ def test_json_takes_the_friendly_spellings(cluster):
 
 
 def test_a_scripts_header_fills_what_the_request_leaves_unset(cluster):
-    script = "#!/bin/sh\r\n#SBATCH -J header -N 2 --mail-type=END\r\necho $SLURM_JOB_NAME $SLURM_NNODES $1\r\n"
+    script = "#!/bin/sh\r\n#SBATCH -J header -N 2 --mail-type=END\r\n"
+    script += "echo $SLURM_JOB_NAME $SLURM_NNODES $1\r\n"
     spec = {
         "script": script,
         "name": "request",

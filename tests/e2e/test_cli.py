@@ -89,7 +89,8 @@ def test_the_client_reads_its_configuration_file(cluster):
     cluster.run("admin", "tenant", "create", "physics")
     (cluster.work / ".config/lattice").mkdir(parents=True)
     cluster.write("token", cluster.env["LATTICE_TOKEN"] + "\r\n")
-    settings = f"api_url: {cluster.env['LATTICE_ENDPOINT']}\r\ntoken_file: token\r\ndefault_tenant: physics\r\n"
+    settings = f"api_url: {cluster.env['LATTICE_ENDPOINT']}\r\n"
+    settings += "token_file: token\r\ndefault_tenant: physics\r\n"
     cluster.write(".config/lattice/config.yaml", f"\ufeff{settings}output_format: yaml\r\n")
     configured = Shell(cluster.bare_env, cluster.work)
     job_id = configured.submit_sh("true")

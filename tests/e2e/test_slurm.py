@@ -63,7 +63,8 @@ def test_a_plain_job_has_slurms_variables(cluster):
 def test_a_job_on_two_nodes_has_slurms_variables_and_ours(cluster):
     variables = environment(cluster, "-J demo -N2 --ntasks-per-node=2 -c2 -t5 --gpus-per-node=2")
     wanted = """
-        SLURM_CPUS_PER_TASK=2 SLURM_GPUS_ON_NODE=4 SLURM_GPUS_PER_NODE=2 SLURM_JOB_CPUS_PER_NODE=8(x2)
+        SLURM_CPUS_PER_TASK=2 SLURM_GPUS_ON_NODE=4 SLURM_GPUS_PER_NODE=2
+        SLURM_JOB_CPUS_PER_NODE=8(x2)
         SLURM_JOB_NODELIST=n[1-2] SLURM_JOB_NUM_NODES=2 SLURM_NNODES=2 SLURM_NODELIST=n[1-2]
         SLURM_NPROCS=4 SLURM_NTASKS=4 SLURM_NTASKS_PER_NODE=2 SLURM_TASKS_PER_NODE=2(x2)
         LATTICE_ALLOC_ID=1 LATTICE_JOB_NAME=demo LATTICE_NODELIST=n1,n2 LATTICE_NNODES=2
