@@ -91,8 +91,8 @@ static void print_table(const struct cli *cli, const struct column *const *colum
 
 void print_list(const struct cli *cli, const struct column *columns, json_t *items)
 {
-    const struct column *shown[MOST_COLUMNS];
-    size_t count = 0;
+    const struct column *shown[MOST_COLUMNS] = { columns++ };
+    size_t count = 1;
     for (; columns->title && count < MOST_COLUMNS; columns++) {
         if (columns->shown == ALWAYS || (columns->shown == WHEN_WIDE && format_is(cli, "wide")))
             shown[count++] = columns;

@@ -114,19 +114,21 @@ static lattice_status connect_if_needed(lattice_client *client, lattice_error *e
 }
 
 static lattice_status try_once(lattice_client *client, const struct lattice__channel_call *call,
-                               uint64_t timeout_ms, lattice_error *error)
+                               struct lattice__request *request, uint64_t timeout_ms,
+                               lattice_error *error)
 {
-    struct lattice__request *request = client->request;
     TRY(connect_if_needed(client, error));
     TRY(lattice__channel_start(client->channel, call, error));
     lattice__channel_send(client->channel, request->message, true);
     if (request->timeout_ms)
         lattice__timer_start(client->timer, timeout_ms);
     request->is_done = false;
+    client->request = request;
     lattice_status status = LATTICE_OK;
     while (status == LATTICE_OK && !request->is_done)
         status = lattice__loop_run(&client->loop, error);
 
+    client->request = NULL;
     lattice__timer_stop(client->timer);
     client->has_reached_server |= lattice__channel_has_connected(client->channel);
     if (!lattice__channel_is_idle(client->channel))
@@ -147,11 +149,11 @@ lattice_status lattice__client_request(lattice_client *client, struct lattice__r
         .userdata = client,
     };
     TRY(lattice__client_find_method(request->method, &call, error));
-    client->request = request;
     uint64_t start_ms = lattice__monotonic_ms(), spent_ms = 0;
     for (uint64_t pause_ms = FIRST_RETRY_MS;; pause_ms = LESSER(pause_ms * 2, LONGEST_RETRY_MS)) {
         lattice_error cause;
-        lattice_status status = try_once(client, &call, request->timeout_ms - spent_ms, &cause);
+        lattice_status status =
+            try_once(client, &call, request, request->timeout_ms - spent_ms, &cause);
         if (status == LATTICE_OK)
             return LATTICE_OK;
         spent_ms = lattice__monotonic_ms() - start_ms + pause_ms;
@@ -173,13 +175,15 @@ static lattice_status keep_reply(void *reply, void *userdata, lattice_error *err
     return *kept ? LATTICE_OK : lattice__fail_nomem(error);
 }
 
-lattice_status lattice__client_last_reply(lattice_client *client, struct lattice__request *request,
-                                          void *reply, lattice_error *error)
+lattice_status lattice__client_last_reply(lattice_client *client,
+                                          const struct lattice__request *request, void *reply,
+                                          lattice_error *error)
 {
     OWNED(lattice__message_free) void *kept = NULL;
-    request->on_reply = keep_reply;
-    request->userdata = &kept;
-    TRY(lattice__client_request(client, request, error));
+    struct lattice__request keeping = *request;
+    keeping.on_reply = keep_reply;
+    keeping.userdata = &kept;
+    TRY(lattice__client_request(client, &keeping, error));
     if (!kept)
         return lattice__fail(error, LATTICE_ERR_CORRUPT, "", "the server sent no reply to %s",
                              request->method);

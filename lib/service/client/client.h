@@ -48,8 +48,9 @@ lattice_status lattice__client_find_method(const char *name, struct lattice__cha
 lattice_status lattice__client_request(lattice_client *client, struct lattice__request *request,
                                        lattice_error *error);
 /* Keeps the last reply. Release `*(Type **)reply` with lattice__message_free(). */
-lattice_status lattice__client_last_reply(lattice_client *client, struct lattice__request *request,
-                                          void *reply, lattice_error *error);
+lattice_status lattice__client_last_reply(lattice_client *client,
+                                          const struct lattice__request *request, void *reply,
+                                          lattice_error *error);
 /* The same for a repeatable call with the usual timeout. */
 lattice_status lattice__client_ask(lattice_client *client, const char *method, const void *message,
                                    void *reply, lattice_error *error);

@@ -52,7 +52,7 @@ static inline struct lattice__server *server_of(const struct lattice__call *call
 
 lattice_status lattice__control_open(struct lattice__server *server, lattice_error *error);
 void lattice__control_close(struct lattice__server *server);
-void lattice__control_on_event(const lattice_event *event, void *server);
+void lattice__control_on_event(const lattice_event *event, void *userdata);
 void lattice__control_on_heard(struct lattice__server *server, const char *node);
 void lattice__control_on_disconnected(struct lattice__server *server, const char *node);
 

@@ -89,13 +89,6 @@ const char *lattice__endpoint_get_path(const struct lattice__endpoint *endpoint)
     return endpoint->address.any.sa_family == AF_UNIX ? after(endpoint->text, "unix:") : NULL;
 }
 
-static int keep(int *fd)
-{
-    int kept = *fd;
-    *fd = -1;
-    return kept;
-}
-
 /* An address holds 107 bytes, so a longer path is reached through its open directory. */
 static bool make_unix_address(const char *path, struct sockaddr_un *address, int *directory)
 {
@@ -127,7 +120,7 @@ static int open_unix(const char *path, int type, bool listens)
     bool failed = listens
                       ? fchmod(fd, 0600) || bind(fd, any, sizeof(address)) || listen(fd, SOMAXCONN)
                       : connect(fd, any, sizeof(address));
-    return failed ? -1 : keep(&fd);
+    return failed ? -1 : lattice__move_fd(&fd);
 }
 
 int lattice__unix_listen(const char *path, int type)
@@ -149,7 +142,7 @@ static int listen_on_path(const char *path)
             unlink(path);
     }
     OWNED(close) int fd = lattice__unix_listen(path, SOCK_STREAM);
-    return fd < 0 || chmod(path, 0666) != 0 ? -1 : keep(&fd);
+    return fd < 0 || chmod(path, 0666) != 0 ? -1 : lattice__move_fd(&fd);
 }
 
 static bool enable(int fd, int level, int option)
@@ -166,7 +159,7 @@ static int listen_on_port(struct lattice__endpoint *endpoint)
         listen(fd, SOMAXCONN) != 0 || getsockname(fd, address, &size) != 0)
         return -1;
     name_tcp_endpoint(endpoint);
-    return keep(&fd);
+    return lattice__move_fd(&fd);
 }
 
 lattice_status lattice__socket_listen(struct lattice__endpoint *endpoint, int *fd,
@@ -192,7 +185,7 @@ int lattice__socket_connect(const struct lattice__endpoint *endpoint)
     if (fd < 0 || !enable(fd, IPPROTO_TCP, TCP_NODELAY) ||
         (connect(fd, address, sizeof(endpoint->address)) != 0 && errno != EINPROGRESS))
         return -1;
-    return keep(&fd);
+    return lattice__move_fd(&fd);
 }
 
 int lattice__socket_accept(int listener, bool is_tcp)

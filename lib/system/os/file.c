@@ -134,7 +134,6 @@ lattice_status lattice__directory_lock(const char *path, int *fd, lattice_error 
         return lattice__fail(error, LATTICE_ERR_EXISTS, "Stop it, or choose another directory.",
                              "another process is using %s", path);
     }
-    *fd = lock;
-    lock = -1;
+    *fd = lattice__move_fd(&lock);
     return LATTICE_OK;
 }

@@ -9,9 +9,16 @@
 
 #include "base/buffer.h"
 
-/* For `OWNED(close) int fd`. Set it to -1 to keep the descriptor. */
+/* For `OWNED(close) int fd`. */
 void lattice__close_at_exit(const int *fd);
 #define close_at_exit lattice__close_at_exit
+/* What MOVE is for a pointer. */
+static inline int lattice__move_fd(int *fd)
+{
+    int moved = *fd;
+    *fd = -1;
+    return moved;
+}
 
 /* A path for a system call. One that is too long becomes empty, which every call refuses. */
 struct lattice__path {
