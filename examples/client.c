@@ -1,6 +1,7 @@
 /* Runs a command on the cluster that `lattice` would use, prints its output, and exits as it did.
  *
- *     cc client.c $(pkg-config --cflags --libs lattice) && ./a.out echo hello
+ *     cc client.c $(pkg-config --cflags --libs lattice) -Wl,-rpath,PREFIX/lib
+ *     ./a.out echo hello
  */
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,7 @@
 /* A durable record of who owns which node, with no server. Each run adds to the same directory.
  *
- *     cc quorum.c $(pkg-config --cflags --libs lattice) && ./a.out DIRECTORY
+ *     cc quorum.c $(pkg-config --cflags --libs lattice) -Wl,-rpath,PREFIX/lib
+ *     ./a.out DIRECTORY
  */
 #include <inttypes.h>
 #include <stdio.h>

@@ -71,6 +71,7 @@ lattice_shared = shared_library(
 pkgconfig = import('pkgconfig')
 pkgconfig.generate(
   lattice_shared,
+  libraries_private: library_dependencies,
   name: 'lattice',
   description: 'A scheduler for HPC and AI clusters, as a library',
 )

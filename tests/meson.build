@@ -17,12 +17,13 @@ service_tests += {
   'state-commands': files('core/state/commands.c') + state_fixture,
   'state-properties': files('core/state/properties.c') + state_fixture,
   'controllers': files('core/control/controllers.c') + state_fixture,
+  'embedded': files('service/embedded.c'),
   'quorum': files('system/quorum/quorum.c') + state_fixture,
 }
 
 test_support = static_library(
   'test-support',
-  files('support/allocation_failure.c', 'support/main.c'),
+  files('support/allocation_failure.c', 'support/main.c', 'support/scratch.c'),
   dependencies: [check, lattice_internal],
 )
 
@@ -34,12 +35,15 @@ foreach name, test_sources : unit_tests
   program = executable(
     'test-' + name,
     test_sources,
-    c_args: '-DTEST_SOURCE_DIR="@0@"'.format(meson.current_source_dir()),
+    c_args: [
+      '-DTEST_SOURCE_DIR="@0@"'.format(meson.current_source_dir()),
+      '-DTEST_PROGRAM_DIR="@0@"'.format(meson.project_build_root() / 'daemons'),
+    ],
     link_whole: test_support,
     link_args: ['-Wl,--wrap=calloc', '-Wl,--wrap=realloc', '-Wl,--wrap=malloc'],
     dependencies: [check, lattice_internal],
   )
-  test(name, program, suite: 'unit', timeout: 600)
+  test(name, program, depends: with_services ? programs : [], suite: 'unit', timeout: 600)
 endforeach
 
 if not with_services

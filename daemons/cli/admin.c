@@ -1,5 +1,6 @@
 /* Tenants and tokens. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli.h"
 
@@ -52,6 +53,8 @@ static int delete_tenant(struct cli *cli)
 static int make_token(struct cli *cli)
 {
     expect_operands(cli, 0, 0);
+    if (option(cli, "lifetime") && !strpbrk(option(cli, "lifetime"), "123456789"))
+        die_of_usage(cli, "--lifetime must be a duration above 0, such as 8h");
     json_t *token =
         call(cli, "CreateToken",
              checked(json_pack("{s:s? s:s? s:s?}", "subject", option(cli, "user"), "role",

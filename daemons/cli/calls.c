@@ -48,17 +48,26 @@ json_t *call(struct cli *cli, const char *method, json_t *request)
     return reply;
 }
 
+json_t *next_page(struct cli *cli, const char *method, json_t *request, const char *key)
+{
+    if (member(request, "page_token") && !*text_of(request, "page_token")) {
+        json_decref(request);
+        return NULL;
+    }
+    json_t *page = call(cli, method, json_incref(request)), *items = json_incref(member(page, key));
+    if (json_object_set(request, "page_token", member(page, "next_page_token")) != 0)
+        checked(NULL);
+    json_decref(page);
+    return items;
+}
+
 json_t *call_for_all(struct cli *cli, const char *method, json_t *request, const char *key)
 {
     json_t *items = checked(json_array());
-    do {
-        json_t *page = call(cli, method, json_incref(request));
-        if (json_array_extend(items, json_object_get(page, key)) != 0 ||
-            json_object_set(request, "page_token", json_object_get(page, "next_page_token")) != 0)
+    for (json_t *page; (page = next_page(cli, method, request, key)); json_decref(page)) {
+        if (json_array_extend(items, page) != 0)
             checked(NULL);
-        json_decref(page);
-    } while (*text_of(request, "page_token"));
-    json_decref(request);
+    }
     return items;
 }
 

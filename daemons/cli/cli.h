@@ -66,7 +66,9 @@ lattice_client *client_of(struct cli *cli);
 json_t *call(struct cli *cli, const char *method, json_t *request);
 /* Returns NULL after printing the error, for a command that goes on with its other operands. */
 json_t *try_call(struct cli *cli, const char *method, json_t *request);
-/* Gathers the list `key` of every page. */
+/* Gives the list `key` of one page after another, and then NULL, having taken `request`. */
+json_t *next_page(struct cli *cli, const char *method, json_t *request, const char *key);
+/* Gathers them all. */
 json_t *call_for_all(struct cli *cli, const char *method, json_t *request, const char *key);
 /* The operands as a list of job ids. */
 json_t *read_job_ids(const struct cli *cli);
@@ -87,6 +89,9 @@ bool format_is(const struct cli *cli, const char *format);
 bool wants_document(const struct cli *cli);
 /* Prints JSON or YAML if that was asked for, and otherwise returns false. */
 bool print_document(const struct cli *cli, json_t *document);
+/* The same for one item after another of a list, and then its end. */
+void print_item(const struct cli *cli, json_t *item, size_t index);
+void print_end_of_items(const struct cli *cli, size_t count);
 /* With each control character as '?'. */
 void print_text(FILE *stream, const char *text);
 /* The bytes of the control character that starts `text`, or 0. */
@@ -118,6 +123,18 @@ struct column {
         IN_DETAILS
     } shown;
 };
+
+/* A list that is printed as it comes, or for a table kept only as its cells, since it can be long.
+ * Set the first two members. */
+struct listing {
+    const struct cli *cli;
+    const struct column *columns;
+    json_t *cells;
+    size_t count;
+};
+/* Takes `items`. */
+void listing_add(struct listing *listing, json_t *items);
+void listing_end(struct listing *listing);
 
 /* These print a document if one was asked for, and take what they are given. */
 void print_list(const struct cli *cli, const struct column *columns, json_t *items);

@@ -39,9 +39,12 @@ static void explain_use(const struct cli *cli)
     lattice_free(endpoint);
 
     const char *other = getenv("LATTICE_ENDPOINT");
-    if (directory)
+    if (directory && strchr(directory, '\''))
+        say(cli, "To use it, read its file `env` into your shell.");
+    else if (directory)
         say(cli,
-            strpbrk(directory, " \t$&;()*?\"") ? "To use it: . '%s/env'" : "To use it: . %s/env",
+            strpbrk(directory, " \t$&;()*?\"`\\|<>[]{}#!") ? "To use it: . '%s/env'"
+                                                           : "To use it: . %s/env",
             directory);
     else if (other && *other)
         say(cli, "To use it: unset LATTICE_ENDPOINT LATTICE_TOKEN");

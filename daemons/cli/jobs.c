@@ -86,7 +86,7 @@ static int change_jobs(struct cli *cli, json_t *ids, const char *done)
     for (size_t i = 0; i < json_array_size(ids); i++) {
         json_t *job = try_call(cli, cli->command->method, request_for(json_array_get(ids, i)));
         if (job)
-            say(cli, "%s allocation %" PRIu64,
+            say(cli, "%s job %" PRIu64,
                 strcmp(text_of(job, "reason"), "stopping") == 0 ? "Stopping" : done,
                 number_of(job, "id"));
         json_array_append_new(jobs, job);
@@ -101,7 +101,7 @@ static int change_jobs(struct cli *cli, json_t *ids, const char *done)
 static json_t *list_own_live_jobs(struct cli *cli)
 {
     static const char *const live_states[] = { "Pending", "Running" };
-    json_t *states = option(cli, "state") ? split_commas(member(cli->options, "state"))
+    json_t *states = option(cli, "state") ? json_string(option(cli, "state"))
                                           : json_pack("[ss]", live_states[0], live_states[1]);
     json_t *request = checked(json_pack("{s:o s:b s:s?}", "state", states, "mine", true, "tenant",
                                         option(cli, "tenant")));
@@ -122,6 +122,9 @@ static int cancel(struct cli *cli)
     bool is_sweep = option(cli, "all-mine") != NULL;
     if (option(cli, "state") && !is_sweep)
         die_of_usage(cli, "--state goes with --all-mine");
+    const char *state = option(cli, "state");
+    if (state && strcasecmp(state, "pending") != 0 && strcasecmp(state, "running") != 0)
+        die_of_usage(cli, "only pending and running jobs can be cancelled, not \"%s\"", state);
     expect_operands(cli, is_sweep ? 0 : 1, is_sweep ? 0 : INT_MAX);
     return change_jobs(cli, is_sweep ? list_own_live_jobs(cli) : read_job_ids(cli), "Cancelled");
 }
@@ -144,8 +147,7 @@ static const struct cli_option cancel_options[] = {
 };
 
 const struct command job_commands[] = {
-    { "wait", "ID...", "Wait for jobs to end, and exit as the first that did not succeed",
-      wait_command, wait_options,
+    { "wait", "ID...", "Wait for jobs to end, and exit as they did", wait_command, wait_options,
       "  lattice wait 42 && echo done\n"
       "  lattice wait --timeout 10m 42 43\n" },
     { "cancel", "ID...", "Cancel jobs, with SIGTERM and then SIGKILL", cancel, cancel_options,

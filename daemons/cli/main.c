@@ -69,6 +69,8 @@ static int print_overview(char **words, int count)
     print_commands(stdout, words, count);
     puts("\nOptions of every command:");
     print_options(global_options);
+    if (count)
+        return EXIT_SUCCESS;
     puts("\nExamples:\n"
          "  lattice cluster up --nodes 4\n"
          "  lattice submit job.sbatch\n"

@@ -23,16 +23,19 @@ static json_t *format_jobs(const json_t *node)
                                  : json_string(json_is_true(member(node, "busy")) ? "busy" : "");
 }
 
-static json_t *format_holds(const json_t *holds)
+static json_t *format_reasons(const json_t *node)
 {
+    const json_t *holds = member(node, "holds");
     json_t *texts = checked(json_array());
+    if (!json_is_true(member(node, "connected")))
+        json_array_append_new(texts, json_string("no agent"));
     for (size_t i = 0; i < json_array_size(holds); i++) {
         const json_t *hold = json_array_get(holds, i);
         const char *user = text_of(hold, "user"), *reason = text_of(hold, "reason");
-        json_array_append_new(texts,
-                              json_sprintf("%s%s by %s%s%s", i ? " " : "", text_of(hold, "kind"),
-                                           *user ? user : text_of(hold, "owner"),
-                                           *reason ? ": " : "", reason));
+        json_array_append_new(
+            texts,
+            json_sprintf("%s%s by %s%s%s", json_array_size(texts) ? " " : "", text_of(hold, "kind"),
+                         *user ? user : text_of(hold, "owner"), *reason ? ": " : "", reason));
     }
     json_t *joined = format_plain(texts);
     json_decref(texts);
@@ -48,11 +51,11 @@ static const struct column columns[] = {
     { "GROUP", "attributes.group" },
     { "CONFORMANCE", "attributes.conformance_group", .shown = WHEN_WIDE },
     { "FEATURES", "attributes.features", .shown = WHEN_WIDE },
-    { "CONNECTED", "connected", .shown = WHEN_WIDE },
+
     { "HEARTBEAT", "last_heartbeat_ms", format_time, IN_DETAILS },
     { "AGENT", "agent_version", .shown = WHEN_WIDE },
     { "JOB", "", format_jobs },
-    { "HOLDS", "holds", format_holds },
+    { "REASON", "", format_reasons },
     { NULL },
 };
 
@@ -185,15 +188,14 @@ const struct command node_commands[] = {
       "  lattice nodes --state down,drained\n" },
     { "node list", "[HOSTLIST...]", NULL, list_nodes, list_options },
     { "node status", "[HOSTLIST...]", NULL, list_nodes, list_options },
-    { "node drain", "HOSTLIST...", "Start no more jobs on nodes, and let running ones finish",
-      add_hold, drain_options, "  lattice node drain 'n[1-2]' --reason 'firmware update'\n",
-      "DrainNode" },
+    { "node drain", "HOSTLIST...", "Start no more jobs on nodes; running ones go on", add_hold,
+      drain_options, "  lattice node drain 'n[1-2]' --reason 'firmware update'\n", "DrainNode" },
     { "node undrain", "HOSTLIST...", "Lift a drain", lift_hold, lift_options,
       "  lattice node undrain 'n[1-2]'\n"
       "  lattice node undrain n3 --owner agent\n",
       "UndrainNode" },
-    { "node disable", "HOSTLIST...", "Mark nodes Down, and stop their jobs as if they had failed",
-      disable, disable_options, "  lattice node disable n3 --reason 'failed power supply' --yes\n",
+    { "node disable", "HOSTLIST...", "Mark nodes Down, and stop their jobs", disable,
+      disable_options, "  lattice node disable n3 --reason 'failed power supply' --yes\n",
       "DisableNode" },
     { "node enable", "HOSTLIST...", "Put disabled nodes back", lift_hold, lift_options,
       "  lattice node enable n3\n", "EnableNode" },

@@ -164,15 +164,38 @@ static void print_yaml(json_t *value)
     yaml_emitter_delete(&emitter);
 }
 
+static void print_json(const json_t *value)
+{
+    /* Some characters beyond ASCII would steer a terminal. */
+    json_dumpf(value, stdout, JSON_INDENT(2) | (isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0));
+}
+
 bool print_document(const struct cli *cli, json_t *document)
 {
     if (format_is(cli, "yaml")) {
         print_yaml(document);
     } else if (format_is(cli, "json")) {
-        /* Some characters beyond ASCII would steer a terminal. */
-        json_dumpf(document, stdout,
-                   JSON_INDENT(2) | (isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0));
+        print_json(document);
         putchar('\n');
     }
     return wants_document(cli);
+}
+
+void print_item(const struct cli *cli, json_t *item, size_t index)
+{
+    if (format_is(cli, "json")) {
+        fputs(index ? ", " : "[", stdout);
+        print_json(item);
+        return;
+    }
+    /* In YAML, lists that follow one another are one list. */
+    json_t *list = checked(json_pack("[O]", item));
+    print_yaml(list);
+    json_decref(list);
+}
+
+void print_end_of_items(const struct cli *cli, size_t count)
+{
+    if (count == 0 || format_is(cli, "json"))
+        puts(count ? "]" : "[]");
 }

@@ -101,7 +101,10 @@ static int print_matching(struct cli *cli)
                   "user", option(cli, "user"), "tenant", option(cli, "tenant"), "mine",
                   !wants_all && !option(cli, "user") && !option(cli, "tenant"), "ended_since_ms",
                   (json_int_t)(wants_all || is_narrowed ? 0 : now_ms() - RECENT_MS)));
-    print_list(cli, columns, call_for_all(cli, "ListAllocations", request, "allocations"));
+    struct listing listing = { cli, columns };
+    for (json_t *page; (page = next_page(cli, "ListAllocations", request, "allocations"));)
+        listing_add(&listing, page);
+    listing_end(&listing);
     return EXIT_SUCCESS;
 }
 
@@ -128,8 +131,7 @@ static const struct cli_option options[] = {
 };
 
 const struct command status_commands[] = {
-    { "status", "[ID...]", "Show jobs; by default your own, with those that ended in the last hour",
-      status, options,
+    { "status", "[ID...]", "Show jobs: by default your own of the last hour", status, options,
       "  lattice status\n"
       "  lattice status 42\n"
       "  lattice status --state pending,running -o wide\n"

@@ -119,56 +119,101 @@ static json_t *list_of(const char *const *texts)
     return list;
 }
 
-static json_t *format_seconds(const json_t *seconds)
+/* Only what was asked for. The environment is left out, since it may hold secrets. */
+static json_t *describe_spec(const lattice_job_spec *spec)
 {
-    return json_integer_value(seconds) ? format_duration((uint64_t)json_integer_value(seconds))
-                                       : json_string("no limit");
+    static const char *const policies[] = { NULL, "never", "on_node_failure", "always" };
+#define TEXT(member)                       \
+    {                                      \
+#member, json_string(spec->member) \
+    }
+#define NUMBER(member)                                                        \
+    {                                                                         \
+#member, spec->member ? json_integer((json_int_t)spec->member) : NULL \
+    }
+#define LIST(member)                                         \
+    {                                                        \
+#member, spec->member ? list_of(spec->member) : NULL \
+    }
+    const struct {
+        const char *key;
+        json_t *value;
+    } members[] = {
+        TEXT(name),
+        TEXT(tenant),
+        TEXT(account),
+        TEXT(project),
+        TEXT(comment),
+        LIST(tags),
+        LIST(command),
+        TEXT(working_dir),
+        TEXT(input),
+        TEXT(output),
+        TEXT(error_output),
+        NUMBER(nodes),
+        NUMBER(max_nodes),
+        NUMBER(tasks),
+        NUMBER(tasks_per_node),
+        NUMBER(cpus_per_task),
+        NUMBER(gpus),
+        NUMBER(gpus_per_node),
+        NUMBER(gpus_per_task),
+        TEXT(gpu_type),
+        NUMBER(memory_bytes),
+        NUMBER(memory_per_cpu_bytes),
+        NUMBER(memory_per_gpu_bytes),
+        LIST(features),
+        TEXT(nodelist),
+        TEXT(exclude),
+        NUMBER(walltime_seconds),
+        NUMBER(begin_time_ms),
+        NUMBER(priority_class),
+        NUMBER(nice),
+        NUMBER(max_requeues),
+        NUMBER(signal),
+        NUMBER(signal_seconds),
+        { "requeue", json_string(policies[spec->requeue]) },
+        { "hold", spec->flags & LATTICE_JOB_HOLD ? json_true() : NULL },
+        { "append", spec->flags & LATTICE_JOB_APPEND ? json_true() : NULL },
+    };
+    json_t *job = checked(json_object());
+    for (size_t i = 0; i < sizeof(members) / sizeof(*members); i++) {
+        if (members[i].value)
+            json_object_set_new(job, members[i].key, members[i].value);
+    }
+    return job;
 }
 
-static json_t *format_unless_zero(const json_t *number)
+static void print_spec(const struct cli *cli, json_t *job)
 {
-    return format_plain(json_integer_value(number) ? number : NULL);
+    const char *key;
+    json_t *value;
+    json_object_foreach (job, key, value) {
+        json_t *text = strstr(key, "_bytes")     ? format_size(value)
+                       : strstr(key, "_ms")      ? format_time(value)
+                       : strstr(key, "_seconds") ? format_duration(number_of(value, ""))
+                                                 : format_plain(value);
+        const char *unit = strstr(key, "_bytes") ? "_bytes" : strstr(key, "_ms") ? "_ms" : "";
+        say(cli, "%-18.*s %s", (int)(strlen(key) - strlen(unit)), key, text_of(text, ""));
+        json_decref(text);
+    }
+    say(cli, "Nothing was submitted. --test-only asks the server whether the job fits.");
 }
 
 static int print_dry_run(const struct cli *cli, const lattice_submission *submission)
 {
-    static const struct column columns[] = {
-        { "NAME", "job.name" },
-        { "NODES", "job.nodes", format_unless_zero },
-        { "MAX NODES", "job.max_nodes", format_unless_zero },
-        { "TASKS", "job.tasks", format_unless_zero },
-        { "TASKS PER NODE", "job.tasks_per_node", format_unless_zero },
-        { "CORES PER TASK", "job.cpus_per_task", format_unless_zero },
-        { "GPUS PER NODE", "job.gpus_per_node", format_unless_zero },
-        { "GPU TYPE", "job.gpu_type" },
-        { "MEMORY", "job.memory_bytes", format_size },
-        { "FEATURES", "job.features" },
-        { "WALLTIME", "job.walltime_seconds", format_seconds },
-        { "BEGIN", "job.begin_time_ms", format_time },
-        { "DIRECTORY", "job.working_dir" },
-        { "OUTPUT", "job.output" },
-        { NULL },
-    };
     char *directives;
     lattice_error error;
     if (lattice_submission_dup_directives(submission, &directives, &error) != LATTICE_OK)
         die(&error);
-    const lattice_job_spec *spec = lattice_submission_get_spec(submission);
-    json_t *job = checked(json_pack(
-        "{s:s? s:I s:I s:I s:I s:I s:I s:s? s:I s:o s:I s:I s:s? s:s?}", "name", spec->name,
-        "nodes", (json_int_t)spec->nodes, "max_nodes", (json_int_t)spec->max_nodes, "tasks",
-        (json_int_t)spec->tasks, "tasks_per_node", (json_int_t)spec->tasks_per_node,
-        "cpus_per_task", (json_int_t)spec->cpus_per_task, "gpus_per_node",
-        (json_int_t)spec->gpus_per_node, "gpu_type", spec->gpu_type, "memory_bytes",
-        (json_int_t)spec->memory_bytes, "features", list_of(spec->features), "walltime_seconds",
-        (json_int_t)spec->walltime_seconds, "begin_time_ms", (json_int_t)spec->begin_time_ms,
-        "working_dir", spec->working_dir, "output", spec->output));
-    print_details(
-        cli, columns,
+    json_t *document =
         checked(json_pack("{s:o s:o s:o}", "directives", json_loads(directives, 0, NULL), "job",
-                          job, "warnings", list_of(lattice_submission_get_warnings(submission)))));
+                          describe_spec(lattice_submission_get_spec(submission)), "warnings",
+                          list_of(lattice_submission_get_warnings(submission))));
+    if (!print_document(cli, document))
+        print_spec(cli, member(document, "job"));
+    json_decref(document);
     lattice_free(directives);
-    say(cli, "Nothing was submitted, and no server was asked whether the job fits.");
     return EXIT_SUCCESS;
 }
 
@@ -177,11 +222,16 @@ static int send_job(struct cli *cli, const lattice_submission *submission)
     const lattice_submission_switches *switches = lattice_submission_get_switches(submission);
     lattice_job_spec spec = *lattice_submission_get_spec(submission);
     spec.flags |= LATTICE_JOB_INHERIT_UMASK | LATTICE_JOB_INHERIT_LIMITS;
+    spec.flags |= switches->test_only ? LATTICE_JOB_CHECK_ONLY : 0;
     uint64_t id;
     lattice_error error;
     if (lattice_client_submit(client_of(cli), &spec, &id, &error) != LATTICE_OK)
         return print_error(&error);
 
+    if (switches->test_only) {
+        say(cli, "The job would be accepted. Nothing was submitted.");
+        return EXIT_SUCCESS;
+    }
     json_t *reply = checked(json_pack("{s:I}", "id", (json_int_t)id));
     if (switches->parsable) {
         add_option(cli, "output", "table");

@@ -60,46 +60,74 @@ static json_t *cell_of(const struct column *column, const json_t *item)
     return checked((column->format ? column->format : format_plain)(member(item, column->path)));
 }
 
-static void print_table(const struct cli *cli, const struct column *const *columns, size_t count,
-                        const json_t *items)
+static size_t select_columns(const struct listing *listing, const struct column **shown)
 {
+    size_t count = 0;
+    shown[count++] = listing->columns;
+    for (const struct column *column = listing->columns + 1; column->title && count < MOST_COLUMNS;
+         column++) {
+        if (column->shown == ALWAYS ||
+            (column->shown == WHEN_WIDE && format_is(listing->cli, "wide")))
+            shown[count++] = column;
+    }
+    return count;
+}
+
+void listing_add(struct listing *listing, json_t *items)
+{
+    const struct column *columns[MOST_COLUMNS];
+    size_t count = wants_document(listing->cli) ? 0 : select_columns(listing, columns);
+    if (!listing->cells)
+        listing->cells = checked(json_array());
+    for (size_t row = 0; row < json_array_size(items); row++, listing->count++) {
+        if (count == 0)
+            print_item(listing->cli, json_array_get(items, row), listing->count);
+        for (size_t i = 0; i < count; i++)
+            json_array_append_new(listing->cells, cell_of(columns[i], json_array_get(items, row)));
+    }
+    json_decref(items);
+}
+
+static void print_table(const struct listing *listing)
+{
+    const struct column *columns[MOST_COLUMNS];
+    size_t count = select_columns(listing, columns), widths[MOST_COLUMNS] = { 0 };
+    bool has_color = uses_color(listing->cli);
     setlocale(LC_CTYPE, "C.UTF-8");
-    size_t widths[MOST_COLUMNS] = { 0 };
-    json_t *cells = checked(json_array());
-    for (size_t row = 0; row <= json_array_size(items); row++) {
-        for (size_t i = 0; i < count; i++) {
-            json_t *cell = row ? cell_of(columns[i], json_array_get(items, row - 1))
-                               : checked(json_string(columns[i]->title));
-            if (json_string_length(cell) == 0)
-                json_string_set(cell, "-");
-            size_t width = width_of(json_string_value(cell));
-            widths[i] = width > widths[i] ? width : widths[i];
-            json_array_append_new(cells, cell);
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t at = 0; at < (listing->count + 1) * count; at++) {
+            size_t i = at % count;
+            const char *text = at < count ? columns[i]->title
+                                          : text_of(json_array_get(listing->cells, at - count), "");
+            text = *text ? text : "-";
+            size_t width = width_of(text);
+            if (pass == 0) {
+                widths[i] = width > widths[i] ? width : widths[i];
+                continue;
+            }
+            print_value(columns[i], text, has_color);
+            if (i + 1 < count)
+                printf("%*s", (int)(widths[i] - width) + 2, "");
+            else
+                putchar('\n');
         }
     }
-    bool has_color = uses_color(cli);
-    for (size_t at = 0, i = 0; at < json_array_size(cells); at++, i = i + 1 < count ? i + 1 : 0) {
-        const char *text = json_string_value(json_array_get(cells, at));
-        print_value(columns[i], text, has_color);
-        if (i + 1 < count)
-            printf("%*s", (int)(widths[i] - width_of(text)) + 2, "");
-        else
-            putchar('\n');
-    }
-    json_decref(cells);
+}
+
+void listing_end(struct listing *listing)
+{
+    if (wants_document(listing->cli))
+        print_end_of_items(listing->cli, listing->count);
+    else
+        print_table(listing);
+    json_decref(listing->cells);
 }
 
 void print_list(const struct cli *cli, const struct column *columns, json_t *items)
 {
-    const struct column *shown[MOST_COLUMNS] = { columns++ };
-    size_t count = 1;
-    for (; columns->title && count < MOST_COLUMNS; columns++) {
-        if (columns->shown == ALWAYS || (columns->shown == WHEN_WIDE && format_is(cli, "wide")))
-            shown[count++] = columns;
-    }
-    if (!print_document(cli, items))
-        print_table(cli, shown, count, items);
-    json_decref(items);
+    struct listing listing = { cli, columns };
+    listing_add(&listing, items);
+    listing_end(&listing);
 }
 
 static void print_detail(const struct column *column, const char *text, bool has_color)

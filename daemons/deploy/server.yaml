@@ -24,5 +24,6 @@ quorum:
 limits:
   message: 8M
   script: 4M
+  stored: 4G
   live_allocations: 1000000
   finished_allocations: 100000

@@ -22,6 +22,7 @@ typedef enum lattice_job_flag {
     LATTICE_JOB_SLURM = 4,           /**< The default output file is slurm-ID.out. */
     LATTICE_JOB_INHERIT_UMASK = 8,   /**< A client sends the calling process's umask. */
     LATTICE_JOB_INHERIT_LIMITS = 16, /**< A client sends the calling process's soft limits. */
+    LATTICE_JOB_CHECK_ONLY = 32, /**< A client asks whether it would be accepted, and gets id 0. */
 } lattice_job_flag;
 
 /** A request to run something. Zero and NULL select the defaults, and lists end with NULL.

@@ -132,9 +132,10 @@ lattice_status lattice_scheduler_check_job(const lattice_scheduler *scheduler,
 
 /** Its layout never changes. */
 typedef struct lattice_scheduler_match {
-    uint32_t nodes;     /**< How many nodes match; if none does, the rest is 0 too. */
+    uint64_t nodes;     /**< How many nodes match; if none does, the rest is 0 too. */
     uint32_t most_cpus; /**< The most that any one of them has. */
     uint32_t most_gpus;
+    uint64_t most_memory_bytes;
 } lattice_scheduler_match;
 
 /** Surveys the nodes that meet the constraints of `job` and that it does not exclude, whatever

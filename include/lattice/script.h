@@ -47,7 +47,8 @@ typedef struct lattice_submission_switches {
     const char *endpoint;    /**< --endpoint */
     uint32_t parsable;       /**< Print only the id. */
     uint32_t wait;           /**< Wait for the job, and exit as it did. */
-    uint32_t dry_run;        /**< --dry-run or --test-only: submit nothing. */
+    uint32_t dry_run;        /**< Show the spec, and submit nothing. */
+    uint32_t test_only;      /**< Submit with LATTICE_JOB_CHECK_ONLY. */
     uint32_t quiet;
     uint32_t verbose;
     uint32_t no_color;

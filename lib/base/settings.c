@@ -213,13 +213,14 @@ static lattice_status read_value(struct reader *reader, const char *key, const y
     return status;
 }
 
-static bool is_section(const struct reader *reader, const char *key)
+/* NULL unless `key` names a section. */
+static const char *key_within(const struct reader *reader, const char *key)
 {
     for (const struct lattice__setting *each = reader->settings->table; each->key; each++) {
         if (lattice__text_starts_with(each->key, key) && each->key[strlen(key)] == '.')
-            return true;
+            return each->key;
     }
-    return false;
+    return NULL;
 }
 
 /* It enters only the table's own sections, so aliases can make it neither loop nor swell. */
@@ -240,7 +241,13 @@ static lattice_status read_section(struct reader *reader, const char *prefix,
         char key[LONGEST_KEY];
         lattice__text_format(key, sizeof(key), "%s%s%s", prefix, *prefix ? "." : "",
                              text_of(name) ? text_of(name) : "?");
-        if (is_section(reader, key))
+        const char *example = key_within(reader, key);
+        if (example && value->type != YAML_MAPPING_NODE && !is_null(value)) {
+            lattice__describe(error, LATTICE_ERR_INVALID, "", "%s takes keys, not a value", key);
+            lattice__error_set_hint(error, "Set one of them, such as %s.", example);
+            return LATTICE_ERR_INVALID;
+        }
+        if (example)
             TRY(read_section(reader, key, value, error));
         else
             TRY(read_value(reader, key, value, error));
@@ -255,11 +262,12 @@ static lattice_status load(struct reader *reader, yaml_parser_t *parser, lattice
     if (parser->error == YAML_MEMORY_ERROR)
         return lattice__fail_nomem(error);
     reader->line = parser->problem_mark.line + 1;
-    return lattice__fail(error, LATTICE_ERR_INVALID,
-                         parser->error == YAML_READER_ERROR
-                             ? "Save the file as plain UTF-8 text."
-                             : "Check the indentation, and quote values that hold ':' or '#'.",
-                         "not valid YAML: %s", parser->problem);
+    return lattice__fail(
+        error, LATTICE_ERR_INVALID,
+        parser->error == YAML_READER_ERROR
+            ? "Save the file as plain UTF-8 text, not compressed."
+            : "Indent alike (a tab counts as four blanks), and quote values that hold ':' or '#'.",
+        "not valid YAML: %s", parser->problem);
 }
 
 /* Reads every document, so that a stray "---" hides nothing. */
@@ -276,29 +284,36 @@ static lattice_status read_documents(struct reader *reader, yaml_parser_t *parse
     }
 }
 
-/* YAML forbids tabs in indentation, but editors put them there. */
-static void expand_indentation(const char *text, size_t size, struct lattice__buffer *expanded)
+/* YAML takes neither a tab in indentation nor a no-break space for a blank, but editors and web
+ * pages put them there. */
+static void mend_blanks(const char *text, size_t size, struct lattice__buffer *mended)
 {
+    static const char no_break_space[] = "\xc2\xa0";
     bool is_indentation = true;
-    lattice__buffer_append_text(expanded, "");
+    lattice__buffer_append_text(mended, "");
     for (size_t i = 0; i < size; i++) {
-        if (is_indentation && text[i] == '\t')
-            lattice__buffer_append_text(expanded, "    ");
+        char byte = text[i];
+        if (size - i >= 2 && memcmp(&text[i], no_break_space, 2) == 0) {
+            byte = ' ';
+            i++;
+        }
+        if (is_indentation && byte == '\t')
+            lattice__buffer_append_text(mended, "    ");
         else
-            lattice__buffer_append(expanded, &text[i], 1);
-        is_indentation = text[i] == '\n' || (is_indentation && (text[i] == ' ' || text[i] == '\t'));
+            lattice__buffer_append(mended, &byte, 1);
+        is_indentation = byte == '\n' || (is_indentation && (byte == ' ' || byte == '\t'));
     }
 }
 
 lattice_status lattice__settings_read(const struct lattice__settings *settings, const char *text,
                                       size_t size, const char *file_name, lattice_error *error)
 {
-    OWNED(lattice__buffer_clear) struct lattice__buffer expanded = { 0 };
-    expand_indentation(text, size, &expanded);
+    OWNED(lattice__buffer_clear) struct lattice__buffer mended = { 0 };
+    mend_blanks(text, size, &mended);
     yaml_parser_t parser;
-    if (expanded.failed || !yaml_parser_initialize(&parser))
+    if (mended.failed || !yaml_parser_initialize(&parser))
         return lattice__fail_nomem(error);
-    yaml_parser_set_input_string(&parser, (const unsigned char *)expanded.data, expanded.size);
+    yaml_parser_set_input_string(&parser, (const unsigned char *)mended.data, mended.size);
 
     struct reader reader = { .settings = settings, .line = 1 };
     lattice_status status = read_documents(&reader, &parser, error);

@@ -167,7 +167,7 @@ def test_an_ordinary_user_cannot_add_a_node(cluster):
         "name=n1",
     ]
     result = cluster.on_socket(**as_user("nobody")).execute("lattice-agent", *words)
-    assert result.returncode == 1 and "may not call Connect" in result.stderr
+    assert result.returncode == 1 and "An agent runs as root" in result.stderr
 
 
 def test_nothing_is_served_or_sent_unencrypted_beyond_loopback(shell):
@@ -187,3 +187,27 @@ def test_nothing_is_served_or_sent_unencrypted_beyond_loopback(shell):
 def test_secrets_on_disk_are_private(cluster):
     for name in ("env", "server-1", "server-1/token.key"):
         assert os.stat(cluster.dir / name).st_mode & 0o077 == 0
+
+
+@needs_root
+def test_a_script_runs_for_a_user_who_cannot_enter_the_clusters_directory(cluster):
+    user = cluster.with_token(cluster.run("token", "--user", "nobody"))
+    cluster.dir.chmod(0o700)
+    job_id = user.submit("--wait", cluster.write("job.sh", "#!/bin/sh\nid -un\n"))
+    assert user.run("logs", job_id) == "nobody\n"
+
+
+@needs_root
+def test_one_users_followers_do_not_keep_another_from_their_output(new_cluster):
+    cluster = new_cluster.up("--nodes", 1)
+    quiet = cluster.on_socket(**as_user("daemon"))
+    done = quiet.submit_sh("echo mine", "--wait")
+    greedy = cluster.on_socket(**as_user("nobody"))
+    job_id = greedy.submit_sh(f"echo one; {until_exists('go')}; echo two")
+    followers = [greedy.start("lattice", "logs", "--follow", job_id) for _ in range(40)]
+    assert followers[0].stdout.readline() == "one\n"
+    assert quiet.run("logs", done) == "mine\n"
+    cluster.write("go", "")
+    for follower in followers:
+        with follower:
+            assert follower.stdout.read().endswith("two\n")

@@ -5,13 +5,15 @@ import importlib
 import json
 import os
 import random
+import select
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import grpc
 import pytest
-from harness import DEADLINE_SECONDS, SOURCE
+from harness import DEADLINE_SECONDS, SOURCE, wait_until
 
 
 @pytest.fixture(scope="session")
@@ -248,6 +250,8 @@ def test_bad_requests_get_the_cause_and_a_hint(cluster):
         (400, "not valid JSON at line 1", "{"),
         (400, 'Did you mean "entrypoint"', {"entrypiont": "true"}),
         (400, "resources: nodes: -1 is out of range", runs | {"resources": {"nodes": -1}}),
+        (400, "It goes at lifecycle.walltime", runs | {"walltime": "1h"}),
+        (400, "is a command line", {"command": "echo hi"}),
         (400, "is not a duration", runs | {"lifecycle": {"walltime": "soon"}}),
         (400, "more than one thing", runs | {"script": "true"}),
         (400, "is not absolute", runs | {"working_dir": "here"}),
@@ -310,3 +314,40 @@ def test_a_reader_that_stalls_holds_back_only_itself(cluster):
             output.write(b"new\n")
         body = stalled.makefile("rb").read().partition(b"\r\n\r\n")[2]
     assert len(body) == (40 << 20) + 4 and body.endswith(b"new\n")
+
+
+def test_a_umask_given_as_text_is_octal(cluster):
+    spec = {"entrypoint": "umask", "umask": "077", "working_dir": str(cluster.work)}
+    job_id = cluster.rest("POST", "/v1/allocations", spec)[1]["id"]
+    assert cluster.run("logs", "--follow", job_id) == "0077\n"
+
+
+def test_a_client_that_leaves_with_input_unread_leaves_nothing_open(cluster):
+    job_id = cluster.submit_sh("true", "--hold")
+
+    def sockets():
+        listing = cluster.execute("ls", "-l", f"/proc/{cluster.pid('server-1')}/fd").stdout
+        return listing.count("socket:")
+
+    before = sockets()
+    for _ in range(10):
+        with connect(cluster) as connection:
+            connection.sendall(
+                request_text(cluster, f"GET /v1/allocations/{job_id}/watch HTTP/1.1")
+            )
+            assert connection.recv(4096).startswith(b"HTTP/1.1 200")
+            connection.sendall(b"x" * 100_000)
+    wait_until(lambda: sockets() <= before)
+
+
+def test_one_users_unfinished_requests_are_bounded(new_cluster):
+    cluster = new_cluster.up("--nodes", 1, settings={"limits.message": "1M"})
+    start = request_text(cluster, "POST /v1/allocations HTTP/1.1", "Content-Length: 1000000")
+    with ExitStack() as stack:
+        connections = [stack.enter_context(connect(cluster)) for _ in range(10)]
+        for connection in connections:
+            connection.sendall(start + b" " * 999_999)
+        answered, _, _ = select.select(connections, [], [], DEADLINE_SECONDS)
+        assert b"your open requests" in answered[0].makefile("rb").read()
+        assert cluster.node("n1")["state"] == "Ready"
+    wait_until(lambda: cluster.rest("GET", "/v1/nodes", " " * 999_998 + "{}")[0] == 200)

@@ -53,6 +53,10 @@ def test_mistakes_get_the_cause_and_a_hint(shell, words, cause):
 def test_the_four_formats_show_the_same_job(cluster):
     job_id = cluster.submit_sh("true", "--wait", "--name=no", "--comment=1e3: [x]", "--nodes=2")
     assert yaml.safe_load(cluster.run("status", job_id, "-o", "yaml")) == cluster.job(job_id)
+    assert [node["id"] for node in yaml.safe_load(cluster.run("nodes", "-o", "yaml"))] == [
+        "n1",
+        "n2",
+    ]
     for words, has_tenant in [([], False), (["-o", "wide"], True)]:
         titles, row = (line.split() for line in cluster.run("status", *words).splitlines())
         cells = dict(zip(titles, row, strict=False))
@@ -178,3 +182,31 @@ def test_daemons_run_from_the_shipped_configuration(shell):
             agent.terminate()
             server.terminate()
     assert (agent.returncode, server.returncode) == (0, 0)
+
+
+def test_cluster_up_overwrites_no_file_of_the_users(shell):
+    shell.write("env", "precious\n")
+    assert "would be overwritten" in shell.refused("cluster", "up", "--dir", ".")
+    assert shell.read("env") == "precious\n"
+
+
+def test_a_dry_run_shows_all_that_was_asked_for(shell):
+    script = shell.write("job.sh", "#!/bin/sh\n#SBATCH --gpus=8\n")
+    words = [
+        "submit",
+        "--dry-run",
+        "-H",
+        "--nice",
+        "5",
+        "--requeue",
+        "always",
+        "-x",
+        "n1",
+        script,
+        "--wait",
+    ]
+    shown = shell.json(*words)
+    wanted = {"gpus": 8, "hold": True, "nice": 5, "requeue": "always", "exclude": "n1"}
+    assert shown["job"].items() >= wanted.items()
+    assert "--wait follows the script" in shown["warnings"][0]
+    assert re.search(r"^nice +5$", shell.run(*words), re.MULTILINE)

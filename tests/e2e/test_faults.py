@@ -81,6 +81,7 @@ def test_waiting_and_following_go_on_through_a_restart_of_the_server(cluster):
             cluster.write("go", "")
             cluster.up()
             assert follower.stdout.read() == "two\n"
+        assert "waiting for it to return" in waiter.stderr.read()
     assert (waiter.returncode, follower.returncode) == (5, 0)
 
 
@@ -190,3 +191,21 @@ def test_an_agent_keeps_its_jobs_from_a_server_that_has_lost_its_data(cluster):
     assert "this node has seen entry" in (cluster.dir / "n1.log").read_text()
     assert is_alive(script)
     assert cluster.up().job(job_id).items() >= {"state": "Running", "attempt": 1}.items()
+
+
+def test_a_job_that_gets_an_old_id_after_a_restore_is_not_taken_for_the_old_one(new_cluster):
+    cluster = new_cluster.up("--nodes", 1, settings={"kill_grace": "1h"})
+    cluster.down()
+    shutil.copytree(cluster.dir / "server-1", cluster.work / "backup")
+    old = cluster.up().submit_sh(f"trap '' TERM; echo ready; {until_exists('go')}; exit 9")
+    cluster.wait_for_output(old, "ready")
+    cluster.kill("server-1", "n1")
+    shutil.rmtree(cluster.dir / "server-1")
+    (cluster.work / "backup").rename(cluster.dir / "server-1")
+
+    new = cluster.up().submit_sh("echo the new one", "--no-requeue")
+    assert new == old
+    cluster.wait_for(new, state="Running")
+    cluster.write("go", "")
+    cluster.run("wait", new)
+    assert cluster.run("logs", new) == "the new one\n"

@@ -155,3 +155,12 @@ def test_the_demo_runs_to_its_end(shell, programs):
         "To start one to keep",
     ):
         assert part in result.stdout
+
+
+def test_the_archive_links_with_what_pkg_config_names(installed, tmp_path):
+    flags = installed.flags("lattice", "--static", "--libs")
+    flags[flags.index("-llattice")] = installed.prefix / "lib/liblattice.a"
+    run(
+        "cc", *installed.sanitizers, SOURCE / "examples/quorum.c", "-o", tmp_path / "quorum", *flags
+    )
+    assert "runs on n1" in run(tmp_path / "quorum", tmp_path / "data")

@@ -113,6 +113,7 @@ def test_the_time_limit_ends_a_job_that_ignores_sigterm(quick_killer):
         quick_killer.submit_sh(f"trap '' TERM; {SCATTER} wait", "--walltime=2s")
     )
     assert (job["state"], job["reason"], job["exit_code"]) == ("Failed", "walltime_exceeded", 137)
+    assert "reached its time limit" in quick_killer.run("logs", job["id"])
     assert survivors(quick_killer) == []
 
 

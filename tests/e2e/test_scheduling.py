@@ -172,3 +172,39 @@ def test_the_limits_on_live_and_finished_jobs_hold(new_cluster):
     cluster.run("cancel", *ids)
     assert "too long ago" in cluster.refused("status", ids[0])
     assert cluster.submit_sh("true") == 3
+
+
+def test_memory_for_each_cpu_spreads_tasks_over_nodes(four):
+    four.run("node", "set", "n[1-4]", "--memory", "24G")
+    assert len(placed(four, "--ntasks=4", "--mem-per-cpu=10G")) == 2
+
+
+def test_test_only_asks_the_server_and_submits_nothing(four):
+    assert "would be accepted" in four.run("submit", "--test-only", "-N4", "--", "true")
+    assert "the cluster has 4" in four.refused("submit", "--test-only", "-N5", "--", "true")
+    assert four.json("status", "--all") == []
+
+
+def test_a_short_request_cannot_make_the_server_keep_much(cluster):
+    assert "names 200000 nodes" in cluster.refused("submit", "-x", "x[1-200000]", "--", "true")
+    job_id = cluster.submit_sh(
+        "true",
+        "--hold",
+        "--exclude=x[1-9000],n1",
+        "--name",
+        "x" * 1000,
+        "--output-file",
+        "%x" * 1900,
+    )
+    job = cluster.job(job_id)
+    assert job["spec"]["resources"]["constraints"]["exclude"] == "n1"
+    assert len(job["output"]) < 6000
+
+
+def test_scripts_count_against_a_limit_once_each(new_cluster):
+    cluster = new_cluster.up("--nodes", 1, settings={"limits.stored": "1M"})
+    scripts = [cluster.write(name, f"#!/bin/sh\n#{name * 400_000}\n") for name in "abc"]
+    ids = [cluster.submit("--hold", script) for script in scripts[:1] * 5 + scripts[1:2]]
+    assert "limits.stored" in cluster.refused("submit", scripts[2])
+    cluster.run("cancel", ids[-1])
+    cluster.submit("--wait", scripts[2])

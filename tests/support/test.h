@@ -36,6 +36,11 @@ void fail_allocation_after(size_t successes);
 /* Ends that, and says whether the failure was reached. */
 bool allocation_failed(void);
 
+/* A new, empty directory for one test. */
+extern char scratch_directory[64];
+void make_scratch_directory(void);
+void remove_scratch_directory(void);
+
 /* A number below `bound`, from a generator that `*seed` replays. */
 uint64_t random_below(uint64_t *seed, uint64_t bound);
 

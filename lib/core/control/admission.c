@@ -57,6 +57,11 @@ static lattice_status check_program(const struct lattice__admission *admission,
         return lattice__fail(
             error, LATTICE_ERR_INVALID, "Give one of entrypoint, command, script and raw_script.",
             "the job has %s to run", programs > 1 ? "more than one thing" : "nothing");
+    const char *program = !scripts && spec->n_command == 1 ? spec->command[0] : "";
+    if (strchr(program, ' ') && !strchr(program, '/'))
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "Give each word apart, or give the line as --wrap or entrypoint.",
+                             "\"%.100s\" is a command line, not the name of a program", program);
     return check_size("the script", strlen(spec->script) + spec->raw_script.len,
                       admission->script_limit_bytes, error);
 }
@@ -198,6 +203,9 @@ static lattice_status check_lifecycle(struct lattice__admission *admission,
                              "only an admin may set nice to %d", lifecycle->nice);
     if (lifecycle->signal && !lifecycle->walltime_seconds)
         lattice__admission_warn(admission, "the signal has no effect: the job has no time limit");
+    else if (lifecycle->signal && lifecycle->signal_seconds >= lifecycle->walltime_seconds)
+        lattice__admission_warn(
+            admission, "the signal is due before the job starts, so it comes after one second");
     return LATTICE_OK;
 }
 
@@ -239,6 +247,11 @@ lattice_status lattice__admit(struct lattice__admission *admission, PB(Allocatio
     if (!*spec->submit_dir)
         spec->submit_dir = spec->working_dir;
     TRY(check_text(spec, error));
+    if (*spec->intent || *spec->vcluster)
+        lattice__admission_warn(admission,
+                                "intent and vcluster have no effect: there is one queue");
+    if (!spec->lifecycle)
+        spec->lifecycle = lattice__message_new(admission->arena, PB_TYPE(lifecycle));
     TRY(check_lifecycle(admission, lattice__spec_lifecycle(spec), error));
     TRY(check_limits(spec, error));
     TRY(settle_tenant(admission, spec, error));

@@ -2,10 +2,11 @@
 #include <lattice/hostlist.h>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "core/control/admission.h"
 
 enum {
-    MOST_NAMED_NODES = 200000
+    MOST_SURPLUS_NAMES = 10000
 };
 
 static uint32_t share_of(uint32_t total, uint32_t parts)
@@ -23,6 +24,12 @@ static uint64_t product(uint64_t a, uint64_t b, uint64_t most)
 /* On the largest of the nodes that could take the job. */
 static uint32_t nodes_for_work(const PB(Resources) *resources, lattice_scheduler_match match)
 {
+    if (resources->memory_per_cpu_bytes)
+        match.most_cpus =
+            LESSER(match.most_cpus, match.most_memory_bytes / resources->memory_per_cpu_bytes);
+    if (resources->memory_per_gpu_bytes)
+        match.most_gpus =
+            LESSER(match.most_gpus, match.most_memory_bytes / resources->memory_per_gpu_bytes);
     uint32_t tasks_on_node = match.most_cpus / GREATER(resources->cpus_per_task, 1);
     if (resources->gpus_per_task)
         tasks_on_node = LESSER(tasks_on_node, match.most_gpus / resources->gpus_per_task);
@@ -52,15 +59,55 @@ static void spread_over_nodes(PB(Resources) *resources)
     each->memory_bytes = GREATER(each->memory_bytes, GREATER(for_cpus, for_gpus));
 }
 
-static lattice_status check_named(const char *hostlist, lattice_error *error)
+static void warn_of_idle_options(struct lattice__admission *admission, PB(Resources) *resources)
 {
-    size_t count;
+    if (resources->tasks_per_node &&
+        share_of(resources->tasks, resources->nodes) > resources->tasks_per_node) {
+        lattice__admission_warn(
+            admission,
+            "--ntasks-per-node=%u has no effect: %u tasks do not fit on %u nodes at that",
+            resources->tasks_per_node, resources->tasks, resources->nodes);
+        resources->tasks_per_node = 0;
+    }
+    if (resources->memory_per_gpu_bytes && !resources->constraints->gpu_count)
+        lattice__admission_warn(admission, "--mem-per-gpu has no effect: the job asks for no GPUs");
+    if (*resources->constraints->topology)
+        lattice__admission_warn(admission,
+                                "topology has no effect: every job spans as few groups as it can");
+}
+
+/* Before it is expanded, since a few bytes can name a million nodes. */
+static lattice_status check_named(const lattice_state *state, const char *hostlist,
+                                  lattice_error *error)
+{
+    size_t count, known = state->records->nodes_by_name.count;
     TRY(lattice_hostlist_count(hostlist, &count, error));
-    if (count > MOST_NAMED_NODES)
-        return lattice__fail(error, LATTICE_ERR_LIMIT, "Select nodes by a feature instead.",
-                             "the job names %zu nodes, and the limit is %d", count,
-                             MOST_NAMED_NODES);
+    if (count > known + MOST_SURPLUS_NAMES)
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "Name only nodes that exist.",
+                             "the job names %zu nodes, and the cluster has %zu", count, known);
     return LATTICE_OK;
+}
+
+/* So that what the scheduler keeps for a job is bounded by the cluster. */
+static lattice_status drop_unknown_exclusions(struct lattice__admission *admission,
+                                              PB(Constraints) *constraints, lattice_error *error)
+{
+    OWNED(lattice_free) char **names = NULL;
+    size_t count, kept = 0;
+    TRY(lattice_hostlist_expand(constraints->exclude, &names, &count, error));
+    for (size_t i = 0; i < count; i++) {
+        if (lattice__state_node(admission->scheduling->state, names[i]))
+            names[kept++] = names[i];
+        else if (kept == i)
+            lattice__admission_warn(admission, "excluding %s has no effect: there is no such node",
+                                    names[i]);
+    }
+    if (kept == count)
+        return LATTICE_OK;
+    OWNED(lattice_free) char *known = NULL;
+    TRY(lattice_hostlist_compress((const char *const *)names, kept, &known, error));
+    constraints->exclude = lattice__arena_strdup(admission->arena, known);
+    return constraints->exclude ? LATTICE_OK : lattice__fail_nomem(error);
 }
 
 static lattice_status count_required(const struct lattice__demand *demand, uint32_t *count,
@@ -81,13 +128,6 @@ static lattice_status settle_node_count(struct lattice__admission *admission,
     PB(Resources) *resources = spec->resources;
     OWNED(lattice__demand_clear) struct lattice__demand demand = { 0 };
     TRY(lattice__demand_read(&demand, spec, error));
-    for (size_t i = 0; i < demand.excluded_count; i++) {
-        if (!lattice__state_node(admission->scheduling->state, demand.excluded[i])) {
-            lattice__admission_warn(admission, "excluding %s has no effect: there is no such node",
-                                    demand.excluded[i]);
-            break;
-        }
-    }
 
     uint32_t required, needed = 1;
     TRY(count_required(&demand, &required, error));
@@ -117,12 +157,21 @@ lattice_status lattice__admit_size(struct lattice__admission *admission, PB(Allo
         spec->resources->constraints = lattice__message_new(admission->arena, PB_TYPE(constraints));
     if (!spec->resources || !spec->resources->constraints)
         return lattice__fail_nomem(error);
-    TRY(check_named(spec->resources->constraints->nodelist, error));
-    TRY(check_named(spec->resources->constraints->exclude, error));
+    TRY(check_named(admission->scheduling->state, spec->resources->constraints->nodelist, error));
+    TRY(check_named(admission->scheduling->state, spec->resources->constraints->exclude, error));
+    PB(Resources) *resources = spec->resources;
+    TRY(drop_unknown_exclusions(admission, resources->constraints, error));
+    bool is_derived = !resources->nodes && (resources->tasks || resources->gpus);
     TRY(settle_node_count(admission, spec, error));
-    spread_over_nodes(spec->resources);
+    spread_over_nodes(resources);
+    warn_of_idle_options(admission, resources);
 
     OWNED(lattice__demand_clear) struct lattice__demand demand = { 0 };
     TRY(lattice__demand_read(&demand, spec, error));
-    return lattice_scheduler_check_job(admission->scheduling->scheduler, &demand.job, error);
+    lattice_status status =
+        lattice_scheduler_check_job(admission->scheduling->scheduler, &demand.job, error);
+    if (status != LATTICE_OK && is_derived && resources->nodes > 1)
+        lattice__error_set_hint(error, "Its tasks and GPUs take %u nodes. Ask for fewer of them.",
+                                resources->nodes);
+    return status;
 }

@@ -33,9 +33,7 @@ static lattice_status change(struct lattice__liveness *liveness, struct observed
         PB(Liveness) message = PB_INIT(LIVENESS);
         message.node = node->name;
         message.state = state;
-        PB(Command) command = PB_INIT(COMMAND);
-        command.kind_case = PB_KIND(COMMAND, SET_LIVENESS);
-        command.set_liveness = &message;
+        PB(Command) command = PB_COMMAND(SET_LIVENESS, .set_liveness = &message);
         TRY(liveness->proposer.propose(&command, liveness->proposer.userdata, error));
     }
     enter(liveness, node, state, now_ms);

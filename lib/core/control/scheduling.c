@@ -31,8 +31,7 @@ lattice_status lattice__demand_read(struct lattice__demand *demand, const PB(All
         return lattice__fail_nomem(error);
     TRY(lattice_hostlist_expand(constraints->nodelist, &demand->required, &demand->required_count,
                                 error));
-    TRY(lattice_hostlist_expand(constraints->exclude, &demand->excluded, &demand->excluded_count,
-                                error));
+    TRY(lattice_hostlist_expand(constraints->exclude, &demand->excluded, &(size_t){ 0 }, error));
     demand->job = (lattice_scheduler_job){
         .size = sizeof(demand->job),
         .tenant = spec->tenant,
@@ -227,9 +226,7 @@ lattice_status lattice__scheduling_step(struct lattice__scheduling *scheduling, 
         start.attempt = lattice__state_allocation(scheduling->state, start.id)->attempt + 1;
         start.nodes = (char **)placements[i].nodes;
         start.n_nodes = placements[i].node_count;
-        PB(Command) command = PB_INIT(COMMAND);
-        command.kind_case = PB_KIND(COMMAND, START);
-        command.start = &start;
+        PB(Command) command = PB_COMMAND(START, .start = &start);
         TRY(scheduling->proposer.propose(&command, scheduling->proposer.userdata, error));
     }
     return LATTICE_OK;

@@ -39,7 +39,7 @@ void lattice__scheduling_explain(struct lattice__scheduling *scheduling,
 struct lattice__demand {
     lattice_scheduler_job job;
     char **features, **required, **excluded;
-    size_t required_count, excluded_count;
+    size_t required_count;
 };
 lattice_status lattice__demand_read(struct lattice__demand *demand, const PB(AllocationSpec) *spec,
                                     lattice_error *error);

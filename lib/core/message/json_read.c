@@ -1,5 +1,6 @@
 /* Text is accepted for any scalar, so that query strings and paths are read by the same rules. */
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <lattice/units.h>
@@ -17,8 +18,8 @@ enum {
 
 static lattice_status expected(const char *what, lattice_error *error)
 {
-    return lattice__fail(error, LATTICE_ERR_INVALID,
-                         "The manual's API page gives each field's type.", "expected %s", what);
+    return lattice__fail(error, LATTICE_ERR_INVALID, "The .proto files give each field's type.",
+                         "expected %s", what);
 }
 
 static lattice_status number_from_text(const ProtobufCFieldDescriptor *field, const char *text,
@@ -26,7 +27,11 @@ static lattice_status number_from_text(const ProtobufCFieldDescriptor *field, co
 {
     uint64_t amount;
     bool is_negative = text[0] == '-';
-    if (lattice__text_to_number(text + is_negative, &amount) && amount <= INT64_MAX) {
+    if (strcmp(field->name, "umask") == 0) {
+        if (!*text || strlen(text) > 4 || text[strspn(text, "01234567")])
+            return expected("octal digits, such as 022", error);
+        *number = strtol(text, NULL, 8);
+    } else if (lattice__text_to_number(text + is_negative, &amount) && amount <= INT64_MAX) {
         *number = is_negative ? -(json_int_t)amount : (json_int_t)amount;
     } else if (lattice__text_ends_with(field->name, "_seconds")) {
         TRY(lattice_duration_parse(text, &amount, error));
@@ -41,12 +46,21 @@ static lattice_status number_from_text(const ProtobufCFieldDescriptor *field, co
     return LATTICE_OK;
 }
 
+/* Some languages write every number with a point. */
+static bool is_whole_real(const json_t *json)
+{
+    double real = json_real_value(json);
+    return json_is_real(json) && real > -1e15 && real < 1e15 && real == (double)(json_int_t)real;
+}
+
 static lattice_status read_number(const ProtobufCFieldDescriptor *field, const json_t *json,
                                   void *value, lattice_error *error)
 {
     json_int_t number = json_integer_value(json);
     if (json_is_string(json))
         TRY(number_from_text(field, json_string_value(json), &number, error));
+    else if (is_whole_real(json))
+        number = (json_int_t)json_real_value(json);
     else if (!json_is_integer(json))
         return expected("a whole number", error);
 
@@ -188,8 +202,8 @@ static const ProtobufCFieldDescriptor *field_named(const ProtobufCMessageDescrip
 }
 
 /* A key may be in camel case, and may leave out the unit of a duration or a size. */
-static lattice_status find_field(const ProtobufCMessageDescriptor *type, const char *key,
-                                 const ProtobufCFieldDescriptor **found, lattice_error *error)
+static const ProtobufCFieldDescriptor *field_for_key(const ProtobufCMessageDescriptor *type,
+                                                     const char *key)
 {
     static const char *const units[] = { "", "_seconds", "_bytes" };
     char name[LONGEST_KEY + 2] = "";
@@ -198,18 +212,47 @@ static lattice_status find_field(const ProtobufCMessageDescriptor *type, const c
             name[to++] = '_';
         name[to++] = (char)tolower((unsigned char)key[from]);
     }
-    for (size_t i = 0; i < ARRAY_LENGTH(units); i++) {
-        *found = field_named(type, "", name, units[i]);
-        if (*found)
-            return LATTICE_OK;
-    }
+    const ProtobufCFieldDescriptor *found = NULL;
+    for (size_t i = 0; !found && i < ARRAY_LENGTH(units); i++)
+        found = field_named(type, "", name, units[i]);
+    return found;
+}
 
+/* Appends to `path` the objects within `type` that lead to the key, if any do. */
+static bool find_nested(const ProtobufCMessageDescriptor *type, const char *key, char *path,
+                        size_t room)
+{
+    for (unsigned i = 0; i < type->n_fields; i++) {
+        const ProtobufCFieldDescriptor *field = &type->fields[i];
+        if (field->type != PROTOBUF_C_TYPE_MESSAGE || field_is_repeated(field))
+            continue;
+        lattice__text_format(path, room, "%s.", field->name);
+        size_t used = strlen(path);
+        if (field_for_key(field->descriptor, key) ||
+            find_nested(field->descriptor, key, path + used, room - used))
+            return true;
+    }
+    return false;
+}
+
+static lattice_status refuse_key(const ProtobufCMessageDescriptor *type, const char *key,
+                                 lattice_error *error)
+{
+    char path[2 * LONGEST_KEY], keys[sizeof(error->hint)] = "Its keys are";
     struct lattice__spelling spelling = { .word = key };
-    for (unsigned i = 0; i < type->n_fields; i++)
+    for (unsigned i = 0; i < type->n_fields; i++) {
+        size_t used = strlen(keys);
+        lattice__text_format(keys + used, sizeof(keys) - used, "%s %s", i ? "," : ":",
+                             type->fields[i].name);
         lattice__spelling_offer(&spelling, type->fields[i].name);
-    lattice__describe(error, LATTICE_ERR_INVALID, "The manual's API page lists the keys.",
+    }
+    bool is_listed = type->n_fields && strlen(keys) + 1 < sizeof(keys);
+    lattice__describe(error, LATTICE_ERR_INVALID,
+                      is_listed ? keys : "The .proto files list the keys.",
                       "%s has no key \"%.80s\"", type->short_name, key);
-    if (spelling.nearest)
+    if (find_nested(type, key, path, sizeof(path)))
+        lattice__error_set_hint(error, "It goes at %s%s.", path, key);
+    else if (spelling.nearest)
         lattice__error_set_hint(error, "Did you mean \"%s\"?", spelling.nearest);
     return LATTICE_ERR_INVALID;
 }
@@ -238,8 +281,10 @@ lattice_status lattice__json_read(struct lattice__arena *arena, json_t *object, 
     const char *key;
     json_t *json;
     json_object_foreach (object, key, json) {
-        const ProtobufCFieldDescriptor *field;
-        TRY(find_field(((ProtobufCMessage *)message)->descriptor, key, &field, error));
+        const ProtobufCMessageDescriptor *type = ((ProtobufCMessage *)message)->descriptor;
+        const ProtobufCFieldDescriptor *field = field_for_key(type, key);
+        if (!field)
+            return refuse_key(type, key, error);
         lattice_status status = read_field_or_range(arena, message, field, json, error);
         if (status != LATTICE_OK) {
             lattice__error_locate(error, "%s", key);
@@ -278,9 +323,11 @@ lattice_status lattice__json_parse(const char *text, size_t size, json_t **out,
     json_t *json =
         json_loadb(size ? text : "{}", size ? size : 2, JSON_REJECT_DUPLICATES, &problem);
     if (!json)
-        return lattice__fail(error, LATTICE_ERR_INVALID, "Send one JSON object, in UTF-8.",
-                             "not valid JSON at line %d, column %d: %s", problem.line,
-                             problem.column, problem.text);
+        return lattice__fail(
+            error, LATTICE_ERR_INVALID, "Send one JSON object, in UTF-8.",
+            "not valid JSON at line %d, column %d: %s", problem.line, problem.column,
+            json_error_code(&problem) == json_error_null_character ? "text cannot hold a NUL"
+                                                                   : problem.text);
     *out = json;
     return LATTICE_OK;
 }

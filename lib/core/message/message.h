@@ -20,6 +20,15 @@
 /* The case of an optional field, which is a oneof of one member, when it is set. */
 #define PB_HAS(TYPE, FIELD) LATTICE__V1__##TYPE##__HAS_##FIELD##_##FIELD
 
+/* A message whose oneof `kind` is set, as in PB_COMMAND(START, .start = &start). */
+#define PB_OF_KIND(Type, type, kind, ...) \
+    ((PB(Type)){ .base.descriptor = PB_TYPE(type), .kind_case = (kind), __VA_ARGS__ })
+#define PB_COMMAND(KIND, ...) PB_OF_KIND(Command, command, PB_KIND(COMMAND, KIND), __VA_ARGS__)
+#define PB_TO_AGENT(KIND, ...) \
+    PB_OF_KIND(ServerMessage, server_message, PB_KIND(SERVER_MESSAGE, KIND), __VA_ARGS__)
+#define PB_TO_SERVER(KIND, ...) \
+    PB_OF_KIND(AgentMessage, agent_message, PB_KIND(AGENT_MESSAGE, KIND), __VA_ARGS__)
+
 /* These lend a caller's text, or list ended by NULL, to a message. Both accept NULL. */
 char *lattice__text_field(const char *text);
 char **lattice__list_field(const char *const *list, size_t *count);

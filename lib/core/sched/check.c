@@ -15,7 +15,6 @@ enum {
 
 struct survey {
     lattice_scheduler_match match;
-    uint64_t most_memory_bytes;
     size_t excluded_count; /* Of nodes that would match otherwise. */
 };
 
@@ -50,7 +49,8 @@ static struct survey survey_nodes(const lattice_scheduler *scheduler,
         survey.match.nodes += hardware->node_count - excluded;
         survey.match.most_cpus = GREATER(survey.match.most_cpus, node->cpus);
         survey.match.most_gpus = GREATER(survey.match.most_gpus, node->gpu_count);
-        survey.most_memory_bytes = GREATER(survey.most_memory_bytes, node->memory_bytes);
+        survey.match.most_memory_bytes =
+            GREATER(survey.match.most_memory_bytes, node->memory_bytes);
     }
     return survey;
 }
@@ -147,7 +147,7 @@ static lattice_status check_part(const lattice_scheduler *scheduler,
                                 part->cpus ? all.match.most_cpus : all.match.most_gpus);
     } else if (part->memory_bytes) {
         lattice__error_set_hint(error, "The most that a node has is %" PRIu64 " MiB.",
-                                all.most_memory_bytes / MIB);
+                                all.match.most_memory_bytes / MIB);
     } else if (part->features || part->gpu_type) {
         struct lattice__spelling spelling = { part->features ? part->features[0] : part->gpu_type };
         LIST_FOR_EACH (hardware, &scheduler->hardware_list, struct hardware, link) {

@@ -94,6 +94,21 @@ static lattice_status apply(struct lattice__draft *draft, const struct lattice__
     return status;
 }
 
+/* In Slurm an optional value needs "=". Here the next word will do if it can only be that value. */
+static bool is_next_its_value(const struct lattice__option *option,
+                              const struct lattice__words *words)
+{
+    if (words->dialect != LATTICE_DIALECT_LATTICE || !option->value_name ||
+        words->next == words->end)
+        return false;
+    const char *word = words->next->text;
+    if (option->take == lattice__take_nice)
+        return lattice__text_to_number(word + (*word == '-'), &(uint64_t){ 0 });
+    return option->take == lattice__take_requeue &&
+           (strcmp(word, "never") == 0 || strcmp(word, "on_node_failure") == 0 ||
+            strcmp(word, "always") == 0);
+}
+
 /* `value` is what the option's own word held after its name, or NULL. */
 static lattice_status apply_with_value(struct lattice__draft *draft, struct lattice__words *words,
                                        const struct lattice__option *option, const char *value,
@@ -102,7 +117,7 @@ static lattice_status apply_with_value(struct lattice__draft *draft, struct latt
     if (value && !option->value_name)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Leave out the = and what follows it.",
                              "--%s takes no value, but is given \"%.80s\"", option->name, value);
-    if (!value && lattice__option_needs_value(option)) {
+    if (!value && (lattice__option_needs_value(option) || is_next_its_value(option, words))) {
         if (words->next == words->end || (!*words->next->text && is_header(&words->place))) {
             lattice__describe(error, LATTICE_ERR_INVALID, "", "--%s needs a value", option->name);
             lattice__error_set_hint(error, "Write --%s=%s.", option->name, option->value_name);
@@ -143,7 +158,8 @@ static void suggest(const struct lattice__words *words, const char *word, char *
         lattice__text_format(hint, size, "It belongs in a #LATTICE line or after lattice submit.");
         return;
     }
-    struct lattice__spelling spelling = { name };
+    /* Older releases of Slurm had that name. */
+    struct lattice__spelling spelling = { strcmp(name, "workdir") == 0 ? "chdir" : name };
     for (const struct lattice__option *option = lattice__option_table; option->name; option++) {
         if (is_known(option, words) && !is_out_of_place(option, &words->place))
             lattice__spelling_offer(&spelling, option->name);

@@ -67,6 +67,19 @@ static const char *name_after(struct lattice__arena *arena, const char *path)
     return lattice__arena_strdup(arena, name);
 }
 
+/* A script might take --nodes for itself, but these were surely meant for us. */
+static void warn_of_late_switches(struct lattice__draft *draft, const char *const *arguments)
+{
+    static const char *const switches[] = { "--hold", "--wait", "--parsable" };
+    for (; arguments && *arguments; arguments++) {
+        for (size_t i = 0; i < ARRAY_LENGTH(switches); i++) {
+            if (strcmp(*arguments, switches[i]) == 0)
+                lattice__warn(draft, NULL, "%s follows the script, so it is the script's argument",
+                              switches[i]);
+        }
+    }
+}
+
 /* Applies what outranks the header, and keeps `*owned` if that makes a spec. */
 static lattice_status complete(lattice_submission *submission, struct lattice__draft **owned,
                                const char *default_name, lattice_error *error)
@@ -83,6 +96,8 @@ static lattice_status complete(lattice_submission *submission, struct lattice__d
     TRY(lattice__settle_paths(draft, error));
     TRY(lattice__settle_environment(draft, error));
     draft->spec.command = submission->command;
+    if (submission->script_path)
+        warn_of_late_switches(draft, submission->command);
     if (!draft->spec.name)
         draft->spec.name = name_after(&draft->arena, default_name);
     /* In a spec, 0 would select the default count. */

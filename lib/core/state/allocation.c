@@ -52,6 +52,7 @@ void lattice__allocation_free(struct lattice__records *records,
                               struct lattice__allocation *allocation)
 {
     if (lattice__list_is_linked(&allocation->link)) {
+        records->stored_bytes -= protobuf_c_message_get_packed_size(&allocation->submission->base);
         lattice__map_remove(&records->allocations_by_id, allocation->id);
         if (allocation->request_key)
             lattice__map_remove_name(&records->allocations_by_request, allocation->request_key);
@@ -98,6 +99,7 @@ lattice_status lattice__allocation_add(struct lattice__records *records, uint64_
         lattice__allocation_free(records, allocation);
         return lattice__fail_nomem(error);
     }
+    records->stored_bytes += protobuf_c_message_get_packed_size(&allocation->submission->base);
     allocation->id = id;
     allocation->state = PB_ENUM(ALLOCATION_STATE, PENDING);
     allocation->exit_code = LATTICE__NO_EXIT_CODE;
@@ -125,6 +127,12 @@ static lattice_status check_room(const struct lattice__records *records,
                              "Submit it when some have ended, or raise limits.live_allocations.",
                              "the cluster is at its limit of %" PRIu64 " pending and running jobs",
                              records->live_limit);
+    if (records->stored_bytes + protobuf_c_message_get_packed_size(&spec->base) >
+        records->stored_limit_bytes)
+        return lattice__fail(
+            error, LATTICE_ERR_LIMIT, "Submit it when some have ended, or raise limits.stored.",
+            "the jobs' scripts and environments would pass the limit of %" PRIu64 " bytes",
+            records->stored_limit_bytes);
     return LATTICE_OK;
 }
 
@@ -180,7 +188,10 @@ void lattice__allocation_end(lattice_state *state, struct lattice__allocation *a
 void lattice__forget_oldest_finished(struct lattice__records *records)
 {
     LIST_FOR_EACH (oldest, &records->finished, struct lattice__allocation, finished_link) {
-        if (records->finished_count <= records->finished_limit)
+        /* History gives way to new jobs, but the last to end stays for whoever waits on it. */
+        bool is_crowded =
+            records->stored_bytes > records->stored_limit_bytes / 2 && records->finished_count > 1;
+        if (records->finished_count <= records->finished_limit && !is_crowded)
             return;
         lattice__allocation_free(records, oldest);
         records->finished_count--;

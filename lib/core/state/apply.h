@@ -9,6 +9,7 @@
 
 struct lattice__records *lattice__records_new(void);
 void lattice__records_free(struct lattice__records *records);
+void lattice__records_set_limits(struct lattice__records *records, const PB(Limits) *limits);
 void lattice__emit(const lattice_state *state, lattice_event_kind kind, uint64_t job_id,
                    const char *name);
 

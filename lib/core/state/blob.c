@@ -33,6 +33,7 @@ struct lattice__blob *lattice__blob_acquire(struct lattice__records *records,
     }
     *blob = (struct lattice__blob){ first, hash, .references = 1, .size = bytes.len };
     memcpy(blob->bytes, bytes.data, bytes.len);
+    records->stored_bytes += bytes.len;
     return blob;
 }
 
@@ -47,5 +48,6 @@ void lattice__blob_release(struct lattice__records *records, struct lattice__blo
     *link = blob->next_with_hash;
     if (first) /* Into the room that was just made. */
         lattice__map_put(&records->blobs_by_hash, blob->hash, first);
+    records->stored_bytes -= blob->size;
     lattice_free(blob);
 }

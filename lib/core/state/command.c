@@ -33,14 +33,6 @@ lattice_status lattice__command_unpack(struct lattice__arena *arena, const latti
     return LATTICE_OK;
 }
 
-static PB(Command) command_at(uint64_t time_ms, PB(Command__KindCase) kind)
-{
-    PB(Command) command = PB_INIT(COMMAND);
-    command.time_ms = time_ms;
-    command.kind_case = kind;
-    return command;
-}
-
 lattice_status lattice_command_create_tenant(const char *name, uint32_t max_nodes,
                                              lattice_command *out, lattice_error *error)
 {
@@ -48,8 +40,7 @@ lattice_status lattice_command_create_tenant(const char *name, uint32_t max_node
     tenant.name = lattice__text_field(name);
     tenant.has_max_nodes_case = PB_HAS(TENANT_SPEC, MAX_NODES);
     tenant.max_nodes = max_nodes;
-    PB(Command) command = command_at(0, PB_KIND(COMMAND, CREATE_TENANT));
-    command.create_tenant = &tenant;
+    PB(Command) command = PB_COMMAND(CREATE_TENANT, .create_tenant = &tenant);
     return lattice__command_pack(&command, out, error);
 }
 
@@ -69,8 +60,7 @@ lattice_status lattice_command_register_node(const lattice_scheduler_node *node,
     PB(Register) registration = PB_INIT(REGISTER);
     registration.name = lattice__text_field(given.name);
     registration.attributes = &attributes;
-    PB(Command) command = command_at(0, PB_KIND(COMMAND, REGISTER_NODE));
-    command.register_node = &registration;
+    PB(Command) command = PB_COMMAND(REGISTER_NODE, .register_node = &registration);
     return lattice__command_pack(&command, out, error);
 }
 
@@ -85,8 +75,7 @@ lattice_status lattice_command_submit(const lattice_job_spec *spec, const char *
     PB(Submission) submission = PB_INIT(SUBMISSION);
     submission.owner = &owner;
     TRY(lattice__spec_to_message(&arena, spec, &submission.spec, error));
-    PB(Command) command = command_at(time_ms, PB_KIND(COMMAND, SUBMIT));
-    command.submit = &submission;
+    PB(Command) command = PB_COMMAND(SUBMIT, .submit = &submission, .time_ms = time_ms);
     return lattice__command_pack(&command, out, error);
 }
 
@@ -97,8 +86,7 @@ lattice_status lattice_command_start(uint64_t job_id, uint32_t attempt, const ch
     start.id = job_id;
     start.attempt = attempt;
     start.nodes = lattice__list_field(nodes, &start.n_nodes);
-    PB(Command) command = command_at(time_ms, PB_KIND(COMMAND, START));
-    command.start = &start;
+    PB(Command) command = PB_COMMAND(START, .start = &start, .time_ms = time_ms);
     return lattice__command_pack(&command, out, error);
 }
 
@@ -113,8 +101,7 @@ lattice_status lattice_command_finish(uint64_t job_id, uint32_t attempt, int32_t
     finish.id = job_id;
     finish.attempt = attempt;
     finish.outcome = &outcome;
-    PB(Command) command = command_at(time_ms, PB_KIND(COMMAND, FINISH));
-    command.finish = &finish;
+    PB(Command) command = PB_COMMAND(FINISH, .finish = &finish, .time_ms = time_ms);
     return lattice__command_pack(&command, out, error);
 }
 
@@ -124,8 +111,7 @@ lattice_status lattice_command_cancel(uint64_t job_id, const char *user, uint64_
     PB(Cancel) cancel = PB_INIT(CANCEL);
     cancel.id = job_id;
     cancel.user = lattice__text_field(user);
-    PB(Command) command = command_at(time_ms, PB_KIND(COMMAND, CANCEL));
-    command.cancel = &cancel;
+    PB(Command) command = PB_COMMAND(CANCEL, .cancel = &cancel, .time_ms = time_ms);
     return lattice__command_pack(&command, out, error);
 }
 

@@ -11,6 +11,7 @@
 #define LATTICE__DEFAULT_TENANT "default"
 #define LATTICE__OPERATOR_HOLD "operator"
 #define LATTICE__AGENT_HOLD "agent"
+#define LATTICE__DEFAULT_STORED_BYTES (UINT64_C(4) << 30)
 
 enum {
     LATTICE__COMMAND_VERSION = 1,
@@ -80,7 +81,8 @@ struct lattice__records {
     struct lattice__list tenants, nodes, allocations; /* Each in the order of creation. */
     struct lattice__list finished;                    /* In the order of ending. */
     uint64_t last_id, last_node_number, command_count, finished_count;
-    uint64_t live_limit, finished_limit;
+    uint64_t stored_bytes; /* Of specs and blobs. */
+    uint64_t live_limit, finished_limit, stored_limit_bytes;
 };
 
 struct lattice_state {
@@ -88,6 +90,8 @@ struct lattice_state {
     lattice_event_fn on_event;
     void *userdata;
 };
+
+PB(Limits) lattice__state_limits(const lattice_state *state);
 
 /* Each returns NULL for what is not there. */
 struct lattice__tenant *lattice__state_tenant(const lattice_state *state, const char *name);

@@ -1,5 +1,6 @@
 /* File names as Slurm's patterns give them. */
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -39,7 +40,8 @@ static void expand(const struct lattice__allocation *allocation, const char *pat
 {
     /* A backslash anywhere turns the patterns off, and is dropped. */
     bool is_literal = strchr(pattern, '\\') != NULL;
-    for (; *pattern; pattern++) {
+    /* No longer path could be opened, and the pattern could make one of megabytes. */
+    for (; *pattern && path->size < PATH_MAX; pattern++) {
         if (*pattern == '%' && !is_literal) {
             const char *letter = pattern + 1;
             uint64_t width = 0;

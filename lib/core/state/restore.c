@@ -45,8 +45,7 @@ static lattice_status read_header(struct reader *reader, const PB(SnapshotHeader
     records->last_id = header->last_id;
     records->last_node_number = header->last_node_number;
     records->command_count = header->command_count;
-    records->live_limit = header->limits->live_allocations;
-    records->finished_limit = header->limits->finished_allocations;
+    lattice__records_set_limits(records, header->limits);
     reader->has_header = true;
     return LATTICE_OK;
 }

@@ -19,21 +19,19 @@ static void clear_writer(struct writer *writer)
 
 static void write_record(struct writer *writer, PB(SnapshotRecord) record)
 {
-    record.base.descriptor = PB_TYPE(snapshot_record);
     uint32_t size = htole32((uint32_t)protobuf_c_message_get_packed_size(&record.base));
     lattice__buffer_append(&writer->bytes, &size, sizeof(size));
     lattice__message_pack(&record, &writer->bytes);
 }
 
-#define WRITE_RECORD(writer, KIND, ...) \
-    write_record(writer,                \
-                 (PB(SnapshotRecord)){ .kind_case = PB_KIND(SNAPSHOT_RECORD, KIND), __VA_ARGS__ })
+#define WRITE_RECORD(writer, KIND, ...)                              \
+    write_record(writer, PB_OF_KIND(SnapshotRecord, snapshot_record, \
+                                    PB_KIND(SNAPSHOT_RECORD, KIND), __VA_ARGS__))
 
-static void write_header(struct writer *writer, const struct lattice__records *records)
+static void write_header(struct writer *writer, const lattice_state *state)
 {
-    PB(Limits) limits = PB_INIT(LIMITS);
-    limits.live_allocations = records->live_limit;
-    limits.finished_allocations = records->finished_limit;
+    const struct lattice__records *records = state->records;
+    PB(Limits) limits = lattice__state_limits(state);
     PB(SnapshotHeader) header = PB_INIT(SNAPSHOT_HEADER);
     header.version = LATTICE__SNAPSHOT_VERSION;
     header.last_id = records->last_id;
@@ -121,7 +119,7 @@ lattice_status lattice_state_save(const lattice_state *state, void **bytes, size
 {
     const struct lattice__records *records = state->records;
     OWNED(clear_writer) struct writer writer = { 0 };
-    write_header(&writer, records);
+    write_header(&writer, state);
     LIST_FOR_EACH (tenant, &records->tenants, struct lattice__tenant, link)
         write_tenant(&writer, tenant);
     LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link)

@@ -9,6 +9,7 @@ struct lattice__records *lattice__records_new(void)
     if (records) {
         records->live_limit = LATTICE__DEFAULT_LIVE_ALLOCATIONS;
         records->finished_limit = LATTICE__DEFAULT_FINISHED_ALLOCATIONS;
+        records->stored_limit_bytes = LATTICE__DEFAULT_STORED_BYTES;
     }
     return records;
 }
@@ -64,15 +65,23 @@ void lattice__emit(const lattice_state *state, lattice_event_kind kind, uint64_t
         state->on_event(&(lattice_event){ kind, job_id, name ? name : "" }, state->userdata);
 }
 
-static lattice_status apply_limits(lattice_state *state, const PB(Limits) *limits,
-                                   lattice_error *error)
+void lattice__records_set_limits(struct lattice__records *records, const PB(Limits) *limits)
 {
-    if (!limits->live_allocations || !limits->finished_allocations)
-        return lattice__fail(error, LATTICE_ERR_INVALID, "Give both limits.",
-                             "a limit cannot be 0");
-    state->records->live_limit = limits->live_allocations;
-    state->records->finished_limit = limits->finished_allocations;
-    return LATTICE_OK;
+    if (limits->live_allocations)
+        records->live_limit = limits->live_allocations;
+    if (limits->finished_allocations)
+        records->finished_limit = limits->finished_allocations;
+    if (limits->stored_bytes)
+        records->stored_limit_bytes = limits->stored_bytes;
+}
+
+PB(Limits) lattice__state_limits(const lattice_state *state)
+{
+    PB(Limits) limits = PB_INIT(LIMITS);
+    limits.live_allocations = state->records->live_limit;
+    limits.finished_allocations = state->records->finished_limit;
+    limits.stored_bytes = state->records->stored_limit_bytes;
+    return limits;
 }
 
 static lattice_status dispatch(lattice_state *state, const PB(Command) *command, uint64_t *job_id,
@@ -109,7 +118,8 @@ static lattice_status dispatch(lattice_state *state, const PB(Command) *command,
     case PB_KIND(COMMAND, DELETE_TENANT):
         return lattice__apply_delete_tenant(state, command->delete_tenant->name, error);
     case PB_KIND(COMMAND, SET_LIMITS):
-        return apply_limits(state, command->set_limits, error);
+        lattice__records_set_limits(state->records, command->set_limits);
+        return LATTICE_OK;
     default:
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "the command is empty");
     }

@@ -25,7 +25,7 @@ struct lattice__agent {
     bool is_linked, has_complained;
 
     struct lattice__list attempts, reads;
-    size_t read_count;
+
     uint64_t epoch, index; /* Of the latest assignments. */
     struct lattice__task reconcile;
     struct lattice__timer *chore_timer;
@@ -43,7 +43,9 @@ struct lattice__attempt {
     int control; /* To its supervisor, or -1. */
     struct lattice__watch *watch;
     bool was_spawned_here, has_launched;
-    bool is_orphaned; /* Its supervisor died, and its processes are being killed. */
+    bool is_disowned;   /* Earlier assignments left it out, so no later one can mean it. */
+    bool is_in_the_way; /* Of an assignment with the same numbers. */
+    bool is_orphaned;   /* Its supervisor died, and its processes are being killed. */
 
     PB(Outcome) outcome;
     char message[sizeof(((lattice_error *)0)->message)];
@@ -54,6 +56,8 @@ struct lattice__attempt {
 
 lattice_status lattice__link_open(struct lattice__agent *agent, lattice_error *error);
 void lattice__link_close(struct lattice__agent *agent);
+/* Connects anew, which has the server send every launch again. Not from within a message. */
+void lattice__link_restart(struct lattice__agent *agent);
 /* False unless the server has welcomed the agent. */
 bool lattice__link_send(struct lattice__agent *agent, const PB(AgentMessage) *message);
 

@@ -143,7 +143,7 @@ static lattice_status spawn_supervisor(struct lattice__attempt *attempt, lattice
                                    attempt->directory);
     const char *argv[] = { attempt->agent->supervisor, "run", attempt->directory, NULL };
     return lattice__reaper_spawn(&attempt->agent->reaper, argv,
-                                 (int[]){ listener, -1, STDERR_FILENO }, error);
+                                 (int[]){ listener, -1, STDERR_FILENO }, 0, error);
 }
 
 void lattice__attempt_start(struct lattice__attempt *attempt)

@@ -32,9 +32,7 @@ static void report_once(struct lattice__attempt *attempt)
     if (attempt->is_reported)
         return;
     PB(Report) report = lattice__attempt_report(attempt);
-    PB(AgentMessage) message = PB_INIT(AGENT_MESSAGE);
-    message.kind_case = PB_KIND(AGENT_MESSAGE, REPORT);
-    message.report = &report;
+    PB(AgentMessage) message = PB_TO_SERVER(REPORT, .report = &report);
     attempt->is_reported = lattice__link_send(attempt->agent, &message);
 }
 
@@ -55,6 +53,8 @@ static void act(struct lattice__attempt *attempt, enum lattice__action action)
         report_once(attempt);
         break;
     case LATTICE__ACTION_FORGET:
+        if (attempt->is_in_the_way)
+            lattice__link_restart(attempt->agent);
         lattice__attempt_directory_remove(attempt->directory);
         lattice__attempt_free(attempt);
         break;
@@ -113,7 +113,10 @@ static lattice_status take_assignment(struct lattice__agent *agent,
             lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, LOST),
                                  "it has no record of the job");
     }
-    attempt->wish = assignment->stop ? LATTICE__WISH_STOP : LATTICE__WISH_RUN;
+    /* A server that went back to older data gives an id out again, to another job. */
+    attempt->is_in_the_way = attempt->is_disowned;
+    if (!attempt->is_disowned)
+        attempt->wish = assignment->stop ? LATTICE__WISH_STOP : LATTICE__WISH_RUN;
     return LATTICE_OK;
 }
 
@@ -132,8 +135,10 @@ lattice_status lattice__attempts_assign(struct lattice__agent *agent,
     agent->epoch = assignments->epoch;
     agent->index = assignments->index;
 
-    LIST_FOR_EACH (attempt, &agent->attempts, struct lattice__attempt, link)
+    LIST_FOR_EACH (attempt, &agent->attempts, struct lattice__attempt, link) {
+        attempt->is_disowned = attempt->wish == LATTICE__WISH_GONE;
         attempt->wish = LATTICE__WISH_GONE;
+    }
     for (size_t i = 0; i < assignments->n_assignments; i++)
         TRY(take_assignment(agent, assignments->assignments[i], error));
     lattice__task_defer(&agent->reconcile, &agent->service.loop);

@@ -52,11 +52,18 @@ static void on_end(const lattice_error *failure, void *userdata)
     }
     if (!agent->has_complained)
         lattice__log(&agent->service.log, LATTICE_LOG_WARNING,
-                     "%s; jobs go on, and so do tries to connect",
+                     "%s; trying again, while any job runs on",
                      failure ? failure->message : "the server ended the stream");
     agent->has_complained = true;
     lattice__timer_start(agent->link_timer, agent->redial_ms);
     agent->redial_ms = LESSER(agent->redial_ms * 2, LONGEST_REDIAL_MS);
+}
+
+void lattice__link_restart(struct lattice__agent *agent)
+{
+    lattice__channel_free(MOVE(agent->channel));
+    on_end(&(lattice_error){ LATTICE_ERR_UNAVAILABLE, "the server has given out a job id again" },
+           agent);
 }
 
 static PB(NodeAttributes) describe(const struct lattice__agent_config *config)
@@ -87,7 +94,8 @@ static lattice_status say_hello(struct lattice__agent *agent, lattice_error *err
     OWNED(lattice_free) PB(Report) **reports = NULL;
     size_t capacity = 0;
     LIST_FOR_EACH (attempt, &agent->attempts, struct lattice__attempt, link) {
-        attempt->is_reported = attempt->phase == LATTICE__PHASE_ENDED;
+        attempt->is_reported =
+            attempt->phase == LATTICE__PHASE_ENDED && attempt->wish != LATTICE__WISH_GONE;
         if (!attempt->is_reported)
             continue;
         PB(Report) report = lattice__attempt_report(attempt);
@@ -97,9 +105,7 @@ static lattice_status say_hello(struct lattice__agent *agent, lattice_error *err
         reports[hello.n_reports++] = copy;
     }
     hello.reports = reports;
-    PB(AgentMessage) message = PB_INIT(AGENT_MESSAGE);
-    message.kind_case = PB_KIND(AGENT_MESSAGE, HELLO);
-    message.hello = &hello;
+    PB(AgentMessage) message = PB_TO_SERVER(HELLO, .hello = &hello);
     lattice__channel_send(agent->channel, &message, false);
     return LATTICE_OK;
 }
@@ -128,9 +134,7 @@ static void on_timer(void *userdata)
     }
     PB(Heartbeat) heartbeat = PB_INIT(HEARTBEAT);
     heartbeat.sequence = ++agent->heartbeat_sequence;
-    PB(AgentMessage) message = PB_INIT(AGENT_MESSAGE);
-    message.kind_case = PB_KIND(AGENT_MESSAGE, HEARTBEAT);
-    message.heartbeat = &heartbeat;
+    PB(AgentMessage) message = PB_TO_SERVER(HEARTBEAT, .heartbeat = &heartbeat);
     lattice__link_send(agent, &message);
     lattice__timer_start(agent->link_timer, agent->heartbeat_interval_ms);
 }

@@ -6,7 +6,9 @@
 #include "system/os/file.h"
 
 enum {
-    MOST_READS = 128,
+    MOST_READS = 256,
+    MOST_READS_OF_USER = 32,
+    READ_LIMIT_MS = 15000,
     LARGEST_REPLY_BYTES = 768 << 10,
 };
 
@@ -16,6 +18,7 @@ struct read {
     struct lattice__watch *watch;
     struct lattice__buffer reply;
     uint64_t id;
+    uint32_t uid;
     int fd;
 };
 
@@ -24,9 +27,7 @@ static void answer(struct lattice__agent *agent, uint64_t id, PB(ReadReply) *rep
     PB(ReadResult) result = PB_INIT(READ_RESULT);
     result.id = id;
     result.reply = reply;
-    PB(AgentMessage) message = PB_INIT(AGENT_MESSAGE);
-    message.kind_case = PB_KIND(AGENT_MESSAGE, READ_RESULT);
-    message.read_result = &result;
+    PB(AgentMessage) message = PB_TO_SERVER(READ_RESULT, .read_result = &result);
     lattice__link_send(agent, &message);
 }
 
@@ -43,7 +44,6 @@ static void free_read(struct read *read)
     close(read->fd);
     lattice__buffer_clear(&read->reply);
     lattice__list_remove(&read->link);
-    read->agent->read_count--;
     lattice_free(read);
 }
 
@@ -76,9 +76,6 @@ static void on_readable(void *userdata)
 static lattice_status spawn_reader(struct lattice__agent *agent, const PB(ReadOrder) *order,
                                    lattice_error *error)
 {
-    if (agent->read_count >= MOST_READS)
-        return lattice__fail(error, LATTICE_ERR_LIMIT, "", "node %s is at its limit of %d readers",
-                             agent->config.name, MOST_READS);
     OWNED(lattice__buffer_clear) struct lattice__buffer request = { 0 };
     lattice__message_pack(order->request, &request);
     OWNED(lattice_free) struct read *made = lattice__calloc(1, sizeof(*made));
@@ -89,8 +86,9 @@ static lattice_status spawn_reader(struct lattice__agent *agent, const PB(ReadOr
         return lattice__fail_errno(error, errno, "", "cannot make a socket");
     OWNED(close) int theirs = ends[1];
     OWNED(free_read) struct read *read = MOVE(made);
-    *read = (struct read){ .agent = agent, .id = order->id, .fd = ends[0] };
-    agent->read_count++;
+    *read = (struct read){
+        .agent = agent, .id = order->id, .uid = order->request->identity->uid, .fd = ends[0]
+    };
 
     if (send(read->fd, request.data, request.size, MSG_DONTWAIT | MSG_NOSIGNAL) !=
         (ssize_t)request.size)
@@ -100,10 +98,21 @@ static lattice_status spawn_reader(struct lattice__agent *agent, const PB(ReadOr
     if (!read->watch)
         return lattice__fail_nomem(error);
     const char *argv[] = { agent->supervisor, "read", NULL };
-    TRY(lattice__reaper_spawn(&agent->reaper, argv, (int[]){ theirs, -1, -1 }, error));
+    TRY(lattice__reaper_spawn(&agent->reaper, argv, (int[]){ theirs, -1, -1 },
+                              order->request->wait_ms + READ_LIMIT_MS, error));
     lattice__list_append(&agent->reads, &read->link);
     read = NULL;
     return LATTICE_OK;
+}
+
+static bool is_busy(const struct lattice__agent *agent, uint32_t uid)
+{
+    size_t all = 0, own = 0;
+    LIST_FOR_EACH (read, &agent->reads, struct read, link) {
+        all++;
+        own += read->uid == uid;
+    }
+    return all >= MOST_READS || own >= MOST_READS_OF_USER;
 }
 
 void lattice__reads_start(struct lattice__agent *agent, const PB(ReadOrder) *order)
@@ -114,13 +123,13 @@ void lattice__reads_start(struct lattice__agent *agent, const PB(ReadOrder) *ord
         order->allocation &&
         (!attempt || (attempt->phase != LATTICE__PHASE_ENDED && !attempt->has_launched));
     lattice_error error;
-    if (!order->request || is_early) {
-        PB(ReadReply) reply = PB_INIT(READ_REPLY);
-        reply.missing = true;
+    PB(ReadReply) reply = PB_INIT(READ_REPLY);
+    reply.missing = is_early || !order->request || !order->request->identity;
+    reply.busy = !reply.missing && is_busy(agent, order->request->identity->uid);
+    if (reply.missing || reply.busy)
         answer(agent, order->id, &reply);
-    } else if (spawn_reader(agent, order, &error) != LATTICE_OK) {
+    else if (spawn_reader(agent, order, &error) != LATTICE_OK)
         answer_failure(agent, order->id, error.message);
-    }
 }
 
 void lattice__reads_cancel(struct lattice__agent *agent)

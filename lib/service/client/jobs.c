@@ -43,21 +43,22 @@ static void inherit_limits(struct lattice__arena *arena, PB(AllocationSpec) *spe
 }
 
 static lattice_status describe(const lattice_client *client, struct lattice__arena *arena,
-                               const lattice_job_spec *spec, PB(AllocationSpec) **out,
+                               const lattice_job_spec *spec, PB(SubmitRequest) *request,
                                lattice_error *error)
 {
     lattice_job_spec given;
     TRY(lattice__options_copy(&given, sizeof(given), spec, error));
     if (!given.tenant && !given.account)
         given.tenant = client->config.default_tenant;
-    TRY(lattice__spec_to_message(arena, &given, out, error));
+    TRY(lattice__spec_to_message(arena, &given, &request->allocation, error));
+    request->check_only = (given.flags & LATTICE_JOB_CHECK_ONLY) != 0;
     if (given.flags & LATTICE_JOB_INHERIT_UMASK)
-        TRY(inherit_umask(*out, error));
+        TRY(inherit_umask(request->allocation, error));
     if (given.flags & LATTICE_JOB_INHERIT_LIMITS)
-        inherit_limits(arena, *out);
+        inherit_limits(arena, request->allocation);
     struct utsname host;
     if (uname(&host) == 0)
-        (*out)->submit_host = lattice__arena_strdup(arena, host.nodename);
+        request->allocation->submit_host = lattice__arena_strdup(arena, host.nodename);
 
     if (client->config.default_vcluster)
         lattice__log(&client->log, LATTICE_LOG_WARNING,
@@ -76,7 +77,7 @@ lattice_status lattice_client_submit(lattice_client *client, const lattice_job_s
     PB(SubmitRequest) request = PB_INIT(SUBMIT_REQUEST);
     request.request_id = request_id.text;
     TRY(lattice__random_id(&request_id, error));
-    TRY(describe(client, &arena, spec, &request.allocation, error));
+    TRY(describe(client, &arena, spec, &request, error));
 
     OWNED(lattice__message_free) PB(SubmitResponse) *response = NULL;
     TRY(lattice__client_ask(client, "Submit", &request, &response, error));

@@ -42,7 +42,8 @@ static lattice_status find_directory(const char *given, bool may_make, struct la
         return LATTICE_OK;
     if (errno != ENOENT)
         return lattice__fail_errno(error, errno, "", "cannot use %s", path);
-    return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "Name its directory with --dir.",
+    return lattice__fail(error, LATTICE_ERR_NOT_FOUND,
+                         given ? "Check the path." : "Name its directory with --dir.",
                          "there is no cluster in %s", path);
 }
 
@@ -102,6 +103,7 @@ static lattice_status open_cluster(struct lattice__cluster *cluster,
 {
     cluster->log = (struct lattice__log){ options->log, options->log_userdata };
     TRY(find_directory(options->directory, is_starting, &cluster->directory, error));
+
     TRY(lattice__directory_lock(cluster->directory.text, &cluster->lock, error));
     struct stat found;
     if (is_starting && stat(cluster->directory.text, &found) == 0 && (found.st_mode & S_IWOTH))
@@ -198,6 +200,7 @@ lattice_status lattice_cluster_up(const lattice_cluster_options *options, lattic
                              given.nodes);
     OWNED(close_cluster) struct lattice__cluster cluster = { .lock = -1 };
     TRY(open_cluster(&cluster, &given, true, error));
+    TRY(lattice__cluster_check_env(&cluster, error));
 
     bool is_server_changed, is_agent_changed;
     TRY(lattice__cluster_configure(&cluster, given.settings, &is_server_changed, &is_agent_changed,

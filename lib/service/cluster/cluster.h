@@ -47,6 +47,9 @@ lattice_status lattice__cluster_configure(const struct lattice__cluster *cluster
 
 /* env_file.c */
 
+/* Fails if there is a file of that name that something else made. */
+lattice_status lattice__cluster_check_env(const struct lattice__cluster *cluster,
+                                          lattice_error *error);
 /* "127.0.0.1:PORT" with the port that the cluster had, if it is free, or else with 0. */
 const char *lattice__cluster_choose_address(struct lattice__cluster *cluster);
 lattice_status lattice__cluster_write_env(const struct lattice__cluster *cluster,

@@ -12,6 +12,19 @@ enum {
     PORT_WAIT_MS = 3000,
 };
 
+lattice_status lattice__cluster_check_env(const struct lattice__cluster *cluster,
+                                          lattice_error *error)
+{
+    struct lattice__path path = lattice__path_join(cluster->directory.text, "env");
+    OWNED(lattice__buffer_clear) struct lattice__buffer text = { 0 };
+    lattice_status status = lattice__file_read(path.text, 1 << 16, &text, NULL);
+    if (status == LATTICE_ERR_NOT_FOUND ||
+        (status == LATTICE_OK && strstr(text.data, ENDPOINT_LINE)))
+        return LATTICE_OK;
+    return lattice__fail(error, LATTICE_ERR_EXISTS, "Give the cluster a directory of its own.",
+                         "%s is not a cluster's, and would be overwritten", path.text);
+}
+
 const char *lattice__cluster_choose_address(struct lattice__cluster *cluster)
 {
     static const char any_port[] = "127.0.0.1:0";

@@ -57,15 +57,15 @@ lattice_status lattice__serve_submit(struct lattice__call *call, lattice_error *
     TRY(lattice__admit(&admission, request->allocation, error));
     response->warnings = admission.warnings;
     response->n_warnings = admission.warning_count;
+    if (request->check_only)
+        return lattice__call_reply(call, response);
 
     PB(Submission) submission = PB_INIT(SUBMISSION);
     submission.spec = request->allocation;
     submission.owner = &owner;
     submission.request_id = request->request_id;
     submission.parent = claims_of(call)->job;
-    PB(Command) command = PB_INIT(COMMAND);
-    command.kind_case = PB_KIND(COMMAND, SUBMIT);
-    command.submit = &submission;
+    PB(Command) command = PB_COMMAND(SUBMIT, .submit = &submission);
     return lattice__call_commit(call, &command, reply_submitted, response, error);
 }
 
@@ -98,9 +98,7 @@ lattice_status lattice__serve_cancel(struct lattice__call *call, lattice_error *
     PB(Cancel) cancel = PB_INIT(CANCEL);
     cancel.id = allocation->id;
     cancel.user = (char *)claims_of(call)->subject;
-    PB(Command) command = PB_INIT(COMMAND);
-    command.kind_case = PB_KIND(COMMAND, CANCEL);
-    command.cancel = &cancel;
+    PB(Command) command = PB_COMMAND(CANCEL, .cancel = &cancel);
     return lattice__call_commit(call, &command, reply_changed, NULL, error);
 }
 
@@ -108,9 +106,7 @@ lattice_status lattice__serve_release(struct lattice__call *call, lattice_error 
 {
     struct lattice__allocation *allocation;
     TRY(find_requested(call, LATTICE__TO_MANAGE, &allocation, error));
-    PB(Command) command = PB_INIT(COMMAND);
-    command.kind_case = PB_KIND(COMMAND, RELEASE);
-    command.release = call->request;
+    PB(Command) command = PB_COMMAND(RELEASE, .release = call->request);
     return lattice__call_commit(call, &command, reply_changed, NULL, error);
 }
 

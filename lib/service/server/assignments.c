@@ -59,9 +59,7 @@ lattice_status lattice__session_assign(struct lattice__session *session, lattice
     assignments.index = lattice__quorum_get_index(session->server->quorum);
     assignments.assignments = &list;
     assignments.n_assignments = node->owner != 0;
-    PB(ServerMessage) message = PB_INIT(SERVER_MESSAGE);
-    message.kind_case = PB_KIND(SERVER_MESSAGE, ASSIGNMENTS);
-    message.assignments = &assignments;
+    PB(ServerMessage) message = PB_TO_AGENT(ASSIGNMENTS, .assignments = &assignments);
     lattice__call_send(session->call, &message);
     return LATTICE_OK;
 }

@@ -98,8 +98,22 @@ static lattice_status check_permission(const struct lattice__method *method,
     if (rules[method->permission].is_met)
         return LATTICE_OK;
     return lattice__fail(error, LATTICE_ERR_DENIED, rules[method->permission].hint,
-                         "%s, with the role %s, may not call %s", caller->claims.subject,
-                         lattice__enum_name(PB_TYPE(role), role).text, method->name);
+                         "%s has the role %s, which is not enough for this (%s)",
+                         caller->claims.subject, lattice__enum_name(PB_TYPE(role), role).text,
+                         method->name);
+}
+
+static lattice_status find_usage(struct lattice__call *call, lattice_error *error)
+{
+    struct lattice__server *server = server_of(call);
+    uint32_t uid = claims_of(call)->uid;
+    call->usage = lattice__map_get(&server->usage, uid);
+    if (!call->usage && lattice__map_reserve(&server->usage, 1)) {
+        call->usage = lattice__arena_calloc(&server->service.arena, 1, sizeof(*call->usage));
+        if (call->usage)
+            lattice__map_put(&server->usage, uid, call->usage);
+    }
+    return call->usage ? LATTICE_OK : lattice__fail_nomem(error);
 }
 
 lattice_status lattice__caller_admit(struct lattice__call *call, const char *token, int unix_fd,
@@ -121,7 +135,10 @@ lattice_status lattice__caller_admit(struct lattice__call *call, const char *tok
                              "the call has no credentials");
     if (caller->claims.job)
         TRY(find_own_job(call, &(const struct lattice__allocation *){ NULL }, error));
-    return call->method ? check_permission(call->method, caller, error) : LATTICE_OK;
+    if (!call->method)
+        return LATTICE_OK;
+    TRY(check_permission(call->method, caller, error));
+    return call->method->permission == LATTICE__AGENTS ? LATTICE_OK : find_usage(call, error);
 }
 
 lattice_status lattice__caller_identity(struct lattice__call *call, PB(Identity) *identity,

@@ -7,7 +7,7 @@ lattice_status lattice__server_propose(struct lattice__server *server, PB(Comman
     lattice_command packed;
     command->time_ms = lattice__wall_ms();
     TRY(lattice__command_pack(command, &packed, error));
-    lattice_status status = lattice_quorum_propose(server->quorum, &packed, done, userdata, error);
+    lattice_status status = lattice__quorum_enqueue(server->quorum, &packed, done, userdata, error);
     lattice_free(packed.data);
     return status;
 }
@@ -40,6 +40,7 @@ lattice_status lattice__call_commit(struct lattice__call *call, PB(Command) *com
                                     lattice__committed_fn committed, void *context,
                                     lattice_error *error)
 {
+    TRY(lattice__quorum_check_room(server_of(call)->quorum, error));
     OWNED(lattice_free) struct waiting_call *waiting = lattice__calloc(1, sizeof(*waiting));
     if (!waiting)
         return lattice__fail_nomem(error);

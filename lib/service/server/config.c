@@ -18,6 +18,7 @@ const struct lattice__server_config lattice__server_defaults = {
     .grace_period_ms = 60000,
     .message_bytes = LATTICE__DEFAULT_MESSAGE_BYTES,
     .script_bytes = 4 << 20,
+    .stored_bytes = LATTICE__DEFAULT_STORED_BYTES,
     .live_allocations = LATTICE__DEFAULT_LIVE_ALLOCATIONS,
     .finished_allocations = LATTICE__DEFAULT_FINISHED_ALLOCATIONS,
 };
@@ -38,6 +39,7 @@ const struct lattice__setting lattice__server_settings[] = {
     { "quorum.snapshot_entries", AS(NUMBER, snapshot_entries), .least = 1 },
     { "limits.message", AS(SIZE, message_bytes), .least = 1 << 20, .most = 48 << 20 },
     { "limits.script", AS(SIZE, script_bytes), .least = 1 },
+    { "limits.stored", AS(SIZE, stored_bytes), .least = 1 << 20 },
     { "limits.live_allocations", AS(NUMBER, live_allocations), .least = 1 },
     { "limits.finished_allocations", AS(NUMBER, finished_allocations), .least = 1 },
     { NULL },

@@ -11,7 +11,7 @@ struct lattice__server_config {
     const char **admin_groups, **operator_groups;
     uint64_t heartbeat_interval_ms, heartbeat_timeout_ms, grace_period_ms;
     uint64_t snapshot_entries;
-    uint64_t message_bytes, script_bytes, live_allocations, finished_allocations;
+    uint64_t message_bytes, script_bytes, stored_bytes, live_allocations, finished_allocations;
 };
 
 extern const struct lattice__server_config lattice__server_defaults;

@@ -94,9 +94,10 @@ static lattice_status try_to_advance(struct log_stream *stream, lattice_error *e
 
     TRY(track_path(stream, job, error));
     struct lattice__session *session = lattice__session_find(server, job->nodes[0]);
-    if (session)
+    if (session && !lattice__call_is_behind(session->call))
         ask_node(stream, session, job);
-    else if (!stream->is_last_pass || lattice__monotonic_ms() < server->start_ms + AGENTS_RETURN_MS)
+    else if (session || !stream->is_last_pass ||
+             lattice__monotonic_ms() < server->start_ms + AGENTS_RETURN_MS)
         lattice__timer_start(stream->timer, RETRY_MS);
     else
         return fail_on_node(stream, error);
@@ -133,7 +134,7 @@ static void on_read(struct lattice__read *read, const PB(ReadReply) *reply)
 {
     struct log_stream *stream = CONTAINER_OF(read, struct log_stream, read);
     lattice_error error;
-    if (!reply || (reply->missing && !stream->is_last_pass)) {
+    if (!reply || reply->busy || (reply->missing && !stream->is_last_pass)) {
         lattice__timer_start(stream->timer, RETRY_MS);
     } else if (*reply->failure) {
         lattice__describe(&error, LATTICE_ERR_STATE, "The output is only in the job's own file.",

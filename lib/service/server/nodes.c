@@ -109,9 +109,7 @@ static lattice_status add_hold(struct lattice__call *call, PB(HoldKind) kind, la
     hold.user = (char *)claims_of(call)->subject;
     PB(HoldChange) change = PB_INIT(HOLD_CHANGE);
     change.hold = &hold;
-    PB(Command) command = PB_INIT(COMMAND);
-    command.kind_case = PB_KIND(COMMAND, ADD_HOLD);
-    command.add_hold = &change;
+    PB(Command) command = PB_COMMAND(ADD_HOLD, .add_hold = &change);
     return change_nodes(call, request->nodes, &command, &change.nodes, &change.n_nodes, error);
 }
 
@@ -127,9 +125,7 @@ static lattice_status lift_hold(struct lattice__call *call, PB(HoldKind) kind, l
                              "an operator may not lift a hold of \"%s\"", hold.owner);
     PB(HoldChange) change = PB_INIT(HOLD_CHANGE);
     change.hold = &hold;
-    PB(Command) command = PB_INIT(COMMAND);
-    command.kind_case = PB_KIND(COMMAND, LIFT_HOLD);
-    command.lift_hold = &change;
+    PB(Command) command = PB_COMMAND(LIFT_HOLD, .lift_hold = &change);
     return change_nodes(call, request->nodes, &command, &change.nodes, &change.n_nodes, error);
 }
 
@@ -156,12 +152,15 @@ lattice_status lattice__serve_enable(struct lattice__call *call, lattice_error *
 lattice_status lattice__serve_update_node(struct lattice__call *call, lattice_error *error)
 {
     const PB(UpdateNodeRequest) *request = call->request;
+    if (request->set && request->set->has_memory_bytes_case &&
+        request->set->memory_bytes < (1 << 20))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give a unit, as in 512G.",
+                             "a node cannot have so little memory as %u bytes",
+                             (unsigned)request->set->memory_bytes);
     PB(Override) override = PB_INIT(OVERRIDE);
     override.set = request->set;
     override.reset = request->reset;
-    PB(Command) command = PB_INIT(COMMAND);
-    command.kind_case = PB_KIND(COMMAND, OVERRIDE_NODES);
-    command.override_nodes = &override;
+    PB(Command) command = PB_COMMAND(OVERRIDE_NODES, .override_nodes = &override);
     return change_nodes(call, request->nodes, &command, &override.nodes, &override.n_nodes, error);
 }
 
@@ -169,8 +168,6 @@ lattice_status lattice__serve_remove_node(struct lattice__call *call, lattice_er
 {
     const PB(RemoveNodeRequest) *request = call->request;
     PB(NodeNames) names = PB_INIT(NODE_NAMES);
-    PB(Command) command = PB_INIT(COMMAND);
-    command.kind_case = PB_KIND(COMMAND, REMOVE_NODES);
-    command.remove_nodes = &names;
+    PB(Command) command = PB_COMMAND(REMOVE_NODES, .remove_nodes = &names);
     return change_nodes(call, request->nodes, &command, &names.nodes, &names.n_nodes, error);
 }

@@ -12,6 +12,7 @@ static void close_server(lattice_service *service)
     lattice_quorum_free(server->quorum);
     lattice_state_free(server->state);
     lattice__accounts_clear(&server->accounts);
+    lattice__map_clear(&server->usage);
     lattice__map_clear(&server->sessions);
     lattice__map_clear(&server->followers);
 }
@@ -22,13 +23,12 @@ static lattice_status commit_limits(struct lattice__server *server, lattice_erro
     PB(Limits) limits = PB_INIT(LIMITS);
     limits.live_allocations = server->config.live_allocations;
     limits.finished_allocations = server->config.finished_allocations;
-    if (limits.live_allocations == server->state->records->live_limit &&
-        limits.finished_allocations == server->state->records->finished_limit)
+    limits.stored_bytes = server->config.stored_bytes;
+    PB(Limits) in_force = lattice__state_limits(server->state);
+    if (lattice__message_equal(&limits, &in_force))
         return LATTICE_OK;
 
-    PB(Command) command = PB_INIT(COMMAND);
-    command.kind_case = PB_KIND(COMMAND, SET_LIMITS);
-    command.set_limits = &limits;
+    PB(Command) command = PB_COMMAND(SET_LIMITS, .set_limits = &limits);
     lattice_command packed;
     TRY(lattice__command_pack(&command, &packed, error));
     lattice_status status = lattice_quorum_commit(server->quorum, &packed, NULL, error);

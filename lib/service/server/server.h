@@ -28,6 +28,7 @@ struct lattice__server {
     struct lattice__token_key key;
     struct lattice__accounts accounts;
     struct lattice__group_list admin_groups, operator_groups;
+    struct lattice__map usage; /* By uid. */
     struct lattice__rpc_server rpc;
     const char *http_endpoint;
 

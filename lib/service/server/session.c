@@ -69,9 +69,7 @@ void lattice__session_read(struct lattice__session *session, struct lattice__rea
 {
     order->id = read->id = ++session->server->last_read_id;
     lattice__list_append(&session->reads, &read->link);
-    PB(ServerMessage) message = PB_INIT(SERVER_MESSAGE);
-    message.kind_case = PB_KIND(SERVER_MESSAGE, READ_ORDER);
-    message.read_order = order;
+    PB(ServerMessage) message = PB_TO_AGENT(READ_ORDER, .read_order = order);
     lattice__call_send(session->call, &message);
 }
 
@@ -97,9 +95,7 @@ static lattice_status on_report(struct lattice__session *session, const PB(Repor
     finish.attempt = report->attempt;
     finish.node = (char *)session->node;
     finish.outcome = report->outcome;
-    PB(Command) command = PB_INIT(COMMAND);
-    command.kind_case = PB_KIND(COMMAND, FINISH);
-    command.finish = &finish;
+    PB(Command) command = PB_COMMAND(FINISH, .finish = &finish);
     return lattice__server_propose(session->server, &command, NULL, NULL, error);
 }
 
@@ -150,9 +146,7 @@ static lattice_status welcome(struct lattice__call *call, const lattice_verdict 
 
     PB(Welcome) greeting = PB_INIT(WELCOME);
     greeting.heartbeat_interval_ms = server->config.heartbeat_interval_ms;
-    PB(ServerMessage) message = PB_INIT(SERVER_MESSAGE);
-    message.kind_case = PB_KIND(SERVER_MESSAGE, WELCOME);
-    message.welcome = &greeting;
+    PB(ServerMessage) message = PB_TO_AGENT(WELCOME, .welcome = &greeting);
     lattice__call_send(call, &message);
 
     lattice__map_put_name(&server->sessions, session->node, session);
@@ -203,9 +197,7 @@ static lattice_status on_hello(struct lattice__session *session, const PB(Hello)
     const struct lattice__node *node = lattice__state_node(session->server->state, hello->node);
     if (node && lattice__message_equal(node->registration, &registration))
         return welcome(call, NULL, error);
-    PB(Command) command = PB_INIT(COMMAND);
-    command.kind_case = PB_KIND(COMMAND, REGISTER_NODE);
-    command.register_node = &registration;
+    PB(Command) command = PB_COMMAND(REGISTER_NODE, .register_node = &registration);
     call->on_message = refuse_early_message;
     return lattice__call_commit(call, &command, welcome, session, error);
 }

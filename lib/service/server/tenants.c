@@ -24,17 +24,13 @@ static lattice_status reply_changed(struct lattice__call *call, const lattice_ve
 
 lattice_status lattice__serve_create_tenant(struct lattice__call *call, lattice_error *error)
 {
-    PB(Command) command = PB_INIT(COMMAND);
-    command.kind_case = PB_KIND(COMMAND, CREATE_TENANT);
-    command.create_tenant = call->request;
+    PB(Command) command = PB_COMMAND(CREATE_TENANT, .create_tenant = call->request);
     return lattice__call_commit(call, &command, reply_changed, NULL, error);
 }
 
 lattice_status lattice__serve_update_tenant(struct lattice__call *call, lattice_error *error)
 {
-    PB(Command) command = PB_INIT(COMMAND);
-    command.kind_case = PB_KIND(COMMAND, UPDATE_TENANT);
-    command.update_tenant = call->request;
+    PB(Command) command = PB_COMMAND(UPDATE_TENANT, .update_tenant = call->request);
     return lattice__call_commit(call, &command, reply_changed, NULL, error);
 }
 
@@ -47,9 +43,7 @@ static lattice_status reply_deleted(struct lattice__call *call, const lattice_ve
 
 lattice_status lattice__serve_delete_tenant(struct lattice__call *call, lattice_error *error)
 {
-    PB(Command) command = PB_INIT(COMMAND);
-    command.kind_case = PB_KIND(COMMAND, DELETE_TENANT);
-    command.delete_tenant = call->request;
+    PB(Command) command = PB_COMMAND(DELETE_TENANT, .delete_tenant = call->request);
     return lattice__call_commit(call, &command, reply_deleted, NULL, error);
 }
 

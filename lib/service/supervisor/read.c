@@ -18,13 +18,15 @@ enum {
     PIECE_BYTES = 512 << 10,
     LARGEST_REQUEST_BYTES = 1 << 20,
     LOOK_AGAIN_MS = 25,
-    GIVE_UP_SECONDS = 60,
+    LONGEST_TAIL_BYTES = 256 << 20,
 };
 
 /* Where the last `lines` lines begin. A last line without a newline counts. */
 static uint64_t find_tail(int fd, uint64_t size, uint32_t lines, char *scratch)
 {
     for (uint64_t end = size ? size - 1 : 0; end > 0;) {
+        if (size - end > LONGEST_TAIL_BYTES)
+            return end;
         uint64_t start = end - LESSER(end, PIECE_BYTES);
         for (ssize_t i = pread(fd, scratch, end - start, (off_t)start); i > 0; i--) {
             if (scratch[i - 1] == '\n' && --lines == 0)
@@ -80,7 +82,7 @@ static lattice_status wait_for_piece(int agent, const PB(ReadRequest) *request,
 
 lattice_status lattice_supervisor_read(int fd, lattice_error *error)
 {
-    alarm(GIVE_UP_SECONDS);
+
     OWNED(lattice__buffer_clear) struct lattice__buffer bytes = { 0 };
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     PB(ReadRequest) *request;

@@ -162,8 +162,11 @@ static void keep_deadlines(struct supervisor *supervisor)
         kill(supervisor->first_pid, (int)supervisor->order->launch->signal);
         supervisor->warn_at_ms = NEVER;
     }
-    if (now_ms >= supervisor->limit_at_ms)
+    if (now_ms >= supervisor->limit_at_ms) {
         stop(supervisor, PB_ENUM(OUTCOME_KIND, TIMED_OUT), 0);
+        supervisor->has_children |=
+            lattice__job_note(supervisor->order->launch, "the job has reached its time limit");
+    }
     if (now_ms >= supervisor->kill_at_ms) {
         if (*supervisor->order->cgroup)
             lattice__cgroup_destroy(supervisor->order->cgroup);

@@ -35,7 +35,8 @@ static lattice_status fail_to_reach(const struct lattice__endpoint *endpoint, in
 {
     char text[64];
     return lattice__fail(error, LATTICE_ERR_UNAVAILABLE,
-                         "Check that the server is running. `lattice cluster up` starts one here.",
+                         "Check that the server is running. For a local cluster, run `lattice "
+                         "cluster up` with its --dir.",
                          "cannot reach the server at %.160s: %s", endpoint->text,
                          cause ? strerror_r(cause, text, sizeof(text))
                                : "it closed the connection");

@@ -7,6 +7,12 @@
 #include "base/text.h"
 #include "system/net/rest.h"
 
+enum {
+    MOST_CALLS_OF_CALLER = 4096,
+    MOST_MESSAGES_OF_CALLER = 8, /* Of the largest size. */
+    SMALL_REQUEST_BYTES = 4096,  /* These pass regardless, so that a job can still be cancelled. */
+};
+
 static const ProtobufCMessageDescriptor *request_type(const struct lattice__method *method)
 {
     return protobuf_c_service_descriptor_get_method_by_name(method->service, method->name)->input;
@@ -112,6 +118,9 @@ static lattice_status admit(struct lattice__call *call, lattice_error *error)
                                          : lattice__rest_find_method(call, &unknown);
     TRY(call->server->admit(call, *token ? token + strlen(scheme) : NULL,
                             lattice__exchange_get_unix_fd(call->exchange), error));
+    if (call->usage && ++call->usage->calls > MOST_CALLS_OF_CALLER)
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "Let some of them end.",
+                             "you are at the limit of %d calls at once", MOST_CALLS_OF_CALLER);
     if (found != LATTICE_OK)
         return lattice__error_copy(error, &unknown);
 
@@ -174,6 +183,11 @@ static lattice_status take_input(struct lattice__call *call, lattice_error *erro
 {
     if (call->input.bytes.failed)
         return lattice__fail_nomem(error);
+    size_t most_bytes = MOST_MESSAGES_OF_CALLER * call->input.limit_bytes;
+    if (call->usage && call->usage->request_bytes > most_bytes &&
+        call->request_bytes > SMALL_REQUEST_BYTES)
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "Send fewer large requests at once.",
+                             "your open requests together pass the limit of %zu bytes", most_bytes);
     if (!call->is_grpc && call->input.bytes.size > call->input.limit_bytes)
         return lattice__fail(error, LATTICE_ERR_LIMIT, "Send less, or raise limits.message.",
                              "the body is larger than the limit of %zu bytes",
@@ -194,6 +208,10 @@ static void on_received(struct lattice__exchange *exchange, const void *bytes, s
     struct lattice__call *call = live_call(exchange);
     if (!call)
         return;
+    if (call->usage) {
+        call->usage->request_bytes += size;
+        call->request_bytes += size;
+    }
     lattice__buffer_append(&call->input.bytes, bytes, size);
     lattice_error error;
     if (take_input(call, &error) != LATTICE_OK)
@@ -238,6 +256,10 @@ static void on_closed(struct lattice__exchange *exchange)
         return;
     if (live_call(exchange) && call->on_abandoned)
         call->on_abandoned(call);
+    if (call->usage) {
+        call->usage->calls--;
+        call->usage->request_bytes -= call->request_bytes;
+    }
     lattice__buffer_clear(&call->input.bytes);
     lattice__arena_clear(&call->arena);
 }

@@ -26,13 +26,19 @@ struct lattice__method {
     const char *body_field; /* If the JSON body lacks this key, the whole body is its value. */
 };
 
+/* What one caller's open calls take up together. */
+struct lattice__usage {
+    size_t calls, request_bytes;
+};
+
 /* Gone once it has been ended, or once `on_abandoned` has been called. */
 struct lattice__call {
     struct lattice__rpc_server *server;
     const struct lattice__method *method;
     struct lattice__arena arena;
     void *request;
-    void *caller; /* For `admit` to set. */
+    void *caller;                 /* For `admit` to set, */
+    struct lattice__usage *usage; /* and this too, if the call is to count against a caller. */
 
     void *userdata;
     lattice_status (*on_message)(struct lattice__call *call, void *message, lattice_error *error);
@@ -42,6 +48,7 @@ struct lattice__call {
 
     struct lattice__exchange *exchange;
     struct lattice__grpc_frames input;
+    size_t request_bytes;
     bool is_grpc;
 };
 

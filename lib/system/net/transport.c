@@ -4,6 +4,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+enum {
+    MOST_UNTAKEN_BYTES = 256 << 10
+};
+
 static bool must_retry(int cause)
 {
     return cause == EAGAIN || cause == EINTR;
@@ -40,21 +44,24 @@ static void flush(void *userdata)
     /* Closing with input unread would reset the connection, and could lose the reply. */
     if (transport->is_ending && output->size == 0)
         shutdown(transport->fd, SHUT_WR);
-    lattice__watch_set(transport->watch,
-                       input->size<LATTICE__TRANSPORT_FULL_BYTES, output->size> 0 || was_full);
+    lattice__watch_set(transport->watch, true, output->size > 0 || was_full);
 }
 
 static void on_ready(void *userdata)
 {
     struct lattice__transport *transport = userdata;
     char chunk[LATTICE__TRANSPORT_FULL_BYTES];
-    ssize_t got = recv(transport->fd, chunk, sizeof(chunk),
-                       transport->input.size < sizeof(chunk) ? 0 : MSG_PEEK);
+    ssize_t got = recv(transport->fd, chunk, sizeof(chunk), 0);
     if (got == 0 || (got < 0 && !must_retry(errno))) {
         transport->ops->broken(transport, got ? errno : 0);
         return;
     }
-    if (got > 0 && transport->input.size < sizeof(chunk))
+    /* Were reading to pause instead, the peer's leaving would go unseen. */
+    if (transport->input.size > MOST_UNTAKEN_BYTES) {
+        transport->ops->broken(transport, ENOBUFS);
+        return;
+    }
+    if (got > 0)
         lattice__buffer_append(&transport->input, chunk, (size_t)got);
     flush(transport);
 }

@@ -127,7 +127,8 @@ lattice_status lattice__directory_lock(const char *path, int *fd, lattice_error 
     struct lattice__path file = lattice__path_join(path, "lock");
     OWNED(close) int lock = open(file.text, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (lock < 0)
-        return lattice__fail_errno(error, errno, "", "cannot open %s", file.text);
+        return lattice__fail_errno(error, errno, "Run this as the user who owns the directory.",
+                                   "cannot open %s", file.text);
     if (flock(lock, LOCK_EX | LOCK_NB) != 0) {
         if (errno != EWOULDBLOCK)
             return lattice__fail_errno(error, errno, "", "cannot lock %s", file.text);

@@ -68,7 +68,7 @@ lattice_status lattice__program_find(struct lattice__arena *arena, const char *d
         return lattice__fail_nomem(error);
     if (access(*path, X_OK) != 0)
         return lattice__fail_errno(
-            error, errno, "Keep Lattice's programs in one directory, as they are installed.",
+            error, errno, "Keep Lattice's programs in one directory, or set program_dir to theirs.",
             "cannot run %s", *path);
     return LATTICE_OK;
 }

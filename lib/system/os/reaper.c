@@ -1,5 +1,7 @@
 #include "system/os/reaper.h"
 
+#include <poll.h>
+#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -7,9 +9,14 @@
 #include "base/memory.h"
 #include "system/os/process.h"
 
+enum {
+    LAST_WAIT_MS = 20
+};
+
 struct child {
     struct lattice__list link;
     struct lattice__watch *watch;
+    struct lattice__timer *limit;
     pid_t pid;
     int fd;
 };
@@ -19,14 +26,20 @@ static void reap(void *userdata)
     struct child *child = userdata;
     waitpid(child->pid, NULL, WNOHANG);
     lattice__watch_free(child->watch);
+    lattice__timer_free(child->limit);
     if (child->fd >= 0)
         close(child->fd);
     lattice__list_remove(&child->link);
     lattice_free(child);
 }
 
+static void kill_child(void *userdata)
+{
+    lattice__process_signal(((struct child *)userdata)->fd, SIGKILL);
+}
+
 lattice_status lattice__reaper_spawn(struct lattice__reaper *reaper, const char *const *argv,
-                                     const int streams[3], lattice_error *error)
+                                     const int streams[3], uint64_t limit_ms, lattice_error *error)
 {
     OWNED(lattice_free) struct child *made = lattice__calloc(1, sizeof(*made));
     if (!made)
@@ -39,11 +52,18 @@ lattice_status lattice__reaper_spawn(struct lattice__reaper *reaper, const char 
     child->fd = lattice__process_open(child->pid);
     if (child->fd >= 0)
         child->watch = lattice__watch_new(reaper->loop, child->fd, reap, child);
+    if (limit_ms)
+        child->limit = lattice__timer_new(reaper->loop, kill_child, child);
+    if (child->limit)
+        lattice__timer_start(child->limit, limit_ms);
     return LATTICE_OK;
 }
 
 void lattice__reaper_close(struct lattice__reaper *reaper)
 {
-    LIST_FOR_EACH (child, &reaper->children, struct child, link)
+    LIST_FOR_EACH (child, &reaper->children, struct child, link) {
+        /* One that has closed its sockets is about to exit, and would stay a zombie. */
+        poll(&(struct pollfd){ child->fd, POLLIN }, 1, LAST_WAIT_MS);
         reap(child);
+    }
 }

@@ -160,15 +160,13 @@ static struct batch *open_batch(lattice_quorum *quorum)
     return MOVE(batch);
 }
 
-lattice_status lattice_quorum_propose(lattice_quorum *quorum, const lattice_command *command,
-                                      lattice_verdict_fn done, void *userdata, lattice_error *error)
+lattice_status lattice__quorum_enqueue(lattice_quorum *quorum, const lattice_command *command,
+                                       lattice_verdict_fn done, void *userdata,
+                                       lattice_error *error)
 {
     if (quorum->is_closing || quorum->member.loop->failure.status)
         return lattice__fail(error, LATTICE_ERR_UNAVAILABLE, "", "the quorum has stopped");
-    if (quorum->waiting_bytes > MOST_WAITING_BYTES)
-        return lattice__fail(error, LATTICE_ERR_LIMIT, "Check the server's disk, and try again.",
-                             "more than %d MiB of changes are waiting to be stored",
-                             MOST_WAITING_BYTES >> 20);
+
     /* A command that cannot be applied would stop the member at every start. */
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     TRY(lattice__command_unpack(&arena, command, &(PB(Command) *){ NULL }, error));
@@ -187,6 +185,22 @@ lattice_status lattice_quorum_propose(lattice_quorum *quorum, const lattice_comm
     quorum->waiting_bytes += command->size;
     lattice__task_defer(&quorum->send, quorum->member.loop);
     return LATTICE_OK;
+}
+
+lattice_status lattice__quorum_check_room(const lattice_quorum *quorum, lattice_error *error)
+{
+    if (quorum->waiting_bytes > MOST_WAITING_BYTES)
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "Check the server's disk, and try again.",
+                             "more than %d MiB of changes are waiting to be stored",
+                             MOST_WAITING_BYTES >> 20);
+    return LATTICE_OK;
+}
+
+lattice_status lattice_quorum_propose(lattice_quorum *quorum, const lattice_command *command,
+                                      lattice_verdict_fn done, void *userdata, lattice_error *error)
+{
+    TRY(lattice__quorum_check_room(quorum, error));
+    return lattice__quorum_enqueue(quorum, command, done, userdata, error);
 }
 
 struct commit {

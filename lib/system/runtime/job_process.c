@@ -25,7 +25,8 @@ enum {
 
 struct program {
     char **argv, **environment;
-    char pid_variable[40];
+    char **script; /* Its place in `argv`, or NULL. */
+    char pid_variable[40], script_by_descriptor[32];
 };
 
 lattice_status lattice__become(const PB(Identity) *identity, lattice_error *error)
@@ -86,6 +87,7 @@ static void make_arguments(struct lattice__arena *arena, const PB(Launch) *launc
         return;
     if (launch->script.len) {
         next += read_interpreter(arena, launch->script, next);
+        program->script = next;
         *next++ = lattice__arena_strdup(arena, script_path);
     }
     for (size_t i = 0; i < launch->n_command; i++)
@@ -181,12 +183,32 @@ static lattice_status prepare(const PB(Launch) *launch, lattice_error *error)
     TRY(lattice__become(launch->identity, error));
 
     umask(launch->umask);
-    TRY(open_outputs(launch, error));
-    TRY(enter_directory(launch, error));
+    lattice_status status = open_outputs(launch, error);
+    /* An output file usually cannot be made because the directory is missing, so say that. */
+    if (status == LATTICE_OK || access(launch->working_dir, X_OK) != 0)
+        TRY(enter_directory(launch, error));
+    TRY(status);
     if (*launch->input)
         TRY(open_as(STDIN_FILENO, launch->input, O_RDONLY, error));
     set_limits(launch);
     return LATTICE_OK;
+}
+
+/* Above 9, which a shell script may use for its own redirections. */
+static int open_script(const char *path)
+{
+    OWNED(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 10);
+}
+
+/* The spool may be under a directory that the job's user cannot enter. */
+static void keep_script_within_reach(struct program *program, int script_fd)
+{
+    if (script_fd < 0 || access(*program->script, R_OK) == 0 || fcntl(script_fd, F_SETFD, 0) != 0)
+        return;
+    snprintf(program->script_by_descriptor, sizeof(program->script_by_descriptor), "/dev/fd/%d",
+             script_fd);
+    *program->script = program->script_by_descriptor;
 }
 
 static _Noreturn void run_child(const PB(Launch) *launch, struct program *program, int report_fd)
@@ -196,7 +218,9 @@ static _Noreturn void run_child(const PB(Launch) *launch, struct program *progra
     close_range((unsigned)report_fd + 1, ~0U, 0);
     lattice_error error;
     int exit_code = EXIT_NOT_STARTED;
+    int script_fd = program->script ? open_script(*program->script) : -1;
     if (prepare(launch, &error) == LATTICE_OK) {
+        keep_script_within_reach(program, script_fd);
         snprintf(program->pid_variable, sizeof(program->pid_variable), "SLURM_TASK_PID=%d",
                  getpid());
         environ = program->environment;
@@ -242,4 +266,16 @@ lattice_status lattice__job_process_start(struct lattice__arena *arena, const ch
     }
     *process = (struct lattice__job_process){ pid, report[0] };
     return LATTICE_OK;
+}
+
+bool lattice__job_note(const PB(Launch) *launch, const char *note)
+{
+    pid_t pid = fork();
+    if (pid != 0)
+        return pid > 0;
+    close_range(0, ~0U, 0);
+    if (lattice__become(launch->identity, NULL) == LATTICE_OK)
+        dprintf(open(launch->error_output, O_WRONLY | O_APPEND | O_NONBLOCK | O_NOCTTY),
+                "lattice: %s\n", note);
+    _exit(EXIT_SUCCESS);
 }

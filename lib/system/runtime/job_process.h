@@ -18,6 +18,10 @@ lattice_status lattice__job_process_start(struct lattice__arena *arena, const ch
                                           struct lattice__job_process *process,
                                           lattice_error *error);
 
+/* Starts a child that appends a line to the job's error file, as its user. False if it could not.
+ */
+bool lattice__job_note(const PB(Launch) *launch, const char *note);
+
 /* Changes this process's user for good. Without root, it can only be its own user. */
 lattice_status lattice__become(const PB(Identity) *identity, lattice_error *error);
 

@@ -97,10 +97,10 @@ static void assert_match(const lattice_scheduler_job *job, lattice_scheduler_mat
 START_TEST(match_gives_the_most_that_a_matching_node_has)
 {
     add_mixed_nodes();
-    assert_match(JOB(.id = 1), (lattice_scheduler_match){ 4, 64, 4 });
-    assert_match(JOB(.gpus = 1), (lattice_scheduler_match){ 2, 32, 4 });
+    assert_match(JOB(.id = 1), (lattice_scheduler_match){ 4, 64, 4, 8 * GIB });
+    assert_match(JOB(.gpus = 1), (lattice_scheduler_match){ 2, 32, 4, 8 * GIB });
     assert_match(JOB(.excluded_nodes = NAMES("gpu1", "gpu2", "cpu1")),
-                 (lattice_scheduler_match){ 1, 64, 0 });
+                 (lattice_scheduler_match){ 1, 64, 0, 4 * GIB });
     assert_match(JOB(.gpus = 5), (lattice_scheduler_match){ 0 });
 }
 END_TEST

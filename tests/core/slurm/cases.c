@@ -123,6 +123,7 @@ static void describe_switches(struct lattice__buffer *out, const lattice_submiss
     add_number(out, "parsable", on->parsable);
     add_number(out, "wait", on->wait);
     add_number(out, "dry_run", on->dry_run);
+    add_number(out, "test_only", on->test_only);
     add_number(out, "quiet", on->quiet);
     add_number(out, "verbose", on->verbose);
     add_number(out, "no_color", on->no_color);

@@ -263,7 +263,7 @@ static const struct submit_case others[] = {
     { .words = { "--wrap", "echo hi" }, .outcome = "name=wrap" },
     { .words = { "--wrap", "true", "job.sh" }, .error = "--wrap takes no script" },
     { "#SBATCH --wrap=true", "", "it belongs on the command line" },
-    { .words = { "--test-only" }, .outcome = "dry_run=1" },
+    { .words = { "--test-only" }, .outcome = "test_only=1" },
     { .words = { "-V" }, .outcome = "version=1" },
     { .words = { "-Q", "-W", "--", "job.sh", "a" }, .outcome = "word[a] wait=1 quiet=1" },
 };

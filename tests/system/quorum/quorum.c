@@ -1,4 +1,3 @@
-#include <ftw.h>
 #include <glob.h>
 #include <poll.h>
 #include <signal.h>
@@ -11,14 +10,14 @@
 
 #include <lattice/quorum.h>
 
-static char directory[64];
 static lattice_state *state;
 static lattice_quorum *quorum;
 
 static lattice_status open_quorum(uint64_t snapshot_entries)
 {
     state = state_with_nodes(0);
-    lattice_quorum_options options = { sizeof(options), directory, state, snapshot_entries };
+    lattice_quorum_options options = { sizeof(options), scratch_directory, state,
+                                       snapshot_entries };
     return lattice_quorum_new(&options, &quorum, &last_error);
 }
 
@@ -30,20 +29,13 @@ static void close_quorum(void)
 
 static void set_up(void)
 {
-    snprintf(directory, sizeof(directory), "/tmp/lattice-quorum-XXXXXX");
-    ck_assert_ptr_nonnull(mkdtemp(directory));
-}
-
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    (void)status, (void)type, (void)place;
-    return remove(path);
+    make_scratch_directory();
 }
 
 static void tear_down(void)
 {
     close_quorum();
-    nftw(directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    remove_scratch_directory();
 }
 
 static lattice_status commit(lattice_command command, uint64_t *job_id)
@@ -61,7 +53,7 @@ static lattice_command submission(void)
 static bool has_snapshot(void)
 {
     char pattern[128];
-    snprintf(pattern, sizeof(pattern), "%s/snapshot-*.meta", directory);
+    snprintf(pattern, sizeof(pattern), "%s/snapshot-*.meta", scratch_directory);
     glob_t found;
     bool exists = glob(pattern, 0, NULL, &found) == 0;
     globfree(&found);
@@ -156,7 +148,7 @@ START_TEST(a_directory_serves_one_quorum_at_a_time)
 {
     assert_ok(open_quorum(0));
     lattice_state *second_state = state_with_nodes(0);
-    lattice_quorum_options options = { sizeof(options), directory, second_state };
+    lattice_quorum_options options = { sizeof(options), scratch_directory, second_state };
     assert_fails(lattice_quorum_new(&options, &(lattice_quorum *){ NULL }, &last_error),
                  LATTICE_ERR_EXISTS, "is using");
     lattice_state_free(second_state);
