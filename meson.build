@@ -30,6 +30,12 @@ private_include = include_directories('lib')
 posix_args = ['-D_GNU_SOURCE']
 
 libm = cc.find_library('m')
+ledger_dependencies = [
+  dependency('libcrypto', required: get_option('ledger')),
+  dependency('libsodium', required: get_option('ledger')),
+]
+with_ledger = ledger_dependencies[0].found() and ledger_dependencies[1].found()
+
 services = get_option('services')
 service_dependencies = {
   'protobuf_c': dependency('libprotobuf-c', required: services),

@@ -1,5 +1,8 @@
 # Built here so that they stay compilable. The tests also build them against an installed copy.
 examples = ['scheduler']
+if with_ledger
+  examples += 'ledger'
+endif
 if with_services
   examples += ['client', 'quorum']
 endif

@@ -1,6 +1,7 @@
-# The engines need only libc and libm. Everything else is built with the `services` feature.
+# The engines need only libc and libm, but for the ledger. The rest is the `services` feature.
 engine_sources = []
 engine_headers = ['error.h', 'units.h']
+ledger_sources = []
 service_sources = []
 service_headers = []
 
@@ -14,6 +15,14 @@ subdir('service')
 sources = engine_sources
 headers = engine_headers
 library_dependencies = [libm]
+engine_libraries = ['${libdir}/liblattice.a', '-lm']
+if with_ledger
+  sources += ledger_sources
+  headers += 'ledger.h'
+  library_dependencies += ledger_dependencies
+  # A program that leaves the ledger alone does not load these.
+  engine_libraries += '-Wl,--push-state,--as-needed,-lcrypto,-lsodium,--pop-state'
+endif
 if with_services
   sources += service_sources + generated_sources + generated_headers
   headers += service_headers
@@ -77,6 +86,6 @@ pkgconfig.generate(
 )
 pkgconfig.generate(
   name: 'lattice-engines',
-  description: 'The engines of liblattice, linked statically, with no other dependency',
-  libraries: ['${libdir}/liblattice.a', '-lm'],
+  description: 'The engines of liblattice, linked statically, without the services',
+  libraries: engine_libraries,
 )

@@ -36,7 +36,7 @@ computes+='|stack_chk_fail|assert_fail|_GLOBAL_OFFSET_TABLE_|popcountdi2|lattice
 mathematics='(log|log1p|exp|pow|sqrt|floor|ceil|round|fmin|fmax)'
 codecs='protobuf_c_[a-z_]*|json_(object|array|string|integer|real|pack|loadb|dump[sb]|delete)[a-z_]*'
 forbid "core calls something that may do I/O" \
-    < <(calls_outside "$computes|$mathematics|$codecs|timegm|gmtime_r" "$objects"/core_*.o)
+    < <(calls_outside "$computes|$mathematics|$codecs|timegm|gmtime_r|SHA256_[A-Za-z]*" "$objects"/core_*.o)
 forbid "core/sched needs more than libc and libm" \
     < <(calls_outside "$computes|$mathematics" "$objects"/core_sched_*.o)
 forbid "core/state calls libm, whose results differ between machines" \

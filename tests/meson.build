@@ -1,3 +1,7 @@
+if with_ledger
+  executable('bench-ledger', 'bench/ledger.c', c_args: posix_args, dependencies: [lattice_public, ledger_dependencies, libm])
+endif
+
 check = dependency('check', required: get_option('tests'))
 if not check.found()
   subdir_done()
@@ -21,6 +25,13 @@ service_tests += {
   'quorum': files('system/quorum/quorum.c') + state_fixture,
 }
 
+if with_ledger
+  foreach name : ['use', 'damage']
+    engine_tests += {'ledger-' + name: files('system/ledger' / name + '.c', 'system/ledger/fixture.c')}
+  endforeach
+  service_tests += {'merkle-vectors': files('core/merkle/vectors.c')}
+endif
+
 test_support = static_library(
   'test-support',
   files('support/allocation_failure.c', 'support/main.c', 'support/scratch.c'),
@@ -43,7 +54,7 @@ foreach name, test_sources : unit_tests
     link_args: ['-Wl,--wrap=calloc', '-Wl,--wrap=realloc', '-Wl,--wrap=malloc'],
     dependencies: [check, lattice_internal],
   )
-  test(name, program, depends: with_services ? programs : [], suite: 'unit', timeout: 600)
+  test(name, program, depends: with_services ? programs : [], suite: 'unit', verbose: name == 'merkle-vectors', timeout: 600)
 endforeach
 
 if not with_services

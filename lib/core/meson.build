@@ -28,3 +28,4 @@ service_sources += files(
   'state/view.c',
 )
 service_headers += ['job.h', 'state.h']
+ledger_sources += files('merkle/proof.c', 'merkle/tree.c')

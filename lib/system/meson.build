@@ -14,10 +14,8 @@ service_sources += files(
   'net/wire.c',
   'os/clock.c',
   'os/config.c',
-  'os/file.c',
   'os/loop.c',
   'os/process.c',
-  'os/random.c',
   'os/reaper.c',
   'quorum/entry.c',
   'quorum/member.c',
@@ -28,3 +26,12 @@ service_sources += files(
   'runtime/spool.c',
 )
 service_headers += ['quorum.h']
+engine_sources += files('os/file.c', 'os/random.c')
+ledger_sources += files(
+  'ledger/head_text.c',
+  'ledger/keys.c',
+  'ledger/ledger.c',
+  'ledger/segment.c',
+  'ledger/store.c',
+  'ledger/verify.c',
+)

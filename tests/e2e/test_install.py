@@ -164,3 +164,10 @@ def test_the_archive_links_with_what_pkg_config_names(installed, tmp_path):
         "cc", *installed.sanitizers, SOURCE / "examples/quorum.c", "-o", tmp_path / "quorum", *flags
     )
     assert "runs on n1" in run(tmp_path / "quorum", tmp_path / "data")
+
+
+def test_the_ledger_example_links_as_an_engine(installed, tmp_path):
+    program = installed.build("ledger", "lattice-engines")
+    output = run(program, tmp_path / "ledger", "one", "two", "three")
+    assert "\nsize 3\n" in output and output.endswith('2 hashes prove that entry 0 is "one"\n')
+    assert not re.search("libraft|libuv|libprotobuf|libnghttp2", run("ldd", program))
