@@ -55,13 +55,25 @@ size_t lattice__bitset_count_common(const uint64_t *a, const uint64_t *b, size_t
     return count;
 }
 
-size_t lattice__bitset_count_range(const uint64_t *set, size_t first, size_t end)
+static inline size_t count_common_range(const uint64_t *a, const uint64_t *b, size_t first,
+                                        size_t end)
 {
     size_t count = 0, i = first / 64, last = end - 1;
-    uint64_t word = set[i] & UINT64_MAX << (first % 64);
-    for (; i < last / 64; word = set[++i])
+    uint64_t word = a[i] & b[i] & UINT64_MAX << (first % 64);
+    for (; i < last / 64; i++, word = a[i] & b[i])
         count += count_bits(word);
     return count + count_bits(word & UINT64_MAX >> (63 - last % 64));
+}
+
+size_t lattice__bitset_count_range(const uint64_t *set, size_t first, size_t end)
+{
+    return count_common_range(set, set, first, end);
+}
+
+size_t lattice__bitset_count_common_range(const uint64_t *a, const uint64_t *b, size_t first,
+                                          size_t end)
+{
+    return count_common_range(a, b, first, end);
 }
 
 size_t lattice__bitset_next(const uint64_t *set, size_t first, size_t end)

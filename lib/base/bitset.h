@@ -34,6 +34,8 @@ size_t lattice__bitset_count(const uint64_t *set, size_t words);
 size_t lattice__bitset_count_common(const uint64_t *a, const uint64_t *b, size_t words);
 /* Counts the members from `first` up to, but without, `end`, which must be greater. */
 size_t lattice__bitset_count_range(const uint64_t *set, size_t first, size_t end);
+size_t lattice__bitset_count_common_range(const uint64_t *a, const uint64_t *b, size_t first,
+                                          size_t end);
 
 /* The least member from `first` on; `end` if there is none before that. */
 size_t lattice__bitset_next(const uint64_t *set, size_t first, size_t end);

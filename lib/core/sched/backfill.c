@@ -90,19 +90,6 @@ size_t lattice__sched_count_allowed(lattice_scheduler *scheduler, const struct j
     return LESSER(by_nodes, by_quota);
 }
 
-/* Leaves among the candidates only as many of the reservation's nodes as it can spare. */
-static void limit_to_spare(struct layout *layout, const struct reservation *reservation)
-{
-    size_t words = layout->words;
-    lattice__bitset_intersect(layout->part, layout->candidates, reservation->shared, words);
-    lattice__bitset_intersect(layout->part_chosen, layout->chosen, reservation->shared, words);
-    size_t spare = reservation->spare - lattice__bitset_count(layout->part_chosen, words);
-    if (lattice__bitset_count(layout->part, words) > spare) {
-        lattice__layout_select(layout, layout->part, layout->part_chosen, spare);
-        lattice__bitset_subtract(layout->candidates, layout->part, words);
-    }
-}
-
 static void begin_choice(lattice_scheduler *scheduler, const struct queue *queue,
                          uint64_t overlapped)
 {
@@ -128,6 +115,37 @@ static bool is_choice_spared(lattice_scheduler *scheduler, uint64_t overlapped)
     return true;
 }
 
+/* Leaves among the candidates only the best of the ration's nodes, as many as it allows. */
+static void apply_ration(struct layout *layout, const struct ration *ration)
+{
+    size_t words = layout->words;
+    lattice__bitset_intersect(layout->part, layout->candidates, ration->nodes, words);
+    lattice__bitset_intersect(layout->part_chosen, layout->chosen, ration->nodes, words);
+    if (lattice__bitset_count(layout->part, words) > ration->most) {
+        lattice__layout_select(layout, layout->part, layout->part_chosen, ration->most);
+        lattice__bitset_subtract(layout->candidates, layout->part, words);
+    }
+}
+
+static void limit_to_spare(lattice_scheduler *scheduler, uint64_t overlapped, size_t wanted)
+{
+    struct layout *layout = &scheduler->layout;
+    struct ration rations[MOST_RESERVATIONS];
+    size_t count = 0;
+    while (overlapped) {
+        const struct reservation *each = take_first(scheduler, &overlapped);
+        size_t spare = each->spare - count_chosen_from(layout, each);
+        if (spare == 0)
+            lattice__bitset_subtract(layout->candidates, each->shared, layout->words);
+        else if (spare < wanted)
+            rations[count++] = (struct ration){ .nodes = each->shared, .most = spare };
+    }
+    if (count)
+        lattice__layout_narrow(layout, rations, count, wanted);
+    for (size_t i = 0; i < count; i++)
+        apply_ration(layout, &rations[i]);
+}
+
 void lattice__sched_choose_allowed(lattice_scheduler *scheduler, const struct job *job,
                                    size_t count)
 {
@@ -140,8 +158,7 @@ void lattice__sched_choose_allowed(lattice_scheduler *scheduler, const struct jo
     lattice__layout_select(layout, layout->candidates, layout->chosen, wanted);
     if (!is_choice_spared(scheduler, overlapped)) {
         begin_choice(scheduler, job->queue, overlapped);
-        for (uint64_t rest = overlapped; rest;)
-            limit_to_spare(layout, take_first(scheduler, &rest));
+        limit_to_spare(scheduler, overlapped, wanted);
         lattice__layout_select(layout, layout->candidates, layout->chosen, wanted);
     }
 

@@ -101,6 +101,7 @@ static bool allocate(struct layout *layout)
     layout->nodes = lattice__arena_calloc(arena, layout->node_count, sizeof(struct node *));
     layout->chosen_nodes = lattice__arena_calloc(arena, layout->node_count, sizeof(struct node *));
     layout->cells = lattice__arena_calloc(arena, layout->cell_count, sizeof(struct cell));
+    layout->ranges = lattice__arena_calloc(arena, layout->cell_count, sizeof(struct range));
     layout->topologies = lattice__arena_calloc(arena, layout->topology_count, sizeof(struct group));
     layout->conformances =
         lattice__arena_calloc(arena, layout->conformance_count, sizeof(struct group));

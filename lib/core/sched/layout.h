@@ -35,6 +35,21 @@ struct cell {
     struct cell *next_in_topology, *next_in_conformance;
 };
 
+/* Of these candidates, a job may take only so many. */
+struct ration {
+    const uint64_t *nodes;
+    size_t most;
+    size_t in_reach; /* Working state: how many lie in the ranges taken so far. */
+};
+
+/* A topology group or a cell, in a search under rations. */
+struct range {
+    uint32_t first, end;
+    size_t candidates, unrationed;
+    size_t gain; /* What it would add to the ranges taken so far. */
+    bool is_taken;
+};
+
 struct layout {
     struct lattice__arena arena;
     struct node **nodes; /* By position. */
@@ -53,6 +68,7 @@ struct layout {
     /* Room to work in, so that deciding allocates nothing. */
     uint64_t *candidates, *chosen, *part, *part_chosen;
     void **bins, **picked_bins, **picked_topologies;
+    struct range *ranges;
     struct node **chosen_nodes;
 };
 
@@ -67,6 +83,11 @@ void lattice__layout_refresh(struct layout *layout, const struct node *node);
 /* Moves `wanted` nodes from `candidates`, which must have that many, to `chosen`. Together with
  * the nodes chosen before, they span the fewest topology groups. The two sets must not overlap. */
 void lattice__layout_select(struct layout *layout, uint64_t *candidates, uint64_t *chosen,
+                            size_t wanted);
+/* Leaves in `candidates` only the fewest topology groups that, beside those of `chosen`, can supply
+ * `wanted` nodes within the rations; and in them one conformance group, if that is enough. No node
+ * may be in two rations. */
+void lattice__layout_narrow(struct layout *layout, struct ration *rations, size_t ration_count,
                             size_t wanted);
 /* Puts the nodes of `chosen` in `chosen_nodes`, in the order in which they were added. */
 size_t lattice__layout_list_chosen(struct layout *layout);

@@ -12,6 +12,7 @@ engine_sources += files(
   'node.c',
   'pass.c',
   'queue.c',
+  'ration.c',
   'request.c',
   'reservation.c',
   'save.c',

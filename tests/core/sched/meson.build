@@ -5,5 +5,6 @@ engine_tests += {
   'scheduler-placement': files('placement.c', 'fixture.c'),
   'scheduler-properties': files('properties.c', 'oracle.c', 'world.c'),
   'scheduler-queueing': files('queueing.c', 'fixture.c'),
+  'scheduler-rations': files('rations.c', 'fixture.c'),
   'scheduler-saving': files('saving.c', 'fixture.c'),
 }

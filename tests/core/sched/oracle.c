@@ -109,14 +109,3 @@ unsigned spread_of(const struct world *world, unsigned nodes)
     }
     return 2 * count_of(topologies) + (count_of(conformances) > 1);
 }
-
-unsigned least_spread(const struct world *world, const struct world_job *job, unsigned nodes,
-                      unsigned count)
-{
-    unsigned least = UINT_MAX;
-    for (unsigned subset = nodes; subset; subset = next_subset(subset, nodes)) {
-        if (is_placement(world, job, subset, count))
-            least = LESSER(least, spread_of(world, subset));
-    }
-    return least;
-}

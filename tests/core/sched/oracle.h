@@ -28,8 +28,5 @@ uint64_t earliest_start(const struct world *world, const struct world_job *job);
 
 /* Lower is better: twice the topology groups, and one more for mixed conformance groups. */
 unsigned spread_of(const struct world *world, unsigned nodes);
-/* Of the placements among `nodes`; UINT_MAX if there is none. */
-unsigned least_spread(const struct world *world, const struct world_job *job, unsigned nodes,
-                      unsigned count);
 
 #endif

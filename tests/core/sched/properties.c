@@ -13,7 +13,8 @@ struct audit {
     unsigned order[JOB_COUNT];
     size_t count;
     const struct world_job *head; /* The first job that had to wait for nodes. */
-    unsigned contested;           /* The nodes that any job passed over so far could use. */
+    unsigned passed[JOB_COUNT];   /* The ids of all that did so far. */
+    size_t passed_count;
 };
 
 static double score_of(const struct world *world, unsigned id)
@@ -81,6 +82,64 @@ static bool would_delay(const struct world *world, const struct world_job *waiti
            quota_left(&after, waiting->tenant) < waiting->min_nodes;
 }
 
+/* An open-ended reservation keeps particular nodes from jobs without a limit. */
+static unsigned kept_for(const struct world *world, unsigned id)
+{
+    struct reserved reserved = reservation_of(world, id);
+    return reserved.start_ms == NEVER ? (unsigned)reserved.nodes : 0;
+}
+
+/* The nodes that no job passed over can tell from `node`. */
+static unsigned find_alike(const struct audit *audit, unsigned node)
+{
+    unsigned alike = ALL_NODES;
+    for (size_t i = 0; i < audit->passed_count; i++) {
+        const struct world_job *job = &audit->world->jobs[audit->passed[i]];
+        unsigned sets[] = { matching_nodes(audit->world, job), job->required,
+                            kept_for(audit->world, audit->passed[i]) };
+        for (size_t j = 0; j < ARRAY_LENGTH(sets); j++)
+            alike &= sets[j] & node ? sets[j] : ~sets[j];
+    }
+    return alike;
+}
+
+/* Whether the job could have had `other` in place of `nodes`, at no cost to the jobs ahead. */
+static bool is_alternative(const struct audit *audit, unsigned id, unsigned nodes, unsigned other)
+{
+    const struct world *world = audit->world;
+    unsigned contested = 0;
+    bool do_compete = false, is_any_delayed = false;
+    for (size_t i = 0; i < audit->passed_count; i++) {
+        const struct world_job *job = &world->jobs[audit->passed[i]];
+        if (!world->jobs[id].limit_ms && kept_for(world, audit->passed[i]) & other)
+            return false;
+        do_compete |= (contested & matching_nodes(world, job)) != 0;
+        contested |= matching_nodes(world, job);
+        is_any_delayed |= would_delay(world, job, id, other);
+    }
+    if (!do_compete)
+        return !is_any_delayed;
+
+    /* Jobs that compete delay each other too, so only a swap of like for like is surely free. */
+    for (unsigned node = 1; node < ALL_NODES; node <<= 1) {
+        unsigned alike = find_alike(audit, node) & contested;
+        if (count_of(other & alike) > count_of(nodes & alike))
+            return false;
+    }
+    return true;
+}
+
+static void check_spread(const struct audit *audit, unsigned id, unsigned nodes)
+{
+    const struct world *world = audit->world;
+    unsigned unowned = free_nodes(world), spread = spread_of(world, nodes);
+    for (unsigned other = unowned; other; other = next_subset(other, unowned)) {
+        if (is_placement(world, &world->jobs[id], other, count_of(nodes)) &&
+            spread_of(world, other) < spread)
+            require(world, !is_alternative(audit, id, nodes, other));
+    }
+}
+
 static void check_placement(const struct audit *audit, unsigned id, unsigned nodes)
 {
     const struct world *world = audit->world;
@@ -94,10 +153,7 @@ static void check_placement(const struct audit *audit, unsigned id, unsigned nod
     most = LESSER(most, count_of(unowned & matching_nodes(world, job)));
     require(world, count >= job->min_nodes && count <= most);
     require(world, audit->head ? !would_delay(world, audit->head, id, nodes) : count == most);
-
-    /* Where all nodes are alike to all jobs, a reservation limits how many, and never which. */
-    unsigned choice = world->is_plain ? unowned : unowned & ~audit->contested;
-    require(world, spread_of(world, nodes) <= least_spread(world, job, choice, count));
+    check_spread(audit, id, nodes);
 }
 
 static void replay_step(struct audit *audit, const struct decisions *decisions)
@@ -115,7 +171,7 @@ static void replay_step(struct audit *audit, const struct decisions *decisions)
         lattice_wait_reason reason = plain_reason(world, job);
         require(world, reason != LATTICE_WAIT_NONE || audit->head);
         if (reason == LATTICE_WAIT_NONE || reason == LATTICE_WAIT_RESOURCES) {
-            audit->contested |= matching_nodes(world, job);
+            audit->passed[audit->passed_count++] = id;
             if (!audit->head)
                 audit->head = job;
         }
