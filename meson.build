@@ -45,7 +45,12 @@ service_dependencies = {
   'nghttp2': dependency('libnghttp2', required: services),
   'http_parser': cc.find_library('http_parser', required: services),
   'crypto': dependency('libcrypto', required: services),
-  # Replicas of older releases can apply different commands after a partition.
+  'sodium': dependency('libsodium', required: services),
+    # Opened when it is first used.
+    'ssl': dependency('libssl', required: services).partial_dependency(compile_args: true, includes: true),
+    'sqlite': dependency('sqlite3', required: services),
+    'threads': dependency('threads', required: services),
+    # Replicas of older releases can apply different commands after a partition.
   'raft': dependency('raft', version: '>= 0.22.1', required: services),
 }
 protoc = find_program('protoc', required: services)
@@ -54,6 +59,9 @@ with_services = protoc.found() and protoc_gen_c.found()
 foreach name, each : service_dependencies
   with_services = with_services and each.found()
 endforeach
+if with_services and not with_ledger
+    error('the services keep their history in the ledger: enable it, or disable them too')
+endif
 
 generated_sources = []
 generated_headers = []

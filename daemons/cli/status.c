@@ -99,7 +99,7 @@ static int print_matching(struct cli *cli)
     json_t *request = checked(
         json_pack("{s:o s:s? s:s? s:b s:I}", "state", split_commas(member(cli->options, "state")),
                   "user", option(cli, "user"), "tenant", option(cli, "tenant"), "mine",
-                  !wants_all && !option(cli, "user") && !option(cli, "tenant"), "ended_since_ms",
+                  !wants_all && !option(cli, "user") && !option(cli, "tenant"), "since_time_ms",
                   (json_int_t)(wants_all || is_narrowed ? 0 : now_ms() - RECENT_MS)));
     struct listing listing = { cli, columns };
     for (json_t *page; (page = next_page(cli, "ListAllocations", request, "allocations"));)

@@ -12,22 +12,29 @@
 extern "C" {
 #endif
 
-/** Use a handle from one thread at a time; handles share nothing. It connects on first use, and
- *  again after a lost connection. */
+/** Use a handle from one thread at a time; handles share nothing. It connects on first use. After a
+ * lost connection or a change of leader it repeats a call, which still acts once. */
 typedef struct lattice_client lattice_client;
 
 typedef struct lattice_client_options {
     size_t size; /**< Set to sizeof(lattice_client_options). */
-    /** "unix:PATH" or "http://127.0.0.1:PORT". NULL selects the first of: LATTICE_ENDPOINT,
-     *  LATTICE_API_URL, the configuration file, the user's local cluster, the system's socket. */
+    /** "unix:PATH", "https://HOST:PORT" or "http://127.0.0.1:PORT"; or several with commas between,
+     * which are tried in turn. NULL selects the first of: LATTICE_ENDPOINT, LATTICE_API_URL, the
+     * user's configuration file, the user's local cluster, /etc/lattice/client.yaml, the socket of
+     * this host's server or agent. */
     const char *endpoint;
     /** NULL selects the first of: LATTICE_TOKEN, the file in LATTICE_TOKEN_FILE, the configuration
      *  file. "" selects none: a Unix socket needs none. */
     const char *token;
-    const char *config_path; /**< NULL selects ~/.config/lattice/config.yaml, if it exists. */
-    uint64_t timeout_ms;     /**< For each call that is not a stream; 0 selects 30 s. */
-    lattice_log_fn log;      /**< Also receives the server's warnings about a submission. */
+    const char
+        *config_path;    /**< NULL selects ~/.config/lattice/config.yaml over the site's file. */
+    uint64_t timeout_ms; /**< For each call that is not a stream; 0 selects 30 s. */
+    lattice_log_fn log;  /**< Also receives the server's warnings about a submission. */
     void *log_userdata;
+    /** For https: the cluster's CA, and in place of a token a certificate with its key. NULL
+     * selects LATTICE_TLS_CA, LATTICE_TLS_CERT and LATTICE_TLS_KEY, and then the configuration
+     * files. */
+    const char *tls_ca, *tls_cert, *tls_key;
 } lattice_client_options;
 
 /** `options` may be NULL. Fails with INVALID for a bad endpoint or configuration. @since 0.1 */
@@ -40,8 +47,7 @@ void lattice_client_free(lattice_client *client);
  *  NULL if there is none, and for "token". @since 0.1 */
 const char *lattice_client_get_setting(const lattice_client *client, const char *key);
 
-/** Returns once the job is durable. If the connection breaks it retries, and the job is still
- *  submitted once. @since 0.1 */
+/** Returns once the job is durable. @since 0.1 */
 lattice_status lattice_client_submit(lattice_client *client, const lattice_job_spec *spec,
                                      uint64_t *id, lattice_error *error);
 /** The caller releases `*out` with lattice_job_free(). @since 0.1 */

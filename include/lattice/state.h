@@ -9,6 +9,7 @@
 
 #include <lattice/error.h>
 #include <lattice/job.h>
+#include <lattice/ledger.h>
 #include <lattice/scheduler.h>
 
 #ifdef __cplusplus
@@ -62,6 +63,7 @@ typedef enum lattice_event_kind {
     LATTICE_EVENT_NODE_REMOVED = 9,
     LATTICE_EVENT_TENANT_CHANGED = 10, /**< It was created, updated or deleted. */
     LATTICE_EVENT_RESTORED = 11,       /**< Everything may have changed. */
+    LATTICE_EVENT_JOB_HELD = 12,
 } lattice_event_kind;
 
 /** Made by the library, so it may gain members at its end. Ignore kinds that you do not know. */
@@ -79,6 +81,8 @@ typedef struct lattice_state_options {
     size_t size; /**< Set to sizeof(lattice_state_options). */
     lattice_event_fn on_event;
     void *userdata;
+    /** If not 0, each entry of its ledger is kept, also in snapshots, until it is dropped. */
+    uint64_t keep_entries;
 } lattice_state_options;
 
 /** `options` may be NULL. Release `*out` with lattice_state_free(). @since 0.1 */
@@ -90,7 +94,7 @@ void lattice_state_free(lattice_state *state);
 /** What a command came to. Its layout never changes. */
 typedef struct lattice_verdict {
     lattice_error refusal; /**< Its status is LATTICE_OK if the command took effect. */
-    uint64_t job_id;       /**< Of a submission. */
+    uint64_t result;       /**< For a submission, the job's id. */
 } lattice_verdict;
 
 /** Applies a command or refuses it, and either way succeeds and fills `verdict`. It fails, changing
@@ -99,7 +103,8 @@ typedef struct lattice_verdict {
 lattice_status lattice_state_apply(lattice_state *state, const lattice_command *command,
                                    lattice_verdict *verdict, lattice_error *error);
 
-/** Fails with NOT_FOUND. Release `*out` with lattice_job_free(). @since 0.1 */
+/** Fails with NOT_FOUND, also for a job that is only in the ledger by now. Release `*out` with
+ * lattice_job_free(). @since 0.1 */
 lattice_status lattice_state_dup_job(const lattice_state *state, uint64_t id, lattice_job **out,
                                      lattice_error *error);
 /** The job whose processes may be on a node; 0 if it is free or unknown. @since 0.1 */
@@ -109,7 +114,25 @@ uint64_t lattice_state_get_node_owner(const lattice_state *state, const char *no
 lattice_status lattice_state_dup_json(const lattice_state *state, char **json,
                                       lattice_error *error);
 
-/** Writes a snapshot, for lattice_free(). Equal states give equal bytes. @since 0.1 */
+/* Its ledger. Each job and attempt that ends, and each command with an origin, becomes an entry: a
+ * `LedgerRecord` of state.proto. The state holds the tree, and the caller stores the entries. */
+
+/** @since 0.1 */
+uint64_t lattice_state_get_ledger_size(const lattice_state *state);
+/** @since 0.1 */
+lattice_hash lattice_state_get_ledger_root(const lattice_state *state);
+/** The number of the first entry that it keeps. Restoring a snapshot can move this past entries
+ * that you have not seen, which then have to come from another replica. @since 0.1 */
+uint64_t lattice_state_get_first_kept(const lattice_state *state);
+/** Lends up to `capacity` entries from that one on, until the state changes. Returns how many.
+ *  @since 0.1 */
+size_t lattice_state_get_entries(const lattice_state *state, lattice_ledger_entry *entries,
+                                 size_t capacity);
+/** Lets go of entries that are stored. This is allowed while a quorum has the state. @since 0.1 */
+void lattice_state_drop_entries(lattice_state *state, uint64_t before);
+
+/** Writes a snapshot, for lattice_free(). Equal states that keep the same entries give equal bytes.
+ * @since 0.1 */
 lattice_status lattice_state_save(const lattice_state *state, void **bytes, size_t *size,
                                   lattice_error *error);
 /** Replaces the contents with a snapshot's. Fails, changing nothing, with CORRUPT, NOMEM, or

@@ -1,9 +1,12 @@
 #include "service/service.h"
 
+#include <libgen.h>
+
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "system/os/config.h"
+#include "system/os/file.h"
 
 lattice_status lattice__service_open(lattice_service *service,
                                      const lattice_service_options *options,
@@ -16,6 +19,30 @@ lattice_status lattice__service_open(lattice_service *service,
     struct lattice__settings settings = { table, values, &service->arena };
     TRY(lattice__config_load(&settings, given.config_path, given.settings, error));
     return lattice__loop_open(&service->loop, error);
+}
+
+lattice_status lattice__service_listen(lattice_service *service, struct lattice__http_server *http,
+                                       struct lattice__endpoint *endpoint, const char **chosen,
+                                       lattice_error *error)
+{
+    TRY(lattice__http_listen(http, endpoint, error));
+    lattice__log(&service->log, LATTICE_LOG_INFO, "listening on %s", endpoint->text);
+    *chosen = lattice__arena_strdup(&service->arena, endpoint->text);
+    return *chosen ? LATTICE_OK : lattice__fail_nomem(error);
+}
+
+lattice_status lattice__service_listen_unix(lattice_service *service,
+                                            struct lattice__http_server *http, const char *path,
+                                            const char **chosen, lattice_error *error)
+{
+    char *text = lattice__arena_format(&service->arena, "unix:%s", path);
+    char *copy = lattice__arena_strdup(&service->arena, path);
+    if (!text || !copy)
+        return lattice__fail_nomem(error);
+    struct lattice__endpoint endpoint;
+    TRY(lattice__endpoint_parse(text, &endpoint, error));
+    TRY(lattice__directory_make(dirname(copy), 0755, error));
+    return lattice__service_listen(service, http, &endpoint, chosen, error);
 }
 
 void lattice_service_free(lattice_service *service)

@@ -6,10 +6,11 @@
 
 #include "base/log.h"
 #include "base/settings.h"
-#include "system/os/loop.h"
+#include "system/net/http.h"
 
 enum {
-    LATTICE__AGENT_PROTOCOL_VERSION = 1
+    LATTICE__AGENT_PROTOCOL_VERSION = 1,
+    LATTICE__LEAST_AGENT_PROTOCOL_VERSION = 1,
 };
 
 struct lattice_service {
@@ -26,5 +27,13 @@ lattice_status lattice__service_open(lattice_service *service,
                                      const lattice_service_options *options,
                                      const struct lattice__setting *table, void *values,
                                      lattice_error *error);
+
+/* These log where they listen, and give that in `*chosen`. The second makes the directory. */
+lattice_status lattice__service_listen(lattice_service *service, struct lattice__http_server *http,
+                                       struct lattice__endpoint *endpoint, const char **chosen,
+                                       lattice_error *error);
+lattice_status lattice__service_listen_unix(lattice_service *service,
+                                            struct lattice__http_server *http, const char *path,
+                                            const char **chosen, lattice_error *error);
 
 #endif

@@ -194,7 +194,9 @@ ProtobufCBinaryData lattice__job_environment(const struct lattice__launch_site *
     set_nodes(&builder);
     set_request(&builder);
     /* The supervisor sets these. */
-    set(&builder, "LATTICE_ENDPOINT LATTICE_TOKEN_FILE LATTICE_ATTEMPT_DIR SLURM_TASK_PID", NULL);
+    set(&builder,
+        "LATTICE_ENDPOINT LATTICE_ENDPOINTS LATTICE_TOKEN_FILE LATTICE_ATTEMPT_DIR SLURM_TASK_PID",
+        NULL);
     inherit(&builder, allocation->env);
     set(&builder, "USER LOGNAME", owner->user);
     set(&builder, "HOME", owner->home);

@@ -176,8 +176,10 @@ lattice_status lattice__scheduling_on_event(struct lattice__scheduling *scheduli
     switch (event->kind) {
     case LATTICE_EVENT_JOB_SUBMITTED:
         return mirror_job(scheduling, lattice__state_allocation(state, event->job_id), error);
+    case LATTICE_EVENT_JOB_HELD:
     case LATTICE_EVENT_JOB_RELEASED:
-        return lattice_scheduler_set_held(scheduling->scheduler, event->job_id, false, error);
+        return lattice_scheduler_set_held(scheduling->scheduler, event->job_id,
+                                          event->kind == LATTICE_EVENT_JOB_HELD, error);
     case LATTICE_EVENT_JOB_REQUEUED:
     case LATTICE_EVENT_JOB_ENDED:
         return leave_nodes(scheduling, lattice__state_allocation(state, event->job_id), error);
@@ -208,9 +210,17 @@ void lattice__scheduling_on_refused(struct lattice__scheduling *scheduling, uint
         scheduling->paused_until_ms = now_ms + PAUSE_AFTER_REFUSAL_MS;
 }
 
+/* After a restore, a job that seems to wait may be running on one of them. */
+static bool is_awaiting_nodes(const struct lattice__scheduling *scheduling)
+{
+    return scheduling->state->records->awaited_count != 0;
+}
+
 lattice_status lattice__scheduling_step(struct lattice__scheduling *scheduling, uint64_t now_ms,
                                         lattice_error *error)
 {
+    if (is_awaiting_nodes(scheduling))
+        return LATTICE_OK;
     /* The second test ends the pause if the clock is set back. */
     if (now_ms < scheduling->paused_until_ms &&
         now_ms + PAUSE_AFTER_REFUSAL_MS >= scheduling->paused_until_ms)
@@ -234,6 +244,8 @@ lattice_status lattice__scheduling_step(struct lattice__scheduling *scheduling, 
 
 uint64_t lattice__scheduling_get_deadline_ms(const struct lattice__scheduling *scheduling)
 {
+    if (is_awaiting_nodes(scheduling))
+        return LATTICE__NO_DEADLINE;
     return scheduling->paused_until_ms ? scheduling->paused_until_ms
                                        : lattice_scheduler_get_deadline_ms(scheduling->scheduler);
 }
@@ -260,6 +272,11 @@ void lattice__scheduling_explain(struct lattice__scheduling *scheduling,
         lattice_scheduler_get_reservation(scheduling->scheduler, view->id, &reservation, NULL) !=
             LATTICE_OK) {
         arena->failed = true;
+        return;
+    }
+    if (reason != LATTICE_WAIT_HELD && is_awaiting_nodes(scheduling)) {
+        view->reason = "restored";
+        view->message = "waiting for the nodes to report after a restore";
         return;
     }
     view->reason = (char *)(reason ? lattice_wait_reason_name(reason) : "starting");

@@ -169,3 +169,10 @@ void lattice__message_fill(void *message, const void *defaults)
         }
     }
 }
+
+bool lattice__bytes_copy(void *object, size_t size, ProtobufCBinaryData bytes)
+{
+    if (bytes.len == size)
+        memcpy(object, bytes.data, size);
+    return bytes.len == size;
+}

@@ -8,7 +8,10 @@
 
 #include "base/arena.h"
 #include "base/buffer.h"
-#include "lattice/v1/agent.pb-c.h"
+#include "lattice/v1/cluster.pb-c.h"
+#include "lattice/v1/history.pb-c.h"
+#include "lattice/v1/member.pb-c.h"
+#include "lattice/v1/quorum.pb-c.h"
 #include "lattice/v1/state.pb-c.h"
 
 #define PB(Type) Lattice__V1__##Type
@@ -28,6 +31,11 @@
     PB_OF_KIND(ServerMessage, server_message, PB_KIND(SERVER_MESSAGE, KIND), __VA_ARGS__)
 #define PB_TO_SERVER(KIND, ...) \
     PB_OF_KIND(AgentMessage, agent_message, PB_KIND(AGENT_MESSAGE, KIND), __VA_ARGS__)
+
+/* The bytes of a fixed-size object, and the inverse, which is false if their sizes differ. */
+#define PB_BYTES_OF(object) ((ProtobufCBinaryData){ sizeof(object), (uint8_t *)&(object) })
+#define PB_COPY_BYTES(object, bytes) lattice__bytes_copy(&(object), sizeof(object), bytes)
+bool lattice__bytes_copy(void *object, size_t size, ProtobufCBinaryData bytes);
 
 /* These lend a caller's text, or list ended by NULL, to a message. Both accept NULL. */
 char *lattice__text_field(const char *text);

@@ -1,32 +1,8 @@
 /* An allocation from its submission to its being forgotten. attempt.c has its runs. */
 #include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "core/message/json.h"
 #include "core/state/apply.h"
-
-enum {
-    LONGEST_REQUEST_ID = 128
-};
-
-struct request_key {
-    char text[LONGEST_REQUEST_ID + 16];
-};
-
-static struct request_key request_key(uint32_t uid, const char *request_id)
-{
-    struct request_key key;
-    snprintf(key.text, sizeof(key.text), "%" PRIu32 ":%s", uid, request_id);
-    return key;
-}
-
-struct lattice__allocation *lattice__state_request(const lattice_state *state, uint32_t uid,
-                                                   const char *request_id)
-{
-    return lattice__map_get_name(&state->records->allocations_by_request,
-                                 request_key(uid, request_id).text);
-}
 
 struct lattice__allocation *lattice__state_allocation(const lattice_state *state, uint64_t id)
 {
@@ -40,10 +16,9 @@ lattice_status lattice__state_find_allocation(const lattice_state *state, uint64
     *allocation = lattice__state_allocation(state, id);
     if (*allocation)
         return LATTICE_OK;
-    if (id > 0 && id <= state->records->last_id)
-        return lattice__fail(error, LATTICE_ERR_NOT_FOUND,
-                             "The server keeps limits.finished_allocations of them.",
-                             "job %" PRIu64 " ended too long ago to be remembered", id);
+    if (id > 0 && id <= state->records->last_id && state->records->forgotten_size)
+        return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "Look for it in the ledger.",
+                             "job %" PRIu64 " is not among the live and the recent ones", id);
     return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "`lattice status` lists your jobs.",
                          "there is no job %" PRIu64, id);
 }
@@ -54,15 +29,12 @@ void lattice__allocation_free(struct lattice__records *records,
     if (lattice__list_is_linked(&allocation->link)) {
         records->stored_bytes -= protobuf_c_message_get_packed_size(&allocation->submission->base);
         lattice__map_remove(&records->allocations_by_id, allocation->id);
-        if (allocation->request_key)
-            lattice__map_remove_name(&records->allocations_by_request, allocation->request_key);
     }
     lattice__list_remove(&allocation->link);
-    lattice__list_remove(&allocation->finished_link);
+    lattice__list_remove(&allocation->history_link);
     lattice__blob_release(records, allocation->script);
     lattice__blob_release(records, allocation->env);
     lattice__message_free(allocation->submission);
-    lattice_free(allocation->request_key);
     lattice_free(allocation->nodes);
     lattice_free(allocation->detail);
     lattice_free(allocation);
@@ -78,12 +50,8 @@ static bool copy_submission(struct lattice__records *records, const PB(Submissio
     allocation->submission = lattice__message_clone(&slim);
     allocation->script = lattice__blob_acquire(records, submission->spec->raw_script);
     allocation->env = lattice__blob_acquire(records, submission->spec->inherited_env);
-    if (*slim.request_id)
-        allocation->request_key =
-            lattice__strdup(request_key(slim.owner->uid, slim.request_id).text);
     return allocation->submission && (allocation->script || !submission->spec->raw_script.len) &&
-           (allocation->env || !submission->spec->inherited_env.len) &&
-           (allocation->request_key || !*slim.request_id);
+           (allocation->env || !submission->spec->inherited_env.len);
 }
 
 lattice_status lattice__allocation_add(struct lattice__records *records, uint64_t id,
@@ -94,8 +62,7 @@ lattice_status lattice__allocation_add(struct lattice__records *records, uint64_
     if (!allocation)
         return lattice__fail_nomem(error);
     if (!copy_submission(records, submission, allocation) ||
-        !lattice__map_reserve(&records->allocations_by_id, 1) ||
-        !lattice__map_reserve(&records->allocations_by_request, 1)) {
+        !lattice__map_reserve(&records->allocations_by_id, 1)) {
         lattice__allocation_free(records, allocation);
         return lattice__fail_nomem(error);
     }
@@ -105,9 +72,6 @@ lattice_status lattice__allocation_add(struct lattice__records *records, uint64_
     allocation->exit_code = LATTICE__NO_EXIT_CODE;
     lattice__list_append(&records->allocations, &allocation->link);
     lattice__map_put(&records->allocations_by_id, id, allocation);
-    if (allocation->request_key)
-        lattice__map_put_name(&records->allocations_by_request, allocation->request_key,
-                              allocation);
     *out = allocation;
     return LATTICE_OK;
 }
@@ -143,18 +107,9 @@ lattice_status lattice__apply_submit(lattice_state *state, const PB(Submission) 
     if (!spec || !submission->owner)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Give its spec and its owner.",
                              "the submission is incomplete");
-    if (strlen(submission->request_id) > LONGEST_REQUEST_ID)
-        return lattice__fail(error, LATTICE_ERR_LIMIT, "A UUID will do.",
-                             "request_id is longer than the limit of %d bytes", LONGEST_REQUEST_ID);
-    struct lattice__allocation *allocation =
-        lattice__state_request(state, submission->owner->uid, submission->request_id);
-    if (allocation) {
-        *id = allocation->id;
-        return LATTICE_OK;
-    }
-
     spec->tenant = lattice__spec_tenant(state, spec);
     struct lattice__tenant *tenant;
+    struct lattice__allocation *allocation;
     TRY(lattice__state_find_tenant(state, spec->tenant, &tenant, error));
     TRY(check_room(state->records, tenant, spec, error));
     TRY(lattice__allocation_add(state->records, state->records->last_id + 1, submission,
@@ -174,28 +129,12 @@ void lattice__allocation_end(lattice_state *state, struct lattice__allocation *a
 {
     struct lattice__records *records = state->records;
     allocation->state = final_state;
-    allocation->end_time_ms = GREATER(time_ms, allocation->start_time_ms);
     allocation->is_held = false;
     allocation->tenant->live_allocations--;
     allocation->tenant = NULL;
-    lattice__blob_release(records, MOVE(allocation->script));
-    lattice__blob_release(records, MOVE(allocation->env));
-    lattice__list_append(&records->finished, &allocation->finished_link);
+    lattice__record_later(records, allocation, time_ms);
     records->finished_count++;
     lattice__emit(state, LATTICE_EVENT_JOB_ENDED, allocation->id, NULL);
-}
-
-void lattice__forget_oldest_finished(struct lattice__records *records)
-{
-    LIST_FOR_EACH (oldest, &records->finished, struct lattice__allocation, finished_link) {
-        /* History gives way to new jobs, but the last to end stays for whoever waits on it. */
-        bool is_crowded =
-            records->stored_bytes > records->stored_limit_bytes / 2 && records->finished_count > 1;
-        if (records->finished_count <= records->finished_limit && !is_crowded)
-            return;
-        lattice__allocation_free(records, oldest);
-        records->finished_count--;
-    }
 }
 
 static lattice_status refuse_ended(const struct lattice__allocation *allocation,

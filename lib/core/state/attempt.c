@@ -52,10 +52,8 @@ static lattice_status claim_nodes(lattice_state *state, const PB(Start) *start,
         else
             lattice__describe(error, LATTICE_ERR_STATE, "", "node %s is out of service",
                               node->name);
-        while (i--) {
-            node = lattice__state_node(state, start->nodes[i]);
-            node->owner = node->owner_attempt = 0;
-        }
+        while (i--)
+            lattice__node_disown(lattice__state_node(state, start->nodes[i]));
         return LATTICE_ERR_STATE;
     }
     return LATTICE_OK;
@@ -77,6 +75,10 @@ lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start
     lattice_free(MOVE(allocation->detail));
     allocation->nodes = MOVE(names);
     allocation->node_count = start->n_nodes;
+    allocation->gpus = 0;
+    for (size_t i = 0; i < start->n_nodes; i++)
+        allocation->gpus +=
+            lattice__node_attributes(lattice__state_node(state, start->nodes[i])).gpu_count;
     allocation->state = PB_ENUM(ALLOCATION_STATE, RUNNING);
     allocation->attempt = start->attempt;
     allocation->start_time_ms = time_ms;
@@ -126,8 +128,12 @@ static void end_attempt(lattice_state *state, struct lattice__allocation *alloca
         outcome->has_exit_code_case ? outcome->exit_code : LATTICE__NO_EXIT_CODE;
     allocation->signal = outcome->signal;
     allocation->tenant->nodes_in_use -= (uint32_t)allocation->node_count;
+    /* The node's own time counts, since its report may have waited through an outage. */
+    if (outcome->end_time_ms)
+        time_ms = LESSER(outcome->end_time_ms, time_ms);
     if (may_requeue(allocation)) {
         allocation->state = PB_ENUM(ALLOCATION_STATE, PENDING);
+        lattice__record_later(state->records, allocation, time_ms);
         lattice__emit(state, LATTICE_EVENT_JOB_REQUEUED, allocation->id, NULL);
         return;
     }
@@ -136,9 +142,7 @@ static void end_attempt(lattice_state *state, struct lattice__allocation *alloca
         final_state = PB_ENUM(ALLOCATION_STATE, COMPLETED);
     if (allocation->cause == PB_ENUM(CAUSE, CANCELLED))
         final_state = PB_ENUM(ALLOCATION_STATE, CANCELLED);
-    /* The node's own time counts, since its report may have waited through an outage. */
-    lattice__allocation_end(state, allocation, final_state,
-                            outcome->end_time_ms ? LESSER(outcome->end_time_ms, time_ms) : time_ms);
+    lattice__allocation_end(state, allocation, final_state, time_ms);
 }
 
 static bool is_first_node(const struct lattice__allocation *allocation,
@@ -177,7 +181,9 @@ static bool is_owned_by(const struct lattice__node *node, const PB(Finish) *fini
 
 static void free_node(lattice_state *state, struct lattice__node *node)
 {
-    node->owner = node->owner_attempt = 0;
+    if (node->has_stranger)
+        lattice__stranger_stop_everywhere(state, node->owner);
+    lattice__node_disown(node);
     lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
 }
 

@@ -13,6 +13,14 @@ static uint64_t hash_of(ProtobufCBinaryData bytes)
     return hash;
 }
 
+struct lattice__blob *lattice__blob_share(struct lattice__records *records,
+                                          struct lattice__blob *blob)
+{
+    if (blob && blob->references++ == 0)
+        records->stored_bytes += blob->size;
+    return blob;
+}
+
 struct lattice__blob *lattice__blob_acquire(struct lattice__records *records,
                                             ProtobufCBinaryData bytes)
 {
@@ -21,25 +29,22 @@ struct lattice__blob *lattice__blob_acquire(struct lattice__records *records,
     uint64_t hash = hash_of(bytes);
     struct lattice__blob *first = lattice__map_get(&records->blobs_by_hash, hash), *blob;
     for (blob = first; blob; blob = blob->next_with_hash) {
-        if (blob->size == bytes.len && memcmp(blob->bytes, bytes.data, bytes.len) == 0) {
-            blob->references++;
-            return blob;
-        }
+        if (blob->size == bytes.len && memcmp(blob->bytes, bytes.data, bytes.len) == 0)
+            return lattice__blob_share(records, blob);
     }
     blob = lattice__realloc(NULL, 1, sizeof(*blob) + bytes.len);
     if (!blob || !lattice__map_put(&records->blobs_by_hash, hash, blob)) {
         lattice_free(blob);
         return NULL;
     }
-    *blob = (struct lattice__blob){ first, hash, .references = 1, .size = bytes.len };
+    *blob = (struct lattice__blob){ first, hash, .size = bytes.len };
     memcpy(blob->bytes, bytes.data, bytes.len);
-    records->stored_bytes += bytes.len;
-    return blob;
+    return lattice__blob_share(records, blob);
 }
 
-void lattice__blob_release(struct lattice__records *records, struct lattice__blob *blob)
+static void free_if_unused(struct lattice__records *records, struct lattice__blob *blob)
 {
-    if (!blob || --blob->references)
+    if (blob->references || blob->pins)
         return;
     struct lattice__blob *first = lattice__map_remove(&records->blobs_by_hash, blob->hash);
     struct lattice__blob **link = &first;
@@ -48,6 +53,26 @@ void lattice__blob_release(struct lattice__records *records, struct lattice__blo
     *link = blob->next_with_hash;
     if (first) /* Into the room that was just made. */
         lattice__map_put(&records->blobs_by_hash, blob->hash, first);
-    records->stored_bytes -= blob->size;
     lattice_free(blob);
+}
+
+void lattice__blob_release(struct lattice__records *records, struct lattice__blob *blob)
+{
+    if (!blob || --blob->references)
+        return;
+    records->stored_bytes -= blob->size;
+    free_if_unused(records, blob);
+}
+
+struct lattice__blob *lattice__blob_pin(struct lattice__blob *blob)
+{
+    if (blob)
+        blob->pins++;
+    return blob;
+}
+
+void lattice__blob_unpin(struct lattice__records *records, struct lattice__blob *blob)
+{
+    if (blob && --blob->pins == 0)
+        free_if_unused(records, blob);
 }

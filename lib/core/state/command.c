@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "base/options.h"
+#include "base/version.h"
 #include "core/message/json.h"
 #include "core/state/apply.h"
 
@@ -19,6 +20,16 @@ lattice_status lattice__command_pack(PB(Command) *command, lattice_command *out,
     return LATTICE_OK;
 }
 
+lattice_status lattice__behaviour_check(uint32_t version, lattice_error *error)
+{
+    if (version > lattice__behaviour_version())
+        return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Run the newer release.",
+                             "an upgrade was finalized at behaviour version %u, and release %s has "
+                             "only %u",
+                             version, lattice_version(), lattice__behaviour_version());
+    return LATTICE_OK;
+}
+
 lattice_status lattice__command_unpack(struct lattice__arena *arena, const lattice_command *bytes,
                                        PB(Command) **command, lattice_error *error)
 {
@@ -30,6 +41,8 @@ lattice_status lattice__command_unpack(struct lattice__arena *arena, const latti
         return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Run the release that wrote it.",
                              "release %s does not understand a command of version %u",
                              lattice_version(), version);
+    if ((*command)->kind_case == PB_KIND(COMMAND, FINALIZE))
+        TRY(lattice__behaviour_check((*command)->finalize->behaviour_version, error));
     return LATTICE_OK;
 }
 

@@ -98,6 +98,8 @@ lattice_status lattice__apply_add_hold(lattice_state *state, const PB(HoldChange
         lattice__node_put_hold(node, hold);
         if (dated.kind == PB_ENUM(HOLD_KIND, DISABLE))
             lattice__attempt_evict(state, node);
+        if (dated.kind == PB_ENUM(HOLD_KIND, DISABLE) && node->has_stranger)
+            lattice__stranger_stop_everywhere(state, node->owner);
         lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
     }
     return LATTICE_OK;

@@ -6,7 +6,9 @@
 
 #include "base/list.h"
 #include "base/map.h"
+#include "core/merkle/tree.h"
 #include "core/message/job.h"
+#include "core/state/requests.h"
 
 #define LATTICE__DEFAULT_TENANT "default"
 #define LATTICE__OPERATOR_HOLD "operator"
@@ -16,9 +18,11 @@
 enum {
     LATTICE__COMMAND_VERSION = 1,
     LATTICE__SNAPSHOT_VERSION = 1,
+    LATTICE__RECORD_VERSION = 1,
+    LATTICE__FIRST_EPOCH = 1,
     LATTICE__NO_EXIT_CODE = -1,
     LATTICE__DEFAULT_LIVE_ALLOCATIONS = 1000000,
-    LATTICE__DEFAULT_FINISHED_ALLOCATIONS = 100000,
+    LATTICE__DEFAULT_FINISHED_ALLOCATIONS = 4096,
 };
 
 struct lattice__tenant {
@@ -42,6 +46,9 @@ struct lattice__node {
     uint64_t owner;
     uint32_t owner_attempt;
     PB(NodeState) liveness; /* Ready, Degraded or Down. */
+    /* After a restore: it has not reported; no job starts until it has, or is Down; its owner is an
+     * attempt that the backup does not know, and which is left to run. */
+    bool is_unseen, is_awaited, has_stranger;
     char name[];
 };
 
@@ -49,20 +56,30 @@ struct lattice__node {
 struct lattice__blob {
     struct lattice__blob *next_with_hash;
     uint64_t hash;
-    size_t references, size;
+    size_t references; /* By jobs. Only these count against the limit, since they are replicated. */
+    size_t pins, size;
     uint8_t bytes[];
 };
 
+/* An entry of the ledger. */
+struct lattice__leaf {
+    struct lattice__list link;
+    struct lattice__blob *script, *env; /* Of a job that has ended. Each may be NULL. */
+    size_t size;
+    uint8_t entry[];
+};
+
 struct lattice__allocation {
-    struct lattice__list link, finished_link;
+    struct lattice__list link, history_link;
     uint64_t id;
     PB(Submission) *submission;         /* Its script and environment are in the blobs, */
     struct lattice__blob *script, *env; /* which are NULL if empty, and once it has ended. */
     struct lattice__tenant *tenant;     /* NULL once it has ended. */
-    char *request_key;                  /* May be NULL. */
+    uint64_t record;                    /* Its entry in the ledger, once it has ended. */
 
     char **nodes; /* Of the last attempt; one block, ended by NULL. */
     size_t node_count;
+    uint64_t gpus;
     uint64_t submit_time_ms, start_time_ms, end_time_ms;
     PB(AllocationState) state;
     uint32_t attempt;
@@ -76,19 +93,30 @@ struct lattice__allocation {
 };
 
 struct lattice__records {
-    struct lattice__map tenants_by_name, nodes_by_name, allocations_by_id, allocations_by_request;
-    struct lattice__map blobs_by_hash;
+    struct lattice__map tenants_by_name, nodes_by_name, allocations_by_id, blobs_by_hash;
     struct lattice__list tenants, nodes, allocations; /* Each in the order of creation. */
     struct lattice__list finished;                    /* In the order of ending. */
     uint64_t last_id, last_node_number, command_count, finished_count;
     uint64_t stored_bytes; /* Of specs and blobs. */
     uint64_t live_limit, finished_limit, stored_limit_bytes;
+    struct lattice__requests requests;
+    uint32_t behaviour_version;
+    uint64_t epoch, awaited_count;
+
+    lattice_public_key ledger_key;
+    struct lattice__frontier frontier;
+    struct lattice__list unrecorded; /* Jobs whose entry is still to be made. */
+    struct lattice__list leaves;     /* The last entries. How many differs between replicas. */
+    uint64_t leaf_count;
+    /* Each job that has left the state is within so many entries, and had ended by this time. */
+    uint64_t forgotten_size, forgotten_end_ms;
 };
 
 struct lattice_state {
     struct lattice__records *records;
     lattice_event_fn on_event;
     void *userdata;
+    bool keeps_entries;
 };
 
 PB(Limits) lattice__state_limits(const lattice_state *state);
@@ -111,9 +139,13 @@ lattice_status lattice__state_find_allocation(const lattice_state *state, uint64
                                               lattice_error *error);
 /* The name of the tenant that a job would belong to. */
 char *lattice__spec_tenant(const lattice_state *state, const PB(AllocationSpec) *spec);
-/* The allocation that an earlier request of this user's made, if it is still remembered. */
-struct lattice__allocation *lattice__state_request(const lattice_state *state, uint32_t uid,
-                                                   const char *request_id);
+
+/* These two borrow from what they are given, and leave out the script and the environment. */
+PB(StoredAllocation) lattice__allocation_store(const struct lattice__allocation *allocation);
+struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation) *stored);
+/* Reads an entry of the ledger. Fails with CORRUPT, UNSUPPORTED or NOMEM. */
+lattice_status lattice__record_unpack(struct lattice__arena *arena, const void *entry, size_t size,
+                                      PB(LedgerRecord) **record, lattice_error *error);
 
 static inline bool lattice__allocation_has_ended(const struct lattice__allocation *allocation)
 {

@@ -97,7 +97,9 @@ static lattice_status copy_registration(const PB(Register) *registration, PB(Reg
     TRY(lattice__name_check("node", registration->name, error));
     TRY(check_labels(&(struct lattice__node){ .registration = (PB(Register) *)registration },
                      error));
-    *copy = lattice__message_clone(registration);
+    PB(Register) lasting = *registration;
+    lasting.n_present = 0;
+    *copy = lattice__message_clone(&lasting);
     return *copy ? LATTICE_OK : lattice__fail_nomem(error);
 }
 
@@ -125,6 +127,7 @@ void lattice__node_free(struct lattice__records *records, struct lattice__node *
 {
     lattice__map_remove_name(&records->nodes_by_name, node->name);
     lattice__list_remove(&node->link);
+    lattice__node_stop_awaiting(records, node);
     LIST_FOR_EACH (hold, &node->holds, struct lattice__hold, link)
         lattice__hold_free(hold);
     lattice__message_free(node->registration);
@@ -132,16 +135,25 @@ void lattice__node_free(struct lattice__records *records, struct lattice__node *
     lattice_free(node);
 }
 
+void lattice__node_disown(struct lattice__node *node)
+{
+    node->owner = node->owner_attempt = 0;
+    node->has_stranger = false;
+}
+
 lattice_status lattice__apply_register(lattice_state *state, const PB(Register) *registration,
                                        uint64_t time_ms, lattice_error *error)
 {
+    OWNED(lattice_free) char **node_list = lattice__names_copy(&registration->name, 1);
+    if (!node_list)
+        return lattice__fail_nomem(error);
     struct lattice__node *node = lattice__state_node(state, registration->name);
     if (node) {
         PB(Register) *copy;
         TRY(copy_registration(registration, &copy, error));
-        if (strcmp(copy->incarnation, node->registration->incarnation) != 0) {
+        if (!node->is_unseen && strcmp(copy->incarnation, node->registration->incarnation) != 0) {
             lattice__attempt_lose(state, node, time_ms);
-            node->owner = node->owner_attempt = 0;
+            lattice__node_disown(node);
         }
         lattice__message_free(node->registration);
         node->registration = copy;
@@ -149,7 +161,10 @@ lattice_status lattice__apply_register(lattice_state *state, const PB(Register) 
     } else {
         TRY(lattice__node_add(state->records, registration, &node, error));
         node->number = ++state->records->last_node_number;
+        node->is_unseen = state->records->epoch != LATTICE__FIRST_EPOCH;
     }
+    if (node->is_unseen)
+        lattice__node_see_again(state, node, registration, &node_list, time_ms);
     lattice__emit(state, LATTICE_EVENT_NODE_DESCRIBED, 0, node->name);
     return LATTICE_OK;
 }
@@ -163,8 +178,10 @@ lattice_status lattice__apply_liveness(lattice_state *state, const PB(Liveness) 
         return lattice__fail(error, LATTICE_ERR_INVALID, "The other states follow from holds.",
                              "a node's liveness is Ready, Degraded or Down");
     node->liveness = liveness->state;
-    if (node->liveness == PB_ENUM(NODE_STATE, DOWN))
+    if (node->liveness == PB_ENUM(NODE_STATE, DOWN)) {
+        lattice__node_stop_awaiting(state->records, node);
         lattice__attempt_lose(state, node, time_ms);
+    }
     lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
     return LATTICE_OK;
 }

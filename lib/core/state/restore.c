@@ -16,7 +16,7 @@ struct reader {
 static void clear_reader(struct reader *reader)
 {
     for (size_t i = 0; i < reader->blob_count; i++)
-        lattice__blob_release(reader->state.records, reader->blobs[i]);
+        lattice__blob_unpin(reader->state.records, reader->blobs[i]);
     lattice_free(MOVE(reader->blobs));
     reader->blob_count = 0;
 }
@@ -32,6 +32,19 @@ static lattice_status as_damage(lattice_status status, const char *what, lattice
     return status == LATTICE_OK || status == LATTICE_ERR_NOMEM ? status : damaged(what, error);
 }
 
+static bool read_frontier(const PB(SnapshotHeader) *header, struct lattice__frontier *frontier)
+{
+    size_t count = 0;
+    frontier->size = header->ledger_size;
+    for (size_t i = 0; i < ARRAY_LENGTH(frontier->peaks); i++) {
+        if ((frontier->size >> i & 1) &&
+            (count == header->n_ledger_peaks ||
+             !PB_COPY_BYTES(frontier->peaks[i], header->ledger_peaks[count++])))
+            return false;
+    }
+    return count == header->n_ledger_peaks;
+}
+
 static lattice_status read_header(struct reader *reader, const PB(SnapshotHeader) *header,
                                   lattice_error *error)
 {
@@ -39,9 +52,15 @@ static lattice_status read_header(struct reader *reader, const PB(SnapshotHeader
         return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Run the release that wrote it.",
                              "release %s cannot read a snapshot of version %u", lattice_version(),
                              header->version);
-    if (!header->version || !header->limits)
-        return damaged("header", error);
+    TRY(lattice__behaviour_check(header->behaviour_version, error));
     struct lattice__records *records = reader->state.records;
+    if (!header->version || !header->limits || !read_frontier(header, &records->frontier) ||
+        !PB_COPY_BYTES(records->ledger_key, header->ledger_key))
+        return damaged("header", error);
+    records->behaviour_version = header->behaviour_version;
+    records->epoch = header->epoch;
+    records->forgotten_size = header->forgotten_size;
+    records->forgotten_end_ms = header->forgotten_end_ms;
     records->last_id = header->last_id;
     records->last_node_number = header->last_node_number;
     records->command_count = header->command_count;
@@ -62,6 +81,10 @@ static lattice_status read_node(struct reader *reader, const PB(StoredNode) *sto
     node->liveness = stored->liveness;
     node->owner = stored->owner;
     node->owner_attempt = stored->owner_attempt;
+    node->is_unseen = stored->unseen;
+    node->is_awaited = stored->awaited;
+    node->has_stranger = stored->has_stranger;
+    reader->state.records->awaited_count += node->is_awaited;
     node->overrides = stored->overrides ? lattice__message_clone(stored->overrides) : NULL;
     if (stored->overrides && !node->overrides)
         return lattice__fail_nomem(error);
@@ -85,30 +108,23 @@ static lattice_status read_blob(struct reader *reader, ProtobufCBinaryData bytes
             : NULL;
     if (!blob)
         return lattice__fail_nomem(error);
-    reader->blobs[reader->blob_count++] = blob;
+    reader->blobs[reader->blob_count++] = lattice__blob_pin(blob);
+    lattice__blob_release(reader->state.records, blob);
     return LATTICE_OK;
 }
 
-static struct lattice__blob *share_blob(const struct reader *reader, uint64_t number)
+static struct lattice__blob *blob_numbered(const struct reader *reader, uint64_t number)
 {
-    if (number == 0)
-        return NULL;
-    reader->blobs[number - 1]->references++;
-    return reader->blobs[number - 1];
+    return number ? reader->blobs[number - 1] : NULL;
 }
 
 static bool is_sound(const struct reader *reader, const PB(StoredAllocation) *stored)
 {
-    const PB(Submission) *submission = stored->submission;
-    if (!submission || !submission->spec || !submission->owner)
-        return false;
-    bool needs_nodes = stored->attempt || stored->state == PB_ENUM(ALLOCATION_STATE, RUNNING) ||
-                       stored->cause == PB_ENUM(CAUSE, NODE_FAILURE);
-    return stored->id > reader->last_id && stored->id <= reader->state.records->last_id &&
-           stored->state && (!needs_nodes || stored->failed_node < stored->n_nodes) &&
+    return lattice__stored_allocation_is_whole(stored) && stored->id > reader->last_id &&
+           stored->id <= reader->state.records->last_id &&
            stored->script_blob <= reader->blob_count && stored->env_blob <= reader->blob_count &&
-           !submission->spec->raw_script.len && !submission->spec->inherited_env.len &&
-           !lattice__state_request(&reader->state, submission->owner->uid, submission->request_id);
+           !stored->submission->spec->raw_script.len &&
+           !stored->submission->spec->inherited_env.len;
 }
 
 static lattice_status read_allocation(struct reader *reader, const PB(StoredAllocation) *stored,
@@ -120,19 +136,14 @@ static lattice_status read_allocation(struct reader *reader, const PB(StoredAllo
     TRY(lattice__allocation_add(reader->state.records, stored->id, stored->submission, &allocation,
                                 error));
     reader->last_id = stored->id;
-    allocation->script = share_blob(reader, stored->script_blob);
-    allocation->env = share_blob(reader, stored->env_blob);
-    allocation->state = stored->state;
-    allocation->is_held = stored->held;
-    allocation->attempt = stored->attempt;
-    allocation->submit_time_ms = stored->submit_time_ms;
-    allocation->start_time_ms = stored->start_time_ms;
-    allocation->end_time_ms = stored->end_time_ms;
-    allocation->cause = stored->cause;
-    allocation->failed_node = stored->failed_node;
-    allocation->exit_code = stored->exit_code;
-    allocation->signal = stored->signal;
-    allocation->node_count = stored->n_nodes;
+    struct lattice__allocation added = *allocation;
+    *allocation = lattice__allocation_borrow(stored);
+    allocation->link = added.link;
+    allocation->submission = added.submission;
+    allocation->script =
+        lattice__blob_share(reader->state.records, blob_numbered(reader, stored->script_blob));
+    allocation->env =
+        lattice__blob_share(reader->state.records, blob_numbered(reader, stored->env_blob));
     allocation->nodes =
         stored->n_nodes ? lattice__names_copy(stored->nodes, stored->n_nodes) : NULL;
     allocation->detail = *stored->detail ? lattice__strdup(stored->detail) : NULL;
@@ -152,6 +163,22 @@ static lattice_status read_allocation(struct reader *reader, const PB(StoredAllo
     return LATTICE_OK;
 }
 
+static lattice_status read_leaf(struct reader *reader, const PB(StoredLeaf) *stored,
+                                lattice_error *error)
+{
+    const struct lattice__records *records = reader->state.records;
+    if (stored->script_blob > reader->blob_count || stored->env_blob > reader->blob_count ||
+        records->leaf_count == records->frontier.size || !stored->entry.len)
+        return damaged("entry", error);
+    struct lattice__leaf *leaf = lattice__leaf_new(stored->entry.data, stored->entry.len);
+    if (!leaf)
+        return lattice__fail_nomem(error);
+    leaf->script = lattice__blob_pin(blob_numbered(reader, stored->script_blob));
+    leaf->env = lattice__blob_pin(blob_numbered(reader, stored->env_blob));
+    lattice__leaf_keep(&reader->state, leaf);
+    return LATTICE_OK;
+}
+
 static lattice_status read_end(struct reader *reader, const PB(SnapshotEnd) *end,
                                lattice_error *error)
 {
@@ -160,9 +187,9 @@ static lattice_status read_end(struct reader *reader, const PB(SnapshotEnd) *end
         struct lattice__allocation *allocation =
             lattice__state_allocation(&reader->state, end->finished[i]);
         if (!allocation || !lattice__allocation_has_ended(allocation) ||
-            lattice__list_is_linked(&allocation->finished_link))
+            lattice__list_is_linked(&allocation->history_link))
             return damaged("order of finished jobs", error);
-        lattice__list_append(&records->finished, &allocation->finished_link);
+        lattice__list_append(&records->finished, &allocation->history_link);
     }
     if (end->n_finished != records->finished_count || reader->at != reader->end)
         return damaged("end", error);
@@ -200,6 +227,12 @@ static lattice_status read_record(struct reader *reader, lattice_error *error)
         return read_blob(reader, record->blob, error);
     case PB_KIND(SNAPSHOT_RECORD, ALLOCATION):
         return read_allocation(reader, record->allocation, error);
+    case PB_KIND(SNAPSHOT_RECORD, REQUESTS):
+        return as_damage(
+            lattice__requests_restore(&reader->state.records->requests, record->requests, error),
+            "request", error);
+    case PB_KIND(SNAPSHOT_RECORD, LEAF):
+        return read_leaf(reader, record->leaf, error);
     case PB_KIND(SNAPSHOT_RECORD, END):
         return read_end(reader, record->end, error);
     default:
@@ -211,7 +244,7 @@ lattice_status lattice_state_restore(lattice_state *state, const void *bytes, si
                                      lattice_error *error)
 {
     struct reader reader = {
-        .state.records = lattice__records_new(),
+        .state = { lattice__records_new(), .keeps_entries = state->keeps_entries },
         .at = bytes,
         .end = (const char *)bytes + size,
     };

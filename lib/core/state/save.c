@@ -38,6 +38,18 @@ static void write_header(struct writer *writer, const lattice_state *state)
     header.last_node_number = records->last_node_number;
     header.command_count = records->command_count;
     header.limits = &limits;
+    header.behaviour_version = records->behaviour_version;
+    header.epoch = records->epoch;
+    header.forgotten_size = records->forgotten_size;
+    header.forgotten_end_ms = records->forgotten_end_ms;
+    header.ledger_key = PB_BYTES_OF(records->ledger_key);
+    header.ledger_size = records->frontier.size;
+    ProtobufCBinaryData peaks[ARRAY_LENGTH(records->frontier.peaks)];
+    header.ledger_peaks = peaks;
+    for (size_t i = 0; i < ARRAY_LENGTH(peaks); i++) {
+        if (records->frontier.size >> i & 1)
+            peaks[header.n_ledger_peaks++] = PB_BYTES_OF(records->frontier.peaks[i]);
+    }
     WRITE_RECORD(writer, HEADER, .header = &header);
 }
 
@@ -60,6 +72,9 @@ static void write_node(struct writer *writer, const struct lattice__node *node)
     stored.holds = lattice__node_holds(&writer->arena, node, &stored.n_holds);
     stored.owner = node->owner;
     stored.owner_attempt = node->owner_attempt;
+    stored.unseen = node->is_unseen;
+    stored.awaited = node->is_awaited;
+    stored.has_stranger = node->has_stranger;
     WRITE_RECORD(writer, NODE, .node = &stored);
 }
 
@@ -82,25 +97,19 @@ static uint64_t number_blob(struct writer *writer, struct lattice__blob *blob)
 
 static void write_allocation(struct writer *writer, const struct lattice__allocation *allocation)
 {
-    PB(StoredAllocation) stored = PB_INIT(STORED_ALLOCATION);
-    stored.id = allocation->id;
-    stored.submission = allocation->submission;
+    PB(StoredAllocation) stored = lattice__allocation_store(allocation);
     stored.script_blob = number_blob(writer, allocation->script);
     stored.env_blob = number_blob(writer, allocation->env);
-    stored.state = allocation->state;
-    stored.held = allocation->is_held;
-    stored.attempt = allocation->attempt;
-    stored.nodes = allocation->nodes;
-    stored.n_nodes = allocation->node_count;
-    stored.submit_time_ms = allocation->submit_time_ms;
-    stored.start_time_ms = allocation->start_time_ms;
-    stored.end_time_ms = allocation->end_time_ms;
-    stored.cause = allocation->cause;
-    stored.failed_node = allocation->failed_node;
-    stored.detail = lattice__text_field(allocation->detail);
-    stored.exit_code = allocation->exit_code;
-    stored.signal = allocation->signal;
     WRITE_RECORD(writer, ALLOCATION, .allocation = &stored);
+}
+
+static void write_leaf(struct writer *writer, struct lattice__leaf *leaf)
+{
+    PB(StoredLeaf) stored = PB_INIT(STORED_LEAF);
+    stored.entry = (ProtobufCBinaryData){ leaf->size, leaf->entry };
+    stored.script_blob = number_blob(writer, leaf->script);
+    stored.env_blob = number_blob(writer, leaf->env);
+    WRITE_RECORD(writer, LEAF, .leaf = &stored);
 }
 
 static void write_end(struct writer *writer, const struct lattice__records *records)
@@ -109,7 +118,7 @@ static void write_end(struct writer *writer, const struct lattice__records *reco
     end.finished = lattice__arena_calloc(&writer->arena, records->finished_count, sizeof(uint64_t));
     if (!end.finished)
         return;
-    LIST_FOR_EACH (allocation, &records->finished, struct lattice__allocation, finished_link)
+    LIST_FOR_EACH (allocation, &records->finished, struct lattice__allocation, history_link)
         end.finished[end.n_finished++] = allocation->id;
     WRITE_RECORD(writer, END, .end = &end);
 }
@@ -126,8 +135,11 @@ lattice_status lattice_state_save(const lattice_state *state, void **bytes, size
         write_node(&writer, node);
     LIST_FOR_EACH (allocation, &records->allocations, struct lattice__allocation, link)
         write_allocation(&writer, allocation);
+    WRITE_RECORD(&writer, REQUESTS, .requests = lattice__requests_save(&records->requests));
+    LIST_FOR_EACH (leaf, &records->leaves, struct lattice__leaf, link)
+        write_leaf(&writer, leaf);
     write_end(&writer, records);
-    if (writer.bytes.failed || writer.arena.failed)
+    if (writer.bytes.failed || writer.arena.failed || !lattice__list_is_empty(&records->unrecorded))
         return lattice__fail_nomem(error);
     *size = writer.bytes.size;
     *bytes = MOVE(writer.bytes.data);

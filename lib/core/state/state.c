@@ -1,4 +1,5 @@
 #include "base/options.h"
+#include "base/version.h"
 #include "core/state/apply.h"
 
 DEFINE_OWNED(lattice_state, lattice_state_free)
@@ -10,6 +11,8 @@ struct lattice__records *lattice__records_new(void)
         records->live_limit = LATTICE__DEFAULT_LIVE_ALLOCATIONS;
         records->finished_limit = LATTICE__DEFAULT_FINISHED_ALLOCATIONS;
         records->stored_limit_bytes = LATTICE__DEFAULT_STORED_BYTES;
+        records->behaviour_version = lattice__behaviour_version();
+        records->epoch = LATTICE__FIRST_EPOCH;
     }
     return records;
 }
@@ -24,10 +27,12 @@ void lattice__records_free(struct lattice__records *records)
         lattice__node_free(records, node);
     LIST_FOR_EACH (tenant, &records->tenants, struct lattice__tenant, link)
         lattice_free(tenant);
+    LIST_FOR_EACH (leaf, &records->leaves, struct lattice__leaf, link)
+        lattice__leaf_free(records, leaf);
+    lattice__requests_clear(&records->requests);
     lattice__map_clear(&records->tenants_by_name);
     lattice__map_clear(&records->nodes_by_name);
     lattice__map_clear(&records->allocations_by_id);
-    lattice__map_clear(&records->allocations_by_request);
     lattice__map_clear(&records->blobs_by_hash);
     lattice_free(records);
 }
@@ -40,7 +45,8 @@ lattice_status lattice_state_new(const lattice_state_options *options, lattice_s
     OWNED(lattice_state_free) lattice_state *state = lattice__calloc(1, sizeof(*state));
     if (!state)
         return lattice__fail_nomem(error);
-    *state = (lattice_state){ lattice__records_new(), given.on_event, given.userdata };
+    *state = (lattice_state){ lattice__records_new(), given.on_event, given.userdata,
+                              given.keep_entries != 0 };
     if (!state->records)
         return lattice__fail_nomem(error);
 
@@ -120,9 +126,37 @@ static lattice_status dispatch(lattice_state *state, const PB(Command) *command,
     case PB_KIND(COMMAND, SET_LIMITS):
         lattice__records_set_limits(state->records, command->set_limits);
         return LATTICE_OK;
+    case PB_KIND(COMMAND, NOTE):
+        return LATTICE_OK;
+    case PB_KIND(COMMAND, FINALIZE):
+        state->records->behaviour_version =
+            GREATER(state->records->behaviour_version, command->finalize->behaviour_version);
+        return LATTICE_OK;
+    case PB_KIND(COMMAND, FOUND):
+        return lattice__apply_found(state, command->found, time_ms, error);
     default:
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "the command is empty");
     }
+}
+
+static lattice_status apply_once(lattice_state *state, const PB(Command) *command, uint64_t *result,
+                                 lattice_error *error)
+{
+    struct lattice__requests *requests = &state->records->requests;
+    if (lattice__requests_find(requests, command->origin, result))
+        return LATTICE_OK;
+    TRY(lattice__requests_prepare(requests, command->origin, error));
+    bool is_audited = command->origin && command->kind_case != PB_KIND(COMMAND, SUBMIT);
+    OWNED(lattice_free)
+    struct lattice__leaf *leaf = is_audited ? lattice__leaf_of_action(command) : NULL;
+    if (is_audited && !leaf)
+        return lattice__fail_nomem(error);
+
+    TRY(dispatch(state, command, result, error));
+    lattice__requests_add(requests, command->origin, command->time_ms, *result);
+    if (leaf)
+        lattice__leaf_add(state, MOVE(leaf));
+    return LATTICE_OK;
 }
 
 lattice_status lattice_state_apply(lattice_state *state, const lattice_command *command,
@@ -133,9 +167,11 @@ lattice_status lattice_state_apply(lattice_state *state, const lattice_command *
     TRY(lattice__command_unpack(&arena, command, &message, error));
 
     lattice_verdict reached = { 0 };
-    if (dispatch(state, message, &reached.job_id, &reached.refusal) == LATTICE_ERR_NOMEM)
+    bool owes_entries = !lattice__list_is_empty(&state->records->unrecorded);
+    if ((owes_entries && !lattice__record_jobs(state)) ||
+        apply_once(state, message, &reached.result, &reached.refusal) == LATTICE_ERR_NOMEM)
         return lattice__fail_nomem(error);
-    lattice__forget_oldest_finished(state->records);
+    lattice__record_jobs(state);
     state->records->command_count++;
     *verdict = reached;
     return LATTICE_OK;

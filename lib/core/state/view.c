@@ -24,6 +24,10 @@ static char *describe_cause(struct lattice__arena *arena,
         return lattice__arena_format(arena, "lost node %s%s%s",
                                      allocation->nodes[allocation->failed_node],
                                      *detail ? ": " : "", detail);
+    case PB_ENUM(CAUSE, OUTCOME_LOST):
+        return lattice__arena_format(
+            arena, "it ran on %s after the backup that the cluster was restored from",
+            allocation->nodes[0]);
     default:
         return (char *)detail;
     }
@@ -35,7 +39,11 @@ static void explain(struct lattice__arena *arena, const struct lattice__allocati
     if (allocation->is_held) {
         view->reason = "held";
         view->message = "held until `lattice release`";
-    } else if (allocation->cause) {
+        if (allocation->cause)
+            view->message = describe_cause(arena, allocation);
+        return;
+    }
+    if (allocation->cause) {
         view->reason = lattice__arena_strdup(
             arena, lattice__enum_name(PB_TYPE(cause), allocation->cause).text);
         view->message = describe_cause(arena, allocation);
@@ -97,6 +105,7 @@ PB(Node) lattice__node_view(struct lattice__arena *arena, const struct lattice__
     view.busy = node->owner != 0;
     view.allocations = (uint64_t *)&node->owner;
     view.n_allocations = node->owner != 0;
+    view.unknown_allocation = node->has_stranger ? node->owner : 0;
     view.attributes = lattice__arena_memdup(arena, &attributes, sizeof(attributes));
     return view;
 }

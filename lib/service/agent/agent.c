@@ -15,6 +15,8 @@ static void close_agent(lattice_service *service)
 {
     struct lattice__agent *agent = CONTAINER_OF(service, struct lattice__agent, service);
     lattice__link_close(agent);
+    lattice__door_close(agent);
+    lattice__tls_free(agent->network.tls);
     lattice__attempts_close(agent);
     lattice__reaper_close(&agent->reaper);
     if (agent->spool_lock >= 0)
@@ -87,6 +89,63 @@ static lattice_status describe_node(struct lattice__agent *agent, lattice_error 
     return arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
 }
 
+static lattice_status open_tls(struct lattice__agent *agent, lattice_error *error)
+{
+    struct lattice__agent_config *config = &agent->config;
+    if (!config->tls.ca || !config->tls.cert || !config->tls.key)
+        return lattice__fail(
+            error, LATTICE_ERR_INVALID, "Make them with `lattice admin pki issue --node NAME`.",
+            "to reach a server over TLS, an agent needs tls.ca, tls.cert and tls.key");
+    TRY(lattice__interface_check(config->interface, error));
+    TRY(lattice__tls_new(&config->tls, &agent->service.log, &agent->network.tls, error));
+    const struct lattice__holder *self = lattice__tls_get_self(agent->network.tls);
+    if (self->kind != LATTICE_HOLDER_NODE)
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "Make one with `lattice admin pki issue --node NAME`.",
+                             "%s is not a node's certificate", config->tls.cert);
+    if (!config->name)
+        config->name = self->name;
+    return LATTICE_OK;
+}
+
+static lattice_status find_servers(struct lattice__agent *agent, lattice_error *error)
+{
+    struct lattice__agent_config *config = &agent->config;
+    agent->network =
+        (struct lattice__network){ &agent->service.loop, .interface = config->interface };
+    agent->job_endpoint = config->servers
+                              ? lattice__endpoints_join(config->servers, &agent->service.arena)
+                              : config->server;
+    if (!agent->job_endpoint)
+        return lattice__fail_nomem(error);
+    TRY(lattice__endpoints_parse(agent->job_endpoint, &agent->service.arena, &agent->servers,
+                                 error));
+    for (size_t i = 0; i < agent->servers.count; i++) {
+        /* Whoever takes a free port could have the agent run anything as anyone. */
+        const struct lattice__endpoint *server = &agent->servers.items[i];
+        const char *path = lattice__endpoint_get_path(server);
+        if (agent->servers.has_tls ? !server->is_tls : !path || path[0] != '/')
+            return lattice__fail(
+                error, LATTICE_ERR_INVALID,
+                "Name every server as https://HOST:PORT, or every one as unix:/PATH.",
+                "an agent cannot tell who is serving %s", server->text);
+    }
+    if (!agent->servers.has_tls && (config->is_login || config->socket))
+        return lattice__fail(
+            error, LATTICE_ERR_INVALID, "On a server's host, users reach its own socket.",
+            "an agent passes calls on only to servers that are named as https://HOST:PORT");
+    return agent->servers.has_tls ? open_tls(agent, error) : LATTICE_OK;
+}
+
+static lattice_status take_up_work(struct lattice__agent *agent, lattice_error *error)
+{
+    TRY(lattice__link_open(agent, error));
+    TRY(lattice__program_find(&agent->service.arena, agent->config.program_dir,
+                              "lattice-supervisor", &agent->supervisor, error));
+    TRY(describe_node(agent, error));
+    return lattice__attempts_open(agent, error);
+}
+
 lattice_status lattice_agent_new(const lattice_service_options *options, lattice_service **out,
                                  lattice_error *error)
 {
@@ -99,11 +158,11 @@ lattice_status lattice_agent_new(const lattice_service_options *options, lattice
     agent->spool_lock = -1;
     agent->reaper.loop = &service->loop;
     TRY(lattice__service_open(service, options, lattice__agent_settings, &agent->config, error));
-    TRY(lattice__link_open(agent, error));
-    TRY(lattice__program_find(&service->arena, agent->config.program_dir, "lattice-supervisor",
-                              &agent->supervisor, error));
-    TRY(describe_node(agent, error));
-    TRY(lattice__attempts_open(agent, error));
+    TRY(find_servers(agent, error));
+    if (!agent->config.is_login)
+        TRY(take_up_work(agent, error));
+    if (agent->servers.has_tls)
+        TRY(lattice__door_open(agent, error));
     *out = MOVE(service);
     return LATTICE_OK;
 }

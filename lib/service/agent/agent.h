@@ -3,10 +3,11 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "core/control/reconcile.h"
+#include "core/control/roster.h"
 #include "service/agent/config.h"
+#include "service/relay.h"
 #include "service/service.h"
-#include "system/net/channel.h"
+#include "system/auth/account.h"
 #include "system/os/reaper.h"
 
 struct lattice__agent {
@@ -17,40 +18,52 @@ struct lattice__agent {
     int spool_lock;
     struct lattice__reaper reaper;
 
-    struct lattice__endpoint endpoint;
+    struct lattice__network network;
+    struct lattice__endpoints servers;
+    const char *job_endpoint;
+
+    struct lattice__endpoint endpoint; /* One of those servers, or the leader that one named. */
     struct lattice__channel *channel;
+    struct lattice__stream *stream;    /* NULL between connections. */
     struct lattice__timer *link_timer; /* For the next heartbeat, or the next try to connect. */
-    uint64_t heartbeat_interval_ms;    /* 0 until the server's welcome. */
+    uint64_t heartbeat_interval_ms;    /* As the last welcome gave it. */
     uint64_t heartbeat_sequence, redial_ms;
-    bool is_linked, has_complained;
+    size_t failure_count; /* Since the last welcome. */
+    bool is_welcome;
 
-    struct lattice__list attempts, reads;
+    struct lattice__rpc_server door;
+    struct lattice__relay relay;
+    struct lattice__accounts accounts;
 
-    uint64_t epoch, index; /* Of the latest assignments. */
+    struct lattice__roster roster;
+    struct lattice__list reads;
     struct lattice__task reconcile;
     struct lattice__timer *chore_timer;
 };
 
 struct lattice__attempt {
-    struct lattice__list link;
+    struct lattice__duty duty;
     struct lattice__agent *agent;
-    uint64_t allocation;
-    uint32_t number;
     char *directory;
-    enum lattice__phase phase;
-    enum lattice__wish wish;
 
     int control; /* To its supervisor, or -1. */
     struct lattice__watch *watch;
     bool was_spawned_here, has_launched;
-    bool is_disowned;   /* Earlier assignments left it out, so no later one can mean it. */
-    bool is_in_the_way; /* Of an assignment with the same numbers. */
-    bool is_orphaned;   /* Its supervisor died, and its processes are being killed. */
+    bool is_orphaned; /* Its supervisor died, and its processes are being killed. */
 
-    PB(Outcome) outcome;
-    char message[sizeof(((lattice_error *)0)->message)];
-    bool is_reported, is_synced;
+    char message[sizeof(((lattice_error *)0)->message)]; /* Of its outcome. */
+    bool is_synced;
 };
+
+/* Accepts NULL. */
+static inline struct lattice__attempt *attempt_of(struct lattice__duty *duty)
+{
+    return (struct lattice__attempt *)duty;
+}
+
+/* door.c: the socket on which this host's users reach the servers. */
+lattice_status lattice__door_open(struct lattice__agent *agent, lattice_error *error);
+void lattice__door_close(struct lattice__agent *agent);
 
 /* link.c: the stream to the server. */
 
@@ -68,9 +81,6 @@ lattice_status lattice__attempts_open(struct lattice__agent *agent, lattice_erro
 void lattice__attempts_close(struct lattice__agent *agent);
 lattice_status lattice__attempts_assign(struct lattice__agent *agent,
                                         const PB(Assignments) *assignments, lattice_error *error);
-struct lattice__attempt *lattice__attempt_find(const struct lattice__agent *agent,
-                                               uint64_t allocation, uint32_t number);
-PB(Report) lattice__attempt_report(struct lattice__attempt *attempt);
 
 /* attempt.c: one attempt and its supervisor. A change of phase has the agent reconcile. */
 

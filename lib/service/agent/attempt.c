@@ -17,15 +17,9 @@ struct lattice__attempt *lattice__attempt_new(struct lattice__agent *agent, uint
     struct lattice__attempt *attempt = directory ? lattice__calloc(1, sizeof(*attempt)) : NULL;
     if (!attempt)
         return NULL;
-    *attempt = (struct lattice__attempt){
-        .agent = agent,
-        .allocation = allocation,
-        .number = number,
-        .directory = MOVE(directory),
-        .control = -1,
-        .outcome = PB_INIT(OUTCOME),
-    };
-    lattice__list_append(&agent->attempts, &attempt->link);
+    *attempt =
+        (struct lattice__attempt){ .agent = agent, .directory = MOVE(directory), .control = -1 };
+    lattice__roster_add(&agent->roster, &attempt->duty, allocation, number);
     return attempt;
 }
 
@@ -40,14 +34,14 @@ static void disconnect(struct lattice__attempt *attempt)
 void lattice__attempt_free(struct lattice__attempt *attempt)
 {
     disconnect(attempt);
-    lattice__list_remove(&attempt->link);
+    lattice__list_remove(&attempt->duty.link);
     lattice_free(attempt->directory);
     lattice_free(attempt);
 }
 
 static void enter(struct lattice__attempt *attempt, enum lattice__phase phase)
 {
-    attempt->phase = phase;
+    attempt->duty.phase = phase;
     lattice__task_defer(&attempt->agent->reconcile, &attempt->agent->service.loop);
 }
 
@@ -56,15 +50,15 @@ void lattice__attempt_end(struct lattice__attempt *attempt, PB(OutcomeKind) kind
 {
     disconnect(attempt);
     lattice__text_format(attempt->message, sizeof(attempt->message), "%s", message);
-    attempt->outcome.kind = kind;
-    attempt->outcome.message = attempt->message;
+    attempt->duty.outcome.kind = kind;
+    attempt->duty.outcome.message = attempt->message;
     attempt->is_orphaned = false;
     enter(attempt, LATTICE__PHASE_ENDED);
     bool is_the_nodes =
         kind == PB_ENUM(OUTCOME_KIND, NODE_FAULT) || kind == PB_ENUM(OUTCOME_KIND, LOST);
     lattice__log(&attempt->agent->service.log, is_the_nodes ? LATTICE_LOG_ERROR : LATTICE_LOG_DEBUG,
-                 "attempt %u of job %" PRIu64 " has ended%s%s", attempt->number,
-                 attempt->allocation, *message ? ": " : "", message);
+                 "attempt %u of job %" PRIu64 " has ended%s%s", attempt->duty.attempt,
+                 attempt->duty.allocation, *message ? ": " : "", message);
 }
 
 void lattice__attempt_record(struct lattice__attempt *attempt, PB(Launch) *launch)
@@ -73,12 +67,12 @@ void lattice__attempt_record(struct lattice__attempt *attempt, PB(Launch) *launc
     struct lattice__path cgroup = { "" };
     if (agent->cgroup_prefix)
         snprintf(cgroup.text, sizeof(cgroup.text), "%s%" PRIu64 ".%u", agent->cgroup_prefix,
-                 attempt->allocation, attempt->number);
+                 attempt->duty.allocation, attempt->duty.attempt);
     PB(SupervisorOrder) order = PB_INIT(SUPERVISOR_ORDER);
     order.version = LATTICE__SUPERVISOR_PROTOCOL_VERSION;
     order.launch = launch;
     order.cgroup = cgroup.text;
-    order.endpoint = agent->endpoint.text;
+    order.endpoint = (char *)agent->job_endpoint;
     order.kill_grace_ms = agent->config.kill_grace_ms;
     lattice_error error;
     if (lattice__order_write(attempt->directory, &order, &error) != LATTICE_OK)
@@ -99,8 +93,8 @@ static void learn_fate(struct lattice__attempt *attempt)
     disconnect(attempt);
     lattice_status status = lattice__outcome_read(attempt->directory, &arena, &outcome, NULL);
     if (status == LATTICE_OK) {
-        attempt->outcome = *outcome;
-        attempt->outcome.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(PB_TYPE(outcome));
+        attempt->duty.outcome = *outcome;
+        attempt->duty.outcome.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(PB_TYPE(outcome));
         lattice__attempt_end(attempt, outcome->kind, outcome->message);
     } else if (status != LATTICE_ERR_NOT_FOUND) {
         attempt->is_orphaned = true;
@@ -151,7 +145,7 @@ void lattice__attempt_start(struct lattice__attempt *attempt)
     lattice_error error;
     attempt->was_spawned_here = true;
     if (spawn_supervisor(attempt, &error) == LATTICE_OK)
-        attempt->phase = LATTICE__PHASE_RUNNING;
+        attempt->duty.phase = LATTICE__PHASE_RUNNING;
     else
         lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, NODE_FAULT), error.message);
 }
@@ -159,10 +153,10 @@ void lattice__attempt_start(struct lattice__attempt *attempt)
 lattice_status lattice__attempt_recover(struct lattice__attempt *attempt, lattice_error *error)
 {
     if (connect_control(attempt)) {
-        attempt->phase = LATTICE__PHASE_RUNNING;
+        attempt->duty.phase = LATTICE__PHASE_RUNNING;
         lattice__log(&attempt->agent->service.log, LATTICE_LOG_INFO,
-                     "attempt %u of job %" PRIu64 " is still running", attempt->number,
-                     attempt->allocation);
+                     "attempt %u of job %" PRIu64 " is still running", attempt->duty.attempt,
+                     attempt->duty.allocation);
         return LATTICE_OK;
     }
     if (errno != ECONNREFUSED && errno != ENOENT)
@@ -170,7 +164,7 @@ lattice_status lattice__attempt_recover(struct lattice__attempt *attempt, lattic
                                    attempt->directory);
     learn_fate(attempt);
     /* It never ran, and its record may be half written. The server will send it again. */
-    if (attempt->phase == LATTICE__PHASE_WAITING) {
+    if (attempt->duty.phase == LATTICE__PHASE_WAITING) {
         lattice__attempt_directory_remove(attempt->directory);
         lattice__attempt_free(attempt);
     }

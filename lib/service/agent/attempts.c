@@ -1,5 +1,3 @@
-#include <inttypes.h>
-
 #include "service/agent/agent.h"
 #include "system/runtime/spool.h"
 
@@ -8,76 +6,64 @@ enum {
     CHORE_DELAY_MS = 100
 };
 
-struct lattice__attempt *lattice__attempt_find(const struct lattice__agent *agent,
-                                               uint64_t allocation, uint32_t number)
+#define FOR_EACH_ATTEMPT(attempt, agent) \
+    LIST_FOR_EACH (attempt, &(agent)->roster.duties, struct lattice__attempt, duty.link)
+
+static struct lattice__duty *make(struct lattice__roster *roster, uint64_t allocation,
+                                  uint32_t number)
 {
-    LIST_FOR_EACH (attempt, &agent->attempts, struct lattice__attempt, link) {
-        if (attempt->allocation == allocation && attempt->number == number)
-            return attempt;
-    }
-    return NULL;
+    struct lattice__attempt *attempt = lattice__attempt_new(
+        CONTAINER_OF(roster, struct lattice__agent, roster), allocation, number);
+    return attempt ? &attempt->duty : NULL;
 }
 
-PB(Report) lattice__attempt_report(struct lattice__attempt *attempt)
+static void record(struct lattice__duty *duty, PB(Launch) *launch)
 {
-    PB(Report) report = PB_INIT(REPORT);
-    report.allocation = attempt->allocation;
-    report.attempt = attempt->number;
-    report.outcome = &attempt->outcome;
-    return report;
+    lattice__attempt_record(attempt_of(duty), launch);
 }
 
-static void report_once(struct lattice__attempt *attempt)
+static void start(struct lattice__duty *duty)
 {
-    if (attempt->is_reported)
-        return;
-    PB(Report) report = lattice__attempt_report(attempt);
-    PB(AgentMessage) message = PB_TO_SERVER(REPORT, .report = &report);
-    attempt->is_reported = lattice__link_send(attempt->agent, &message);
+    lattice__attempt_start(attempt_of(duty));
 }
 
-static void act(struct lattice__attempt *attempt, enum lattice__action action)
+static void stop(struct lattice__duty *duty)
 {
-    switch (action) {
-    case LATTICE__ACTION_START:
-        lattice__attempt_start(attempt);
-        break;
-    case LATTICE__ACTION_STOP:
-        attempt->phase = LATTICE__PHASE_STOPPING;
-        lattice__control_send_stop(attempt->control, PB_ENUM(OUTCOME_KIND, STOPPED), 0);
-        break;
-    case LATTICE__ACTION_WITHDRAW:
-        lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, STOPPED), "");
-        break;
-    case LATTICE__ACTION_REPORT:
-        report_once(attempt);
-        break;
-    case LATTICE__ACTION_FORGET:
-        if (attempt->is_in_the_way)
-            lattice__link_restart(attempt->agent);
-        lattice__attempt_directory_remove(attempt->directory);
-        lattice__attempt_free(attempt);
-        break;
-    case LATTICE__ACTION_NONE:
-        break;
-    }
+    lattice__control_send_stop(attempt_of(duty)->control, PB_ENUM(OUTCOME_KIND, STOPPED), 0);
+}
+
+static void end(struct lattice__duty *duty, PB(OutcomeKind) kind, const char *message)
+{
+    lattice__attempt_end(attempt_of(duty), kind, message);
+}
+
+static bool send_report(struct lattice__duty *duty, PB(Report) *report)
+{
+    PB(AgentMessage) message = PB_TO_SERVER(REPORT, .report = report);
+    return lattice__link_send(attempt_of(duty)->agent, &message);
+}
+
+static void forget(struct lattice__duty *duty)
+{
+    struct lattice__attempt *attempt = attempt_of(duty);
+    if (duty->is_in_the_way)
+        lattice__link_restart(attempt->agent);
+    lattice__attempt_directory_remove(attempt->directory);
+    lattice__attempt_free(attempt);
+}
+
+static bool needs_sync(const struct lattice__attempt *attempt)
+{
+    return attempt->duty.phase == LATTICE__PHASE_ENDED && !attempt->is_synced;
 }
 
 static void reconcile(void *userdata)
 {
     struct lattice__agent *agent = userdata;
-    bool has_leftovers = false, has_chores = false;
-    LIST_FOR_EACH (attempt, &agent->attempts, struct lattice__attempt, link) {
-        bool has_processes =
-            attempt->phase == LATTICE__PHASE_RUNNING || attempt->phase == LATTICE__PHASE_STOPPING;
-        has_leftovers |= has_processes && attempt->wish == LATTICE__WISH_GONE;
-    }
-    LIST_FOR_EACH (attempt, &agent->attempts, struct lattice__attempt, link)
-        act(attempt, lattice__reconcile(attempt->phase, attempt->wish, has_leftovers));
-    LIST_FOR_EACH (attempt, &agent->attempts, struct lattice__attempt, link)
-        has_chores |=
-            attempt->is_orphaned || (attempt->phase == LATTICE__PHASE_ENDED && !attempt->is_synced);
-
+    lattice__roster_reconcile(&agent->roster);
+    bool has_chores = false;
+    FOR_EACH_ATTEMPT (attempt, agent)
+        has_chores |= attempt->is_orphaned || needs_sync(attempt);
     if (has_chores)
         lattice__timer_start(agent->chore_timer, CHORE_DELAY_MS);
     else
@@ -87,10 +73,10 @@ static void reconcile(void *userdata)
 static void do_chores(void *userdata)
 {
     struct lattice__agent *agent = userdata;
-    LIST_FOR_EACH (attempt, &agent->attempts, struct lattice__attempt, link) {
+    FOR_EACH_ATTEMPT (attempt, agent) {
         if (attempt->is_orphaned) {
             lattice__attempt_sweep(attempt);
-        } else if (attempt->phase == LATTICE__PHASE_ENDED && !attempt->is_synced) {
+        } else if (needs_sync(attempt)) {
             lattice__outcome_sync(attempt->directory);
             attempt->is_synced = true;
         }
@@ -98,49 +84,10 @@ static void do_chores(void *userdata)
     reconcile(agent);
 }
 
-static lattice_status take_assignment(struct lattice__agent *agent,
-                                      const PB(Assignment) *assignment, lattice_error *error)
-{
-    struct lattice__attempt *attempt =
-        lattice__attempt_find(agent, assignment->allocation, assignment->attempt);
-    if (!attempt) {
-        attempt = lattice__attempt_new(agent, assignment->allocation, assignment->attempt);
-        if (!attempt)
-            return lattice__fail_nomem(error);
-        if (assignment->launch)
-            lattice__attempt_record(attempt, assignment->launch);
-        else if (!assignment->stop)
-            lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, LOST),
-                                 "it has no record of the job");
-    }
-    /* A server that went back to older data gives an id out again, to another job. */
-    attempt->is_in_the_way = attempt->is_disowned;
-    if (!attempt->is_disowned)
-        attempt->wish = assignment->stop ? LATTICE__WISH_STOP : LATTICE__WISH_RUN;
-    return LATTICE_OK;
-}
-
 lattice_status lattice__attempts_assign(struct lattice__agent *agent,
                                         const PB(Assignments) *assignments, lattice_error *error)
 {
-    if (assignments->epoch < agent->epoch ||
-        (assignments->epoch == agent->epoch && assignments->index < agent->index))
-        return lattice__fail(
-            error, LATTICE_ERR_INVALID,
-            "If the server's data was replaced on purpose, start the agent again: it "
-            "then stops the jobs that the server does not know.",
-            "the server is at entry %" PRIu64 " of its log, but this node has seen "
-            "entry %" PRIu64,
-            assignments->index, agent->index);
-    agent->epoch = assignments->epoch;
-    agent->index = assignments->index;
-
-    LIST_FOR_EACH (attempt, &agent->attempts, struct lattice__attempt, link) {
-        attempt->is_disowned = attempt->wish == LATTICE__WISH_GONE;
-        attempt->wish = LATTICE__WISH_GONE;
-    }
-    for (size_t i = 0; i < assignments->n_assignments; i++)
-        TRY(take_assignment(agent, assignments->assignments[i], error));
+    TRY(lattice__roster_assign(&agent->roster, assignments, error));
     lattice__task_defer(&agent->reconcile, &agent->service.loop);
     return LATTICE_OK;
 }
@@ -155,6 +102,9 @@ static lattice_status take_up(const char *directory, uint64_t allocation, uint32
 
 lattice_status lattice__attempts_open(struct lattice__agent *agent, lattice_error *error)
 {
+    static const struct lattice__roster_ops ops = { make, record,      start, stop,
+                                                    end,  send_report, forget };
+    agent->roster.ops = &ops;
     agent->reconcile = (struct lattice__task){ reconcile, agent };
     agent->chore_timer = lattice__timer_new(&agent->service.loop, do_chores, agent);
     if (!agent->chore_timer)
@@ -166,8 +116,8 @@ void lattice__attempts_close(struct lattice__agent *agent)
 {
     lattice__task_cancel(&agent->reconcile);
     lattice__timer_free(MOVE(agent->chore_timer));
-    LIST_FOR_EACH (attempt, &agent->attempts, struct lattice__attempt, link) {
-        if (attempt->phase == LATTICE__PHASE_ENDED && !attempt->is_synced)
+    FOR_EACH_ATTEMPT (attempt, agent) {
+        if (needs_sync(attempt))
             lattice__outcome_sync(attempt->directory);
         lattice__attempt_free(attempt);
     }

@@ -14,6 +14,13 @@ const struct lattice__agent_config lattice__agent_defaults = {
 const struct lattice__setting lattice__agent_settings[] = {
     { "name", AS(TEXT, name) },
     { "server", AS(TEXT, server) },
+    { "servers", AS(LIST, servers) },
+    { "tls.ca", AS(TEXT, tls.ca) },
+    { "tls.cert", AS(TEXT, tls.cert) },
+    { "tls.key", AS(TEXT, tls.key) },
+    { "interface", AS(TEXT, interface) },
+    { "socket", AS(TEXT, socket) },
+    { "login", AS(FLAG, is_login) },
     { "spool_dir", AS(TEXT, spool_dir) },
     { "program_dir", AS(TEXT, program_dir) },
     { "cgroup", AS(TEXT, cgroup) },

@@ -4,14 +4,17 @@
 #include <stdbool.h>
 
 #include "base/settings.h"
+#include "system/net/tls.h"
 
 /* doc/configuration.md explains each. */
 struct lattice__agent_config {
     const char *name, *server, *spool_dir, *program_dir, *cgroup;
     const char *gpu_type, *group, *conformance_group;
-    const char **features;
+    const char *socket, *interface;
+    const char **features, **servers;
+    struct lattice__tls_files tls;
     uint64_t cpus, memory_bytes, gpu_count, kill_grace_ms;
-    bool gpus_simulated;
+    bool gpus_simulated, is_login;
 };
 
 extern const struct lattice__agent_config lattice__agent_defaults;

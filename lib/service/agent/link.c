@@ -5,13 +5,33 @@
 enum {
     FIRST_REDIAL_MS = 20,
     LONGEST_REDIAL_MS = 1000,
+    USUAL_HEARTBEAT_MS = 10000,
+    LEAST_PATIENCE_MS = 1000,
 };
 
 bool lattice__link_send(struct lattice__agent *agent, const PB(AgentMessage) *message)
 {
-    if (agent->heartbeat_interval_ms)
-        lattice__channel_send(agent->channel, message, false);
-    return agent->heartbeat_interval_ms != 0;
+    if (agent->is_welcome)
+        lattice__stream_send(agent->stream, message, false);
+    return agent->is_welcome;
+}
+
+/* Longer than a server takes to greet every agent of a large cluster at once. */
+static uint64_t patience_ms(const struct lattice__agent *agent)
+{
+    return GREATER(2 * agent->heartbeat_interval_ms, LEAST_PATIENCE_MS);
+}
+
+static void on_welcome(struct lattice__agent *agent, const PB(Welcome) *welcome)
+{
+    agent->is_welcome = true;
+    agent->heartbeat_interval_ms = GREATER(welcome->heartbeat_interval_ms, 1);
+    agent->redial_ms = FIRST_REDIAL_MS;
+    agent->failure_count = 0;
+    lattice__channel_set_patience(agent->channel, patience_ms(agent));
+    lattice__timer_start(agent->link_timer, agent->heartbeat_interval_ms);
+    lattice__log(&agent->service.log, LATTICE_LOG_INFO, "%s has joined the cluster at %s",
+                 agent->config.name, agent->endpoint.text);
 }
 
 static lattice_status on_message(void *received, void *userdata, lattice_error *error)
@@ -22,14 +42,8 @@ static lattice_status on_message(void *received, void *userdata, lattice_error *
         return lattice__attempts_assign(agent, message->assignments, error);
     if (message->kind_case == PB_KIND(SERVER_MESSAGE, READ_ORDER))
         lattice__reads_start(agent, message->read_order);
-    if (message->kind_case == PB_KIND(SERVER_MESSAGE, WELCOME)) {
-        agent->heartbeat_interval_ms = GREATER(message->welcome->heartbeat_interval_ms, 1);
-        agent->redial_ms = FIRST_REDIAL_MS;
-        agent->has_complained = false;
-        lattice__timer_start(agent->link_timer, agent->heartbeat_interval_ms);
-        lattice__log(&agent->service.log, LATTICE_LOG_INFO, "%s has joined the cluster at %s",
-                     agent->config.name, agent->endpoint.text);
-    }
+    if (message->kind_case == PB_KIND(SERVER_MESSAGE, WELCOME))
+        on_welcome(agent, message->welcome);
     return LATTICE_OK;
 }
 
@@ -40,23 +54,42 @@ static bool is_final(lattice_status status)
            status == LATTICE_ERR_EXISTS || status == LATTICE_ERR_DENIED;
 }
 
+/* Moves on to the next server to try, and says how long to wait first. */
+static uint64_t choose_server(struct lattice__agent *agent)
+{
+    struct lattice__endpoints *servers = &agent->servers;
+    const char *leader = agent->channel ? lattice__channel_get_leader(agent->channel) : "";
+    /* A name that this host cannot reach must not keep it from the rest of its list. */
+    bool follows_lead = servers->has_tls && *leader && strcmp(leader, agent->endpoint.text) != 0 &&
+                        agent->failure_count % 8 != 0;
+    if (follows_lead && lattice__endpoint_parse_tls(leader, LATTICE__API_PORT, &agent->endpoint,
+                                                    NULL) == LATTICE_OK)
+        return 0;
+
+    servers->current = (servers->current + 1) % servers->count;
+    agent->endpoint = servers->items[servers->current];
+    if (agent->failure_count % servers->count != 0)
+        return 0;
+    uint64_t delay_ms = agent->redial_ms;
+    agent->redial_ms = LESSER(delay_ms * 2, LONGEST_REDIAL_MS);
+    return delay_ms;
+}
+
 static void on_end(const lattice_error *failure, void *userdata)
 {
     struct lattice__agent *agent = userdata;
-    agent->is_linked = false;
-    agent->heartbeat_interval_ms = 0;
+    agent->stream = NULL;
+    agent->is_welcome = false;
     lattice__reads_cancel(agent);
     if (failure && is_final(failure->status)) {
         lattice__loop_fail(&agent->service.loop, failure);
         return;
     }
-    if (!agent->has_complained)
+    if (agent->failure_count++ < agent->servers.count)
         lattice__log(&agent->service.log, LATTICE_LOG_WARNING,
                      "%s; trying again, while any job runs on",
                      failure ? failure->message : "the server ended the stream");
-    agent->has_complained = true;
-    lattice__timer_start(agent->link_timer, agent->redial_ms);
-    agent->redial_ms = LESSER(agent->redial_ms * 2, LONGEST_REDIAL_MS);
+    lattice__timer_start(agent->link_timer, choose_server(agent));
 }
 
 void lattice__link_restart(struct lattice__agent *agent)
@@ -85,48 +118,42 @@ static lattice_status say_hello(struct lattice__agent *agent, lattice_error *err
     PB(NodeAttributes) attributes = describe(&agent->config);
     PB(Hello) hello = PB_INIT(HELLO);
     hello.protocol_version = LATTICE__AGENT_PROTOCOL_VERSION;
+    hello.least_protocol_version = LATTICE__LEAST_AGENT_PROTOCOL_VERSION;
     hello.node = (char *)agent->config.name;
     hello.agent_version = (char *)lattice_version();
     hello.incarnation = (char *)agent->incarnation;
     hello.attributes = &attributes;
 
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    OWNED(lattice_free) PB(Report) **reports = NULL;
-    size_t capacity = 0;
-    LIST_FOR_EACH (attempt, &agent->attempts, struct lattice__attempt, link) {
-        attempt->is_reported =
-            attempt->phase == LATTICE__PHASE_ENDED && attempt->wish != LATTICE__WISH_GONE;
-        if (!attempt->is_reported)
-            continue;
-        PB(Report) report = lattice__attempt_report(attempt);
-        void *copy = lattice__arena_memdup(&arena, &report, sizeof(report));
-        if (!copy || !RESERVE(reports, capacity, hello.n_reports + 1))
-            return lattice__fail_nomem(error);
-        reports[hello.n_reports++] = copy;
-    }
-    hello.reports = reports;
+    lattice__roster_describe(&agent->roster, &arena, &hello);
+    if (arena.failed)
+        return lattice__fail_nomem(error);
     PB(AgentMessage) message = PB_TO_SERVER(HELLO, .hello = &hello);
-    lattice__channel_send(agent->channel, &message, false);
+    lattice__stream_send(agent->stream, &message, false);
     return LATTICE_OK;
 }
 
 static lattice_status dial(struct lattice__agent *agent, lattice_error *error)
 {
     const ProtobufCServiceDescriptor *service = PB_TYPE(agent_service);
-    struct lattice__channel_call call = { service, &service->methods[0], "", on_message, on_end,
+    struct lattice__channel_call call = { service, &service->methods[0], on_message, on_end,
                                           agent };
-    lattice__channel_free(MOVE(agent->channel));
-    TRY(lattice__channel_new(&agent->service.loop, &agent->endpoint, &agent->channel, error));
-    TRY(lattice__channel_start(agent->channel, &call, error));
-    TRY(say_hello(agent, error));
-    agent->is_linked = true;
-    return LATTICE_OK;
+    lattice__channel_free(agent->channel);
+    agent->channel = lattice__channel_new(&agent->network, &agent->endpoint, patience_ms(agent));
+    if (!agent->channel)
+        return lattice__fail_nomem(error);
+    lattice_status status = lattice__channel_start(agent->channel, &call, &agent->stream, error);
+    if (status == LATTICE_OK)
+        status = say_hello(agent, error);
+    if (status != LATTICE_OK)
+        lattice__channel_free(MOVE(agent->channel));
+    return status;
 }
 
 static void on_timer(void *userdata)
 {
     struct lattice__agent *agent = userdata;
-    if (!agent->is_linked) {
+    if (!agent->stream) {
         lattice_error error;
         if (dial(agent, &error) != LATTICE_OK)
             on_end(&error, agent);
@@ -141,13 +168,8 @@ static void on_timer(void *userdata)
 
 lattice_status lattice__link_open(struct lattice__agent *agent, lattice_error *error)
 {
-    TRY(lattice__endpoint_parse(agent->config.server, &agent->endpoint, error));
-    /* Whoever takes a free port could have the agent run anything as anyone. */
-    const char *path = lattice__endpoint_get_path(&agent->endpoint);
-    if (!path || path[0] != '/')
-        return lattice__fail(error, LATTICE_ERR_INVALID,
-                             "Set `server` to unix:/PATH, its api.socket.",
-                             "an agent cannot tell who is serving %s", agent->endpoint.text);
+    agent->endpoint = agent->servers.items[0];
+    agent->heartbeat_interval_ms = USUAL_HEARTBEAT_MS;
     agent->redial_ms = FIRST_REDIAL_MS;
     agent->link_timer = lattice__timer_new(&agent->service.loop, on_timer, agent);
     if (!agent->link_timer)

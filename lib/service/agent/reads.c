@@ -118,10 +118,10 @@ static bool is_busy(const struct lattice__agent *agent, uint32_t uid)
 void lattice__reads_start(struct lattice__agent *agent, const PB(ReadOrder) *order)
 {
     const struct lattice__attempt *attempt =
-        lattice__attempt_find(agent, order->allocation, order->attempt);
+        attempt_of(lattice__roster_find(&agent->roster, order->allocation, order->attempt));
     bool is_early =
         order->allocation &&
-        (!attempt || (attempt->phase != LATTICE__PHASE_ENDED && !attempt->has_launched));
+        (!attempt || (attempt->duty.phase != LATTICE__PHASE_ENDED && !attempt->has_launched));
     lattice_error error;
     PB(ReadReply) reply = PB_INIT(READ_REPLY);
     reply.missing = is_early || !order->request || !order->request->identity;

@@ -7,11 +7,15 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "system/os/clock.h"
+#include "system/os/random.h"
 
 enum {
     DEFAULT_TIMEOUT_MS = 30000,
     FIRST_RETRY_MS = 10,
     LONGEST_RETRY_MS = 500,
+    /* How long a silent server is waited for before it is pinged, and then again. */
+    PATIENCE_AMONG_SEVERAL_MS = 2000,
+    PATIENCE_OVER_TLS_MS = 30000,
 };
 
 DEFINE_OWNED(lattice_client, lattice_client_free)
@@ -29,6 +33,7 @@ static void on_end(const lattice_error *failure, void *userdata)
 static lattice_status on_message(void *message, void *userdata, lattice_error *error)
 {
     struct lattice__request *request = ((lattice_client *)userdata)->request;
+    request->has_reply = true;
     return request->on_reply(message, request->userdata, error);
 }
 
@@ -38,8 +43,19 @@ static void on_timeout(void *userdata)
     lattice_error error;
     lattice__describe(&error, LATTICE_ERR_TIMEOUT, "It may still take effect. Check the server.",
                       "the server at %s did not answer %s within %" PRIu64 " ms",
-                      client->endpoint.text, client->request->method, client->request->timeout_ms);
+                      client->servers.items[client->servers.current].text, client->request->method,
+                      client->request->timeout_ms);
     on_end(&error, client);
+}
+
+static lattice_status open_tls(lattice_client *client, lattice_error *error)
+{
+    if (!client->config.tls.ca)
+        return lattice__fail(
+            error, LATTICE_ERR_INVALID,
+            "Set tls.ca in the configuration file, or LATTICE_TLS_CA, to the cluster's ca.crt.",
+            "there is no CA to check %s against", client->config.api_url);
+    return lattice__tls_new(&client->config.tls, &client->log, &client->network.tls, error);
 }
 
 lattice_status lattice_client_new(const lattice_client_options *options, lattice_client **out,
@@ -53,7 +69,10 @@ lattice_status lattice_client_new(const lattice_client_options *options, lattice
     client->log = (struct lattice__log){ given.log, given.log_userdata };
     client->timeout_ms = given.timeout_ms ? given.timeout_ms : DEFAULT_TIMEOUT_MS;
     TRY(lattice__client_config_load(&client->config, &client->arena, &given, error));
-    TRY(lattice__endpoint_parse(client->config.api_url, &client->endpoint, error));
+    TRY(lattice__endpoints_parse(client->config.api_url, &client->arena, &client->servers, error));
+    client->network.loop = &client->loop;
+    if (client->servers.has_tls)
+        TRY(open_tls(client, error));
     TRY(lattice__loop_open(&client->loop, error));
     client->timer = lattice__timer_new(&client->loop, on_timeout, client);
     if (!client->timer)
@@ -67,6 +86,7 @@ void lattice_client_free(lattice_client *client)
     if (!client)
         return;
     lattice__channel_free(client->channel);
+    lattice__tls_free(client->network.tls);
     lattice__timer_free(client->timer);
     lattice__loop_close(&client->loop);
     lattice__arena_clear(&client->arena);
@@ -81,13 +101,9 @@ const char *lattice_client_get_setting(const lattice_client *client, const char 
 lattice_status lattice__client_find_method(const char *name, struct lattice__channel_call *call,
                                            lattice_error *error)
 {
-    static const ProtobufCServiceDescriptor *const services[] = {
-        PB_TYPE(allocation_service),
-        PB_TYPE(node_service),
-        PB_TYPE(admin_service),
-    };
+    const ProtobufCServiceDescriptor *const *services = lattice__public_services;
     struct lattice__spelling spelling = { .word = name };
-    for (size_t i = 0; i < ARRAY_LENGTH(services); i++) {
+    for (size_t i = 0; services[i]; i++) {
         call->service = services[i];
         call->method = protobuf_c_service_descriptor_get_method_by_name(services[i], name);
         if (call->method)
@@ -107,63 +123,85 @@ static lattice_status connect_if_needed(lattice_client *client, lattice_error *e
     /* The server may have closed it since the last call. */
     if (client->channel)
         TRY(lattice__loop_process(&client->loop, error));
-    if (client->channel && lattice__channel_is_idle(client->channel))
+    if (client->channel && lattice__channel_has_room(client->channel))
         return LATTICE_OK;
-    lattice__channel_free(MOVE(client->channel));
-    return lattice__channel_new(&client->loop, &client->endpoint, &client->channel, error);
+
+    const struct lattice__endpoints *servers = &client->servers;
+    uint64_t patience_ms = servers->count > 1 ? PATIENCE_AMONG_SEVERAL_MS
+                           : servers->has_tls ? PATIENCE_OVER_TLS_MS
+                                              : 0;
+    lattice__channel_free(client->channel);
+    client->channel =
+        lattice__channel_new(&client->network, &servers->items[servers->current], patience_ms);
+    return client->channel ? LATTICE_OK : lattice__fail_nomem(error);
 }
 
 static lattice_status try_once(lattice_client *client, const struct lattice__channel_call *call,
                                struct lattice__request *request, uint64_t timeout_ms,
                                lattice_error *error)
 {
+    struct lattice__stream *stream;
     TRY(connect_if_needed(client, error));
-    TRY(lattice__channel_start(client->channel, call, error));
-    lattice__channel_send(client->channel, request->message, true);
+    TRY(lattice__channel_start(client->channel, call, &stream, error));
+    lattice__stream_send(stream, request->message, true);
     if (request->timeout_ms)
         lattice__timer_start(client->timer, timeout_ms);
+
     request->is_done = false;
     client->request = request;
     lattice_status status = LATTICE_OK;
     while (status == LATTICE_OK && !request->is_done)
         status = lattice__loop_run(&client->loop, error);
-
     client->request = NULL;
     lattice__timer_stop(client->timer);
+
     client->has_reached_server |= lattice__channel_has_connected(client->channel);
-    if (!lattice__channel_is_idle(client->channel))
+    lattice_status result = request->result.status;
+    bool is_lost = result == LATTICE_ERR_UNAVAILABLE || result == LATTICE_ERR_TIMEOUT;
+    if (status != LATTICE_OK || is_lost || result == LATTICE_ERR_CANCELLED)
         lattice__channel_free(MOVE(client->channel));
+    if (is_lost)
+        client->servers.current = (client->servers.current + 1) % client->servers.count;
     TRY(status);
-    status = request->result.status;
-    return status && status != LATTICE_ERR_CANCELLED ? lattice__error_copy(error, &request->result)
+    return result && result != LATTICE_ERR_CANCELLED ? lattice__error_copy(error, &request->result)
                                                      : LATTICE_OK;
 }
 
 lattice_status lattice__client_request(lattice_client *client, struct lattice__request *request,
                                        lattice_error *error)
 {
+    struct lattice__random_id id;
+    TRY(lattice__random_id(&id, error));
     struct lattice__channel_call call = {
-        .token = client->config.token,
         .on_message = on_message,
         .on_end = on_end,
         .userdata = client,
+        .token = client->config.token,
+        .request_id = id.text,
     };
     TRY(lattice__client_find_method(request->method, &call, error));
-    uint64_t start_ms = lattice__monotonic_ms(), spent_ms = 0;
-    for (uint64_t pause_ms = FIRST_RETRY_MS;; pause_ms = LESSER(pause_ms * 2, LONGEST_RETRY_MS)) {
+
+    uint64_t start_ms = lattice__monotonic_ms(), spent_ms = 0, pause_ms = FIRST_RETRY_MS;
+    for (size_t tries = 1;; tries++) {
         lattice_error cause;
         lattice_status status =
             try_once(client, &call, request, request->timeout_ms - spent_ms, &cause);
         if (status == LATTICE_OK)
             return LATTICE_OK;
+
+        bool has_tried_all = tries % client->servers.count == 0;
         spent_ms = lattice__monotonic_ms() - start_ms + pause_ms;
-        if (status != LATTICE_ERR_UNAVAILABLE || !request->is_repeatable ||
-            !client->has_reached_server || (request->timeout_ms && spent_ms >= request->timeout_ms))
+        if (status != LATTICE_ERR_UNAVAILABLE || (request->has_reply && !request->is_repeatable) ||
+            (has_tried_all && (!client->has_reached_server || request->is_impatient)) ||
+            (request->timeout_ms && spent_ms >= request->timeout_ms))
             return lattice__error_copy(error, &cause);
+        if (!has_tried_all)
+            continue;
         if (pause_ms == FIRST_RETRY_MS)
             lattice__log(&client->log, LATTICE_LOG_WARNING, "%s; waiting for it to return",
                          cause.message);
         lattice__sleep_ms(pause_ms);
+        pause_ms = LESSER(pause_ms * 2, LONGEST_RETRY_MS);
     }
 }
 

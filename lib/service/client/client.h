@@ -13,11 +13,12 @@ struct lattice_client {
     struct lattice__log log;
     uint64_t timeout_ms;
 
-    struct lattice__endpoint endpoint;
+    struct lattice__endpoints servers;
+    struct lattice__network network;
     struct lattice__loop loop;
     struct lattice__timer *timer;
-    struct lattice__channel *channel;
-    bool has_reached_server; /* If so, a server that has gone is expected back. */
+    struct lattice__channel *channel; /* To the current one of `servers`. */
+    bool has_reached_server;          /* If so, a server that has gone is expected back. */
     struct lattice__request *request;
 };
 
@@ -28,10 +29,11 @@ struct lattice__request {
     lattice_status (*on_reply)(void *reply, void *userdata, lattice_error *error);
     void *userdata;
     uint64_t timeout_ms; /* Over all tries. 0: none. */
-    bool is_repeatable;  /* Sending it twice does no more than sending it once. */
+    bool is_repeatable;  /* False for a stream that cannot go on from where it broke off. */
+    bool is_impatient;   /* It tries each server only once. */
 
     lattice_error result;
-    bool is_done;
+    bool is_done, has_reply;
 };
 
 /* For `on_reply`: hands data to the caller, who may end the call. */
@@ -51,7 +53,7 @@ lattice_status lattice__client_request(lattice_client *client, struct lattice__r
 lattice_status lattice__client_last_reply(lattice_client *client,
                                           const struct lattice__request *request, void *reply,
                                           lattice_error *error);
-/* The same for a repeatable call with the usual timeout. */
+/* The same with the usual timeout. */
 lattice_status lattice__client_ask(lattice_client *client, const char *method, const void *message,
                                    void *reply, lattice_error *error);
 

@@ -1,11 +1,13 @@
 #include "service/client/config.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/error.h"
-#include "system/net/socket.h"
+#include "base/text.h"
+#include "system/net/endpoint.h"
 #include "system/os/config.h"
 
 enum {
@@ -18,6 +20,10 @@ static const char *const formats[] = { "table", "wide", "json", "yaml", NULL };
 static const struct lattice__setting table[] = {
     { "api_url", AS(TEXT, api_url) },
     { "endpoint", AS(TEXT, api_url) },
+    { "endpoints", AS(LIST, endpoints) },
+    { "tls.ca", AS(TEXT, tls.ca) },
+    { "tls.cert", AS(TEXT, tls.cert) },
+    { "tls.key", AS(TEXT, tls.key) },
     { "token", AS(TEXT, token) },
     { "token_file", AS(TEXT, token_file) },
     { "default_tenant", AS(TEXT, default_tenant) },
@@ -50,13 +56,87 @@ struct lattice__path lattice__default_cluster_directory(void)
     return user_path("XDG_STATE_HOME", ".local/state", "lattice/cluster");
 }
 
-static const char *default_endpoint(struct lattice__arena *arena)
+static bool has_server_file(const char *directory, size_t number, const char *suffix)
+{
+    char name[48];
+    snprintf(name, sizeof(name), "server-%zu.%s", number, suffix);
+    return access(lattice__path_join(directory, name).text, F_OK) == 0;
+}
+
+size_t lattice__cluster_count_servers(const char *directory)
+{
+    size_t count = 0;
+    while (has_server_file(directory, count + 1, "log"))
+        count++;
+    return count;
+}
+
+char *lattice__cluster_endpoints(struct lattice__arena *arena, const char *directory, size_t count)
+{
+    char *text = lattice__arena_format(arena, "unix:%s/server-1.sock", directory);
+    for (size_t i = 2; text && i <= count; i++)
+        text = lattice__arena_format(arena, "%s,unix:%s/server-%zu.sock", text, directory, i);
+    return text;
+}
+
+/* NULL unless the user's local cluster is up. */
+static const char *own_cluster(struct lattice__arena *arena)
 {
     struct lattice__path directory = lattice__default_cluster_directory();
-    struct lattice__path socket = lattice__path_join(directory.text, LATTICE__CLUSTER_SOCKET);
-    bool has_cluster = *directory.text && access(socket.text, F_OK) == 0;
-    return lattice__arena_format(arena, "unix:%s",
-                                 has_cluster ? socket.text : LATTICE__SYSTEM_SOCKET);
+    size_t count = *directory.text ? lattice__cluster_count_servers(directory.text) : 0;
+    for (size_t i = 1; i <= count; i++) {
+        if (has_server_file(directory.text, i, "sock"))
+            return lattice__cluster_endpoints(arena, directory.text, count);
+    }
+    return NULL;
+}
+
+static const char *this_hosts_socket(void)
+{
+    bool has_only_agent =
+        access(LATTICE__SYSTEM_SOCKET, F_OK) != 0 && access(LATTICE__AGENT_SOCKET, F_OK) == 0;
+    return has_only_agent ? "unix:" LATTICE__AGENT_SOCKET : "unix:" LATTICE__SYSTEM_SOCKET;
+}
+
+/* LATTICE_ENDPOINT stays one URL, for curl. LATTICE_ENDPOINTS adds the other servers behind it, and
+ * is ignored once that has been pointed elsewhere. */
+static const char *endpoint_of_environment(void)
+{
+    const char *one = variable_or("LATTICE_ENDPOINT", variable_or("LATTICE_API_URL", NULL));
+    const char *all = variable_or("LATTICE_ENDPOINTS", "");
+    return one && lattice__text_starts_with(all, one) && all[strlen(one)] == ',' ? all : one;
+}
+
+static lattice_status read_file(struct lattice__client_config *config, struct lattice__arena *arena,
+                                const char *path, bool is_optional, lattice_error *error)
+{
+    if (is_optional && access(path, F_OK) != 0)
+        return LATTICE_OK;
+    TRY(lattice__config_load(&(struct lattice__settings){ table, config, arena }, path, NULL,
+                             error));
+    if (config->endpoints)
+        config->api_url = lattice__endpoints_join(MOVE(config->endpoints), arena);
+    return LATTICE_OK;
+}
+
+static lattice_status read_files(struct lattice__client_config *config,
+                                 struct lattice__arena *arena, const char *given,
+                                 lattice_error *error)
+{
+    if (given)
+        return read_file(config, arena, given, false, error);
+    TRY(read_file(config, arena, variable_or("LATTICE_SITE_CONFIG", LATTICE__SITE_CLIENT_CONFIG),
+                  true, error));
+    const char *sites = MOVE(config->api_url);
+    config->token = config->token_file = NULL; /* A file that all can read holds nobody's. */
+    TRY(read_file(config, arena,
+                  user_path("XDG_CONFIG_HOME", ".config", "lattice/config.yaml").text, true,
+                  error));
+    if (!config->api_url)
+        config->api_url = own_cluster(arena);
+    if (!config->api_url)
+        config->api_url = sites;
+    return LATTICE_OK;
 }
 
 static lattice_status settle_token(struct lattice__client_config *config,
@@ -94,24 +174,23 @@ lattice_status lattice__client_config_load(struct lattice__client_config *config
                                            lattice_error *error)
 {
     *config = (struct lattice__client_config){ .color = true };
-    struct lattice__path usual = user_path("XDG_CONFIG_HOME", ".config", "lattice/config.yaml");
-    const char *path = options->config_path;
-    if (!path && access(usual.text, F_OK) == 0)
-        path = usual.text;
-    TRY(lattice__config_load(&(struct lattice__settings){ table, config, arena }, path, NULL,
-                             error));
+    TRY(read_files(config, arena, options->config_path, error));
 
-    const char *endpoint = options->endpoint;
-    if (!endpoint)
-        endpoint = variable_or("LATTICE_ENDPOINT", variable_or("LATTICE_API_URL", NULL));
+    const char *endpoint = options->endpoint ? options->endpoint : endpoint_of_environment();
     /* The file's token is for the file's server. */
     if (endpoint && config->api_url && strcmp(endpoint, config->api_url) != 0)
         config->token = config->token_file = NULL;
     override(arena, &config->api_url, endpoint);
     override(arena, &config->default_tenant, variable_or("LATTICE_TENANT", NULL));
     override(arena, &config->default_vcluster, variable_or("LATTICE_VCLUSTER", NULL));
+    override(arena, &config->tls.ca,
+             options->tls_ca ? options->tls_ca : variable_or("LATTICE_TLS_CA", NULL));
+    override(arena, &config->tls.cert,
+             options->tls_cert ? options->tls_cert : variable_or("LATTICE_TLS_CERT", NULL));
+    override(arena, &config->tls.key,
+             options->tls_key ? options->tls_key : variable_or("LATTICE_TLS_KEY", NULL));
     if (!config->api_url)
-        config->api_url = default_endpoint(arena);
+        config->api_url = this_hosts_socket();
     TRY(settle_token(config, arena, options->token, error));
     return arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
 }
@@ -120,7 +199,8 @@ const char *lattice__client_config_get(const struct lattice__client_config *conf
 {
     for (const struct lattice__setting *setting = table; setting->key; setting++) {
         const void *value = (const char *)config + setting->offset;
-        if (strcmp(setting->key, key) != 0 || value == &config->token)
+        if (strcmp(setting->key, key) != 0 || value == &config->token ||
+            value == &config->endpoints)
             continue;
         if (setting->type == LATTICE__SETTING_FLAG)
             return *(const bool *)value ? "true" : "false";

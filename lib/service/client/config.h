@@ -1,18 +1,21 @@
-/* Where a client's settings come from: its options, the environment, and then its file. */
+/* Where a client's settings come from: its options, the environment, the user's file, and then the
+ * site's. */
 #ifndef LATTICE_SERVICE_CLIENT_CONFIG_H
 #define LATTICE_SERVICE_CLIENT_CONFIG_H
 
 #include <lattice/client.h>
 
 #include "base/arena.h"
+#include "system/net/tls.h"
 #include "system/os/file.h"
 
-/* The socket of a local cluster's first server, within the cluster's directory. */
-#define LATTICE__CLUSTER_SOCKET "server-1.sock"
+#define LATTICE__SITE_CLIENT_CONFIG "/etc/lattice/client.yaml"
 
 struct lattice__client_config {
     const char *api_url, *token, *token_file;
     const char *default_tenant, *default_vcluster, *default_uenv, *output_format;
+    const char **endpoints;
+    struct lattice__tls_files tls;
     bool color;
 };
 
@@ -26,5 +29,9 @@ const char *lattice__client_config_get(const struct lattice__client_config *conf
 
 /* Empty if the user has no home. */
 struct lattice__path lattice__default_cluster_directory(void);
+/* How many servers the local cluster in `directory` has had. */
+size_t lattice__cluster_count_servers(const char *directory);
+/* The sockets of its first `count`, with commas between. NULL when memory runs out. */
+char *lattice__cluster_endpoints(struct lattice__arena *arena, const char *directory, size_t count);
 
 #endif

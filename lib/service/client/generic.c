@@ -1,5 +1,4 @@
 /* Any method, with JSON in and out. */
-#include "base/text.h"
 #include "core/message/json.h"
 #include "service/client/client.h"
 
@@ -17,12 +16,8 @@ lattice_status lattice_client_call(lattice_client *client, const char *method,
                                    lattice_error *error)
 {
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    struct lattice__request request = {
-        .method = method,
-        .timeout_ms = client->timeout_ms,
-        .is_repeatable =
-            lattice__text_starts_with(method, "Get") || lattice__text_starts_with(method, "List"),
-    };
+    struct lattice__request request = { method, .timeout_ms = client->timeout_ms,
+                                        .is_repeatable = true };
     TRY(read_request(&arena, request_json, &request, error));
     OWNED(lattice__message_free) void *reply = NULL;
     TRY(lattice__client_last_reply(client, &request, &reply, error));

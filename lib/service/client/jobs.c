@@ -9,7 +9,6 @@
 #include "core/message/job.h"
 #include "core/message/limit.h"
 #include "service/client/client.h"
-#include "system/os/random.h"
 
 /* umask() can only be read by setting it, which the caller's other threads would feel. */
 static lattice_status inherit_umask(PB(AllocationSpec) *spec, lattice_error *error)
@@ -73,10 +72,7 @@ lattice_status lattice_client_submit(lattice_client *client, const lattice_job_s
                                      uint64_t *id, lattice_error *error)
 {
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    struct lattice__random_id request_id;
     PB(SubmitRequest) request = PB_INIT(SUBMIT_REQUEST);
-    request.request_id = request_id.text;
-    TRY(lattice__random_id(&request_id, error));
     TRY(describe(client, &arena, spec, &request, error));
 
     OWNED(lattice__message_free) PB(SubmitResponse) *response = NULL;
@@ -155,7 +151,7 @@ lattice_status lattice_client_read_logs(lattice_client *client, uint64_t id, uin
     reader.request.error_file = (flags & LATTICE_LOGS_STDERR) != 0;
     reader.request.tail = tail_lines;
     struct lattice__request request = {
-        "GetLogs", &reader.request, take_chunk, &reader, .is_repeatable = reader.request.follow,
+        "GetLogs", &reader.request, take_chunk, &reader, .is_repeatable = true,
     };
     return lattice__client_request(client, &request, error);
 }

@@ -140,10 +140,12 @@ static lattice_status ask_if_up(lattice_client *client, const struct lattice__da
     PB(Empty) nothing = PB_INIT(EMPTY);
     PB(GetNodeRequest) which = PB_INIT(GET_NODE_REQUEST);
     which.id = (char *)daemon->name;
-    struct lattice__request request = { "GetNode", &which, .timeout_ms = client->timeout_ms };
+    struct lattice__request request = { "GetNode", &which, .timeout_ms = client->timeout_ms,
+                                        .is_impatient = true };
     if (daemon->is_server)
         request =
-            (struct lattice__request){ "GetCaller", &nothing, .timeout_ms = client->timeout_ms };
+            (struct lattice__request){ "GetCaller", &nothing, .timeout_ms = client->timeout_ms,
+                                       .is_impatient = true };
     OWNED(lattice__message_free) void *reply = NULL;
     TRY(lattice__client_last_reply(client, &request, &reply, error));
 

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "service/client/config.h"
 
+#define LATTICE__CLUSTER_SOCKET "server-1.sock"
 #define LATTICE__SERVER_NAME "server-1"
 #define LATTICE__SERVER_CONFIG "server.yaml"
 #define LATTICE__AGENT_CONFIG "agent.yaml"

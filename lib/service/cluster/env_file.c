@@ -3,6 +3,7 @@
 
 #include "service/client/client.h"
 #include "service/cluster/cluster.h"
+#include "system/net/socket.h"
 #include "system/os/clock.h"
 
 #define ENDPOINT_LINE "export LATTICE_ENDPOINT="
@@ -44,7 +45,7 @@ const char *lattice__cluster_choose_address(struct lattice__cluster *cluster)
     for (uint64_t end_ms = lattice__monotonic_ms() + PORT_WAIT_MS; lattice__monotonic_ms() < end_ms;
          lattice__sleep_ms(5)) {
         OWNED(close) int probe = -1;
-        if (lattice__socket_listen(&endpoint, &probe, NULL) == LATTICE_OK)
+        if (lattice__socket_listen(&endpoint, NULL, &probe, NULL) == LATTICE_OK)
             return lattice__arena_strdup(&cluster->arena, address);
     }
     lattice__log(&cluster->log, LATTICE_LOG_WARNING,

@@ -21,7 +21,7 @@ static lattice_status reply_submitted(struct lattice__call *call, const lattice_
                                       lattice_error *error)
 {
     PB(SubmitResponse) *response = call->userdata;
-    response->id = verdict->job_id;
+    response->id = verdict->result;
     return lattice__reply_built(call, response, error);
 }
 
@@ -39,12 +39,10 @@ lattice_status lattice__serve_submit(struct lattice__call *call, lattice_error *
     TRY(lattice__caller_identity(call, &owner, error));
     /* A retry gets its id even if the cluster has since changed so that the job would be refused.
      */
-    const struct lattice__allocation *earlier =
-        lattice__state_request(server->state, owner.uid, request->request_id);
-    if (earlier) {
-        response->id = earlier->id;
+    if (*request->request_id)
+        call->exchange->request_id = request->request_id;
+    if (lattice__call_was_done(call, &response->id))
         return lattice__call_reply(call, response);
-    }
 
     struct lattice__admission admission = {
         .scheduling = &server->scheduling,
@@ -63,7 +61,6 @@ lattice_status lattice__serve_submit(struct lattice__call *call, lattice_error *
     PB(Submission) submission = PB_INIT(SUBMISSION);
     submission.spec = request->allocation;
     submission.owner = &owner;
-    submission.request_id = request->request_id;
     submission.parent = claims_of(call)->job;
     PB(Command) command = PB_COMMAND(SUBMIT, .submit = &submission);
     return lattice__call_commit(call, &command, reply_submitted, response, error);
@@ -120,7 +117,7 @@ static bool is_listed(const struct lattice__call *call,
            (!*filter->user || strcmp(filter->user, submission->owner->user) == 0) &&
            (!*filter->tenant || strcmp(filter->tenant, submission->spec->tenant) == 0) &&
            (!lattice__allocation_has_ended(allocation) ||
-            allocation->end_time_ms >= filter->ended_since_ms);
+            allocation->end_time_ms >= filter->since_time_ms);
 }
 
 static struct lattice__allocation *first_after(const lattice_state *state, uint64_t id)

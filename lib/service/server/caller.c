@@ -103,19 +103,6 @@ static lattice_status check_permission(const struct lattice__method *method,
                          method->name);
 }
 
-static lattice_status find_usage(struct lattice__call *call, lattice_error *error)
-{
-    struct lattice__server *server = server_of(call);
-    uint32_t uid = claims_of(call)->uid;
-    call->usage = lattice__map_get(&server->usage, uid);
-    if (!call->usage && lattice__map_reserve(&server->usage, 1)) {
-        call->usage = lattice__arena_calloc(&server->service.arena, 1, sizeof(*call->usage));
-        if (call->usage)
-            lattice__map_put(&server->usage, uid, call->usage);
-    }
-    return call->usage ? LATTICE_OK : lattice__fail_nomem(error);
-}
-
 lattice_status lattice__caller_admit(struct lattice__call *call, const char *token, int unix_fd,
                                      lattice_error *error)
 {
@@ -138,7 +125,9 @@ lattice_status lattice__caller_admit(struct lattice__call *call, const char *tok
     if (!call->method)
         return LATTICE_OK;
     TRY(check_permission(call->method, caller, error));
-    return call->method->permission == LATTICE__AGENTS ? LATTICE_OK : find_usage(call, error);
+    return call->method->permission == LATTICE__AGENTS
+               ? LATTICE_OK
+               : lattice__call_charge(call, caller->claims.uid, error);
 }
 
 lattice_status lattice__caller_identity(struct lattice__call *call, PB(Identity) *identity,

@@ -1,4 +1,4 @@
-#include "service/server/server.h"
+#include "service/server/caller.h"
 
 lattice_status lattice__server_propose(struct lattice__server *server, PB(Command) *command,
                                        lattice_verdict_fn done, void *userdata,
@@ -36,6 +36,22 @@ static void answer(const lattice_verdict *verdict, void *userdata)
         lattice__call_end(call, &error);
 }
 
+static PB(Origin) origin_of(const struct lattice__call *call)
+{
+    PB(Origin) origin = PB_INIT(ORIGIN);
+    origin.user = (char *)claims_of(call)->subject;
+    origin.uid = claims_of(call)->uid;
+    origin.action = (char *)call->method->name;
+    origin.request_id = (char *)call->exchange->request_id;
+    return origin;
+}
+
+bool lattice__call_was_done(const struct lattice__call *call, uint64_t *result)
+{
+    PB(Origin) origin = origin_of(call);
+    return lattice__requests_find(&server_of(call)->state->records->requests, &origin, result);
+}
+
 lattice_status lattice__call_commit(struct lattice__call *call, PB(Command) *command,
                                     lattice__committed_fn committed, void *context,
                                     lattice_error *error)
@@ -45,7 +61,11 @@ lattice_status lattice__call_commit(struct lattice__call *call, PB(Command) *com
     if (!waiting)
         return lattice__fail_nomem(error);
     *waiting = (struct waiting_call){ call, committed, context };
-    TRY(lattice__server_propose(server_of(call), command, answer, waiting, error));
+    PB(Origin) origin = origin_of(call);
+    PB(Command) attributed = *command;
+    if (call->method->permission != LATTICE__AGENTS)
+        attributed.origin = &origin;
+    TRY(lattice__server_propose(server_of(call), &attributed, answer, waiting, error));
     call->userdata = MOVE(waiting);
     call->on_abandoned = forget_call;
     return LATTICE_OK;

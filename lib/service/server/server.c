@@ -7,12 +7,11 @@ static void close_server(lattice_service *service)
 {
     struct lattice__server *server = CONTAINER_OF(service, struct lattice__server, service);
     server->is_serving = false;
-    lattice__http_close(&server->rpc.http);
+    lattice__rpc_close(&server->rpc);
     lattice__control_close(server);
     lattice_quorum_free(server->quorum);
     lattice_state_free(server->state);
     lattice__accounts_clear(&server->accounts);
-    lattice__map_clear(&server->usage);
     lattice__map_clear(&server->sessions);
     lattice__map_clear(&server->followers);
 }
@@ -78,7 +77,8 @@ static lattice_status open_api(struct lattice__server *server, lattice_error *er
         .admit = lattice__caller_admit,
         .userdata = server,
     };
-    lattice__rpc_open(&server->rpc, &server->service.loop);
+    server->network.loop = &server->service.loop;
+    lattice__rpc_open(&server->rpc, &server->network);
     if (*server->config.listen)
         TRY(listen_on(server, server->config.listen, &server->http_endpoint, error));
 

@@ -28,7 +28,7 @@ struct lattice__server {
     struct lattice__token_key key;
     struct lattice__accounts accounts;
     struct lattice__group_list admin_groups, operator_groups;
-    struct lattice__map usage; /* By uid. */
+    struct lattice__network network;
     struct lattice__rpc_server rpc;
     const char *http_endpoint;
 
@@ -63,6 +63,9 @@ void lattice__control_on_disconnected(struct lattice__server *server, const char
 lattice_status lattice__server_propose(struct lattice__server *server, PB(Command) *command,
                                        lattice_verdict_fn done, void *userdata,
                                        lattice_error *error);
+
+/* Whether the call repeats one that took effect. */
+bool lattice__call_was_done(const struct lattice__call *call, uint64_t *result);
 
 typedef lattice_status (*lattice__committed_fn)(struct lattice__call *call,
                                                 const lattice_verdict *verdict,

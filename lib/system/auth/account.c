@@ -16,6 +16,27 @@ enum {
     GROUP_ENTRY_BYTES = 4 << 20, /* It lists every member. */
 };
 
+lattice_status lattice__account_copy(struct lattice__accounts *accounts, uint32_t uid,
+                                     const struct lattice__peer *peer, struct lattice__arena *arena,
+                                     PB(Identity) *identity, lattice_error *error)
+{
+    const PB(Identity) *account;
+    TRY(lattice__account_find(accounts, uid, &account, error));
+    *identity = *account;
+    identity->user = lattice__arena_strdup(arena, account->user);
+    identity->home = lattice__arena_strdup(arena, account->home);
+    identity->shell = lattice__arena_strdup(arena, account->shell);
+    if (peer) {
+        identity->gid = peer->gid;
+        identity->groups = peer->groups;
+        identity->n_groups = peer->group_count;
+    } else if (account->n_groups) {
+        identity->groups = lattice__arena_memdup(arena, account->groups,
+                                                 account->n_groups * sizeof(*account->groups));
+    }
+    return arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
+}
+
 void lattice__accounts_clear(struct lattice__accounts *accounts)
 {
     lattice__map_clear(&accounts->by_uid);

@@ -4,6 +4,7 @@
 
 #include "base/map.h"
 #include "core/message/message.h"
+#include "system/net/socket.h"
 
 /* Remembers answers for a few seconds, since a directory service can be slow. Zeroed, it is empty.
  */
@@ -17,6 +18,10 @@ struct lattice__accounts {
  * name, "/" for a home, and LATTICE__NO_GID. */
 lattice_status lattice__account_find(struct lattice__accounts *accounts, uint32_t uid,
                                      const PB(Identity) **identity, lattice_error *error);
+/* The same as a copy in `arena`, with the groups that `peer` has now unless that is NULL. */
+lattice_status lattice__account_copy(struct lattice__accounts *accounts, uint32_t uid,
+                                     const struct lattice__peer *peer, struct lattice__arena *arena,
+                                     PB(Identity) *identity, lattice_error *error);
 void lattice__accounts_clear(struct lattice__accounts *accounts);
 
 #define LATTICE__NO_GID UINT32_MAX

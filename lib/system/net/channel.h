@@ -1,39 +1,53 @@
-/* A gRPC client's connection, which carries one call at a time. */
+/* A gRPC client's connection. */
 #ifndef LATTICE_SYSTEM_NET_CHANNEL_H
 #define LATTICE_SYSTEM_NET_CHANNEL_H
 
-#include "system/net/socket.h"
+#include "system/net/transport.h"
 #include "system/net/wire.h"
-#include "system/os/loop.h"
 
 struct lattice__channel;
+/* One call. It is gone once `on_end` is called, or it is cancelled, or its channel is freed. */
+struct lattice__stream;
 
 /* Neither callback may free the channel. */
 struct lattice__channel_call {
     const ProtobufCServiceDescriptor *service;
     const ProtobufCMethodDescriptor *method;
-    const char *token; /* Empty for none. */
-    /* `message` is lent. A failure ends the call, and breaks the channel. */
+    /* `message` is lent. A failure ends the call. */
     lattice_status (*on_message)(void *message, void *userdata, lattice_error *error);
     /* `failure` is NULL for success. A lost connection is UNAVAILABLE. */
     void (*on_end)(const lattice_error *failure, void *userdata);
     void *userdata;
+    const char *token, *request_id, *voucher; /* Headers; each may be NULL or empty. */
 };
 
-/* `endpoint` must outlive it. Fails with UNAVAILABLE, or leaves that for the first call to find. */
-lattice_status lattice__channel_new(struct lattice__loop *loop,
-                                    const struct lattice__endpoint *endpoint,
-                                    struct lattice__channel **out, lattice_error *error);
+/* `endpoint` must outlive it. If it cannot connect, its calls say so. While a call is open, it
+ * pings a server that has been silent for `patience_ms` (0: never), and gives up if that is not
+ * answered. NULL when memory runs out. */
+struct lattice__channel *lattice__channel_new(const struct lattice__network *network,
+                                              const struct lattice__endpoint *endpoint,
+                                              uint64_t patience_ms);
 /* Calls nothing back. Accepts NULL. */
 void lattice__channel_free(struct lattice__channel *channel);
-/* Whether another call can be started. */
-bool lattice__channel_is_idle(const struct lattice__channel *channel);
+/* Ends its calls as if the connection were lost. Not from within their callbacks. */
+void lattice__channel_break(struct lattice__channel *channel, const char *cause);
+void lattice__channel_set_patience(struct lattice__channel *channel, uint64_t patience_ms);
+
+bool lattice__channel_is_broken(const struct lattice__channel *channel);
+/* Whether a server would let another call start now. */
+bool lattice__channel_has_room(const struct lattice__channel *channel);
 /* Whether the server has ever answered on it. */
 bool lattice__channel_has_connected(const struct lattice__channel *channel);
+/* Where the server last said that the leader is; empty if it has not. */
+const char *lattice__channel_get_leader(const struct lattice__channel *channel);
 
 lattice_status lattice__channel_start(struct lattice__channel *channel,
                                       const struct lattice__channel_call *call,
-                                      lattice_error *error);
-void lattice__channel_send(struct lattice__channel *channel, const void *message, bool is_last);
+                                      struct lattice__stream **stream, lattice_error *error);
+void lattice__stream_send(struct lattice__stream *stream, const void *message, bool is_last);
+/* While it is paused, the server can send only a window's worth more. */
+void lattice__stream_pause(struct lattice__stream *stream, bool is_paused);
+/* Calls nothing back. Accepts NULL. */
+void lattice__stream_cancel(struct lattice__stream *stream);
 
 #endif

@@ -1,4 +1,3 @@
-#include <errno.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/resource.h>
@@ -7,23 +6,13 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "system/net/http_connection.h"
+#include "system/net/listener.h"
+#include "system/net/wire.h"
 
 enum {
     IDLE_TIMEOUT_MS = 60000,
-    ACCEPT_PAUSE_MS = 100,
-    ACCEPTS_PER_TURN = 32,
-    /* Clients must not use up the descriptors that the Raft log needs. */
-    SPARE_DESCRIPTORS = 64,
-};
-
-struct listener {
-    struct lattice__http_server *server;
-    struct lattice__endpoint endpoint;
-    struct lattice__watch *watch;
-    struct lattice__timer *pause;
-    struct lattice__list link;
-    size_t connection_limit;
-    int fd;
+    /* Clients must not use up the descriptors that the quorum and the ledger need. */
+    SPARE_DESCRIPTORS = 192,
 };
 
 struct lattice__exchange *lattice__exchange_new(struct lattice__http_connection *connection)
@@ -33,6 +22,7 @@ struct lattice__exchange *lattice__exchange_new(struct lattice__http_connection 
         return NULL;
     exchange->connection = connection;
     exchange->method = exchange->target = exchange->content_type = exchange->authorization = "";
+    exchange->request_id = exchange->voucher = "";
     exchange->is_http2 = connection->protocol == &lattice__http2;
     lattice__list_append(&connection->exchanges, &exchange->link);
     return exchange;
@@ -54,11 +44,19 @@ void lattice__exchange_free(struct lattice__exchange *exchange)
 bool lattice__exchange_take_header(struct lattice__exchange *exchange, const char *name,
                                    const char *value, size_t value_size)
 {
-    const char **place = strcmp(name, ":method") == 0             ? &exchange->method
-                         : strcmp(name, ":path") == 0             ? &exchange->target
-                         : strcasecmp(name, "content-type") == 0  ? &exchange->content_type
-                         : strcasecmp(name, "authorization") == 0 ? &exchange->authorization
-                                                                  : NULL;
+    const struct {
+        const char *name, **place;
+    } known[] = {
+        { ":method", &exchange->method },
+        { ":path", &exchange->target },
+        { "content-type", &exchange->content_type },
+        { "authorization", &exchange->authorization },
+        { LATTICE__REQUEST_ID_HEADER, &exchange->request_id },
+        { LATTICE__VOUCHER_HEADER, &exchange->voucher },
+    };
+    const char **place = NULL;
+    for (size_t i = 0; i < ARRAY_LENGTH(known) && !place; i++)
+        place = strcasecmp(name, known[i].name) == 0 ? known[i].place : NULL;
     if (!place || **place || value_size == 0 || exchange->is_open)
         return true;
     const char *copy = value_size <= LATTICE__LARGEST_HEADER_BYTES
@@ -104,6 +102,13 @@ int lattice__exchange_get_unix_fd(const struct lattice__exchange *exchange)
     return exchange->connection->is_unix ? exchange->connection->transport.fd : -1;
 }
 
+const struct lattice__holder *lattice__exchange_get_holder(const struct lattice__exchange *exchange)
+{
+    const struct lattice__holder *holder =
+        lattice__transport_get_peer(&exchange->connection->transport);
+    return holder && holder->kind ? holder : NULL;
+}
+
 static void free_connection(void *userdata)
 {
     struct lattice__http_connection *connection = userdata;
@@ -134,55 +139,39 @@ static bool pump(struct lattice__transport *transport)
     return connection->protocol->pump(connection);
 }
 
-static void on_broken(struct lattice__transport *transport, int cause)
+static void on_broken(struct lattice__transport *transport, const char *cause)
 {
     (void)cause;
     free_connection(CONTAINER_OF(transport, struct lattice__http_connection, transport));
 }
 
-static void add_connection(struct lattice__http_server *server, int fd, bool is_unix)
+static void add_connection(struct lattice__listener *listener, int fd)
 {
     static const struct lattice__transport_ops ops = { pump, on_broken };
+    struct lattice__http_server *server = listener->userdata;
+    const struct lattice__network *network = server->network;
     struct lattice__http_connection *connection = lattice__calloc(1, sizeof(*connection));
     if (!connection) {
         close(fd);
         return;
     }
     connection->server = server;
-    connection->is_unix = is_unix;
+    connection->is_unix = lattice__endpoint_get_path(&listener->endpoint) != NULL;
     lattice__list_append(&server->connections, &connection->link);
     server->connection_count++;
-    connection->idle_timer = lattice__timer_new(server->loop, free_connection, connection);
-    if (lattice__transport_open(&connection->transport, server->loop, fd, &ops) &&
+    connection->idle_timer = lattice__timer_new(network->loop, free_connection, connection);
+    if (lattice__transport_open(&connection->transport, network->loop, fd,
+                                listener->endpoint.is_tls ? network->tls : NULL, &ops) &&
         connection->idle_timer)
         lattice__timer_start(connection->idle_timer, IDLE_TIMEOUT_MS);
     else
         free_connection(connection);
 }
 
-static void accept_connections(void *userdata)
+static bool has_room(struct lattice__listener *listener)
 {
-    struct listener *listener = userdata;
-    bool is_unix = lattice__endpoint_get_path(&listener->endpoint) != NULL;
-    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-        bool has_room = listener->server->connection_count < listener->connection_limit;
-        int fd = has_room ? lattice__socket_accept(listener->fd, !is_unix) : -1;
-        if (fd >= 0) {
-            add_connection(listener->server, fd, is_unix);
-            continue;
-        }
-        if (!has_room || errno != EAGAIN) {
-            lattice__watch_set(listener->watch, false, false);
-            lattice__timer_start(listener->pause, ACCEPT_PAUSE_MS);
-        }
-        return;
-    }
-}
-
-static void resume_accepting(void *userdata)
-{
-    struct listener *listener = userdata;
-    lattice__watch_set(listener->watch, true, false);
+    const struct lattice__http_server *server = listener->userdata;
+    return server->connection_count < server->connection_limit;
 }
 
 static size_t connection_limit(void)
@@ -195,32 +184,21 @@ static size_t connection_limit(void)
 lattice_status lattice__http_listen(struct lattice__http_server *server,
                                     struct lattice__endpoint *endpoint, lattice_error *error)
 {
-    OWNED(lattice_free) struct listener *made = lattice__calloc(1, sizeof(*made));
-    if (!made)
+    struct lattice__listener *listener = lattice__calloc(1, sizeof(*listener));
+    if (!listener)
         return lattice__fail_nomem(error);
-    TRY(lattice__socket_listen(endpoint, &made->fd, error));
-
-    struct listener *listener = MOVE(made);
+    *listener = (struct lattice__listener){ add_connection, has_room, server };
     lattice__list_append(&server->listeners, &listener->link);
-    listener->server = server;
-    listener->endpoint = *endpoint;
-    listener->connection_limit = connection_limit();
-    listener->pause = lattice__timer_new(server->loop, resume_accepting, listener);
-    if (listener->pause)
-        listener->watch =
-            lattice__watch_new(server->loop, listener->fd, accept_connections, listener);
-    return listener->watch ? LATTICE_OK : lattice__fail_nomem(error);
+    server->connection_limit = connection_limit();
+    TRY(lattice__listener_open(listener, server->network, endpoint, error));
+    *endpoint = listener->endpoint;
+    return LATTICE_OK;
 }
 
 void lattice__http_close(struct lattice__http_server *server)
 {
-    LIST_FOR_EACH (listener, &server->listeners, struct listener, link) {
-        const char *path = lattice__endpoint_get_path(&listener->endpoint);
-        if (path)
-            unlink(path);
-        lattice__watch_free(listener->watch);
-        lattice__timer_free(listener->pause);
-        close(listener->fd);
+    LIST_FOR_EACH (listener, &server->listeners, struct lattice__listener, link) {
+        lattice__listener_close(listener);
         lattice__list_remove(&listener->link);
         lattice_free(listener);
     }

@@ -13,11 +13,12 @@ struct lattice__header {
 struct lattice__exchange {
     struct lattice__http_connection *connection;
     struct lattice__arena arena;
-    const char *method, *target, *content_type, *authorization; /* Empty if absent. */
+    /* Each is empty if absent. */
+    const char *method, *target, *content_type, *authorization, *request_id, *voucher;
     bool is_http2;
 
     unsigned status;                                /* Setting it starts the response. */
-    struct lattice__header headers[4], trailers[5]; /* Each up to the first NULL name. */
+    struct lattice__header headers[4], trailers[6]; /* Each up to the first NULL name. */
     struct lattice__buffer body;
     size_t body_sent;
     bool is_finished;
@@ -41,11 +42,11 @@ struct lattice__http_handler {
 
 /* Set the first three members, and zero the rest. */
 struct lattice__http_server {
-    struct lattice__loop *loop;
+    const struct lattice__network *network;
     const struct lattice__http_handler *handler;
     void *userdata;
     struct lattice__list listeners, connections;
-    size_t connection_count;
+    size_t connection_count, connection_limit;
 };
 
 /* See lattice__socket_listen(). */
@@ -58,5 +59,8 @@ void lattice__exchange_wake(struct lattice__exchange *exchange);
 void lattice__exchange_keep_alive(struct lattice__exchange *exchange);
 /* The connection's descriptor if it is a Unix socket, or else -1. */
 int lattice__exchange_get_unix_fd(const struct lattice__exchange *exchange);
+/* Whom the client's certificate names; NULL if it has none. */
+const struct lattice__holder *
+lattice__exchange_get_holder(const struct lattice__exchange *exchange);
 
 #endif

@@ -3,8 +3,7 @@
 #include <string.h>
 
 enum {
-    MOST_STREAMS = 100,
-    WINDOW_BYTES = 1 << 20,
+    WINDOW_BYTES = 1 << 20
 };
 
 nghttp2_nv lattice__http2_header(const char *name, const char *value)
@@ -16,7 +15,7 @@ nghttp2_nv lattice__http2_header(const char *name, const char *value)
 bool lattice__http2_greet(nghttp2_session *session)
 {
     static const nghttp2_settings_entry settings[] = {
-        { NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, MOST_STREAMS },
+        { NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, LATTICE__MOST_STREAMS },
         { NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, WINDOW_BYTES },
     };
     return nghttp2_submit_settings(session, 0, settings, ARRAY_LENGTH(settings)) == 0 &&

@@ -6,6 +6,10 @@
 
 #include "system/net/transport.h"
 
+enum {
+    LATTICE__MOST_STREAMS = 100
+};
+
 nghttp2_nv lattice__http2_header(const char *name, const char *value);
 /* Queues our settings. */
 bool lattice__http2_greet(nghttp2_session *session);

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "system/net/rest.h"
 
@@ -51,6 +52,13 @@ void lattice__call_send(struct lattice__call *call, const void *message)
         lattice__rest_write_reply(call, message);
     }
     lattice__exchange_wake(call->exchange);
+}
+
+void lattice__call_name_leader(struct lattice__call *call, const char *endpoint)
+{
+    const char *value = lattice__percent_encode(&call->exchange->arena, endpoint);
+    if (value && call->is_grpc)
+        call->exchange->trailers[4] = (struct lattice__header){ LATTICE__LEADER_HEADER, value };
 }
 
 bool lattice__call_is_behind(const struct lattice__call *call)
@@ -264,11 +272,33 @@ static void on_closed(struct lattice__exchange *exchange)
     lattice__arena_clear(&call->arena);
 }
 
-void lattice__rpc_open(struct lattice__rpc_server *server, struct lattice__loop *loop)
+void lattice__rpc_open(struct lattice__rpc_server *server, const struct lattice__network *network)
 {
     static const struct lattice__http_handler handler = {
         on_opened, on_received, on_request_ended, on_drained, on_closed,
     };
-    server->http =
-        (struct lattice__http_server){ .loop = loop, .handler = &handler, .userdata = server };
+    server->http = (struct lattice__http_server){ .network = network,
+                                                  .handler = &handler,
+                                                  .userdata = server };
+}
+
+void lattice__rpc_close(struct lattice__rpc_server *server)
+{
+    lattice__http_close(&server->http);
+    void *usage;
+    for (size_t cursor = 0; (usage = lattice__map_next(&server->usage, &cursor));)
+        lattice_free(usage);
+    lattice__map_clear(&server->usage);
+}
+
+lattice_status lattice__call_charge(struct lattice__call *call, uint32_t uid, lattice_error *error)
+{
+    struct lattice__map *usage = &call->server->usage;
+    call->usage = lattice__map_get(usage, uid);
+    if (!call->usage && lattice__map_reserve(usage, 1)) {
+        call->usage = lattice__calloc(1, sizeof(*call->usage));
+        if (call->usage)
+            lattice__map_put(usage, uid, call->usage);
+    }
+    return call->usage ? LATTICE_OK : lattice__fail_nomem(error);
 }

@@ -2,6 +2,7 @@
 #ifndef LATTICE_SYSTEM_NET_RPC_H
 #define LATTICE_SYSTEM_NET_RPC_H
 
+#include "base/map.h"
 #include "system/net/http.h"
 #include "system/net/wire.h"
 
@@ -37,8 +38,7 @@ struct lattice__call {
     const struct lattice__method *method;
     struct lattice__arena arena;
     void *request;
-    void *caller;                 /* For `admit` to set, */
-    struct lattice__usage *usage; /* and this too, if the call is to count against a caller. */
+    void *caller; /* For `admit` to set. */
 
     void *userdata;
     lattice_status (*on_message)(struct lattice__call *call, void *message, lattice_error *error);
@@ -48,6 +48,7 @@ struct lattice__call {
 
     struct lattice__exchange *exchange;
     struct lattice__grpc_frames input;
+    struct lattice__usage *usage;
     size_t request_bytes;
     bool is_grpc;
 };
@@ -61,14 +62,21 @@ struct lattice__rpc_server {
     lattice_status (*admit)(struct lattice__call *call, const char *token, int unix_fd,
                             lattice_error *error);
     void *userdata;
+
+    struct lattice__map usage; /* By uid. */
 };
 
-/* Set the members after `http` first. Then listen and close through `http`. */
-void lattice__rpc_open(struct lattice__rpc_server *server, struct lattice__loop *loop);
+/* Set the members after `http` first. Then listen through `http`. */
+void lattice__rpc_open(struct lattice__rpc_server *server, const struct lattice__network *network);
+void lattice__rpc_close(struct lattice__rpc_server *server);
+/* For `admit`: makes the call count against this user's limits. */
+lattice_status lattice__call_charge(struct lattice__call *call, uint32_t uid, lattice_error *error);
 
 void lattice__call_send(struct lattice__call *call, const void *message);
 /* Whether earlier replies still wait for the client. If so, `on_drained` will be called. */
 bool lattice__call_is_behind(const struct lattice__call *call);
+/* Tells a gRPC client, with the call's end, where the leader is. Copies `endpoint`. */
+void lattice__call_name_leader(struct lattice__call *call, const char *endpoint);
 /* `failure` is NULL for success. */
 void lattice__call_end(struct lattice__call *call, const lattice_error *failure);
 /* Sends and ends. Returns OK, for a handler to return. */

@@ -3,6 +3,8 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <net/if.h>
+#include <netdb.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,83 +13,13 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "system/os/file.h"
 
 enum {
-    SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC
+    SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC,
+    /* After this silence the kernel probes a peer, which is how a server sheds the dead. */
+    KEEPALIVE_SECONDS = 120,
 };
-
-static const char endpoint_hint[] = "Write it as unix:/PATH or http://127.0.0.1:PORT.";
-
-static const char *after(const char *text, const char *prefix)
-{
-    return lattice__text_starts_with(text, prefix) ? text + strlen(prefix) : text;
-}
-
-static void name_tcp_endpoint(struct lattice__endpoint *endpoint)
-{
-    if (endpoint->address.any.sa_family == AF_INET6) {
-        snprintf(endpoint->text, sizeof(endpoint->text), "http://[::1]:%u",
-                 ntohs(endpoint->address.v6.sin6_port));
-        return;
-    }
-    char host[INET_ADDRSTRLEN];
-    inet_ntop(AF_INET, &endpoint->address.v4.sin_addr, host, sizeof(host));
-    snprintf(endpoint->text, sizeof(endpoint->text), "http://%s:%u", host,
-             ntohs(endpoint->address.v4.sin_port));
-}
-
-static lattice_status parse_tcp(const char *text, struct lattice__endpoint *endpoint,
-                                lattice_error *error)
-{
-    const char *start = after(text, "http://"), *colon = strrchr(start, ':');
-    const char *rest = colon ? colon + 1 : "";
-    uint64_t port;
-    if (!lattice__text_scan_number(&rest, &port) || port > UINT16_MAX || *after(rest, "/"))
-        return lattice__fail(error, LATTICE_ERR_INVALID, endpoint_hint, "\"%s\" is not an endpoint",
-                             text);
-
-    char host[64];
-    snprintf(host, sizeof(host), "%.*s", (int)(colon - start), start);
-    struct in_addr v4 = { htonl(INADDR_LOOPBACK) };
-    if (strcmp(host, "[::1]") == 0)
-        endpoint->address.v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6,
-                                                      .sin6_port = htons((uint16_t)port),
-                                                      .sin6_addr = IN6ADDR_LOOPBACK_INIT };
-    else if (strcmp(host, "localhost") == 0 ||
-             (inet_pton(AF_INET, host, &v4) == 1 && ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET))
-        endpoint->address.v4 = (struct sockaddr_in){ .sin_family = AF_INET,
-                                                     .sin_port = htons((uint16_t)port),
-                                                     .sin_addr = v4 };
-    else
-        return lattice__fail(error, LATTICE_ERR_INVALID, endpoint_hint,
-                             "%s is not plain HTTP on loopback, and tokens may travel no further "
-                             "unencrypted",
-                             text);
-    name_tcp_endpoint(endpoint);
-    return LATTICE_OK;
-}
-
-lattice_status lattice__endpoint_parse(const char *text, struct lattice__endpoint *endpoint,
-                                       lattice_error *error)
-{
-    if (text[0] != '/' && !lattice__text_starts_with(text, "unix:"))
-        return parse_tcp(text, endpoint, error);
-
-    const char *path = after(after(text, "unix:"), "//");
-    int length = snprintf(endpoint->text, sizeof(endpoint->text), "unix:%s", path);
-    if (!*path || length >= (int)sizeof(endpoint->text))
-        return lattice__fail(error, LATTICE_ERR_INVALID, endpoint_hint, "\"%s\" is not an endpoint",
-                             text);
-    endpoint->address.any.sa_family = AF_UNIX;
-    return LATTICE_OK;
-}
-
-const char *lattice__endpoint_get_path(const struct lattice__endpoint *endpoint)
-{
-    return endpoint->address.any.sa_family == AF_UNIX ? after(endpoint->text, "unix:") : NULL;
-}
 
 /* An address holds 107 bytes, so a longer path is reached through its open directory. */
 static bool make_unix_address(const char *path, struct sockaddr_un *address, int *directory)
@@ -150,23 +82,51 @@ static bool enable(int fd, int level, int option)
     return setsockopt(fd, level, option, &(int){ 1 }, sizeof(int)) == 0;
 }
 
-static int listen_on_port(struct lattice__endpoint *endpoint)
+static int open_tcp(const union lattice__address *address, const char *interface)
 {
-    struct sockaddr *address = &endpoint->address.any;
-    socklen_t size = sizeof(endpoint->address);
-    OWNED(close) int fd = socket(address->sa_family, SOCK_STREAM | SOCKET_FLAGS, 0);
-    if (fd < 0 || !enable(fd, SOL_SOCKET, SO_REUSEADDR) || bind(fd, address, size) != 0 ||
-        listen(fd, SOMAXCONN) != 0 || getsockname(fd, address, &size) != 0)
+    OWNED(close) int fd = socket(address->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0);
+    if (fd < 0 || !enable(fd, IPPROTO_TCP, TCP_NODELAY) ||
+        (interface &&
+         setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, strlen(interface)) != 0))
         return -1;
-    name_tcp_endpoint(endpoint);
     return lattice__move_fd(&fd);
 }
 
-lattice_status lattice__socket_listen(struct lattice__endpoint *endpoint, int *fd,
-                                      lattice_error *error)
+static int listen_on_port(struct lattice__endpoint *endpoint, const char *interface)
 {
+    union lattice__address *address = &endpoint->address;
+    socklen_t size = sizeof(*address);
+    OWNED(close) int fd = open_tcp(address, interface);
+    if (fd < 0 || !enable(fd, SOL_SOCKET, SO_REUSEADDR) || bind(fd, &address->any, size) != 0 ||
+        listen(fd, SOMAXCONN) != 0 || getsockname(fd, &address->any, &size) != 0)
+        return -1;
+    bool is_v6 = address->any.sa_family == AF_INET6;
+    lattice__endpoint_set_port(endpoint,
+                               ntohs(is_v6 ? address->v6.sin6_port : address->v4.sin_port));
+    return lattice__move_fd(&fd);
+}
+
+static lattice_status look_up_own(struct lattice__endpoint *endpoint, lattice_error *error)
+{
+    struct addrinfo hints = { .ai_socktype = SOCK_STREAM }, *found;
+    int result = getaddrinfo(endpoint->host, NULL, &hints, &found);
+    if (result != 0)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give an address, such as 0.0.0.0.",
+                             "cannot listen on %s: %s", endpoint->text, gai_strerror(result));
+    memcpy(&endpoint->address, found->ai_addr,
+           LESSER(sizeof(endpoint->address), found->ai_addrlen));
+    freeaddrinfo(found);
+    lattice__endpoint_set_port(endpoint, endpoint->port);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__socket_listen(struct lattice__endpoint *endpoint, const char *interface,
+                                      int *fd, lattice_error *error)
+{
+    if (!endpoint->address.any.sa_family)
+        TRY(look_up_own(endpoint, error));
     const char *path = lattice__endpoint_get_path(endpoint);
-    *fd = path ? listen_on_path(path) : listen_on_port(endpoint);
+    *fd = path ? listen_on_path(path) : listen_on_port(endpoint, interface);
     if (*fd < 0)
         return lattice__fail_errno(
             error, errno, errno == EADDRINUSE ? "Stop what uses it, or choose another." : "",
@@ -174,16 +134,18 @@ lattice_status lattice__socket_listen(struct lattice__endpoint *endpoint, int *f
     return LATTICE_OK;
 }
 
-int lattice__socket_connect(const struct lattice__endpoint *endpoint)
+lattice_status lattice__interface_check(const char *interface, lattice_error *error)
 {
-    const char *path = lattice__endpoint_get_path(endpoint);
-    if (path)
-        return lattice__unix_connect(path, SOCK_STREAM);
+    if (interface && if_nametoindex(interface) == 0)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "`ip link` lists them.",
+                             "this host has no network interface \"%s\"", interface);
+    return LATTICE_OK;
+}
 
-    const struct sockaddr *address = &endpoint->address.any;
-    OWNED(close) int fd = socket(address->sa_family, SOCK_STREAM | SOCKET_FLAGS, 0);
-    if (fd < 0 || !enable(fd, IPPROTO_TCP, TCP_NODELAY) ||
-        (connect(fd, address, sizeof(endpoint->address)) != 0 && errno != EINPROGRESS))
+int lattice__socket_connect(const union lattice__address *address, const char *interface)
+{
+    OWNED(close) int fd = open_tcp(address, interface);
+    if (fd < 0 || (connect(fd, &address->any, sizeof(*address)) != 0 && errno != EINPROGRESS))
         return -1;
     return lattice__move_fd(&fd);
 }
@@ -191,8 +153,8 @@ int lattice__socket_connect(const struct lattice__endpoint *endpoint)
 int lattice__socket_accept(int listener, bool is_tcp)
 {
     int fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
-    if (fd >= 0 && is_tcp)
-        enable(fd, IPPROTO_TCP, TCP_NODELAY);
+    if (fd >= 0 && is_tcp && enable(fd, SOL_SOCKET, SO_KEEPALIVE))
+        setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){ KEEPALIVE_SECONDS }, sizeof(int));
     return fd;
 }
 

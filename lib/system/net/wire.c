@@ -52,6 +52,11 @@ lattice_status lattice__status_from_grpc_code(unsigned code)
     return LATTICE_ERR_SYSTEM;
 }
 
+const ProtobufCServiceDescriptor *const lattice__public_services[] = {
+    PB_TYPE(allocation_service), PB_TYPE(node_service),    PB_TYPE(admin_service),
+    PB_TYPE(history_service),    PB_TYPE(cluster_service), NULL,
+};
+
 struct lattice__arena lattice__message_arena(size_t message_bytes)
 {
     return (struct lattice__arena){ .limit_bytes = 8 * GREATER(message_bytes, 1 << 20) };

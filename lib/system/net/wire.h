@@ -4,9 +4,16 @@
 
 #include "core/message/message.h"
 
+#define LATTICE__REQUEST_ID_HEADER "idempotency-key"
+#define LATTICE__VOUCHER_HEADER "lattice-voucher"
+#define LATTICE__LEADER_HEADER "lattice-leader"
+
 enum {
     LATTICE__DEFAULT_MESSAGE_BYTES = 8 << 20
 };
+
+/* What clients may call, ended by NULL. */
+extern const ProtobufCServiceDescriptor *const lattice__public_services[];
 
 /* An arena for a peer's message of up to `message_bytes`. Its structs are larger than its bytes. */
 struct lattice__arena lattice__message_arena(size_t message_bytes);

@@ -5,7 +5,8 @@
 
 /* Tasks that keep deferring each other must not starve the sockets. */
 enum {
-    TASKS_PER_TURN = 1024
+    TASKS_PER_TURN = 1024,
+    SLOW_NS_PER_TURN = 2000000,
 };
 
 struct lattice__timer {
@@ -92,26 +93,47 @@ void lattice__loop_fail(struct lattice__loop *loop, const lattice_error *failure
     uv_stop(&loop->uv);
 }
 
-static void run_tasks(uv_idle_t *idle)
+static bool run_first(struct lattice__list *tasks)
 {
-    struct lattice__loop *loop = CONTAINER_OF(idle, struct lattice__loop, idle);
-    for (int i = 0; i < TASKS_PER_TURN; i++) {
-        struct lattice__task *task = LIST_FIRST(&loop->tasks, struct lattice__task, link);
-        if (!task) {
-            uv_idle_stop(idle);
-            return;
-        }
+    struct lattice__task *task = LIST_FIRST(tasks, struct lattice__task, link);
+    if (task) {
         lattice__list_remove(&task->link);
         task->run(task->userdata);
     }
+    return task != NULL;
+}
+
+static void run_tasks(uv_idle_t *idle)
+{
+    struct lattice__loop *loop = CONTAINER_OF(idle, struct lattice__loop, idle);
+    for (int i = 0; i < TASKS_PER_TURN && run_first(&loop->tasks); i++)
+        continue;
+    if (!lattice__list_is_empty(&loop->slow_tasks)) {
+        uint64_t end_ns = uv_hrtime() + SLOW_NS_PER_TURN;
+        while (run_first(&loop->slow_tasks) && uv_hrtime() < end_ns)
+            continue;
+    }
+    if (lattice__list_is_empty(&loop->tasks) && lattice__list_is_empty(&loop->slow_tasks))
+        uv_idle_stop(idle);
+}
+
+static void defer(struct lattice__task *task, struct lattice__loop *loop,
+                  struct lattice__list *tasks)
+{
+    if (lattice__list_is_linked(&task->link))
+        return;
+    lattice__list_append(tasks, &task->link);
+    uv_idle_start(&loop->idle, run_tasks);
 }
 
 void lattice__task_defer(struct lattice__task *task, struct lattice__loop *loop)
 {
-    if (lattice__list_is_linked(&task->link))
-        return;
-    lattice__list_append(&loop->tasks, &task->link);
-    uv_idle_start(&loop->idle, run_tasks);
+    defer(task, loop, &loop->tasks);
+}
+
+void lattice__task_defer_slow(struct lattice__task *task, struct lattice__loop *loop)
+{
+    defer(task, loop, &loop->slow_tasks);
 }
 
 void lattice__task_cancel(struct lattice__task *task)

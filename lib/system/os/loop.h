@@ -14,7 +14,7 @@ struct lattice__loop {
     uv_loop_t uv;
     uv_idle_t idle;
     uv_async_t interrupt;
-    struct lattice__list tasks;
+    struct lattice__list tasks, slow_tasks;
     lattice_error failure;
     bool is_open;
 };
@@ -46,6 +46,8 @@ struct lattice__task {
     struct lattice__list link;
 };
 void lattice__task_defer(struct lattice__task *task, struct lattice__loop *loop);
+/* For a costly task, of which each turn of the loop runs only a few milliseconds' worth. */
+void lattice__task_defer_slow(struct lattice__task *task, struct lattice__loop *loop);
 void lattice__task_cancel(struct lattice__task *task);
 
 /* The _new functions return NULL on failure; the _free functions accept it. */

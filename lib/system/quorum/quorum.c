@@ -243,7 +243,7 @@ lattice_status lattice_quorum_commit(lattice_quorum *quorum, const lattice_comma
     if (commit.verdict.refusal.status)
         return lattice__error_copy(error, &commit.verdict.refusal);
     if (job_id)
-        *job_id = commit.verdict.job_id;
+        *job_id = commit.verdict.result;
     return LATTICE_OK;
 }
 

@@ -114,8 +114,8 @@ lattice_command random_command(uint64_t *seed, const lattice_state *state)
     case 0:
     case 1:
         return command_from(
-            "{'time_ms': %d, 'submit': {'owner': {'user': 'u'}, 'request_id': '%" PRIu64
-            "', 'spec': {'account': 't%d', 'hold': %s,"
+            "{'time_ms': %d, 'origin': {'request_id': '%" PRIu64
+            "'}, 'submit': {'owner': {'user': 'u'}, 'spec': {'account': 't%d', 'hold': %s,"
             " 'raw_script': 'AAA%d', 'inherited_env': 'AAA%d', 'resources': {'nodes': 1, "
             "'max_nodes': 2}, 'lifecycle': {'requeue': '%s'}}}}",
             a, last - (b == 0), c, a ? "false" : "true", a, b, b % 2 ? "always" : "");

@@ -58,7 +58,7 @@ START_TEST(replaying_the_log_gives_the_same_state_from_the_start_or_from_any_sna
         lattice_verdict ours = verdict_on(original, log[step]),
                         theirs = verdict_on(restarting, log[step]);
         if (memcmp(&ours.refusal, &theirs.refusal, sizeof(ours.refusal)) != 0 ||
-            ours.job_id != theirs.job_id)
+            ours.result != theirs.result)
             ck_abort_msg("the verdicts differ at step %d", step);
         if (random_below(&seed, 20) == 0) {
             lattice_command snapshot = snapshot_of(restarting);
@@ -90,22 +90,30 @@ END_TEST
 START_TEST(a_command_that_runs_out_of_memory_changes_nothing)
 {
     uint64_t seed = (uint64_t)_i;
-    lattice_state *state = state_with_nodes(6);
+    lattice_state *state = state_with_nodes(6), *untroubled = state_with_nodes(6);
     for (int step = 0; step < 200; step++) {
         lattice_command command = random_command(&seed, state), before = snapshot_of(state);
         for (size_t successes = 0;; successes++) {
             lattice_verdict verdict;
             fail_allocation_after(successes);
             lattice_status status = lattice_state_apply(state, &command, &verdict, &last_error);
-            if (!allocation_failed())
+            /* A job's entry in the ledger can be put off until the next command. */
+            if (!allocation_failed() || status == LATTICE_OK)
                 break;
             ck_assert_int_eq(status, LATTICE_ERR_NOMEM);
             assert_same_snapshot(state, before);
         }
-        lattice_free(command.data);
         lattice_free(before.data);
+
+        apply(untroubled, command);
+        assert_ok(APPLY(state, "{'note': {}}"));
+        assert_ok(APPLY(untroubled, "{'note': {}}"));
+        lattice_command after = snapshot_of(untroubled);
+        assert_same_snapshot(state, after);
+        lattice_free(after.data);
     }
     lattice_state_free(state);
+    lattice_state_free(untroubled);
 }
 END_TEST
 

@@ -79,7 +79,7 @@ END_TEST
 
 static void count_in_order(const lattice_verdict *verdict, void *count)
 {
-    ck_assert_uint_eq(verdict->job_id, ++*(uint64_t *)count);
+    ck_assert_uint_eq(verdict->result, ++*(uint64_t *)count);
 }
 
 START_TEST(proposals_are_answered_in_order_within_the_callers_own_loop)

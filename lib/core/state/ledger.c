@@ -1,0 +1,170 @@
+/* The state's end of the ledger: the frontier of its tree, and the entries that are not stored yet.
+ * A job's entry is made after its command has changed everything, so that a lack of memory only
+ * puts it off until the next. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/state/apply.h"
+
+struct lattice__leaf *lattice__leaf_new(const void *entry, size_t size)
+{
+    struct lattice__leaf *leaf = lattice__calloc(1, sizeof(*leaf) + size);
+    if (leaf) {
+        leaf->size = size;
+        if (entry)
+            memcpy(leaf->entry, entry, size);
+    }
+    return leaf;
+}
+
+static struct lattice__leaf *make_leaf(PB(LedgerRecord) record)
+{
+    record.version = LATTICE__RECORD_VERSION;
+    struct lattice__leaf *leaf =
+        lattice__leaf_new(NULL, protobuf_c_message_get_packed_size(&record.base));
+    if (leaf)
+        protobuf_c_message_pack(&record.base, leaf->entry);
+    return leaf;
+}
+
+#define MAKE_LEAF(KIND, ...) \
+    make_leaf(PB_OF_KIND(LedgerRecord, ledger_record, PB_KIND(LEDGER_RECORD, KIND), __VA_ARGS__))
+
+struct lattice__leaf *lattice__leaf_of_action(const PB(Command) *command)
+{
+    return MAKE_LEAF(ACTION, .action = (PB(Command) *)command, .time_ms = command->time_ms);
+}
+
+void lattice__leaf_free(struct lattice__records *records, struct lattice__leaf *leaf)
+{
+    records->leaf_count -= lattice__list_is_linked(&leaf->link);
+    lattice__list_remove(&leaf->link);
+    lattice__blob_unpin(records, leaf->script);
+    lattice__blob_unpin(records, leaf->env);
+    lattice_free(leaf);
+}
+
+void lattice__leaf_keep(lattice_state *state, struct lattice__leaf *leaf)
+{
+    if (!state->keeps_entries) {
+        lattice__leaf_free(state->records, leaf);
+        return;
+    }
+    lattice__list_append(&state->records->leaves, &leaf->link);
+    state->records->leaf_count++;
+}
+
+void lattice__leaf_add(lattice_state *state, struct lattice__leaf *leaf)
+{
+    lattice_hash stored[LATTICE__MOST_HASHES_PER_LEAF];
+    lattice_hash hash = lattice_ledger_hash_entry(leaf->entry, leaf->size);
+    lattice__frontier_add(&state->records->frontier, &hash, stored);
+    lattice__leaf_keep(state, leaf);
+}
+
+void lattice__record_later(struct lattice__records *records, struct lattice__allocation *allocation,
+                           uint64_t end_time_ms)
+{
+    allocation->end_time_ms = GREATER(end_time_ms, allocation->start_time_ms);
+    lattice__list_append(&records->unrecorded, &allocation->history_link);
+}
+
+static bool record_job(lattice_state *state, struct lattice__allocation *job)
+{
+    struct lattice__records *records = state->records;
+    PB(StoredAllocation) stored = lattice__allocation_store(job);
+    struct lattice__leaf *leaf =
+        MAKE_LEAF(ALLOCATION, .allocation = &stored, .time_ms = job->end_time_ms);
+    if (!leaf)
+        return false;
+    lattice__list_remove(&job->history_link);
+    if (lattice__allocation_has_ended(job)) {
+        leaf->script = lattice__blob_pin(job->script);
+        leaf->env = lattice__blob_pin(job->env);
+        lattice__blob_release(records, MOVE(job->script));
+        lattice__blob_release(records, MOVE(job->env));
+        job->record = records->frontier.size;
+        lattice__list_append(&records->finished, &job->history_link);
+    } else {
+        job->end_time_ms = 0;
+    }
+    lattice__leaf_add(state, leaf);
+    return true;
+}
+
+static void forget_oldest_finished(struct lattice__records *records)
+{
+    LIST_FOR_EACH (oldest, &records->finished, struct lattice__allocation, history_link) {
+        /* History gives way to new jobs, but the last to end stays for whoever waits on it. */
+        bool is_crowded =
+            records->stored_bytes > records->stored_limit_bytes / 2 && records->finished_count > 1;
+        if (records->finished_count <= records->finished_limit && !is_crowded)
+            return;
+        records->forgotten_size = oldest->record + 1;
+        records->forgotten_end_ms = GREATER(records->forgotten_end_ms, oldest->end_time_ms);
+        lattice__allocation_free(records, oldest);
+        records->finished_count--;
+    }
+}
+
+bool lattice__record_jobs(lattice_state *state)
+{
+    LIST_FOR_EACH (job, &state->records->unrecorded, struct lattice__allocation, history_link) {
+        if (!record_job(state, job))
+            return false;
+    }
+    forget_oldest_finished(state->records);
+    return true;
+}
+
+uint64_t lattice_state_get_ledger_size(const lattice_state *state)
+{
+    return state->records->frontier.size;
+}
+
+lattice_hash lattice_state_get_ledger_root(const lattice_state *state)
+{
+    return lattice__frontier_root(&state->records->frontier);
+}
+
+uint64_t lattice_state_get_first_kept(const lattice_state *state)
+{
+    return state->records->frontier.size - state->records->leaf_count;
+}
+
+size_t lattice_state_get_entries(const lattice_state *state, lattice_ledger_entry *entries,
+                                 size_t capacity)
+{
+    size_t count = 0;
+    LIST_FOR_EACH (leaf, &state->records->leaves, struct lattice__leaf, link) {
+        if (count == capacity)
+            break;
+        entries[count++] = (lattice_ledger_entry){ leaf->entry, leaf->size };
+    }
+    return count;
+}
+
+void lattice_state_drop_entries(lattice_state *state, uint64_t before)
+{
+    LIST_FOR_EACH (leaf, &state->records->leaves, struct lattice__leaf, link) {
+        if (lattice_state_get_first_kept(state) >= before)
+            return;
+        lattice__leaf_free(state->records, leaf);
+    }
+}
+
+lattice_status lattice__record_unpack(struct lattice__arena *arena, const void *entry, size_t size,
+                                      PB(LedgerRecord) **record, lattice_error *error)
+{
+    TRY(lattice__message_unpack(arena, PB_TYPE(ledger_record), entry, size, record, error));
+    if ((*record)->version > LATTICE__RECORD_VERSION)
+        return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Run the release that wrote it.",
+                             "release %s cannot read a ledger entry of version %u",
+                             lattice_version(), (*record)->version);
+    bool is_whole = (*record)->kind_case == PB_KIND(LEDGER_RECORD, ALLOCATION)
+                        ? lattice__stored_allocation_is_whole((*record)->allocation)
+                        : (*record)->kind_case && (*record)->action->origin;
+    return is_whole ? LATTICE_OK
+                    : lattice__fail(error, LATTICE_ERR_CORRUPT, "",
+                                    "an entry of the ledger is not a cluster's record");
+}

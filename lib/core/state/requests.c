@@ -1,0 +1,149 @@
+#include "core/state/requests.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <lattice/ledger.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+
+enum {
+    LONGEST_REQUEST_ID = 128,
+    LONGEST_ACTION = 64,
+    /* A request is remembered until both have passed. Clients retry for half that time. */
+    LATER_REQUESTS = 100000,
+    SECONDS = 60,
+    /* Even if the clock was set back. */
+    MOST_REQUESTS = 10000000,
+};
+
+static bool has_id(const PB(Origin) *origin)
+{
+    return origin && *origin->request_id;
+}
+
+static struct lattice__request_record record_of(const PB(Origin) *origin)
+{
+    char text[LONGEST_REQUEST_ID + LONGEST_ACTION + 16];
+    snprintf(text, sizeof(text), "%" PRIu32 " %.*s %s", origin->uid, LONGEST_ACTION, origin->action,
+             origin->request_id);
+    struct lattice__request_record record = { 0 };
+    memcpy(record.hash, lattice_ledger_hash_entry(text, strlen(text)).bytes, sizeof(record.hash));
+    return record;
+}
+
+static uint64_t key_of(const struct lattice__request_record *record)
+{
+    uint64_t key;
+    memcpy(&key, record->hash, sizeof(key));
+    return key;
+}
+
+static const struct lattice__request_record *with_key(const struct lattice__requests *requests,
+                                                      uint64_t key)
+{
+    uintptr_t place = (uintptr_t)lattice__map_get(&requests->by_hash, key);
+    return place ? &requests->items[place - 1 - requests->dropped_count] : NULL;
+}
+
+bool lattice__requests_find(const struct lattice__requests *requests, const PB(Origin) *origin,
+                            uint64_t *result)
+{
+    if (!has_id(origin) || strlen(origin->request_id) > LONGEST_REQUEST_ID)
+        return false;
+    struct lattice__request_record wanted = record_of(origin);
+    const struct lattice__request_record *found = with_key(requests, key_of(&wanted));
+    if (!found || memcmp(found->hash, wanted.hash, sizeof(wanted.hash)) != 0)
+        return false;
+    *result = le64toh(found->result);
+    return true;
+}
+
+static lattice_status reserve(struct lattice__requests *requests, size_t more, lattice_error *error)
+{
+    return RESERVE(requests->items, requests->capacity, requests->count + more) &&
+                   lattice__map_reserve(&requests->by_hash, more)
+               ? LATTICE_OK
+               : lattice__fail_nomem(error);
+}
+
+lattice_status lattice__requests_prepare(struct lattice__requests *requests,
+                                         const PB(Origin) *origin, lattice_error *error)
+{
+    if (!has_id(origin))
+        return LATTICE_OK;
+    if (strlen(origin->request_id) > LONGEST_REQUEST_ID)
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "A UUID will do.",
+                             "request_id is longer than the limit of %d bytes", LONGEST_REQUEST_ID);
+    return reserve(requests, 1, error);
+}
+
+static void append(struct lattice__requests *requests, const struct lattice__request_record *record)
+{
+    requests->items[requests->count++] = *record;
+    uintptr_t place = requests->dropped_count + requests->count;
+    lattice__map_put(&requests->by_hash, key_of(record),
+                     (void *)place); // NOLINT(performance-no-int-to-ptr): it is never followed
+}
+
+static void forget_old(struct lattice__requests *requests, uint32_t now_seconds)
+{
+    for (; requests->count - requests->first > LATER_REQUESTS; requests->first++) {
+        const struct lattice__request_record *oldest = &requests->items[requests->first];
+        if (le32toh(oldest->time_seconds) + (uint64_t)SECONDS >= now_seconds &&
+            requests->count - requests->first <= MOST_REQUESTS)
+            break;
+        if (with_key(requests, key_of(oldest)) == oldest)
+            lattice__map_remove(&requests->by_hash, key_of(oldest));
+    }
+    if (requests->first > requests->count / 4) {
+        requests->count -= requests->first;
+        memmove(requests->items, requests->items + requests->first,
+                requests->count * sizeof(*requests->items));
+        requests->dropped_count += requests->first;
+        requests->first = 0;
+    }
+}
+
+void lattice__requests_add(struct lattice__requests *requests, const PB(Origin) *origin,
+                           uint64_t time_ms, uint64_t result)
+{
+    if (!has_id(origin))
+        return;
+    struct lattice__request_record record = record_of(origin);
+    record.time_seconds = htole32((uint32_t)(time_ms / 1000));
+    record.result = htole64(result);
+    append(requests, &record);
+    forget_old(requests, (uint32_t)(time_ms / 1000));
+}
+
+ProtobufCBinaryData lattice__requests_save(const struct lattice__requests *requests)
+{
+    size_t count = requests->count - requests->first;
+    return (ProtobufCBinaryData){ count * sizeof(*requests->items),
+                                  count ? (uint8_t *)&requests->items[requests->first] : NULL };
+}
+
+lattice_status lattice__requests_restore(struct lattice__requests *requests,
+                                         ProtobufCBinaryData bytes, lattice_error *error)
+{
+    struct lattice__request_record record;
+    if (bytes.len % sizeof(record))
+        return lattice__fail(error, LATTICE_ERR_CORRUPT, "", "a request is cut short");
+    TRY(reserve(requests, bytes.len / sizeof(record) + 1, error));
+    for (size_t at = 0; at < bytes.len; at += sizeof(record)) {
+        memcpy(&record, bytes.data + at, sizeof(record));
+        append(requests, &record);
+    }
+    return LATTICE_OK;
+}
+
+void lattice__requests_clear(struct lattice__requests *requests)
+{
+    lattice_free(requests->items);
+    lattice__map_clear(&requests->by_hash);
+    *requests = (struct lattice__requests){ 0 };
+}

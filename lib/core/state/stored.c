@@ -1,0 +1,58 @@
+/* An allocation as a snapshot and the ledger hold it. */
+#include "core/state/apply.h"
+
+PB(StoredAllocation) lattice__allocation_store(const struct lattice__allocation *allocation)
+{
+    PB(StoredAllocation) stored = PB_INIT(STORED_ALLOCATION);
+    stored.id = allocation->id;
+    stored.submission = allocation->submission;
+    stored.state = allocation->state;
+    stored.held = allocation->is_held;
+    stored.attempt = allocation->attempt;
+    stored.nodes = allocation->nodes;
+    stored.n_nodes = allocation->node_count;
+    stored.gpus = allocation->gpus;
+    stored.submit_time_ms = allocation->submit_time_ms;
+    stored.start_time_ms = allocation->start_time_ms;
+    stored.end_time_ms = allocation->end_time_ms;
+    stored.cause = allocation->cause;
+    stored.failed_node = allocation->failed_node;
+    stored.detail = lattice__text_field(allocation->detail);
+    stored.exit_code = allocation->exit_code;
+    stored.signal = allocation->signal;
+    stored.record = allocation->record;
+    return stored;
+}
+
+bool lattice__stored_allocation_is_whole(const PB(StoredAllocation) *stored)
+{
+    const PB(Submission) *submission = stored->submission;
+    bool needs_nodes = stored->attempt || stored->state == PB_ENUM(ALLOCATION_STATE, RUNNING) ||
+                       stored->cause == PB_ENUM(CAUSE, NODE_FAILURE) ||
+                       stored->cause == PB_ENUM(CAUSE, OUTCOME_LOST);
+    return submission && submission->spec && submission->owner && stored->state &&
+           (!needs_nodes || stored->failed_node < stored->n_nodes);
+}
+
+struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation) *stored)
+{
+    return (struct lattice__allocation){
+        .id = stored->id,
+        .submission = stored->submission,
+        .state = stored->state,
+        .is_held = stored->held,
+        .attempt = stored->attempt,
+        .nodes = stored->nodes,
+        .node_count = stored->n_nodes,
+        .gpus = stored->gpus,
+        .submit_time_ms = stored->submit_time_ms,
+        .start_time_ms = stored->start_time_ms,
+        .end_time_ms = stored->end_time_ms,
+        .cause = stored->cause,
+        .failed_node = stored->failed_node,
+        .detail = stored->detail,
+        .exit_code = stored->exit_code,
+        .signal = stored->signal,
+        .record = stored->record,
+    };
+}

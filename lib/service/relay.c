@@ -1,0 +1,169 @@
+#include "service/relay.h"
+
+#include <string.h>
+
+#include "base/base64.h"
+#include "base/error.h"
+#include "base/memory.h"
+
+enum {
+    PATIENCE_MS = 3000
+};
+
+/* One connection carries only so many calls, so there can be several to one server. */
+struct line {
+    struct lattice__list link;
+    struct lattice__endpoint server;
+    struct lattice__channel *channel;
+};
+
+struct passage {
+    struct lattice__call *call;
+    struct lattice__stream *stream;
+    void (*on_unreachable)(struct lattice__call *call, const lattice_error *failure);
+    bool has_replied;
+};
+
+static void free_line(struct line *line)
+{
+    lattice__channel_free(line->channel);
+    lattice__list_remove(&line->link);
+    lattice_free(line);
+}
+
+static void sweep(void *userdata)
+{
+    struct lattice__relay *relay = userdata;
+    LIST_FOR_EACH (line, &relay->lines, struct line, link) {
+        if (lattice__channel_is_broken(line->channel))
+            free_line(line);
+    }
+}
+
+/* NULL when memory runs out. */
+static struct lattice__channel *find_channel(struct lattice__relay *relay,
+                                             const struct lattice__endpoint *server)
+{
+    LIST_FOR_EACH (line, &relay->lines, struct line, link) {
+        if (strcmp(line->server.text, server->text) == 0 &&
+            lattice__channel_has_room(line->channel))
+            return line->channel;
+    }
+    OWNED(lattice_free) struct line *line = lattice__calloc(1, sizeof(*line));
+    if (!line)
+        return NULL;
+    line->server = *server;
+    line->channel = lattice__channel_new(relay->network, &line->server, PATIENCE_MS);
+    if (!line->channel)
+        return NULL;
+    lattice__list_append(&relay->lines, &line->link);
+    /* Later, since this can be within the callback of a broken one. */
+    relay->sweep.run = sweep;
+    relay->sweep.userdata = relay;
+    lattice__task_defer(&relay->sweep, relay->network->loop);
+    return ((struct line *)MOVE(line))->channel;
+}
+
+static lattice_status pass_reply(void *message, void *userdata, lattice_error *error)
+{
+    (void)error;
+    struct passage *passage = userdata;
+    passage->has_replied = true;
+    lattice__call_send(passage->call, message);
+    if (lattice__call_is_behind(passage->call))
+        lattice__stream_pause(passage->stream, true);
+    return LATTICE_OK;
+}
+
+static void pass_end(const lattice_error *failure, void *userdata)
+{
+    struct passage *passage = userdata;
+    struct lattice__call *call = passage->call;
+    call->on_abandoned = call->on_drained = NULL;
+    if (failure && failure->status == LATTICE_ERR_UNAVAILABLE && !passage->has_replied)
+        passage->on_unreachable(call, failure);
+    else
+        lattice__call_end(call, failure);
+}
+
+static void resume(struct lattice__call *call)
+{
+    lattice__stream_pause(((struct passage *)call->userdata)->stream, false);
+}
+
+static void cancel(struct lattice__call *call)
+{
+    lattice__stream_cancel(((struct passage *)call->userdata)->stream);
+}
+
+static void write_voucher(const PB(Voucher) *voucher, struct lattice__buffer *text)
+{
+    OWNED(lattice__buffer_clear) struct lattice__buffer bytes = { 0 };
+    lattice__message_pack(voucher, &bytes);
+    lattice__base64_encode(bytes.data, bytes.size, LATTICE__BASE64_URL, text);
+    text->failed |= bytes.failed;
+}
+
+lattice_status lattice__voucher_read(struct lattice__call *call, PB(Voucher) **voucher,
+                                     lattice_error *error)
+{
+    const char *text = call->exchange->voucher;
+    OWNED(lattice__buffer_clear) struct lattice__buffer bytes = { 0 };
+    if (lattice__base64_decode(text, strlen(text), &bytes) && !bytes.failed &&
+        lattice__message_unpack(&call->arena, PB_TYPE(voucher), bytes.data, bytes.size, voucher,
+                                NULL) == LATTICE_OK &&
+        (*voucher)->identity && lattice__message_check(*voucher, NULL) == LATTICE_OK)
+        return LATTICE_OK;
+    return lattice__fail(error, LATTICE_ERR_UNAUTHENTICATED, "", "the voucher is malformed");
+}
+
+lattice_status lattice__relay_call(struct lattice__relay *relay, struct lattice__call *call,
+                                   const struct lattice__endpoint *server,
+                                   const struct lattice__errand *errand, lattice_error *error)
+{
+    OWNED(lattice__buffer_clear) struct lattice__buffer voucher = { 0 };
+    if (!errand->token)
+        write_voucher(errand->voucher, &voucher);
+    struct passage *passage = lattice__arena_calloc(&call->arena, 1, sizeof(*passage));
+    struct lattice__channel *channel = find_channel(relay, server);
+    if (voucher.failed || !passage || !channel)
+        return lattice__fail_nomem(error);
+
+    *passage = (struct passage){ call, .on_unreachable = errand->on_unreachable };
+    const ProtobufCServiceDescriptor *service = call->method->service;
+    struct lattice__channel_call onward = {
+        .service = service,
+        .method = protobuf_c_service_descriptor_get_method_by_name(service, call->method->name),
+        .on_message = pass_reply,
+        .on_end = pass_end,
+        .userdata = passage,
+        .token = errand->token,
+        .request_id = errand->request_id,
+        .voucher = voucher.data,
+    };
+    TRY(lattice__channel_start(channel, &onward, &passage->stream, error));
+    lattice__stream_send(passage->stream, call->request, true);
+    call->userdata = passage;
+    call->on_drained = resume;
+    call->on_abandoned = cancel;
+    return LATTICE_OK;
+}
+
+void lattice__relay_break(struct lattice__relay *relay, const char *cause)
+{
+    /* A call that is given up on may be passed on again, and so add a line. */
+    struct lattice__list doomed = { 0 };
+    LIST_FOR_EACH (line, &relay->lines, struct line, link)
+        lattice__list_append(&doomed, &line->link);
+    LIST_FOR_EACH (line, &doomed, struct line, link) {
+        lattice__channel_break(line->channel, cause);
+        free_line(line);
+    }
+}
+
+void lattice__relay_close(struct lattice__relay *relay)
+{
+    lattice__task_cancel(&relay->sweep);
+    LIST_FOR_EACH (line, &relay->lines, struct line, link)
+        free_line(line);
+}
