@@ -20,7 +20,8 @@ def test_1000_submissions_survive_kill_9_of_the_server(new_cluster, snapshot_ent
     jobs = cluster.up().json("status", "--all")
     assert [job["id"] for job in jobs] == acknowledged
     assert {job["name"] for job in jobs} == {f"job-{number}" for number in acknowledged}
-    assert any((cluster.dir / "server-1/raft").glob("snapshot-*")) == (snapshot_entries < 1000)
+    snapshots = list((cluster.dir / "server-1/raft").glob("snapshot-*.meta"))
+    assert (len(snapshots) > 1) == (snapshot_entries < 1000)
     assert cluster.submit_sh("true", "--wait") == 1001
     assert len(cluster.json("status", "--all")) == 1001  # Which takes a second page.
 

@@ -56,7 +56,7 @@ lattice_status lattice__session_assign(struct lattice__session *session, lattice
 
     PB(Assignments) assignments = PB_INIT(ASSIGNMENTS);
     assignments.epoch = EPOCH;
-    assignments.index = lattice__quorum_get_index(session->server->quorum);
+    assignments.index = lattice__quorum_get_progress(session->server->quorum).applied_index;
     assignments.assignments = &list;
     assignments.n_assignments = node->owner != 0;
     PB(ServerMessage) message = PB_TO_AGENT(ASSIGNMENTS, .assignments = &assignments);

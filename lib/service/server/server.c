@@ -37,6 +37,7 @@ static lattice_status commit_limits(struct lattice__server *server, lattice_erro
 
 static lattice_status open_state(struct lattice__server *server, lattice_error *error)
 {
+    server->network.loop = &server->service.loop;
     lattice_state_options state = { sizeof(state), lattice__control_on_event, server };
     TRY(lattice_state_new(&state, &server->state, error));
     TRY(lattice__directory_make(server->config.data_dir, 0700, error));
@@ -51,7 +52,8 @@ static lattice_status open_state(struct lattice__server *server, lattice_error *
     };
     if (!quorum.directory)
         return lattice__fail_nomem(error);
-    TRY(lattice__quorum_new(&server->service.loop, &quorum, &server->quorum, error));
+    TRY(lattice__quorum_new(&(struct lattice__quorum_host){ &server->network }, &quorum,
+                            &server->quorum, error));
     return commit_limits(server, error);
 }
 

@@ -20,10 +20,9 @@ static void write_number(struct lattice__buffer *entry, uint64_t number)
     lattice__buffer_append(entry, &number, sizeof(number));
 }
 
-void lattice__entry_begin(struct lattice__buffer *entry, uint64_t tag)
+void lattice__entry_begin(struct lattice__buffer *entry)
 {
     write_number(entry, ENTRY_VERSION);
-    write_number(entry, tag);
 }
 
 void lattice__entry_add(struct lattice__buffer *entry, const lattice_command *command)
@@ -58,7 +57,7 @@ lattice_status lattice__entry_open(struct lattice__entry_reader *reader, void *b
     if (version != ENTRY_VERSION)
         return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Run the release that wrote it.",
                              "release %s cannot read this Raft log", lattice_version());
-    return read_number(reader, &reader->tag, error);
+    return LATTICE_OK;
 }
 
 lattice_status lattice__entry_next(struct lattice__entry_reader *reader, lattice_command *command,

@@ -50,12 +50,12 @@ static lattice_command submission(void)
     return command_from("{'submit': {'owner': {}, 'spec': {}}}");
 }
 
-static bool has_snapshot(void)
+static bool has_second_snapshot(void)
 {
     char pattern[128];
     snprintf(pattern, sizeof(pattern), "%s/snapshot-*.meta", scratch_directory);
     glob_t found;
-    bool exists = glob(pattern, 0, NULL, &found) == 0;
+    bool exists = glob(pattern, 0, NULL, &found) == 0 && found.gl_pathc > 1;
     globfree(&found);
     return exists;
 }
@@ -73,7 +73,7 @@ START_TEST(reopening_gives_the_same_state_from_the_log_alone_and_from_snapshots)
         assert_same_snapshot(state, before);
         lattice_free(before.data);
     }
-    ck_assert(has_snapshot() == (_i != 0));
+    ck_assert(has_second_snapshot() == (_i != 0));
 }
 END_TEST
 

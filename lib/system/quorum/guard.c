@@ -1,0 +1,113 @@
+/* Keeps libraft 0.22 off the paths on which it goes wrong. To Raft, each of these corrections is a
+ * message that was lost or was shorter, or what its paper says should happen. */
+#include "system/quorum/replica.h"
+
+static void shorten(struct raft_append_entries *append, unsigned count)
+{
+    if (count == 0 && append->n_entries) {
+        raft_free(append->entries[0].batch);
+        raft_free(MOVE(append->entries));
+    }
+    append->n_entries = count;
+}
+
+void lattice__raft_message_clear(struct raft_message *message)
+{
+    if (message->type == RAFT_APPEND_ENTRIES) {
+        shorten(&message->append_entries, 0);
+    } else if (message->type == RAFT_INSTALL_SNAPSHOT) {
+        raft_configuration_close(&message->install_snapshot.conf);
+        raft_free(message->install_snapshot.data.base);
+    }
+}
+
+/* libraft files a configuration under the index of the first new entry, and can take back only the
+ * last. So one must come first in its message, and after the one before it has been applied. */
+static void deliver_entries(struct raft *raft, raft_io_recv_cb deliver,
+                            struct raft_message *message)
+{
+    struct raft_append_entries *append = &message->append_entries;
+    unsigned count = 1;
+    while (count < append->n_entries && append->entries[count].type != RAFT_CHANGE)
+        count++;
+    shorten(append, LESSER(count, append->n_entries));
+
+    if (append->n_entries && append->entries[0].type == RAFT_CHANGE &&
+        raft->configuration_uncommitted_index &&
+        raft->configuration_uncommitted_index <= append->prev_log_index) {
+        struct raft_message heartbeat = *message;
+        heartbeat.append_entries.entries = NULL;
+        heartbeat.append_entries.n_entries = 0;
+        deliver(raft->io, &heartbeat);
+        if (raft->configuration_uncommitted_index)
+            shorten(append, 0);
+    }
+    deliver(raft->io, message);
+}
+
+/* A standby may have been made a voter without having heard of it, and its vote may be needed. */
+static void deliver_vote_request(struct raft *raft, raft_io_recv_cb deliver,
+                                 struct raft_message *message)
+{
+    struct raft_server *self = NULL;
+    for (unsigned i = 0; i < raft->configuration.n; i++) {
+        if (raft->configuration.servers[i].id == raft->id &&
+            raft->configuration.servers[i].role == RAFT_STANDBY)
+            self = &raft->configuration.servers[i];
+    }
+    if (self)
+        self->role = RAFT_VOTER;
+    deliver(raft->io, message);
+    if (self)
+        self->role = RAFT_STANDBY;
+}
+
+static bool can_install(struct lattice__replica *replica,
+                        const struct raft_install_snapshot *install)
+{
+    const struct raft *raft = replica->raft;
+    if (raft->legacy.snapshot_taking || raft->legacy.snapshot_install || raft->snapshot.installing)
+        return false;
+    lattice_error error;
+    lattice_status status =
+        lattice__envelope_open(install->data.base, install->data.len, install->last_index, &error);
+    if (status == LATTICE_ERR_UNSUPPORTED)
+        lattice__replica_fail(replica, &error);
+    return status == LATTICE_OK;
+}
+
+void lattice__replica_receive(struct lattice__replica *replica, raft_io_recv_cb deliver,
+                              struct raft_message *message)
+{
+    struct raft *raft = replica->raft;
+    if (replica->has_failed || (message->type == RAFT_INSTALL_SNAPSHOT &&
+                                !can_install(replica, &message->install_snapshot)))
+        lattice__raft_message_clear(message);
+    else if (message->type == RAFT_APPEND_ENTRIES)
+        deliver_entries(raft, deliver, message);
+    else if (message->type == RAFT_REQUEST_VOTE)
+        deliver_vote_request(raft, deliver, message);
+    else
+        deliver(raft->io, message);
+    lattice__replica_notice_loss(replica);
+    if (raft_state(raft) == RAFT_LEADER)
+        replica->ops->wake(replica);
+}
+
+bool lattice__replica_vet(struct lattice__replica *replica, struct raft_message *message)
+{
+    if (message->type != RAFT_INSTALL_SNAPSHOT)
+        return !replica->has_failed;
+    struct raft_install_snapshot *install = &message->install_snapshot;
+    lattice_error error;
+    if (lattice__envelope_open(install->data.base, install->data.len, install->last_index,
+                               &error) != LATTICE_OK) {
+        lattice__log(&replica->log, LATTICE_LOG_WARNING,
+                     "the snapshot on disk is damaged: %s; taking another", error.message);
+        lattice__replica_snapshot_soon(replica);
+        return false;
+    }
+    /* If a newer one was written while it loaded, libraft gives that the older one's term. */
+    install->last_term = replica->raft->trail.snapshot.term;
+    return install->last_index == replica->raft->trail.snapshot.index;
+}
