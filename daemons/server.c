@@ -9,6 +9,7 @@ int main(int argc, char **argv)
         "Keeps a Lattice cluster's state, schedules its jobs and serves its API.",
         "/etc/lattice/server.yaml",
         lattice_server_new,
+        .is_server = true,
     };
     /* Each agent and each waiting client takes a descriptor. */
     struct rlimit files;

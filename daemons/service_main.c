@@ -1,6 +1,7 @@
 #include "service_main.h"
 
 #include <getopt.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,25 +38,38 @@ static void write_log(lattice_log_level level, const char *message, void *least_
 
 static int print_help(const struct service_program *program)
 {
+    static const char server_help[] =
+        "      --bootstrap      start a new cluster: only for the first start of its first member\n"
+        "      --recover-from BACKUP\n"
+        "                       start from a backup, as the first member, in an empty data_dir\n";
     printf("%s\n\nUsage: %s [OPTIONS]\n\n"
            "  -c, --config FILE    a YAML file (default: %s, if it exists)\n"
-           "      --set KEY=VALUE  overrides a key of the file; may be repeated\n"
+           "      --set KEY=VALUE  overrides a key of the file; may be repeated\n%s"
            "  -v, --verbose        log debugging messages too\n"
            "      --version\n"
            "  -h, --help\n\n"
            "It stays in the foreground and logs to stderr. SIGTERM stops it, and jobs go on.\n",
-           program->summary, program->name, program->default_config);
+           program->summary, program->name, program->default_config,
+           program->is_server ? server_help : "");
     return EXIT_SUCCESS;
 }
 
 static int read_options(const struct service_program *program, int argc, char **argv,
                         lattice_service_options *options, const char **settings)
 {
-    static const struct option known[] = {
-        { "config", required_argument, NULL, 'c' }, { "set", required_argument, NULL, 's' },
-        { "verbose", no_argument, NULL, 'v' },      { "version", no_argument, NULL, 'V' },
-        { "help", no_argument, NULL, 'h' },         { NULL },
+    /* The first two are the server's. */
+    static const struct option all[] = {
+        { "bootstrap", no_argument, NULL, 'B' },
+        { "recover-from", required_argument, NULL, 'R' },
+        { "config", required_argument, NULL, 'c' },
+        { "set", required_argument, NULL, 's' },
+        { "verbose", no_argument, NULL, 'v' },
+        { "version", no_argument, NULL, 'V' },
+        { "help", no_argument, NULL, 'h' },
+        { NULL },
     };
+    static char recovery[PATH_MAX + 32];
+    const struct option *known = program->is_server ? all : all + 2;
     int letter;
     while ((letter = getopt_long(argc, argv, "c:vh", known, NULL)) != -1 && letter != '?') {
         if (letter == 'h')
@@ -66,6 +80,11 @@ static int read_options(const struct service_program *program, int argc, char **
             options->config_path = optarg;
         else if (letter == 's')
             *settings++ = optarg;
+        else if (letter == 'B')
+            *settings++ = "quorum.bootstrap=true";
+        else if (letter == 'R' &&
+                 snprintf(recovery, sizeof(recovery), "quorum.recover_from=%s", optarg) > 0)
+            *settings++ = recovery;
         else
             *(lattice_log_level *)options->log_userdata = LATTICE_LOG_DEBUG;
     }

@@ -2,6 +2,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
+
+#include <lattice/units.h>
 
 #include "cli.h"
 
@@ -13,7 +16,7 @@ enum {
 const struct cli_option global_options[] = {
     { "output", 'o', "FORMAT", "table, wide, json or yaml" },
     { "tenant", 't', "NAME", "the tenant to submit to, or to list the jobs of" },
-    { "endpoint", 0, "URL", "the server: unix:PATH or http://127.0.0.1:PORT" },
+    { "endpoint", 0, "URL", "the server: unix:PATH or https://HOST:PORT; several with commas" },
     { "config", 0, "FILE", "in place of ~/.config/lattice/config.yaml" },
     { "quiet", 'q', NULL, "print no confirmations" },
     { "verbose", 'v', NULL, "print debugging messages" },
@@ -150,4 +153,27 @@ void print_options(const struct cli_option *options)
         printf(options->letter ? "  -%c, " : "      ", options->letter);
         printf("%-26s %s\n", spelling, options->help);
     }
+}
+
+uint64_t time_option(const struct cli *cli, const char *name, uint64_t otherwise)
+{
+    const char *text = option(cli, name);
+    uint64_t ms, now = now_ms();
+    if (!text)
+        return otherwise;
+    if (strcmp(text, "now") == 0)
+        return now;
+    if (!strchr(text, ':') && lattice_duration_parse(text, &ms, NULL) == LATTICE_OK)
+        return ms < now ? now - ms : 1;
+
+    /* The zone's offset depends on the time, which depends on the offset. */
+    struct tm local = { 0 };
+    for (int pass = 0; pass < 3; pass++) {
+        if (lattice_time_parse(text, (int32_t)local.tm_gmtoff, &ms, NULL) != LATTICE_OK)
+            die_of_usage(cli,
+                         "--%s must be like 2026-03-01, 2026-03-01T14:30, or 12h for that long ago",
+                         name);
+        localtime_r(&(time_t){ (time_t)(ms / 1000) }, &local);
+    }
+    return ms ? ms : 1;
 }

@@ -10,6 +10,7 @@ lattice_client *client_of(struct cli *cli)
         .size = sizeof(options),
         .endpoint = option(cli, "endpoint"),
         .config_path = option(cli, "config"),
+        .timeout_ms = cli->timeout_ms,
         .log = log_to_stderr,
         .log_userdata = cli,
     };

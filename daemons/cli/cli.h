@@ -33,7 +33,8 @@ struct command {
 };
 
 extern const struct command submit_commands[], status_commands[], job_commands[], log_commands[],
-    node_commands[], admin_commands[], cluster_commands[];
+    node_commands[], admin_commands[], history_commands[], quorum_commands[], backup_commands[],
+    pki_commands[], cluster_commands[];
 
 struct cli {
     const struct command *command;
@@ -41,6 +42,8 @@ struct cli {
     int operand_count;
     json_t *options; /* For each that was given, a list of its values. */
     lattice_client *client;
+    uint64_t timeout_ms; /* For its calls. 0 selects the usual. */
+    char **words;        /* All of the command line, as it was given. */
 };
 
 /* arguments.c */
@@ -55,6 +58,8 @@ void add_option(struct cli *cli, const char *name, const char *value);
 const char *option(const struct cli *cli, const char *name);
 void expect_operands(const struct cli *cli, int least, int most);
 uint64_t read_number(const struct cli *cli, const char *what, const char *text, uint64_t most);
+/* A date and time in the local zone, or a duration before now; `otherwise` if it was not given. */
+uint64_t time_option(const struct cli *cli, const char *name, uint64_t otherwise);
 /* Takes the values of a repeated option, or an operand, apart at commas. */
 json_t *split_commas(const json_t *texts);
 void print_options(const struct cli_option *options);
@@ -72,6 +77,10 @@ json_t *next_page(struct cli *cli, const char *method, json_t *request, const ch
 json_t *call_for_all(struct cli *cli, const char *method, json_t *request, const char *key);
 /* The operands as a list of job ids. */
 json_t *read_job_ids(const struct cli *cli);
+/* A command that needs libraries which would slow every other one down. `lattice` hands it to
+ * `lattice-tools`, the same program with the files of tools/ in place of delegate.c. */
+int run_tool(struct cli *cli);
+
 /* jobs.c: waits for each, and returns the exit code of the first that did not succeed. */
 int wait_for_jobs(struct cli *cli, const json_t *ids, uint64_t timeout_ms);
 
@@ -107,6 +116,7 @@ uint64_t now_ms(void);
 /* Each returns a new JSON string. */
 json_t *format_plain(const json_t *value);
 json_t *format_duration(uint64_t seconds);
+json_t *format_elapsed(const json_t *job);
 json_t *format_time(const json_t *ms);
 json_t *format_size(const json_t *bytes);
 json_t *format_hostlist(const json_t *names);

@@ -1,97 +1,12 @@
-#include <stdlib.h>
-#include <string.h>
-
-#include <lattice/cluster.h>
-
 #include "cli.h"
-
-static lattice_cluster_options read_options(struct cli *cli)
-{
-    expect_operands(cli, 0, 0);
-    return (lattice_cluster_options){
-        .size = sizeof(lattice_cluster_options),
-        .directory = option(cli, "dir"),
-        .log = log_to_stderr,
-        .log_userdata = cli,
-    };
-}
-
-/* Turns an option into the setting that it is short for. */
-static void add_setting(struct cli *cli, const char *name, const char *key)
-{
-    if (!option(cli, name))
-        return;
-    json_t *setting = checked(json_sprintf("%s=%s", key, option(cli, name)));
-    add_option(cli, "set", json_string_value(setting));
-    json_decref(setting);
-}
-
-static void explain_use(const struct cli *cli)
-{
-    const char *directory = option(cli, "dir");
-    char *endpoint;
-    lattice_error error;
-    if (lattice_cluster_dup_endpoint(directory, &endpoint, &error) != LATTICE_OK)
-        die(&error);
-    json_t *document = checked(json_pack("{s:s?}", "endpoint", endpoint));
-    print_document(cli, document);
-    json_decref(document);
-    lattice_free(endpoint);
-
-    const char *other = getenv("LATTICE_ENDPOINT");
-    if (directory && strchr(directory, '\''))
-        say(cli, "To use it, read its file `env` into your shell.");
-    else if (directory)
-        say(cli,
-            strpbrk(directory, " \t$&;()*?\"`\\|<>[]{}#!") ? "To use it: . '%s/env'"
-                                                           : "To use it: . %s/env",
-            directory);
-    else if (other && *other)
-        say(cli, "To use it: unset LATTICE_ENDPOINT LATTICE_TOKEN");
-    else
-        say(cli, "Try: lattice submit --wait -- hostname");
-}
-
-static int up(struct cli *cli)
-{
-    lattice_cluster_options options = read_options(cli);
-    if (option(cli, "nodes")) {
-        options.nodes = read_number(cli, "--nodes", option(cli, "nodes"), UINT32_MAX);
-        if (options.nodes == 0)
-            die_of_usage(cli, "--nodes must be at least 1");
-    }
-    add_setting(cli, "gpus", "gpus.count");
-    add_setting(cli, "gpu-type", "gpus.type");
-    add_setting(cli, "cpus", "cpus");
-    const json_t *given = member(cli->options, "set");
-    const char **settings = checked(calloc(json_array_size(given) + 1, sizeof(*settings)));
-    for (size_t i = 0; i < json_array_size(given); i++)
-        settings[i] = json_string_value(json_array_get(given, i));
-    options.settings = settings;
-
-    lattice_error error;
-    lattice_status status = lattice_cluster_up(&options, &error);
-    free(settings);
-    if (status != LATTICE_OK)
-        return print_error(&error);
-    explain_use(cli);
-    return EXIT_SUCCESS;
-}
-
-static int down(struct cli *cli)
-{
-    lattice_cluster_options options = read_options(cli);
-    lattice_error error;
-    return lattice_cluster_down(&options, &error) == LATTICE_OK ? EXIT_SUCCESS
-                                                                : print_error(&error);
-}
 
 static const struct cli_option up_options[] = {
     { "nodes", 'N', "N", "n1 to nN; 4 for a new cluster" },
+    { "servers", 0, "N", "1, 3 or 5; 1 for a new cluster" },
     { "gpus", 0, "N", "simulated GPUs on each node" },
     { "gpu-type", 0, "NAME", "what the simulated GPUs are called; sim by default" },
     { "cpus", 0, "N", "the CPUs that each node declares; 8 by default" },
-    { "set", 0, "KEY=VALUE", "a setting of the server or of the agents; may be repeated" },
+    { "set", 0, "KEY=VALUE", "a setting of the servers or of the agents; may be repeated" },
     { "dir", 0, "DIR", "in place of ~/.local/state/lattice/cluster, which needs no set-up" },
     { NULL },
 };
@@ -102,11 +17,13 @@ static const struct cli_option down_options[] = {
 };
 
 const struct command cluster_commands[] = {
-    { "cluster up", "", "Start a cluster, or whatever of it has died", up, up_options,
+    { "cluster up", "", "Start a cluster, or whatever of it has died", run_tool, up_options,
       "  lattice cluster up\n"
+      "  lattice cluster up --servers 3\n"
       "  lattice cluster up --dir demo --nodes 8 --gpus 4 && . demo/env\n"
       "  lattice cluster up --set nodes.grace_period=10s --set kill_grace=2s\n" },
-    { "cluster down", "", "Stop its daemons and its jobs, and keep its data", down, down_options,
+    { "cluster down", "", "Stop its daemons and its jobs, and keep its data", run_tool,
+      down_options,
       "  lattice cluster down\n"
       "  lattice cluster down --dir demo\n" },
     { NULL },

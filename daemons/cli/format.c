@@ -92,3 +92,12 @@ json_t *format_hostlist(const json_t *names)
     free(list);
     return compressed;
 }
+
+json_t *format_elapsed(const json_t *job)
+{
+    uint64_t start_ms = number_of(job, "start_time_ms"), end_ms = number_of(job, "end_time_ms");
+    if (!end_ms)
+        end_ms = now_ms();
+    return start_ms ? format_duration(end_ms > start_ms ? (end_ms - start_ms) / 1000 : 0)
+                    : json_string("");
+}

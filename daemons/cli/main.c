@@ -14,6 +14,10 @@ static const struct group {
     { NULL, job_commands },
     { "Nodes", node_commands },
     { "Tenants and tokens", admin_commands },
+    { "History", history_commands },
+    { "Servers", quorum_commands },
+    { NULL, backup_commands },
+    { NULL, pki_commands },
     { "A cluster on this machine", cluster_commands },
     { NULL },
 };
@@ -56,7 +60,7 @@ static void print_commands(FILE *stream, char **words, int count)
             fprintf(stream, "\n%s:\n", group->title);
         for (const struct command *command = group->commands; command->name; command++) {
             if (command->summary && count_matching(command->name, words, &(bool){ false }) >= count)
-                fprintf(stream, "  %-21s %s\n", command->name, command->summary);
+                fprintf(stream, "  %-23s %s\n", command->name, command->summary);
         }
     }
 }
@@ -142,10 +146,13 @@ int main(int argc, char **argv)
     static struct cli cli;
     open_standard_streams();
     cli.options = checked(json_object());
+    cli.words = checked(calloc((size_t)argc + 1, sizeof(*argv)));
+    memcpy(cli.words, argv, (size_t)argc * sizeof(*argv));
     int exit_code = argc > 0 ? run(&cli, argc, argv) : EXIT_USAGE;
     if (fflush(stdout) != 0 || ferror(stdout))
         die_saying("", "cannot write the output: %s", strerror(errno));
     lattice_client_free(cli.client);
     json_decref(cli.options);
+    free(cli.words);
     return exit_code;
 }

@@ -29,6 +29,10 @@ static json_t *format_reasons(const json_t *node)
     json_t *texts = checked(json_array());
     if (!json_is_true(member(node, "connected")))
         json_array_append_new(texts, json_string("no agent"));
+    if (number_of(node, "unknown_allocation"))
+        json_array_append_new(texts,
+                              json_sprintf("runs job %" PRIu64 ", from after the restored backup",
+                                           number_of(node, "unknown_allocation")));
     for (size_t i = 0; i < json_array_size(holds); i++) {
         const json_t *hold = json_array_get(holds, i);
         const char *user = text_of(hold, "user"), *reason = text_of(hold, "reason");

@@ -1,4 +1,4 @@
-/* A cluster on this machine: a real server and real agents, whose nodes share the hardware. */
+/* A cluster on this machine: real servers and real agents, whose nodes share the hardware. */
 #ifndef LATTICE_CLUSTER_H
 #define LATTICE_CLUSTER_H
 
@@ -16,22 +16,25 @@ typedef struct lattice_cluster_options {
     const char
         *directory; /**< NULL selects the user's default, which clients find by themselves. */
     const char *program_dir; /**< Where the daemons are. NULL: beside the running program. */
-    /** "key=value" for the server or for every agent, ended by NULL. They are saved in the
+    /** "key=value" for every server or for every agent, ended by NULL. They are saved in the
      * cluster's configuration files, and a daemon whose file changes is restarted. */
     const char *const *settings;
     uint64_t nodes; /**< n1 and onward. 0: as many as it had, or 4 if it is new. */
     lattice_log_fn log;
     void *log_userdata;
+    uint64_t servers; /**< 1, 3 or 5. 0: as many as it had, or 1 if it is new. */
 } lattice_cluster_options;
 
-/** Starts whichever of the daemons are not running, and returns when every agent has reported.
- *  They are children of the caller, and outlive it. `options` may be NULL. @since 0.1 */
+/** Starts whichever of the daemons are not running, and returns when every server votes and every
+ * agent has reported. They are children of the caller, and outlive it. `options` may be NULL.
+ * @since 0.1 */
 lattice_status lattice_cluster_up(const lattice_cluster_options *options, lattice_error *error);
 /** Stops the daemons and every job, and keeps the data. Jobs that were running count as having lost
  *  their nodes. It reads only `directory` and the log of `options`. @since 0.1 */
 lattice_status lattice_cluster_down(const lattice_cluster_options *options, lattice_error *error);
 
-/** The endpoint of the cluster's Unix socket, for a client. `directory` may be NULL. Release
+/** The Unix sockets of the cluster's servers, as an endpoint for a client. `directory` may be NULL.
+ * Release
  *  `*endpoint` with lattice_free(). @since 0.1 */
 lattice_status lattice_cluster_dup_endpoint(const char *directory, char **endpoint,
                                             lattice_error *error);

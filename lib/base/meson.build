@@ -2,6 +2,7 @@ engine_sources += files(
   'arena.c',
   'base64.c',
   'buffer.c',
+  'calendar.c',
   'error.c',
   'log.c',
   'map.c',

@@ -17,6 +17,7 @@ service_sources += files(
     'message/message.c',
     'state/allocation.c',
     'state/attempt.c',
+    'state/audit.c',
     'state/blob.c',
     'state/command.c',
     'state/hold.c',

@@ -149,12 +149,14 @@ lattice_status lattice__relay_call(struct lattice__relay *relay, struct lattice_
     return LATTICE_OK;
 }
 
-void lattice__relay_break(struct lattice__relay *relay, const char *cause)
+void lattice__relay_break(struct lattice__relay *relay, const char *kept, const char *cause)
 {
     /* A call that is given up on may be passed on again, and so add a line. */
     struct lattice__list doomed = { 0 };
-    LIST_FOR_EACH (line, &relay->lines, struct line, link)
-        lattice__list_append(&doomed, &line->link);
+    LIST_FOR_EACH (line, &relay->lines, struct line, link) {
+        if (strcmp(line->server.text, kept) != 0)
+            lattice__list_append(&doomed, &line->link);
+    }
     LIST_FOR_EACH (line, &doomed, struct line, link) {
         lattice__channel_break(line->channel, cause);
         free_line(line);

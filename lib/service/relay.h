@@ -23,8 +23,8 @@ struct lattice__errand {
 lattice_status lattice__relay_call(struct lattice__relay *relay, struct lattice__call *call,
                                    const struct lattice__endpoint *server,
                                    const struct lattice__errand *errand, lattice_error *error);
-/* Gives up on every call that is under way. */
-void lattice__relay_break(struct lattice__relay *relay, const char *cause);
+/* Gives up on the calls to every server but the one whose endpoint is `kept`. */
+void lattice__relay_break(struct lattice__relay *relay, const char *kept, const char *cause);
 /* After its calls have gone. */
 void lattice__relay_close(struct lattice__relay *relay);
 

@@ -1,8 +1,17 @@
 service_sources += files(
     'auth/account.c',
+    'auth/cluster_keys.c',
     'auth/pki.c',
     'auth/token.c',
     'hardware/machine.c',
+    'history/archive.c',
+    'history/backup.c',
+    'history/blobs.c',
+    'history/database.c',
+    'history/files.c',
+    'history/index.c',
+    'history/query.c',
+    'history/restore.c',
     'net/channel.c',
     'net/dial.c',
     'net/endpoint.c',
@@ -44,7 +53,7 @@ service_sources += files(
     'runtime/job_process.c',
     'runtime/spool.c',
 )
-service_headers += ['pki.h', 'quorum.h']
+service_headers += ['backup.h', 'pki.h', 'quorum.h']
 engine_sources += files('os/file.c', 'os/random.c')
 ledger_sources += files(
   'ledger/head_text.c',

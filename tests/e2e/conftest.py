@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from harness import SOURCE, Cluster, Shell
 
-PROGRAMS = ["lattice", "lattice-server", "lattice-agent", "lattice-supervisor"]
+PROGRAMS = ["lattice", "lattice-tools", "lattice-server", "lattice-agent", "lattice-supervisor"]
 
 
 @pytest.fixture(scope="session")

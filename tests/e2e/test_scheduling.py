@@ -170,7 +170,7 @@ def test_the_limits_on_live_and_finished_jobs_hold(new_cluster):
     ids = [cluster.submit_sh("true", "--hold") for _ in range(2)]
     assert "limit of 2" in cluster.refused("submit", "--", "true")
     cluster.run("cancel", *ids)
-    assert "not among the live" in cluster.refused("status", ids[0])
+    assert [job["state"] for job in cluster.json("status", *ids)] == ["Cancelled"] * 2
     assert cluster.submit_sh("true") == 3
 
 

@@ -36,6 +36,9 @@ static lattice_status number_from_text(const ProtobufCFieldDescriptor *field, co
     } else if (lattice__text_ends_with(field->name, "_seconds")) {
         TRY(lattice_duration_parse(text, &amount, error));
         *number = (json_int_t)((amount + 999) / 1000);
+    } else if (lattice__text_ends_with(field->name, "_time_ms")) {
+        TRY(lattice_time_parse(text, 0, &amount, error));
+        *number = (json_int_t)amount;
     } else if (lattice__text_ends_with(field->name, "_bytes")) {
         TRY(lattice_size_parse(text, &amount, error));
         *number = (json_int_t)amount;
@@ -201,11 +204,11 @@ static const ProtobufCFieldDescriptor *field_named(const ProtobufCMessageDescrip
     return protobuf_c_message_descriptor_get_field_by_name(type, whole);
 }
 
-/* A key may be in camel case, and may leave out the unit of a duration or a size. */
+/* A key may be in camel case, and may leave out the unit of a duration, a size or a time. */
 static const ProtobufCFieldDescriptor *field_for_key(const ProtobufCMessageDescriptor *type,
                                                      const char *key)
 {
-    static const char *const units[] = { "", "_seconds", "_bytes" };
+    static const char *const units[] = { "", "_seconds", "_bytes", "_time_ms" };
     char name[LONGEST_KEY + 2] = "";
     for (size_t from = 0, to = 0; key[from] && to < LONGEST_KEY; from++) {
         if (isupper((unsigned char)key[from]))

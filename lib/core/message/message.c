@@ -74,6 +74,17 @@ void lattice__message_pack(const void *message, struct lattice__buffer *buffer)
         protobuf_c_message_pack(message, bytes);
 }
 
+void *lattice__message_copy(struct lattice__arena *arena, const void *message)
+{
+    OWNED(lattice__buffer_clear) struct lattice__buffer bytes = { 0 };
+    void *copy = NULL;
+    lattice__message_pack(message, &bytes);
+    arena->failed |= bytes.failed ||
+                     lattice__message_unpack(arena, ((const ProtobufCMessage *)message)->descriptor,
+                                             bytes.data, bytes.size, &copy, NULL) != LATTICE_OK;
+    return arena->failed ? NULL : copy;
+}
+
 void *lattice__message_clone(const void *message)
 {
     OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };

@@ -50,6 +50,8 @@ lattice_status lattice__message_unpack(struct lattice__arena *arena,
                                        size_t size, void *out, lattice_error *error);
 void lattice__message_pack(const void *message, struct lattice__buffer *buffer);
 
+/* A deep copy in an arena; NULL, with `arena->failed` set, when memory runs out. */
+void *lattice__message_copy(struct lattice__arena *arena, const void *message);
 /* A deep copy that lives outside any arena; NULL when memory runs out. */
 void *lattice__message_clone(const void *message);
 /* Releases a clone. Accepts NULL. */

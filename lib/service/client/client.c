@@ -18,8 +18,6 @@ enum {
     PATIENCE_OVER_TLS_MS = 30000,
 };
 
-DEFINE_OWNED(lattice_client, lattice_client_free)
-
 static void on_end(const lattice_error *failure, void *userdata)
 {
     lattice_client *client = userdata;
@@ -136,6 +134,12 @@ static lattice_status connect_if_needed(lattice_client *client, lattice_error *e
     return client->channel ? LATTICE_OK : lattice__fail_nomem(error);
 }
 
+void lattice__client_move_on(lattice_client *client)
+{
+    lattice__channel_free(MOVE(client->channel));
+    client->servers.current = (client->servers.current + 1) % client->servers.count;
+}
+
 static lattice_status try_once(lattice_client *client, const struct lattice__channel_call *call,
                                struct lattice__request *request, uint64_t timeout_ms,
                                lattice_error *error)
@@ -157,11 +161,10 @@ static lattice_status try_once(lattice_client *client, const struct lattice__cha
 
     client->has_reached_server |= lattice__channel_has_connected(client->channel);
     lattice_status result = request->result.status;
-    bool is_lost = result == LATTICE_ERR_UNAVAILABLE || result == LATTICE_ERR_TIMEOUT;
-    if (status != LATTICE_OK || is_lost || result == LATTICE_ERR_CANCELLED)
+    if (result == LATTICE_ERR_UNAVAILABLE || result == LATTICE_ERR_TIMEOUT)
+        lattice__client_move_on(client);
+    else if (status != LATTICE_OK || result == LATTICE_ERR_CANCELLED)
         lattice__channel_free(MOVE(client->channel));
-    if (is_lost)
-        client->servers.current = (client->servers.current + 1) % client->servers.count;
     TRY(status);
     return result && result != LATTICE_ERR_CANCELLED ? lattice__error_copy(error, &request->result)
                                                      : LATTICE_OK;

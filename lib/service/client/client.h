@@ -22,6 +22,8 @@ struct lattice_client {
     struct lattice__request *request;
 };
 
+DEFINE_OWNED(lattice_client, lattice_client_free)
+
 struct lattice__request {
     const char *method;
     const void *message; /* It is packed anew for each try, so `on_reply` may move it on. */
@@ -47,6 +49,8 @@ static inline lattice_status lattice__client_give(lattice_client_data_fn take, c
 
 lattice_status lattice__client_find_method(const char *name, struct lattice__channel_call *call,
                                            lattice_error *error);
+/* Has the next call go to the next server. */
+void lattice__client_move_on(lattice_client *client);
 lattice_status lattice__client_request(lattice_client *client, struct lattice__request *request,
                                        lattice_error *error);
 /* Keeps the last reply. Release `*(Type **)reply` with lattice__message_free(). */

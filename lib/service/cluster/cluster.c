@@ -8,17 +8,15 @@
 #include <unistd.h>
 
 #include "base/options.h"
-#include "service/client/client.h"
 #include "system/os/clock.h"
 
 enum {
     DEFAULT_NODES = 4,
     MOST_NODES = 1000,
+    MOST_SERVERS = 5,
     START_TIMEOUT_MS = 120000,
     LOOK_AGAIN_MS = 2,
 };
-
-DEFINE_OWNED(lattice_client, lattice_client_free)
 
 static void close_cluster_at_exit(struct lattice__cluster *cluster)
 {
@@ -52,7 +50,10 @@ lattice_status lattice_cluster_dup_endpoint(const char *directory, char **endpoi
 {
     struct lattice__path found;
     TRY(find_directory(directory, false, &found, error));
-    char *text = lattice__format("unix:%s/" LATTICE__CLUSTER_SOCKET, found.text);
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    const char *list =
+        lattice__cluster_endpoints(&arena, found.text, lattice__cluster_count_servers(found.text));
+    char *text = list ? lattice__strdup(list) : NULL;
     if (!text)
         return lattice__fail_nomem(error);
     *endpoint = text;
@@ -60,21 +61,37 @@ lattice_status lattice_cluster_dup_endpoint(const char *directory, char **endpoi
 }
 
 static struct lattice__daemon describe(struct lattice__cluster *cluster, const char *name,
-                                       bool is_server)
+                                       uint32_t member)
 {
     const char *directory = cluster->directory.text;
     return (struct lattice__daemon){
         .name = lattice__arena_strdup(&cluster->arena, name),
         .directory = lattice__arena_format(&cluster->arena, "%s/%s", directory, name),
         .mark = lattice__arena_format(&cluster->arena, "%s=%s/%s",
-                                      is_server ? "data_dir" : "spool_dir", directory, name),
-        .is_server = is_server,
+                                      member ? "data_dir" : "spool_dir", directory, name),
+        .member = member,
     };
 }
 
+static void list_servers(struct lattice__cluster *cluster, uint64_t wanted)
+{
+    size_t existing = lattice__cluster_count_servers(cluster->directory.text);
+    if (wanted && wanted < existing)
+        lattice__log(&cluster->log, LATTICE_LOG_WARNING,
+                     "the cluster keeps the %zu servers that it has", existing);
+    cluster->server_count = GREATER(GREATER(wanted, existing), 1);
+    cluster->servers =
+        lattice__arena_calloc(&cluster->arena, cluster->server_count, sizeof(*cluster->servers));
+    for (uint32_t i = 0; cluster->servers && i < cluster->server_count; i++) {
+        char name[32];
+        snprintf(name, sizeof(name), "server-%u", i + 1);
+        cluster->servers[i] = describe(cluster, name, i + 1);
+    }
+}
+
 /* It has the nodes that have a log, and any more that are asked for. */
-static lattice_status list_daemons(struct lattice__cluster *cluster, uint64_t wanted,
-                                   lattice_error *error)
+static lattice_status list_agents(struct lattice__cluster *cluster, uint64_t wanted,
+                                  lattice_error *error)
 {
     char name[32];
     size_t count = 0;
@@ -87,12 +104,11 @@ static lattice_status list_daemons(struct lattice__cluster *cluster, uint64_t wa
                      "the cluster keeps the %zu nodes that it has", existing);
     cluster->agent_count = wanted || existing ? GREATER(wanted, existing) : DEFAULT_NODES;
 
-    cluster->server = describe(cluster, LATTICE__SERVER_NAME, true);
     cluster->agents =
         lattice__arena_calloc(&cluster->arena, cluster->agent_count, sizeof(*cluster->agents));
     for (size_t i = 0; cluster->agents && i < cluster->agent_count; i++) {
         snprintf(name, sizeof(name), "n%zu", i + 1);
-        cluster->agents[i] = describe(cluster, name, false);
+        cluster->agents[i] = describe(cluster, name, 0);
     }
     return cluster->arena.failed ? lattice__fail_nomem(error) : LATTICE_OK;
 }
@@ -110,27 +126,34 @@ static lattice_status open_cluster(struct lattice__cluster *cluster,
         lattice__log(&cluster->log, LATTICE_LOG_WARNING,
                      "anyone can write in %s, and so take the cluster over",
                      cluster->directory.text);
-    return list_daemons(cluster, is_starting ? options->nodes : 0, error);
+    cluster->program_dir = options->program_dir;
+    list_servers(cluster, is_starting ? options->servers : 0);
+    return list_agents(cluster, is_starting ? options->nodes : 0, error);
 }
 
-static lattice_status stop_agents(struct lattice__cluster *cluster, lattice_error *error)
+static lattice_status stop_all(struct lattice__daemon *daemons, size_t count, lattice_error *error)
 {
-    for (size_t i = 0; i < cluster->agent_count; i++)
-        TRY(lattice__daemon_stop(&cluster->agents[i], error));
+    for (size_t i = 0; i < count; i++)
+        TRY(lattice__daemon_stop(&daemons[i], error));
     return LATTICE_OK;
 }
 
 static lattice_status keep_running(struct lattice__cluster *cluster, struct lattice__daemon *daemon,
-                                   const char *program_dir, lattice_error *error)
+                                   lattice_error *error)
 {
     if (lattice__daemon_is_running(daemon))
         return LATTICE_OK;
     if (daemon->child)
         return lattice__daemon_explain_exit(daemon, error);
-    const char *value = daemon->is_server ? lattice__cluster_choose_address(cluster) : daemon->name;
-    const char *setting = lattice__arena_format(
-        &cluster->arena, "%s=%s", daemon->is_server ? "api.listen" : "name", value ? value : "");
-    return lattice__daemon_start(cluster, daemon, program_dir, setting, error);
+    if (daemon->member)
+        return lattice__server_start(cluster, daemon, error);
+    const char *servers =
+        lattice__cluster_endpoints(&cluster->arena, cluster->directory.text, cluster->server_count);
+    const char *settings[] = {
+        lattice__arena_format(&cluster->arena, "server=%s", lattice__text_field(servers)),
+        lattice__arena_format(&cluster->arena, "name=%s", daemon->name), NULL
+    };
+    return lattice__daemon_start(cluster, daemon, settings, error);
 }
 
 /* Fails with UNAVAILABLE or NOT_FOUND while it is too early to tell. */
@@ -140,33 +163,33 @@ static lattice_status ask_if_up(lattice_client *client, const struct lattice__da
     PB(Empty) nothing = PB_INIT(EMPTY);
     PB(GetNodeRequest) which = PB_INIT(GET_NODE_REQUEST);
     which.id = (char *)daemon->name;
-    struct lattice__request request = { "GetNode", &which, .timeout_ms = client->timeout_ms,
-                                        .is_impatient = true };
-    if (daemon->is_server)
-        request =
-            (struct lattice__request){ "GetCaller", &nothing, .timeout_ms = client->timeout_ms,
-                                       .is_impatient = true };
+    struct lattice__request request = { daemon->member ? "GetCaller" : "GetNode",
+                                        daemon->member ? &nothing.base : &which.base,
+                                        .timeout_ms = client->timeout_ms, .is_impatient = true };
     OWNED(lattice__message_free) void *reply = NULL;
     TRY(lattice__client_last_reply(client, &request, &reply, error));
-
     const PB(Node) *node = reply;
-    if (daemon->is_server ||
+    if (daemon->member ||
         (node->connected && (node->n_holds || node->state == PB_ENUM(NODE_STATE, READY))))
         return LATTICE_OK;
     return lattice__fail(error, LATTICE_ERR_UNAVAILABLE, "See its log in the cluster's directory.",
                          "the agent of %s has not reported", daemon->name);
 }
 
+/* Waits for one daemon, or for the servers' quorum if `daemon` is NULL. */
 static lattice_status bring_up(struct lattice__cluster *cluster, struct lattice__daemon *daemon,
-                               const char *program_dir, lattice_client *client,
-                               lattice_error *error)
+                               lattice_client *client, lattice_error *error)
 {
     for (uint64_t end_ms = lattice__monotonic_ms() + START_TIMEOUT_MS;;
          lattice__sleep_ms(LOOK_AGAIN_MS)) {
-        TRY(keep_running(cluster, &cluster->server, program_dir, error));
-        TRY(keep_running(cluster, daemon, program_dir, error));
+        for (size_t i = 0; i < cluster->server_count; i++)
+            TRY(keep_running(cluster, &cluster->servers[i], error));
+        if (daemon)
+            TRY(keep_running(cluster, daemon, error));
+
         lattice_error cause;
-        lattice_status status = ask_if_up(client, daemon, &cause);
+        lattice_status status = daemon ? ask_if_up(client, daemon, &cause)
+                                       : lattice__servers_enrol(cluster, client, &cause);
         if (status == LATTICE_OK)
             return LATTICE_OK;
         if ((status != LATTICE_ERR_UNAVAILABLE && status != LATTICE_ERR_NOT_FOUND) ||
@@ -175,20 +198,19 @@ static lattice_status bring_up(struct lattice__cluster *cluster, struct lattice_
     }
 }
 
-static lattice_status start_daemons(struct lattice__cluster *cluster, const char *program_dir,
-                                    lattice_error *error)
+static lattice_status start_daemons(struct lattice__cluster *cluster, lattice_error *error)
 {
-    OWNED(lattice_free) char *endpoint = NULL;
-    TRY(lattice_cluster_dup_endpoint(cluster->directory.text, &endpoint, error));
+    for (uint32_t i = 0; i < cluster->server_count; i++) {
+        OWNED(lattice_client_free) lattice_client *own = NULL;
+        TRY(lattice__cluster_connect(cluster, i + 1, &own, error));
+        TRY(bring_up(cluster, &cluster->servers[i], own, error));
+    }
     OWNED(lattice_client_free) lattice_client *client = NULL;
-    lattice_client_options options = { sizeof(options), endpoint, .token = "",
-                                       .config_path = "/dev/null" };
-    TRY(lattice_client_new(&options, &client, error));
-
-    TRY(bring_up(cluster, &cluster->server, program_dir, client, error));
+    TRY(lattice__cluster_connect(cluster, 0, &client, error));
+    TRY(bring_up(cluster, NULL, client, error));
     /* One after another, since nodes are listed and given out in the order that they joined. */
     for (size_t i = 0; i < cluster->agent_count; i++)
-        TRY(bring_up(cluster, &cluster->agents[i], program_dir, client, error));
+        TRY(bring_up(cluster, &cluster->agents[i], client, error));
     return lattice__cluster_write_env(cluster, client, error);
 }
 
@@ -200,6 +222,11 @@ lattice_status lattice_cluster_up(const lattice_cluster_options *options, lattic
         return lattice__fail(error, LATTICE_ERR_LIMIT, "Each node is a process; ask for fewer.",
                              "a local cluster has at most %d nodes, not %" PRIu64, MOST_NODES,
                              given.nodes);
+    if (given.servers > MOST_SERVERS || (given.servers && given.servers % 2 == 0))
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "An even number outlives no more failures than one fewer.",
+                             "a local cluster has 1, 3 or 5 servers, not %" PRIu64, given.servers);
+
     OWNED(close_cluster) struct lattice__cluster cluster = { .lock = -1 };
     TRY(open_cluster(&cluster, &given, true, error));
     TRY(lattice__cluster_check_env(&cluster, error));
@@ -207,13 +234,18 @@ lattice_status lattice_cluster_up(const lattice_cluster_options *options, lattic
     bool is_server_changed, is_agent_changed;
     TRY(lattice__cluster_configure(&cluster, given.settings, &is_server_changed, &is_agent_changed,
                                    error));
-    if (is_server_changed)
-        TRY(lattice__daemon_stop(&cluster.server, error));
-    if (is_agent_changed)
-        TRY(stop_agents(&cluster, error));
-    TRY(start_daemons(&cluster, given.program_dir, error));
-    lattice__log(&cluster.log, LATTICE_LOG_INFO, "The cluster in %s is up, with %zu node%s.",
-                 cluster.directory.text, cluster.agent_count, cluster.agent_count == 1 ? "" : "s");
+    bool is_growing = cluster.server_count > lattice__cluster_count_servers(cluster.directory.text);
+    if (is_server_changed || is_growing)
+        TRY(stop_all(cluster.servers, cluster.server_count, error));
+    if (is_agent_changed || is_growing)
+        TRY(stop_all(cluster.agents, cluster.agent_count, error));
+    TRY(start_daemons(&cluster, error));
+    char servers[48] = "";
+    if (cluster.server_count > 1)
+        snprintf(servers, sizeof(servers), "%zu servers and ", cluster.server_count);
+    lattice__log(&cluster.log, LATTICE_LOG_INFO, "The cluster in %s is up, with %s%zu node%s.",
+                 cluster.directory.text, servers, cluster.agent_count,
+                 cluster.agent_count == 1 ? "" : "s");
     return LATTICE_OK;
 }
 
@@ -223,9 +255,11 @@ lattice_status lattice_cluster_down(const lattice_cluster_options *options, latt
     TRY(lattice__options_copy(&given, sizeof(given), options, error));
     OWNED(close_cluster) struct lattice__cluster cluster = { .lock = -1 };
     TRY(open_cluster(&cluster, &given, false, error));
-    TRY(lattice__daemon_stop(&cluster.server, error));
-    TRY(stop_agents(&cluster, error));
-    unlink(lattice__path_join(cluster.directory.text, LATTICE__CLUSTER_SOCKET).text);
+    TRY(stop_all(cluster.servers, cluster.server_count, error));
+    TRY(stop_all(cluster.agents, cluster.agent_count, error));
+    for (size_t i = 0; i < cluster.server_count; i++)
+        unlink(lattice__text_field(
+            lattice__arena_format(&cluster.arena, "%s.sock", cluster.servers[i].directory)));
     TRY(lattice__cluster_stop_jobs(&cluster, error));
     lattice__log(&cluster.log, LATTICE_LOG_INFO, "The cluster in %s is down. Its data is kept.",
                  cluster.directory.text);

@@ -6,35 +6,39 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "service/client/config.h"
+#include "service/client/client.h"
 
-#define LATTICE__CLUSTER_SOCKET "server-1.sock"
-#define LATTICE__SERVER_NAME "server-1"
 #define LATTICE__SERVER_CONFIG "server.yaml"
 #define LATTICE__AGENT_CONFIG "agent.yaml"
+
+enum {
+    LATTICE__MOST_DAEMON_SETTINGS = 10
+};
 
 /* It has NAME.pid, NAME.log and a directory NAME in the cluster's. */
 struct lattice__daemon {
     const char *name, *directory;
     const char *mark; /* The argument that tells it from any other process. */
     pid_t child;      /* If this call started it. */
-    bool is_server;
+    uint32_t member;  /* 0 for an agent. */
 };
 
 struct lattice__cluster {
     struct lattice__arena arena;
     struct lattice__log log;
     struct lattice__path directory;
-    struct lattice__daemon server, *agents;
-    size_t agent_count;
+    struct lattice__daemon *servers, *agents;
+    size_t server_count, agent_count;
+    const char *program_dir;
     int lock;
 };
 
 /* daemon.c */
 
+/* `settings` are "key=value", ended by NULL. */
 lattice_status lattice__daemon_start(struct lattice__cluster *cluster,
-                                     struct lattice__daemon *daemon, const char *program_dir,
-                                     const char *setting, lattice_error *error);
+                                     struct lattice__daemon *daemon, const char *const *settings,
+                                     lattice_error *error);
 bool lattice__daemon_is_running(const struct lattice__daemon *daemon);
 lattice_status lattice__daemon_stop(struct lattice__daemon *daemon, lattice_error *error);
 /* For one that has exited: the error that it logged last. */
@@ -51,10 +55,20 @@ lattice_status lattice__cluster_configure(const struct lattice__cluster *cluster
 /* Fails if there is a file of that name that something else made. */
 lattice_status lattice__cluster_check_env(const struct lattice__cluster *cluster,
                                           lattice_error *error);
-/* "127.0.0.1:PORT" with the port that the cluster had, if it is free, or else with 0. */
-const char *lattice__cluster_choose_address(struct lattice__cluster *cluster);
-lattice_status lattice__cluster_write_env(const struct lattice__cluster *cluster,
-                                          lattice_client *client, lattice_error *error);
+/* The URL that it gives for a server's plain HTTP; NULL if there is none. */
+const char *lattice__cluster_recall_url(struct lattice__cluster *cluster, uint32_t member);
+lattice_status lattice__cluster_write_env(struct lattice__cluster *cluster, lattice_client *client,
+                                          lattice_error *error);
+
+/* servers.c */
+/* A client for one server's socket, or for all if `member` is 0. */
+lattice_status lattice__cluster_connect(struct lattice__cluster *cluster, uint32_t member,
+                                        lattice_client **client, lattice_error *error);
+lattice_status lattice__server_start(struct lattice__cluster *cluster,
+                                     struct lattice__daemon *server, lattice_error *error);
+/* Makes each server a voter. Fails with UNAVAILABLE while one is not yet. */
+lattice_status lattice__servers_enrol(struct lattice__cluster *cluster, lattice_client *client,
+                                      lattice_error *error);
 
 /* jobs.c */
 lattice_status lattice__cluster_stop_jobs(const struct lattice__cluster *cluster,

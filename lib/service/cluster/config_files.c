@@ -49,7 +49,20 @@ static lattice_status put(struct config_file *file, const char *assignment, latt
 static lattice_status assign(struct config_file *server, struct config_file *agent,
                              const char *assignment, lattice_error *error)
 {
-    static const char *const ours[] = { "data_dir=", "api.", "name=", "server=", "spool_dir=" };
+    static const char *const ours[] = { "data_dir=",
+                                        "api.",
+                                        "name=",
+                                        "server=",
+                                        "spool_dir=",
+                                        "servers=",
+                                        "socket=",
+                                        "login=",
+                                        "tls.",
+                                        "advertise=",
+                                        "interface=",
+                                        "quorum.listen=",
+                                        "quorum.bootstrap=",
+                                        "quorum.recover_from=" };
     for (size_t i = 0; i < ARRAY_LENGTH(ours); i++) {
         if (lattice__text_starts_with(assignment, ours[i]))
             return lattice__fail(
@@ -103,7 +116,7 @@ lattice_status lattice__cluster_configure(const struct lattice__cluster *cluster
     OWNED(clear_file)
     struct config_file server = {
         LATTICE__SERVER_CONFIG,
-        "# The server's settings. It reads them when it starts.\n"
+        "# The servers' settings. Each reads them when it starts.\n"
         "cluster_name: local\n",
         { lattice__server_settings, &server_values, &arena },
     };

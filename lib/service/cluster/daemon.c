@@ -69,7 +69,7 @@ bool lattice__daemon_is_running(const struct lattice__daemon *daemon)
 static lattice_status wait_for_lock(const struct lattice__daemon *daemon, lattice_error *error)
 {
     struct lattice__path locked =
-        lattice__path_join(daemon->directory, daemon->is_server ? "raft" : ".");
+        lattice__path_join(daemon->directory, daemon->member ? "raft" : ".");
     for (uint64_t end_ms = lattice__monotonic_ms() + EXIT_WAIT_MS;;
          lattice__sleep_ms(LOOK_AGAIN_MS)) {
         OWNED(close) int lock = -1;
@@ -82,29 +82,26 @@ static lattice_status wait_for_lock(const struct lattice__daemon *daemon, lattic
 }
 
 lattice_status lattice__daemon_start(struct lattice__cluster *cluster,
-                                     struct lattice__daemon *daemon, const char *program_dir,
-                                     const char *setting, lattice_error *error)
+                                     struct lattice__daemon *daemon, const char *const *settings,
+                                     lattice_error *error)
 {
     struct lattice__arena *arena = &cluster->arena;
-    const char *directory = cluster->directory.text;
-    const char *argv[] = {
+    const char *argv[2 * LATTICE__MOST_DAEMON_SETTINGS + 6] = {
         NULL,
         "--config",
-        lattice__arena_format(arena, "%s/%s", directory,
-                              daemon->is_server ? LATTICE__SERVER_CONFIG : LATTICE__AGENT_CONFIG),
+        lattice__arena_format(arena, "%s/%s", cluster->directory.text,
+                              daemon->member ? LATTICE__SERVER_CONFIG : LATTICE__AGENT_CONFIG),
         "--set",
         daemon->mark,
-        "--set",
-        lattice__arena_format(arena, "%s%s/" LATTICE__CLUSTER_SOCKET,
-                              daemon->is_server ? "api.socket=" : "server=unix:", directory),
-        "--set",
-        setting,
-        NULL,
     };
+    for (size_t at = 5; *settings; settings++) {
+        argv[at++] = "--set";
+        argv[at++] = *settings;
+    }
     if (arena->failed)
         return lattice__fail_nomem(error);
-    TRY(lattice__program_find(arena, program_dir,
-                              daemon->is_server ? "lattice-server" : "lattice-agent", &argv[0],
+    TRY(lattice__program_find(arena, cluster->program_dir,
+                              daemon->member ? "lattice-server" : "lattice-agent", &argv[0],
                               error));
     TRY(wait_for_lock(daemon, error));
 

@@ -1,16 +1,11 @@
-#include <string.h>
+#include <inttypes.h>
 
 #include "core/control/admission.h"
 #include "core/state/view.h"
 #include "service/server/handlers.h"
 
-/* A listing that matches little gives short pages rather than hold up the server. */
-enum {
-    MOST_JOBS_LOOKED_AT = 100000
-};
-
-static PB(Allocation) view_of(struct lattice__server *server, struct lattice__arena *arena,
-                              const struct lattice__allocation *allocation)
+PB(Allocation) lattice__job_view(struct lattice__server *server, struct lattice__arena *arena,
+                                 const struct lattice__allocation *allocation)
 {
     PB(Allocation) view = lattice__allocation_view(arena, allocation);
     lattice__scheduling_explain(&server->scheduling, arena, &view);
@@ -23,6 +18,15 @@ static lattice_status reply_submitted(struct lattice__call *call, const lattice_
     PB(SubmitResponse) *response = call->userdata;
     response->id = verdict->result;
     return lattice__reply_built(call, response, error);
+}
+
+static ProtobufCBinaryData key_for(const struct lattice__server *server, ProtobufCBinaryData blob,
+                                   struct lattice__blob_key *key)
+{
+    if (!blob.len)
+        return (ProtobufCBinaryData){ 0 };
+    *key = lattice__blob_key_of(&server->keys, blob);
+    return PB_BYTES_OF(*key);
 }
 
 lattice_status lattice__serve_submit(struct lattice__call *call, lattice_error *error)
@@ -61,13 +65,17 @@ lattice_status lattice__serve_submit(struct lattice__call *call, lattice_error *
     PB(Submission) submission = PB_INIT(SUBMISSION);
     submission.spec = request->allocation;
     submission.owner = &owner;
+    struct lattice__blob_key script_key, env_key;
+    submission.script_key = key_for(server, submission.spec->raw_script, &script_key);
+    submission.env_key = key_for(server, submission.spec->inherited_env, &env_key);
     submission.parent = claims_of(call)->job;
     PB(Command) command = PB_COMMAND(SUBMIT, .submit = &submission);
     return lattice__call_commit(call, &command, reply_submitted, response, error);
 }
 
 static lattice_status find_requested(const struct lattice__call *call, enum lattice__access access,
-                                     struct lattice__allocation **allocation, lattice_error *error)
+                                     const struct lattice__allocation **allocation,
+                                     lattice_error *error)
 {
     const PB(AllocationRequest) *request = call->request;
     return lattice__caller_find_job(call, request->id, access, allocation, error);
@@ -75,9 +83,9 @@ static lattice_status find_requested(const struct lattice__call *call, enum latt
 
 lattice_status lattice__serve_get_allocation(struct lattice__call *call, lattice_error *error)
 {
-    struct lattice__allocation *allocation;
+    const struct lattice__allocation *allocation;
     TRY(find_requested(call, LATTICE__TO_SEE, &allocation, error));
-    PB(Allocation) view = view_of(server_of(call), &call->arena, allocation);
+    PB(Allocation) view = lattice__job_view(server_of(call), &call->arena, allocation);
     return lattice__reply_built(call, &view, error);
 }
 
@@ -88,75 +96,38 @@ static lattice_status reply_changed(struct lattice__call *call, const lattice_ve
     return lattice__serve_get_allocation(call, error);
 }
 
+/* The state cannot speak for a job that it has forgotten. */
+static lattice_status commit_unless_ended(struct lattice__call *call,
+                                          const struct lattice__allocation *job,
+                                          PB(Command) *command, lattice_error *error)
+{
+    bool is_repeat =
+        command->kind_case == PB_KIND(COMMAND, CANCEL) && job->cause == PB_ENUM(CAUSE, CANCELLED);
+    if (is_repeat || lattice__call_was_done(call, &(uint64_t){ 0 }))
+        return lattice__serve_get_allocation(call, error);
+    if (job == caller_of(call)->ended_job)
+        return lattice__fail(error, LATTICE_ERR_STATE, "`lattice status` shows how.",
+                             "job %" PRIu64 " has already ended", job->id);
+    return lattice__call_commit(call, command, reply_changed, NULL, error);
+}
+
 lattice_status lattice__serve_cancel(struct lattice__call *call, lattice_error *error)
 {
-    struct lattice__allocation *allocation;
+    const struct lattice__allocation *allocation;
     TRY(find_requested(call, LATTICE__TO_MANAGE, &allocation, error));
     PB(Cancel) cancel = PB_INIT(CANCEL);
     cancel.id = allocation->id;
     cancel.user = (char *)claims_of(call)->subject;
     PB(Command) command = PB_COMMAND(CANCEL, .cancel = &cancel);
-    return lattice__call_commit(call, &command, reply_changed, NULL, error);
+    return commit_unless_ended(call, allocation, &command, error);
 }
 
 lattice_status lattice__serve_release(struct lattice__call *call, lattice_error *error)
 {
-    struct lattice__allocation *allocation;
+    const struct lattice__allocation *allocation;
     TRY(find_requested(call, LATTICE__TO_MANAGE, &allocation, error));
     PB(Command) command = PB_COMMAND(RELEASE, .release = call->request);
-    return lattice__call_commit(call, &command, reply_changed, NULL, error);
-}
-
-static bool is_listed(const struct lattice__call *call,
-                      const struct lattice__allocation *allocation)
-{
-    const PB(ListAllocationsRequest) *filter = call->request;
-    const PB(Submission) *submission = allocation->submission;
-    return lattice__caller_may(call, LATTICE__TO_SEE, allocation) &&
-           (!filter->mine || submission->owner->uid == claims_of(call)->uid) &&
-           (!*filter->user || strcmp(filter->user, submission->owner->user) == 0) &&
-           (!*filter->tenant || strcmp(filter->tenant, submission->spec->tenant) == 0) &&
-           (!lattice__allocation_has_ended(allocation) ||
-            allocation->end_time_ms >= filter->since_time_ms);
-}
-
-static struct lattice__allocation *first_after(const lattice_state *state, uint64_t id)
-{
-    const struct lattice__list *all = &state->records->allocations;
-    struct lattice__allocation *last = lattice__state_allocation(state, id);
-    if (last)
-        return LIST_NEXT(all, last, struct lattice__allocation, link);
-    LIST_FOR_EACH (allocation, all, struct lattice__allocation, link) {
-        if (allocation->id > id)
-            return allocation;
-    }
-    return NULL;
-}
-
-lattice_status lattice__serve_list_allocations(struct lattice__call *call, lattice_error *error)
-{
-    struct lattice__server *server = server_of(call);
-    const PB(ListAllocationsRequest) *request = call->request;
-    struct lattice__page page;
-    TRY(lattice__page_open(call, request->page_size, request->page_token, &page, error));
-    uint32_t states = lattice__filter_bits((const int *)request->state, request->n_state);
-
-    struct lattice__allocation *next = first_after(server->state, page.after);
-    for (size_t seen = 0; next && seen < MOST_JOBS_LOOKED_AT && !lattice__page_is_full(&page);
-         seen++) {
-        if ((states >> next->state & 1) && is_listed(call, next)) {
-            PB(Allocation) view = view_of(server, &call->arena, next);
-            lattice__page_add(call, &page, &view);
-        }
-        page.after = next->id;
-        next =
-            LIST_NEXT(&server->state->records->allocations, next, struct lattice__allocation, link);
-    }
-    PB(ListAllocationsResponse) response = PB_INIT(LIST_ALLOCATIONS_RESPONSE);
-    response.allocations = (PB(Allocation) **)page.items;
-    response.n_allocations = page.count;
-    response.next_page_token = next ? lattice__page_token(call, &page) : "";
-    return lattice__reply_built(call, &response, error);
+    return commit_unless_ended(call, allocation, &command, error);
 }
 
 struct watcher {
@@ -176,13 +147,15 @@ static void send_change(struct lattice__follower *follower)
     struct lattice__call *call = watcher->call;
     const struct lattice__allocation *allocation =
         lattice__state_allocation(server_of(call)->state, follower->job_id);
+    if (!allocation)
+        allocation = caller_of(call)->ended_job;
     bool has_ended = lattice__allocation_has_ended(allocation);
     watcher->is_owed = !has_ended && lattice__call_is_behind(call);
     if (watcher->is_owed)
         return;
 
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    PB(Allocation) view = view_of(server_of(call), &arena, allocation);
+    PB(Allocation) view = lattice__job_view(server_of(call), &arena, allocation);
     if (!arena.failed)
         lattice__call_send(call, &view);
     if (has_ended || arena.failed) {
@@ -201,7 +174,7 @@ static void send_owed(struct lattice__call *call)
 
 lattice_status lattice__serve_watch(struct lattice__call *call, lattice_error *error)
 {
-    struct lattice__allocation *allocation;
+    const struct lattice__allocation *allocation;
     TRY(find_requested(call, LATTICE__TO_SEE, &allocation, error));
     struct watcher *watcher = lattice__arena_calloc(&call->arena, 1, sizeof(*watcher));
     if (!watcher)

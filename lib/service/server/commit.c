@@ -52,21 +52,58 @@ bool lattice__call_was_done(const struct lattice__call *call, uint64_t *result)
     return lattice__requests_find(&server_of(call)->state->records->requests, &origin, result);
 }
 
-lattice_status lattice__call_commit(struct lattice__call *call, PB(Command) *command,
-                                    lattice__committed_fn committed, void *context,
-                                    lattice_error *error)
+lattice_status lattice__call_await(struct lattice__call *call, lattice__start_fn start,
+                                   const void *argument, lattice__committed_fn committed,
+                                   void *context, lattice_error *error)
 {
-    TRY(lattice__quorum_check_room(server_of(call)->quorum, error));
     OWNED(lattice_free) struct waiting_call *waiting = lattice__calloc(1, sizeof(*waiting));
     if (!waiting)
         return lattice__fail_nomem(error);
     *waiting = (struct waiting_call){ call, committed, context };
-    PB(Origin) origin = origin_of(call);
-    PB(Command) attributed = *command;
-    if (call->method->permission != LATTICE__AGENTS)
-        attributed.origin = &origin;
-    TRY(lattice__server_propose(server_of(call), &attributed, answer, waiting, error));
+    TRY(start(call, argument, answer, waiting, error));
     call->userdata = MOVE(waiting);
     call->on_abandoned = forget_call;
     return LATTICE_OK;
+}
+
+static lattice_status propose_for_caller(struct lattice__call *call, const void *argument,
+                                         lattice_verdict_fn done, void *userdata,
+                                         lattice_error *error)
+{
+    PB(Command) command = *(const PB(Command) *)argument;
+    PB(Origin) origin = origin_of(call);
+    bool is_agent = call->method->permission == LATTICE__AGENTS;
+    command.origin = is_agent ? NULL : &origin;
+    /* These may be what it takes to get room again. */
+    bool is_urgent = is_agent || command.kind_case == PB_KIND(COMMAND, CANCEL) ||
+                     (command.kind_case == PB_KIND(COMMAND, NOTE) &&
+                      claims_of(call)->role == PB_ENUM(ROLE, ADMIN));
+    if (!is_urgent)
+        TRY(lattice__quorum_check_room(server_of(call)->quorum, error));
+    return lattice__server_propose(server_of(call), &command, done, userdata, error);
+}
+
+lattice_status lattice__call_commit(struct lattice__call *call, PB(Command) *command,
+                                    lattice__committed_fn committed, void *context,
+                                    lattice_error *error)
+{
+    return lattice__call_await(call, propose_for_caller, command, committed, context, error);
+}
+
+lattice_status lattice__call_note(struct lattice__call *call, const char *text,
+                                  lattice__committed_fn committed, void *context,
+                                  lattice_error *error)
+{
+    if (!text)
+        return lattice__fail_nomem(error);
+    PB(Note) note = PB_INIT(NOTE);
+    note.text = (char *)text;
+    return lattice__call_commit(call, &PB_COMMAND(NOTE, .note = &note), committed, context, error);
+}
+
+lattice_status lattice__reply_with_context(struct lattice__call *call,
+                                           const lattice_verdict *verdict, lattice_error *error)
+{
+    (void)verdict;
+    return lattice__reply_built(call, call->userdata, error);
 }

@@ -7,6 +7,10 @@
 #include "system/net/socket.h"
 #include "system/net/wire.h"
 
+enum {
+    HOUR_MS = 60 * 60 * 1000
+};
+
 const struct lattice__server_config lattice__server_defaults = {
     .cluster_name = "lattice",
     .data_dir = "/var/lib/lattice/server",
@@ -16,6 +20,10 @@ const struct lattice__server_config lattice__server_defaults = {
     .heartbeat_interval_ms = 10000,
     .heartbeat_timeout_ms = 30000,
     .grace_period_ms = 60000,
+    .verify_interval_ms = HOUR_MS,
+    .backup_interval_ms = HOUR_MS,
+    .backup_keep = 24,
+    .backup_keep_daily = 30,
     .message_bytes = LATTICE__DEFAULT_MESSAGE_BYTES,
     .script_bytes = 4 << 20,
     .stored_bytes = LATTICE__DEFAULT_STORED_BYTES,
@@ -30,6 +38,13 @@ const struct lattice__setting lattice__server_settings[] = {
     { "data_dir", AS(TEXT, data_dir) },
     { "api.socket", AS(TEXT, socket) },
     { "api.listen", AS(TEXT, listen) },
+    { "api.tls_listen", AS(TEXT, tls_listen) },
+    { "advertise", AS(TEXT, advertise) },
+    { "interface", AS(TEXT, interface) },
+    { "tls.ca", AS(TEXT, tls.ca) },
+    { "tls.cert", AS(TEXT, tls.cert) },
+    { "tls.key", AS(TEXT, tls.key) },
+    { "auth.vouched_root", AS(FLAG, trusts_vouched_root) },
     { "auth.admin_groups", AS(LIST, admin_groups) },
     { "auth.operator_groups", AS(LIST, operator_groups) },
     { "nodes.heartbeat_interval", AS(DURATION, heartbeat_interval_ms), .least = 10 },
@@ -37,6 +52,16 @@ const struct lattice__setting lattice__server_settings[] = {
     { "nodes.grace_period", AS(DURATION, grace_period_ms) },
     { "scheduling.profile", AS(TEXT, profile) },
     { "quorum.snapshot_entries", AS(NUMBER, snapshot_entries), .least = 1 },
+    { "quorum.listen", AS(TEXT, quorum_listen) },
+    { "quorum.bootstrap", AS(FLAG, is_bootstrap) },
+    { "quorum.recover_from", AS(TEXT, recover_from) },
+    { "quorum.election_timeout", AS(DURATION, election_timeout_ms), .least = 200, .most = 600000 },
+    { "quorum.reserve", AS(SIZE, reserve_bytes), .least = 1 << 20 },
+    { "ledger.verify_interval", AS(DURATION, verify_interval_ms), .least = 100 },
+    { "backup.directory", AS(TEXT, backup_directory) },
+    { "backup.interval", AS(DURATION, backup_interval_ms) },
+    { "backup.keep", AS(NUMBER, backup_keep), .least = 1 },
+    { "backup.keep_daily", AS(NUMBER, backup_keep_daily) },
     { "limits.message", AS(SIZE, message_bytes), .least = 1 << 20, .most = 48 << 20 },
     { "limits.script", AS(SIZE, script_bytes), .least = 1 },
     { "limits.stored", AS(SIZE, stored_bytes), .least = 1 << 20 },
@@ -53,6 +78,14 @@ lattice_status lattice__server_config_check(const struct lattice__server_config 
                              "nodes.heartbeat_timeout (%" PRIu64 " ms) is not longer than "
                              "nodes.heartbeat_interval (%" PRIu64 " ms)",
                              config->heartbeat_timeout_ms, config->heartbeat_interval_ms);
+    if (config->quorum_listen && !config->tls_listen)
+        return lattice__fail(
+            error, LATTICE_ERR_INVALID, "Set it, as to 0.0.0.0:50051.",
+            "with quorum.listen, members need api.tls_listen to pass calls to each other");
+    if (config->tls_listen && (!config->tls.ca || !config->tls.cert || !config->tls.key))
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "Make them with `lattice admin pki issue --member ID`.",
+                             "api.tls_listen needs tls.ca, tls.cert and tls.key");
     TRY(lattice_cost_profile_parse(config->profile, &(lattice_cost_profile){ 0 }, error));
     return lattice__name_check("cluster", config->cluster_name, error);
 }

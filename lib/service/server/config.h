@@ -4,13 +4,19 @@
 #include <stdbool.h>
 
 #include "base/settings.h"
+#include "system/net/tls.h"
 
 /* doc/configuration.md explains each. */
 struct lattice__server_config {
     const char *cluster_name, *data_dir, *socket, *listen, *profile;
+    const char *tls_listen, *quorum_listen, *advertise, *interface, *recover_from,
+        *backup_directory;
+    struct lattice__tls_files tls;
+    bool is_bootstrap, trusts_vouched_root;
     const char **admin_groups, **operator_groups;
     uint64_t heartbeat_interval_ms, heartbeat_timeout_ms, grace_period_ms;
-    uint64_t snapshot_entries;
+    uint64_t snapshot_entries, election_timeout_ms, reserve_bytes, verify_interval_ms;
+    uint64_t backup_interval_ms, backup_keep, backup_keep_daily;
     uint64_t message_bytes, script_bytes, stored_bytes, live_allocations, finished_allocations;
 };
 

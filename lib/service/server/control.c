@@ -16,7 +16,7 @@ static void stop_on_failure(struct lattice__server *server, lattice_status statu
         return;
     lattice__error_locate(error, "cannot go on scheduling");
     lattice__loop_fail(&server->service.loop, error);
-    server->is_serving = false;
+    server->is_leading = false;
 }
 
 static uint64_t time_until(uint64_t deadline_ms, uint64_t now_ms)
@@ -41,7 +41,7 @@ static void run_controllers(void *userdata)
 {
     struct lattice__server *server = userdata;
     lattice_error error;
-    if (server->is_serving)
+    if (server->is_leading)
         stop_on_failure(server, step_controllers(server, &error), &error);
 }
 
@@ -59,7 +59,7 @@ static void on_start_verdict(const lattice_verdict *verdict, void *userdata)
 {
     OWNED(lattice_free) struct proposed_start *start = userdata;
     struct lattice__server *server = start->server;
-    if (verdict->refusal.status == LATTICE_OK || !server->is_serving)
+    if (verdict->refusal.status == LATTICE_OK || !server->is_leading)
         return;
     lattice__log(&server->service.log, LATTICE_LOG_DEBUG, "job %" PRIu64 " did not start: %s",
                  start->id, verdict->refusal.message);
@@ -85,35 +85,72 @@ static lattice_status propose(PB(Command) *command, void *userdata, lattice_erro
     return LATTICE_OK;
 }
 
-lattice_status lattice__control_open(struct lattice__server *server, lattice_error *error)
+struct lattice__proposer lattice__control_proposer(struct lattice__server *server)
 {
-    struct lattice__proposer proposer = { propose, server };
-    server->liveness = (struct lattice__liveness){
-        server->state,
-        proposer,
-        server->config.heartbeat_timeout_ms,
-        server->config.grace_period_ms,
-    };
+    return (struct lattice__proposer){ propose, server };
+}
+
+/* The limits bind every replica alike, so they travel as a command. */
+static lattice_status propose_limits(struct lattice__server *server, lattice_error *error)
+{
+    PB(Limits) limits = PB_INIT(LIMITS), in_force = lattice__state_limits(server->state);
+    limits.live_allocations = server->config.live_allocations;
+    limits.finished_allocations = server->config.finished_allocations;
+    limits.stored_bytes = server->config.stored_bytes;
+    if (lattice__message_equal(&limits, &in_force))
+        return LATTICE_OK;
+    return propose(&PB_COMMAND(SET_LIMITS, .set_limits = &limits), server, error);
+}
+
+static lattice_status start_controllers(struct lattice__server *server, lattice_error *error)
+{
+    struct lattice__proposer proposer = lattice__control_proposer(server);
+    server->liveness =
+        (struct lattice__liveness){ server->state, proposer, server->config.heartbeat_timeout_ms,
+                                    server->config.grace_period_ms };
     server->scheduling = (struct lattice__scheduling){ server->state, &server->liveness, proposer };
-    server->control = (struct lattice__task){ run_controllers, server };
-    server->control_timer = lattice__timer_new(&server->service.loop, run_controllers, server);
-    if (!server->control_timer)
-        return lattice__fail_nomem(error);
+    server->lead_start_ms = lattice__monotonic_ms();
 
     lattice_cost_profile profile;
     TRY(lattice_cost_profile_parse(server->config.profile, &profile, error));
-    TRY(lattice__liveness_open(&server->liveness, lattice__monotonic_ms(), error));
+    TRY(lattice__liveness_open(&server->liveness, server->lead_start_ms, error));
     TRY(lattice__scheduling_open(&server->scheduling, lattice_cost_get_weights(profile), error));
     run_soon(server);
-    return LATTICE_OK;
+    return propose_limits(server, error);
+}
+
+static void stop_controllers(struct lattice__server *server)
+{
+    lattice__task_cancel(&server->control);
+    lattice__scheduling_close(&server->scheduling);
+    lattice__liveness_close(&server->liveness);
+}
+
+void lattice__control_on_leadership(int is_leading, void *userdata)
+{
+    struct lattice__server *server = userdata;
+    lattice_error error;
+    server->is_leading = is_leading;
+    if (is_leading) {
+        stop_on_failure(server, start_controllers(server, &error), &error);
+    } else {
+        lattice__log(&server->service.log, LATTICE_LOG_WARNING, "this member no longer leads");
+        lattice__gate_on_lead_lost(server);
+        stop_controllers(server);
+    }
+}
+
+lattice_status lattice__control_open(struct lattice__server *server, lattice_error *error)
+{
+    server->control = (struct lattice__task){ run_controllers, server };
+    server->control_timer = lattice__timer_new(&server->service.loop, run_controllers, server);
+    return server->control_timer ? LATTICE_OK : lattice__fail_nomem(error);
 }
 
 void lattice__control_close(struct lattice__server *server)
 {
-    lattice__task_cancel(&server->control);
+    stop_controllers(server);
     lattice__timer_free(MOVE(server->control_timer));
-    lattice__scheduling_close(&server->scheduling);
-    lattice__liveness_close(&server->liveness);
 }
 
 static void spread_job_event(struct lattice__server *server, const lattice_event *event)
@@ -138,9 +175,9 @@ void lattice__control_on_event(const lattice_event *event, void *userdata)
 {
     struct lattice__server *server = userdata;
     lattice_error error;
-    if (server->is_serving)
+    if (server->is_leading)
         stop_on_failure(server, inform_controllers(server, event, &error), &error);
-    if (!server->is_serving)
+    if (!server->is_leading)
         return;
     run_soon(server);
     if (event->job_id)

@@ -11,7 +11,7 @@ enum {
     WAIT_ON_NODE_MS = 5000,
     RETRY_MS = 100,
     READ_TIMEOUT_MS = 25000,
-    AGENTS_RETURN_MS = 5000, /* How long they may take to dial a server that has just started. */
+    AGENTS_RETURN_MS = 5000, /* How long they may take to dial a new leader. */
 };
 
 struct log_stream {
@@ -82,8 +82,9 @@ static void ask_node(struct log_stream *stream, struct lattice__session *session
 static lattice_status try_to_advance(struct log_stream *stream, lattice_error *error)
 {
     struct lattice__server *server = server_of(stream->call);
-    struct lattice__allocation *job;
-    TRY(lattice__state_find_allocation(server->state, stream->request->id, &job, error));
+    const struct lattice__allocation *job;
+    TRY(lattice__caller_find_job(stream->call, stream->request->id, LATTICE__TO_MANAGE, &job,
+                                 error));
     stream->has_ended = lattice__allocation_has_ended(job);
     stream->is_last_pass = stream->has_ended || !stream->request->follow;
     if (job->attempt == 0) {
@@ -97,7 +98,7 @@ static lattice_status try_to_advance(struct log_stream *stream, lattice_error *e
     if (session && !lattice__call_is_behind(session->call))
         ask_node(stream, session, job);
     else if (session || !stream->is_last_pass ||
-             lattice__monotonic_ms() < server->start_ms + AGENTS_RETURN_MS)
+             lattice__monotonic_ms() < server->lead_start_ms + AGENTS_RETURN_MS)
         lattice__timer_start(stream->timer, RETRY_MS);
     else
         return fail_on_node(stream, error);
@@ -162,10 +163,23 @@ static void on_timer(void *userdata)
     }
 }
 
+/* The state may forget it before all of its output has been read. */
+static lattice_status keep_if_ended(struct lattice__call *call, uint64_t id, lattice_error *error)
+{
+    const struct lattice__allocation *job = lattice__state_allocation(server_of(call)->state, id);
+    if (!job || !lattice__allocation_has_ended(job))
+        return LATTICE_OK;
+    PB(StoredAllocation) stored = lattice__allocation_store(job);
+    return lattice__caller_keep_job(call, &stored, error);
+}
+
 static void on_change(struct lattice__follower *follower)
 {
     struct log_stream *stream = CONTAINER_OF(follower, struct log_stream, follower);
-    if (stream->request->follow)
+    lattice_error error;
+    if (keep_if_ended(stream->call, follower->job_id, &error) != LATTICE_OK)
+        finish(stream, &error);
+    else if (stream->request->follow)
         advance(stream);
 }
 
@@ -180,8 +194,9 @@ lattice_status lattice__serve_get_logs(struct lattice__call *call, lattice_error
 {
     struct lattice__server *server = server_of(call);
     PB(LogsRequest) *request = call->request;
-    struct lattice__allocation *job;
+    const struct lattice__allocation *job;
     TRY(lattice__caller_find_job(call, request->id, LATTICE__TO_MANAGE, &job, error));
+    TRY(keep_if_ended(call, job->id, error));
     struct log_stream *stream = lattice__arena_calloc(&call->arena, 1, sizeof(*stream));
     if (!stream)
         return lattice__fail_nomem(error);

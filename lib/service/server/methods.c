@@ -1,50 +1,94 @@
-/* The API: each call's gRPC name, REST route and permission. */
+/* The API: each call's gRPC name, REST route, permission and traits. */
 #include "service/server/handlers.h"
 
 #define ALLOCATIONS PB_TYPE(allocation_service)
 #define NODES PB_TYPE(node_service)
 #define ADMIN PB_TYPE(admin_service)
+#define HISTORY PB_TYPE(history_service)
+#define CLUSTER PB_TYPE(cluster_service)
+#define MEMBER PB_TYPE(member_service)
 
+enum {
+    ANYONE = LATTICE__ANYONE,
+    PEOPLE = LATTICE__PEOPLE,
+    OPERATORS = LATTICE__OPERATORS,
+    ADMINS = LATTICE__ADMINS,
+
+    WRITES = 0,
+    READS = LATTICE__READS,
+    WRITES_JOB = LATTICE__NAMES_JOB,
+    READS_JOB = LATTICE__READS | LATTICE__NAMES_JOB,
+};
+
+/* A method that comes again has a second route. */
 const struct lattice__method lattice__methods[] = {
-    { ALLOCATIONS, "Submit", "POST /allocations", LATTICE__ANYONE, lattice__serve_submit,
+    { ALLOCATIONS, "Submit", "POST /allocations", ANYONE, WRITES, lattice__serve_submit,
       .body_field = "allocation" },
-    { ALLOCATIONS, "ListAllocations", "GET /allocations", LATTICE__ANYONE,
+    { ALLOCATIONS, "ListAllocations", "GET /allocations", ANYONE, READS,
       lattice__serve_list_allocations },
-    { ALLOCATIONS, "GetAllocation", "GET /allocations/{id}", LATTICE__ANYONE,
+    { ALLOCATIONS, "GetAllocation", "GET /allocations/{id}", ANYONE, READS_JOB,
       lattice__serve_get_allocation },
-    { ALLOCATIONS, "Cancel", "DELETE /allocations/{id}", LATTICE__ANYONE, lattice__serve_cancel },
-    { ALLOCATIONS, "Release", "POST /allocations/{id}/release", LATTICE__ANYONE,
+    { ALLOCATIONS, "Cancel", "DELETE /allocations/{id}", ANYONE, WRITES_JOB,
+      lattice__serve_cancel },
+    { ALLOCATIONS, "Release", "POST /allocations/{id}/release", ANYONE, WRITES_JOB,
       lattice__serve_release },
-    { ALLOCATIONS, "Watch", "GET /allocations/{id}/watch", LATTICE__ANYONE, lattice__serve_watch,
+    { ALLOCATIONS, "Watch", "GET /allocations/{id}/watch", ANYONE, READS_JOB, lattice__serve_watch,
       LATTICE__STREAM },
-    { ALLOCATIONS, "GetLogs", "GET /allocations/{id}/logs", LATTICE__ANYONE,
+    { ALLOCATIONS, "GetLogs", "GET /allocations/{id}/logs", ANYONE, READS_JOB,
       lattice__serve_get_logs, LATTICE__TEXT_STREAM },
-    { ALLOCATIONS, "StreamLogs", "GET /allocations/{id}/logs/stream", LATTICE__ANYONE,
+    { ALLOCATIONS, "StreamLogs", "GET /allocations/{id}/logs/stream", ANYONE, READS_JOB,
       lattice__serve_stream_logs, LATTICE__STREAM },
 
-    { NODES, "ListNodes", "GET /nodes", LATTICE__ANYONE, lattice__serve_list_nodes },
-    { NODES, "GetNode", "GET /nodes/{id}", LATTICE__ANYONE, lattice__serve_get_node },
-    { NODES, "DrainNode", "POST /nodes/{nodes}/drain", LATTICE__OPERATORS, lattice__serve_drain },
-    { NODES, "UndrainNode", "POST /nodes/{nodes}/undrain", LATTICE__OPERATORS,
+    { NODES, "ListNodes", "GET /nodes", ANYONE, READS, lattice__serve_list_nodes },
+    { NODES, "GetNode", "GET /nodes/{id}", ANYONE, READS, lattice__serve_get_node },
+    { NODES, "DrainNode", "POST /nodes/{nodes}/drain", OPERATORS, WRITES, lattice__serve_drain },
+    { NODES, "UndrainNode", "POST /nodes/{nodes}/undrain", OPERATORS, WRITES,
       lattice__serve_undrain },
-    { NODES, "DisableNode", "POST /nodes/{nodes}/disable", LATTICE__OPERATORS,
+    { NODES, "DisableNode", "POST /nodes/{nodes}/disable", OPERATORS, WRITES,
       lattice__serve_disable },
-    { NODES, "EnableNode", "POST /nodes/{nodes}/enable", LATTICE__OPERATORS,
-      lattice__serve_enable },
-    { NODES, "UpdateNode", "PATCH /nodes/{nodes}", LATTICE__ADMINS, lattice__serve_update_node },
-    { NODES, "RemoveNode", "DELETE /nodes/{nodes}", LATTICE__ADMINS, lattice__serve_remove_node },
+    { NODES, "EnableNode", "POST /nodes/{nodes}/enable", OPERATORS, WRITES, lattice__serve_enable },
+    { NODES, "UpdateNode", "PATCH /nodes/{nodes}", ADMINS, WRITES, lattice__serve_update_node },
+    { NODES, "RemoveNode", "DELETE /nodes/{nodes}", ADMINS, WRITES, lattice__serve_remove_node },
 
-    { ADMIN, "ListTenants", "GET /tenants", LATTICE__ANYONE, lattice__serve_list_tenants },
-    { ADMIN, "GetTenant", "GET /tenants/{name}", LATTICE__ANYONE, lattice__serve_get_tenant },
-    { ADMIN, "CreateTenant", "POST /tenants", LATTICE__ADMINS, lattice__serve_create_tenant },
-    { ADMIN, "UpdateTenant", "PATCH|PUT /tenants/{name}", LATTICE__ADMINS,
+    { ADMIN, "ListTenants", "GET /tenants", ANYONE, READS, lattice__serve_list_tenants },
+    { ADMIN, "GetTenant", "GET /tenants/{name}", ANYONE, READS, lattice__serve_get_tenant },
+    { ADMIN, "CreateTenant", "POST /tenants", ADMINS, WRITES, lattice__serve_create_tenant },
+    { ADMIN, "UpdateTenant", "PATCH|PUT /tenants/{name}", ADMINS, WRITES,
       lattice__serve_update_tenant },
-    { ADMIN, "DeleteTenant", "DELETE /tenants/{name}", LATTICE__ADMINS,
+    { ADMIN, "DeleteTenant", "DELETE /tenants/{name}", ADMINS, WRITES,
       lattice__serve_delete_tenant },
-    { ADMIN, "CreateToken", "POST /tokens", LATTICE__PEOPLE, lattice__serve_create_token },
-    { ADMIN, "GetCaller", "GET /caller", LATTICE__ANYONE, lattice__serve_get_caller },
+    { ADMIN, "CreateToken", "POST /tokens", PEOPLE, WRITES, lattice__serve_create_token },
+    { ADMIN, "GetCaller", "GET /caller", ANYONE, LATTICE__LOCAL, lattice__serve_get_caller },
 
-    { PB_TYPE(agent_service), "Connect", NULL, LATTICE__AGENTS, lattice__serve_connect,
+    { HISTORY, "ListHistory", "GET /accounting", ANYONE, READS, lattice__serve_list_history },
+    { HISTORY, "GetScript", "GET /allocations/{id}/script", ANYONE, READS_JOB,
+      lattice__serve_get_script },
+    { HISTORY, "GetUsage", "GET /usage", PEOPLE, READS, lattice__serve_usage },
+    { HISTORY, "GetUsage", "GET /tenants/{tenant}/usage", PEOPLE, READS, lattice__serve_usage },
+    { HISTORY, "QueryAudit", "GET /audit", PEOPLE, READS, lattice__serve_audit },
+    { HISTORY, "QueryAudit", "GET /audit/logs", PEOPLE, READS, lattice__serve_audit },
+    { HISTORY, "GetLedgerHead", "GET /ledger/head", ANYONE, READS, lattice__serve_ledger_head },
+
+    { CLUSTER, "GetRaftStatus", "GET /raft/status", OPERATORS, LATTICE__INFORMS,
+      lattice__serve_raft_status },
+    { CLUSTER, "AddMember", "POST /raft/members", ADMINS, WRITES, lattice__serve_add_member },
+    { CLUSTER, "PromoteMember", "POST /raft/members/{id}/promote", ADMINS, WRITES,
+      lattice__serve_promote_member },
+    { CLUSTER, "RemoveMember", "DELETE /raft/members/{id}", ADMINS, WRITES,
+      lattice__serve_remove_member },
+    { CLUSTER, "TransferLeadership", "POST /raft/transfer", ADMINS, WRITES,
+      lattice__serve_transfer },
+    { CLUSTER, "FinalizeUpgrade", "POST /admin/upgrade/finalize", ADMINS, WRITES,
+      lattice__serve_finalize },
+    { CLUSTER, "CreateBackup", "POST /admin/backup", ADMINS, READS, lattice__serve_create_backup },
+    { CLUSTER, "ListBackups", "GET /admin/backup", ADMINS, READS, lattice__serve_list_backups },
+    { CLUSTER, "VerifyBackup", "GET|POST /admin/backup/verify", ADMINS, READS,
+      lattice__serve_verify_backup },
+
+    { MEMBER, "FetchKeys", NULL, LATTICE__MEMBERS, LATTICE__LOCAL, lattice__serve_fetch_keys },
+    { MEMBER, "FetchHistory", NULL, LATTICE__MEMBERS, LATTICE__LOCAL,
+      lattice__serve_fetch_history },
+    { PB_TYPE(agent_service), "Connect", NULL, LATTICE__AGENTS, WRITES, lattice__serve_connect,
       LATTICE__TWO_WAY },
     { NULL },
 };

@@ -17,7 +17,7 @@ static PB(Node) view_of(struct lattice__call *call, const struct lattice__node *
     if (session) {
         view.connected = true;
         view.last_heartbeat_ms = session->heard_time_ms;
-        view.agent_version = (char *)session->agent_version;
+        view.agent_version = session->hello->agent_version;
     }
     return view;
 }
@@ -74,17 +74,24 @@ lattice_status lattice__serve_list_nodes(struct lattice__call *call, lattice_err
     return lattice__reply_built(call, &response, error);
 }
 
-static lattice_status reply_changed(struct lattice__call *call, const lattice_verdict *verdict,
-                                    lattice_error *error)
+/* The nodes may be gone by now. */
+static lattice_status reply_again(struct lattice__call *call, char *hostlist, lattice_error *error)
 {
-    (void)verdict;
-    return lattice__reply_built(call, call->userdata, error);
+    OWNED(lattice_free) char **names = NULL;
+    size_t count;
+    TRY(lattice_hostlist_expand(hostlist, &names, &count, error));
+    PB(NodesResponse) response = PB_INIT(NODES_RESPONSE);
+    response.nodes = hostlist;
+    response.count = (uint32_t)count;
+    return lattice__call_reply(call, &response);
 }
 
 /* Puts the names of `hostlist` into the command, at `*names` and `*count`, and commits it. */
 static lattice_status change_nodes(struct lattice__call *call, char *hostlist, PB(Command) *command,
                                    char ***names, size_t *count, lattice_error *error)
 {
+    if (lattice__call_was_done(call, &(uint64_t){ 0 }))
+        return reply_again(call, hostlist, error);
     OWNED(lattice__map_clear) struct lattice__map named = { 0 };
     TRY(select_named(server_of(call)->state, hostlist, &named, error));
     PB(NodesResponse) *response = lattice__message_new(&call->arena, PB_TYPE(nodes_response));
@@ -96,7 +103,7 @@ static lattice_status change_nodes(struct lattice__call *call, char *hostlist, P
         (*names)[(*count)++] = node->name;
     response->nodes = hostlist;
     response->count = (uint32_t)*count;
-    return lattice__call_commit(call, command, reply_changed, response, error);
+    return lattice__call_commit(call, command, lattice__reply_with_context, response, error);
 }
 
 static lattice_status add_hold(struct lattice__call *call, PB(HoldKind) kind, lattice_error *error)

@@ -4,10 +4,11 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "core/control/scheduling.h"
+#include "service/relay.h"
 #include "service/server/config.h"
+#include "service/server/scribe.h"
 #include "service/service.h"
 #include "system/auth/account.h"
-#include "system/auth/token.h"
 #include "system/net/rpc.h"
 #include "system/os/clock.h"
 #include "system/quorum/quorum.h"
@@ -17,20 +18,35 @@ struct lattice__group_list {
     size_t count;
 };
 
+struct lattice__gate {
+    struct lattice__list held; /* Calls that wait for a leader, */
+    struct lattice__list led;  /* and those that end if this member stops leading. */
+    struct lattice__timer *timer;
+    struct lattice__relay relay;
+    uint32_t leader;
+    struct lattice__endpoint endpoint; /* The leader's. Its text is empty while it is unknown. */
+    uint64_t break_ms;                 /* When to give up on calls that went to an earlier one. */
+};
+
 struct lattice__server {
     lattice_service service;
     struct lattice__server_config config;
     lattice_state *state;
     lattice_quorum *quorum;
-    bool is_serving; /* False while the log is replayed, and while closing. */
-    uint64_t start_ms;
+    struct lattice__network network;
+    bool is_leading;
+    uint64_t lead_start_ms;
 
-    struct lattice__token_key key;
+    struct lattice__cluster_keys keys;
+    bool has_keys; /* And they are known to be this cluster's. */
     struct lattice__accounts accounts;
     struct lattice__group_list admin_groups, operator_groups;
-    struct lattice__network network;
+
     struct lattice__rpc_server rpc;
-    const char *http_endpoint;
+    const char *http_endpoint, *tls_endpoint; /* The second as others reach it. Each may be NULL. */
+    struct lattice__gate gate;
+    struct lattice__scribe scribe;
+    PB(ServerStatus) status; /* As it was last told to the other members. */
 
     struct lattice__liveness liveness;
     struct lattice__scheduling scheduling;
@@ -49,10 +65,23 @@ static inline struct lattice__server *server_of(const struct lattice__call *call
     return call->server->userdata;
 }
 
-/* control.c: runs the controllers, and spreads the state's events. */
+typedef lattice_status lattice__handler(struct lattice__call *call, lattice_error *error);
 
+/* gate.c: brings each call to the leader. */
+lattice_status lattice__gate_open(struct lattice__server *server, lattice_error *error);
+void lattice__gate_close(struct lattice__server *server);
+lattice__handler lattice__gate_route;
+/* For an agent: runs `then` once this member leads, or else says who does. */
+lattice_status lattice__gate_enter(struct lattice__call *call, lattice__handler *then,
+                                   lattice_error *error);
+void lattice__gate_on_news(void *server);
+void lattice__gate_on_lead_lost(struct lattice__server *server);
+
+/* control.c: runs the controllers while this member leads, and spreads the state's events. */
 lattice_status lattice__control_open(struct lattice__server *server, lattice_error *error);
 void lattice__control_close(struct lattice__server *server);
+void lattice__control_on_leadership(int is_leading, void *server);
+struct lattice__proposer lattice__control_proposer(struct lattice__server *server);
 void lattice__control_on_event(const lattice_event *event, void *userdata);
 void lattice__control_on_heard(struct lattice__server *server, const char *node);
 void lattice__control_on_disconnected(struct lattice__server *server, const char *node);
@@ -76,6 +105,22 @@ typedef lattice_status (*lattice__committed_fn)(struct lattice__call *call,
 lattice_status lattice__call_commit(struct lattice__call *call, PB(Command) *command,
                                     lattice__committed_fn committed, void *context,
                                     lattice_error *error);
+
+/* A `committed` for when the context is the reply. */
+lattice_status lattice__reply_with_context(struct lattice__call *call,
+                                           const lattice_verdict *verdict, lattice_error *error);
+/* Like lattice__call_commit(), for a command that changes nothing, and puts `text` in the ledger.
+ */
+lattice_status lattice__call_note(struct lattice__call *call, const char *text,
+                                  lattice__committed_fn committed, void *context,
+                                  lattice_error *error);
+/* The same for anything else of the quorum's that `start` hands a callback to. */
+typedef lattice_status (*lattice__start_fn)(struct lattice__call *call, const void *argument,
+                                            lattice_verdict_fn done, void *userdata,
+                                            lattice_error *error);
+lattice_status lattice__call_await(struct lattice__call *call, lattice__start_fn start,
+                                   const void *argument, lattice__committed_fn committed,
+                                   void *context, lattice_error *error);
 
 /* followers.c: those who want to know when a job changes. */
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "core/control/launch.h"
 #include "service/server/handlers.h"
 
 struct lattice__session *lattice__session_find(const struct lattice__server *server,
@@ -20,7 +21,7 @@ static void detach(struct lattice__call *call)
         lattice__list_remove(&read->link);
         read->done(read, NULL);
     }
-    if (server->is_serving) {
+    if (server->is_leading) {
         lattice__log(&server->service.log, LATTICE_LOG_INFO, "the agent of %s has gone",
                      session->node);
         lattice__control_on_disconnected(server, session->node);
@@ -33,12 +34,56 @@ static void dismiss(struct lattice__session *session, const lattice_error *why)
     lattice__call_end(session->call, why);
 }
 
+static PB(Launch) describe_launch(struct lattice__session *session, struct lattice__arena *arena,
+                                  const struct lattice__allocation *job)
+{
+    struct lattice__server *server = session->server;
+    PB(Launch) launch = PB_INIT(LAUNCH);
+    launch.identity = job->submission->owner;
+    if (strcmp(job->nodes[0], session->node) != 0)
+        return launch;
+
+    struct lattice__launch_site site = { server->state, server->config.cluster_name };
+    struct lattice__claims claims = {
+        .subject = launch.identity->user,
+        .uid = launch.identity->uid,
+        .role = PB_ENUM(ROLE, JOB),
+        .job = job->id,
+        .attempt = job->attempt,
+    };
+    launch = lattice__launch_describe(&site, arena, job);
+    launch.token = lattice__token_sign(&server->keys.token, arena, &claims);
+    return launch;
+}
+
+static lattice_status send_assignments(struct lattice__session *session, lattice_error *error)
+{
+    const struct lattice__server *server = session->server;
+    struct lattice__node *node;
+    struct lattice__node_plan plan;
+    TRY(lattice__state_find_node(server->state, session->node, &node, error));
+    lattice__node_plan_make(&plan, server->state, node,
+                            lattice__quorum_get_progress(server->quorum).applied_index,
+                            &session->launched);
+
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(Launch) launch;
+    if (plan.to_launch) {
+        launch = describe_launch(session, &arena, plan.to_launch);
+        plan.assignment.launch = &launch;
+    }
+    if (arena.failed)
+        return lattice__fail_nomem(error);
+    lattice__call_send(session->call, &PB_TO_AGENT(ASSIGNMENTS, .assignments = &plan.message));
+    return LATTICE_OK;
+}
+
 static void assign(void *userdata)
 {
     struct lattice__session *session = userdata;
     lattice_error error;
     session->is_owed_assignments = lattice__call_is_behind(session->call);
-    if (!session->is_owed_assignments && lattice__session_assign(session, &error) != LATTICE_OK)
+    if (!session->is_owed_assignments && send_assignments(session, &error) != LATTICE_OK)
         dismiss(session, &error);
 }
 
@@ -84,21 +129,6 @@ static void on_read_result(struct lattice__session *session, const PB(ReadResult
     }
 }
 
-static lattice_status on_report(struct lattice__session *session, const PB(Report) *report,
-                                lattice_error *error)
-{
-    const struct lattice__node *node = lattice__state_node(session->server->state, session->node);
-    if (!node || node->owner != report->allocation || node->owner_attempt != report->attempt)
-        return LATTICE_OK; /* It is committed already, as the next assignments will show. */
-    PB(Finish) finish = PB_INIT(FINISH);
-    finish.id = report->allocation;
-    finish.attempt = report->attempt;
-    finish.node = (char *)session->node;
-    finish.outcome = report->outcome;
-    PB(Command) command = PB_COMMAND(FINISH, .finish = &finish);
-    return lattice__server_propose(session->server, &command, NULL, NULL, error);
-}
-
 static void note_heartbeat(struct lattice__session *session)
 {
     session->heard_time_ms = lattice__wall_ms();
@@ -109,8 +139,10 @@ static lattice_status on_message(struct lattice__call *call, void *received, lat
 {
     struct lattice__session *session = call->userdata;
     const PB(AgentMessage) *message = received;
+    struct lattice__proposer proposer = lattice__control_proposer(session->server);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, REPORT))
-        return on_report(session, message->report, error);
+        return lattice__report_propose(session->server->state, &proposer, session->node,
+                                       message->report, error);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, READ_RESULT))
         on_read_result(session, message->read_result);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, HEARTBEAT) &&
@@ -132,9 +164,11 @@ static lattice_status refuse_early_message(struct lattice__call *call, void *rec
 static lattice_status welcome(struct lattice__call *call, const lattice_verdict *verdict,
                               lattice_error *error)
 {
-    (void)verdict;
     struct lattice__session *session = call->userdata;
     struct lattice__server *server = session->server;
+    struct lattice__proposer proposer = lattice__control_proposer(server);
+    if (verdict)
+        TRY(lattice__hello_propose_reports(server->state, &proposer, session->hello, error));
     struct lattice__session *earlier = lattice__session_find(server, session->node);
     if (earlier) {
         lattice__describe(error, LATTICE_ERR_EXISTS, "Give each agent a name of its own.",
@@ -146,6 +180,8 @@ static lattice_status welcome(struct lattice__call *call, const lattice_verdict 
 
     PB(Welcome) greeting = PB_INIT(WELCOME);
     greeting.heartbeat_interval_ms = server->config.heartbeat_interval_ms;
+    greeting.protocol_version =
+        LESSER(session->hello->protocol_version, LATTICE__AGENT_PROTOCOL_VERSION);
     PB(ServerMessage) message = PB_TO_AGENT(WELCOME, .welcome = &greeting);
     lattice__call_send(call, &message);
 
@@ -160,55 +196,68 @@ static lattice_status welcome(struct lattice__call *call, const lattice_verdict 
     return LATTICE_OK;
 }
 
-static lattice_status check_hello(const struct lattice__server *server, const PB(Hello) *hello,
-                                  lattice_error *error)
+/* Two live agents with one name would take turns at ending each other's jobs. */
+static lattice_status check_for_rival(const struct lattice__server *server, const PB(Hello) *hello,
+                                      lattice_error *error)
 {
-    if (hello->protocol_version != LATTICE__AGENT_PROTOCOL_VERSION)
-        return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Run the same release on both.",
-                             "the agent speaks protocol %u, and the server %d",
-                             hello->protocol_version, LATTICE__AGENT_PROTOCOL_VERSION);
-    /* Two live agents with one name would take turns at ending each other's jobs. */
     const struct lattice__session *rival = lattice__session_find(server, hello->node);
-    if (rival && strcmp(rival->incarnation, hello->incarnation) != 0 &&
-        lattice__state_node(server->state, hello->node)->liveness == PB_ENUM(NODE_STATE, READY))
-        return lattice__fail(error, LATTICE_ERR_EXISTS, "Give each agent a name of its own.",
-                             "node %s already has an agent", hello->node);
-    return LATTICE_OK;
+    if (!rival || strcmp(rival->hello->incarnation, hello->incarnation) == 0 ||
+        lattice__state_node(server->state, hello->node)->liveness != PB_ENUM(NODE_STATE, READY))
+        return LATTICE_OK;
+    /* Across a network it may be this node from before it rebooted, which will fall silent. */
+    if (lattice__exchange_get_holder(rival->call->exchange))
+        return lattice__fail(error, LATTICE_ERR_UNAVAILABLE, "", "node %s still has another agent",
+                             hello->node);
+    return lattice__fail(error, LATTICE_ERR_EXISTS, "Give each agent a name of its own.",
+                         "node %s already has an agent", hello->node);
 }
 
-static lattice_status on_hello(struct lattice__session *session, const PB(Hello) *hello,
-                               lattice_error *error)
+static lattice_status join(struct lattice__call *call, lattice_error *error)
 {
-    struct lattice__call *call = session->call;
-    TRY(check_hello(session->server, hello, error));
-    session->node = lattice__arena_strdup(&call->arena, hello->node);
-    session->incarnation = lattice__arena_strdup(&call->arena, hello->incarnation);
-    session->agent_version = lattice__arena_strdup(&call->arena, hello->agent_version);
-    if (call->arena.failed)
-        return lattice__fail_nomem(error);
-    /* These go first, since a new incarnation counts what is unreported as lost. */
-    for (size_t i = 0; i < hello->n_reports; i++)
-        TRY(on_report(session, hello->reports[i], error));
-
-    PB(Register) registration = PB_INIT(REGISTER);
-    registration.name = hello->node;
-    registration.attributes = hello->attributes;
-    registration.incarnation = hello->incarnation;
-    const struct lattice__node *node = lattice__state_node(session->server->state, hello->node);
-    if (node && lattice__message_equal(node->registration, &registration))
+    struct lattice__session *session = call->userdata;
+    struct lattice__server *server = session->server;
+    struct lattice__proposer proposer = lattice__control_proposer(server);
+    TRY(check_for_rival(server, session->hello, error));
+    TRY(lattice__hello_propose_reports(server->state, &proposer, session->hello, error));
+    PB(Register) registration;
+    if (!lattice__hello_needs_registration(server->state, session->hello, &registration))
         return welcome(call, NULL, error);
-    PB(Command) command = PB_COMMAND(REGISTER_NODE, .register_node = &registration);
-    call->on_message = refuse_early_message;
-    return lattice__call_commit(call, &command, welcome, session, error);
+    return lattice__call_commit(call, &PB_COMMAND(REGISTER_NODE, .register_node = &registration),
+                                welcome, session, error);
+}
+
+static lattice_status check_hello(const struct lattice__call *call, const PB(Hello) *hello,
+                                  lattice_error *error)
+{
+    const struct lattice__holder *holder = lattice__exchange_get_holder(call->exchange);
+    if (holder && strcmp(holder->name, hello->node) != 0)
+        return lattice__fail(error, LATTICE_ERR_DENIED, "Give each node its own certificate.",
+                             "the certificate of node %.80s cannot speak for %.80s", holder->name,
+                             hello->node);
+    if (hello->protocol_version < LATTICE__LEAST_AGENT_PROTOCOL_VERSION ||
+        hello->least_protocol_version > LATTICE__AGENT_PROTOCOL_VERSION)
+        return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Upgrade the older of the two.",
+                             "the agent speaks protocols %u to %u, and the server %d to %d",
+                             hello->least_protocol_version, hello->protocol_version,
+                             LATTICE__LEAST_AGENT_PROTOCOL_VERSION,
+                             LATTICE__AGENT_PROTOCOL_VERSION);
+    return LATTICE_OK;
 }
 
 static lattice_status on_first_message(struct lattice__call *call, void *received,
                                        lattice_error *error)
 {
+    struct lattice__session *session = call->userdata;
     const PB(AgentMessage) *message = received;
     if (message->kind_case != PB_KIND(AGENT_MESSAGE, HELLO))
         return refuse_early_message(call, received, error);
-    return on_hello(call->userdata, message->hello, error);
+    TRY(check_hello(call, message->hello, error));
+    session->hello = lattice__message_copy(&call->arena, message->hello);
+    if (!session->hello)
+        return lattice__fail_nomem(error);
+    session->node = session->hello->node;
+    call->on_message = refuse_early_message;
+    return lattice__gate_enter(call, join, error);
 }
 
 lattice_status lattice__serve_connect(struct lattice__call *call, lattice_error *error)

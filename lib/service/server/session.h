@@ -2,18 +2,19 @@
 #ifndef LATTICE_SERVICE_SERVER_SESSION_H
 #define LATTICE_SERVICE_SERVER_SESSION_H
 
+#include "core/control/assignment.h"
 #include "service/server/server.h"
 
 struct lattice__session {
     struct lattice__server *server;
     struct lattice__call *call;
-    const char *node, *incarnation, *agent_version; /* NULL until its hello. */
+    const PB(Hello) *hello;
+    const char *node;
     uint64_t heartbeat_sequence, heard_time_ms;
 
     struct lattice__task assign;
     bool is_owed_assignments; /* They wait until the agent has read what was sent before. */
-    uint64_t launched_id;     /* The attempt whose launch this connection has carried. */
-    uint32_t launched_attempt;
+    struct lattice__launched launched;
     struct lattice__list reads;
 };
 
@@ -22,9 +23,6 @@ struct lattice__session *lattice__session_find(const struct lattice__server *ser
                                                const char *node);
 /* What should run on the node may have changed, or it may have been removed. */
 void lattice__session_on_node_changed(struct lattice__server *server, const char *node);
-
-/* assignments.c */
-lattice_status lattice__session_assign(struct lattice__session *session, lattice_error *error);
 
 /* A read of a job's output on a node. Take it out of its list to withdraw it. */
 struct lattice__read {

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "core/message/json.h"
 #include "service/server/handlers.h"
 
 enum {
@@ -44,10 +45,14 @@ lattice_status lattice__serve_create_token(struct lattice__call *call, lattice_e
     if (caller->expiry_seconds)
         claims.expiry_seconds = LESSER(claims.expiry_seconds, caller->expiry_seconds);
 
-    PB(Token) token = PB_INIT(TOKEN);
-    token.token = lattice__token_sign(&server_of(call)->key, &call->arena, &claims);
-    token.expiry_time_ms = claims.expiry_seconds * 1000;
-    return lattice__reply_built(call, &token, error);
+    PB(Token) *token = lattice__message_new(&call->arena, PB_TYPE(token));
+    if (!token)
+        return lattice__fail_nomem(error);
+    token->token = lattice__token_sign(&server_of(call)->keys.token, &call->arena, &claims);
+    token->expiry_time_ms = claims.expiry_seconds * 1000;
+    const char *text = lattice__arena_format(&call->arena, "for %s as %s", claims.subject,
+                                             lattice__enum_name(PB_TYPE(role), claims.role).text);
+    return lattice__call_note(call, text, lattice__reply_with_context, token, error);
 }
 
 lattice_status lattice__serve_get_caller(struct lattice__call *call, lattice_error *error)

@@ -4,39 +4,14 @@
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/base64.h"
 #include "base/error.h"
 #include "core/message/json.h"
-#include "system/os/file.h"
-#include "system/os/random.h"
 
 /* {"alg":"HS256","typ":"JWT"}. It is signed and never read, so a token cannot pick its algorithm.
  */
 static const char header[] = "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9.";
-
-lattice_status lattice__token_key_load(const char *path, struct lattice__token_key *key,
-                                       lattice_error *error)
-{
-    OWNED(lattice__buffer_clear) struct lattice__buffer stored = { 0 };
-    lattice_status status = lattice__file_read(path, sizeof(key->bytes), &stored, error);
-    if (status == LATTICE_ERR_NOT_FOUND) {
-        TRY(lattice__random_bytes(key->bytes, sizeof(key->bytes), error));
-        return lattice__file_replace(path, key->bytes, sizeof(key->bytes), 0600, true, error);
-    }
-    TRY(status);
-    struct stat file;
-    if (stored.size != sizeof(key->bytes))
-        return lattice__fail(error, LATTICE_ERR_CORRUPT,
-                             "Put back a copy, or delete it, which ends every token.",
-                             "the key in %s is cut short", path);
-    if (stat(path, &file) != 0 || (file.st_mode & 077))
-        return lattice__fail(error, LATTICE_ERR_DENIED, "Set its mode to 600.",
-                             "other users can reach the key in %s", path);
-    memcpy(key->bytes, stored.data, sizeof(key->bytes));
-    return LATTICE_OK;
-}
 
 static void append_signature(const struct lattice__token_key *key, const char *text, size_t size,
                              struct lattice__buffer *signature)

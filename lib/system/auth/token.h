@@ -17,10 +17,6 @@ struct lattice__claims {
     uint32_t attempt;
 };
 
-/* Makes the file if it is missing. Refuses one that other users can read. */
-lattice_status lattice__token_key_load(const char *path, struct lattice__token_key *key,
-                                       lattice_error *error);
-
 /* NULL, with `arena->failed` set, when memory runs out. */
 char *lattice__token_sign(const struct lattice__token_key *key, struct lattice__arena *arena,
                           const struct lattice__claims *claims);

@@ -232,6 +232,11 @@ uint64_t lattice_ledger_get_size(const lattice_ledger *ledger)
     return ledger->frontier.size;
 }
 
+struct lattice__frontier lattice__ledger_get_frontier(const lattice_ledger *ledger)
+{
+    return ledger->frontier;
+}
+
 uint64_t lattice_ledger_get_first_kept(const lattice_ledger *ledger)
 {
     return ledger->store.first_kept;

@@ -31,6 +31,9 @@ struct lattice__store {
     uint64_t damaged_entry; /* The last that was blamed. */
 };
 
+/* ledger.c */
+struct lattice__frontier lattice__ledger_get_frontier(const lattice_ledger *ledger);
+
 /* store.c */
 
 lattice_status lattice__store_create(const char *directory, const lattice_public_key *first_key,

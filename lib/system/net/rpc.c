@@ -72,6 +72,7 @@ void lattice__call_end(struct lattice__call *call, const lattice_error *failure)
         write_grpc_end(call->exchange, failure);
     else
         lattice__rest_write_end(call, failure);
+    lattice__list_remove(&call->link);
     call->exchange->is_finished = true;
     lattice__exchange_wake(call->exchange);
 }
@@ -89,7 +90,7 @@ static struct lattice__call *live_call(const struct lattice__exchange *exchange)
     return exchange->is_finished ? NULL : exchange->handler_data;
 }
 
-static void abandon(struct lattice__call *call, const lattice_error *failure)
+void lattice__call_abort(struct lattice__call *call, const lattice_error *failure)
 {
     if (call->on_abandoned)
         call->on_abandoned(call);
@@ -223,7 +224,7 @@ static void on_received(struct lattice__exchange *exchange, const void *bytes, s
     lattice__buffer_append(&call->input.bytes, bytes, size);
     lattice_error error;
     if (take_input(call, &error) != LATTICE_OK)
-        abandon(call, &error);
+        lattice__call_abort(call, &error);
 }
 
 static lattice_status dispatch(struct lattice__call *call, lattice_error *error)
@@ -239,7 +240,7 @@ static lattice_status dispatch(struct lattice__call *call, lattice_error *error)
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "the request is missing or cut short");
     }
     lattice__buffer_clear(&call->input.bytes);
-    return call->method->handle(call, error);
+    return (call->server->route ? call->server->route : call->method->handle)(call, error);
 }
 
 static void on_request_ended(struct lattice__exchange *exchange)
@@ -247,7 +248,7 @@ static void on_request_ended(struct lattice__exchange *exchange)
     struct lattice__call *call = live_call(exchange);
     lattice_error error;
     if (call && dispatch(call, &error) != LATTICE_OK)
-        abandon(call, &error);
+        lattice__call_abort(call, &error);
 }
 
 static void on_drained(struct lattice__exchange *exchange)
@@ -264,6 +265,7 @@ static void on_closed(struct lattice__exchange *exchange)
         return;
     if (live_call(exchange) && call->on_abandoned)
         call->on_abandoned(call);
+    lattice__list_remove(&call->link);
     if (call->usage) {
         call->usage->calls--;
         call->usage->request_bytes -= call->request_bytes;

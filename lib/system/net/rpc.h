@@ -20,7 +20,7 @@ struct lattice__method {
     const char *name; /* NULL ends the table. */
     /* Such as "GET /nodes/{id}", served under /v1 and /api/v1. Several verbs are joined by '|'. */
     const char *route;
-    unsigned permission; /* For the server's `admit`. */
+    unsigned permission, traits; /* For the server's `admit` and `route`. */
     /* A failure is sent as the answer. Otherwise it must end the call, now or later. */
     lattice_status (*handle)(struct lattice__call *call, lattice_error *error);
     enum lattice__method_kind kind;
@@ -40,6 +40,7 @@ struct lattice__call {
     void *request;
     void *caller; /* For `admit` to set. */
 
+    struct lattice__list link; /* For the server. The call leaves its list when it ends. */
     void *userdata;
     lattice_status (*on_message)(struct lattice__call *call, void *message, lattice_error *error);
     void (*on_drained)(struct lattice__call *call);
@@ -61,6 +62,8 @@ struct lattice__rpc_server {
      * is no such method. `token` is NULL without one, and `unix_fd` is -1 over TCP. */
     lattice_status (*admit)(struct lattice__call *call, const char *token, int unix_fd,
                             lattice_error *error);
+    /* If not NULL, it gets each whole request in place of the method's handler. */
+    lattice_status (*route)(struct lattice__call *call, lattice_error *error);
     void *userdata;
 
     struct lattice__map usage; /* By uid. */
@@ -79,6 +82,8 @@ bool lattice__call_is_behind(const struct lattice__call *call);
 void lattice__call_name_leader(struct lattice__call *call, const char *endpoint);
 /* `failure` is NULL for success. */
 void lattice__call_end(struct lattice__call *call, const lattice_error *failure);
+/* Ends it behind its handler's back, which is told as if the client had left. */
+void lattice__call_abort(struct lattice__call *call, const lattice_error *failure);
 /* Sends and ends. Returns OK, for a handler to return. */
 lattice_status lattice__call_reply(struct lattice__call *call, const void *message);
 

@@ -1,0 +1,205 @@
+/* What has happened: finished jobs, usage, the audit and the ledger. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+
+enum {
+    HOUR_MS = 60 * 60 * 1000
+};
+
+static json_t *filter_of(struct cli *cli)
+{
+    expect_operands(cli, 0, 0);
+    uint64_t since_ms = time_option(cli, "since", 0), until_ms = time_option(cli, "until", 0);
+    if (until_ms && since_ms > until_ms)
+        die_of_usage(cli, "--since is later than --until");
+    return checked(json_pack("{s:s? s:I s:I}", "user", option(cli, "user"), "since_time_ms",
+                             (json_int_t)since_ms, "until_time_ms", (json_int_t)until_ms));
+}
+
+static void add_filter(struct cli *cli, json_t *request, const char *name, const char *key)
+{
+    if (option(cli, name))
+        json_object_set_new(request, key, checked(json_string(option(cli, name))));
+}
+
+static int print_pages(struct cli *cli, const char *method, json_t *request, const char *key,
+                       const struct column *columns)
+{
+    struct listing listing = { cli, columns };
+    for (json_t *page; (page = next_page(cli, method, request, key));)
+        listing_add(&listing, page);
+    listing_end(&listing);
+    return EXIT_SUCCESS;
+}
+
+static int history(struct cli *cli)
+{
+    static const struct column columns[] = {
+        { "ID", "id" },
+        { "NAME", "name" },
+        { "USER", "user" },
+        { "TENANT", "tenant" },
+        { "STATE", "state" },
+        { "EXIT", "exit_code" },
+        { "SUBMITTED", "submit_time_ms", format_time, WHEN_WIDE },
+        { "STARTED", "start_time_ms", format_time, WHEN_WIDE },
+        { "ENDED", "end_time_ms", format_time },
+        { "ELAPSED", "", format_elapsed },
+        { "NODELIST", "nodes", format_hostlist },
+        { "ATTEMPT", "attempt", .shown = WHEN_WIDE },
+        { "REASON", "reason", .shown = WHEN_WIDE },
+        { NULL },
+    };
+    json_t *request = filter_of(cli);
+    add_filter(cli, request, "tenant", "tenant");
+    json_object_set_new(request, "state", split_commas(member(cli->options, "state")));
+    return print_pages(cli, "ListHistory", request, "allocations", columns);
+}
+
+static json_t *format_hours(const json_t *ms)
+{
+    return json_sprintf("%.2f", (double)json_integer_value(ms) / HOUR_MS);
+}
+
+static int usage(struct cli *cli)
+{
+    static const struct column columns[] = {
+        { "TENANT", "tenant" },
+        { "USER", "user" },
+        { "RUNS", "attempts" },
+        { "NODE HOURS", "node_ms", format_hours },
+        { "GPU HOURS", "gpu_ms", format_hours },
+        { NULL },
+    };
+    json_t *request = filter_of(cli);
+    add_filter(cli, request, "tenant", "tenant");
+    add_filter(cli, request, "days", "days");
+    json_t *reply = call(cli, "GetUsage", request);
+    print_list(cli, columns, json_incref(member(reply, "usage")));
+    json_decref(reply);
+    return EXIT_SUCCESS;
+}
+
+static json_t *format_job(const json_t *id)
+{
+    return json_integer_value(id) ? format_plain(id) : json_string("");
+}
+
+static int audit(struct cli *cli)
+{
+    static const struct column columns[] = {
+        { "ENTRY", "entry" },
+        { "TIME", "time_ms", format_time },
+        { "USER", "user" },
+        { "ACTION", "action" },
+        { "JOB", "allocation", format_job },
+        { "NODES", "nodes" },
+        { "DETAIL", "detail" },
+        { NULL },
+    };
+    if (option(cli, "tenant"))
+        die_of_usage(cli, "the audit cannot be narrowed to a tenant");
+    json_t *request = filter_of(cli);
+    add_filter(cli, request, "alloc", "allocation");
+    add_filter(cli, request, "node", "node");
+    add_filter(cli, request, "action", "action");
+    return print_pages(cli, "QueryAudit", request, "records", columns);
+}
+
+static int head(struct cli *cli)
+{
+    expect_operands(cli, 0, 0);
+    json_t *reply = call(cli, "GetLedgerHead", NULL);
+    /* What is saved must be readable by --head, whatever the configuration's output_format. */
+    if (!option(cli, "output") || !print_document(cli, reply))
+        fputs(text_of(reply, "text"), stdout);
+    json_decref(reply);
+    return EXIT_SUCCESS;
+}
+
+static void print_base64_decoded(const char *text)
+{
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    unsigned bits = 0, count = 0;
+    for (const char *digit; *text && (digit = strchr(digits, *text)); text++) {
+        bits = bits << 6 | (unsigned)(digit - digits);
+        count += 6;
+        if (count >= 8) {
+            count -= 8;
+            putchar((int)(bits >> count & 0xff));
+        }
+    }
+}
+
+static int script(struct cli *cli)
+{
+    expect_operands(cli, 1, 1);
+    json_t *reply = call(
+        cli, "GetScript",
+        checked(json_pack("{s:I}", "id",
+                          (json_int_t)read_number(cli, "a job id", cli->operands[0], INT64_MAX))));
+    const char *text = text_of(reply, option(cli, "env") ? "inherited_env" : "script");
+    if (!option(cli, "output") || !print_document(cli, reply))
+        print_base64_decoded(text);
+    if (!*text && !option(cli, "env"))
+        say(cli, "It ran a command, which `lattice status -o yaml` shows");
+    json_decref(reply);
+    return EXIT_SUCCESS;
+}
+
+#define FILTER_OPTIONS                                                                        \
+    { "since", 0, "TIME", "such as 2026-03-01, 2026-03-01T14:30, or 12h for that long ago" }, \
+        { "until", 0, "TIME", "in the same way" },                                            \
+    {                                                                                         \
+        "user", 'u', "NAME", "only that user's"                                               \
+    }
+
+static const struct cli_option history_options[] = {
+    FILTER_OPTIONS,
+    { "state", 0, "STATE,...", "completed, failed or cancelled" },
+    { NULL },
+};
+
+static const struct cli_option usage_options[] = {
+    FILTER_OPTIONS,
+    { "days", 0, "N", "in place of --since; 30 by default" },
+    { NULL },
+};
+
+static const struct cli_option audit_options[] = {
+    FILTER_OPTIONS,
+    { "alloc", 0, "ID", "about that job" },
+    { "node", 0, "NAME", "about that node, and the jobs that ran on it" },
+    { "action", 0, "NAME", "such as Cancel, DrainNode or JobEnded" },
+    { NULL },
+};
+
+static const struct cli_option script_options[] = {
+    { "env", 0, NULL, "its environment instead, each variable ended by a NUL" },
+    { NULL },
+};
+
+static const struct cli_option verify_options[] = {
+    { "head", 0, "FILE", "what `ledger head` printed earlier; - for stdin" },
+    { NULL },
+};
+
+const struct command history_commands[] = {
+    { "history", "", "Show jobs that have ended", history, history_options,
+      "  lattice history --since 7d\n"
+      "  lattice history --since 2026-03-01 --until 2026-03-02 -o json\n" },
+    { "script", "ID", "Print the script of one of your jobs, until 30 days after it", script,
+      script_options, "  lattice script 42 > again.sbatch\n" },
+    { "usage", "", "Show node hours and GPU hours, by tenant and user", usage, usage_options,
+      "  lattice usage --tenant physics --days 90\n" },
+    { "audit query", "", "Show who did what, from the ledger", audit, audit_options,
+      "  lattice audit query --alloc 42\n"
+      "  lattice audit query --node n7 --since 2026-03-01\n" },
+    { "ledger head", "", "Print the ledger's signed head, to keep elsewhere", head, NULL,
+      "  lattice ledger head > head.txt\n" },
+    { "ledger verify", "DIR", "Check a copy of the ledger, with no server", run_tool,
+      verify_options, "  lattice ledger verify /var/lib/lattice/server/ledger --head head.txt\n" },
+    { NULL },
+};

@@ -1,0 +1,15 @@
+/* The commands that run in `lattice-tools`. None of them calls a server. */
+#ifndef LATTICE_CLI_TOOLS_TOOLS_H
+#define LATTICE_CLI_TOOLS_TOOLS_H
+
+#include "../cli.h"
+
+int bring_cluster_up(struct cli *cli);
+int bring_cluster_down(struct cli *cli);
+int make_authority(struct cli *cli);
+int issue_certificates(struct cli *cli);
+int verify_ledger(struct cli *cli);
+int verify_backup(struct cli *cli);
+int restore_backup(struct cli *cli);
+
+#endif

@@ -1,0 +1,121 @@
+#include "core/state/audit.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include <lattice/hostlist.h>
+
+#include "base/memory.h"
+#include "core/message/json.h"
+#include "core/state/view.h"
+
+static struct lattice__deed deed_of_command(const PB(Command) *command)
+{
+    struct lattice__deed deed = { command->origin->user, command->origin->action,
+                                  command->origin->uid };
+    if (command->kind_case == PB_KIND(COMMAND, CANCEL)) {
+        deed.job = command->cancel->id;
+    } else if (command->kind_case == PB_KIND(COMMAND, RELEASE)) {
+        deed.job = command->release->id;
+    } else if (command->kind_case == PB_KIND(COMMAND, ADD_HOLD) ||
+               command->kind_case == PB_KIND(COMMAND, LIFT_HOLD)) {
+        deed.nodes = command->add_hold->nodes;
+        deed.node_count = command->add_hold->n_nodes;
+    } else if (command->kind_case == PB_KIND(COMMAND, OVERRIDE_NODES)) {
+        deed.nodes = command->override_nodes->nodes;
+        deed.node_count = command->override_nodes->n_nodes;
+    } else if (command->kind_case == PB_KIND(COMMAND, REMOVE_NODES)) {
+        deed.nodes = command->remove_nodes->nodes;
+        deed.node_count = command->remove_nodes->n_nodes;
+    }
+    return deed;
+}
+
+struct lattice__deed lattice__deed_of(const PB(LedgerRecord) *record)
+{
+    if (record->kind_case == PB_KIND(LEDGER_RECORD, ACTION))
+        return deed_of_command(record->action);
+    const PB(StoredAllocation) *job = record->allocation;
+    const PB(Identity) *owner = job->submission->owner;
+    return (struct lattice__deed){
+        owner->user, job->state == PB_ENUM(ALLOCATION_STATE, PENDING) ? "JobRequeued" : "JobEnded",
+        owner->uid,  job->id,
+        job->nodes,  job->n_nodes
+    };
+}
+
+static char *as_json(struct lattice__arena *arena, const void *message)
+{
+    OWNED(lattice__buffer_clear) struct lattice__buffer json = { 0 };
+    if (!message)
+        return "";
+    lattice__json_write(message, &json);
+    arena->failed |= json.failed;
+    return json.failed ? NULL : lattice__arena_strdup(arena, json.data);
+}
+
+static char *describe_command(struct lattice__arena *arena, const PB(Command) *command)
+{
+    switch (command->kind_case) {
+    case PB_KIND(COMMAND, ADD_HOLD):
+        return command->add_hold->hold ? command->add_hold->hold->reason : "";
+    case PB_KIND(COMMAND, OVERRIDE_NODES):
+        return command->override_nodes->reset && !command->override_nodes->set
+                   ? "reset"
+                   : as_json(arena, command->override_nodes->set);
+    case PB_KIND(COMMAND, CREATE_TENANT):
+    case PB_KIND(COMMAND, UPDATE_TENANT):
+        return as_json(arena, command->create_tenant);
+    case PB_KIND(COMMAND, DELETE_TENANT):
+        return command->delete_tenant->name;
+    case PB_KIND(COMMAND, NOTE):
+        return command->note->text;
+    case PB_KIND(COMMAND, FINALIZE):
+        return lattice__arena_format(arena, "behaviour version %u",
+                                     command->finalize->behaviour_version);
+    case PB_KIND(COMMAND, FOUND):
+        return !command->found->backup_time_ms
+                   ? ""
+                   : lattice__arena_format(
+                         arena, "what happened in the %" PRIu64 " s since the backup is lost",
+                         (command->time_ms -
+                          LESSER(command->time_ms, command->found->backup_time_ms)) /
+                             1000);
+    default:
+        return "";
+    }
+}
+
+static char *describe_job(struct lattice__arena *arena, const PB(StoredAllocation) *stored)
+{
+    struct lattice__allocation job = lattice__allocation_borrow(stored);
+    PB(Allocation) view = lattice__allocation_view(arena, &job);
+    if (arena->failed)
+        return NULL;
+    return lattice__arena_format(arena, "%s%s%s",
+                                 lattice__enum_name(PB_TYPE(allocation_state), job.state).text,
+                                 *view.message ? ": " : "", view.message);
+}
+
+PB(AuditRecord) lattice__audit_view(struct lattice__arena *arena, uint64_t entry,
+                                    const PB(LedgerRecord) *record)
+{
+    struct lattice__deed deed = lattice__deed_of(record);
+    PB(AuditRecord) view = PB_INIT(AUDIT_RECORD);
+    view.entry = entry;
+    view.time_ms = record->time_ms;
+    view.user = (char *)deed.user;
+    view.action = (char *)deed.action;
+    view.allocation = deed.job;
+    view.detail = record->kind_case == PB_KIND(LEDGER_RECORD, ACTION)
+                      ? describe_command(arena, record->action)
+                      : describe_job(arena, record->allocation);
+
+    OWNED(lattice_free) char *nodes = NULL;
+    if (deed.node_count) {
+        arena->failed |= lattice_hostlist_compress((const char *const *)deed.nodes, deed.node_count,
+                                                   &nodes, NULL) != LATTICE_OK;
+        view.nodes = nodes ? lattice__arena_strdup(arena, nodes) : NULL;
+    }
+    return view;
+}

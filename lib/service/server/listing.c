@@ -1,0 +1,203 @@
+/* Finds jobs wherever they are: the live and the recent ones in the state, the rest in the index.
+ */
+#include <string.h>
+
+#include "service/server/handlers.h"
+
+#define LIVE_STATES \
+    (1U << PB_ENUM(ALLOCATION_STATE, PENDING) | 1U << PB_ENUM(ALLOCATION_STATE, RUNNING))
+
+/* A listing that matches little gives short pages rather than hold up the server. */
+enum {
+    MOST_JOBS_LOOKED_AT = 100000
+};
+
+struct search {
+    struct lattice__inquiry inquiry;
+    struct lattice__history_filter filter;
+    struct lattice__history_page found;
+    struct lattice__page
+        recent; /* In the call's arena. Its `after` is UINT64_MAX if none is left. */
+};
+
+static lattice_status find_jobs(struct lattice__inquiry *inquiry, sqlite3 *index,
+                                lattice_error *error)
+{
+    struct search *search = (struct search *)inquiry;
+    return lattice__index_list_jobs(index, &search->filter, &inquiry->arena, &search->found, error);
+}
+
+/* NULL when memory runs out. */
+static struct search *new_search(const struct lattice__call *call,
+                                 lattice_status (*answer)(struct lattice__inquiry *,
+                                                          lattice_error *))
+{
+    struct search *search = lattice__calloc(1, sizeof(*search));
+    if (search) {
+        uint64_t entry_count = server_of(call)->state->records->forgotten_size;
+        search->inquiry = (struct lattice__inquiry){ .entry_count = entry_count,
+                                                     .query = find_jobs,
+                                                     .answer = answer };
+        search->filter =
+            (struct lattice__history_filter){ entry_count, LATTICE__ANY_UID, .limit = 1 };
+    }
+    return search;
+}
+
+static lattice_status handle_with_job(struct lattice__inquiry *inquiry, lattice_error *error)
+{
+    const struct search *search = (struct search *)inquiry;
+    if (search->found.count)
+        TRY(lattice__caller_keep_job(inquiry->call, search->found.records[0]->allocation, error));
+    return inquiry->call->method->handle(inquiry->call, error);
+}
+
+lattice_status lattice__recall_job(struct lattice__call *call, lattice_error *error)
+{
+    const lattice_state *state = server_of(call)->state;
+    const ProtobufCMessage *request = call->request;
+    uint64_t id = request->descriptor == PB_TYPE(logs_request)
+                      ? ((const PB(LogsRequest) *)request)->id
+                      : ((const PB(AllocationRequest) *)request)->id;
+    if (id == 0 || id > state->records->last_id || !state->records->forgotten_size ||
+        lattice__state_allocation(state, id))
+        return call->method->handle(call, error);
+    struct search *search = new_search(call, handle_with_job);
+    if (!search)
+        return lattice__fail_nomem(error);
+    search->filter.job = id;
+    return lattice__inquiry_start(server_of(call), call, &search->inquiry, error);
+}
+
+static bool is_listed(const struct lattice__call *call,
+                      const struct lattice__allocation *allocation)
+{
+    const PB(ListAllocationsRequest) *filter = call->request;
+    const PB(Submission) *submission = allocation->submission;
+    return lattice__caller_may(call, LATTICE__TO_SEE, allocation) &&
+           (!filter->mine || submission->owner->uid == claims_of(call)->uid) &&
+           (!*filter->user || strcmp(filter->user, submission->owner->user) == 0) &&
+           (!*filter->tenant || strcmp(filter->tenant, submission->spec->tenant) == 0) &&
+           (!filter->until_time_ms || allocation->submit_time_ms < filter->until_time_ms) &&
+           (!lattice__allocation_has_ended(allocation) ||
+            allocation->end_time_ms >= filter->since_time_ms);
+}
+
+static struct lattice__allocation *first_after(const lattice_state *state, uint64_t id)
+{
+    const struct lattice__list *all = &state->records->allocations;
+    struct lattice__allocation *last = lattice__state_allocation(state, id);
+    if (last)
+        return LIST_NEXT(all, last, struct lattice__allocation, link);
+    LIST_FOR_EACH (allocation, all, struct lattice__allocation, link) {
+        if (allocation->id > id)
+            return allocation;
+    }
+    return NULL;
+}
+
+static void list_recent(struct lattice__call *call, uint32_t states, struct lattice__page *page)
+{
+    struct lattice__server *server = server_of(call);
+    struct lattice__allocation *next = first_after(server->state, page->after);
+    for (size_t seen = 0; next && seen < MOST_JOBS_LOOKED_AT && !lattice__page_is_full(page);
+         seen++) {
+        if ((states >> next->state & 1) && is_listed(call, next)) {
+            PB(Allocation) view = lattice__job_view(server, &call->arena, next);
+            lattice__page_add(call, page, &view);
+        }
+        page->after = next->id;
+        next =
+            LIST_NEXT(&server->state->records->allocations, next, struct lattice__allocation, link);
+    }
+    if (!next)
+        page->after = UINT64_MAX;
+}
+
+static lattice_status reply_page(struct lattice__call *call, const struct lattice__page *page,
+                                 lattice_error *error)
+{
+    PB(ListAllocationsResponse) response = PB_INIT(LIST_ALLOCATIONS_RESPONSE);
+    response.allocations = (PB(Allocation) **)page->items;
+    response.n_allocations = page->count;
+    response.next_page_token = page->after == UINT64_MAX ? "" : lattice__page_token(call, page);
+    return lattice__reply_built(call, &response, error);
+}
+
+/* Only as far as both sources have been read. */
+static lattice_status merge(struct lattice__inquiry *inquiry, lattice_error *error)
+{
+    const struct search *search = (struct search *)inquiry;
+    const struct lattice__history_page *old = &search->found;
+    struct lattice__call *call = inquiry->call;
+    struct lattice__page page;
+    TRY(lattice__page_open(call, (uint32_t)search->filter.limit, "", &page, error));
+    uint64_t last_id =
+        LESSER(search->recent.after,
+               old->has_more ? old->records[old->count - 1]->allocation->id : UINT64_MAX);
+    for (size_t old_at = 0, recent_at = 0; !lattice__page_is_full(&page);) {
+        const PB(Allocation) *recent =
+            recent_at < search->recent.count ? search->recent.items[recent_at] : NULL;
+        uint64_t old_id = old_at < old->count ? old->records[old_at]->allocation->id : UINT64_MAX;
+        page.after = recent ? LESSER(recent->id, old_id) : old_id;
+        if (page.after > last_id || page.after == UINT64_MAX) {
+            page.after = last_id;
+            break;
+        }
+        if (page.after == old_id) {
+            struct lattice__allocation job =
+                lattice__allocation_borrow(old->records[old_at++]->allocation);
+            PB(Allocation) view = lattice__job_view(inquiry->server, &call->arena, &job);
+            lattice__page_add(call, &page, &view);
+        } else {
+            lattice__page_add(call, &page, search->recent.items[recent_at++]);
+        }
+    }
+    return reply_page(call, &page, error);
+}
+
+static lattice_status list(struct lattice__call *call, uint32_t possible_states,
+                           lattice_error *error)
+{
+    const PB(ListAllocationsRequest) *request = call->request;
+    const struct lattice__records *records = server_of(call)->state->records;
+    const struct lattice__claims *claims = claims_of(call);
+    uint32_t states =
+        possible_states & lattice__filter_bits((const int *)request->state, request->n_state);
+    struct lattice__page page;
+    TRY(lattice__page_open(call, request->page_size, request->page_token, &page, error));
+    uint64_t after = page.after;
+    list_recent(call, states, &page);
+    if (!records->forgotten_size || records->forgotten_end_ms < request->since_time_ms ||
+        !(states & ~LIVE_STATES) || after == UINT64_MAX)
+        return reply_page(call, &page, error);
+
+    for (size_t i = 0; i < page.count && !call->arena.failed; i++)
+        page.items[i] = lattice__message_copy(&call->arena, page.items[i]);
+    struct search *search = call->arena.failed ? NULL : new_search(call, merge);
+    if (!search)
+        return lattice__fail_nomem(error);
+    struct lattice__history_filter *filter = &search->filter;
+    search->recent = page;
+    if (request->mine || claims->role == PB_ENUM(ROLE, USER))
+        filter->uid = claims->uid;
+    filter->family = claims->job;
+    filter->user = lattice__arena_strdup(&search->inquiry.arena, request->user);
+    filter->tenant = lattice__arena_strdup(&search->inquiry.arena, request->tenant);
+    filter->since_ms = request->since_time_ms;
+    filter->until_ms = request->until_time_ms;
+    filter->states = states;
+    filter->first = after + 1;
+    filter->limit = page.room;
+    return lattice__inquiry_start(server_of(call), call, &search->inquiry, error);
+}
+
+lattice_status lattice__serve_list_allocations(struct lattice__call *call, lattice_error *error)
+{
+    return list(call, UINT32_MAX, error);
+}
+
+lattice_status lattice__serve_list_history(struct lattice__call *call, lattice_error *error)
+{
+    return list(call, ~LIVE_STATES, error);
+}

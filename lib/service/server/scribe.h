@@ -1,0 +1,103 @@
+/* Keeps a member's history on disk in step with its state, on threads of its own. */
+#ifndef LATTICE_SERVICE_SERVER_SCRIBE_H
+#define LATTICE_SERVICE_SERVER_SCRIBE_H
+
+#include "system/history/backup.h"
+#include "system/net/channel.h"
+#include "system/net/rpc.h"
+#include "system/os/worker.h"
+
+struct lattice__server;
+
+enum {
+    LATTICE__MOST_LISTED_MEMBERS = 64
+};
+
+/* What the writer has, or had last. */
+struct lattice__flush {
+    struct lattice__work work;
+    struct lattice__arena arena;
+    const PB(HistoryBatch) *batch;
+    struct lattice__tree_claim claim;
+    bool is_own, is_stored;
+    uint64_t stored_size, indexed_size;
+    char warning[sizeof(((lattice_error *)0)->message)];
+};
+
+/* Gets from other members what this one lacks. */
+struct lattice__fetcher {
+    struct lattice__endpoint endpoint;
+    struct lattice__channel *channel;
+    uint32_t member;   /* Which was asked last. */
+    uint64_t stuck_ms; /* Since when there has been nobody to ask. */
+    bool has_failed;
+};
+
+struct lattice__scribe {
+    struct lattice__archive archive;                  /* Only for the writer's thread. */
+    struct lattice__worker *writer, *reader, *porter; /* The last is for what takes long. */
+    struct lattice__timer *timer;
+    struct lattice__flush flush;
+    struct lattice__fetcher fetcher;
+    bool is_open, is_busy, is_closing;
+    uint64_t stored_size, indexed_size;
+    lattice_error fault;  /* Why it cannot go on for now, */
+    lattice_error damage; /* and what the last verification found. */
+    uint64_t retry_ms;
+    struct lattice__list inquiries; /* Those that wait for entries. */
+
+    uint64_t verify_ms, backup_ms, handover_ms; /* When each is due. */
+    bool is_verifying, is_backing_up;
+};
+
+/* scribe.c */
+lattice_status lattice__scribe_open(struct lattice__server *server, lattice_error *error);
+/* Stores what is left, and waits for that. */
+void lattice__scribe_close(struct lattice__server *server);
+/* Hands `flush` to the writer. */
+void lattice__scribe_write(struct lattice__server *server);
+void lattice__scribe_fail(struct lattice__server *server, const lattice_error *fault);
+/* Whether it has the keys, and all entries that the state no longer keeps. */
+bool lattice__scribe_is_whole(const struct lattice__server *server);
+/* Empty if all is well. */
+const char *lattice__scribe_get_problem(const struct lattice__server *server);
+/* Signs the ledger as the state has it. */
+lattice_status lattice__scribe_sign(const struct lattice__server *server, lattice_ledger_head *head,
+                                    lattice_error *error);
+
+/* catch_up.c. Takes up the keys once there is a state to check them against. */
+lattice_status lattice__keys_take_up(struct lattice__server *server, lattice_error *error);
+void lattice__fetch_start(struct lattice__server *server);
+
+/* upkeep.c */
+void lattice__upkeep_step(struct lattice__server *server);
+/* backups.c */
+void lattice__backup_if_due(struct lattice__server *server);
+
+/* inquiry.c: work on the history, off the loop. Each step may be NULL. */
+struct lattice__inquiry {
+    struct lattice__work work;
+    struct lattice__server *server;
+    struct lattice__call *call;  /* NULL if there is none, or once its client has left. */
+    struct lattice__arena arena; /* What the threads use must be here, and not in the call's. */
+
+    uint64_t entry_count; /* It waits until so many are stored, and indexed for `query`. */
+    bool awaits_members;  /* And, for a moment, until the other members have them. */
+    /* On the writer's, the reader's and the porter's thread, in this order. */
+    lattice_status (*prepare)(struct lattice__inquiry *inquiry, struct lattice__archive *archive,
+                              lattice_error *error);
+    lattice_status (*query)(struct lattice__inquiry *inquiry, sqlite3 *index, lattice_error *error);
+    lattice_status (*carry)(struct lattice__inquiry *inquiry, lattice_error *error);
+    /* On the loop, in any case; and then if all went well, to go on with the call as a handler. */
+    void (*conclude)(struct lattice__inquiry *inquiry, const lattice_error *failure);
+    lattice_status (*answer)(struct lattice__inquiry *inquiry, lattice_error *error);
+
+    uint64_t start_ms;
+};
+
+/* Takes `inquiry`, which must start a block from lattice__calloc(). */
+lattice_status lattice__inquiry_start(struct lattice__server *server, struct lattice__call *call,
+                                      struct lattice__inquiry *inquiry, lattice_error *error);
+void lattice__inquiries_step(struct lattice__server *server);
+
+#endif

@@ -1,0 +1,132 @@
+/* Node and GPU time: of attempts that have ended from the index, and of running ones from the
+ * state. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "service/server/handlers.h"
+
+enum {
+    DEFAULT_DAYS = 30,
+    DAY_MS = 24 * 60 * 60 * 1000,
+};
+
+struct tally {
+    struct lattice__inquiry inquiry;
+    struct lattice__history_filter filter;
+    struct lattice__map sums; /* By "TENANT USER". */
+    PB(UsageResponse) response;
+};
+
+static void add(const PB(Usage) *usage, void *userdata)
+{
+    struct tally *tally = userdata;
+    struct lattice__arena *arena = &tally->inquiry.arena;
+    const char *name = lattice__arena_format(arena, "%s %s", usage->tenant, usage->user);
+    PB(Usage) *sum = name ? lattice__map_get_name(&tally->sums, name) : NULL;
+    if (sum) {
+        sum->attempts += usage->attempts;
+        sum->node_ms += usage->node_ms;
+        sum->gpu_ms += usage->gpu_ms;
+    } else if ((sum = lattice__message_copy(arena, usage))) {
+        arena->failed |= !lattice__map_put_name(&tally->sums, name, sum);
+    }
+}
+
+static void add_running(struct tally *tally, const lattice_state *state, uint64_t now_ms)
+{
+    const struct lattice__history_filter *filter = &tally->filter;
+    LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link) {
+        const struct lattice__allocation *job = lattice__node_allocation(state, node);
+        if (!job || strcmp(job->nodes[0], node->name) != 0)
+            continue;
+        PB(Usage) usage = PB_INIT(USAGE);
+        usage.tenant = job->submission->spec->tenant;
+        usage.user = job->submission->owner->user;
+        uint64_t start_ms = GREATER(job->start_time_ms, filter->since_ms),
+                 end_ms = LESSER(now_ms, filter->until_ms);
+        if (start_ms > end_ms ||
+            (filter->uid != LATTICE__ANY_UID && filter->uid != job->submission->owner->uid) ||
+            (*filter->user && strcmp(filter->user, usage.user) != 0) ||
+            (*filter->tenant && strcmp(filter->tenant, usage.tenant) != 0))
+            continue;
+        usage.attempts = 1;
+        usage.node_ms = job->node_count * (end_ms - start_ms);
+        usage.gpu_ms = job->gpus * (end_ms - start_ms);
+        add(&usage, tally);
+    }
+}
+
+static lattice_status add_ended(struct lattice__inquiry *inquiry, sqlite3 *index,
+                                lattice_error *error)
+{
+    return lattice__index_sum_usage(index, &((struct tally *)inquiry)->filter, add, inquiry, error);
+}
+
+static int by_tenant_and_user(const void *first, const void *second)
+{
+    const PB(Usage) *a = *(PB(Usage) *const *)first, *b = *(PB(Usage) *const *)second;
+    int order = strcmp(a->tenant, b->tenant);
+    return order ? order : strcmp(a->user, b->user);
+}
+
+static void list_sums(struct lattice__inquiry *inquiry, const lattice_error *failure)
+{
+    (void)failure;
+    struct tally *tally = (struct tally *)inquiry;
+    PB(UsageResponse) *response = &tally->response;
+    response->usage =
+        lattice__arena_calloc(&inquiry->arena, tally->sums.count, sizeof(*response->usage));
+    for (size_t cursor = 0; response->usage && response->n_usage < tally->sums.count;)
+        response->usage[response->n_usage++] = lattice__map_next(&tally->sums, &cursor);
+    if (response->n_usage)
+        qsort(response->usage, response->n_usage, sizeof(*response->usage), by_tenant_and_user);
+    lattice__map_clear(&tally->sums);
+}
+
+static lattice_status reply(struct lattice__inquiry *inquiry, lattice_error *error)
+{
+    return inquiry->arena.failed
+               ? lattice__fail_nomem(error)
+               : lattice__call_reply(inquiry->call, &((struct tally *)inquiry)->response);
+}
+
+lattice_status lattice__serve_usage(struct lattice__call *call, lattice_error *error)
+{
+    const PB(UsageRequest) *request = call->request;
+    const lattice_state *state = server_of(call)->state;
+    uint64_t now_ms = lattice__wall_ms(),
+             until_ms = request->until_time_ms ? request->until_time_ms : now_ms;
+    uint64_t span_ms = (uint64_t)(request->days ? request->days : DEFAULT_DAYS) * DAY_MS;
+    uint64_t since_ms =
+        request->since_time_ms ? request->since_time_ms : until_ms - LESSER(until_ms, span_ms);
+    if (since_ms > until_ms || (request->since_time_ms && request->days))
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "Give a start that is before the end, or a number of days.",
+                             "that is no period");
+    uint64_t uid;
+    TRY(lattice__history_scope(call, request->user, &uid, error));
+
+    struct tally *tally = lattice__calloc(1, sizeof(*tally));
+    if (!tally)
+        return lattice__fail_nomem(error);
+    uint64_t entry_count = lattice_state_get_ledger_size(state);
+    tally->inquiry = (struct lattice__inquiry){
+        .entry_count = entry_count, .query = add_ended, .conclude = list_sums, .answer = reply
+    };
+    tally->filter = (struct lattice__history_filter){
+        entry_count,
+        uid,
+        lattice__arena_strdup(&tally->inquiry.arena, request->user),
+        lattice__arena_strdup(&tally->inquiry.arena, request->tenant),
+        .since_ms = since_ms,
+        .until_ms = until_ms
+    };
+    tally->response = (PB(UsageResponse))PB_INIT(USAGE_RESPONSE);
+    tally->response.since_time_ms = since_ms;
+    tally->response.until_time_ms = until_ms;
+    if (!tally->inquiry.arena.failed)
+        add_running(tally, state, now_ms);
+    if (tally->inquiry.arena.failed)
+        lattice__map_clear(&tally->sums);
+    return lattice__inquiry_start(server_of(call), call, &tally->inquiry, error);
+}

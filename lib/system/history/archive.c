@@ -1,0 +1,186 @@
+#include "system/history/archive.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/state/model.h"
+#include "system/ledger/store.h"
+
+enum {
+    /* The newest is read at each start. */
+    SEGMENT_BYTES = 4 << 20
+};
+
+lattice_status lattice__archive_open(struct lattice__archive *archive, lattice_error *error)
+{
+    if (!archive->ledger) {
+        struct lattice__path path =
+            lattice__path_join(archive->directory, LATTICE__LEDGER_DIRECTORY);
+        lattice_public_key key = lattice_signing_key_get_public(&archive->keys->ledger);
+        lattice_ledger_options options = {
+            sizeof(options), path.text,          &key,
+            SEGMENT_BYTES,   archive->log.write, archive->log.userdata
+        };
+        TRY(lattice_ledger_new(&options, &archive->ledger, error));
+    }
+    if (!archive->blobs)
+        TRY(lattice__blobs_open(archive->directory, true, &archive->blobs, error));
+    if (!archive->index)
+        TRY(lattice__index_open(archive->directory, archive->ledger, &archive->index,
+                                &archive->indexed_size, error));
+    return LATTICE_OK;
+}
+
+void lattice__archive_close(struct lattice__archive *archive)
+{
+    sqlite3_close(MOVE(archive->index));
+    sqlite3_close(MOVE(archive->blobs));
+    lattice_ledger_free(MOVE(archive->ledger));
+    archive->indexed_size = 0;
+}
+
+static lattice_status check_proof(const PB(HistoryBatch) *batch,
+                                  const struct lattice__frontier *frontier,
+                                  const struct lattice__tree_claim *claim, lattice_error *error)
+{
+    lattice_proof proof = { LESSER(batch->n_proof, ARRAY_LENGTH(proof.hashes)) };
+    for (size_t i = 0; i < proof.count; i++)
+        PB_COPY_BYTES(proof.hashes[i], batch->proof[i]);
+    lattice_hash root = lattice__frontier_root(frontier);
+    return lattice_ledger_check_consistency(frontier->size, &root, claim->size, &claim->root,
+                                            &proof, error);
+}
+
+static lattice_status check_batch(struct lattice__archive *archive, const PB(HistoryBatch) *batch,
+                                  const lattice_ledger_entry *entries, size_t count, bool is_own,
+                                  const struct lattice__tree_claim *claim, lattice_error *error)
+{
+    struct lattice__frontier frontier = lattice__ledger_get_frontier(archive->ledger);
+    for (size_t i = 0; i < count; i++) {
+        lattice_hash leaf = lattice_ledger_hash_entry(entries[i].data, entries[i].size),
+                     stored[LATTICE__MOST_HASHES_PER_LEAF];
+        lattice__frontier_add(&frontier, &leaf, stored);
+    }
+    lattice_hash root = lattice__frontier_root(&frontier);
+    /* After a restart the ledger is ahead of the state, until the Raft log has been applied again.
+     */
+    if (frontier.size > claim->size && count == 0)
+        TRY(lattice_ledger_read_root(archive->ledger, claim->size, &root, error));
+    bool holds = frontier.size >= claim->size
+                     ? lattice__hash_equal(&root, &claim->root)
+                     : is_own || check_proof(batch, &frontier, claim, NULL) == LATTICE_OK;
+    if (!holds)
+        return lattice__fail(
+            error, LATTICE_ERR_CORRUPT, "",
+            "the ledger in %.120s%s is not what the cluster recorded up to entry %" PRIu64,
+            archive->directory, is_own ? "" : ", with another member's entries,", claim->size);
+    return LATTICE_OK;
+}
+
+static lattice_status put_blobs(struct lattice__archive *archive, const PB(HistoryBatch) *batch,
+                                lattice_error *error)
+{
+    uint64_t time_ms = 0;
+    for (size_t i = 0; batch->n_blobs && i < batch->n_entries; i++) {
+        OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+        PB(LedgerRecord) *record;
+        TRY(lattice__record_unpack(&arena, batch->entries[i].data, batch->entries[i].len, &record,
+                                   error));
+        time_ms = GREATER(time_ms, record->time_ms);
+    }
+    return lattice__blobs_put(archive->blobs, archive->keys, batch->blobs, batch->n_blobs, time_ms,
+                              error);
+}
+
+lattice_status lattice__archive_add(struct lattice__archive *archive, const PB(HistoryBatch) *batch,
+                                    bool is_own, const struct lattice__tree_claim *claim,
+                                    lattice_error *error)
+{
+    uint64_t size = lattice_ledger_get_size(archive->ledger);
+    if (batch->first > size)
+        return LATTICE_OK;
+    size_t known = LESSER(size - batch->first, batch->n_entries), count = batch->n_entries - known;
+    OWNED(lattice_free) lattice_ledger_entry *entries = lattice__calloc(count, sizeof(*entries));
+    if (!entries)
+        return lattice__fail_nomem(error);
+    for (size_t i = 0; i < count; i++)
+        entries[i] =
+            (lattice_ledger_entry){ batch->entries[known + i].data, batch->entries[known + i].len };
+
+    TRY(check_batch(archive, batch, entries, count, is_own, claim, error));
+    /* First, since the state lets go of them once the ledger has their entries. */
+    TRY(put_blobs(archive, batch, error));
+    return lattice_ledger_append(archive->ledger, entries, count, error);
+}
+
+struct reading {
+    struct lattice__archive *archive;
+    struct lattice__arena *arena;
+    PB(HistoryBatch) *batch;
+    struct lattice__map seen_blobs;
+    size_t bytes;
+};
+
+static lattice_status read_blob(struct reading *reading, ProtobufCBinaryData key,
+                                lattice_error *error)
+{
+    uint64_t start;
+    if (key.len < sizeof(start))
+        return LATTICE_OK;
+    memcpy(&start, key.data, sizeof(start));
+    if (lattice__map_get(&reading->seen_blobs, start))
+        return LATTICE_OK;
+    if (!lattice__map_put(&reading->seen_blobs, start, reading))
+        return lattice__fail_nomem(error);
+    ProtobufCBinaryData blob;
+    TRY(lattice__blobs_find(reading->archive->blobs, key, reading->arena, &blob, error));
+    if (blob.len)
+        reading->batch->blobs[reading->batch->n_blobs++] = blob;
+    reading->bytes += blob.len;
+    return LATTICE_OK;
+}
+
+static lattice_status read_entry(struct reading *reading, uint64_t number, lattice_error *error)
+{
+    OWNED(lattice_free) void *data = NULL;
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    size_t size;
+    PB(LedgerRecord) *record;
+    TRY(lattice_ledger_dup_entry(reading->archive->ledger, number, &data, &size, error));
+    TRY(lattice__record_unpack(&arena, data, size, &record, error));
+    reading->batch->entries[reading->batch->n_entries++] =
+        (ProtobufCBinaryData){ size, lattice__arena_memdup(reading->arena, data, size) };
+    reading->bytes += size;
+    if (record->kind_case != PB_KIND(LEDGER_RECORD, ALLOCATION))
+        return LATTICE_OK;
+    TRY(read_blob(reading, record->allocation->submission->script_key, error));
+    return read_blob(reading, record->allocation->submission->env_key, error);
+}
+
+lattice_status lattice__archive_read(struct lattice__archive *archive,
+                                     const PB(FetchHistoryRequest) *request,
+                                     struct lattice__arena *arena, PB(HistoryBatch) *batch,
+                                     lattice_error *error)
+{
+    lattice_proof *proof = lattice__arena_calloc(arena, 1, sizeof(*proof));
+    *batch = (PB(HistoryBatch))PB_INIT(HISTORY_BATCH);
+    batch->first = request->first;
+    batch->entries = lattice__arena_calloc(arena, LATTICE__BATCH_ENTRIES, sizeof(*batch->entries));
+    batch->blobs = lattice__arena_calloc(arena, 2 * LATTICE__BATCH_ENTRIES, sizeof(*batch->blobs));
+    batch->proof = lattice__arena_calloc(arena, ARRAY_LENGTH(proof->hashes), sizeof(*batch->proof));
+    if (arena->failed)
+        return lattice__fail_nomem(error);
+
+    struct reading reading = { archive, arena, batch };
+    lattice_status status = LATTICE_OK;
+    uint64_t end = request->first;
+    while (status == LATTICE_OK && end < request->size &&
+           batch->n_entries < LATTICE__BATCH_ENTRIES && reading.bytes < LATTICE__BATCH_BYTES)
+        status = read_entry(&reading, end++, error);
+    lattice__map_clear(&reading.seen_blobs);
+    TRY(status);
+    TRY(lattice_ledger_prove_consistency(archive->ledger, end, request->size, proof, error));
+    for (; batch->n_proof < proof->count; batch->n_proof++)
+        batch->proof[batch->n_proof] = PB_BYTES_OF(proof->hashes[batch->n_proof]);
+    return arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
+}

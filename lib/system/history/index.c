@@ -1,0 +1,160 @@
+#include "system/history/index.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "core/state/audit.h"
+#include "core/state/model.h"
+#include "system/os/file.h"
+
+#define INDEX_FILE "index.db"
+
+enum {
+    INDEX_VERSION = 1,
+    ENTRIES_PER_STEP = 8192,
+};
+
+/* An entry's nodes are written as ",n1,n2,". */
+static const char schema[] = "CREATE TABLE covered (size, root);"
+                             "INSERT INTO covered VALUES (0, NULL);"
+                             "CREATE TABLE entries (entry INTEGER PRIMARY KEY, time_ms, uid, user, "
+                             "action, job, nodes, record);"
+                             "CREATE INDEX entries_by_job ON entries (job);"
+                             "CREATE TABLE jobs (id INTEGER PRIMARY KEY, entry, uid, user, tenant, "
+                             "parent, state, submit_ms, end_ms);"
+                             "CREATE INDEX jobs_by_end ON jobs (end_ms);"
+                             "CREATE TABLE runs (job, attempt, entry, uid, user, tenant, start_ms, "
+                             "end_ms, nodes, gpus, PRIMARY KEY (job, attempt)) WITHOUT ROWID;";
+
+lattice_status lattice__index_open_to_read(const char *directory, sqlite3 **index,
+                                           lattice_error *error)
+{
+    return lattice__database_open(directory, INDEX_FILE, INDEX_VERSION, NULL, index, error);
+}
+
+static lattice_status open_as_found(const char *directory, lattice_ledger *ledger, sqlite3 **index,
+                                    uint64_t *size, lattice_error *error)
+{
+    OWNED(sqlite3_close) sqlite3 *opened = NULL;
+    OWNED(sqlite3_finalize) sqlite3_stmt *row = NULL;
+    TRY(lattice__database_open(directory, INDEX_FILE, INDEX_VERSION, schema, &opened, error));
+    TRY(lattice__database_run(opened, "PRAGMA synchronous = NORMAL", error));
+    TRY(lattice__statement_new(opened, "SELECT size, root FROM covered", &row, error));
+    TRY(lattice__statement_step(row, NULL, error));
+
+    lattice_hash claimed, root;
+    *size = number_at(row, 0);
+    if (*size && (!PB_COPY_BYTES(claimed, bytes_at(row, 1)) ||
+                  lattice_ledger_read_root(ledger, *size, &root, NULL) != LATTICE_OK ||
+                  !lattice__hash_equal(&claimed, &root)))
+        return lattice__fail(error, LATTICE_ERR_CORRUPT, "", "the index is of another ledger");
+    *index = MOVE(opened);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__index_open(const char *directory, lattice_ledger *ledger, sqlite3 **index,
+                                   uint64_t *size, lattice_error *error)
+{
+    static const char *const files[] = { INDEX_FILE "-wal", INDEX_FILE "-shm", INDEX_FILE };
+    lattice_status status = open_as_found(directory, ledger, index, size, error);
+    if (status != LATTICE_ERR_CORRUPT && status != LATTICE_ERR_UNSUPPORTED)
+        return status;
+    for (size_t i = 0; i < ARRAY_LENGTH(files); i++)
+        unlink(lattice__path_join(directory, files[i]).text);
+    return open_as_found(directory, ledger, index, size, error);
+}
+
+struct inserts {
+    sqlite3_stmt *entry, *job, *run, *covered;
+};
+
+static void finalize_inserts_at_exit(struct inserts *inserts)
+{
+    sqlite3_finalize(inserts->entry);
+    sqlite3_finalize(inserts->job);
+    sqlite3_finalize(inserts->run);
+    sqlite3_finalize(inserts->covered);
+}
+
+static lattice_status add_job(const struct inserts *inserts, uint64_t entry,
+                              const PB(StoredAllocation) *job, lattice_error *error)
+{
+    const PB(Submission) *submission = job->submission;
+    uint64_t uid = submission->owner->uid;
+    /* A job that is cancelled while it waits to run again repeats its last attempt, which is
+     * ignored. */
+    if (job->start_time_ms) {
+        lattice__statement_bind(inserts->run, "nnnnttnnnn", job->id, (uint64_t)job->attempt, entry,
+                                uid, submission->owner->user, submission->spec->tenant,
+                                job->start_time_ms, job->end_time_ms, (uint64_t)job->n_nodes,
+                                job->gpus);
+        TRY(lattice__statement_step(inserts->run, NULL, error));
+    }
+    if (job->state == PB_ENUM(ALLOCATION_STATE, PENDING))
+        return LATTICE_OK;
+    lattice__statement_bind(inserts->job, "nnnttnnnn", job->id, entry, uid, submission->owner->user,
+                            submission->spec->tenant, submission->parent, (uint64_t)job->state,
+                            job->submit_time_ms, job->end_time_ms);
+    return lattice__statement_step(inserts->job, NULL, error);
+}
+
+static lattice_status add_entry(const struct inserts *inserts, lattice_ledger *ledger,
+                                uint64_t entry, lattice_error *error)
+{
+    OWNED(lattice_free) void *data = NULL;
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    size_t size;
+    PB(LedgerRecord) *record;
+    TRY(lattice_ledger_dup_entry(ledger, entry, &data, &size, error));
+    TRY(lattice__record_unpack(&arena, data, size, &record, error));
+
+    struct lattice__deed deed = lattice__deed_of(record);
+    OWNED(lattice__buffer_clear) struct lattice__buffer nodes = { 0 };
+    lattice__buffer_append_text(&nodes, ",");
+    for (size_t i = 0; i < deed.node_count; i++)
+        lattice__buffer_format(&nodes, "%s,", deed.nodes[i]);
+    if (nodes.failed)
+        return lattice__fail_nomem(error);
+    lattice__statement_bind(inserts->entry, "nnnttntb", entry, record->time_ms, (uint64_t)deed.uid,
+                            deed.user, deed.action, deed.job, nodes.data,
+                            (ProtobufCBinaryData){ size, data });
+    TRY(lattice__statement_step(inserts->entry, NULL, error));
+    return record->kind_case == PB_KIND(LEDGER_RECORD, ALLOCATION)
+               ? add_job(inserts, entry, record->allocation, error)
+               : LATTICE_OK;
+}
+
+static lattice_status add_entries(sqlite3 *index, lattice_ledger *ledger, uint64_t first,
+                                  uint64_t end, lattice_error *error)
+{
+    OWNED(finalize_inserts) struct inserts inserts = { 0 };
+    TRY(lattice__statement_new(index, "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                               &inserts.entry, error));
+    TRY(lattice__statement_new(index,
+                               "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                               &inserts.job, error));
+    TRY(lattice__statement_new(index,
+                               "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                               &inserts.run, error));
+    TRY(lattice__statement_new(index, "UPDATE covered SET size = ?, root = ?", &inserts.covered,
+                               error));
+    for (uint64_t entry = first; entry < end; entry++)
+        TRY(add_entry(&inserts, ledger, entry, error));
+    lattice_hash root;
+    TRY(lattice_ledger_read_root(ledger, end, &root, error));
+    lattice__statement_bind(inserts.covered, "nb", end, PB_BYTES_OF(root));
+    return lattice__statement_step(inserts.covered, NULL, error);
+}
+
+lattice_status lattice__index_advance(sqlite3 *index, lattice_ledger *ledger, uint64_t *size,
+                                      lattice_error *error)
+{
+    uint64_t end = LESSER(lattice_ledger_get_size(ledger), *size + ENTRIES_PER_STEP);
+    if (end == *size)
+        return LATTICE_OK;
+    TRY(lattice__database_run(index, "BEGIN", error));
+    TRY(lattice__database_end(index, add_entries(index, ledger, *size, end, error), error));
+    *size = end;
+    return LATTICE_OK;
+}

@@ -1,0 +1,59 @@
+/* `index.db`: the ledger's entries in a form that can be searched. It can always be made again. */
+#ifndef LATTICE_SYSTEM_HISTORY_INDEX_H
+#define LATTICE_SYSTEM_HISTORY_INDEX_H
+
+#include <lattice/ledger.h>
+
+#include "system/history/database.h"
+
+/* index.c. Starts afresh if the file is damaged, of another version, or not of this ledger.
+ * `*size` is how many entries it covers. */
+lattice_status lattice__index_open(const char *directory, lattice_ledger *ledger, sqlite3 **index,
+                                   uint64_t *size, lattice_error *error);
+/* Takes in some more of the ledger. */
+lattice_status lattice__index_advance(sqlite3 *index, lattice_ledger *ledger, uint64_t *size,
+                                      lattice_error *error);
+lattice_status lattice__index_open_to_read(const char *directory, sqlite3 **index,
+                                           lattice_error *error);
+
+/* query.c. What these give is in `arena`. */
+
+#define LATTICE__ANY_UID UINT64_MAX
+
+/* Empty text and 0 match everything, but for `uid`. */
+struct lattice__history_filter {
+    uint64_t entry_count; /* Only so many entries are looked at. */
+    uint64_t uid;
+    const char *user, *tenant, *action, *node;
+    uint64_t job;
+    uint64_t family; /* A job, and those that it submitted. */
+    uint64_t since_ms, until_ms;
+    uint32_t states; /* A bit for each. */
+    uint64_t first;  /* Job or entry. */
+    size_t limit;
+};
+
+struct lattice__history_page {
+    PB(LedgerRecord) **records;
+    uint64_t *entries;
+    size_t count;
+    bool has_more;
+};
+
+/* By rising id. */
+lattice_status lattice__index_list_jobs(sqlite3 *index,
+                                        const struct lattice__history_filter *filter,
+                                        struct lattice__arena *arena,
+                                        struct lattice__history_page *page, lattice_error *error);
+lattice_status lattice__index_list_entries(sqlite3 *index,
+                                           const struct lattice__history_filter *filter,
+                                           struct lattice__arena *arena,
+                                           struct lattice__history_page *page,
+                                           lattice_error *error);
+/* Calls `add` for each tenant and user, with what is lent. */
+lattice_status lattice__index_sum_usage(sqlite3 *index,
+                                        const struct lattice__history_filter *filter,
+                                        void (*add)(const PB(Usage) *usage, void *userdata),
+                                        void *userdata, lattice_error *error);
+
+#endif

@@ -1,0 +1,112 @@
+#include "core/state/model.h"
+#include "system/history/index.h"
+
+enum {
+    /* Stock gRPC clients refuse a reply of over 4 MiB. */
+    FULL_PAGE_BYTES = 1 << 20
+};
+
+/* Every query has the filter's members as the same parameters. */
+#define OF_CALLER(table) \
+    " AND (?2 = 9223372036854775807 OR " table ".uid = ?2) AND ?3 IN ('', " table ".user)"
+
+static lattice_status start(sqlite3 *index, const char *sql,
+                            const struct lattice__history_filter *filter, sqlite3_stmt **rows,
+                            lattice_error *error)
+{
+    TRY(lattice__statement_new(index, sql, rows, error));
+    lattice__statement_bind(
+        *rows, "nnttttnnnnnn", filter->entry_count, filter->uid, lattice__text_field(filter->user),
+        lattice__text_field(filter->tenant), lattice__text_field(filter->action),
+        lattice__text_field(filter->node), filter->job, filter->family, filter->since_ms,
+        filter->until_ms ? filter->until_ms : UINT64_MAX,
+        (uint64_t)(filter->states ? filter->states : UINT32_MAX), filter->first);
+    return LATTICE_OK;
+}
+
+static lattice_status fill_page(sqlite3 *index, const char *sql,
+                                const struct lattice__history_filter *filter,
+                                struct lattice__arena *arena, struct lattice__history_page *page,
+                                lattice_error *error)
+{
+    *page = (struct lattice__history_page){
+        lattice__arena_calloc(arena, filter->limit, sizeof(*page->records)),
+        lattice__arena_calloc(arena, filter->limit, sizeof(*page->entries))
+    };
+    if (arena->failed)
+        return lattice__fail_nomem(error);
+    OWNED(sqlite3_finalize) sqlite3_stmt *rows = NULL;
+    TRY(start(index, sql, filter, &rows, error));
+    for (size_t bytes = 0;; page->count++) {
+        TRY(lattice__statement_step(rows, &page->has_more, error));
+        if (!page->has_more || page->count == filter->limit || bytes >= FULL_PAGE_BYTES)
+            return LATTICE_OK;
+        ProtobufCBinaryData record = bytes_at(rows, 1);
+        TRY(lattice__record_unpack(arena, record.data, record.len, &page->records[page->count],
+                                   error));
+        page->entries[page->count] = number_at(rows, 0);
+        bytes += record.len;
+    }
+}
+
+#define JOBS                                                                                      \
+    "SELECT entry, record FROM jobs CROSS JOIN entries USING (entry) WHERE jobs.entry < "         \
+    "?1" OF_CALLER("jobs") " AND ?4 IN ('', tenant) AND ?8 IN (0, id, parent) AND +end_ms >= ?9 " \
+                           "AND submit_ms < ?10 AND ?11 >> state & 1"
+
+lattice_status lattice__index_list_jobs(sqlite3 *index,
+                                        const struct lattice__history_filter *filter,
+                                        struct lattice__arena *arena,
+                                        struct lattice__history_page *page, lattice_error *error)
+{
+    const char *sql = JOBS " AND id >= ?12 ORDER BY id";
+    if (filter->job)
+        sql = JOBS " AND id = ?7";
+    else if (filter->since_ms &&
+             filter->first <= 1) /* Skips all that is older without looking at it. */
+        sql = JOBS " AND id >= (SELECT min(id) FROM jobs INDEXED BY jobs_by_end WHERE end_ms >= "
+                   "?9) ORDER BY id";
+    return fill_page(index, sql, filter, arena, page, error);
+}
+
+#define ENTRIES                                                                                 \
+    "SELECT entry, record FROM entries WHERE entry >= ?12 AND entry < ?1" OF_CALLER(            \
+        "entries") " AND (?5 = '' OR action = ?5 COLLATE NOCASE) AND (?6 = '' OR instr(nodes, " \
+                   "',' || ?6 || ',')) AND time_ms >= ?9 AND time_ms < ?10"
+
+lattice_status lattice__index_list_entries(sqlite3 *index,
+                                           const struct lattice__history_filter *filter,
+                                           struct lattice__arena *arena,
+                                           struct lattice__history_page *page, lattice_error *error)
+{
+    return fill_page(
+        index, filter->job ? ENTRIES " AND job = ?7 ORDER BY entry" : ENTRIES " ORDER BY entry",
+        filter, arena, page, error);
+}
+
+lattice_status lattice__index_sum_usage(sqlite3 *index,
+                                        const struct lattice__history_filter *filter,
+                                        void (*add)(const PB(Usage) *usage, void *userdata),
+                                        void *userdata, lattice_error *error)
+{
+    static const char sql[] =
+        "SELECT tenant, user, count(*), sum(nodes * ms), sum(gpus * ms) FROM ("
+        "SELECT *, min(end_ms, ?10) - max(start_ms, ?9) AS ms FROM runs WHERE entry < ?1" OF_CALLER(
+            "runs") " AND ?4 IN ('', tenant) AND end_ms >= ?9 AND start_ms < ?10) GROUP BY tenant, "
+                    "user";
+    OWNED(sqlite3_finalize) sqlite3_stmt *rows = NULL;
+    TRY(start(index, sql, filter, &rows, error));
+    for (;;) {
+        bool has_row;
+        TRY(lattice__statement_step(rows, &has_row, error));
+        if (!has_row)
+            return LATTICE_OK;
+        PB(Usage) usage = PB_INIT(USAGE);
+        usage.tenant = lattice__text_field((const char *)sqlite3_column_text(rows, 0));
+        usage.user = lattice__text_field((const char *)sqlite3_column_text(rows, 1));
+        usage.attempts = number_at(rows, 2);
+        usage.node_ms = number_at(rows, 3);
+        usage.gpu_ms = number_at(rows, 4);
+        add(&usage, userdata);
+    }
+}
