@@ -83,6 +83,9 @@ lattice_status lattice_quorum_process(lattice_quorum *quorum, lattice_error *err
 
 /** @since 0.1 */
 uint32_t lattice_quorum_get_id(const lattice_quorum *quorum);
+/** The "HOST:PORT" that others dial, with the port chosen for 0. NULL without `listen`. @since 0.1
+ */
+const char *lattice_quorum_get_address(const lattice_quorum *quorum);
 /** The leader's id, as far as this member knows; 0 if there is none. @since 0.1 */
 uint32_t lattice_quorum_get_leader(const lattice_quorum *quorum);
 

@@ -64,6 +64,11 @@ const char *lattice__quorum_get_host(const lattice_quorum *quorum)
     return quorum->options.listen ? quorum->address.host : NULL;
 }
 
+const char *lattice_quorum_get_address(const lattice_quorum *quorum)
+{
+    return quorum->options.listen ? lattice__endpoint_get_authority(&quorum->address) : NULL;
+}
+
 static void tell_status(lattice_quorum *quorum, struct lattice__peer_link *only)
 {
     PB(PeerStatus) status = PB_INIT(PEER_STATUS);
