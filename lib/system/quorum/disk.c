@@ -45,6 +45,7 @@ struct loading {
     struct raft_io_snapshot_get own, *request;
     struct lattice__disk *disk;
     struct raft_buffer *nothing;
+    raft_index asked_index;
 };
 
 /* libraft frees what it never set if loading fails, so it is given an empty snapshot instead. */
@@ -52,6 +53,7 @@ static void on_loaded(struct raft_io_snapshot_get *own, struct raft_snapshot *sn
 {
     OWNED(lattice_free) struct loading *loading = CONTAINER_OF(own, struct loading, own);
     loading->disk->loading_count--;
+    loading->disk->asked_index = loading->asked_index;
     if (result == 0) {
         raft_free(loading->nothing);
     } else {
@@ -69,7 +71,10 @@ static int load_snapshot(struct raft_io *io, struct raft_io_snapshot_get *reques
         return RAFT_NOMEM;
     request->cb = loaded;
     *loading =
-        (struct loading){ .request = request, disk, raft_calloc(1, sizeof(*loading->nothing)) };
+        (struct loading){ .request = request,
+                          disk,
+                          raft_calloc(1, sizeof(*loading->nothing)),
+                          CONTAINER_OF(disk, lattice_quorum, disk)->raft.trail.snapshot.index };
     int result =
         loading->nothing ? disk->original.snapshot_get(io, &loading->own, on_loaded) : RAFT_NOMEM;
     if (result == 0) {

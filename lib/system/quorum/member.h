@@ -26,6 +26,7 @@ struct lattice__disk {
     int lock;
     bool has_io, has_raft, has_joined, is_shared, is_full;
     size_t loading_count;
+    raft_index asked_index; /* Of the snapshot that libraft wanted, as a loaded one is sent. */
 };
 
 /* Another member, or one that may become one. */
@@ -38,6 +39,7 @@ struct lattice__peer_record {
     bool is_dialling;
     uint64_t dial_ms;
     uint64_t answered_ping;
+    raft_index offered_index; /* Of the snapshot that libraft thinks it has sent there. */
 };
 
 struct lattice__peer_link {
