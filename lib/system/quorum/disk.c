@@ -307,6 +307,7 @@ lattice_status lattice__disk_open(lattice_quorum *quorum, lattice_error *error)
         "the Raft log is damaged: %s; it is now in %s, and the other members will replace it",
         cause.message, place.text);
     disk->is_shared = false;
+    quorum->replica.quorum_id = 0;
     return start(quorum, false, error);
 }
 

@@ -69,6 +69,29 @@ lattice_status lattice__survey_take(const char *directory, struct lattice__surve
     return LATTICE_OK;
 }
 
+static lattice_status move(const char *directory, const char *name,
+                           const struct lattice__path *place, lattice_error *error)
+{
+    if (rename(lattice__path_join(directory, name).text,
+               lattice__path_join(place->text, name).text) != 0 &&
+        errno != ENOENT)
+        return lattice__fail_errno(error, errno, "", "cannot move %s out of %s", name, directory);
+    return LATTICE_OK;
+}
+
+static lattice_status sync_moves(const char *directory, lattice_error *error)
+{
+    return lattice__sync(directory)
+               ? LATTICE_OK
+               : lattice__fail_errno(error, errno, "", "cannot sync %s", directory);
+}
+
+static bool is_data(const char *name)
+{
+    return *name != '.' && !lattice__text_starts_with(name, ASIDE) && strcmp(name, "lock") != 0 &&
+           strcmp(name, "shared") != 0;
+}
+
 lattice_status lattice__set_aside(const char *directory, const char *prefix,
                                   struct lattice__path *place, lattice_error *error)
 {
@@ -77,16 +100,21 @@ lattice_status lattice__set_aside(const char *directory, const char *prefix,
     *place = lattice__path_join(directory, ASIDE "XXXXXX");
     if (!mkdtemp(place->text))
         return lattice__fail_errno(error, errno, "", "cannot make a directory in %s", directory);
+    /* In this order, a crash leaves no part of a log under its old Raft id, and the next start goes
+     * on with the rest. */
+    bool is_all = !*prefix;
+    if (is_all) {
+        TRY(move(directory, "identity", place, error));
+        TRY(sync_moves(directory, error));
+    }
     for (int i = 0; i < listing.count; i++) {
         const char *name = listing.names[i]->d_name;
-        if (*name != '.' && lattice__text_starts_with(name, prefix) &&
-            !lattice__text_starts_with(name, ASIDE) &&
-            rename(lattice__path_join(directory, name).text,
-                   lattice__path_join(place->text, name).text) != 0)
-            return lattice__fail_errno(error, errno, "", "cannot move %s out of %s", name,
-                                       directory);
+        if (is_data(name) && lattice__text_starts_with(name, prefix))
+            TRY(move(directory, name, place, error));
     }
-    return lattice__sync(directory)
-               ? LATTICE_OK
-               : lattice__fail_errno(error, errno, "", "cannot sync %s", directory);
+    if (is_all) {
+        TRY(sync_moves(directory, error));
+        TRY(move(directory, "shared", place, error));
+    }
+    return sync_moves(directory, error);
 }

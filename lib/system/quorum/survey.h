@@ -16,7 +16,8 @@ struct lattice__survey {
 
 lattice_status lattice__survey_take(const char *directory, struct lattice__survey *survey,
                                     lattice_error *error);
-/* Moves the files whose names start with `prefix` into a new directory within, which it names. */
+/* Moves the files whose names start with `prefix` into a new directory within, which it names. The
+ * lock stays. */
 lattice_status lattice__set_aside(const char *directory, const char *prefix,
                                   struct lattice__path *place, lattice_error *error);
 
