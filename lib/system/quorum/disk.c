@@ -62,6 +62,27 @@ static void on_loaded(struct raft_io_snapshot_get *own, struct raft_snapshot *sn
     loading->request->cb(loading->request, snapshot, 0);
 }
 
+/* libraft does not see a snapshot that is empty or lacks its .meta file, and if it sees none it
+ * reports success with memory that it never set. */
+static int begin_loading(struct loading *loading)
+{
+    struct lattice__disk *disk = loading->disk;
+    struct lattice__survey survey;
+    if (lattice__survey_take(disk->directory, &survey, NULL) != LATTICE_OK)
+        return RAFT_IOERR;
+    if (survey.is_newest_whole) {
+        int result = disk->original.snapshot_get(&disk->io, &loading->own, on_loaded);
+        disk->loading_count += result == 0;
+        return result;
+    }
+    struct raft_snapshot *snapshot = raft_malloc(sizeof(*snapshot));
+    if (!snapshot)
+        return RAFT_NOMEM;
+    disk->loading_count++;
+    on_loaded(&loading->own, snapshot, RAFT_CORRUPT);
+    return 0;
+}
+
 static int load_snapshot(struct raft_io *io, struct raft_io_snapshot_get *request,
                          raft_io_snapshot_get_cb loaded)
 {
@@ -75,11 +96,8 @@ static int load_snapshot(struct raft_io *io, struct raft_io_snapshot_get *reques
                           disk,
                           raft_calloc(1, sizeof(*loading->nothing)),
                           CONTAINER_OF(disk, lattice_quorum, disk)->raft.trail.snapshot.index };
-    int result =
-        loading->nothing ? disk->original.snapshot_get(io, &loading->own, on_loaded) : RAFT_NOMEM;
-    if (result == 0) {
-        disk->loading_count++;
-    } else {
+    int result = loading->nothing ? begin_loading(loading) : RAFT_NOMEM;
+    if (result != 0) {
         raft_free(loading->nothing);
         lattice_free(loading);
     }
@@ -90,7 +108,9 @@ static lattice_status fail_to_open(const struct lattice__disk *disk, int result,
                                    lattice_error *error)
 {
     const char *cause = *disk->io.errmsg ? disk->io.errmsg : raft_strerror(result);
-    if (result == RAFT_CORRUPT || result == RAFT_MALFORMED)
+    /* Only its words tell a file that was cut short from a disk that does not answer. */
+    bool is_short = strstr(cause, "short read") || strstr(cause, "file has only");
+    if (result == RAFT_CORRUPT || result == RAFT_MALFORMED || is_short)
         return lattice__fail(error, LATTICE_ERR_CORRUPT, "", "%.200s", cause);
     return lattice__fail(error, LATTICE_ERR_SYSTEM, "Check the directory and its disk.",
                          "cannot open the Raft log in %.100s: %s", disk->directory, cause);
@@ -204,6 +224,21 @@ static void on_newest_loaded(struct raft_io_snapshot_get *get, struct raft_snaps
     raft_free(snapshot);
 }
 
+static lattice_status fall_back(lattice_quorum *quorum, const struct lattice__survey *survey,
+                                lattice_error *fault, lattice_error *error)
+{
+    lattice__error_locate(fault, "%s", survey->newest_name);
+    if (fault->status != LATTICE_ERR_CORRUPT || !survey->covers_newest)
+        return lattice__error_copy(error, fault);
+
+    struct lattice__path place;
+    TRY(lattice__set_aside(quorum->disk.directory, survey->newest_name, &place, error));
+    lattice__log(&quorum->replica.log, LATTICE_LOG_WARNING,
+                 "%s; it is now in %s, and the snapshot before it is used", fault->message,
+                 place.text);
+    return LATTICE_OK;
+}
+
 static lattice_status find_sound_snapshot(lattice_quorum *quorum, lattice_error *error)
 {
     struct lattice__disk *disk = &quorum->disk;
@@ -219,15 +254,7 @@ static lattice_status find_sound_snapshot(lattice_quorum *quorum, lattice_error 
             return fail_to_open(disk, chore.result, error);
         if (chore.error.status == LATTICE_OK)
             return LATTICE_OK;
-        lattice__error_locate(&chore.error, "%s", survey.newest_name);
-        if (chore.error.status != LATTICE_ERR_CORRUPT || !survey.covers_newest)
-            return lattice__error_copy(error, &chore.error);
-
-        struct lattice__path place;
-        TRY(lattice__set_aside(disk->directory, survey.newest_name, &place, error));
-        lattice__log(&quorum->replica.log, LATTICE_LOG_WARNING,
-                     "%s; it is now in %s, and the snapshot before it is used", chore.error.message,
-                     place.text);
+        TRY(fall_back(quorum, &survey, &chore.error, error));
     }
 }
 
@@ -272,6 +299,10 @@ static lattice_status start(lattice_quorum *quorum, bool may_found, lattice_erro
                     access(lattice__path_join(quorum->disk.directory, "joined").text, F_OK) != 0;
     raft_id id;
     TRY(is_blank ? make_identity(quorum, &id, error) : read_identity(quorum, &id, error));
+    /* libraft would delete what is left of it, without a word. */
+    if (survey.snapshot_count && !survey.is_newest_whole)
+        TRY(fall_back(quorum, &survey,
+                      &(lattice_error){ LATTICE_ERR_CORRUPT, "part of it is missing" }, error));
     TRY(open_raft(quorum, id, error));
     if (!is_blank)
         TRY(find_sound_snapshot(quorum, error));

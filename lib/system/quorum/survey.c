@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -40,6 +41,14 @@ static bool read_numbers(const char *text, uint64_t *numbers, size_t count)
     return *text == '\0';
 }
 
+static bool has_contents(const char *directory, const char *name, const char *suffix)
+{
+    char whole_name[2 * NAME_MAX];
+    snprintf(whole_name, sizeof(whole_name), "%s%s", name, suffix);
+    struct stat file;
+    return stat(lattice__path_join(directory, whole_name).text, &file) == 0 && file.st_size > 0;
+}
+
 /* Closed segments are FIRST-LAST, and snapshots are snapshot-TERM-INDEX-TIME. */
 lattice_status lattice__survey_take(const char *directory, struct lattice__survey *survey,
                                     lattice_error *error)
@@ -64,6 +73,9 @@ lattice_status lattice__survey_take(const char *directory, struct lattice__surve
             snprintf(survey->newest_name, sizeof(survey->newest_name), "%s", name);
         }
     }
+    survey->is_newest_whole = survey->snapshot_count &&
+                              has_contents(directory, survey->newest_name, "") &&
+                              has_contents(directory, survey->newest_name, ".meta");
     survey->covers_newest = survey->snapshot_count > 1 && first <= survey->previous_index + 1 &&
                             last >= survey->newest_index;
     return LATTICE_OK;

@@ -10,6 +10,7 @@ struct lattice__survey {
     size_t snapshot_count;
     uint64_t newest_index, previous_index;
     char newest_name[NAME_MAX + 1];
+    bool is_newest_whole; /* It is not empty, and has its .meta file. */
     bool has_entries, has_term;
     bool covers_newest; /* The log leads from the previous snapshot to the newest. */
 };
