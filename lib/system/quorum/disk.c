@@ -1,6 +1,6 @@
-/* A member's directory: libraft's log and snapshots, the file `identity` with its Raft id, and two
- * marks: `joined` once it has held a quorum's data, and `shared` while other members could give it
- * all back. */
+/* A member's directory: libraft's log and snapshots, the file `identity` with its Raft id, a file
+ * `address-ID` for each other member, and two marks: `joined` once it has held a quorum's data, and
+ * `shared` while other members could give it all back. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -347,6 +347,35 @@ void lattice__disk_close(lattice_quorum *quorum)
     close_raft(quorum);
     if (quorum->disk.lock >= 0)
         close(quorum->disk.lock);
+}
+
+static struct lattice__path address_path(const lattice_quorum *quorum, uint32_t id)
+{
+    char name[32];
+    snprintf(name, sizeof(name), "address-%u", id);
+    return lattice__path_join(quorum->disk.directory, name);
+}
+
+bool lattice__disk_recall_address(const lattice_quorum *quorum, uint32_t id, char *address,
+                                  size_t capacity)
+{
+    OWNED(lattice__buffer_clear) struct lattice__buffer text = { 0 };
+    struct lattice__endpoint endpoint;
+    if (lattice__file_read(address_path(quorum, id).text, capacity, &text, NULL) != LATTICE_OK ||
+        !text.size ||
+        lattice__endpoint_parse_tls(text.data, LATTICE__QUORUM_PORT, &endpoint, NULL) != LATTICE_OK)
+        return false;
+    lattice__text_format(address, capacity, "%s", text.data);
+    return true;
+}
+
+void lattice__disk_note_address(const lattice_quorum *quorum, uint32_t id, const char *address)
+{
+    char noted[sizeof(((lattice_member *)0)->address)];
+    if (!lattice__disk_recall_address(quorum, id, noted, sizeof(noted)) ||
+        strcmp(noted, address) != 0)
+        lattice__file_replace(address_path(quorum, id).text, address, strlen(address), 0600, false,
+                              NULL);
 }
 
 static bool put_mark(const struct lattice__disk *disk, const char *name)

@@ -105,6 +105,10 @@ lattice_status lattice__disk_open(lattice_quorum *quorum, lattice_error *error);
 /* Also after a failure to open. Runs the loop until the disk is done with. */
 void lattice__disk_close(lattice_quorum *quorum);
 void lattice__disk_check(lattice_quorum *quorum);
+/* Where a member was last found, which the log does not follow. False if that was never noted. */
+bool lattice__disk_recall_address(const lattice_quorum *quorum, uint32_t id, char *address,
+                                  size_t capacity);
+void lattice__disk_note_address(const lattice_quorum *quorum, uint32_t id, const char *address);
 
 /* pulse.c: libraft's clock and ticks. */
 void lattice__pulse_install(lattice_quorum *quorum);

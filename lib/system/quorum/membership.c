@@ -43,10 +43,11 @@ size_t lattice_quorum_get_members(const lattice_quorum *quorum, lattice_member *
         };
         if (server->id == lattice__pulse_get_leader(quorum))
             member.role = LATTICE_MEMBER_LEADER;
+        const struct lattice__peer_record *peer = lattice__peer_find(quorum, member.id);
         lattice__text_format(member.address, sizeof(member.address), "%s",
                              is_self ? lattice__endpoint_get_authority(&quorum->address)
-                             : link  ? link->status->address
-                                     : lattice__address_read(server->address));
+                             : peer && *peer->address ? peer->address
+                                                      : lattice__address_read(server->address));
         size_t at = i;
         for (; at > 0 && members[at - 1].id > member.id; at--)
             members[at] = members[at - 1];

@@ -142,6 +142,7 @@ lattice_status lattice__peers_on_status(struct lattice__peer_link *link,
         peer->is_dialling &= !link->dialled_id;
         *peer->problem = '\0';
         lattice__text_format(peer->address, sizeof(peer->address), "%s", status->address);
+        lattice__disk_note_address(quorum, peer->id, peer->address);
     }
     lattice__message_free(link->status);
     link->status = copy;
@@ -229,7 +230,8 @@ void lattice__peers_tend(lattice_quorum *quorum)
         struct lattice__peer_record *peer = member_of(server->id) == quorum->id
                                                 ? NULL
                                                 : lattice__peer_get(quorum, member_of(server->id));
-        if (peer && !*peer->address)
+        if (peer && !*peer->address &&
+            !lattice__disk_recall_address(quorum, peer->id, peer->address, sizeof(peer->address)))
             lattice__text_format(peer->address, sizeof(peer->address), "%s",
                                  lattice__address_read(server->address));
     }
