@@ -118,7 +118,8 @@ typedef void (*lattice_verdict_fn)(const lattice_verdict *verdict, void *userdat
 
 /** Queues a copy of `command`; those queued together share one write to disk. Verdicts come in
  *  order, once a majority has stored the command. `done` may be NULL. Fails as the machine's check
- * does, and with LIMIT while the disk is full or 256 MiB are waiting. @since 0.1 */
+ *  does, and with LIMIT above 64 MiB and while the disk is full or 256 MiB are waiting.
+ *  @since 0.1 */
 lattice_status lattice_quorum_propose(lattice_quorum *quorum, const lattice_command *command,
                                       lattice_verdict_fn done, void *userdata,
                                       lattice_error *error);

@@ -13,6 +13,8 @@ struct confirmation {
 lattice_status lattice_quorum_confirm(lattice_quorum *quorum, lattice_verdict_fn done,
                                       void *userdata, lattice_error *error)
 {
+    if (!done)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "", "done is NULL");
     TRY(lattice__replica_check_lead(&quorum->replica, error));
     struct confirmation *confirmation = lattice__calloc(1, sizeof(*confirmation));
     if (!confirmation)

@@ -113,7 +113,8 @@ static void vouch_for_peers(lattice_quorum *quorum, uint64_t now_ms)
         if (!link || (!link->status->stalling &&
                       now_ms - link->heard_ms > quorum->options.election_timeout_ms / 2))
             continue;
-        bool is_busy = link->status->stalling || link->snapshot_parts.size;
+        bool is_busy = link->status->stalling || link->snapshot_parts.size ||
+                       link->input.bytes.size > LATTICE__TRANSPORT_FULL_BYTES;
         if (raft_state(raft) == RAFT_LEADER)
             count_as_heard(quorum, link->status);
         else if (is_busy && link->status->raft_id == lattice__pulse_get_leader(quorum))

@@ -10,6 +10,7 @@ enum {
     LONGEST_ELECTION_TIMEOUT_MS = 600000,
     DEFAULT_RESERVE_BYTES = 64 << 20,
     MOST_WAITING_BYTES = 256 << 20,
+    LARGEST_COMMAND_BYTES = 64 << 20, /* Its entry must fit a frame between members. */
 };
 
 static lattice_quorum *quorum_of(struct lattice__replica *replica)
@@ -241,6 +242,10 @@ lattice_status lattice__quorum_enqueue(lattice_quorum *quorum, const lattice_com
 {
     if (!command)
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "command is NULL");
+    if (command->size > LARGEST_COMMAND_BYTES)
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "Split it.",
+                             "a command of %zu bytes is larger than %d MiB", command->size,
+                             LARGEST_COMMAND_BYTES >> 20);
     return lattice__replica_propose(&quorum->replica, command, done, userdata, error);
 }
 
