@@ -20,7 +20,8 @@
     X(SSL_CTX_use_certificate_chain_file) X(SSL_do_handshake) X(SSL_free)                         \
     X(SSL_get0_peer_certificate) X(SSL_get_error) X(SSL_get_verify_result) X(SSL_new) X(SSL_read) \
     X(SSL_set_accept_state) X(SSL_set_alpn_protos) X(SSL_set_bio) X(SSL_set_connect_state)        \
-    X(SSL_write) X(TLS_method) X(X509_get_ext_d2i) X(X509_verify_cert_error_string)
+    X(SSL_write) X(TLS_method) X(X509_get_ext_d2i) X(X509_verify_cert_error_string)               \
+    X(ERR_peek_error)
 // clang-format on
 
 #define LATTICE__OPENSSL_MEMBER(name) __typeof__(name) *(name);

@@ -275,6 +275,33 @@ bool lattice__tls_session_receive(struct lattice__tls_session *session, const vo
     return session->api->BIO_write(session->from_wire, bytes, (int)size) == (int)size;
 }
 
+/* OpenSSL's words do not say whose certificate is at fault. */
+static const char *explain_verdict(const struct lattice__openssl *api, long verdict)
+{
+    switch (verdict) {
+    case X509_V_ERR_CERT_HAS_EXPIRED:
+        return "its certificate has expired, or the CA's has";
+    case X509_V_ERR_CERT_NOT_YET_VALID:
+        return "its certificate is not yet valid by our clock";
+    case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
+    case X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN:
+    case X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT:
+        return "its certificate is from another CA";
+    default:
+        return api->X509_verify_cert_error_string(verdict);
+    }
+}
+
+static const char *explain_failure(const struct lattice__openssl *api)
+{
+    int code = ERR_GET_REASON(api->ERR_peek_error());
+    const char *reason = take_reason(api, "it closed the connection");
+    if (code == SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED)
+        return "it says that our certificate has expired";
+    return code == SSL_R_TLSV1_ALERT_UNKNOWN_CA ? "it does not trust the CA of our certificate"
+                                                : reason;
+}
+
 /* Also after a failure, since that leaves an alert which tells the peer why. */
 static const char *conclude(struct lattice__tls_session *session, int result,
                             struct lattice__buffer *sealed)
@@ -287,9 +314,9 @@ static const char *conclude(struct lattice__tls_session *session, int result,
         api->BIO_read(session->to_wire, room, (int)size);
     if (cause == SSL_ERROR_NONE || cause == SSL_ERROR_WANT_READ)
         return NULL;
-    const char *reason = take_reason(api, "it closed the connection");
+    const char *reason = explain_failure(api);
     long verdict = api->SSL_get_verify_result(session->ssl);
-    return verdict == X509_V_OK ? reason : api->X509_verify_cert_error_string(verdict);
+    return verdict == X509_V_OK ? reason : explain_verdict(api, verdict);
 }
 
 const char *lattice__tls_session_turn(struct lattice__tls_session *session,
