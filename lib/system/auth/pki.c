@@ -117,6 +117,8 @@ lattice_status lattice_pki_create(const char *directory, uint64_t lifetime_ms, l
         { NID_subject_key_identifier, "hash" },
         { 0 },
     };
+    if (!directory)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "", "directory is NULL");
     TRY(lattice__directory_make(directory, 0700, error));
     if (access(lattice__path_join(directory, "ca.crt").text, F_OK) == 0)
         return lattice__fail(error, LATTICE_ERR_EXISTS, "Issue from it, or name another directory.",
@@ -184,6 +186,8 @@ static lattice_status add_host(const char *host, struct lattice__buffer *names,
 lattice_status lattice_pki_issue(const char *directory, const lattice_certificate_options *options,
                                  lattice_error *error)
 {
+    if (!directory)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "", "directory is NULL");
     lattice_certificate_options given;
     TRY(lattice__options_copy(&given, sizeof(given), options, error));
     TRY(check_holder(&given, error));
