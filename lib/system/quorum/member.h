@@ -92,6 +92,7 @@ struct lattice_quorum {
     struct lattice__endpoint address;
     struct lattice__list peers, links;
     size_t link_count;
+    bool told_blank;
 
     struct lattice__list confirmations;
     uint64_t sent_ping;

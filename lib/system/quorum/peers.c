@@ -92,6 +92,7 @@ static void tell_status(lattice_quorum *quorum, struct lattice__peer_link *only)
 void lattice__peers_tell_status(lattice_quorum *quorum)
 {
     quorum->told_ms = lattice__pulse_now_ms(quorum);
+    quorum->told_blank = !quorum->replica.quorum_id;
     if (quorum->link_count)
         tell_status(quorum, NULL);
 }

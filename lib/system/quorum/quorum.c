@@ -37,6 +37,11 @@ static void step(void *userdata)
     lattice__replica_step(&quorum->replica);
     lattice__confirm_step(quorum, false);
     lattice__membership_step(quorum);
+    /* The leader waits to hear this before it promotes. */
+    if (quorum->told_blank && quorum->replica.quorum_id) {
+        lattice__disk_check(quorum);
+        lattice__peers_tell_status(quorum);
+    }
 
     uint32_t leader = lattice_quorum_get_leader(quorum);
     if (leader == quorum->known_leader)
