@@ -23,7 +23,12 @@ service_tests += {
   'controllers': files('core/control/controllers.c') + state_fixture,
   'embedded': files('service/embedded.c'),
   'quorum': files('system/quorum/quorum.c') + state_fixture,
+  'pki': files('system/auth/pki.c'),
+  'tls': files('system/auth/tls.c', 'system/quorum/fixture.c'),
 }
+foreach name : ['replication', 'membership', 'damage', 'turmoil']
+  service_tests += {'quorum-' + name: files('system/quorum' / name + '.c', 'system/quorum/fixture.c')}
+endforeach
 
 if with_ledger
   foreach name : ['use', 'damage']
