@@ -91,6 +91,15 @@ def test_the_quorum_example_keeps_its_state_between_runs(installed, tmp_path):
     assert run(program, tmp_path).startswith("job 3 runs on n1\n")
 
 
+def test_the_replicated_example_outlives_its_leader(installed, tmp_path):
+    lines = run(installed.build("replicated", "lattice"), tmp_path / "data", timeout=120)
+    assert re.fullmatch(
+        r"member \d gives ticket 1\nmember (\d) gives ticket 2\nmember \1 is lost\n"
+        r"member (?!\1)\d gives ticket 3\n",
+        lines,
+    )
+
+
 def test_the_programs_run_from_the_prefix_and_serve_the_client_example(installed, shell):
     cluster = Cluster(shell.env | {"PATH": f"{installed.prefix}/bin:/usr/bin:/bin"}, shell.work)
     try:
