@@ -116,7 +116,10 @@ static void replace_if_wiped(lattice_quorum *quorum, const PB(PeerStatus) *statu
     enum lattice__rank old_rank = lattice__replica_rank(&quorum->replica, old);
     if (!old || (rank == LATTICE__RANK_ABSENT && !status->blank))
         return;
-    if (rank < LATTICE__RANK_STANDBY) {
+    if (rank == LATTICE__RANK_ABSENT && old_rank == LATTICE__RANK_SPARE) {
+        /* A spare on its own was only half added, and must not pass for a voter's old entry. */
+        set_goal(quorum, old, LATTICE__RANK_ABSENT);
+    } else if (rank < LATTICE__RANK_STANDBY) {
         lattice__log(&quorum->replica.log, LATTICE_LOG_WARNING,
                      "member %u has lost its data, and is given it again", member_of(fresh));
         set_goal(quorum, fresh, LATTICE__RANK_STANDBY);
@@ -131,6 +134,12 @@ static void replace_if_wiped(lattice_quorum *quorum, const PB(PeerStatus) *statu
 
 static void mend(lattice_quorum *quorum)
 {
+    /* It was wiped itself, and won an election before its old entry was removed. */
+    raft_id former_self = find_listed(quorum, quorum->id, quorum->raft.id);
+    if (former_self) {
+        set_goal(quorum, former_self, LATTICE__RANK_ABSENT);
+        return;
+    }
     raft_id successor = quorum->disk.is_full ? find_successor(quorum) : 0;
     if (successor) {
         lattice__log(&quorum->replica.log, LATTICE_LOG_WARNING,
