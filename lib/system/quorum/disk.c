@@ -104,6 +104,24 @@ static int load_snapshot(struct raft_io *io, struct raft_io_snapshot_get *reques
     return result;
 }
 
+/* Once it is closing, libraft frees a snapshot that it was sent only if storing it is cancelled. */
+static void on_stored(struct raft_io_snapshot_put *own, int result)
+{
+    struct lattice__disk *disk = CONTAINER_OF(own, struct lattice__disk, own_put);
+    bool is_closing = CONTAINER_OF(disk, lattice_quorum, disk)->is_closing;
+    disk->put->cb(disk->put, is_closing ? RAFT_CANCELED : result);
+}
+
+static int store_snapshot(struct raft_io *io, unsigned trailing,
+                          struct raft_io_snapshot_put *request,
+                          const struct raft_snapshot *snapshot, raft_io_snapshot_put_cb stored)
+{
+    struct lattice__disk *disk = CONTAINER_OF(io, struct lattice__disk, io);
+    request->cb = stored;
+    disk->put = request;
+    return disk->original.snapshot_put(io, trailing, &disk->own_put, snapshot, on_stored);
+}
+
 static lattice_status fail_to_open(const struct lattice__disk *disk, int result,
                                    lattice_error *error)
 {
@@ -132,6 +150,7 @@ static lattice_status open_raft(lattice_quorum *quorum, raft_id id, lattice_erro
     disk->original = disk->io;
     disk->io.send = lattice__peer_link_send_raft;
     disk->io.snapshot_get = load_snapshot;
+    disk->io.snapshot_put = store_snapshot;
     lattice__pulse_install(quorum);
 
     char address[sizeof(quorum->replica.goal.address)];

@@ -25,6 +25,7 @@ struct lattice__disk {
     struct raft_io original; /* Its functions, before any was wrapped. */
     int lock;
     bool has_io, has_raft, has_joined, is_shared, is_full;
+    struct raft_io_snapshot_put own_put, *put; /* One snapshot is written at a time. */
     size_t loading_count;
     raft_index asked_index; /* Of the snapshot that libraft wanted, as a loaded one is sent. */
 };
