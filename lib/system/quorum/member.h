@@ -114,7 +114,7 @@ void lattice__disk_note_address(const lattice_quorum *quorum, uint32_t id, const
 
 /* pulse.c: libraft's clock and ticks. */
 void lattice__pulse_install(lattice_quorum *quorum);
-void lattice__pulse_beat(void *quorum);
+void lattice__pulse_beat(void *userdata);
 /* It stands still while this process does, so that a stall is not taken for the others' silence. */
 uint64_t lattice__pulse_now_ms(lattice_quorum *quorum);
 bool lattice__pulse_may_stall(struct lattice__replica *replica);

@@ -116,14 +116,13 @@ static void replace_if_wiped(lattice_quorum *quorum, const PB(PeerStatus) *statu
     enum lattice__rank old_rank = lattice__replica_rank(&quorum->replica, old);
     if (!old || (rank == LATTICE__RANK_ABSENT && !status->blank))
         return;
-    if (rank == LATTICE__RANK_ABSENT && old_rank == LATTICE__RANK_SPARE) {
-        /* A spare on its own was only half added, and must not pass for a voter's old entry. */
-        set_goal(quorum, old, LATTICE__RANK_ABSENT);
-    } else if (rank < LATTICE__RANK_STANDBY) {
+    /* A spare on its own was only half added, and must not pass for a voter's old entry. */
+    bool was_half_added = rank == LATTICE__RANK_ABSENT && old_rank == LATTICE__RANK_SPARE;
+    if (rank < LATTICE__RANK_STANDBY && !was_half_added) {
         lattice__log(&quorum->replica.log, LATTICE_LOG_WARNING,
                      "member %u has lost its data, and is given it again", member_of(fresh));
         set_goal(quorum, fresh, LATTICE__RANK_STANDBY);
-    } else if (old_rank == LATTICE__RANK_STANDBY || rank == LATTICE__RANK_VOTER) {
+    } else if (was_half_added || old_rank == LATTICE__RANK_STANDBY || rank == LATTICE__RANK_VOTER) {
         set_goal(quorum, old, LATTICE__RANK_ABSENT);
     } else if (is_fit(status) && old_rank == LATTICE__RANK_VOTER) {
         set_goal(quorum, old, LATTICE__RANK_SPARE);

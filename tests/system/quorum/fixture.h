@@ -71,7 +71,8 @@ struct outcome {
     lattice_verdict verdict;
     unsigned count;
 };
-void keep_outcome(const lattice_verdict *verdict, void *outcome);
+/* Takes a struct outcome. */
+void keep_outcome(const lattice_verdict *verdict, void *userdata);
 /* These wait for the verdict, and put a refusal in `last_error`. */
 lattice_status await(struct outcome *outcome);
 lattice_status commit_on(struct member *member, const char *text);
