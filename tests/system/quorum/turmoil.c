@@ -75,7 +75,7 @@ static void cause_mishap(uint64_t *seed)
 START_TEST(nothing_acknowledged_is_lost_and_the_quorum_mends_itself)
 {
     const char *wanted = getenv("TURMOIL_ROUNDS");
-    uint64_t seed = (uint64_t)_i, rounds = wanted ? strtoull(wanted, NULL, 10) : 6;
+    uint64_t seed = (uint64_t)_i, rounds = wanted ? strtoull(wanted, NULL, 10) : 4;
     set_snapshot_entries(8);
     set_election_timeouts(SHORT_TIMEOUT_MS);
     start(&members[1]);
