@@ -138,7 +138,7 @@ START_TEST(a_follower_far_behind_is_sent_a_snapshot)
     form_quorum(3);
     stop(three);
     unsigned saves_before = one->save_count;
-    while (one->save_count < saves_before + 3)
+    while (one->save_count < saves_before + 4)
         commit_many(1);
     start(three);
     await_agreement(one->tally.count);
