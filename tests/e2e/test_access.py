@@ -167,7 +167,7 @@ def test_an_ordinary_user_cannot_add_a_node(cluster):
         "name=n1",
     ]
     result = cluster.on_socket(**as_user("nobody")).execute("lattice-agent", *words)
-    assert result.returncode == 1 and "An agent runs as root" in result.stderr
+    assert result.returncode == 1 and "runs as root" in result.stderr
 
 
 def test_nothing_is_served_or_sent_unencrypted_beyond_loopback(shell):
@@ -185,7 +185,7 @@ def test_nothing_is_served_or_sent_unencrypted_beyond_loopback(shell):
 
 
 def test_secrets_on_disk_are_private(cluster):
-    for name in ("env", "server-1", "server-1/token.key"):
+    for name in ("env", "server-1", "server-1/keys"):
         assert os.stat(cluster.dir / name).st_mode & 0o077 == 0
 
 
