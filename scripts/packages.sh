@@ -9,7 +9,8 @@
     TEST_PACKAGES=(check g++ curl procps util-linux iproute2 python3 python3-pytest python3-grpcio
         python3-protobuf python3-yaml)
     LINT_PACKAGES=(clang-format clang-tidy shellcheck binutils git)
-    BENCH_PACKAGES=(python3 slurm-wlm munge)
+    JOBS_BENCH_PACKAGES=(python3 slurm-wlm munge)
+    QUORUM_BENCH_PACKAGES=(python3 etcd-server etcd-client)
 }
 RAFT_MINIMUM=0.22.1
 

@@ -1,6 +1,4 @@
-if with_ledger
-  executable('bench-ledger', 'bench/ledger.c', c_args: posix_args, dependencies: [lattice_public, ledger_dependencies, libm])
-endif
+subdir('bench')
 
 check = dependency('check', required: get_option('tests'))
 if not check.found()

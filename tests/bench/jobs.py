@@ -5,14 +5,14 @@ Usage, as root: jobs.py DIRECTORY_OF_THE_PROGRAMS
 
 import os
 import shlex
-import socket
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+
+from common import Report, free_ports, read_env, resident_mb, scratch_directory, wait_until
 
 NODES = 4
 JOBS = 300
@@ -20,32 +20,6 @@ SUBMISSIONS = 500
 ROUNDS = 3
 STARTS = 21
 IDLE_AGENT_MB = 20
-
-
-def read_env(path):
-    words = (word for line in path.read_text().splitlines() for word in shlex.split(line)[1:])
-    return dict(word.split("=", 1) for word in words)
-
-
-def free_ports(count):
-    """The first of `count` consecutive free ports, below the range that the kernel hands out."""
-    for first in range(16810, 30000, 100):
-        with ExitStack() as stack:
-            try:
-                for port in range(first, first + count):
-                    stack.enter_context(socket.socket()).bind(("127.0.0.1", port))
-            except OSError:
-                continue
-            return first
-    sys.exit("found no free ports for Slurm")
-
-
-def wait_until(condition, seconds=300):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            sys.exit("gave up waiting for the jobs")
-        time.sleep(0.002)
 
 
 class Scheduler:
@@ -130,12 +104,8 @@ class Lattice(Scheduler):
         self.run("lattice", "node", "undrain", f"n[1-{NODES}]")
 
     def agent_mb(self):
-        def resident_mb(node):
-            pid = int((self.work / f"lattice/n{node}.pid").read_text())
-            pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-            return pages * os.sysconf("SC_PAGESIZE") / 1e6
-
-        return max(resident_mb(node + 1) for node in range(NODES))
+        pid_files = (self.work / f"lattice/n{node + 1}.pid" for node in range(NODES))
+        return max(resident_mb(int(each.read_text())) for each in pid_files)
 
 
 class Slurm(Scheduler):
@@ -171,43 +141,32 @@ class Slurm(Scheduler):
 
 
 MEASURES = [
-    # What, method, the ratio's bound, and whether more is better
-    ("Queued jobs run, per second", "queued_rate", 5, True),
-    ("Jobs submitted one by one and run, per second", "one_by_one_rate", 3, True),
-    ("Submissions in a loop, per second", "submit_rate", 1, True),
-    ("Submit to start, ms (Slurm: srun)", "start_ms", 0.5, False),
+    ("Queued jobs run, per second", "queued_rate", {"at_least": 5}),
+    ("Jobs submitted one by one and run, per second", "one_by_one_rate", {"at_least": 3}),
+    ("Submissions in a loop, per second", "submit_rate", {"at_least": 1}),
+    ("Submit to start, ms (Slurm: srun)", "start_ms", {"at_most": 0.5}),
 ]
 
 
-def report(lattice, slurm):
-    print(f"{'':47}{'Lattice':>8}{'Slurm':>8}{'Ratio':>8}  Target")
-    all_met = True
-    for what, method, bound, more_is_better in MEASURES:
+def compare(lattice, slurm):
+    report = Report("Lattice", "Slurm")
+    for what, method, target in MEASURES:
         rounds = [[getattr(each, method)() for each in (lattice, slurm)] for _ in range(ROUNDS)]
-        ours, theirs = (statistics.median(column) for column in zip(*rounds, strict=True))
-        ratio = ours / theirs
-        is_met = ratio >= bound if more_is_better else ratio <= bound
-        all_met &= is_met
-        target = f"{'>=' if more_is_better else '<='} {bound}{'' if is_met else '  MISSED'}"
-        print(f"{what:47}{ours:8.1f}{theirs:8.1f}{ratio:8.2f}  {target}", flush=True)
-
-    agent_mb = lattice.agent_mb()
-    target = f"< {IDLE_AGENT_MB}{'' if agent_mb < IDLE_AGENT_MB else '  MISSED'}"
-    print(f"{'An idle agent after all that, MB resident':47}{agent_mb:8.1f}{'':16}  {target}")
-    return all_met and agent_mb < IDLE_AGENT_MB
+        report.add(what, *map(statistics.median, zip(*rounds, strict=True)), **target)
+    report.add("An idle agent after all that, MB resident", lattice.agent_mb(), None, at_most=IDLE_AGENT_MB)
+    return report.all_met
 
 
 def main():
     with ExitStack() as stack:
-        # /tmp may be in memory, where a durable write would cost nothing.
-        work = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
+        work = scratch_directory(stack)
         (work / "job.sh").write_text(f"#!/bin/sh\nprintf x >>{work}/marks\n")
         lattice = Lattice(work, Path(sys.argv[1]).resolve(), stack)
         slurm = Slurm(work, stack)
         versions = lattice.run("lattice", "--version"), slurm.run("sbatch", "--version")
         print(" and ".join(version.strip() for version in versions), end=": ")
         print(f"{NODES} nodes on {os.cpu_count()} cores, medians of {ROUNDS} rounds")
-        return 0 if report(lattice, slurm) else 1
+        return 0 if compare(lattice, slurm) else 1
 
 
 if __name__ == "__main__":

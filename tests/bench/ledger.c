@@ -13,6 +13,8 @@
 
 #include <lattice/ledger.h>
 
+#include "bench.h"
+
 enum {
     ENTRY_BYTES = 256,
     BATCH = 1000,
@@ -22,17 +24,7 @@ enum {
     PROOFS = 10000,
 };
 
-static lattice_error error;
 static uint8_t batch[BATCH][ENTRY_BYTES];
-
-static void require(int condition)
-{
-    if (!condition) {
-        fprintf(stderr, "Error: %s\n",
-                error.status ? error.message : "a file or a result is wrong");
-        exit(EXIT_FAILURE);
-    }
-}
 
 static double seconds(void)
 {

@@ -11,7 +11,7 @@ enum {
     RETRY_MS = 10,
     /* A leader that has handed over still has answers to give. */
     OLD_LEADER_GRACE_MS = 500,
-    LONGEST_REQUEST_ID = 256,
+    LONGEST_REQUEST_ID = 128,
 };
 
 static bool can_serve(const struct lattice__server *server)

@@ -1,0 +1,25 @@
+if with_ledger
+  executable(
+    'bench-ledger',
+    'ledger.c',
+    c_args: posix_args,
+    dependencies: [lattice_public, ledger_dependencies, libm],
+  )
+endif
+if not with_services
+  subdir_done()
+endif
+
+etcd_messages = custom_target(
+  input: 'etcd.proto',
+  output: ['etcd.pb-c.c', 'etcd.pb-c.h'],
+  command: [
+    protoc,
+    '--plugin=protoc-gen-c=' + protoc_gen_c.full_path(),
+    '--proto_path=' + meson.current_source_dir(),
+    '--c_out=' + meson.current_build_dir(),
+    meson.current_source_dir() / 'etcd.proto',
+  ],
+)
+executable('bench-writes', 'writes.c', etcd_messages, dependencies: lattice_internal)
+executable('bench-agents', 'agents.c', dependencies: lattice_internal)
