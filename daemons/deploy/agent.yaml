@@ -4,6 +4,13 @@ spool_dir: /var/lib/lattice/agent
 cgroup: auto
 kill_grace: 30s
 
+# For servers on other hosts, in place of `server`.
+# servers: [https://head1:50051, https://head2:50051, https://head3:50051]
+# tls: {ca: /etc/lattice/ca.crt, cert: /etc/lattice/host.crt, key: /etc/lattice/host.key}
+# interface: eth0
+# socket: /run/lattice/agent.sock
+login: false
+
 # These three are found on the machine unless they are set.
 # name: node01
 # cpus: 64

@@ -22,6 +22,7 @@ struct agent {
     struct lattice__channel *channel;
     struct lattice__stream *stream;
     struct lattice__timer *timer;
+    struct lattice__task dial;
     size_t server, failure_count;
     uint64_t heartbeat_ms, sequence, redial_ms;
     bool is_welcome;
@@ -90,8 +91,9 @@ static void on_end(const lattice_error *failure, void *userdata)
     lattice__timer_start(agent->timer, delay_ms);
 }
 
-static void dial(struct agent *agent)
+static void dial(void *userdata)
 {
+    struct agent *agent = userdata;
     const ProtobufCServiceDescriptor *service = PB_TYPE(agent_service);
     struct lattice__channel_call call = { service, &service->methods[0], on_message, on_end,
                                           agent };
@@ -116,7 +118,8 @@ static void on_timer(void *userdata)
 {
     struct agent *agent = userdata;
     if (!agent->stream) {
-        dial(agent);
+        /* All in one turn of this process would outlast their own timeouts. */
+        lattice__task_defer_slow(&agent->dial, &loop, false);
         return;
     }
     PB(Heartbeat) heartbeat = PB_INIT(HEARTBEAT);
@@ -135,6 +138,7 @@ static void open_agent(struct agent *agent, const char *pki, size_t number)
         lattice__arena_format(&arena, "%s/node-%s.key", pki, agent->name)
     };
     agent->network.loop = &loop;
+    agent->dial = (struct lattice__task){ dial, agent };
     agent->redial_ms = FIRST_REDIAL_MS;
     agent->timer = lattice__timer_new(&loop, on_timer, agent);
     require(!arena.failed && agent->timer &&

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import socket
 import subprocess
 import sys
@@ -40,6 +41,7 @@ def wait_until(condition, seconds=300):
 
 
 def scratch_directory(stack):
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))
     # /tmp may be in memory, where a durable write would cost nothing.
     return Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
 

@@ -211,3 +211,10 @@ def test_one_users_followers_do_not_keep_another_from_their_output(new_cluster):
     for follower in followers:
         with follower:
             assert follower.stdout.read().endswith("two\n")
+
+
+def test_a_new_token_generation_ends_every_token(cluster):
+    earlier = cluster.with_token(cluster.env["LATTICE_TOKEN"])
+    cluster.up(settings={"auth.token_generation": 1})
+    earlier.refused("whoami")
+    assert cluster.json("whoami")["role"] == "admin"

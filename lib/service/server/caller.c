@@ -123,8 +123,8 @@ static lattice_status identify_by_token(struct lattice__call *call, const char *
                              "Ask another member, or add this one with `lattice admin raft add`.",
                              "this server has not joined a cluster yet");
     caller_of(call)->token = token;
-    return lattice__token_verify(&server->keys.token, &call->arena, token,
-                                 lattice__wall_ms() / 1000, &caller_of(call)->claims, error);
+    return lattice__token_verify(&server->token_key, &call->arena, token, lattice__wall_ms() / 1000,
+                                 &caller_of(call)->claims, error);
 }
 
 static lattice_status find_own_job(const struct lattice__call *call,

@@ -25,6 +25,7 @@ lattice_status lattice__keys_take_up(struct lattice__server *server, lattice_err
     if (status != LATTICE_OK)
         return lattice__error_copy(error, &cause);
     TRY(lattice__cluster_keys_check(&server->keys, &server->state->records->ledger_key, error));
+    server->token_key = lattice__token_key_of(&server->keys, server->config.token_generation);
     server->has_keys = true;
     return LATTICE_OK;
 }

@@ -44,6 +44,7 @@ const struct lattice__setting lattice__server_settings[] = {
     { "tls.ca", AS(TEXT, tls.ca) },
     { "tls.cert", AS(TEXT, tls.cert) },
     { "tls.key", AS(TEXT, tls.key) },
+    { "auth.token_generation", AS(NUMBER, token_generation) },
     { "auth.vouched_root", AS(FLAG, trusts_vouched_root) },
     { "auth.admin_groups", AS(LIST, admin_groups) },
     { "auth.operator_groups", AS(LIST, operator_groups) },

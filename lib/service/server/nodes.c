@@ -74,36 +74,36 @@ lattice_status lattice__serve_list_nodes(struct lattice__call *call, lattice_err
     return lattice__reply_built(call, &response, error);
 }
 
-/* The nodes may be gone by now. */
-static lattice_status reply_again(struct lattice__call *call, char *hostlist, lattice_error *error)
-{
-    OWNED(lattice_free) char **names = NULL;
-    size_t count;
-    TRY(lattice_hostlist_expand(hostlist, &names, &count, error));
-    PB(NodesResponse) response = PB_INIT(NODES_RESPONSE);
-    response.nodes = hostlist;
-    response.count = (uint32_t)count;
-    return lattice__call_reply(call, &response);
-}
-
 /* Puts the names of `hostlist` into the command, at `*names` and `*count`, and commits it. */
 static lattice_status change_nodes(struct lattice__call *call, char *hostlist, PB(Command) *command,
                                    char ***names, size_t *count, lattice_error *error)
 {
-    if (lattice__call_was_done(call, &(uint64_t){ 0 }))
-        return reply_again(call, hostlist, error);
-    OWNED(lattice__map_clear) struct lattice__map named = { 0 };
-    TRY(select_named(server_of(call)->state, hostlist, &named, error));
+    OWNED(lattice_free) char **given = NULL;
+    OWNED(lattice__map_clear) struct lattice__map seen = { 0 };
+    size_t given_count;
+    TRY(lattice_hostlist_expand(hostlist, &given, &given_count, error));
+    /* A request that is repeated may have removed them. */
+    bool was_done = lattice__call_was_done(call, &(uint64_t){ 0 });
+    for (size_t i = 0; i < given_count; i++) {
+        if (!was_done)
+            TRY(lattice__state_find_node(server_of(call)->state, given[i],
+                                         &(struct lattice__node *){ NULL }, error));
+        if (lattice__map_get_name(&seen, given[i]))
+            continue;
+        if (!lattice__map_put_name(&seen, given[i], given[i]))
+            return lattice__fail_nomem(error);
+        given[(*count)++] = given[i];
+    }
+    *names = given;
+
     PB(NodesResponse) *response = lattice__message_new(&call->arena, PB_TYPE(nodes_response));
-    *names = lattice__arena_calloc(&call->arena, named.count, sizeof(**names));
-    if (!response || !*names)
+    if (!response)
         return lattice__fail_nomem(error);
-    struct lattice__node *node;
-    for (size_t cursor = 0; (node = lattice__map_next(&named, &cursor));)
-        (*names)[(*count)++] = node->name;
     response->nodes = hostlist;
     response->count = (uint32_t)*count;
-    return lattice__call_commit(call, command, lattice__reply_with_context, response, error);
+    return was_done
+               ? lattice__call_reply(call, response)
+               : lattice__call_commit(call, command, lattice__reply_with_context, response, error);
 }
 
 static lattice_status add_hold(struct lattice__call *call, PB(HoldKind) kind, lattice_error *error)

@@ -38,6 +38,7 @@ struct lattice__server {
     uint64_t lead_start_ms;
 
     struct lattice__cluster_keys keys;
+    struct lattice__token_key token_key;
     bool has_keys; /* And they are known to be this cluster's. */
     struct lattice__accounts accounts;
     struct lattice__group_list admin_groups, operator_groups;

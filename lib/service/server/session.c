@@ -52,7 +52,7 @@ static PB(Launch) describe_launch(struct lattice__session *session, struct latti
         .attempt = job->attempt,
     };
     launch = lattice__launch_describe(&site, arena, job);
-    launch.token = lattice__token_sign(&server->keys.token, arena, &claims);
+    launch.token = lattice__token_sign(&server->token_key, arena, &claims);
     return launch;
 }
 

@@ -48,7 +48,7 @@ lattice_status lattice__serve_create_token(struct lattice__call *call, lattice_e
     PB(Token) *token = lattice__message_new(&call->arena, PB_TYPE(token));
     if (!token)
         return lattice__fail_nomem(error);
-    token->token = lattice__token_sign(&server_of(call)->keys.token, &call->arena, &claims);
+    token->token = lattice__token_sign(&server_of(call)->token_key, &call->arena, &claims);
     token->expiry_time_ms = claims.expiry_seconds * 1000;
     const char *text = lattice__arena_format(&call->arena, "for %s as %s", claims.subject,
                                              lattice__enum_name(PB_TYPE(role), claims.role).text);

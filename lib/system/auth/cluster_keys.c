@@ -1,12 +1,12 @@
 #include "system/auth/cluster_keys.h"
 
+#include <endian.h>
 #include <sodium.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
 #include "system/os/file.h"
-#include "system/os/random.h"
 
 enum {
     KEYS_VERSION = 1,
@@ -18,7 +18,6 @@ static const char hint[] = "Put back the file from a backup. With other members 
 
 lattice_status lattice__cluster_keys_make(struct lattice__cluster_keys *keys, lattice_error *error)
 {
-    TRY(lattice__random_bytes(&keys->token, sizeof(keys->token), error));
     return lattice_signing_key_generate(&keys->ledger, error);
 }
 
@@ -26,8 +25,7 @@ PB(ClusterKeys) lattice__cluster_keys_write(const struct lattice__cluster_keys *
 {
     PB(ClusterKeys) message = PB_INIT(CLUSTER_KEYS);
     message.version = KEYS_VERSION;
-    message.token_key = PB_BYTES_OF(keys->token);
-    message.ledger_seed = PB_BYTES_OF(keys->ledger);
+    message.seed = PB_BYTES_OF(keys->ledger);
     return message;
 }
 
@@ -37,8 +35,7 @@ lattice_status lattice__cluster_keys_read(const PB(ClusterKeys) *message,
     if (message->version > KEYS_VERSION)
         return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Run the release that wrote them.",
                              "release %s cannot read these keys", lattice_version());
-    if (!PB_COPY_BYTES(keys->token, message->token_key) ||
-        !PB_COPY_BYTES(keys->ledger, message->ledger_seed))
+    if (!PB_COPY_BYTES(keys->ledger, message->seed))
         return lattice__fail(error, LATTICE_ERR_CORRUPT, hint, "the cluster's keys are cut short");
     return LATTICE_OK;
 }
@@ -85,13 +82,29 @@ lattice_status lattice__cluster_keys_check(const struct lattice__cluster_keys *k
     return LATTICE_OK;
 }
 
+static void derive(const struct lattice__cluster_keys *keys, const char *purpose,
+                   ProtobufCBinaryData input, ProtobufCBinaryData output)
+{
+    uint8_t personal[crypto_generichash_blake2b_PERSONALBYTES] = { 0 };
+    memcpy(personal, purpose, strlen(purpose) + 1);
+    crypto_generichash_blake2b_salt_personal(output.data, output.len, input.data, input.len,
+                                             keys->ledger.seed, sizeof(keys->ledger.seed), NULL,
+                                             personal);
+}
+
+struct lattice__token_key lattice__token_key_of(const struct lattice__cluster_keys *keys,
+                                                uint64_t generation)
+{
+    struct lattice__token_key key;
+    generation = htole64(generation);
+    derive(keys, "lattice token", PB_BYTES_OF(generation), PB_BYTES_OF(key));
+    return key;
+}
+
 struct lattice__blob_key lattice__blob_key_of(const struct lattice__cluster_keys *keys,
                                               ProtobufCBinaryData blob)
 {
-    static const uint8_t purpose[crypto_generichash_blake2b_PERSONALBYTES] = "lattice blob";
     struct lattice__blob_key key;
-    crypto_generichash_blake2b_salt_personal(key.bytes, sizeof(key.bytes), blob.data, blob.len,
-                                             keys->ledger.seed, sizeof(keys->ledger.seed), NULL,
-                                             purpose);
+    derive(keys, "lattice blob", blob, PB_BYTES_OF(key));
     return key;
 }

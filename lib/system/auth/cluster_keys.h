@@ -7,8 +7,7 @@
 #include "system/auth/token.h"
 
 struct lattice__cluster_keys {
-    struct lattice__token_key token;
-    lattice_signing_key ledger;
+    lattice_signing_key ledger; /* The others are derived from it. */
 };
 
 /* Keyed, so that the ledger does not let anyone test a guess at a script or an environment. */
@@ -31,6 +30,9 @@ lattice_status lattice__cluster_keys_read(const PB(ClusterKeys) *message,
 lattice_status lattice__cluster_keys_check(const struct lattice__cluster_keys *keys,
                                            const lattice_public_key *ledger, lattice_error *error);
 
+/* Each `generation` gives another. */
+struct lattice__token_key lattice__token_key_of(const struct lattice__cluster_keys *keys,
+                                                uint64_t generation);
 struct lattice__blob_key lattice__blob_key_of(const struct lattice__cluster_keys *keys,
                                               ProtobufCBinaryData blob);
 

@@ -143,7 +143,9 @@ static void on_ready(void *userdata)
     }
     /* A handshake takes a millisecond, and thousands can come at once. */
     lattice__watch_set(transport->watch, false, false);
-    lattice__task_defer_slow(&transport->flush, transport->loop);
+    /* Those that are half done go first, or in a long queue all would time out at that point. */
+    lattice__task_defer_slow(&transport->flush, transport->loop,
+                             transport->session && !transport->is_client);
 }
 
 static bool adopt(struct lattice__transport *transport, int fd)

@@ -131,9 +131,12 @@ void lattice__task_defer(struct lattice__task *task, struct lattice__loop *loop)
     defer(task, loop, &loop->tasks);
 }
 
-void lattice__task_defer_slow(struct lattice__task *task, struct lattice__loop *loop)
+void lattice__task_defer_slow(struct lattice__task *task, struct lattice__loop *loop,
+                              bool is_urgent)
 {
-    defer(task, loop, &loop->slow_tasks);
+    /* Appending to the first of a circular list puts a link before it. */
+    bool jumps = is_urgent && !lattice__list_is_empty(&loop->slow_tasks);
+    defer(task, loop, jumps ? loop->slow_tasks.next : &loop->slow_tasks);
 }
 
 void lattice__task_cancel(struct lattice__task *task)

@@ -46,8 +46,10 @@ struct lattice__task {
     struct lattice__list link;
 };
 void lattice__task_defer(struct lattice__task *task, struct lattice__loop *loop);
-/* For a costly task, of which each turn of the loop runs only a few milliseconds' worth. */
-void lattice__task_defer_slow(struct lattice__task *task, struct lattice__loop *loop);
+/* For a costly task, of which each turn of the loop runs only a few milliseconds' worth. An urgent
+ * one goes first. */
+void lattice__task_defer_slow(struct lattice__task *task, struct lattice__loop *loop,
+                              bool is_urgent);
 void lattice__task_cancel(struct lattice__task *task);
 
 /* The _new functions return NULL on failure; the _free functions accept it. */
