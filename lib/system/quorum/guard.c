@@ -38,6 +38,9 @@ static void deliver_entries(struct raft *raft, raft_io_recv_cb deliver,
         struct raft_message heartbeat = *message;
         heartbeat.append_entries.entries = NULL;
         heartbeat.append_entries.n_entries = 0;
+        /* Nobody writes one until the one before is committed, which a new leader may not know. */
+        heartbeat.append_entries.leader_commit =
+            GREATER(append->leader_commit, raft->configuration_uncommitted_index);
         deliver(raft->io, &heartbeat);
         if (raft->configuration_uncommitted_index)
             shorten(append, 0);
