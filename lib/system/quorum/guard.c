@@ -97,11 +97,32 @@ void lattice__replica_receive(struct lattice__replica *replica, raft_io_recv_cb 
         replica->ops->wake(replica);
 }
 
-bool lattice__replica_vet(struct lattice__replica *replica, struct raft_message *message)
+/* libraft lets a lone voter lead again in its old term. A standby may hold entries of that term
+ * which the voter lost in a crash, and would take them for the ones written in their place. */
+static bool leads_in_old_term(const struct lattice__replica *replica)
 {
-    if (message->type != RAFT_INSTALL_SNAPSHOT)
-        return !replica->has_failed;
-    struct raft_install_snapshot *install = &message->install_snapshot;
+    const struct raft *raft = replica->raft;
+    if (raft->state != RAFT_LEADER || replica->term == raft->current_term)
+        return false;
+    unsigned voters = 0;
+    for (unsigned i = 0; i < raft->configuration.n; i++)
+        voters += raft->configuration.servers[i].role == RAFT_VOTER;
+    return voters == 1;
+}
+
+bool lattice__replica_secure_term(struct lattice__replica *replica)
+{
+    struct raft *raft = replica->raft;
+    if (!leads_in_old_term(replica))
+        return true;
+    raft->current_term++;
+    raft->voted_for = raft->id;
+    return raft->io->set_term(raft->io, raft->current_term) == 0 &&
+           raft->io->set_vote(raft->io, raft->id) == 0;
+}
+
+static bool vet_snapshot(struct lattice__replica *replica, struct raft_install_snapshot *install)
+{
     lattice_error error;
     if (lattice__envelope_open(install->data.base, install->data.len, install->last_index,
                                &error) != LATTICE_OK) {
@@ -113,4 +134,13 @@ bool lattice__replica_vet(struct lattice__replica *replica, struct raft_message 
     /* If a newer one was written while it loaded, libraft gives that the older one's term. */
     install->last_term = replica->raft->trail.snapshot.term;
     return install->last_index == replica->raft->trail.snapshot.index;
+}
+
+bool lattice__replica_vet(struct lattice__replica *replica, struct raft_message *message)
+{
+    if (replica->has_failed || leads_in_old_term(replica))
+        return false;
+    if (message->type == RAFT_INSTALL_SNAPSHOT)
+        return vet_snapshot(replica, &message->install_snapshot);
+    return true;
 }

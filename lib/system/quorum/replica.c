@@ -200,8 +200,11 @@ void lattice__replica_step(struct lattice__replica *replica)
     if (replica->has_failed || raft_state(replica->raft) != RAFT_LEADER)
         return;
     /* A new leader knows what is committed only once an entry of its own is. */
-    if (!replica->term && open_batch(replica))
+    if (!replica->term) {
+        if (!open_batch(replica) || !lattice__replica_secure_term(replica))
+            return;
         replica->term = raft_current_term(replica->raft);
+    }
 
     retire_applied(replica);
     if (lattice__replica_pursue_goal(replica))

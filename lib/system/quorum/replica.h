@@ -103,6 +103,8 @@ bool lattice__replica_pursue_goal(struct lattice__replica *replica);
 /* guard.c: takes a message, and hands it to libraft's `deliver` in a form that is safe. */
 void lattice__replica_receive(struct lattice__replica *replica, raft_io_recv_cb deliver,
                               struct raft_message *message);
+/* Gives a new leader a term in which nobody has written. False if that cannot be stored. */
+bool lattice__replica_secure_term(struct lattice__replica *replica);
 /* Corrects a message that libraft wants sent. False if it must be dropped. */
 bool lattice__replica_vet(struct lattice__replica *replica, struct raft_message *message);
 void lattice__raft_message_clear(struct raft_message *message);
