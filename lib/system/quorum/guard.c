@@ -136,11 +136,24 @@ static bool vet_snapshot(struct lattice__replica *replica, struct raft_install_s
     return install->last_index == replica->raft->trail.snapshot.index;
 }
 
+/* A demoted voter never stands. If it alone had the entry that demotes it, it would also refuse
+ * its vote to those that still need it. So it gets that entry once it is committed. */
+static void withhold_demotion(const struct lattice__replica *replica, struct raft_message *message)
+{
+    struct raft_append_entries *append = &message->append_entries;
+    raft_index change = replica->raft->configuration_uncommitted_index;
+    if (change > append->prev_log_index &&
+        lattice__replica_rank(replica, message->server_id) != LATTICE__RANK_VOTER)
+        append->n_entries = (unsigned)LESSER(append->n_entries, change - append->prev_log_index - 1);
+}
+
 bool lattice__replica_vet(struct lattice__replica *replica, struct raft_message *message)
 {
     if (replica->has_failed || leads_in_old_term(replica))
         return false;
     if (message->type == RAFT_INSTALL_SNAPSHOT)
         return vet_snapshot(replica, &message->install_snapshot);
+    if (message->type == RAFT_APPEND_ENTRIES)
+        withhold_demotion(replica, message);
     return true;
 }
