@@ -79,6 +79,26 @@ static bool can_install(struct lattice__replica *replica,
     return status == LATTICE_OK;
 }
 
+/* libraft sends a lost snapshot again when a heartbeat at its index is refused. But once there is
+ * a newer one the heartbeats are at that index, and it ignores their refusal. */
+static void deliver_result(struct lattice__replica *replica, raft_io_recv_cb deliver,
+                           struct raft_message *message)
+{
+    struct raft *raft = replica->raft;
+    struct raft_message original = *message;
+    deliver(raft->io, message);
+    raft_index match;
+    if (original.append_entries_result.rejected != raft->trail.snapshot.index ||
+        raft_match_index(raft, original.server_id, &match) != 0)
+        return;
+    for (size_t i = 0; i < ARRAY_LENGTH(replica->earlier_snapshots); i++) {
+        struct raft_message refusal = original;
+        refusal.append_entries_result.rejected = replica->earlier_snapshots[i];
+        if (replica->earlier_snapshots[i] > match)
+            deliver(raft->io, &refusal);
+    }
+}
+
 void lattice__replica_receive(struct lattice__replica *replica, raft_io_recv_cb deliver,
                               struct raft_message *message)
 {
@@ -88,6 +108,8 @@ void lattice__replica_receive(struct lattice__replica *replica, raft_io_recv_cb 
         lattice__raft_message_clear(message);
     else if (message->type == RAFT_APPEND_ENTRIES)
         deliver_entries(raft, deliver, message);
+    else if (message->type == RAFT_APPEND_ENTRIES_RESULT)
+        deliver_result(replica, deliver, message);
     else if (message->type == RAFT_REQUEST_VOTE)
         deliver_vote_request(raft, deliver, message);
     else

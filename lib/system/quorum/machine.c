@@ -106,6 +106,8 @@ static int on_snapshot(struct raft_fsm *fsm, struct raft_buffer *buffers[], unsi
     raft_set_snapshot_trailing(raft,
                                (unsigned)(raft->commit_index - raft->trail.snapshot.index) + 1);
     start_interval(replica, replica->snapshot[1].len);
+    size_t slot = replica->snapshot_count++ % ARRAY_LENGTH(replica->earlier_snapshots);
+    replica->earlier_snapshots[slot] = raft->trail.snapshot.index;
     *buffers = replica->snapshot;
     *count = ARRAY_LENGTH(replica->snapshot);
     return 0;

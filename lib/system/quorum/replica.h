@@ -53,6 +53,8 @@ struct lattice__replica {
     size_t log_bytes, snapshot_bytes; /* Since the last snapshot, and of it. */
     struct lattice__envelope envelope;
     struct raft_buffer snapshot[2];
+    raft_index earlier_snapshots[16]; /* A ring, of those that a follower may be waiting for. */
+    size_t snapshot_count;
 
     raft_term term;  /* In which it won an election, while it is libraft's leader. */
     bool is_leading; /* It has also applied an entry of that term. */
