@@ -48,7 +48,8 @@ static void deliver_entries(struct raft *raft, raft_io_recv_cb deliver,
     deliver(raft->io, message);
 }
 
-/* A standby may have been made a voter without having heard of it, and its vote may be needed. */
+/* A standby may have been made a voter without having heard of it, and its vote may be needed.
+ * It never stands, and so never forgets the last leader, for whose sake it would refuse. */
 static void deliver_vote_request(struct raft *raft, raft_io_recv_cb deliver,
                                  struct raft_message *message)
 {
@@ -58,8 +59,10 @@ static void deliver_vote_request(struct raft *raft, raft_io_recv_cb deliver,
             raft->configuration.servers[i].role == RAFT_STANDBY)
             self = &raft->configuration.servers[i];
     }
-    if (self)
+    if (self) {
         self->role = RAFT_VOTER;
+        message->request_vote.disrupt_leader = true;
+    }
     deliver(raft->io, message);
     if (self)
         self->role = RAFT_STANDBY;
