@@ -63,6 +63,8 @@ endforeach
 if not with_services
   subdir_done()
 endif
+subdir('simulation')
+
 # Debian's modules are for Debian's interpreter, which need not be the first on the PATH.
 foreach candidate : ['/usr/bin/python3', 'python3']
   python = find_program(candidate, required: false)

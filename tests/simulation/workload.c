@@ -1,0 +1,91 @@
+/* What the clients ask for. Every job fits the smallest quota, so all can finish in the end. */
+#include "client.h"
+#include "connection.h"
+#include "history.h"
+
+enum {
+    LEAST_QUOTA = 2,
+    MOST_QUOTA = 4,
+    LONGEST_PAUSE_MS = 500,
+};
+
+static const char *const tenants[] = { "red", "blue", "default" };
+static uint64_t due_ms;
+
+static void submit(void)
+{
+    static const char *const policies[] = { "never", "always", "on_node_failure" };
+    const char *tenant = tenants[below(ARRAY_LENGTH(tenants))];
+    const char *policy = policies[below(ARRAY_LENGTH(policies))];
+    unsigned nodes = one_in(3) ? LEAST_QUOTA : 1;
+    unsigned max_nodes = nodes + one_in(4);
+    const char *hold = one_in(20) ? "true" : "false";
+    request("'submit': {'owner': {'user': 'u'}, 'spec': {'name': '#', 'tenant': '%s', 'hold': %s, "
+            "'raw_script': 'AAA%u', 'resources': {'nodes': %u, 'max_nodes': %u}, "
+            "'lifecycle': {'requeue': '%s', 'walltime_seconds': %u}}}",
+            tenant, hold, nodes, nodes, max_nodes, policy, below(4));
+}
+
+static void cancel(void)
+{
+    uint64_t last = history_get_state()->records->last_id;
+    request("'cancel': {'id': %" PRIu64 "}", last - below((unsigned)LESSER(last, 8) + 1));
+}
+
+static void set_quota(const char *verb, const char *tenant)
+{
+    request("'%s_tenant': {'name': '%s', 'max_nodes': %u}", verb, tenant,
+            between(LEAST_QUOTA, MOST_QUOTA));
+}
+
+static void hold_node(void)
+{
+    const char *node = agents[below(NODE_COUNT)].name;
+    request("'add_hold': {'nodes': '%s', 'hold': {'owner': 'operator', 'kind': '%s'}}", node,
+            one_in(3) ? "disable" : "drain");
+}
+
+static void lift_holds(void)
+{
+    const struct lattice__records *records = history_get_state()->records;
+    LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link) {
+        LIST_FOR_EACH (each, &node->holds, struct lattice__hold, link)
+            request("'lift_hold': {'nodes': '%s', 'hold': {'owner': '%s', 'kind': '%s'}}",
+                    node->name, each->hold->owner,
+                    each->hold->kind == PB_ENUM(HOLD_KIND, DRAIN) ? "drain" : "disable");
+    }
+    LIST_FOR_EACH (job, &records->allocations, struct lattice__allocation, link) {
+        if (job->is_held)
+            request("'release': {'id': %" PRIu64 "}", job->id);
+    }
+}
+
+void workload_open(void)
+{
+    due_ms = 0;
+    set_quota("create", tenants[0]);
+    set_quota("create", tenants[1]);
+    request("'set_limits': {'finished_allocations': %u}", between(1, 20));
+}
+
+void workload_step(void)
+{
+    if (now_ms() < due_ms)
+        return;
+    due_ms = now_ms() + below(LONGEST_PAUSE_MS);
+    unsigned choice = below(20);
+    if (run.is_calm || choice < 3) {
+        if (clients_are_answered())
+            lift_holds();
+    } else if (choice < 14) {
+        submit();
+    } else if (choice < 16) {
+        cancel();
+    } else if (choice < 18) {
+        set_quota("update", tenants[below(2)]);
+    } else if (choice < 19) {
+        hold_node();
+    } else {
+        request("'remove_nodes': {'nodes': '%s'}", agents[below(NODE_COUNT)].name);
+    }
+}
