@@ -26,10 +26,17 @@ static void enter(struct lattice__liveness *liveness, struct observed *node, PB(
     lattice__list_append(is_ready ? &liveness->ready : &liveness->degraded, &node->link);
 }
 
+static bool is_recorded_as(const struct lattice__liveness *liveness, const struct observed *node,
+                           PB(NodeState) state)
+{
+    return lattice__state_node(liveness->state, node->name)->liveness == state;
+}
+
 static lattice_status change(struct lattice__liveness *liveness, struct observed *node,
                              PB(NodeState) state, uint64_t now_ms, lattice_error *error)
 {
-    if (node->liveness != state) {
+    /* What was proposed before a node was removed can be committed after it has come back. */
+    if (node->liveness != state || !is_recorded_as(liveness, node, state)) {
         PB(Liveness) message = PB_INIT(LIVENESS);
         message.node = node->name;
         message.state = state;
@@ -91,6 +98,11 @@ lattice_status lattice__liveness_on_event(struct lattice__liveness *liveness,
     struct observed *node = lattice__map_get_name(&liveness->nodes, event->name);
     if (event->kind == LATTICE_EVENT_NODE_DESCRIBED && !node)
         return observe(liveness, lattice__state_node(liveness->state, event->name), now_ms, error);
+    /* Registering makes it Ready, but its agent may never be heard from. */
+    if (event->kind == LATTICE_EVENT_NODE_DESCRIBED &&
+        node->liveness == PB_ENUM(NODE_STATE, DOWN) &&
+        is_recorded_as(liveness, node, PB_ENUM(NODE_STATE, READY)))
+        enter(liveness, node, PB_ENUM(NODE_STATE, DEGRADED), now_ms);
     if (event->kind == LATTICE_EVENT_NODE_CHANGED && node)
         doom_if_given_up(liveness, node);
     if (event->kind == LATTICE_EVENT_NODE_REMOVED && node) {

@@ -139,6 +139,31 @@ START_TEST(a_silent_node_goes_down_only_when_its_grace_period_ends)
 }
 END_TEST
 
+START_TEST(a_node_that_was_removed_and_came_back_outlives_a_late_verdict_on_it)
+{
+    append(command_from("{'remove_nodes': {'nodes': 'n1'}}"), 0);
+    append(command_from("{'register_node': {'name': 'n1'}}"), 0);
+    advance_to(TIMEOUT_MS);
+    assert_node("n1", PB_ENUM(NODE_STATE, DEGRADED));
+
+    hear_from("n1");
+    advance_to(now_ms + 1);
+    assert_node("n1", PB_ENUM(NODE_STATE, READY));
+}
+END_TEST
+
+START_TEST(a_down_node_that_registers_and_stays_silent_goes_down_again)
+{
+    advance_to(TIMEOUT_MS);
+    advance_to(now_ms + GRACE_MS);
+    assert_ok(APPLY(state, "{'register_node': {'name': 'n1'}}"));
+    assert_node("n1", PB_ENUM(NODE_STATE, READY));
+
+    advance_to(now_ms + GRACE_MS);
+    assert_node("n1", PB_ENUM(NODE_STATE, DOWN));
+}
+END_TEST
+
 START_TEST(a_server_that_stalled_or_restarted_still_gives_the_whole_grace_period)
 {
     advance_to(10 * GRACE_MS);
@@ -246,6 +271,8 @@ void add_tests(TCase *tests)
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_silent_node_goes_down_only_when_its_grace_period_ends);
     tcase_add_test(tests, a_server_that_stalled_or_restarted_still_gives_the_whole_grace_period);
+    tcase_add_test(tests, a_node_that_was_removed_and_came_back_outlives_a_late_verdict_on_it);
+    tcase_add_test(tests, a_down_node_that_registers_and_stays_silent_goes_down_again);
     tcase_add_test(tests, a_job_goes_only_to_a_node_whose_agent_is_there);
     tcase_add_loop_test(tests, after_any_races_and_restarts_every_job_that_is_not_held_runs, 0,
                         100);
