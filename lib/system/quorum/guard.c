@@ -169,7 +169,15 @@ static void withhold_demotion(const struct lattice__replica *replica, struct raf
     raft_index change = replica->raft->configuration_uncommitted_index;
     if (change > append->prev_log_index &&
         lattice__replica_rank(replica, message->server_id) != LATTICE__RANK_VOTER)
-        append->n_entries = (unsigned)LESSER(append->n_entries, change - append->prev_log_index - 1);
+        append->n_entries =
+            (unsigned)LESSER(append->n_entries, change - append->prev_log_index - 1);
+}
+
+/* libraft answers a pre-vote in the asker's term. One with the longest log and an old term would
+ * never learn of the later one, and nobody else could win. */
+static void reveal_term(const struct raft *raft, struct raft_request_vote_result *result)
+{
+    result->term = GREATER(result->term, raft->current_term);
 }
 
 bool lattice__replica_vet(struct lattice__replica *replica, struct raft_message *message)
@@ -180,5 +188,7 @@ bool lattice__replica_vet(struct lattice__replica *replica, struct raft_message 
         return vet_snapshot(replica, &message->install_snapshot);
     if (message->type == RAFT_APPEND_ENTRIES)
         withhold_demotion(replica, message);
+    if (message->type == RAFT_REQUEST_VOTE_RESULT)
+        reveal_term(replica->raft, &message->request_vote_result);
     return true;
 }
