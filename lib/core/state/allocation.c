@@ -171,6 +171,8 @@ lattice_status lattice__apply_cancel(lattice_state *state, const PB(Cancel) *can
     if (!user)
         return lattice__fail_nomem(error);
 
+    if (allocation->cause == PB_ENUM(CAUSE, OUTCOME_LOST))
+        lattice__stranger_stop_everywhere(state, allocation->id);
     lattice_free(allocation->detail);
     allocation->detail = user;
     allocation->cause = PB_ENUM(CAUSE, CANCELLED);
