@@ -82,17 +82,30 @@ static bool can_install(struct lattice__replica *replica,
     return status == LATTICE_OK;
 }
 
+/* A late refusal would take libraft back to before what the follower has confirmed. It then
+ * counts a negative number of entries in flight, and never sends another. */
+static void discount_late_refusal(struct raft_append_entries_result *result, raft_index match)
+{
+    if (!result->rejected)
+        return;
+    if (result->rejected <= match)
+        result->rejected = result->last_log_index = 0;
+    else
+        result->last_log_index = GREATER(result->last_log_index, match);
+}
+
 /* libraft sends a lost snapshot again when a heartbeat at its index is refused. But once there is
  * a newer one the heartbeats are at that index, and it ignores their refusal. */
 static void deliver_result(struct lattice__replica *replica, raft_io_recv_cb deliver,
                            struct raft_message *message)
 {
     struct raft *raft = replica->raft;
+    raft_index match = 0;
+    bool is_follower = raft_match_index(raft, message->server_id, &match) == 0;
+    discount_late_refusal(&message->append_entries_result, match);
     struct raft_message original = *message;
     deliver(raft->io, message);
-    raft_index match;
-    if (original.append_entries_result.rejected != raft->trail.snapshot.index ||
-        raft_match_index(raft, original.server_id, &match) != 0)
+    if (!is_follower || original.append_entries_result.rejected != raft->trail.snapshot.index)
         return;
     for (size_t i = 0; i < ARRAY_LENGTH(replica->earlier_snapshots); i++) {
         struct raft_message refusal = original;
