@@ -7,7 +7,7 @@
 
 enum {
     LONGEST_JOB_MS = 1500,
-    USUAL_STOP_MS = 100,
+    USUAL_STOP_MS = 200,
     USUAL_REDIAL_MS = 150,
 };
 

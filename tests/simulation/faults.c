@@ -7,7 +7,7 @@ enum {
 
 static struct faults {
     uint64_t due_ms, heal_ms;
-    unsigned longest_pause_ms;
+    unsigned longest_pause_ms, ambush_odds;
     unsigned kinds; /* A bit for each in the table. */
 } faults;
 
@@ -106,8 +106,26 @@ static void strike_agent(struct agent *agent)
     }
 }
 
+static bool is_at_delicate_moment(const struct member *member)
+{
+    const struct raft *raft = member->raft;
+    return (raft->state == RAFT_CANDIDATE && !raft->candidate_state.in_pre_vote) ||
+           raft->snapshot.installing ||
+           (raft->state == RAFT_LEADER &&
+            (!member->is_serving || raft->configuration_uncommitted_index));
+}
+
+/* Such moments are too short for faults at random times to meet them often. */
+static void ambush(void)
+{
+    struct member *member = &members[below(MEMBER_COUNT)];
+    if (member->status == MEMBER_UP && is_at_delicate_moment(member) && one_in(faults.ambush_odds))
+        strike_member(member);
+}
+
 void faults_step(void)
 {
+    ambush();
     if (faults.heal_ms && now_ms() >= faults.heal_ms) {
         trace("the network heals");
         faults.heal_ms = 0;
@@ -126,6 +144,7 @@ void faults_step(void)
 void faults_open(void)
 {
     faults = (struct faults){ .longest_pause_ms = between(300, 1500) };
+    faults.ambush_odds = 4U << below(8);
     faults.kinds = below(UINT32_MAX);
     faults.kinds |= below(UINT32_MAX);
 }

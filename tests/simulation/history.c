@@ -122,8 +122,10 @@ static void observe(const lattice_command *command, const lattice_verdict *verdi
     if (!run.is_traced)
         return;
     OWNED(lattice__buffer_clear) struct lattice__buffer json = { 0 };
-    lattice__json_write(message, &json);
-    trace("command %s -> %" PRIu64 " %s", json.data, verdict->result, verdict->refusal.message);
+    lattice__json_write(message->submit, &json); /* Each kind's pointer is in this one place. */
+    trace("%s %s -> %" PRIu64 " %s",
+          protobuf_c_message_descriptor_get_field(PB_TYPE(command), message->kind_case)->name,
+          json.data, verdict->result, verdict->refusal.message);
 }
 
 static struct step step_of(const lattice_state *state, raft_index index,

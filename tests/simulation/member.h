@@ -52,6 +52,7 @@ struct member {
     struct lattice__replica replica;
     lattice_state *state;
     bool is_woken, vouches;
+    unsigned messages_per_mishap;
 
     bool is_serving, has_news;
     struct lattice__liveness liveness;
@@ -93,7 +94,7 @@ bool ledger_check(const struct member *member);
 /* leader.c */
 void leader_open(struct member *member);
 void leader_close(struct member *member);
-void leader_on_event(const lattice_event *event, void *member);
+void leader_on_event(const lattice_event *event, void *userdata);
 void leader_step(struct member *member);
 void leader_propose(struct member *member, PB(Command) *command, lattice_verdict_fn done,
                     void *userdata);

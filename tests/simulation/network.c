@@ -6,8 +6,7 @@
 #include "system/quorum/peer_message.h"
 
 enum {
-    USUAL_LATENCY_MS = 12,
-    MESSAGES_PER_MISHAP = 100,
+    USUAL_LATENCY_MS = 12
 };
 
 struct parcel {
@@ -82,7 +81,7 @@ static void transmit(struct member *member, const struct raft_message *message)
         PB(PeerMessage) *wire;
         MUST(lattice__message_unpack(&arena, PB_TYPE(peer_message), bytes, size, &wire,
                                      &last_error));
-        unsigned copies = !run.is_calm && one_in(MESSAGES_PER_MISHAP) ? 2 * below(2) : 1;
+        unsigned copies = !run.is_calm && one_in(member->messages_per_mishap) ? 2 * below(2) : 1;
         while (copies--)
             post(member, message->server_id, wire->raft, &snapshot);
     }
@@ -164,6 +163,7 @@ void network_attach(struct member *member)
 {
     struct raft_io *io = member->raft->io;
     io->start(io, between(40, 100), on_tick, on_message);
+    member->messages_per_mishap = 4U << below(8);
     member->vouches = !one_in(3);
     io->start = start;
     io->send = send_message;

@@ -45,6 +45,17 @@ static void hold_node(void)
             one_in(3) ? "disable" : "drain");
 }
 
+/* One that is Down may still run a job, which is then in the way when it returns. */
+static void remove_node(void)
+{
+    const char *name = agents[below(NODE_COUNT)].name;
+    LIST_FOR_EACH (node, &history_get_state()->records->nodes, struct lattice__node, link) {
+        if (node->owner && node->liveness == PB_ENUM(NODE_STATE, DOWN))
+            name = node->name;
+    }
+    request("'remove_nodes': {'nodes': '%s'}", name);
+}
+
 static void lift_holds(void)
 {
     const struct lattice__records *records = history_get_state()->records;
@@ -86,6 +97,6 @@ void workload_step(void)
     } else if (choice < 19) {
         hold_node();
     } else {
-        request("'remove_nodes': {'nodes': '%s'}", agents[below(NODE_COUNT)].name);
+        remove_node();
     }
 }
