@@ -12,7 +12,6 @@ enum {
 };
 
 struct member members[MEMBER_COUNT];
-static unsigned snapshot_entries;
 
 static struct member *member_of(struct lattice__replica *replica)
 {
@@ -87,7 +86,7 @@ static void renew_raft(struct member *member)
     lattice_state_options options = { sizeof(options), leader_on_event, member, .keep_entries = 1 };
     MUST(lattice_state_new(&options, &member->state, &last_error));
     member->replica = (struct lattice__replica){ raft, &ops, lattice__state_machine(member->state),
-                                                 .snapshot_entries = snapshot_entries };
+                                                 .snapshot_entries = member->snapshot_entries };
     member->replica.machine.apply = apply_and_compare;
     lattice__replica_open(&member->replica);
 
@@ -152,7 +151,6 @@ static void found_quorum(struct member *member)
 void members_open(void)
 {
     static struct raft_fsm no_machine = { .version = 1 };
-    snapshot_entries = one_in(4) ? between(40, 200) : between(4, 30);
     for (unsigned i = 0; i < MEMBER_COUNT; i++) {
         if (raft_fixture_grow(&run.fixture, &no_machine) != 0)
             violate(CALL_FAILED, "the fixture cannot grow");
@@ -160,6 +158,7 @@ void members_open(void)
         *member = (struct member){ .id = i + 1, .raft = raft_fixture_get(&run.fixture, i) };
         member->fixture_io = *member->raft->io;
         member->disk = (struct disk){ .first_index = 1, .latency_ms = between(2, 20) };
+        member->snapshot_entries = one_in(3) ? between(40, 200) : between(2, 30);
         disk_attach(member->raft->io);
         network_attach(member);
         renew_raft(member);

@@ -52,7 +52,7 @@ struct member {
     struct lattice__replica replica;
     lattice_state *state;
     bool is_woken, vouches;
-    unsigned messages_per_mishap;
+    unsigned messages_per_mishap, snapshot_entries;
 
     bool is_serving, has_news;
     struct lattice__liveness liveness;
