@@ -21,12 +21,25 @@ void lattice__raft_message_clear(struct raft_message *message)
     }
 }
 
+/* libraft refuses entries that start before its log does, and the leader would offer the same
+ * again. What a snapshot covers is committed, so every later leader has it. */
+static void skip_to_snapshot(const struct raft *raft, struct raft_append_entries *append)
+{
+    if (append->prev_log_index > raft->trail.offset ||
+        append->prev_log_index >= raft->trail.snapshot.index)
+        return;
+    shorten(append, 0);
+    append->prev_log_index = raft->trail.snapshot.index;
+    append->prev_log_term = raft->trail.snapshot.term;
+}
+
 /* libraft files a configuration under the index of the first new entry, and can take back only the
  * last. So one must come first in its message, and after the one before it has been applied. */
 static void deliver_entries(struct raft *raft, raft_io_recv_cb deliver,
                             struct raft_message *message)
 {
     struct raft_append_entries *append = &message->append_entries;
+    skip_to_snapshot(raft, append);
     unsigned count = 1;
     while (count < append->n_entries && append->entries[count].type != RAFT_CHANGE)
         count++;
