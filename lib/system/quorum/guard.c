@@ -187,16 +187,18 @@ static bool vet_snapshot(struct lattice__replica *replica, struct raft_install_s
     return install->last_index == replica->raft->trail.snapshot.index;
 }
 
-/* A demoted voter never stands. If it alone had the entry that demotes it, it would also refuse
- * its vote to those that still need it. So it gets that entry once it is committed. */
-static void withhold_demotion(const struct lattice__replica *replica, struct raft_message *message)
+/* A standby never stands, and with the longest log it refuses its vote to all who still take it
+ * for a voter. So while the voters may disagree on who they are, it gets only what is committed. */
+static void withhold_uncommitted(const struct lattice__replica *replica,
+                                 struct raft_message *message)
 {
+    const struct raft *raft = replica->raft;
     struct raft_append_entries *append = &message->append_entries;
-    raft_index change = replica->raft->configuration_uncommitted_index;
-    if (change > append->prev_log_index &&
-        lattice__replica_rank(replica, message->server_id) != LATTICE__RANK_VOTER)
-        append->n_entries =
-            (unsigned)LESSER(append->n_entries, change - append->prev_log_index - 1);
+    if ((replica->is_leading && !raft->configuration_uncommitted_index) ||
+        lattice__replica_rank(replica, message->server_id) == LATTICE__RANK_VOTER)
+        return;
+    raft_index committed = raft->commit_index - LESSER(append->prev_log_index, raft->commit_index);
+    append->n_entries = (unsigned)LESSER(append->n_entries, committed);
 }
 
 /* libraft answers a pre-vote in the asker's term. One with the longest log and an old term would
@@ -213,7 +215,7 @@ bool lattice__replica_vet(struct lattice__replica *replica, struct raft_message 
     if (message->type == RAFT_INSTALL_SNAPSHOT)
         return vet_snapshot(replica, &message->install_snapshot);
     if (message->type == RAFT_APPEND_ENTRIES)
-        withhold_demotion(replica, message);
+        withhold_uncommitted(replica, message);
     if (message->type == RAFT_REQUEST_VOTE_RESULT)
         reveal_term(replica->raft, &message->request_vote_result);
     return true;
