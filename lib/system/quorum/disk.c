@@ -45,7 +45,6 @@ struct loading {
     struct raft_io_snapshot_get own, *request;
     struct lattice__disk *disk;
     struct raft_buffer *nothing;
-    raft_index asked_index;
 };
 
 /* libraft frees what it never set if loading fails, so it is given an empty snapshot instead. */
@@ -53,7 +52,6 @@ static void on_loaded(struct raft_io_snapshot_get *own, struct raft_snapshot *sn
 {
     OWNED(lattice_free) struct loading *loading = CONTAINER_OF(own, struct loading, own);
     loading->disk->loading_count--;
-    loading->disk->asked_index = loading->asked_index;
     if (result == 0) {
         raft_free(loading->nothing);
     } else {
@@ -92,10 +90,7 @@ static int load_snapshot(struct raft_io *io, struct raft_io_snapshot_get *reques
         return RAFT_NOMEM;
     request->cb = loaded;
     *loading =
-        (struct loading){ .request = request,
-                          disk,
-                          raft_calloc(1, sizeof(*loading->nothing)),
-                          CONTAINER_OF(disk, lattice_quorum, disk)->raft.trail.snapshot.index };
+        (struct loading){ .request = request, disk, raft_calloc(1, sizeof(*loading->nothing)) };
     int result = loading->nothing ? begin_loading(loading) : RAFT_NOMEM;
     if (result != 0) {
         raft_free(loading->nothing);
@@ -120,6 +115,36 @@ static int store_snapshot(struct raft_io *io, unsigned trailing,
     request->cb = stored;
     disk->put = request;
     return disk->original.snapshot_put(io, trailing, &disk->own_put, snapshot, on_stored);
+}
+
+static void free_snapshot(struct raft_snapshot *snapshot)
+{
+    raft_configuration_close(&snapshot->configuration);
+    raft_free(snapshot->bufs->base);
+    raft_free(snapshot->bufs);
+    raft_free(snapshot);
+}
+
+/* A crash while a snapshot was being installed can leave the log that it was to replace. */
+static int load_log(struct raft_io *io, raft_term *term, raft_id *vote,
+                    struct raft_snapshot **snapshot, raft_index *first, struct raft_entry **entries,
+                    size_t *count)
+{
+    const struct lattice__disk *disk = CONTAINER_OF(io, struct lattice__disk, io);
+    int result = disk->original.load(io, term, vote, snapshot, first, entries, count);
+    const struct raft_snapshot *found = result == 0 ? *snapshot : NULL;
+    if (!found || found->index < *first || found->index - *first >= *count ||
+        (*entries)[found->index - *first].term == found->term)
+        return result;
+
+    for (size_t i = *count; i-- > 0;) {
+        if (i == 0 || (*entries)[i].batch != (*entries)[i - 1].batch)
+            raft_free((*entries)[i].batch);
+    }
+    raft_free(*entries);
+    free_snapshot(*snapshot);
+    snprintf(io->errmsg, sizeof(io->errmsg), "its entries do not lead to its snapshot");
+    return RAFT_CORRUPT;
 }
 
 static lattice_status fail_to_open(const struct lattice__disk *disk, int result,
@@ -149,6 +174,7 @@ static lattice_status open_raft(lattice_quorum *quorum, raft_id id, lattice_erro
     raft_uv_set_disk_retry(&disk->io, DISK_RETRY_MS);
     disk->original = disk->io;
     disk->io.send = lattice__peer_link_send_raft;
+    disk->io.load = load_log;
     disk->io.snapshot_get = load_snapshot;
     disk->io.snapshot_put = store_snapshot;
     lattice__pulse_install(quorum);
@@ -237,10 +263,7 @@ static void on_newest_loaded(struct raft_io_snapshot_get *get, struct raft_snaps
     lattice__envelope_open(snapshot->bufs->base, snapshot->bufs->len, snapshot->index,
                            &chore->error);
     chore->is_done = true;
-    raft_configuration_close(&snapshot->configuration);
-    raft_free(snapshot->bufs->base);
-    raft_free(snapshot->bufs);
-    raft_free(snapshot);
+    free_snapshot(snapshot);
 }
 
 static lattice_status fall_back(lattice_quorum *quorum, const struct lattice__survey *survey,

@@ -16,22 +16,6 @@ static void end_install(struct lattice__peer_link *link)
         request->cb(request, 0);
 }
 
-/* libraft sends a lost snapshot again only if that very index is rejected, yet once there is a
- * newer snapshot it asks about that one alone. */
-static void reject_lost_snapshot(struct lattice__peer_link *link,
-                                 struct raft_append_entries_result *result)
-{
-    raft_id id = link->status->raft_id;
-    struct lattice__peer_record *peer = lattice__peer_find(link->quorum, member_of(id));
-    raft_index match = 0;
-    if (!peer || result->rejected <= peer->offered_index || link->install_request ||
-        raft_match_index(&link->quorum->raft, id, &match) != 0 || match >= peer->offered_index)
-        return;
-    result->rejected = peer->offered_index;
-    result->last_log_index = LESSER(result->last_log_index, result->rejected - 1);
-    peer->offered_index = 0;
-}
-
 static void on_raft_message(struct lattice__peer_link *link, const PB(RaftMessage) *wire)
 {
     lattice_quorum *quorum = link->quorum;
@@ -39,11 +23,8 @@ static void on_raft_message(struct lattice__peer_link *link, const PB(RaftMessag
                                     .server_address = link->status->address };
     bool is_whole = lattice__raft_message_read(wire, &link->snapshot_parts, &message);
     lattice__buffer_clear(&link->snapshot_parts);
-    if (!is_whole)
-        return;
-    if (message.type == RAFT_APPEND_ENTRIES_RESULT)
-        reject_lost_snapshot(link, &message.append_entries_result);
-    lattice__pulse_on_message(quorum, &message);
+    if (is_whole)
+        lattice__pulse_on_message(quorum, &message);
 }
 
 static void answer_ping(struct lattice__peer_link *link, uint64_t ping)
@@ -221,9 +202,6 @@ int lattice__peer_link_send_raft(struct raft_io *io, struct raft_io_send *reques
     lattice_quorum *quorum = CONTAINER_OF(io, lattice_quorum, disk.io);
     struct lattice__peer_link *link = lattice__peers_find_link(quorum, message->server_id);
     struct raft_message vetted = *message;
-    struct lattice__peer_record *peer = lattice__peer_find(quorum, member_of(message->server_id));
-    if (peer && message->type == RAFT_INSTALL_SNAPSHOT)
-        peer->offered_index = quorum->disk.asked_index;
     request->cb = sent;
     if (link && !link->install_request && link->output.size < MOST_UNSENT_BYTES &&
         !would_overtake_snapshot(quorum, message) &&

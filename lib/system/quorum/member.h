@@ -27,7 +27,6 @@ struct lattice__disk {
     bool has_io, has_raft, has_joined, is_shared, is_full;
     struct raft_io_snapshot_put own_put, *put; /* One snapshot is written at a time. */
     size_t loading_count;
-    raft_index asked_index; /* Of the snapshot that libraft wanted, as a loaded one is sent. */
 };
 
 /* Another member, or one that may become one. */
@@ -40,7 +39,6 @@ struct lattice__peer_record {
     bool is_dialling;
     uint64_t dial_ms;
     uint64_t answered_ping;
-    raft_index offered_index; /* Of the snapshot that libraft thinks it has sent there. */
 };
 
 struct lattice__peer_link {
