@@ -49,6 +49,20 @@ static lattice_status refuse_as_follower(struct lattice__call *call, lattice_err
                          gate->leader);
 }
 
+static lattice_status confirm(struct lattice__call *call, const void *unused,
+                              lattice_verdict_fn done, void *userdata, lattice_error *error)
+{
+    (void)unused;
+    return lattice_quorum_confirm(server_of(call)->quorum, done, userdata, error);
+}
+
+static lattice_status let_in(struct lattice__call *call, const lattice_verdict *confirmation,
+                             lattice_error *error)
+{
+    (void)confirmation;
+    return caller_of(call)->then(call, error);
+}
+
 static lattice_status enter(struct lattice__call *call, lattice_error *error)
 {
     struct lattice__server *server = server_of(call);
@@ -57,7 +71,10 @@ static lattice_status enter(struct lattice__call *call, lattice_error *error)
     if (!can_serve(server))
         return hold(call, error);
     lattice__list_append(&server->gate.led, &call->link);
-    return caller_of(call)->then(call, error);
+    if (lattice__quorum_get_progress(server->quorum).is_alone)
+        return let_in(call, NULL, error);
+    /* A leader that was replaced unawares would have the agent stop the jobs started since. */
+    return lattice__call_await(call, confirm, NULL, let_in, call->userdata, error);
 }
 
 lattice_status lattice__gate_enter(struct lattice__call *call, lattice__handler *then,
@@ -75,13 +92,6 @@ static lattice_status serve(struct lattice__call *call, const lattice_verdict *c
     TRY(lattice__caller_check_job(call, error));
     return call->method->traits & LATTICE__NAMES_JOB ? lattice__recall_job(call, error)
                                                      : call->method->handle(call, error);
-}
-
-static lattice_status confirm(struct lattice__call *call, const void *unused,
-                              lattice_verdict_fn done, void *userdata, lattice_error *error)
-{
-    (void)unused;
-    return lattice_quorum_confirm(server_of(call)->quorum, done, userdata, error);
 }
 
 static void on_unreachable(struct lattice__call *call, const lattice_error *failure)
