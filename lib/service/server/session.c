@@ -161,6 +161,20 @@ static lattice_status refuse_early_message(struct lattice__call *call, void *rec
                          "an agent says hello, and then waits for its welcome");
 }
 
+static void displace(struct lattice__session *session, const PB(Hello) *newcomer)
+{
+    lattice_error why;
+    /* A network can deliver the hello of a connection that this agent has given up on. */
+    if (lattice__exchange_get_holder(session->call->exchange) &&
+        strcmp(session->hello->incarnation, newcomer->incarnation) == 0)
+        lattice__describe(&why, LATTICE_ERR_UNAVAILABLE, "", "node %s has connected twice",
+                          session->node);
+    else
+        lattice__describe(&why, LATTICE_ERR_EXISTS, "Give each agent a name of its own.",
+                          "another agent has taken the name %s", session->node);
+    dismiss(session, &why);
+}
+
 static lattice_status welcome(struct lattice__call *call, const lattice_verdict *verdict,
                               lattice_error *error)
 {
@@ -170,11 +184,8 @@ static lattice_status welcome(struct lattice__call *call, const lattice_verdict 
     if (verdict)
         TRY(lattice__hello_propose_reports(server->state, &proposer, session->hello, error));
     struct lattice__session *earlier = lattice__session_find(server, session->node);
-    if (earlier) {
-        lattice__describe(error, LATTICE_ERR_EXISTS, "Give each agent a name of its own.",
-                          "another agent has taken the name %s", session->node);
-        dismiss(earlier, error);
-    }
+    if (earlier)
+        displace(earlier, session->hello);
     if (!lattice__map_reserve(&server->sessions, 1))
         return lattice__fail_nomem(error);
 
