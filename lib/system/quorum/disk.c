@@ -426,11 +426,22 @@ static bool put_mark(const struct lattice__disk *disk, const char *name)
                                  NULL) == LATTICE_OK;
 }
 
+/* libraft writes its two metadata files in turn. Once both exist, a vote needs no more space. */
+static void make_room_for_votes(lattice_quorum *quorum)
+{
+    struct lattice__disk *disk = &quorum->disk;
+    if (access(lattice__path_join(disk->directory, "metadata2").text, F_OK) != 0)
+        disk->original.set_vote(&disk->io, raft_voted_for(&quorum->raft));
+}
+
 void lattice__disk_check(lattice_quorum *quorum)
 {
     struct lattice__disk *disk = &quorum->disk;
-    if (!disk->has_joined && quorum->replica.quorum_id)
+    if (!disk->has_joined && quorum->replica.quorum_id) {
         disk->has_joined = put_mark(disk, "joined");
+        if (disk->has_joined)
+            make_room_for_votes(quorum);
+    }
     bool is_shared =
         lattice__voter_count(quorum) >= LEAST_SHARING_VOTERS ||
         (quorum->raft.configuration.n &&
