@@ -67,6 +67,7 @@ if not with_services
   subdir_done()
 endif
 subdir('simulation')
+subdir('e2e/next_release')
 
 # Debian's modules are for Debian's interpreter, which need not be the first on the PATH.
 foreach candidate : ['/usr/bin/python3', 'python3']
@@ -78,7 +79,7 @@ foreach candidate : ['/usr/bin/python3', 'python3']
       python,
       args: ['-B', '-m', 'pytest', '-q', '-rfEs', '-p', 'no:cacheprovider', meson.current_source_dir() / 'e2e'],
       env: {'LATTICE_BUILD_DIR': meson.project_build_root()},
-      depends: programs + [lattice_shared],
+      depends: programs + next_release + [lattice_shared],
       suite: 'e2e',
       priority: 1,
       timeout: 1800,

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import tempfile
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import SOURCE, Cluster, Shell
+from testbed import Site, why_no_namespaces
 
 PROGRAMS = ["lattice", "lattice-tools", "lattice-server", "lattice-agent", "lattice-supervisor"]
 
@@ -58,3 +60,23 @@ def new_cluster(shell):
 @pytest.fixture
 def cluster(new_cluster):
     return new_cluster.up("--nodes", 2)
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    if reason := why_no_namespaces():
+        pytest.skip(reason)
+
+
+@pytest.fixture
+def new_site(namespaces, shell):
+    """With a switch and a CA, and no hosts yet."""
+    with contextlib.ExitStack() as stack:
+        site = Site(shell, stack)
+        yield site
+        site.down()
+
+
+@pytest.fixture
+def site(new_site):
+    return new_site.up()
