@@ -47,6 +47,7 @@ service_sources += files(
     'quorum/quorum.c',
     'quorum/replica.c',
     'quorum/reshape.c',
+    'quorum/storage.c',
     'quorum/survey.c',
     'runtime/cgroup.c',
     'runtime/family.c',

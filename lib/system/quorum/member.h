@@ -100,6 +100,10 @@ struct lattice_quorum {
     uint64_t goal_ms;
 };
 
+/* storage.c: sets up `disk->io`, and returns libraft's result. */
+int lattice__storage_open(struct lattice__disk *disk, struct lattice__loop *loop);
+void lattice__snapshot_free(struct raft_snapshot *snapshot);
+
 /* disk.c: opens the log, or makes one, and starts libraft on it. */
 lattice_status lattice__disk_open(lattice_quorum *quorum, lattice_error *error);
 /* Also after a failure to open. Runs the loop until the disk is done with. */
