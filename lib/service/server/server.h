@@ -75,7 +75,7 @@ lattice__handler lattice__gate_route;
 /* For an agent: runs `then` once this member leads, or else says who does. */
 lattice_status lattice__gate_enter(struct lattice__call *call, lattice__handler *then,
                                    lattice_error *error);
-void lattice__gate_on_news(void *server);
+void lattice__gate_on_news(void *userdata);
 void lattice__gate_on_lead_lost(struct lattice__server *server);
 
 /* control.c: runs the controllers while this member leads, and spreads the state's events. */
