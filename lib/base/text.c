@@ -27,7 +27,11 @@ size_t lattice__utf8_character_size(const char *text, size_t size)
 bool lattice__text_is_utf8(const char *text, size_t size)
 {
     for (size_t at = 0, step; at < size; at += step) {
-        step = lattice__utf8_character_size(text + at, size - at);
+        uint64_t word = UINT64_MAX;
+        if (size - at >= sizeof(word))
+            memcpy(&word, text + at, sizeof(word));
+        bool is_ascii = !(word & 0x8080808080808080);
+        step = is_ascii ? sizeof(word) : lattice__utf8_character_size(text + at, size - at);
         if (step == 0)
             return false;
     }

@@ -8,6 +8,7 @@ service_sources += files(
     'control/reconcile.c',
     'control/roster.c',
     'control/scheduling.c',
+    'message/copy.c',
     'message/enum.c',
     'message/field.c',
     'message/job.c',

@@ -7,11 +7,12 @@
 
 #include "base/text.h"
 #include "bench.h"
+#include "core/control/heartbeat.h"
 #include "service/service.h"
 #include "system/net/channel.h"
+#include "system/os/clock.h"
 
 enum {
-    PATIENCE_MS = 20000,
     FIRST_REDIAL_MS = 20,
     LONGEST_REDIAL_MS = 1000,
 };
@@ -57,8 +58,10 @@ static lattice_status on_message(void *received, void *userdata, lattice_error *
     agent->failure_count = 0;
     agent->redial_ms = FIRST_REDIAL_MS;
     agent->heartbeat_ms = message->welcome->heartbeat_interval_ms;
-    lattice__channel_set_patience(agent->channel, PATIENCE_MS);
-    lattice__timer_start(agent->timer, agent->heartbeat_ms);
+    lattice__channel_set_patience(agent->channel,
+                                  lattice__heartbeat_patience_ms(agent->heartbeat_ms));
+    lattice__timer_start(agent->timer,
+                         lattice__heartbeat_delay_ms(agent->heartbeat_ms, lattice__wall_ms()));
     if (++welcome_count == agent_count) {
         printf("%llu\n", (unsigned long long)dial_count);
         fflush(stdout);
@@ -98,8 +101,8 @@ static void dial(void *userdata)
     struct lattice__channel_call call = { service, &service->methods[0], on_message, on_end,
                                           agent };
     lattice__channel_free(agent->channel);
-    agent->channel =
-        lattice__channel_new(&agent->network, &servers.items[agent->server], PATIENCE_MS);
+    agent->channel = lattice__channel_new(&agent->network, &servers.items[agent->server],
+                                          lattice__heartbeat_patience_ms(agent->heartbeat_ms));
     require(agent->channel &&
             lattice__channel_start(agent->channel, &call, &agent->stream, &error) == LATTICE_OK);
     dial_count++;
@@ -125,7 +128,8 @@ static void on_timer(void *userdata)
     PB(Heartbeat) heartbeat = PB_INIT(HEARTBEAT);
     heartbeat.sequence = ++agent->sequence;
     lattice__stream_send(agent->stream, &PB_TO_SERVER(HEARTBEAT, .heartbeat = &heartbeat), false);
-    lattice__timer_start(agent->timer, agent->heartbeat_ms);
+    lattice__timer_start(agent->timer,
+                         lattice__heartbeat_delay_ms(agent->heartbeat_ms, lattice__wall_ms()));
 }
 
 static void open_agent(struct agent *agent, const char *pki, size_t number)
@@ -138,6 +142,7 @@ static void open_agent(struct agent *agent, const char *pki, size_t number)
         lattice__arena_format(&arena, "%s/node-%s.key", pki, agent->name)
     };
     agent->network.loop = &loop;
+    agent->heartbeat_ms = LATTICE__USUAL_HEARTBEAT_MS;
     agent->dial = (struct lattice__task){ dial, agent };
     agent->redial_ms = FIRST_REDIAL_MS;
     agent->timer = lattice__timer_new(&loop, on_timer, agent);

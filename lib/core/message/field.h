@@ -29,9 +29,25 @@ static inline void *field_quantifier(const void *message, const ProtobufCFieldDe
 
 size_t lattice__field_value_size(const ProtobufCFieldDescriptor *field);
 /* How many values it has: 0 for an absent message or an unset member of a oneof. */
-size_t lattice__field_count(const void *message, const ProtobufCFieldDescriptor *field);
-void *lattice__field_value(const void *message, const ProtobufCFieldDescriptor *field,
-                           size_t index);
+static inline size_t lattice__field_count(const void *message,
+                                          const ProtobufCFieldDescriptor *field)
+{
+    if (field_is_repeated(field))
+        return *(size_t *)field_quantifier(message, field);
+    if (field_is_in_oneof(field))
+        return *(uint32_t *)field_quantifier(message, field) == field->id;
+    return field->type != PROTOBUF_C_TYPE_MESSAGE || *(void **)field_member(message, field);
+}
+
+static inline void *lattice__field_value(const void *message, const ProtobufCFieldDescriptor *field,
+                                         size_t index)
+{
+    void *member = field_member(message, field);
+    if (!field_is_repeated(field))
+        return member;
+    return *(char **)member + index * lattice__field_value_size(field);
+}
+
 /* Descriptors do not mark maps: one is a repeated message of `key` and `value`. */
 bool lattice__field_is_map(const ProtobufCFieldDescriptor *field);
 

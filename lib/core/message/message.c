@@ -17,18 +17,6 @@ static void leave_in_arena(void *arena, void *memory)
     (void)arena, (void)memory;
 }
 
-static void *allocate(void *unused, size_t size)
-{
-    (void)unused;
-    return lattice__realloc(NULL, 1, size);
-}
-
-static void release(void *unused, void *memory)
-{
-    (void)unused;
-    lattice_free(memory);
-}
-
 char *lattice__text_field(const char *text)
 {
     return (char *)(text ? text : "");
@@ -72,43 +60,6 @@ void lattice__message_pack(const void *message, struct lattice__buffer *buffer)
     uint8_t *bytes = lattice__buffer_extend(buffer, protobuf_c_message_get_packed_size(message));
     if (bytes)
         protobuf_c_message_pack(message, bytes);
-}
-
-void *lattice__message_copy(struct lattice__arena *arena, const void *message)
-{
-    OWNED(lattice__buffer_clear) struct lattice__buffer bytes = { 0 };
-    void *copy = NULL;
-    lattice__message_pack(message, &bytes);
-    arena->failed |= bytes.failed ||
-                     lattice__message_unpack(arena, ((const ProtobufCMessage *)message)->descriptor,
-                                             bytes.data, bytes.size, &copy, NULL) != LATTICE_OK;
-    return arena->failed ? NULL : copy;
-}
-
-void *lattice__message_clone(const void *message)
-{
-    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
-    lattice__message_pack(message, &packed);
-    if (packed.failed)
-        return NULL;
-    ProtobufCAllocator allocator = { allocate, release, NULL };
-    return protobuf_c_message_unpack(((const ProtobufCMessage *)message)->descriptor, &allocator,
-                                     packed.size, (uint8_t *)packed.data);
-}
-
-void lattice__message_free(void *message)
-{
-    ProtobufCAllocator allocator = { allocate, release, NULL };
-    protobuf_c_message_free_unpacked(message, &allocator);
-}
-
-bool lattice__message_equal(const void *a, const void *b)
-{
-    OWNED(lattice__buffer_clear) struct lattice__buffer both = { 0 };
-    lattice__message_pack(a, &both);
-    size_t size = both.size;
-    lattice__message_pack(b, &both);
-    return !both.failed && both.size == 2 * size && memcmp(both.data, both.data + size, size) == 0;
 }
 
 static lattice_status check_value(const ProtobufCFieldDescriptor *field, void *value,
@@ -186,4 +137,13 @@ bool lattice__bytes_copy(void *object, size_t size, ProtobufCBinaryData bytes)
     if (bytes.len == size)
         memcpy(object, bytes.data, size);
     return bytes.len == size;
+}
+
+bool lattice__message_equal(const void *a, const void *b)
+{
+    OWNED(lattice__buffer_clear) struct lattice__buffer both = { 0 };
+    lattice__message_pack(a, &both);
+    size_t size = both.size;
+    lattice__message_pack(b, &both);
+    return !both.failed && both.size == 2 * size && memcmp(both.data, both.data + size, size) == 0;
 }

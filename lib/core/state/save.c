@@ -19,9 +19,11 @@ static void clear_writer(struct writer *writer)
 
 static void write_record(struct writer *writer, PB(SnapshotRecord) record)
 {
-    uint32_t size = htole32((uint32_t)protobuf_c_message_get_packed_size(&record.base));
-    lattice__buffer_append(&writer->bytes, &size, sizeof(size));
-    lattice__message_pack(&record, &writer->bytes);
+    uint32_t size = (uint32_t)protobuf_c_message_get_packed_size(&record.base);
+    lattice__buffer_append(&writer->bytes, &(uint32_t){ htole32(size) }, sizeof(size));
+    uint8_t *bytes = lattice__buffer_extend(&writer->bytes, size);
+    if (bytes)
+        protobuf_c_message_pack(&record.base, bytes);
 }
 
 #define WRITE_RECORD(writer, KIND, ...)                              \

@@ -1,12 +1,12 @@
 #include <string.h>
 
+#include "core/control/heartbeat.h"
 #include "service/agent/agent.h"
+#include "system/os/clock.h"
 
 enum {
     FIRST_REDIAL_MS = 20,
     LONGEST_REDIAL_MS = 1000,
-    USUAL_HEARTBEAT_MS = 10000,
-    LEAST_PATIENCE_MS = 1000,
 };
 
 bool lattice__link_send(struct lattice__agent *agent, const PB(AgentMessage) *message)
@@ -16,20 +16,16 @@ bool lattice__link_send(struct lattice__agent *agent, const PB(AgentMessage) *me
     return agent->is_welcome;
 }
 
-/* Longer than a server takes to greet every agent of a large cluster at once. */
-static uint64_t patience_ms(const struct lattice__agent *agent)
-{
-    return GREATER(2 * agent->heartbeat_interval_ms, LEAST_PATIENCE_MS);
-}
-
 static void on_welcome(struct lattice__agent *agent, const PB(Welcome) *welcome)
 {
     agent->is_welcome = true;
     agent->heartbeat_interval_ms = GREATER(welcome->heartbeat_interval_ms, 1);
     agent->redial_ms = FIRST_REDIAL_MS;
     agent->failure_count = 0;
-    lattice__channel_set_patience(agent->channel, patience_ms(agent));
-    lattice__timer_start(agent->link_timer, agent->heartbeat_interval_ms);
+    lattice__channel_set_patience(agent->channel,
+                                  lattice__heartbeat_patience_ms(agent->heartbeat_interval_ms));
+    lattice__timer_start(agent->link_timer, lattice__heartbeat_delay_ms(
+                                                agent->heartbeat_interval_ms, lattice__wall_ms()));
     lattice__log(&agent->service.log, LATTICE_LOG_INFO, "%s has joined the cluster at %s",
                  agent->config.name, agent->endpoint.text);
 }
@@ -139,7 +135,9 @@ static lattice_status dial(struct lattice__agent *agent, lattice_error *error)
     struct lattice__channel_call call = { service, &service->methods[0], on_message, on_end,
                                           agent };
     lattice__channel_free(agent->channel);
-    agent->channel = lattice__channel_new(&agent->network, &agent->endpoint, patience_ms(agent));
+    agent->channel =
+        lattice__channel_new(&agent->network, &agent->endpoint,
+                             lattice__heartbeat_patience_ms(agent->heartbeat_interval_ms));
     if (!agent->channel)
         return lattice__fail_nomem(error);
     lattice_status status = lattice__channel_start(agent->channel, &call, &agent->stream, error);
@@ -163,13 +161,14 @@ static void on_timer(void *userdata)
     heartbeat.sequence = ++agent->heartbeat_sequence;
     PB(AgentMessage) message = PB_TO_SERVER(HEARTBEAT, .heartbeat = &heartbeat);
     lattice__link_send(agent, &message);
-    lattice__timer_start(agent->link_timer, agent->heartbeat_interval_ms);
+    lattice__timer_start(agent->link_timer, lattice__heartbeat_delay_ms(
+                                                agent->heartbeat_interval_ms, lattice__wall_ms()));
 }
 
 lattice_status lattice__link_open(struct lattice__agent *agent, lattice_error *error)
 {
     agent->endpoint = agent->servers.items[0];
-    agent->heartbeat_interval_ms = USUAL_HEARTBEAT_MS;
+    agent->heartbeat_interval_ms = LATTICE__USUAL_HEARTBEAT_MS;
     agent->redial_ms = FIRST_REDIAL_MS;
     agent->link_timer = lattice__timer_new(&agent->service.loop, on_timer, agent);
     if (!agent->link_timer)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/error.h"
+#include "core/control/heartbeat.h"
 #include "core/state/model.h"
 #include "system/net/socket.h"
 #include "system/net/wire.h"
@@ -17,7 +18,7 @@ const struct lattice__server_config lattice__server_defaults = {
     .socket = LATTICE__SYSTEM_SOCKET,
     .listen = "",
     .profile = "hpc_batch",
-    .heartbeat_interval_ms = 10000,
+    .heartbeat_interval_ms = LATTICE__USUAL_HEARTBEAT_MS,
     .heartbeat_timeout_ms = 30000,
     .grace_period_ms = 60000,
     .verify_interval_ms = HOUR_MS,

@@ -1,8 +1,7 @@
 #include "system/auth/token.h"
 
 #include <inttypes.h>
-#include <openssl/crypto.h>
-#include <openssl/hmac.h>
+#include <sodium.h>
 #include <string.h>
 
 #include "base/base64.h"
@@ -16,12 +15,10 @@ static const char header[] = "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9.";
 static void append_signature(const struct lattice__token_key *key, const char *text, size_t size,
                              struct lattice__buffer *signature)
 {
-    uint8_t digest[EVP_MAX_MD_SIZE];
-    unsigned digest_size = 0;
-    signature->failed |= !HMAC(EVP_sha256(), key->bytes, sizeof(key->bytes), (const uint8_t *)text,
-                               size, digest, &digest_size);
+    uint8_t digest[crypto_auth_hmacsha256_BYTES];
+    crypto_auth_hmacsha256(digest, (const uint8_t *)text, size, key->bytes);
     lattice__buffer_append_text(signature, ".");
-    lattice__base64_encode(digest, digest_size, LATTICE__BASE64_URL, signature);
+    lattice__base64_encode(digest, sizeof(digest), LATTICE__BASE64_URL, signature);
 }
 
 char *lattice__token_sign(const struct lattice__token_key *key, struct lattice__arena *arena,
@@ -91,7 +88,7 @@ lattice_status lattice__token_verify(const struct lattice__token_key *key,
     append_signature(key, token, (size_t)(last_dot - token), &expected);
     if (expected.failed)
         return lattice__fail_nomem(error);
-    if (strlen(last_dot) != expected.size || CRYPTO_memcmp(last_dot, expected.data, expected.size))
+    if (strlen(last_dot) != expected.size || sodium_memcmp(last_dot, expected.data, expected.size))
         return refuse("was not issued by this cluster", error);
 
     TRY(read_claims(arena, first_dot + 1, (size_t)(last_dot - first_dot - 1), claims, error));

@@ -260,6 +260,14 @@ static void on_broken(struct lattice__transport *transport, const char *cause)
     lattice__channel_break(CONTAINER_OF(transport, struct lattice__channel, transport), cause);
 }
 
+static void ping(struct lattice__channel *channel)
+{
+    channel->awaits_ping = true;
+    nghttp2_submit_ping(channel->session, 0, NULL);
+    lattice__transport_wake(&channel->transport);
+    lattice__timer_start(channel->timer, LESSER(channel->patience_ms, LONGEST_PING_WAIT_MS));
+}
+
 static void check_server(void *userdata)
 {
     struct lattice__channel *channel = userdata;
@@ -271,10 +279,7 @@ static void check_server(void *userdata)
     } else if (silent_ms < channel->patience_ms) {
         lattice__timer_start(channel->timer, channel->patience_ms - silent_ms);
     } else {
-        channel->awaits_ping = true;
-        nghttp2_submit_ping(channel->session, 0, NULL);
-        lattice__transport_wake(&channel->transport);
-        lattice__timer_start(channel->timer, LESSER(channel->patience_ms, LONGEST_PING_WAIT_MS));
+        ping(channel);
     }
 }
 
@@ -419,8 +424,13 @@ lattice_status lattice__channel_start(struct lattice__channel *channel,
 
 void lattice__stream_send(struct lattice__stream *stream, const void *message, bool is_last)
 {
+    /* A ping that is nearly due goes in the same packet. */
+    struct lattice__channel *channel = stream->channel;
+    if (channel->patience_ms && !channel->awaits_ping &&
+        lattice__monotonic_ms() - channel->heard_ms > channel->patience_ms * 2 / 3)
+        ping(channel);
     lattice__grpc_write_frame(message, &stream->requests);
     stream->has_last_request = is_last;
-    nghttp2_session_resume_data(stream->channel->session, stream->id);
-    lattice__transport_wake(&stream->channel->transport);
+    nghttp2_session_resume_data(channel->session, stream->id);
+    lattice__transport_wake(&channel->transport);
 }

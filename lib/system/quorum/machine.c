@@ -7,7 +7,7 @@
 
 enum {
     /* libraft keeps the log in memory, and a restart replays it. */
-    LEAST_LOG_BYTES = 8 << 20,
+    LEAST_LOG_BYTES = 32 << 20,
     QUICK_SNAPSHOT_BYTES = 16 << 20,
 };
 
@@ -48,7 +48,7 @@ static int on_apply(struct raft_fsm *fsm, const struct raft_buffer *entry, void 
         stop_on_failure(replica, apply_entry(replica, entry, &error), &error);
 
     replica->log_bytes += entry->len;
-    if (replica->log_bytes > GREATER(replica->snapshot_bytes, LEAST_LOG_BYTES))
+    if (replica->log_bytes > GREATER(2 * replica->snapshot_bytes, LEAST_LOG_BYTES))
         raft_set_snapshot_threshold(replica->raft, 1);
     if (replica->term)
         replica->ops->wake(replica);
@@ -91,7 +91,8 @@ static int on_snapshot(struct raft_fsm *fsm, struct raft_buffer *buffers[], unsi
         raft->configuration_uncommitted_index || raft->legacy.snapshot_install ||
         raft->last_stored < raft->commit_index)
         return RAFT_BUSY;
-    if (replica->snapshot_bytes > QUICK_SNAPSHOT_BYTES && !replica->ops->may_stall(replica))
+    if (replica->snapshot_bytes + replica->log_bytes > QUICK_SNAPSHOT_BYTES &&
+        !replica->ops->may_stall(replica))
         return RAFT_BUSY;
 
     lattice_error error = { 0 };

@@ -257,7 +257,11 @@ lattice_status lattice__quorum_enqueue(lattice_quorum *quorum, const lattice_com
 lattice_status lattice_quorum_propose(lattice_quorum *quorum, const lattice_command *command,
                                       lattice_verdict_fn done, void *userdata, lattice_error *error)
 {
+    const lattice_machine *machine = &quorum->replica.machine;
     TRY(lattice__quorum_check_room(quorum, error));
+    /* A command that cannot be applied would stop every member at every start. */
+    if (command && machine->check)
+        TRY(machine->check(command, machine->userdata, error));
     return lattice__quorum_enqueue(quorum, command, done, userdata, error);
 }
 

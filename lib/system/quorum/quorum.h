@@ -24,9 +24,9 @@ struct lattice__quorum_host {
 lattice_status lattice__quorum_new(const struct lattice__quorum_host *host,
                                    const lattice_quorum_options *options, lattice_quorum **out,
                                    lattice_error *error);
-/* The two halves of lattice_quorum_propose(). Commands whose number the cluster's size bounds skip
- * the first, so that neither a flood of requests nor a disk that is nearly full stops running jobs
- * from ending. */
+/* lattice_quorum_propose() in two halves, for commands that have been checked. Commands whose
+ * number the cluster's size bounds skip the first, so that neither a flood of requests nor a disk
+ * that is nearly full stops running jobs from ending. */
 lattice_status lattice__quorum_check_room(const lattice_quorum *quorum, lattice_error *error);
 lattice_status lattice__quorum_enqueue(lattice_quorum *quorum, const lattice_command *command,
                                        lattice_verdict_fn done, void *userdata,

@@ -138,9 +138,6 @@ lattice_status lattice__replica_propose(struct lattice__replica *replica,
                                         void *userdata, lattice_error *error)
 {
     TRY(lattice__replica_check_lead(replica, error));
-    /* A command that cannot be applied would stop every member at every start. */
-    if (command && replica->machine.check)
-        TRY(replica->machine.check(command, replica->machine.userdata, error));
 
     struct batch *batch = open_batch(replica);
     if (!batch || !RESERVE(batch->waiters, batch->waiter_capacity, batch->waiter_count + 1))
