@@ -5,8 +5,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    CACHED_BYTES = 1024
+};
+
 void *lattice__calloc(size_t count, size_t size)
 {
+    /* glibc's calloc() passes by its cache of small blocks, and compilers turn memset() back into
+     * it. */
+    if (count == 1 && size <= CACHED_BYTES) {
+        void *memory = malloc(size ? size : 1);
+        if (memory)
+            explicit_bzero(memory, size);
+        return memory;
+    }
     return count && size ? calloc(count, size) : calloc(1, 1);
 }
 

@@ -117,14 +117,14 @@ static lattice_status identify_holder(struct lattice__call *call,
 static lattice_status identify_by_token(struct lattice__call *call, const char *token,
                                         lattice_error *error)
 {
-    const struct lattice__server *server = server_of(call);
+    struct lattice__server *server = server_of(call);
     if (!server->has_keys)
         return lattice__fail(error, LATTICE_ERR_UNAVAILABLE,
                              "Ask another member, or add this one with `lattice admin raft add`.",
                              "this server has not joined a cluster yet");
     caller_of(call)->token = token;
-    return lattice__token_verify(&server->token_key, &call->arena, token, lattice__wall_ms() / 1000,
-                                 &caller_of(call)->claims, error);
+    return lattice__token_verify(&server->token_key, &server->token_cache, &call->arena, token,
+                                 lattice__wall_ms() / 1000, &caller_of(call)->claims, error);
 }
 
 static lattice_status find_own_job(const struct lattice__call *call,

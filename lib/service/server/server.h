@@ -39,6 +39,7 @@ struct lattice__server {
 
     struct lattice__cluster_keys keys;
     struct lattice__token_key token_key;
+    struct lattice__token_cache token_cache;
     bool has_keys; /* And they are known to be this cluster's. */
     struct lattice__accounts accounts;
     struct lattice__group_list admin_groups, operator_groups;

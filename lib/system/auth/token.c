@@ -76,10 +76,8 @@ static lattice_status read_claims(struct lattice__arena *arena, const char *text
     return claims->subject ? LATTICE_OK : lattice__fail_nomem(error);
 }
 
-lattice_status lattice__token_verify(const struct lattice__token_key *key,
-                                     struct lattice__arena *arena, const char *token,
-                                     uint64_t now_seconds, struct lattice__claims *claims,
-                                     lattice_error *error)
+static lattice_status check(const struct lattice__token_key *key, struct lattice__arena *arena,
+                            const char *token, struct lattice__claims *claims, lattice_error *error)
 {
     const char *first_dot = strchr(token, '.'), *last_dot = strrchr(token, '.');
     if (!first_dot || first_dot == last_dot)
@@ -91,7 +89,32 @@ lattice_status lattice__token_verify(const struct lattice__token_key *key,
     if (strlen(last_dot) != expected.size || sodium_memcmp(last_dot, expected.data, expected.size))
         return refuse("was not issued by this cluster", error);
 
-    TRY(read_claims(arena, first_dot + 1, (size_t)(last_dot - first_dot - 1), claims, error));
+    return read_claims(arena, first_dot + 1, (size_t)(last_dot - first_dot - 1), claims, error);
+}
+
+lattice_status lattice__token_verify(const struct lattice__token_key *key,
+                                     struct lattice__token_cache *cache,
+                                     struct lattice__arena *arena, const char *token,
+                                     uint64_t now_seconds, struct lattice__claims *claims,
+                                     lattice_error *error)
+{
+    size_t size = strlen(token) + 1, place = (unsigned char)token[size - LESSER(size, 3)];
+    struct lattice__checked_token *slot = &cache->slots[place % ARRAY_LENGTH(cache->slots)];
+    bool fits = size > 1 && size <= sizeof(slot->token);
+    if (fits && sodium_memcmp(slot->token, token, size) == 0) {
+        *claims = slot->claims;
+        claims->subject = lattice__arena_strdup(arena, slot->subject);
+        if (!claims->subject)
+            return lattice__fail_nomem(error);
+    } else {
+        TRY(check(key, arena, token, claims, error));
+        size_t subject_size = strlen(claims->subject) + 1;
+        if (fits && subject_size <= sizeof(slot->subject)) {
+            memcpy(slot->token, token, size);
+            memcpy(slot->subject, claims->subject, subject_size);
+            slot->claims = *claims;
+        }
+    }
     return claims->job || now_seconds < claims->expiry_seconds ? LATTICE_OK
                                                                : refuse("has expired", error);
 }

@@ -17,11 +17,20 @@ struct lattice__claims {
     uint32_t attempt;
 };
 
+/* Tokens whose signatures have been checked under one key. Zeroed, it is empty. */
+struct lattice__token_cache {
+    struct lattice__checked_token {
+        char token[512], subject[128];
+        struct lattice__claims claims;
+    } slots[32];
+};
+
 /* NULL, with `arena->failed` set, when memory runs out. */
 char *lattice__token_sign(const struct lattice__token_key *key, struct lattice__arena *arena,
                           const struct lattice__claims *claims);
 /* Fails with UNAUTHENTICATED. The subject is put in `arena`. */
 lattice_status lattice__token_verify(const struct lattice__token_key *key,
+                                     struct lattice__token_cache *cache,
                                      struct lattice__arena *arena, const char *token,
                                      uint64_t now_seconds, struct lattice__claims *claims,
                                      lattice_error *error);
