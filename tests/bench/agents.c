@@ -37,6 +37,7 @@ static void end_at_once(struct agent *agent, const PB(Assignment) *assignment)
 {
     PB(Outcome) outcome = PB_INIT(OUTCOME);
     outcome.kind = PB_ENUM(OUTCOME_KIND, EXITED);
+    outcome.has_exit_code_case = PB_HAS(OUTCOME, EXIT_CODE);
     PB(Report) report = PB_INIT(REPORT);
     report.allocation = assignment->allocation;
     report.attempt = assignment->attempt;

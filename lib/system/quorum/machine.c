@@ -9,6 +9,8 @@ enum {
     /* libraft keeps the log in memory, and a restart replays it. */
     LEAST_LOG_BYTES = 32 << 20,
     QUICK_SNAPSHOT_BYTES = 16 << 20,
+    TRAILING_ENTRIES =
+        512, /* Stay in memory after a snapshot, for a follower that is a little behind. */
 };
 
 static lattice_status apply_entry(struct lattice__replica *replica, const struct raft_buffer *entry,
@@ -103,9 +105,9 @@ static int on_snapshot(struct raft_fsm *fsm, struct raft_buffer *buffers[], unsi
     }
     lattice__log(&replica->log, LATTICE_LOG_DEBUG, "taking a snapshot of %zu bytes",
                  replica->snapshot[1].len);
-    /* The log stays back to the snapshot before, for the case that this one is damaged. */
-    raft_set_snapshot_trailing(raft,
-                               (unsigned)(raft->commit_index - raft->trail.snapshot.index) + 1);
+    replica->entries_since_snapshot =
+        (unsigned)(raft->commit_index - raft->trail.snapshot.index) + 1;
+    raft_set_snapshot_trailing(raft, LESSER(replica->entries_since_snapshot, TRAILING_ENTRIES));
     start_interval(replica, replica->snapshot[1].len);
     size_t slot = replica->snapshot_count++ % ARRAY_LENGTH(replica->earlier_snapshots);
     replica->earlier_snapshots[slot] = raft->trail.snapshot.index;

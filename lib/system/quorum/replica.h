@@ -55,6 +55,7 @@ struct lattice__replica {
     struct raft_buffer snapshot[2];
     raft_index earlier_snapshots[16]; /* A ring, of those that a follower may be waiting for. */
     size_t snapshot_count;
+    unsigned entries_since_snapshot; /* When the one that is being written was taken. */
 
     raft_term term;  /* In which it won an election, while it is libraft's leader. */
     bool is_leading; /* It has also applied an entry of that term. */

@@ -100,6 +100,9 @@ static int store_snapshot(struct raft_io *io, unsigned trailing,
     struct lattice__disk *disk = CONTAINER_OF(io, struct lattice__disk, io);
     request->cb = stored;
     disk->put = request;
+    /* On disk the log stays back to the snapshot before, in case this one gets damaged. */
+    if (trailing)
+        trailing = CONTAINER_OF(disk, lattice_quorum, disk)->replica.entries_since_snapshot;
     return disk->original.snapshot_put(io, trailing, &disk->own_put, snapshot, on_stored);
 }
 
