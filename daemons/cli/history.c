@@ -24,6 +24,14 @@ static void add_filter(struct cli *cli, json_t *request, const char *name, const
         json_object_set_new(request, key, checked(json_string(option(cli, name))));
 }
 
+/* To the server, 0 would mean that it was not given. */
+static void add_number(struct cli *cli, json_t *request, const char *name, const char *key)
+{
+    if (option(cli, name) && !strpbrk(option(cli, name), "123456789"))
+        die_of_usage(cli, "--%s must be a number above 0", name);
+    add_filter(cli, request, name, key);
+}
+
 static int print_pages(struct cli *cli, const char *method, json_t *request, const char *key,
                        const struct column *columns)
 {
@@ -75,7 +83,7 @@ static int usage(struct cli *cli)
     };
     json_t *request = filter_of(cli);
     add_filter(cli, request, "tenant", "tenant");
-    add_filter(cli, request, "days", "days");
+    add_number(cli, request, "days", "days");
     json_t *reply = call(cli, "GetUsage", request);
     print_list(cli, columns, json_incref(member(reply, "usage")));
     json_decref(reply);
@@ -102,7 +110,7 @@ static int audit(struct cli *cli)
     if (option(cli, "tenant"))
         die_of_usage(cli, "the audit cannot be narrowed to a tenant");
     json_t *request = filter_of(cli);
-    add_filter(cli, request, "alloc", "allocation");
+    add_number(cli, request, "alloc", "allocation");
     add_filter(cli, request, "node", "node");
     add_filter(cli, request, "action", "action");
     return print_pages(cli, "QueryAudit", request, "records", columns);

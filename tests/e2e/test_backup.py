@@ -99,16 +99,18 @@ def test_scheduled_backups_keep_the_newest_and_one_for_each_day(new_cluster):
     made = back_up(cluster)
     noon_ms = int(time.time() * 1000) // DAY_MS * DAY_MS + DAY_MS // 2
     for name, days_ago in [("1", 9), ("2", 5.1), ("3", 5), ("4", 2)]:
-        older = shutil.copytree(made, shelf / f"backup-{name}")
+        older = shutil.copytree(made, shelf / f"backup-2020010{name}T120000000Z")
         lines = (older / "head").read_text().splitlines()
         lines[3] = f"time_ms {int(noon_ms - days_ago * DAY_MS)}"
         (older / "head").write_text("\n".join(lines))
-    (shelf / "notes.txt").touch()
+    foreign = [shelf / "backup-notes.txt", shelf / f"{made.name}.tar"]
+    for each in foreign:
+        each.touch()
 
     cluster.up(settings={"backup.interval": "100ms"})
     kept = wait_until(lambda: made.name not in (found := names(cluster)) and len(found) == 4 and found)
-    assert kept[:2] == ["backup-3", "backup-4"]
-    assert (shelf / "notes.txt").exists()
+    assert kept[:2] == ["backup-20200103T120000000Z", "backup-20200104T120000000Z"]
+    assert all(each.exists() for each in foreign)
 
 
 def test_a_backup_that_cannot_be_written_is_an_error(new_cluster):

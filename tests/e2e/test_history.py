@@ -1,7 +1,9 @@
 """Finished jobs, usage, the audit and the ledger, once the live state has forgotten them."""
 
 import json
+import os
 import shutil
+import signal
 import time
 
 import pytest
@@ -121,6 +123,9 @@ def test_the_audit_says_who_did_what(cluster):
     assert audit("--node", "n1") == audit("--action", "drainnode") == [drain]
     assert audit("--alloc", held) == [("Release", ""), ended]
     assert audit("--node", "n") == audit("--until", "1h") == []
+    assert '"Cancel"' in cluster.refused("audit", "query", "--action", "Cancle")
+    cluster.refused("audit", "query", "--node", "n[1-2]")
+    cluster.refused("audit", "query", "--alloc", 0)
     assert "\x1b" not in cluster.run("audit", "query")
 
     _, first = cluster.rest("GET", "/v1/audit?page_size=2")
@@ -134,6 +139,27 @@ def test_a_repeated_request_is_done_and_recorded_once(cluster):
     assert cluster.curl("/v1/nodes/n2", "-XDELETE")[0] == 404
     assert len(cluster.json("audit", "query", "--action", "RemoveNode")) == 1
     assert cluster.curl("/v1/nodes/n1", "-XDELETE", "-HIdempotency-Key: " + "x" * 200)[0] == 400
+
+
+def test_every_token_is_recorded_whatever_its_request_id(cluster):
+    for role in ["user", "operator"]:
+        assert cluster.curl(f"/v1/tokens?role={role}", "-XPOST", "-HIdempotency-Key: same")[0] == 200
+    made = cluster.json("audit", "query", "--action", "CreateToken")
+    assert [each["detail"].split()[-1] for each in made] == ["admin", "user", "operator"]
+
+
+def test_a_change_of_members_is_recorded_although_its_client_leaves(new_cluster):
+    cluster = new_cluster.up("--nodes", 1, "--servers", 3)
+    assert "no member 7" in cluster.refused("admin", "raft", "remove", 7)
+    cluster.run("admin", "raft", "remove", 3)
+    address = (cluster.dir / "server-3.address").read_text()
+    os.kill(cluster.pid("server-3"), signal.SIGSTOP)
+    wait_until(lambda: "cannot reach member 3" in (cluster.dir / "server-1.log").read_text())
+    with cluster.start("lattice", "admin", "raft", "add", 3, address) as client:
+        wait_until(lambda: "under way" in cluster.attempt("admin", "raft", "remove", 1).stderr)
+        client.kill()
+    os.kill(cluster.pid("server-3"), signal.SIGCONT)
+    wait_until(lambda: cluster.json("audit", "query", "--action", "AddMember"))
 
 
 def test_a_script_is_kept_after_its_job_but_not_in_the_ledger(cluster):
@@ -181,6 +207,17 @@ def test_the_index_is_made_again_from_the_ledger(cluster, damage):
     else:
         index.write_bytes(damage)
     assert cluster.up().json("history") == jobs
+
+
+def test_an_index_that_is_damaged_deep_within_is_made_again(cluster):
+    jobs = run_jobs(cluster, "true", "false", "true")
+    cluster.down()
+    index = cluster.dir / "server-1/index.db"
+    sound = index.read_bytes()
+    index.write_bytes(sound[:8192].ljust(len(sound), b"\xff"))
+    cluster.up()
+    wait_until(lambda: cluster.attempt("history").returncode == 0)
+    assert cluster.json("history") == jobs
 
 
 def test_every_members_copy_is_verified_offline_by_one_head(new_cluster):
@@ -257,4 +294,6 @@ def test_a_lone_server_without_its_ledger_says_so_and_goes_on_scheduling(new_clu
     cluster.down()
     shutil.rmtree(ledger)
     (cluster.work / "away").rename(ledger)
+    (ledger.parent / "blobs.db").unlink()
     assert cluster.up().json("history") == jobs
+    assert "has lost" in cluster.refused("script", 1)

@@ -42,6 +42,8 @@ bool lattice__stored_allocation_is_whole(const PB(StoredAllocation) *stored);
 
 lattice_status lattice__apply_found(lattice_state *state, const PB(Found) *found, uint64_t time_ms,
                                     lattice_error *error);
+/* What became of a running job after the backup is unknown. Accepts NULL. */
+void lattice__job_give_up(lattice_state *state, struct lattice__allocation *job);
 void lattice__node_stop_awaiting(struct lattice__records *records, struct lattice__node *node);
 /* For a node's first report after a restore. It may take `*node_list`, a list of the node alone. */
 void lattice__node_see_again(lattice_state *state, struct lattice__node *node,

@@ -154,6 +154,8 @@ static bool is_first_node(const struct lattice__allocation *allocation,
 void lattice__attempt_evict(lattice_state *state, const struct lattice__node *node)
 {
     struct lattice__allocation *allocation = lattice__node_allocation(state, node);
+    if (node->is_unseen)
+        lattice__job_give_up(state, allocation);
     if (!allocation || allocation->cause)
         return;
     allocation->cause = PB_ENUM(CAUSE, NODE_FAILURE);
@@ -167,6 +169,8 @@ void lattice__attempt_evict(lattice_state *state, const struct lattice__node *no
 void lattice__attempt_lose(lattice_state *state, const struct lattice__node *node, uint64_t time_ms)
 {
     struct lattice__allocation *allocation = lattice__node_allocation(state, node);
+    if (node->is_unseen)
+        lattice__job_give_up(state, allocation);
     if (allocation && is_first_node(allocation, node))
         end_attempt(state, allocation, &(PB(Outcome))PB_INIT(OUTCOME), time_ms);
     else

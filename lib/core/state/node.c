@@ -41,7 +41,7 @@ struct lattice__allocation *lattice__node_allocation(const lattice_state *state,
 {
     struct lattice__allocation *allocation = lattice__state_allocation(state, node->owner);
     bool runs = allocation && allocation->state == PB_ENUM(ALLOCATION_STATE, RUNNING) &&
-                allocation->attempt == node->owner_attempt;
+                allocation->attempt == node->owner_attempt && !node->has_stranger;
     return runs ? allocation : NULL;
 }
 

@@ -46,27 +46,28 @@ static bool has_its_owner(const struct lattice__node *node, const PB(Register) *
     return false;
 }
 
-/* It may well have succeeded, so it is not run again. */
-static void give_up_owner(lattice_state *state, struct lattice__node *node, uint64_t time_ms)
+/* It may well have succeeded, or run on elsewhere, so it is not run again. */
+void lattice__job_give_up(lattice_state *state, struct lattice__allocation *job)
 {
-    struct lattice__allocation *job = lattice__node_allocation(state, node);
-    if (job && job->cause != PB_ENUM(CAUSE, CANCELLED)) {
-        job->cause = PB_ENUM(CAUSE, OUTCOME_LOST);
-        lattice__emit(state, LATTICE_EVENT_JOB_STOPPING, job->id, NULL);
-    }
-    lattice__attempt_lose(state, node, time_ms);
-    lattice__node_disown(node);
+    if (!job || job->cause == PB_ENUM(CAUSE, CANCELLED) ||
+        job->cause == PB_ENUM(CAUSE, OUTCOME_LOST))
+        return;
+    job->cause = PB_ENUM(CAUSE, OUTCOME_LOST);
+    lattice__emit(state, LATTICE_EVENT_JOB_STOPPING, job->id, NULL);
 }
 
-/* The backup may hold the same job as one that waits. */
+/* The backup may hold the same job as one that waits, or in an earlier attempt. */
 static void take_in_stranger(lattice_state *state, struct lattice__node *node,
                              const PB(AttemptId) *stranger, char ***node_list)
 {
     struct lattice__allocation *twin = lattice__state_allocation(state, stranger->allocation);
     node->owner = stranger->allocation;
     node->owner_attempt = stranger->attempt;
+    bool twin_runs = twin && twin->state == PB_ENUM(ALLOCATION_STATE, RUNNING);
     node->has_stranger = !twin || twin->attempt < stranger->attempt ||
-                         (twin->attempt == stranger->attempt && twin->is_held);
+                         (twin->attempt == stranger->attempt && (twin->is_held || twin_runs));
+    if (twin_runs && twin->attempt < stranger->attempt)
+        lattice__job_give_up(state, twin);
     if (!twin || twin->state != PB_ENUM(ALLOCATION_STATE, PENDING) ||
         twin->attempt >= stranger->attempt || lattice__list_is_linked(&twin->history_link))
         return;
@@ -83,10 +84,12 @@ static void take_in_stranger(lattice_state *state, struct lattice__node *node,
 void lattice__node_see_again(lattice_state *state, struct lattice__node *node,
                              const PB(Register) *registration, char ***node_list, uint64_t time_ms)
 {
-    node->is_unseen = false;
     lattice__node_stop_awaiting(state->records, node);
-    if (!has_its_owner(node, registration))
-        give_up_owner(state, node, time_ms);
+    if (!has_its_owner(node, registration)) {
+        lattice__attempt_lose(state, node, time_ms);
+        lattice__node_disown(node);
+    }
+    node->is_unseen = false;
     if (!node->owner && registration->n_present)
         take_in_stranger(state, node, registration->present[registration->n_present - 1],
                          node_list);

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "system/net/endpoint.h"
+#include "system/net/socket.h"
 #include "system/os/config.h"
 
 enum {
@@ -56,17 +56,17 @@ struct lattice__path lattice__default_cluster_directory(void)
     return user_path("XDG_STATE_HOME", ".local/state", "lattice/cluster");
 }
 
-static bool has_server_file(const char *directory, size_t number, const char *suffix)
+static struct lattice__path server_file(const char *directory, size_t number, const char *suffix)
 {
     char name[48];
     snprintf(name, sizeof(name), "server-%zu.%s", number, suffix);
-    return access(lattice__path_join(directory, name).text, F_OK) == 0;
+    return lattice__path_join(directory, name);
 }
 
 size_t lattice__cluster_count_servers(const char *directory)
 {
     size_t count = 0;
-    while (has_server_file(directory, count + 1, "log"))
+    while (access(server_file(directory, count + 1, "log").text, F_OK) == 0)
         count++;
     return count;
 }
@@ -79,13 +79,15 @@ char *lattice__cluster_endpoints(struct lattice__arena *arena, const char *direc
     return text;
 }
 
-/* NULL unless the user's local cluster is up. */
-static const char *own_cluster(struct lattice__arena *arena)
+/* NULL unless the user's local cluster has a socket; and, if `must_answer`, a server on it. */
+static const char *own_cluster(struct lattice__arena *arena, bool must_answer)
 {
     struct lattice__path directory = lattice__default_cluster_directory();
     size_t count = *directory.text ? lattice__cluster_count_servers(directory.text) : 0;
     for (size_t i = 1; i <= count; i++) {
-        if (has_server_file(directory.text, i, "sock"))
+        struct lattice__path socket = server_file(directory.text, i, "sock");
+        OWNED(close) int probe = must_answer ? lattice__unix_connect(socket.text, SOCK_STREAM) : -1;
+        if (must_answer ? probe >= 0 : access(socket.text, F_OK) == 0)
             return lattice__cluster_endpoints(arena, directory.text, count);
     }
     return NULL;
@@ -133,7 +135,7 @@ static lattice_status read_files(struct lattice__client_config *config,
                   user_path("XDG_CONFIG_HOME", ".config", "lattice/config.yaml").text, true,
                   error));
     if (!config->api_url)
-        config->api_url = own_cluster(arena);
+        config->api_url = own_cluster(arena, sites != NULL);
     if (!config->api_url)
         config->api_url = sites;
     return LATTICE_OK;

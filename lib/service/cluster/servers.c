@@ -21,7 +21,7 @@ enum {
     PORT_TRIES = 100,
 };
 
-#define CERTIFICATE_LIFETIME_MS (UINT64_C(3600) * 24 * 60 * 60 * 1000)
+#define CERTIFICATE_LIFETIME_MS (3600 * DAY_MS)
 
 lattice_status lattice__cluster_connect(struct lattice__cluster *cluster, uint32_t member,
                                         lattice_client **client, lattice_error *error)

@@ -19,6 +19,7 @@ static struct lattice__path shelf_of(const struct lattice__server *server)
 struct making {
     struct lattice__inquiry inquiry;
     struct lattice__backup_source source;
+    PB(Origin) *origin; /* NULL for one on the schedule. */
     uint64_t time_ms, first_kept;
     struct lattice__path path;
 };
@@ -43,8 +44,8 @@ static lattice_status write_out(struct lattice__inquiry *inquiry, lattice_error 
     const struct lattice__server_config *config = &inquiry->server->config;
     struct lattice__path shelf = shelf_of(inquiry->server);
     TRY(lattice__backup_write(&making->source, shelf.text, &making->path, error));
-    return lattice__backups_prune(shelf.text, config->backup_keep, config->backup_keep_daily,
-                                  error);
+    return lattice__backups_prune(shelf.text, making->path.text, config->backup_keep,
+                                  config->backup_keep_daily, error);
 }
 
 static void on_made(struct lattice__inquiry *inquiry, const lattice_error *failure)
@@ -52,6 +53,9 @@ static void on_made(struct lattice__inquiry *inquiry, const lattice_error *failu
     struct making *making = (struct making *)inquiry;
     struct lattice__server *server = inquiry->server;
     server->scribe.is_backing_up = false;
+    if (!failure && making->origin && !inquiry->call && server->is_leading)
+        lattice__server_note(server, making->origin, making->path.text, NULL, NULL, NULL);
+    lattice__message_free(making->origin);
     lattice_free(making->source.snapshot);
     lattice_free(making->source.ledger.files);
     if (failure)
@@ -85,14 +89,17 @@ static lattice_status make(struct lattice__server *server, struct lattice__call 
     OWNED(lattice_free) struct making *making = lattice__calloc(1, sizeof(*making));
     if (!making)
         return lattice__fail_nomem(error);
-    making->inquiry = (struct lattice__inquiry){
-        .prepare = measure, .carry = write_out, .conclude = on_made, .answer = report_made
-    };
+    making->inquiry = (struct lattice__inquiry){ .prepare = measure,
+                                                 .lane = LATTICE__PORTER,
+                                                 .carry = write_out,
+                                                 .conclude = on_made,
+                                                 .answer = report_made };
     making->source = (struct lattice__backup_source){ server->config.data_dir, &server->keys };
     making->time_ms = lattice__wall_ms();
     making->first_kept = lattice_state_get_first_kept(server->state);
     TRY(lattice_state_save(server->state, &making->source.snapshot, &making->source.snapshot_size,
                            error));
+    making->origin = call ? lattice__call_dup_origin(call) : NULL;
     server->scribe.is_backing_up = true;
     return lattice__inquiry_start(server, call, MOVE(making), error);
 }
@@ -147,8 +154,9 @@ static lattice_status look(struct lattice__call *call, const char *name, lattice
     struct looking *looking = lattice__calloc(1, sizeof(*looking));
     if (!looking)
         return lattice__fail_nomem(error);
-    looking->inquiry =
-        (struct lattice__inquiry){ .carry = name ? find_and_verify : list, .answer = report_found };
+    looking->inquiry = (struct lattice__inquiry){ .lane = LATTICE__PORTER,
+                                                  .carry = name ? find_and_verify : list,
+                                                  .answer = report_found };
     looking->name = name ? lattice__arena_strdup(&looking->inquiry.arena, name) : NULL;
     return lattice__inquiry_start(server_of(call), call, &looking->inquiry, error);
 }
@@ -169,9 +177,12 @@ static void decide(struct lattice__inquiry *inquiry, const lattice_error *failur
     struct lattice__server *server = inquiry->server;
     const PB(ListBackupsResponse) *found = &((struct looking *)inquiry)->list;
     uint64_t interval_ms = server->config.backup_interval_ms, now_ms = lattice__wall_ms();
-    uint64_t last_ms =
-        !failure && found->n_backups ? found->backups[found->n_backups - 1]->time_ms : 0;
-    bool is_due = now_ms < last_ms || now_ms - last_ms >= interval_ms;
+    uint64_t last_ms = 0;
+    for (size_t i = 0; !failure && i < found->n_backups; i++) {
+        if (found->backups[i]->time_ms <= now_ms)
+            last_ms = GREATER(last_ms, found->backups[i]->time_ms);
+    }
+    bool is_due = now_ms - last_ms >= interval_ms;
     server->scribe.is_backing_up = false;
     server->scribe.backup_ms =
         lattice__monotonic_ms() +
@@ -191,7 +202,8 @@ void lattice__backup_if_due(struct lattice__server *server)
     struct looking *looking = lattice__calloc(1, sizeof(*looking));
     if (!looking)
         return;
-    looking->inquiry = (struct lattice__inquiry){ .carry = list, .conclude = decide };
+    looking->inquiry =
+        (struct lattice__inquiry){ .lane = LATTICE__PORTER, .carry = list, .conclude = decide };
     scribe->is_backing_up = true;
     lattice__inquiry_start(server, NULL, &looking->inquiry, NULL);
 }

@@ -90,12 +90,31 @@ lattice_status lattice__call_commit(struct lattice__call *call, PB(Command) *com
     return lattice__call_await(call, propose_for_caller, command, committed, context, error);
 }
 
+PB(Origin) *lattice__call_dup_origin(const struct lattice__call *call)
+{
+    PB(Origin) origin = origin_of(call);
+    return lattice__message_clone(&origin);
+}
+
+lattice_status lattice__server_note(struct lattice__server *server, PB(Origin) *origin,
+                                    const char *text, lattice_verdict_fn done, void *userdata,
+                                    lattice_error *error)
+{
+    PB(Note) note = PB_INIT(NOTE);
+    note.text = (char *)text;
+    return lattice__server_propose(server, &PB_COMMAND(NOTE, .note = &note, .origin = origin), done,
+                                   userdata, error);
+}
+
 lattice_status lattice__call_note(struct lattice__call *call, const char *text,
                                   lattice__committed_fn committed, void *context,
                                   lattice_error *error)
 {
     if (!text)
         return lattice__fail_nomem(error);
+    /* Whoever comes here is acting again, which must be recorded again. */
+    if (lattice__call_was_done(call, &(uint64_t){ 0 }))
+        call->exchange->request_id = "";
     PB(Note) note = PB_INIT(NOTE);
     note.text = (char *)text;
     return lattice__call_commit(call, &PB_COMMAND(NOTE, .note = &note), committed, context, error);

@@ -2,7 +2,9 @@
 #include <inttypes.h>
 #include <sodium.h>
 #include <string.h>
+#include <strings.h>
 
+#include "base/text.h"
 #include "core/state/audit.h"
 #include "service/server/handlers.h"
 
@@ -49,11 +51,36 @@ static lattice_status reply_audit(struct lattice__inquiry *inquiry, lattice_erro
     return lattice__reply_built(call, &response, error);
 }
 
+/* A slip would otherwise read as nothing having happened. */
+static lattice_status check_audit(const PB(AuditRequest) *request, lattice_error *error)
+{
+    static const char *const events[] = { "", "JobEnded", "JobRequeued", "ClusterFounded",
+                                          "ClusterRestored" };
+    struct lattice__spelling spelling = { .word = request->action };
+    bool is_known = false;
+    for (size_t i = 0; i < ARRAY_LENGTH(events); i++) {
+        is_known |= strcasecmp(request->action, events[i]) == 0;
+        lattice__spelling_offer(&spelling, events[i]);
+    }
+    for (const struct lattice__method *method = lattice__methods; method->name; method++) {
+        is_known |= strcasecmp(request->action, method->name) == 0;
+        lattice__spelling_offer(&spelling, method->name);
+    }
+    if (is_known)
+        return *request->node ? lattice__name_check("node", request->node, error) : LATTICE_OK;
+    lattice__describe(error, LATTICE_ERR_INVALID, "The manual's page on the history lists them.",
+                      "there is no action \"%.80s\"", request->action);
+    if (spelling.nearest && *spelling.nearest)
+        lattice__error_set_hint(error, "Did you mean \"%s\"?", spelling.nearest);
+    return LATTICE_ERR_INVALID;
+}
+
 lattice_status lattice__serve_audit(struct lattice__call *call, lattice_error *error)
 {
     const PB(AuditRequest) *request = call->request;
     struct lattice__page page;
     uint64_t uid, entry_count = lattice_state_get_ledger_size(server_of(call)->state);
+    TRY(check_audit(request, error));
     TRY(lattice__page_open(call, request->page_size, request->page_token, &page, error));
     TRY(lattice__history_scope(call, request->user, &uid, error));
     struct audit *audit = lattice__calloc(1, sizeof(*audit));
@@ -61,9 +88,11 @@ lattice_status lattice__serve_audit(struct lattice__call *call, lattice_error *e
         return lattice__fail_nomem(error);
 
     struct lattice__arena *arena = &audit->inquiry.arena;
-    *audit = (struct audit){
-        { .entry_count = entry_count, .query = find_entries, .answer = reply_audit }, .page = page
-    };
+    *audit = (struct audit){ { .entry_count = entry_count,
+                               .lane = LATTICE__SCANNER,
+                               .query = find_entries,
+                               .answer = reply_audit },
+                             .page = page };
     audit->filter = (struct lattice__history_filter){
         .entry_count = entry_count,
         .uid = uid,
@@ -116,6 +145,7 @@ struct retrieval {
     struct lattice__inquiry inquiry;
     const PB(Submission) *submission;
     PB(Script) script;
+    bool has_expired;
 };
 
 static lattice_status find_blobs(struct lattice__inquiry *inquiry, struct lattice__archive *archive,
@@ -130,9 +160,15 @@ static lattice_status find_blobs(struct lattice__inquiry *inquiry, struct lattic
                             &script->inherited_env, error));
     if ((submission->script_key.len && !script->script.len) ||
         (submission->env_key.len && !script->inherited_env.len))
-        return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "An earlier backup has them.",
-                             "a job's script and environment are kept for %d days after it ends",
-                             LATTICE__BLOB_DAYS);
+        return retrieval->has_expired
+                   ? lattice__fail(
+                         error, LATTICE_ERR_NOT_FOUND, "An earlier backup has them.",
+                         "a job's script and environment are kept for %d days after it ends",
+                         LATTICE__BLOB_DAYS)
+                   : lattice__fail(error, LATTICE_ERR_CORRUPT,
+                                   "Tell an admin: another member or a backup may have them.",
+                                   "the leader has lost the job's script and environment from "
+                                   "its " LATTICE__BLOBS_FILE);
     return LATTICE_OK;
 }
 
@@ -169,6 +205,7 @@ lattice_status lattice__serve_get_script(struct lattice__call *call, lattice_err
         { .entry_count = job->record + 1, .prepare = find_blobs, .answer = reply_script },
         .script = script
     };
+    retrieval->has_expired = job->end_time_ms + LATTICE__BLOB_DAYS * DAY_MS < lattice__wall_ms();
     retrieval->submission = lattice__message_copy(&retrieval->inquiry.arena, job->submission);
     return lattice__inquiry_start(server_of(call), call, &retrieval->inquiry, error);
 }

@@ -5,6 +5,7 @@
 enum {
     LONGEST_WAIT_MS = 10000,
     MEMBERS_WAIT_MS = 2000,
+    STEPS_PER_LOOK = 10000,
 };
 
 static void finish(struct lattice__inquiry *inquiry, const lattice_error *failure)
@@ -21,10 +22,18 @@ static void finish(struct lattice__inquiry *inquiry, const lattice_error *failur
     lattice_free(inquiry);
 }
 
+static int is_unwanted(void *inquiry)
+{
+    return ((struct lattice__inquiry *)inquiry)->is_unwanted;
+}
+
 static lattice_status run_query(struct lattice__inquiry *inquiry, lattice_error *error)
 {
+    if (inquiry->is_unwanted)
+        return lattice__fail(error, LATTICE_ERR_CANCELLED, "", "the client has left");
     OWNED(sqlite3_close) sqlite3 *index = NULL;
     TRY(lattice__index_open_to_read(inquiry->server->config.data_dir, &index, error));
+    sqlite3_progress_handler(index, STEPS_PER_LOOK, is_unwanted, inquiry);
     return inquiry->query(inquiry, index, error);
 }
 
@@ -50,13 +59,12 @@ static void go_on(struct lattice__work *work, const lattice_error *failure)
 {
     static const lattice_error stopping = { LATTICE_ERR_UNAVAILABLE, "the server is stopping" };
     struct lattice__inquiry *inquiry = CONTAINER_OF(work, struct lattice__inquiry, work);
-    const struct lattice__scribe *scribe = &inquiry->server->scribe;
+    struct lattice__scribe *scribe = &inquiry->server->scribe;
+    scribe->doubts_index |= inquiry->query && failure && failure->status == LATTICE_ERR_CORRUPT;
     if (failure || scribe->is_closing)
         finish(inquiry, scribe->is_closing ? &stopping : failure);
     else if (inquiry->prepare || inquiry->query || inquiry->carry)
-        lattice__worker_add(inquiry->prepare ? scribe->writer
-                            : inquiry->query ? scribe->reader
-                                             : scribe->porter,
+        lattice__worker_add(scribe->workers[inquiry->prepare ? LATTICE__WRITER : inquiry->lane],
                             work);
     else
         finish(inquiry, NULL);
@@ -114,7 +122,9 @@ void lattice__inquiries_step(struct lattice__server *server)
 
 static void forget_call(struct lattice__call *call)
 {
-    ((struct lattice__inquiry *)call->userdata)->call = NULL;
+    struct lattice__inquiry *inquiry = call->userdata;
+    inquiry->call = NULL;
+    inquiry->is_unwanted = true;
 }
 
 lattice_status lattice__inquiry_start(struct lattice__server *server, struct lattice__call *call,

@@ -36,6 +36,7 @@ static struct search *new_search(const struct lattice__call *call,
     if (search) {
         uint64_t entry_count = server_of(call)->state->records->forgotten_size;
         search->inquiry = (struct lattice__inquiry){ .entry_count = entry_count,
+                                                     .lane = LATTICE__SCANNER,
                                                      .query = find_jobs,
                                                      .answer = answer };
         search->filter =
@@ -66,6 +67,7 @@ lattice_status lattice__recall_job(struct lattice__call *call, lattice_error *er
     if (!search)
         return lattice__fail_nomem(error);
     search->filter.job = id;
+    search->inquiry.lane = LATTICE__READER;
     return lattice__inquiry_start(server_of(call), call, &search->inquiry, error);
 }
 

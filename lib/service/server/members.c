@@ -1,4 +1,5 @@
 /* The servers themselves: who they are, who leads, and which release they run. */
+#include "base/text.h"
 #include "base/version.h"
 #include "service/server/handlers.h"
 
@@ -101,22 +102,74 @@ static lattice_status assign(struct lattice__call *call, const void *role, latti
         *request->address ? request->address : NULL, done, userdata, error);
 }
 
-static lattice_status record(struct lattice__call *call, const lattice_verdict *verdict,
-                             lattice_error *error)
+/* A change goes on without its client, so its record must too. */
+struct recording {
+    struct lattice__server *server;
+    PB(Origin) *origin;
+    char text[320];
+    lattice_verdict_fn done;
+    void *userdata;
+};
+
+static void free_recording(struct recording *recording)
 {
-    (void)verdict;
+    lattice__message_free(recording->origin);
+    lattice_free(recording);
+}
+
+DEFINE_OWNED(struct recording, free_recording)
+
+static void record(const lattice_verdict *verdict, void *userdata)
+{
+    OWNED(free_recording) struct recording *recording = userdata;
+    lattice_verdict outcome = *verdict;
+    if (outcome.refusal.status ||
+        lattice__server_note(recording->server, recording->origin, recording->text, recording->done,
+                             recording->userdata, &outcome.refusal) != LATTICE_OK)
+        recording->done(&outcome, recording->userdata);
+}
+
+static lattice_status assign_and_record(struct lattice__call *call, const void *role,
+                                        lattice_verdict_fn done, void *userdata,
+                                        lattice_error *error)
+{
     const PB(MemberRequest) *request = call->request;
-    const char *text = lattice__arena_format(&call->arena, "member %u%s%s", request->id,
-                                             *request->address ? " at " : "", request->address);
-    return lattice__call_note(call, text, reply_status, NULL, error);
+    OWNED(free_recording) struct recording *recording = lattice__calloc(1, sizeof(*recording));
+    if (recording)
+        *recording = (struct recording){ server_of(call), lattice__call_dup_origin(call), "", done,
+                                         userdata };
+    if (!recording || !recording->origin)
+        return lattice__fail_nomem(error);
+    lattice__text_format(recording->text, sizeof(recording->text), "member %u%s%s", request->id,
+                         *request->address ? " at " : "", request->address);
+    TRY(assign(call, role, record, recording, error));
+    recording = NULL;
+    return LATTICE_OK;
+}
+
+static lattice_member_role role_of(struct lattice__server *server, uint32_t id)
+{
+    struct roll roll;
+    lattice_member_role role = LATTICE_MEMBER_NONE;
+    call_roll(server, &roll);
+    for (size_t i = 0; i < roll.count; i++) {
+        if (roll.listed[i].id == id)
+            role = GREATER(role, roll.listed[i].role);
+    }
+    return role;
 }
 
 static lattice_status change(struct lattice__call *call, lattice_member_role role,
                              lattice_error *error)
 {
+    const PB(MemberRequest) *request = call->request;
     if (lattice__call_was_done(call, &(uint64_t){ 0 }))
         return lattice__serve_raft_status(call, error);
-    return lattice__call_await(call, assign, &role, record, NULL, error);
+    if (role == LATTICE_MEMBER_NONE && role_of(server_of(call), request->id) == LATTICE_MEMBER_NONE)
+        return lattice__fail(error, LATTICE_ERR_NOT_FOUND,
+                             "`lattice admin raft status` lists them.", "there is no member %u",
+                             request->id);
+    return lattice__call_await(call, assign_and_record, &role, reply_status, NULL, error);
 }
 
 lattice_status lattice__serve_add_member(struct lattice__call *call, lattice_error *error)
@@ -125,13 +178,8 @@ lattice_status lattice__serve_add_member(struct lattice__call *call, lattice_err
     if (!*request->address)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Give its quorum.listen, as HOST:PORT.",
                              "member %u has no address", request->id);
-    struct roll roll;
-    call_roll(server_of(call), &roll);
-    for (size_t i = 0; i < roll.count; i++) {
-        if (roll.listed[i].id == request->id && roll.listed[i].role > LATTICE_MEMBER_STANDBY)
-            return change(call, LATTICE_MEMBER_VOTER, error);
-    }
-    return change(call, LATTICE_MEMBER_STANDBY, error);
+    bool votes = role_of(server_of(call), request->id) > LATTICE_MEMBER_STANDBY;
+    return change(call, votes ? LATTICE_MEMBER_VOTER : LATTICE_MEMBER_STANDBY, error);
 }
 
 lattice_status lattice__serve_promote_member(struct lattice__call *call, lattice_error *error)
@@ -158,7 +206,8 @@ static lattice_status hand_over(struct lattice__call *call, const lattice_verdic
 lattice_status lattice__serve_transfer(struct lattice__call *call, lattice_error *error)
 {
     const PB(MemberRequest) *request = call->request;
-    if (request->id == 0 && lattice__call_was_done(call, &(uint64_t){ 0 }))
+    bool is_met = request->id == 0 || request->id == lattice_quorum_get_id(server_of(call)->quorum);
+    if (is_met && lattice__call_was_done(call, &(uint64_t){ 0 }))
         return lattice__serve_raft_status(call, error);
     const char *text = request->id
                            ? lattice__arena_format(&call->arena, "asked for member %u", request->id)

@@ -8,6 +8,7 @@
 enum {
     STEP_MS = 50,
     RETRY_MS = 1000,
+    FIRST_VERIFY_MS = 60000,
 };
 
 bool lattice__scribe_is_whole(const struct lattice__server *server)
@@ -42,10 +43,6 @@ void lattice__scribe_fail(struct lattice__server *server, const lattice_error *f
     bool is_new = scribe->fault.status != fault->status;
     scribe->fault = *fault;
     scribe->retry_ms = lattice__monotonic_ms() + RETRY_MS;
-    if (fault->status == LATTICE_ERR_CORRUPT)
-        lattice__error_set_hint(&scribe->fault,
-                                "Move the directory `ledger` away as evidence. Other members then "
-                                "give a new copy; a lone server needs its last backup's.");
     if (is_new)
         lattice__log(&server->service.log, LATTICE_LOG_ERROR, "cannot keep the history: %s. %s",
                      fault->message, scribe->fault.hint);
@@ -65,7 +62,7 @@ static lattice_status store(struct lattice__archive *archive, struct lattice__fl
     TRY(lattice__archive_add(archive, flush->batch, flush->is_own, &flush->claim, error));
     flush->is_stored = true;
     flush->stored_size = lattice_ledger_get_size(archive->ledger);
-    TRY(lattice__index_advance(archive->index, archive->ledger, &archive->indexed_size, error));
+    TRY(lattice__archive_index(archive, flush->doubts_index, error));
     flush->indexed_size = archive->indexed_size;
     return LATTICE_OK;
 }
@@ -119,7 +116,9 @@ static void on_flushed(struct lattice__work *work, const lattice_error *failure)
 void lattice__scribe_write(struct lattice__server *server)
 {
     server->scribe.is_busy = true;
-    lattice__worker_add(server->scribe.writer, &server->scribe.flush.work);
+    server->scribe.flush.doubts_index = server->scribe.doubts_index;
+    server->scribe.doubts_index = false;
+    lattice__worker_add(server->scribe.workers[LATTICE__WRITER], &server->scribe.flush.work);
 }
 
 struct gathering {
@@ -182,7 +181,7 @@ static void advance(struct lattice__server *server)
     bool has_gap = scribe->is_open && !lattice__scribe_is_whole(server);
     if (!server->has_keys || has_gap)
         lattice__fetch_start(server);
-    else if ((!scribe->is_open || server->state->records->leaf_count ||
+    else if ((!scribe->is_open || scribe->doubts_index || server->state->records->leaf_count ||
               scribe->indexed_size < scribe->stored_size) &&
              gather(server))
         lattice__scribe_write(server);
@@ -216,13 +215,13 @@ lattice_status lattice__scribe_open(struct lattice__server *server, lattice_erro
                                                  &server->keys,
                                                  { keep_warning, &scribe->flush } };
     scribe->flush.work = (struct lattice__work){ run_flush, on_flushed };
-    scribe->verify_ms = lattice__monotonic_ms() + server->config.verify_interval_ms;
+    scribe->verify_ms =
+        lattice__monotonic_ms() + LESSER(server->config.verify_interval_ms, FIRST_VERIFY_MS);
     scribe->timer = lattice__timer_new(loop, step, server);
     if (!scribe->timer)
         return lattice__fail_nomem(error);
-    TRY(lattice__worker_new(loop, &scribe->writer, error));
-    TRY(lattice__worker_new(loop, &scribe->reader, error));
-    TRY(lattice__worker_new(loop, &scribe->porter, error));
+    for (size_t i = 0; i < ARRAY_LENGTH(scribe->workers); i++)
+        TRY(lattice__worker_new(loop, &scribe->workers[i], error));
     TRY(lattice__keys_take_up(server, error));
     step(server);
     return LATTICE_OK;
@@ -235,9 +234,8 @@ void lattice__scribe_close(struct lattice__server *server)
     lattice__timer_free(MOVE(scribe->timer));
     lattice__channel_free(MOVE(scribe->fetcher.channel));
     lattice__inquiries_step(server);
-    lattice__worker_free(MOVE(scribe->writer));
-    lattice__worker_free(MOVE(scribe->reader));
-    lattice__worker_free(MOVE(scribe->porter));
+    for (size_t i = 0; i < ARRAY_LENGTH(scribe->workers); i++)
+        lattice__worker_free(MOVE(scribe->workers[i]));
     lattice__arena_clear(&scribe->flush.arena);
     if (server->has_keys && server->state->records->leaf_count && gather(server))
         run_flush(&scribe->flush.work, &(lattice_error){ 0 });

@@ -2,6 +2,8 @@
 #ifndef LATTICE_SERVICE_SERVER_SCRIBE_H
 #define LATTICE_SERVICE_SERVER_SCRIBE_H
 
+#include <stdatomic.h>
+
 #include "system/history/backup.h"
 #include "system/net/channel.h"
 #include "system/net/rpc.h"
@@ -13,13 +15,22 @@ enum {
     LATTICE__MOST_LISTED_MEMBERS = 64
 };
 
+/* Each has a thread, so that nothing waits behind what takes far longer. */
+enum lattice__lane {
+    LATTICE__WRITER,
+    LATTICE__READER,  /* Finds one job. */
+    LATTICE__SCANNER, /* May read all of the index. */
+    LATTICE__VERIFIER,
+    LATTICE__PORTER, /* Uses the shelf of backups, which may be remote. */
+};
+
 /* What the writer has, or had last. */
 struct lattice__flush {
     struct lattice__work work;
     struct lattice__arena arena;
     const PB(HistoryBatch) *batch;
     struct lattice__tree_claim claim;
-    bool is_own, is_stored;
+    bool is_own, is_stored, doubts_index;
     uint64_t stored_size, indexed_size;
     char warning[sizeof(((lattice_error *)0)->message)];
 };
@@ -34,12 +45,13 @@ struct lattice__fetcher {
 };
 
 struct lattice__scribe {
-    struct lattice__archive archive;                  /* Only for the writer's thread. */
-    struct lattice__worker *writer, *reader, *porter; /* The last is for what takes long. */
+    struct lattice__archive archive; /* Only for the writer's thread. */
+    struct lattice__worker *workers[LATTICE__PORTER + 1];
     struct lattice__timer *timer;
     struct lattice__flush flush;
     struct lattice__fetcher fetcher;
     bool is_open, is_busy, is_closing;
+    bool doubts_index; /* A query has met damage. */
     uint64_t stored_size, indexed_size;
     lattice_error fault;  /* Why it cannot go on for now, */
     lattice_error damage; /* and what the last verification found. */
@@ -83,7 +95,8 @@ struct lattice__inquiry {
 
     uint64_t entry_count; /* It waits until so many are stored, and indexed for `query`. */
     bool awaits_members;  /* And, for a moment, until the other members have them. */
-    /* On the writer's, the reader's and the porter's thread, in this order. */
+    enum lattice__lane lane;
+    /* In this order: the first on the writer's thread, and the others on the lane's. */
     lattice_status (*prepare)(struct lattice__inquiry *inquiry, struct lattice__archive *archive,
                               lattice_error *error);
     lattice_status (*query)(struct lattice__inquiry *inquiry, sqlite3 *index, lattice_error *error);
@@ -93,6 +106,7 @@ struct lattice__inquiry {
     lattice_status (*answer)(struct lattice__inquiry *inquiry, lattice_error *error);
 
     uint64_t start_ms;
+    atomic_bool is_unwanted;
 };
 
 /* Takes `inquiry`, which must start a block from lattice__calloc(). */

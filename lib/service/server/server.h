@@ -116,7 +116,13 @@ lattice_status lattice__reply_with_context(struct lattice__call *call,
 lattice_status lattice__call_note(struct lattice__call *call, const char *text,
                                   lattice__committed_fn committed, void *context,
                                   lattice_error *error);
-/* The same for anything else of the quorum's that `start` hands a callback to. */
+/* For an action that must be recorded even if its client leaves. NULL when memory runs out. */
+PB(Origin) *lattice__call_dup_origin(const struct lattice__call *call);
+lattice_status lattice__server_note(struct lattice__server *server, PB(Origin) *origin,
+                                    const char *text, lattice_verdict_fn done, void *userdata,
+                                    lattice_error *error);
+/* Like lattice__call_commit(), for anything else of the quorum's that `start` hands a callback to.
+ */
 typedef lattice_status (*lattice__start_fn)(struct lattice__call *call, const void *argument,
                                             lattice_verdict_fn done, void *userdata,
                                             lattice_error *error);

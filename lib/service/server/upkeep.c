@@ -57,6 +57,7 @@ static void start_verifying(struct lattice__server *server)
         return;
     verification->inquiry = (struct lattice__inquiry){ .entry_count = verification->head.size,
                                                        .prepare = expire_blobs,
+                                                       .lane = LATTICE__VERIFIER,
                                                        .carry = verify,
                                                        .conclude = on_verified };
     server->scribe.is_verifying = true;

@@ -6,8 +6,7 @@
 #include "service/server/handlers.h"
 
 enum {
-    DEFAULT_DAYS = 30,
-    DAY_MS = 24 * 60 * 60 * 1000,
+    DEFAULT_DAYS = 30
 };
 
 struct tally {
@@ -110,9 +109,11 @@ lattice_status lattice__serve_usage(struct lattice__call *call, lattice_error *e
     if (!tally)
         return lattice__fail_nomem(error);
     uint64_t entry_count = lattice_state_get_ledger_size(state);
-    tally->inquiry = (struct lattice__inquiry){
-        .entry_count = entry_count, .query = add_ended, .conclude = list_sums, .answer = reply
-    };
+    tally->inquiry = (struct lattice__inquiry){ .entry_count = entry_count,
+                                                .lane = LATTICE__SCANNER,
+                                                .query = add_ended,
+                                                .conclude = list_sums,
+                                                .answer = reply };
     tally->filter = (struct lattice__history_filter){
         entry_count,
         uid,

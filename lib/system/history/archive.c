@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "core/state/model.h"
 #include "system/ledger/store.h"
@@ -23,6 +24,11 @@ lattice_status lattice__archive_open(struct lattice__archive *archive, lattice_e
         };
         TRY(lattice_ledger_new(&options, &archive->ledger, error));
     }
+    if (!archive->blobs && lattice_ledger_get_size(archive->ledger) &&
+        access(lattice__path_join(archive->directory, LATTICE__BLOBS_FILE).text, F_OK) != 0)
+        lattice__log(&archive->log, LATTICE_LOG_WARNING,
+                     LATTICE__BLOBS_FILE
+                     " is missing, and with it the scripts of jobs that have ended");
     if (!archive->blobs)
         TRY(lattice__blobs_open(archive->directory, true, &archive->blobs, error));
     if (!archive->index)
@@ -71,7 +77,8 @@ static lattice_status check_batch(struct lattice__archive *archive, const PB(His
                      : is_own || check_proof(batch, &frontier, claim, NULL) == LATTICE_OK;
     if (!holds)
         return lattice__fail(
-            error, LATTICE_ERR_CORRUPT, "",
+            error, LATTICE_ERR_CORRUPT,
+            "Move that directory away as evidence; the other members then give a new copy.",
             "the ledger in %.120s%s is not what the cluster recorded up to entry %" PRIu64,
             archive->directory, is_own ? "" : ", with another member's entries,", claim->size);
     return LATTICE_OK;
@@ -111,6 +118,21 @@ lattice_status lattice__archive_add(struct lattice__archive *archive, const PB(H
     /* First, since the state lets go of them once the ledger has their entries. */
     TRY(put_blobs(archive, batch, error));
     return lattice_ledger_append(archive->ledger, entries, count, error);
+}
+
+lattice_status lattice__archive_index(struct lattice__archive *archive, bool is_in_doubt,
+                                      lattice_error *error)
+{
+    lattice_status status =
+        lattice__index_advance(archive->index, archive->ledger, &archive->indexed_size, error);
+    if ((status != LATTICE_ERR_CORRUPT && !is_in_doubt) ||
+        lattice__database_is_sound(archive->index))
+        return status;
+    lattice__log(&archive->log, LATTICE_LOG_WARNING,
+                 "the index is damaged, and is made again from the ledger");
+    sqlite3_close(MOVE(archive->index));
+    lattice__index_delete(archive->directory);
+    return lattice__archive_open(archive, error);
 }
 
 struct reading {

@@ -39,6 +39,9 @@ void lattice__archive_close(struct lattice__archive *archive);
 lattice_status lattice__archive_add(struct lattice__archive *archive, const PB(HistoryBatch) *batch,
                                     bool is_own, const struct lattice__tree_claim *claim,
                                     lattice_error *error);
+/* Takes more of the ledger into the index. If that is found damaged, it is begun again. */
+lattice_status lattice__archive_index(struct lattice__archive *archive, bool is_in_doubt,
+                                      lattice_error *error);
 /* For another member. */
 lattice_status lattice__archive_read(struct lattice__archive *archive,
                                      const PB(FetchHistoryRequest) *request,

@@ -9,19 +9,17 @@
 #include <time.h>
 
 #include "base/memory.h"
-#include "base/text.h"
+#include "system/os/clock.h"
 #include "system/quorum/envelope.h"
 
 #define PREFIX "backup-"
 #define PARTIAL "partial"
 
-enum {
-    DAY_MS = 24 * 60 * 60 * 1000
-};
-
 static int is_backup(const struct dirent *each)
 {
-    return lattice__text_starts_with(each->d_name, PREFIX);
+    int end = 0;
+    sscanf(each->d_name, PREFIX "%*8[0-9]T%*9[0-9]Z%n", &end);
+    return end == sizeof(PREFIX "YYYYMMDDTHHMMSSmmmZ") - 1 && !each->d_name[end];
 }
 
 static void add_to_list(const char *shelf, const char *name, struct lattice__arena *arena,
@@ -120,20 +118,20 @@ lattice_status lattice__backup_write(const struct lattice__backup_source *source
     return status;
 }
 
-lattice_status lattice__backups_prune(const char *shelf, uint64_t keep, uint64_t keep_daily,
-                                      lattice_error *error)
+lattice_status lattice__backups_prune(const char *shelf, const char *spared, uint64_t keep,
+                                      uint64_t keep_daily, lattice_error *error)
 {
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     PB(ListBackupsResponse) list;
     TRY(lattice__backups_list(shelf, &arena, &list, error));
-    uint64_t day = UINT64_MAX, day_count = 0;
-    for (size_t newer = 0; newer < list.n_backups; newer++) {
-        const PB(Backup) *backup = list.backups[list.n_backups - 1 - newer];
-        if (!backup->time_ms) /* It is not ours, or is evidence. */
+    uint64_t day = UINT64_MAX, day_count = 0, count = 0;
+    for (size_t i = list.n_backups; i-- > 0;) {
+        const PB(Backup) *backup = list.backups[i];
+        if (!backup->time_ms) /* It is damaged, and is left as evidence. */
             continue;
         bool is_daily = backup->time_ms / DAY_MS != day && day_count++ < keep_daily;
         day = backup->time_ms / DAY_MS;
-        if (newer >= keep && !is_daily)
+        if (count++ >= keep && !is_daily && strcmp(backup->path, spared) != 0)
             lattice__backup_remove(backup->path);
     }
     return LATTICE_OK;

@@ -52,9 +52,10 @@ lattice_status lattice__backup_write(const struct lattice__backup_source *source
 /* The oldest first. `member` is left to the caller. A shelf that is missing is empty. */
 lattice_status lattice__backups_list(const char *shelf, struct lattice__arena *arena,
                                      PB(ListBackupsResponse) *list, lattice_error *error);
-/* Keeps the newest `keep`, and the newest of each of the last `keep_daily` days that have one. */
-lattice_status lattice__backups_prune(const char *shelf, uint64_t keep, uint64_t keep_daily,
-                                      lattice_error *error);
+/* Keeps the path `spared`, the newest `keep`, and the newest of each of the last `keep_daily` days
+ * that have one. */
+lattice_status lattice__backups_prune(const char *shelf, const char *spared, uint64_t keep,
+                                      uint64_t keep_daily, lattice_error *error);
 
 /* restore.c: the command with which a cluster begins, or begins again after `backup_time_ms`. */
 lattice_status lattice__state_found(lattice_state *state, const struct lattice__cluster_keys *keys,

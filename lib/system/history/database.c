@@ -16,7 +16,8 @@ static lattice_status fail_in(sqlite3 *database, lattice_error *error)
         return lattice__fail_nomem(error);
     if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
         return lattice__fail(error, LATTICE_ERR_CORRUPT,
-                             "Stop the server and move the file away; another is made.",
+                             "The index is made again by itself. For blobs.db, see the manual's "
+                             "page on the history.",
                              "%s is damaged", path);
     return lattice__fail(error, LATTICE_ERR_SYSTEM, "Check the disk.", "cannot use %s: %s",
                          path ? path : "a database", sqlite3_errmsg(database));
@@ -80,6 +81,16 @@ lattice_status lattice__statement_step(sqlite3_stmt *statement, bool *has_row, l
     return result == SQLITE_ROW || result == SQLITE_DONE
                ? LATTICE_OK
                : fail_in(sqlite3_db_handle(statement), error);
+}
+
+bool lattice__database_is_sound(sqlite3 *database)
+{
+    OWNED(sqlite3_finalize) sqlite3_stmt *row = NULL;
+    lattice_status status = lattice__statement_new(
+        database, "SELECT quick_check = 'ok' FROM pragma_quick_check(1)", &row, NULL);
+    if (status == LATTICE_OK)
+        status = lattice__statement_step(row, NULL, NULL);
+    return status == LATTICE_OK ? number_at(row, 0) != 0 : status != LATTICE_ERR_CORRUPT;
 }
 
 static lattice_status read_version(sqlite3 *database, uint64_t *version, lattice_error *error)

@@ -14,6 +14,8 @@ DEFINE_OWNED(sqlite3_stmt, sqlite3_finalize)
  * UNSUPPORTED if it has another version. */
 lattice_status lattice__database_open(const char *directory, const char *name, int version,
                                       const char *schema, sqlite3 **database, lattice_error *error);
+/* Reads all of it. */
+bool lattice__database_is_sound(sqlite3 *database);
 lattice_status lattice__database_run(sqlite3 *database, const char *sql, lattice_error *error);
 /* Commits what `status` says went well, and otherwise rolls it back. Returns the outcome. */
 lattice_status lattice__database_end(sqlite3 *database, lattice_status status,

@@ -53,15 +53,20 @@ static lattice_status open_as_found(const char *directory, lattice_ledger *ledge
     return LATTICE_OK;
 }
 
+void lattice__index_delete(const char *directory)
+{
+    static const char *const files[] = { INDEX_FILE "-wal", INDEX_FILE "-shm", INDEX_FILE };
+    for (size_t i = 0; i < ARRAY_LENGTH(files); i++)
+        unlink(lattice__path_join(directory, files[i]).text);
+}
+
 lattice_status lattice__index_open(const char *directory, lattice_ledger *ledger, sqlite3 **index,
                                    uint64_t *size, lattice_error *error)
 {
-    static const char *const files[] = { INDEX_FILE "-wal", INDEX_FILE "-shm", INDEX_FILE };
     lattice_status status = open_as_found(directory, ledger, index, size, error);
     if (status != LATTICE_ERR_CORRUPT && status != LATTICE_ERR_UNSUPPORTED)
         return status;
-    for (size_t i = 0; i < ARRAY_LENGTH(files); i++)
-        unlink(lattice__path_join(directory, files[i]).text);
+    lattice__index_delete(directory);
     return open_as_found(directory, ledger, index, size, error);
 }
 

@@ -10,6 +10,7 @@
  * `*size` is how many entries it covers. */
 lattice_status lattice__index_open(const char *directory, lattice_ledger *ledger, sqlite3 **index,
                                    uint64_t *size, lattice_error *error);
+void lattice__index_delete(const char *directory);
 /* Takes in some more of the ledger. */
 lattice_status lattice__index_advance(sqlite3 *index, lattice_ledger *ledger, uint64_t *size,
                                       lattice_error *error);

@@ -3,6 +3,8 @@
 
 #include <stdint.h>
 
+#define DAY_MS (UINT64_C(24) * 60 * 60 * 1000)
+
 /* Since the Unix epoch. For records; it can jump. */
 uint64_t lattice__wall_ms(void);
 /* For deadlines. */

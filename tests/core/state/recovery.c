@@ -138,6 +138,39 @@ START_TEST(a_job_that_its_node_no_longer_has_is_not_run_again)
 }
 END_TEST
 
+START_TEST(a_job_whose_node_never_reports_is_not_run_again)
+{
+    restore_at(2000);
+    assert_ok(APPLY(state, "{'set_liveness': {'node': 'n1', 'state': 'Down'}}"));
+    ck_assert_int_eq(job(1)->state, PB_ENUM(ALLOCATION_STATE, FAILED));
+    ck_assert_int_eq(job(1)->cause, PB_ENUM(CAUSE, OUTCOME_LOST));
+}
+END_TEST
+
+START_TEST(a_later_attempt_that_is_found_running_ends_the_earlier_one)
+{
+    restore_at(2000);
+    report_running("n2", 1, 2);
+    assert_ok(APPLY(
+        state, "{'register_node': {'name': 'n1', 'present': [{'allocation': 1, 'attempt': 1}]}}"));
+    ck_assert(is_told_to_stop("n1") && !is_told_to_stop("n2"));
+    finish_on("n1", 1, 1);
+    ck_assert(lattice__allocation_has_ended(job(1)));
+    ck_assert(!is_told_to_stop("n2"));
+}
+END_TEST
+
+START_TEST(a_run_that_is_found_late_does_not_end_the_attempt_of_the_same_number)
+{
+    restore_at(2000);
+    report_empty("n3");
+    assert_ok(APPLY(state, "{'start': {'id': 2, 'attempt': 1, 'nodes': 'n3'}}"));
+    report_running("n2", 2, 1);
+    finish_on("n2", 2, 1);
+    ck_assert(!is_told_to_stop("n3"));
+}
+END_TEST
+
 START_TEST(an_unknown_job_keeps_its_nodes_until_it_ends_on_one)
 {
     restore_at(2000);
@@ -243,6 +276,9 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, each_node_is_awaited_until_it_reports_goes_down_or_is_removed);
     tcase_add_test(tests, a_job_that_its_node_still_has_runs_on);
     tcase_add_test(tests, a_job_that_its_node_no_longer_has_is_not_run_again);
+    tcase_add_test(tests, a_job_whose_node_never_reports_is_not_run_again);
+    tcase_add_test(tests, a_later_attempt_that_is_found_running_ends_the_earlier_one);
+    tcase_add_test(tests, a_run_that_is_found_late_does_not_end_the_attempt_of_the_same_number);
     tcase_add_test(tests, an_unknown_job_keeps_its_nodes_until_it_ends_on_one);
     tcase_add_test(tests, disabling_a_node_stops_an_unknown_job_everywhere);
     tcase_add_test(tests, a_waiting_job_that_is_found_running_is_held_and_left_to_run);
