@@ -74,9 +74,16 @@ class Report:
         judged = first if second is None else first / second
         is_met = (at_least is None or judged >= at_least) and (at_most is None or judged <= at_most)
         self.all_met &= is_met
-        bounds = [f"{sign} {bound}" for sign, bound in [(">=", at_least), ("<=", at_most)] if bound is not None]
+        bounds = [
+            f"{sign} {bound}"
+            for sign, bound in [(">=", at_least), ("<=", at_most)]
+            if bound is not None
+        ]
         compared = f"{'':18}" if second is None else f"{second:10.2f}{judged:8.2f}"
-        print(f"{what:47}{first:10.2f}{compared}  {''.join(bounds)}{'' if is_met else '  MISSED'}", flush=True)
+        print(
+            f"{what:47}{first:10.2f}{compared}  {''.join(bounds)}{'' if is_met else '  MISSED'}",
+            flush=True,
+        )
 
 
 class Servers:
@@ -118,7 +125,9 @@ class Servers:
         sets = [f"--set={key}={value}" for key, value in settings.items()]
         program = self.build / "daemons/lattice-server"
         with (self.work / f"{member}.log").open("a") as log:
-            self.processes[member] = start(self.stack, program, "--config=/dev/null", *sets, *words, stderr=log)
+            self.processes[member] = start(
+                self.stack, program, "--config=/dev/null", *sets, *words, stderr=log
+            )
 
     def run(self, *words):
         return output_of(self.build / "daemons/lattice", "--config=/dev/null", *words, env=self.env)
@@ -130,7 +139,7 @@ class Servers:
         return self.json("admin", "raft", "status")
 
     def start_agents(self, count):
-        """Returns once all are connected. The process prints a line each time that they are again."""
+        """Returns once all are connected. The process prints a line whenever they are again."""
         self.run("admin", "pki", "issue", self.pki, "--node", f"s[1-{count}]")
         servers = ",".join(f"https://{self.address(each, 1)}" for each in self.ids)
         program = self.build / "tests/bench/bench-agents"
@@ -139,4 +148,9 @@ class Servers:
         return agents
 
     def write(self, *words):
-        return [float(word) for word in output_of(self.build / "tests/bench/bench-writes", *words, env=self.env).split()]
+        return [
+            float(word)
+            for word in output_of(
+                self.build / "tests/bench/bench-writes", *words, env=self.env
+            ).split()
+        ]

@@ -153,7 +153,9 @@ def compare(lattice, slurm):
     for what, method, target in MEASURES:
         rounds = [[getattr(each, method)() for each in (lattice, slurm)] for _ in range(ROUNDS)]
         report.add(what, *map(statistics.median, zip(*rounds, strict=True)), **target)
-    report.add("An idle agent after all that, MB resident", lattice.agent_mb(), None, at_most=IDLE_AGENT_MB)
+    report.add(
+        "An idle agent after all that, MB resident", lattice.agent_mb(), None, at_most=IDLE_AGENT_MB
+    )
     return report.all_met
 
 

@@ -35,7 +35,12 @@ class Lattice:
     def leader(self):
         """Its id and term, once every member follows it."""
         status = self.servers.status()
-        is_whole = all(each["reachable"] and not each["problem"] and each["applied_index"] >= status["commit_index"] for each in status["members"])
+        is_whole = all(
+            each["reachable"]
+            and not each["problem"]
+            and each["applied_index"] >= status["commit_index"]
+            for each in status["members"]
+        )
         return is_whole and status["leader_id"] and (status["leader_id"], status["term"])
 
     def write_count(self):
@@ -73,14 +78,20 @@ class Etcd:
     def statuses(self):
         endpoints = ",".join(map(self.url, MEMBERS))
         command = ["etcdctl", f"--endpoints={endpoints}", "endpoint", "status", "-w", "json"]
-        result = subprocess.run(command, capture_output=True, env=os.environ | {"ETCDCTL_API": "3"}, check=False)
+        result = subprocess.run(
+            command, capture_output=True, env=os.environ | {"ETCDCTL_API": "3"}, check=False
+        )
         return [] if result.returncode else [each["Status"] for each in json.loads(result.stdout)]
 
     def leader(self):
         statuses = self.statuses()
         if len({(each.get("leader"), each["header"]["revision"]) for each in statuses}) != 1:
             return None
-        leading = (member for member, each in zip(MEMBERS, statuses, strict=True) if each.get("leader") == each["header"]["member_id"])
+        leading = (
+            member
+            for member, each in zip(MEMBERS, statuses, strict=True)
+            if each.get("leader") == each["header"]["member_id"]
+        )
         member = next(leading, None)
         return member and (member, statuses[0]["raftTerm"])
 
@@ -127,7 +138,9 @@ def compare_writes(build, report):
         _, p50, p99, _ = in_turns(systems, lambda each: load(servers, each, 1, LONE_WRITES))
         report.add("One client: median latency, ms", *medians(p50), at_most=1)
         report.add("One client: 99th percentile, ms", *medians(p99))
-        rate, _, p99, elections = in_turns(systems, lambda each: load(servers, each, CLIENTS, CROWD_WRITES))
+        rate, _, p99, elections = in_turns(
+            systems, lambda each: load(servers, each, CLIENTS, CROWD_WRITES)
+        )
         report.add(f"{CLIENTS} clients: writes per second", *medians(rate), at_least=2)
         report.add(f"{CLIENTS} clients: 99th percentile, ms", *medians(p99))
         report.add(f"{CLIENTS} clients: elections", sum(elections[0]), None, at_most=0)

@@ -94,7 +94,12 @@ def test_damage_to_one_backup_does_not_spread_to_the_next(cluster):
 
 def test_scheduled_backups_keep_the_newest_and_one_for_each_day(new_cluster):
     shelf = new_cluster.work / "shelf"
-    settings = {"backup.directory": shelf, "backup.interval": 0, "backup.keep": 2, "backup.keep_daily": 3}
+    settings = {
+        "backup.directory": shelf,
+        "backup.interval": 0,
+        "backup.keep": 2,
+        "backup.keep_daily": 3,
+    }
     cluster = new_cluster.up("--nodes", 1, settings=settings)
     made = back_up(cluster)
     noon_ms = int(time.time() * 1000) // DAY_MS * DAY_MS + DAY_MS // 2
@@ -108,11 +113,15 @@ def test_scheduled_backups_keep_the_newest_and_one_for_each_day(new_cluster):
         each.touch()
 
     cluster.up(settings={"backup.interval": "100ms"})
-    kept = wait_until(lambda: made.name not in (found := names(cluster)) and len(found) == 4 and found)
+    kept = wait_until(
+        lambda: made.name not in (found := names(cluster)) and len(found) == 4 and found
+    )
     assert kept[:2] == ["backup-20200103T120000000Z", "backup-20200104T120000000Z"]
     assert all(each.exists() for each in foreign)
 
 
 def test_a_backup_that_cannot_be_written_is_an_error(new_cluster):
     settings = {"backup.directory": "/dev/null/backups", "backup.interval": 0}
-    assert "/dev/null" in new_cluster.up("--nodes", 1, settings=settings).refused("admin", "backup", "create")
+    assert "/dev/null" in new_cluster.up("--nodes", 1, settings=settings).refused(
+        "admin", "backup", "create"
+    )

@@ -47,7 +47,9 @@ def test_pages_interleave_live_and_forgotten_jobs(cluster, page_size):
     for route, expected in [("allocations", ids), ("accounting", sorted(cancelled))]:
         listed, token = [], ""
         while not listed or token:
-            code, page = cluster.rest("GET", f"/v1/{route}?page_size={page_size}&page_token={token}")
+            code, page = cluster.rest(
+                "GET", f"/v1/{route}?page_size={page_size}&page_token={token}"
+            )
             assert code == 200 and len(page["allocations"]) <= page_size
             listed += [job["id"] for job in page["allocations"]]
             token = page["next_page_token"]
@@ -143,7 +145,9 @@ def test_a_repeated_request_is_done_and_recorded_once(cluster):
 
 def test_every_token_is_recorded_whatever_its_request_id(cluster):
     for role in ["user", "operator"]:
-        assert cluster.curl(f"/v1/tokens?role={role}", "-XPOST", "-HIdempotency-Key: same")[0] == 200
+        assert (
+            cluster.curl(f"/v1/tokens?role={role}", "-XPOST", "-HIdempotency-Key: same")[0] == 200
+        )
     made = cluster.json("audit", "query", "--action", "CreateToken")
     assert [each["detail"].split()[-1] for each in made] == ["admin", "user", "operator"]
 
@@ -228,7 +232,9 @@ def test_every_members_copy_is_verified_offline_by_one_head(new_cluster):
     cluster.kill("server-1", "server-2", "server-3")
     for member in range(1, 4):
         for file in saved:
-            report = cluster.json("ledger", "verify", cluster.dir / f"server-{member}/ledger", "--head", file)
+            report = cluster.json(
+                "ledger", "verify", cluster.dir / f"server-{member}/ledger", "--head", file
+            )
             assert (report["size"], report["root"]) == (head["size"], head["root"])
 
 
@@ -251,7 +257,9 @@ def test_a_changed_or_cut_off_ledger_is_found(cluster):
 
 
 def problems(cluster):
-    return {each["id"]: each["problem"] for each in cluster.json("admin", "raft", "status")["members"]}
+    return {
+        each["id"]: each["problem"] for each in cluster.json("admin", "raft", "status")["members"]
+    }
 
 
 def test_a_member_finds_its_ledger_damaged_and_gets_a_new_copy(new_cluster):
@@ -282,7 +290,9 @@ def test_a_member_finds_its_ledger_damaged_and_gets_a_new_copy(new_cluster):
 
 def test_a_lone_server_without_its_ledger_says_so_and_goes_on_scheduling(new_cluster):
     cluster = new_cluster.up("--nodes", 1, settings=FORGETFUL | {"quorum.snapshot_entries": 2})
-    jobs = run_jobs(cluster, "true", "true")
+    # No later job has this environment, so the Raft log cannot bring it back.
+    jobs = [cluster.finish(cluster.submit_sh("true", env={"ONLY": "first"}))]
+    jobs += run_jobs(cluster, "true")
     save_head(cluster)
     jobs += run_jobs(cluster, "true", "true")
     cluster.down()
@@ -296,4 +306,4 @@ def test_a_lone_server_without_its_ledger_says_so_and_goes_on_scheduling(new_clu
     (cluster.work / "away").rename(ledger)
     (ledger.parent / "blobs.db").unlink()
     assert cluster.up().json("history") == jobs
-    assert "has lost" in cluster.refused("script", 1)
+    assert "has lost" in cluster.refused("script", 1, "--env")
