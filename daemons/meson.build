@@ -10,6 +10,7 @@ cli = static_library(
     'cli/backup.c',
     'cli/calls.c',
     'cli/cluster.c',
+    'cli/dags.c',
     'cli/format.c',
     'cli/history.c',
     'cli/jobs.c',
@@ -19,9 +20,15 @@ cli = static_library(
     'cli/output.c',
     'cli/pki.c',
     'cli/quorum.c',
+    'cli/reservations.c',
+    'cli/settings.c',
     'cli/status.c',
     'cli/submit.c',
     'cli/table.c',
+    'cli/tenants.c',
+    'cli/topology.c',
+    'cli/vclusters.c',
+    'cli/why.c',
   ),
   c_args: posix_args,
   dependencies: [lattice_public, service_dependencies['jansson'], service_dependencies['yaml']],
@@ -59,5 +66,7 @@ foreach name, program_sources : {
     kwargs: program_options,
   )
 endforeach
+
+subdir('replay')
 
 install_subdir('deploy', install_dir: get_option('datadir') / 'lattice')

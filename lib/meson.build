@@ -8,9 +8,12 @@ service_headers = []
 subdir('base')
 subdir('core/sched')
 subdir('core/slurm')
+subdir('core/topology')
+subdir('core/replay')
 subdir('core')
 subdir('system')
 subdir('service')
+subdir('service/replay')
 
 sources = engine_sources
 headers = engine_headers

@@ -12,6 +12,8 @@ service_tests = {}
 subdir('base')
 subdir('core/sched')
 subdir('core/slurm')
+subdir('core/topology')
+subdir('core/replay')
 
 state_fixture = files('core/state/fixture.c')
 service_tests += {

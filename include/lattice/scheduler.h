@@ -23,18 +23,26 @@ extern "C" {
 typedef struct lattice_scheduler lattice_scheduler;
 
 typedef struct lattice_scheduler_options {
-    size_t size;                /**< Set to sizeof(lattice_scheduler_options). */
-    uint64_t reference_wait_ms; /**< See lattice_cost_wait(). */
+    size_t size;                 /**< Set to sizeof(lattice_scheduler_options). */
+    uint64_t reference_wait_ms;  /**< See lattice_cost_wait(). */
+    uint64_t half_life_ms;       /**< Of the use that fair share counts; 0 selects a week. */
+    uint64_t power_watts;        /**< The most that busy nodes may draw together; 0: no limit. */
+    uint64_t storage_bandwidth;  /**< The same for running jobs' bytes a second. */
+    uint64_t max_victims;        /**< Of one preemption by class; 0 selects 3. */
+    uint64_t near_completion_ms; /**< A job this near its limit is spared; 0 selects 5 minutes. */
 } lattice_scheduler_options;
 
-/** Creates a scheduler with the balanced weights. `options` may be NULL. The caller releases `*out`
- *  with lattice_scheduler_free(). @since 0.1 */
+/** Creates a scheduler with one vCluster. `options` may be NULL. The caller releases `*out` with
+ *  lattice_scheduler_free(). @since 0.1 */
 lattice_status lattice_scheduler_new(const lattice_scheduler_options *options,
                                      lattice_scheduler **out, lattice_error *error);
 /** Accepts NULL. @since 0.1 */
 void lattice_scheduler_free(lattice_scheduler *scheduler);
 
-/** Fails only with INVALID. @since 0.1 */
+/** Replaces them all. A lower budget stops no running job. Fails only with INVALID. @since 0.1 */
+lattice_status lattice_scheduler_set_options(lattice_scheduler *scheduler,
+                                             const lattice_scheduler_options *options,
+                                             lattice_error *error);
 lattice_status lattice_scheduler_set_weights(lattice_scheduler *scheduler,
                                              const lattice_cost_weights *weights,
                                              lattice_error *error);
@@ -42,7 +50,38 @@ lattice_status lattice_scheduler_set_weights(lattice_scheduler *scheduler,
 lattice_status lattice_scheduler_set_energy_price(lattice_scheduler *scheduler, double price,
                                                   lattice_error *error);
 
-/* Nodes and tenants */
+/* vClusters */
+
+typedef enum lattice_policy {
+    LATTICE_POLICY_BACKFILL = 0,    /**< Backfill by predicted run times; small jobs may pass. */
+    LATTICE_POLICY_BIN_PACK = 1,    /**< Whatever fits starts, on the fullest nodes. */
+    LATTICE_POLICY_FIFO = 2,        /**< Strictly in order of submission. */
+    LATTICE_POLICY_RESERVATION = 3, /**< Claims: they go first, preempt, and are never preempted. */
+    LATTICE_POLICY_EASY = 4,        /**< In order of submission, with backfill by time limits. */
+} lattice_policy;
+
+typedef enum lattice_vcluster_flag {
+    LATTICE_VCLUSTER_SHARED = 1,     /**< Its jobs share nodes, by GPU, CPU and memory. */
+    LATTICE_VCLUSTER_NO_LEND = 2,    /**< No other vCluster may borrow its home nodes. */
+    LATTICE_VCLUSTER_NO_BORROW = 4,  /**< It uses only its home nodes, and those with no home. */
+    LATTICE_VCLUSTER_NO_PREEMPT = 8, /**< Its jobs are preempted only to reclaim borrowed nodes. */
+} lattice_vcluster_flag;
+
+/** A vCluster that was never set has the defaults. */
+typedef struct lattice_scheduler_vcluster {
+    size_t size;                         /**< Set to sizeof(lattice_scheduler_vcluster). */
+    const char *name;                    /**< NULL: the vCluster of the jobs that name none. */
+    const lattice_cost_weights *weights; /**< NULL: those of LATTICE_PROFILE_HPC_BATCH. */
+    uint32_t policy;                     /**< A lattice_policy. */
+    uint32_t flags;                      /**< lattice_vcluster_flag values. */
+} lattice_scheduler_vcluster;
+
+/** Adds or updates a vCluster. Running jobs keep what they have. Fails with INVALID. @since 0.1 */
+lattice_status lattice_scheduler_set_vcluster(lattice_scheduler *scheduler,
+                                              const lattice_scheduler_vcluster *vcluster,
+                                              lattice_error *error);
+
+/* Nodes */
 
 typedef struct lattice_scheduler_node {
     size_t size; /**< Set to sizeof(lattice_scheduler_node). */
@@ -54,6 +93,8 @@ typedef struct lattice_scheduler_node {
     uint64_t memory_bytes;
     uint32_t cpus;
     uint32_t gpu_count;
+    const char *home;     /**< The vCluster that lends it. NULL: all use it alike. */
+    uint64_t power_watts; /**< What it draws while it has a job. */
 } lattice_scheduler_node;
 
 /** Says whether a node may be given out. It never disturbs the job that is running there. */
@@ -75,25 +116,106 @@ lattice_status lattice_scheduler_set_availability(lattice_scheduler *scheduler, 
                                                   lattice_availability availability,
                                                   lattice_error *error);
 
+/** Where a topology group is in the network. A switch above groups is a group without nodes. */
+typedef struct lattice_scheduler_group {
+    size_t size; /**< Set to sizeof(lattice_scheduler_group). */
+    const char *name;
+    const char *parent;          /**< The fewer levels to a common parent, the nearer. */
+    const char *const *adjacent; /**< Groups with a direct link to it, which are the nearest. */
+} lattice_scheduler_group;
+
+/** Replaces the network with `groups`, a list. Fails with INVALID, as for a cycle. @since 0.1 */
+lattice_status lattice_scheduler_set_network(lattice_scheduler *scheduler,
+                                             const lattice_scheduler_group *const *groups,
+                                             lattice_error *error);
+
+/** Keeps nodes for a time from every job that does not name it. */
+typedef struct lattice_scheduler_booking {
+    size_t size; /**< Set to sizeof(lattice_scheduler_booking). */
+    const char *name;
+    const char *const *nodes; /**< A name that no node has yet applies once one does. */
+    uint64_t start_time_ms;
+    uint64_t end_time_ms; /**< 0: none. */
+} lattice_scheduler_booking;
+
+/** Adds or replaces a booking. Other jobs that are on its nodes when it starts are preempted.
+ *  Fails with INVALID. @since 0.1 */
+lattice_status lattice_scheduler_set_booking(lattice_scheduler *scheduler,
+                                             const lattice_scheduler_booking *booking,
+                                             lattice_error *error);
+/** Jobs that name it go on waiting. Fails only with NOT_FOUND. @since 0.1 */
+lattice_status lattice_scheduler_remove_booking(lattice_scheduler *scheduler, const char *name,
+                                                lattice_error *error);
+
+/* Tenants and users. In a limit, 0 means none. A lower one stops no running job. */
+
 /** A tenant that was never set has zeros here. */
 typedef struct lattice_scheduler_tenant {
     size_t size;         /**< Set to sizeof(lattice_scheduler_tenant). */
     const char *name;    /**< NULL: the tenant of the jobs that name none. */
-    uint64_t max_nodes;  /**< The most nodes that its jobs may hold together; 0: no limit. */
+    uint64_t max_nodes;  /**< For its running jobs together. Each counts a node that they share. */
     double target_share; /**< The part of the cluster that it is due, from 0 to 1. */
-    double used_share;   /**< The part that it has had, by the caller's reckoning. */
     double budget_used;  /**< See lattice_cost_budget_penalty(). */
+    double used_share;
+    double burst; /**< It may hold this many times its share of the nodes. */
+    uint64_t max_running_jobs;
+    uint64_t user_max_running_jobs; /**< These two are for each user that was never set. */
+    uint64_t user_max_gpus;         /**< Counts the GPUs that jobs ask for. */
 } lattice_scheduler_tenant;
 
-/** Adds or updates a tenant. A lower quota stops no running job. Fails with INVALID. @since 0.1 */
+/** Adds or updates a tenant. Fails with INVALID. @since 0.1 */
 lattice_status lattice_scheduler_set_tenant(lattice_scheduler *scheduler,
                                             const lattice_scheduler_tenant *tenant,
                                             lattice_error *error);
 
+/** A user within one tenant. */
+typedef struct lattice_scheduler_user {
+    size_t size; /**< Set to sizeof(lattice_scheduler_user). */
+    const char *tenant;
+    const char *name;
+    uint64_t max_running_jobs;
+    uint64_t max_gpus;
+    double share; /**< Against the tenant's other users; 0 selects 1. */
+} lattice_scheduler_user;
+
+/** Adds or updates a user. Fails with INVALID. @since 0.1 */
+lattice_status lattice_scheduler_set_user(lattice_scheduler *scheduler,
+                                          const lattice_scheduler_user *user, lattice_error *error);
+/** Charges use from before this scheduler existed. It counts that of its own jobs itself, up to the
+ *  step after they stop. `tenant` and `user` may be NULL. @since 0.1 */
+lattice_status lattice_scheduler_add_usage(lattice_scheduler *scheduler, const char *tenant,
+                                           const char *user, uint64_t node_ms, uint64_t time_ms,
+                                           lattice_error *error);
+/** Says how long a job ran that has ended by itself or at its limit. The user's next ones are
+ *  predicted from that. `tenant` and `user` may be NULL. @since 0.1 */
+lattice_status lattice_scheduler_add_run_time(lattice_scheduler *scheduler, const char *tenant,
+                                              const char *user, uint64_t run_ms,
+                                              lattice_error *error);
+
+/** Its layout never changes. */
+typedef struct lattice_scheduler_share {
+    double target; /**< The part that it is due, */
+    double used;   /**< and its part of all decayed use. */
+} lattice_scheduler_share;
+
+/** A tenant's share of the cluster, or if `user` is not NULL that user's share of the tenant.
+ *  @since 0.1 */
+lattice_scheduler_share lattice_scheduler_get_share(lattice_scheduler *scheduler,
+                                                    const char *tenant, const char *user);
+
 /* Jobs */
 
-/** A job takes whole nodes. Jobs with equal scores go by submit time, and then by id, so one that
- *  is removed and added again keeps its place. */
+typedef enum lattice_scheduler_job_flag {
+    LATTICE_SCHEDULER_JOB_HELD = 1,       /**< See lattice_scheduler_set_held(). */
+    LATTICE_SCHEDULER_JOB_NO_PREEMPT = 2, /**< It is never preempted, and so borrows no node. */
+    LATTICE_SCHEDULER_JOB_TIGHT = 4,      /**< It waits for the fewest groups that could hold it. */
+    LATTICE_SCHEDULER_JOB_ANY_GROUPS = 8, /**< It takes scattered nodes, and spares whole groups. */
+    LATTICE_SCHEDULER_JOB_EXCLUSIVE = 16, /**< It takes whole nodes in a shared vCluster too. */
+} lattice_scheduler_job_flag;
+
+/** A job takes whole nodes; in a shared vCluster, its `cpus` (at least 1), `gpus` and
+ * `memory_bytes` of each. Jobs with equal scores go by submit time, and then by id, so one that is
+ * removed and added again keeps its place. */
 typedef struct lattice_scheduler_job {
     size_t size; /**< Set to sizeof(lattice_scheduler_job). */
     uint64_t id;
@@ -121,12 +243,18 @@ typedef struct lattice_scheduler_job {
     /** The factors from LATTICE_FACTOR_OWN on, each from 0 to 1. */
     double own_factors[LATTICE_FACTOR_COUNT - LATTICE_FACTOR_OWN];
 
-    uint64_t held; /**< Not 0: it waits until lattice_scheduler_set_held() releases it. */
+    uint64_t held;
+    uint64_t flags; /**< lattice_scheduler_job_flag values. */
+    const char *user;
+    const char *vcluster;
+    const char *booking;        /**< It runs on this one's nodes, and within its time. */
+    uint64_t storage_bandwidth; /**< The bytes a second that it reads and writes. */
 } lattice_scheduler_job;
 
 /** Says whether `job` could ever run on the known nodes, whatever their availability. Fails with
- *  INVALID if it is malformed or no such nodes exist, and with LIMIT if it is larger than its
- *  tenant's quota. The id is ignored. @since 0.1 */
+ *  INVALID if it is malformed or no such nodes exist, and with LIMIT if it is larger than a
+ *  quota or a budget. A claim fails with STATE if it could not have its nodes now, even by
+ *  preempting. The id is ignored. @since 0.1 */
 lattice_status lattice_scheduler_check_job(const lattice_scheduler *scheduler,
                                            const lattice_scheduler_job *job, lattice_error *error);
 
@@ -149,7 +277,7 @@ lattice_status lattice_scheduler_add_job(lattice_scheduler *scheduler,
                                          const lattice_scheduler_job *job, lattice_error *error);
 /** Adds a job that already runs on `nodes`, whatever their availability, its constraints and its
  *  quota. Fails with INVALID, EXISTS, NOT_FOUND for an unknown node, or STATE for a node that has
- *  a job. @since 0.1 */
+ *  a job, unless both share nodes. @since 0.1 */
 lattice_status lattice_scheduler_add_running_job(lattice_scheduler *scheduler,
                                                  const lattice_scheduler_job *job,
                                                  const char *const *nodes, uint64_t start_time_ms,
@@ -157,6 +285,10 @@ lattice_status lattice_scheduler_add_running_job(lattice_scheduler *scheduler,
 /** Forgets a waiting or running job, and frees its nodes. Fails only with NOT_FOUND. @since 0.1 */
 lattice_status lattice_scheduler_remove_job(lattice_scheduler *scheduler, uint64_t id,
                                             lattice_error *error);
+/** Gives the job with this id a new time limit, class and nice value, from those members of `job`.
+ *  It may be running. Fails with NOT_FOUND or INVALID. @since 0.1 */
+lattice_status lattice_scheduler_update_job(lattice_scheduler *scheduler,
+                                            const lattice_scheduler_job *job, lattice_error *error);
 /** Holds or releases a job. A running job runs on, and the hold applies if it waits again. Fails
  *  only with NOT_FOUND. @since 0.1 */
 lattice_status lattice_scheduler_set_held(lattice_scheduler *scheduler, uint64_t id, bool held,
@@ -165,6 +297,15 @@ lattice_status lattice_scheduler_set_held(lattice_scheduler *scheduler, uint64_t
  *  place. Fails only with NOT_FOUND, or with STATE if it is waiting. @since 0.1 */
 lattice_status lattice_scheduler_requeue_job(lattice_scheduler *scheduler, uint64_t id,
                                              lattice_error *error);
+
+/** Says that a running job is being stopped: it is expected to end at once, and is no victim. If
+ *  `for_id` is a waiting job, the nodes are kept for that. Fails with NOT_FOUND, or with STATE if
+ * it is waiting. @since 0.1 */
+lattice_status lattice_scheduler_set_stopping(lattice_scheduler *scheduler, uint64_t id,
+                                              uint64_t for_id, lattice_error *error);
+/** Turns down a preemption: the job runs on. Fails only with NOT_FOUND. @since 0.1 */
+lattice_status lattice_scheduler_spare_job(lattice_scheduler *scheduler, uint64_t id,
+                                           lattice_error *error);
 
 /* Decisions */
 
@@ -177,14 +318,33 @@ typedef struct lattice_placement {
 
 /** Starts every job that can start: from now on it counts as running. `*placements` is lent until
  *  the next step, or until a node is removed. A time earlier than the last counts as the last.
- *  Takes constant time if nothing has changed or no node is free. @since 0.1 */
+ *  Takes constant time if nothing has changed. @since 0.1 */
 lattice_status lattice_scheduler_step(lattice_scheduler *scheduler, uint64_t now_ms,
                                       const lattice_placement **placements, size_t *count,
                                       lattice_error *error);
-/** When to step even if nothing changes: the next begin time, or UINT64_MAX. @since 0.1 */
+
+typedef enum lattice_preemption_reason {
+    LATTICE_PREEMPT_PRIORITY = 1,
+    LATTICE_PREEMPT_RECLAIM = 2, /**< The vCluster that lent the nodes needs them. */
+    LATTICE_PREEMPT_CLAIM = 3,
+    LATTICE_PREEMPT_BOOKING = 4,
+} lattice_preemption_reason;
+
+/** Its layout never changes. */
+typedef struct lattice_preemption {
+    uint64_t job_id;
+    uint64_t for_id; /**< 0 for a booking. */
+    lattice_preemption_reason reason;
+} lattice_preemption;
+
+/** The jobs that the last step chose to stop, lent until the next. They count as stopping. Stop
+ * each, and then requeue or remove it. Returns how many there are. @since 0.1 */
+size_t lattice_scheduler_get_preemptions(const lattice_scheduler *scheduler,
+                                         const lattice_preemption **preemptions);
+/** When to step even if nothing changes, or UINT64_MAX. @since 0.1 */
 uint64_t lattice_scheduler_get_deadline_ms(const lattice_scheduler *scheduler);
 
-/** Where several apply, a job is given the first. */
+/** doc/scheduler.md says which is given where several apply. */
 typedef enum lattice_wait_reason {
     LATTICE_WAIT_NONE = 0,              /**< It runs, or only waits for the next step. */
     LATTICE_WAIT_HELD = 1,              /**< It is held. */
@@ -194,6 +354,13 @@ typedef enum lattice_wait_reason {
     LATTICE_WAIT_NODES_UNAVAILABLE = 5, /**< It needs nodes that are unavailable. */
     LATTICE_WAIT_RESOURCES = 6,         /**< It needs nodes that are busy or releasing. */
     LATTICE_WAIT_PRIORITY = 7,          /**< It would delay a job ahead of it. */
+    LATTICE_WAIT_USER_LIMIT = 8,        /**< It would take its user past a limit. */
+    LATTICE_WAIT_BURST = 9,             /**< Its tenant has all of its burst allowance. */
+    LATTICE_WAIT_POWER = 10,
+    LATTICE_WAIT_STORAGE = 11,
+    LATTICE_WAIT_BOOKING = 12,    /**< It would overlap a booking, or its own is not open. */
+    LATTICE_WAIT_PREEMPTING = 13, /**< Jobs are being stopped for it. */
+    LATTICE_WAIT_TOPOLOGY = 14,   /**< Enough nodes are free, but in too many groups. */
 } lattice_wait_reason;
 
 /** Such as "begin_time"; "unknown" for any other value. @since 0.1 */
@@ -220,6 +387,47 @@ lattice_status lattice_scheduler_get_reservation(lattice_scheduler *scheduler, u
  *  @since 0.1 */
 lattice_status lattice_scheduler_get_score(lattice_scheduler *scheduler, uint64_t id,
                                            lattice_cost_score *score, lattice_error *error);
+
+typedef enum lattice_advice_kind {
+    LATTICE_ADVICE_TIME_LIMIT = 1, /**< A limit of at most `value` ms. */
+    LATTICE_ADVICE_NODES = 2,      /**< At most `value` nodes. */
+    LATTICE_ADVICE_CLASS = 3,      /**< A class of at least `value`. */
+    LATTICE_ADVICE_NOT_TIGHT = 4,
+    LATTICE_ADVICE_PREEMPTIBLE = 5, /**< It could then borrow nodes. */
+    LATTICE_ADVICE_GPUS = 6,        /**< At most `value` GPUs on each node. */
+} lattice_advice_kind;
+
+/** A change to a job with which the next step would start it, or preempt for it. Its layout never
+ *  changes. */
+typedef struct lattice_advice {
+    lattice_advice_kind kind;
+    uint64_t value;
+} lattice_advice;
+
+/** Made by the library, so it may gain members at its end. */
+typedef struct lattice_explanation {
+    lattice_wait_reason reason;
+    /** Up to 16 jobs that hold what it waits for, the first to end first; for
+     * LATTICE_WAIT_PRIORITY, the waiting ones that it would delay. */
+    const uint64_t *holders;
+    size_t holder_count;
+    const char *booking;          /**< For LATTICE_WAIT_BOOKING; otherwise NULL. */
+    const char *unit;             /**< For a limit: "nodes", "jobs", "GPUs", "W" or "B/s", */
+    uint64_t limit, used, needed; /**< and these in that unit. */
+    uint64_t jobs_ahead;
+    uint64_t predicted_run_ms; /**< 0: unknown. */
+    /** If nothing is submitted and jobs take their time limits. UINT64_MAX: it cannot be told. */
+    uint64_t expected_start_ms;
+    lattice_cost_score score;
+    const lattice_advice *advice;
+    size_t advice_count;
+} lattice_explanation;
+
+/** Says all about why a job waits, which can take as long as some passes. `*explanation` is lent
+ *  until the next call on the scheduler. Fails with NOT_FOUND. @since 0.1 */
+lattice_status lattice_scheduler_explain(lattice_scheduler *scheduler, uint64_t id,
+                                         const lattice_explanation **explanation,
+                                         lattice_error *error);
 
 /* Saving */
 

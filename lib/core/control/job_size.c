@@ -71,9 +71,6 @@ static void warn_of_idle_options(struct lattice__admission *admission, PB(Resour
     }
     if (resources->memory_per_gpu_bytes && !resources->constraints->gpu_count)
         lattice__admission_warn(admission, "--mem-per-gpu has no effect: the job asks for no GPUs");
-    if (*resources->constraints->topology)
-        lattice__admission_warn(admission,
-                                "topology has no effect: every job spans as few groups as it can");
 }
 
 /* Before it is expanded, since a few bytes can name a million nodes. */

@@ -45,6 +45,9 @@ static void write_value(const ProtobufCFieldDescriptor *field, const void *value
     case PROTOBUF_C_TYPE_UINT64:
         lattice__buffer_format(buffer, "%" PRIu64, *(const uint64_t *)value);
         break;
+    case PROTOBUF_C_TYPE_DOUBLE:
+        lattice__buffer_format(buffer, "%.15g", *(const double *)value);
+        break;
     case PROTOBUF_C_TYPE_BOOL:
         lattice__buffer_append_text(buffer, *(const protobuf_c_boolean *)value ? "true" : "false");
         break;

@@ -11,6 +11,7 @@
 #include "lattice/v1/cluster.pb-c.h"
 #include "lattice/v1/history.pb-c.h"
 #include "lattice/v1/member.pb-c.h"
+#include "lattice/v1/policy.pb-c.h"
 #include "lattice/v1/quorum.pb-c.h"
 #include "lattice/v1/state.pb-c.h"
 

@@ -1,4 +1,4 @@
-public_protos = ['admin', 'allocations', 'cluster', 'history', 'nodes']
+public_protos = ['admin', 'allocations', 'cluster', 'history', 'nodes', 'policy']
 internal_protos = ['agent', 'member', 'quorum', 'state', 'supervisor']
 proto_files = []
 foreach name : public_protos + internal_protos
