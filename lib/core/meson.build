@@ -12,6 +12,7 @@ service_sources += files(
     'message/enum.c',
     'message/field.c',
     'message/job.c',
+    'message/json_forms.c',
     'message/json_read.c',
     'message/json_write.c',
     'message/limit.c',

@@ -1,6 +1,5 @@
 #include <ctype.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -22,14 +21,44 @@ struct lattice__enum_name lattice__enum_name(const ProtobufCEnumDescriptor *type
     return name;
 }
 
+/* What the specification and rm-replay call the policies. */
+static const struct alias {
+    const ProtobufCEnumDescriptor *type;
+    const char *name;
+    int value;
+} aliases[] = {
+    { PB_TYPE(policy), "hpc_backfill", PB_ENUM(POLICY, BACKFILL) },
+    { PB_TYPE(policy), "lattice", PB_ENUM(POLICY, BACKFILL) },
+    { PB_TYPE(policy), "service_bin_pack", PB_ENUM(POLICY, BIN_PACK) },
+    { PB_TYPE(policy), "binpack", PB_ENUM(POLICY, BIN_PACK) },
+    { PB_TYPE(policy), "interactive_fifo", PB_ENUM(POLICY, FIFO) },
+    { PB_TYPE(policy), "sensitive_reservation", PB_ENUM(POLICY, RESERVATION) },
+};
+
+/* Ignores case, and takes '-' for '_'. */
+static bool spells(const char *text, const char *name)
+{
+    for (; *text && *name; text++, name++) {
+        if (tolower((unsigned char)(*text == '-' ? '_' : *text)) != tolower((unsigned char)*name))
+            return false;
+    }
+    return *text == *name;
+}
+
 lattice_status lattice__enum_read(const ProtobufCEnumDescriptor *type, const char *text, int *value,
                                   lattice_error *error)
 {
+    for (const struct alias *alias = aliases; alias < aliases + ARRAY_LENGTH(aliases); alias++) {
+        if (alias->type == type && spells(text, alias->name)) {
+            *value = alias->value;
+            return LATTICE_OK;
+        }
+    }
     char allowed[200] = "";
     for (unsigned i = 0; i < type->n_values; i++) {
         const ProtobufCEnumValue *each = &type->values[i];
         struct lattice__enum_name name = lattice__enum_name(type, each->value);
-        if (strcasecmp(text, name.text) == 0 || strcmp(text, each->name) == 0) {
+        if (spells(text, name.text) || strcmp(text, each->name) == 0) {
             *value = each->value;
             return LATTICE_OK;
         }

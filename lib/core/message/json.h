@@ -19,7 +19,11 @@ lattice_status lattice__json_parse(const char *text, size_t size, json_t **out,
 /* Sets the fields of `message` that `object` names. */
 lattice_status lattice__json_read(struct lattice__arena *arena, json_t *object, void *message,
                                   lattice_error *error);
-/* Both steps, into a new message at `*(Type **)out`. */
+/* Rewrites the other forms that a message of `type` may be given in, such as an id of "12_3", into
+ * its own keys. `*out` is a new reference, to `given` itself if that needs no change. */
+lattice_status lattice__json_normalize(const ProtobufCMessageDescriptor *type, json_t *given,
+                                       json_t **out, lattice_error *error);
+/* Parses and reads, into a new message at `*(Type **)out`. */
 lattice_status lattice__json_read_text(struct lattice__arena *arena,
                                        const ProtobufCMessageDescriptor *type, const char *text,
                                        void *out, lattice_error *error);

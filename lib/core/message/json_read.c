@@ -84,6 +84,38 @@ static lattice_status read_number(const ProtobufCFieldDescriptor *field, const j
     return LATTICE_OK;
 }
 
+/* jansson reads text too, since it ignores the locale and knows no NaN or infinity. */
+static lattice_status read_real(const json_t *json, double *real, lattice_error *error)
+{
+    OWNED(json_decref) json_t *parsed = NULL;
+    if (json_is_string(json)) {
+        const char *text = json_string_value(json);
+        char number[2 * LONGEST_KEY];
+        lattice__text_format(number, sizeof(number), "%s%s", text[0] == '.' ? "0" : "", text);
+        json = parsed =
+            json_loadb(number, strlen(number), JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
+        if (!json_is_number(json) || strlen(text) > LONGEST_KEY)
+            return lattice__fail(error, LATTICE_ERR_INVALID, "Write one such as 0.25.",
+                                 "\"%.80s\" is not a finite number", text);
+    }
+    if (!json_is_number(json))
+        return expected("a number", error);
+    *real = json_is_real(json) ? json_real_value(json) : (double)json_integer_value(json);
+    return LATTICE_OK;
+}
+
+static lattice_status read_text(struct lattice__arena *arena, const ProtobufCFieldDescriptor *field,
+                                const json_t *json, char **text, lattice_error *error)
+{
+    if (json_is_integer(json) && strcmp(field->name, "ref") == 0)
+        *text = lattice__arena_format(arena, "%lld", json_integer_value(json));
+    else if (json_is_string(json))
+        *text = lattice__arena_strdup(arena, json_string_value(json));
+    else
+        return expected("text", error);
+    return *text ? LATTICE_OK : lattice__fail_nomem(error);
+}
+
 static lattice_status read_flag(const json_t *json, protobuf_c_boolean *flag, lattice_error *error)
 {
     const char *text = json_is_string(json) ? json_string_value(json) : "";
@@ -120,10 +152,9 @@ static lattice_status read_value(struct lattice__arena *arena,
             return expected("a name", error);
         return lattice__enum_read(field->descriptor, json_string_value(json), value, error);
     case PROTOBUF_C_TYPE_STRING:
-        if (!json_is_string(json))
-            return expected("text", error);
-        *pointer = lattice__arena_strdup(arena, json_string_value(json));
-        return *pointer ? LATTICE_OK : lattice__fail_nomem(error);
+        return read_text(arena, field, json, value, error);
+    case PROTOBUF_C_TYPE_DOUBLE:
+        return read_real(json, value, error);
     case PROTOBUF_C_TYPE_MESSAGE:
         *pointer = lattice__message_new(arena, field->descriptor);
         return *pointer ? lattice__json_read(arena, json, *pointer, error)
@@ -279,12 +310,14 @@ static lattice_status read_field_or_range(struct lattice__arena *arena, Protobuf
 lattice_status lattice__json_read(struct lattice__arena *arena, json_t *object, void *message,
                                   lattice_error *error)
 {
-    if (!json_is_object(object))
+    OWNED(json_decref) json_t *plain = NULL;
+    const ProtobufCMessageDescriptor *type = ((ProtobufCMessage *)message)->descriptor;
+    TRY(lattice__json_normalize(type, object, &plain, error));
+    if (!json_is_object(plain))
         return expected("an object", error);
     const char *key;
     json_t *json;
-    json_object_foreach (object, key, json) {
-        const ProtobufCMessageDescriptor *type = ((ProtobufCMessage *)message)->descriptor;
+    json_object_foreach (plain, key, json) {
         const ProtobufCFieldDescriptor *field = field_for_key(type, key);
         if (!field)
             return refuse_key(type, key, error);

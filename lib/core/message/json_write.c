@@ -1,5 +1,8 @@
 /* Written directly rather than through a tree, since a listing can be large. */
 #include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/base64.h"
@@ -27,6 +30,27 @@ void lattice__json_write_text(const char *text, struct lattice__buffer *buffer)
     lattice__buffer_append_text(buffer, "\"");
 }
 
+/* The fewest digits that read back the same. Both calls follow the locale, so its point, which can
+ * be several bytes, is replaced afterwards. */
+static void write_real(double real, struct lattice__buffer *buffer)
+{
+    static const char plain[] = "0123456789+-e";
+    if (!isfinite(real)) {
+        lattice__buffer_append_text(buffer, "null");
+        return;
+    }
+    char text[48];
+    for (int digits = 15; digits <= 17; digits++) {
+        snprintf(text, sizeof(text), "%.*g", digits, real);
+        if (strtod(text, NULL) == real)
+            break;
+    }
+    size_t whole = strspn(text, plain);
+    lattice__buffer_append(buffer, text, whole);
+    if (text[whole])
+        lattice__buffer_format(buffer, ".%s", text + whole + strcspn(text + whole, plain));
+}
+
 static void write_value(const ProtobufCFieldDescriptor *field, const void *value,
                         struct lattice__buffer *buffer)
 {
@@ -46,7 +70,7 @@ static void write_value(const ProtobufCFieldDescriptor *field, const void *value
         lattice__buffer_format(buffer, "%" PRIu64, *(const uint64_t *)value);
         break;
     case PROTOBUF_C_TYPE_DOUBLE:
-        lattice__buffer_format(buffer, "%.15g", *(const double *)value);
+        write_real(*(const double *)value, buffer);
         break;
     case PROTOBUF_C_TYPE_BOOL:
         lattice__buffer_append_text(buffer, *(const protobuf_c_boolean *)value ? "true" : "false");

@@ -1,5 +1,6 @@
 #include "core/message/message.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -73,6 +74,9 @@ static lattice_status check_value(const ProtobufCFieldDescriptor *field, void *v
             return lattice__fail(error, LATTICE_ERR_INVALID, "Convert it, or put it in a script.",
                                  "%s \"%.80s\" is not UTF-8", field->name, text);
     }
+    if (field->type == PROTOBUF_C_TYPE_DOUBLE && !isfinite(*(double *)value))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give a number such as 0.25.",
+                             "%s is not a finite number", field->name);
     if (field->type == PROTOBUF_C_TYPE_ENUM &&
         !protobuf_c_enum_descriptor_get_value(field->descriptor, *(int *)value))
         return lattice__fail(error, LATTICE_ERR_INVALID, "Use one of the enum's named values.",

@@ -63,7 +63,7 @@ static inline void lattice__message_free_at_exit(void *address)
 }
 
 /* Refuses what protobuf-c lets through from a peer: text that is not UTF-8, enum values without a
- * name, and fields that this release does not know and so would ignore. */
+ * name, NaN and infinities, and fields that this release does not know and so would ignore. */
 lattice_status lattice__message_check(const void *message, lattice_error *error);
 
 /* Gives each unset field of `message` the value that it has in `defaults`, sharing its memory. */

@@ -1,5 +1,9 @@
 #include "../../support/test.h"
 
+#include <float.h>
+#include <locale.h>
+#include <math.h>
+
 #include "base/base64.h"
 #include "core/message/json.h"
 
@@ -22,6 +26,7 @@ static void assert_mapped(const ProtobufCMessageDescriptor *type)
         case PROTOBUF_C_TYPE_UINT32:
         case PROTOBUF_C_TYPE_INT64:
         case PROTOBUF_C_TYPE_UINT64:
+        case PROTOBUF_C_TYPE_DOUBLE:
         case PROTOBUF_C_TYPE_BOOL:
         case PROTOBUF_C_TYPE_STRING:
         case PROTOBUF_C_TYPE_BYTES:
@@ -35,10 +40,8 @@ static void assert_mapped(const ProtobufCMessageDescriptor *type)
 START_TEST(every_message_uses_only_what_the_mapping_knows_and_none_is_recursive)
 {
     const ProtobufCServiceDescriptor *services[] = {
-        PB_TYPE(allocation_service),
-        PB_TYPE(node_service),
-        PB_TYPE(admin_service),
-        PB_TYPE(agent_service),
+        PB_TYPE(allocation_service), PB_TYPE(node_service),   PB_TYPE(admin_service),
+        PB_TYPE(agent_service),      PB_TYPE(policy_service),
     };
     for (size_t i = 0; i < ARRAY_LENGTH(services); i++) {
         for (unsigned j = 0; j < services[i]->n_methods; j++) {
@@ -91,6 +94,119 @@ START_TEST(a_value_that_does_not_fit_is_refused_rather_than_cut)
 }
 END_TEST
 
+static void *read_as(const ProtobufCMessageDescriptor *type, const char *text)
+{
+    void *message = NULL;
+    assert_ok(lattice__json_read_text(&arena, type, text, &message, &last_error));
+    return message;
+}
+
+static lattice_status try_as(const ProtobufCMessageDescriptor *type, const char *text)
+{
+    return lattice__json_read_text(&arena, type, text, &(void *){ NULL }, &last_error);
+}
+
+START_TEST(a_double_reads_back_exactly_from_few_digits)
+{
+    /* Where a locale with a decimal comma is installed, this runs in it. */
+    setlocale(LC_NUMERIC, "de_DE.UTF-8");
+    static const double reals[] = { 0.1, 0.1 + 0.2, -1.0 / 3, 1e16, 1e300, DBL_MAX, DBL_MIN, 0 };
+    for (size_t i = 0; i < ARRAY_LENGTH(reals); i++) {
+        PB(Factor) factor = PB_INIT(FACTOR);
+        factor.value = reals[i];
+        factor.weight = 0.35;
+        OWNED(lattice__buffer_clear) struct lattice__buffer written = { 0 };
+        lattice__json_write(&factor, &written);
+        assert_contains(written.data, "\"weight\":0.35,");
+        ck_assert(lattice__message_equal(&factor, read_as(PB_TYPE(factor), written.data)));
+    }
+    PB(Factor) *read =
+        read_as(PB_TYPE(factor), "{\"weight\": \".25\", \"value\": \"-2e3\", \"share\": 1}");
+    ck_assert(read->weight == 0.25 && read->value == -2000 && read->share == 1);
+    setlocale(LC_NUMERIC, "C");
+}
+END_TEST
+
+START_TEST(a_double_must_be_finite)
+{
+    static const char *const texts[] = {
+        "{\"value\": \"nan\"}", "{\"value\": \"inf\"}", "{\"value\": \"1e999\"}",
+        "{\"value\": 1e999}",   "{\"value\": \"0,5\"}", "{\"value\": \"\"}",
+        "{\"value\": true}",    "{\"value\": \"[1]\"}",
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(texts); i++)
+        ck_assert_int_eq(try_as(PB_TYPE(factor), texts[i]), LATTICE_ERR_INVALID);
+    PB(Factor) factor = PB_INIT(FACTOR);
+    factor.share = NAN;
+    assert_fails(lattice__message_check(&factor, &last_error), LATTICE_ERR_INVALID, "share");
+    factor.share = -INFINITY;
+    assert_fails(lattice__message_check(&factor, &last_error), LATTICE_ERR_INVALID, "share");
+}
+END_TEST
+
+START_TEST(an_id_can_name_a_task_of_an_array)
+{
+    PB(LogsRequest) *request = read_as(PB_TYPE(logs_request), "{\"id\": \"12_0\"}");
+    ck_assert(request->id == 12 && request->has_array_index_case && request->array_index == 0);
+    request = read_as(PB_TYPE(logs_request), "{\"id\": \"12\"}");
+    ck_assert(request->id == 12 && !request->has_array_index_case);
+    assert_fails(try_as(PB_TYPE(logs_request), "{\"id\": \"12_\"}"), LATTICE_ERR_INVALID, "12_");
+    assert_fails(try_as(PB_TYPE(logs_request), "{\"id\": \"1_4294967296\"}"), LATTICE_ERR_INVALID,
+                 "out of range");
+    assert_fails(try_as(PB_TYPE(dag_request), "{\"id\": \"12_3\"}"), LATTICE_ERR_INVALID, "12_3");
+}
+END_TEST
+
+START_TEST(a_policy_has_several_names)
+{
+    static const struct {
+        const char *name;
+        int value;
+    } names[] = {
+        { "bin-pack", PB_ENUM(POLICY, BIN_PACK) },
+        { "binpack", PB_ENUM(POLICY, BIN_PACK) },
+        { "service-bin-pack", PB_ENUM(POLICY, BIN_PACK) },
+        { "hpc-backfill", PB_ENUM(POLICY, BACKFILL) },
+        { "Lattice", PB_ENUM(POLICY, BACKFILL) },
+        { "interactive_fifo", PB_ENUM(POLICY, FIFO) },
+        { "sensitive-reservation", PB_ENUM(POLICY, RESERVATION) },
+    };
+    int value;
+    for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
+        assert_ok(lattice__enum_read(PB_TYPE(policy), names[i].name, &value, &last_error));
+        ck_assert_int_eq(value, names[i].value);
+    }
+    assert_fails(lattice__enum_read(PB_TYPE(spread), "lattice", &value, &last_error),
+                 LATTICE_ERR_INVALID, "lattice");
+}
+END_TEST
+
+START_TEST(a_task_group_can_be_a_template_and_a_range)
+{
+    const ProtobufCMessageDescriptor *type = PB_TYPE(allocation_spec);
+    void *plain = read_as(type, "{\"name\": \"s\", \"entrypoint\": \"x\", \"task_group\": "
+                                "{\"indices\": \"0-99\", \"concurrency\": 20}, "
+                                "\"depends_on\": [{\"ref\": \"7\"}]}");
+    void *other = read_as(type, "{\"type\": \"task_group\", \"name\": \"s\", \"template\": "
+                                "{\"entrypoint\": \"x\", \"depends_on\": [{\"ref\": 7}]}, "
+                                "\"range\": {\"start\": 0, \"end\": 99}, \"concurrency\": 20}");
+    ck_assert(lattice__message_equal(plain, other));
+    PB(AllocationSpec) *spec =
+        read_as(type, "{\"range\": {\"start\": \"1\", \"end\": 9, \"step\": 2}}");
+    ck_assert_str_eq(spec->task_group->indices, "1-9:2");
+    spec = read_as(type, "{\"task_group\": \"0-3%2\"}");
+    ck_assert_str_eq(spec->task_group->indices, "0-3%2");
+
+    assert_fails(try_as(type, "{\"type\": \"task_group\"}"), LATTICE_ERR_INVALID, "needs a range");
+    assert_fails(try_as(type, "{\"type\": \"bounded\"}"), LATTICE_ERR_INVALID, "task_group");
+    assert_fails(try_as(type, "{\"range\": {\"start\": 0, \"end\": 1, \"stop\": 2}}"),
+                 LATTICE_ERR_INVALID, "needs a range");
+    assert_fails(
+        try_as(type, "{\"range\": \"1\", \"name\": \"a\", \"template\": {\"name\": \"b\"}}"),
+        LATTICE_ERR_INVALID, "both in the template");
+}
+END_TEST
+
 START_TEST(a_small_message_cannot_unpack_to_more_than_the_limit)
 {
     OWNED(lattice__buffer_clear) struct lattice__buffer bytes = { 0 };
@@ -127,6 +243,11 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, every_message_uses_only_what_the_mapping_knows_and_none_is_recursive);
     tcase_add_test(tests, what_is_written_reads_back_the_same);
     tcase_add_test(tests, a_value_that_does_not_fit_is_refused_rather_than_cut);
+    tcase_add_test(tests, a_double_reads_back_exactly_from_few_digits);
+    tcase_add_test(tests, a_double_must_be_finite);
+    tcase_add_test(tests, an_id_can_name_a_task_of_an_array);
+    tcase_add_test(tests, a_policy_has_several_names);
+    tcase_add_test(tests, a_task_group_can_be_a_template_and_a_range);
     tcase_add_test(tests, a_small_message_cannot_unpack_to_more_than_the_limit);
     tcase_add_test(tests, base64_pads_each_length_and_reads_it_back);
 }
