@@ -12,4 +12,4 @@ engine_sources += files(
   'units.c',
   'version.c',
 )
-service_sources += files('settings.c')
+service_sources += files('document.c', 'settings.c', 'value.c')

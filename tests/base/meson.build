@@ -1,2 +1,2 @@
 engine_tests += {'containers': files('containers.c'), 'text': files('text.c')}
-service_tests += {'settings': files('settings.c')}
+service_tests += {'document': files('document.c'), 'settings': files('settings.c')}

@@ -48,7 +48,7 @@ START_TEST(bad_values_are_refused_rather_than_guessed)
     assert_fails(read_text("api: {port: 80x}"), LATTICE_ERR_INVALID, "80x");
     assert_fails(read_text("api: {port: 0}"), LATTICE_ERR_INVALID, "out of range");
     assert_fails(read_text("name: a\n---\nname: b"), LATTICE_ERR_INVALID, "set twice");
-    assert_fails(read_text("api: &a {port: *a}"), LATTICE_ERR_INVALID, "single value");
+    assert_fails(read_text("api: {port: [80]}"), LATTICE_ERR_INVALID, "single value");
 }
 END_TEST
 
