@@ -1,54 +1,93 @@
-/* Tenants and tokens. */
+/* Tokens, and what the commands that administer a site have in common. */
+#include "admin.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli.h"
+#include <lattice/units.h>
 
-static json_t *format_quota(const json_t *nodes)
-{
-    return json_integer_value(nodes) ? format_plain(nodes) : json_string("no limit");
-}
-
-static const struct column tenant_columns[] = {
-    { "TENANT", "name" },
-    { "MAX NODES", "max_nodes", format_quota },
-    { "NODES IN USE", "nodes_in_use" },
-    { "LIVE JOBS", "live_allocations" },
-    { NULL },
-};
-
-static const char *tenant_name(const struct cli *cli)
+const char *name_of(const struct cli *cli)
 {
     int count = option(cli, "name") ? 0 : 1;
     expect_operands(cli, count, count);
     return count ? cli->operands[0] : option(cli, "name");
 }
 
-static int list_tenants(struct cli *cli)
+static bool means_none(const char *text)
 {
-    expect_operands(cli, 0, 0);
-    print_list(cli, tenant_columns,
-               call_for_all(cli, "ListTenants", checked(json_object()), "tenants"));
+    return strcasecmp(text, "none") == 0 || strcasecmp(text, "unlimited") == 0;
+}
+
+/* Unlike the API, it takes no bare number, which Slurm's users would mean as minutes. */
+uint64_t seconds_option(const struct cli *cli, const char *name)
+{
+    uint64_t ms = 0;
+    const char *text = option(cli, name);
+    if (text && !means_none(text) && lattice_duration_parse(text, &ms, NULL) != LATTICE_OK)
+        die_of_usage(cli, "--%s must be like 90m, 2d12h or 48:00:00, not \"%s\"", name, text);
+    return (ms + 999) / 1000;
+}
+
+static json_t *value_of(const struct cli *cli, const struct cli_option *which)
+{
+    const char *text = option(cli, which->name);
+    if (strcmp(which->value_name, "DURATION") == 0)
+        return json_integer((json_int_t)seconds_option(cli, which->name));
+    if (strstr(which->value_name, ",..."))
+        return format_plain(member(cli->options, which->name));
+    if (strcmp(which->value_name, "N") != 0)
+        return json_string(text);
+    char spelling[64];
+    snprintf(spelling, sizeof(spelling), "--%s", which->name);
+    return json_integer(
+        means_none(text) ? 0 : (json_int_t)read_number(cli, spelling, text, UINT32_MAX));
+}
+
+json_t *read_fields(const struct cli *cli, const struct cli_option *options, size_t count)
+{
+    json_t *fields = checked(json_object());
+    for (; count--; options++) {
+        if (!option(cli, options->name))
+            continue;
+        char key[64];
+        snprintf(key, sizeof(key), "%s", options->name);
+        for (char *dash = key; (dash = strchr(dash, '-'));)
+            *dash = '_';
+        json_object_set_new(fields, key, checked(value_of(cli, options)));
+    }
+    return fields;
+}
+
+void print_changed(const struct cli *cli, const struct column *columns, json_t *item)
+{
+    if (option(cli, "quiet"))
+        json_decref(item);
+    else
+        print_details(cli, columns, item);
+}
+
+int delete_named(struct cli *cli)
+{
+    json_decref(call(cli, cli->command->method, checked(json_pack("{s:s}", "name", name_of(cli)))));
+    say(cli, "Deleted %s", name_of(cli));
     return EXIT_SUCCESS;
 }
 
-static int put_tenant(struct cli *cli)
+json_t *format_unless_zero(const json_t *number)
 {
-    json_t *tenant = call(cli, cli->command->method,
-                          checked(json_pack("{s:s s:s?}", "name", tenant_name(cli), "max_nodes",
-                                            option(cli, "max-nodes"))));
-    if (!option(cli, "quiet"))
-        print_details(cli, tenant_columns, json_incref(tenant));
-    json_decref(tenant);
-    return EXIT_SUCCESS;
+    double value = json_number_value(number);
+    return value > 0 ? json_sprintf("%.10g", value) : json_string("");
 }
 
-static int delete_tenant(struct cli *cli)
+json_t *format_use(const json_t *used, const json_t *limit)
 {
-    json_decref(call(cli, "DeleteTenant", checked(json_pack("{s:s}", "name", tenant_name(cli)))));
-    say(cli, "Deleted tenant %s", tenant_name(cli));
-    return EXIT_SUCCESS;
+    double amount = json_number_value(used), most = json_number_value(limit);
+    int decimals = json_is_real(used) && amount > 0 && amount < 100 ? 2 : 0;
+    return most > 0 ? json_sprintf("%.*f/%.10g", decimals, amount, most)
+                    : json_sprintf("%.*f", decimals, amount);
 }
+
+const struct cli_option name_options[] = { NAME_OPTION, { NULL } };
 
 static int make_token(struct cli *cli)
 {
@@ -85,12 +124,6 @@ static int whoami(struct cli *cli)
     return EXIT_SUCCESS;
 }
 
-static const struct cli_option tenant_options[] = {
-    { "max-nodes", 0, "N", "the most nodes that its jobs may hold together; 0 for no limit" },
-    { "name", 0, "NAME", "in place of the operand" },
-    { NULL },
-};
-
 static const struct cli_option token_options[] = {
     { "user", 'u', "NAME", "for another Unix user (admins only)" },
     { "role", 0, "ROLE", "user (the default), operator or admin, up to your own" },
@@ -99,15 +132,6 @@ static const struct cli_option token_options[] = {
 };
 
 const struct command admin_commands[] = {
-    { "admin tenant list", "", "Show tenants and their use of their quotas", list_tenants, NULL,
-      "  lattice admin tenant list\n" },
-    { "admin tenant create", "NAME", "Add a tenant", put_tenant, tenant_options,
-      "  lattice admin tenant create physics --max-nodes 200\n", "CreateTenant" },
-    { "admin tenant update", "NAME", "Change a tenant's quota; running jobs go on", put_tenant,
-      tenant_options, "  lattice admin tenant update physics --max-nodes 250\n", "UpdateTenant" },
-    { "admin tenant set-quota", "NAME", NULL, put_tenant, tenant_options, NULL, "UpdateTenant" },
-    { "admin tenant delete", "NAME", "Remove a tenant that has no live jobs", delete_tenant,
-      &tenant_options[1], "  lattice admin tenant delete physics\n" },
     { "token", "", "Make a token, for calls over HTTP", make_token, token_options,
       "  export LATTICE_TOKEN=$(lattice token --lifetime 8h)\n"
       "  lattice token --user nobody\n" },

@@ -6,6 +6,9 @@ static const struct cli_option up_options[] = {
     { "gpus", 0, "N", "simulated GPUs on each node" },
     { "gpu-type", 0, "NAME", "what the simulated GPUs are called; sim by default" },
     { "cpus", 0, "N", "the CPUs that each node declares; 8 by default" },
+    { "shared", 0, NULL, "pack jobs onto the nodes, by GPU, CPU and memory" },
+    { "this-machine", 0, NULL, "the same, on one node with the real CPUs, memory and NVIDIA GPUs" },
+    { "topology", 0, "FILE", "as for `admin topology load`" },
     { "set", 0, "KEY=VALUE", "a setting of the servers or of the agents; may be repeated" },
     { "dir", 0, "DIR", "in place of ~/.local/state/lattice/cluster, which needs no set-up" },
     { NULL },
@@ -19,6 +22,7 @@ static const struct cli_option down_options[] = {
 const struct command cluster_commands[] = {
     { "cluster up", "", "Start a cluster, or whatever of it has died", run_tool, up_options,
       "  lattice cluster up\n"
+      "  lattice cluster up --this-machine\n"
       "  lattice cluster up --servers 3\n"
       "  lattice cluster up --dir demo --nodes 8 --gpus 4 && . demo/env\n"
       "  lattice cluster up --set nodes.grace_period=10s --set kill_grace=2s\n" },

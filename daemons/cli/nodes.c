@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli.h"
+#include "admin.h"
 
 static json_t *format_gpus(const json_t *attributes)
 {
@@ -21,6 +21,24 @@ static json_t *format_jobs(const json_t *node)
     const json_t *jobs = member(node, "allocations");
     return json_array_size(jobs) ? format_plain(jobs)
                                  : json_string(json_is_true(member(node, "busy")) ? "busy" : "");
+}
+
+static json_t *format_in_use(const json_t *node)
+{
+    uint64_t cpus = number_of(node, "cpus_in_use"), gpus = number_of(node, "gpus_in_use");
+    if (cpus == 0)
+        return json_string("");
+    if (cpus == number_of(node, "attributes.cpus") &&
+        gpus == number_of(node, "attributes.gpu_count"))
+        return json_string("all");
+    json_t *parts = checked(json_pack("[o]", json_sprintf("%" PRIu64 "×CPU", cpus)));
+    if (gpus)
+        json_array_append_new(parts, json_sprintf("%" PRIu64 "×GPU", gpus));
+    if (number_of(node, "memory_in_use_bytes"))
+        json_array_append_new(parts, format_size(member(node, "memory_in_use_bytes")));
+    json_t *joined = format_plain(parts);
+    json_decref(parts);
+    return joined;
 }
 
 static json_t *format_reasons(const json_t *node)
@@ -55,9 +73,13 @@ static const struct column columns[] = {
     { "GROUP", "attributes.group" },
     { "CONFORMANCE", "attributes.conformance_group", .shown = WHEN_WIDE },
     { "FEATURES", "attributes.features", .shown = WHEN_WIDE },
-
+    { "WATTS", "attributes.power_watts", format_unless_zero, WHEN_WIDE },
+    { "GPU UUIDS", "attributes.gpu_uuids", .shown = IN_DETAILS },
     { "HEARTBEAT", "last_heartbeat_ms", format_time, IN_DETAILS },
     { "AGENT", "agent_version", .shown = WHEN_WIDE },
+    { "HOME", "home_vcluster" },
+    { "VCLUSTER", "vcluster" },
+    { "IN USE", "", format_in_use },
     { "JOB", "", format_jobs },
     { "REASON", "", format_reasons },
     { NULL },
@@ -75,11 +97,12 @@ static json_t *join_operands(const struct cli *cli)
 
 static int list_nodes(struct cli *cli)
 {
-    json_t *request = checked(json_pack("{s:o s:o}", "nodes", join_operands(cli), "state",
+    json_t *request = checked(json_pack("{s:o s:s? s:o}", "nodes", join_operands(cli), "vcluster",
+                                        option(cli, "vcluster"), "state",
                                         split_commas(member(cli->options, "state"))));
     json_t *nodes = call_for_all(cli, "ListNodes", request, "nodes");
     bool names_one = cli->operand_count == 1 && json_array_size(nodes) == 1 &&
-                     !option(cli, "state") &&
+                     !option(cli, "state") && !option(cli, "vcluster") &&
                      strcmp(cli->operands[0], text_of(json_array_get(nodes, 0), "id")) == 0;
     if (names_one)
         print_details(cli, columns, json_incref(json_array_get(nodes, 0)));
@@ -133,6 +156,10 @@ static int set_attributes(struct cli *cli)
                           option(cli, "memory"), "gpu_count", option(cli, "gpus"), "gpu_type",
                           option(cli, "gpu-type"), "group", option(cli, "group"),
                           "conformance_group", option(cli, "conformance-group")));
+    if (option(cli, "power"))
+        json_object_set_new(set, "power_watts",
+                            json_integer((json_int_t)read_number(
+                                cli, "--power, in watts,", option(cli, "power"), UINT32_MAX)));
     if (json_object_size(set) == 0 && !option(cli, "features") && !option(cli, "reset"))
         die_of_usage(cli, "there is nothing to set");
     json_object_set_new(set, "features", features);
@@ -154,6 +181,7 @@ static int remove_nodes(struct cli *cli)
 
 static const struct cli_option list_options[] = {
     { "state", 0, "STATE,...", "ready, degraded, down, draining or drained" },
+    { "vcluster", 0, "NAME", "its home nodes, and those that its jobs are on" },
     { NULL },
 };
 
@@ -181,6 +209,7 @@ static const struct cli_option set_options[] = {
     { "gpus", 0, "N", "how many GPUs it has" },
     { "cpus", 0, "N", "how many CPUs it has" },
     { "memory", 0, "SIZE", "such as 512G" },
+    { "power", 0, "WATTS", "what it draws while it has a job, for the power budget" },
     { "reset", 0, NULL, "go back to what its agent reports" },
     { NULL },
 };
@@ -189,7 +218,8 @@ const struct command node_commands[] = {
     { "nodes", "[HOSTLIST...]", "Show nodes", list_nodes, list_options,
       "  lattice nodes\n"
       "  lattice nodes 'n[1-4]' -o wide\n"
-      "  lattice nodes --state down,drained\n" },
+      "  lattice nodes --state down,drained\n"
+      "  lattice nodes --vcluster training\n" },
     { "node list", "[HOSTLIST...]", NULL, list_nodes, list_options },
     { "node status", "[HOSTLIST...]", NULL, list_nodes, list_options },
     { "node drain", "HOSTLIST...", "Start no more jobs on nodes; running ones go on", add_hold,
@@ -208,6 +238,7 @@ const struct command node_commands[] = {
       "  lattice node set 'n[1-2]' --group rack1 --features nvme,ib\n"
       "  lattice node set n1 --reset\n",
       "UpdateNode" },
+    { "node update", "HOSTLIST...", NULL, set_attributes, set_options, NULL, "UpdateNode" },
     { "node remove", "HOSTLIST...", "Take idle or Down nodes out of the cluster", remove_nodes,
       NULL, "  lattice node remove n4\n" },
     { NULL },

@@ -6,10 +6,19 @@
 #include <stdint.h>
 
 #include <lattice/error.h>
+#include <lattice/topology.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+typedef enum lattice_cluster_flag {
+    /** The default vCluster packs jobs onto nodes, by GPU, CPU and memory. */
+    LATTICE_CLUSTER_SHARED = 1,
+    /** The same, on one node that has the real memory, and the CPUs and NVIDIA GPUs that the
+     * caller's affinity and CUDA_VISIBLE_DEVICES allow. A cluster of simulated nodes refuses it. */
+    LATTICE_CLUSTER_THIS_MACHINE = 2,
+} lattice_cluster_flag;
 
 typedef struct lattice_cluster_options {
     size_t size; /**< Set to sizeof(lattice_cluster_options). */
@@ -23,6 +32,8 @@ typedef struct lattice_cluster_options {
     lattice_log_fn log;
     void *log_userdata;
     uint64_t servers; /**< 1, 3 or 5. 0: as many as it had, or 1 if it is new. */
+    uint64_t flags;   /**< lattice_cluster_flag values. What they do lasts without them. */
+    const lattice_topology *topology; /**< NULL leaves the one that it has. */
 } lattice_cluster_options;
 
 /** Starts whichever of the daemons are not running, and returns when every server votes and every

@@ -16,6 +16,7 @@ service_sources += files(
     'cluster/env_file.c',
     'cluster/jobs.c',
     'cluster/servers.c',
+    'cluster/sharing.c',
     'server/allocations.c',
     'server/backups.c',
     'server/caller.c',

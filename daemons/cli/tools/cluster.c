@@ -3,6 +3,7 @@
 
 #include <lattice/cluster.h>
 
+#include "../admin.h"
 #include "tools.h"
 
 static lattice_cluster_options read_options(struct cli *cli)
@@ -65,6 +66,13 @@ int bring_cluster_up(struct cli *cli)
         if (options.servers == 0)
             die_of_usage(cli, "--servers must be 1, 3 or 5");
     }
+    if (option(cli, "this-machine") && option(cli, "gpus"))
+        die_of_usage(cli, "--gpus simulates GPUs; choose real ones with CUDA_VISIBLE_DEVICES");
+    options.flags = (option(cli, "shared") ? LATTICE_CLUSTER_SHARED : 0) |
+                    (option(cli, "this-machine") ? LATTICE_CLUSTER_THIS_MACHINE : 0);
+    lattice_topology *topology =
+        option(cli, "topology") ? read_topology(cli, option(cli, "topology")) : NULL;
+    options.topology = topology;
     add_setting(cli, "gpus", "gpus.count");
     add_setting(cli, "gpu-type", "gpus.type");
     add_setting(cli, "cpus", "cpus");
@@ -76,6 +84,7 @@ int bring_cluster_up(struct cli *cli)
 
     lattice_error error;
     lattice_status status = lattice_cluster_up(&options, &error);
+    lattice_topology_free(topology);
     free(settings);
     if (status != LATTICE_OK)
         return print_error(&error);

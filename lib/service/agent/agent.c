@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/state/model.h"
+#include "system/hardware/gpus.h"
 #include "system/hardware/machine.h"
 #include "system/os/process.h"
 #include "system/os/random.h"
@@ -67,6 +68,23 @@ static lattice_status find_cgroup(struct lattice__agent *agent, const char *spoo
     return LATTICE_OK;
 }
 
+static lattice_status discover_gpus(struct lattice__agent *agent, lattice_error *error)
+{
+    struct lattice__agent_config *config = &agent->config;
+    struct lattice__gpus gpus;
+    TRY(lattice__gpus_find(&agent->service.arena,
+                           config->visible_gpus ? config->visible_gpus
+                                                : lattice__gpus_visible_here(),
+                           &agent->service.log, &gpus, error));
+    agent->gpu_uuids = gpus.uuids;
+    config->gpu_count = gpus.count;
+    if (!config->gpu_type || !*config->gpu_type)
+        config->gpu_type = gpus.type;
+    if (!config->power_watts)
+        config->power_watts = gpus.power_watts;
+    return LATTICE_OK;
+}
+
 static lattice_status describe_node(struct lattice__agent *agent, lattice_error *error)
 {
     struct lattice__agent_config *config = &agent->config;
@@ -80,6 +98,9 @@ static lattice_status describe_node(struct lattice__agent *agent, lattice_error 
         config->cpus = machine.cpus;
     if (!config->memory_bytes)
         config->memory_bytes = machine.memory_bytes;
+    TRY(lattice__agent_config_check(config, error));
+    if (config->discovers_gpus)
+        TRY(discover_gpus(agent, error));
 
     struct lattice__random_id spool_id;
     TRY(open_spool(agent, &spool_id, error));

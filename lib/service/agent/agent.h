@@ -15,6 +15,7 @@ struct lattice__agent {
     struct lattice__agent_config config;
     const char *supervisor, *incarnation;
     const char *cgroup_prefix; /* Followed by ALLOCATION.ATTEMPT. NULL: jobs get no cgroup. */
+    const char **gpu_uuids;    /* NULL unless they were discovered. */
     int spool_lock;
     struct lattice__reaper reaper;
 

@@ -1,5 +1,6 @@
 #include "service/agent/config.h"
 
+#include "base/error.h"
 #include "system/net/socket.h"
 
 const struct lattice__agent_config lattice__agent_defaults = {
@@ -30,8 +31,25 @@ const struct lattice__setting lattice__agent_settings[] = {
     { "gpus.count", AS(NUMBER, gpu_count), .most = 1024 },
     { "gpus.type", AS(TEXT, gpu_type) },
     { "gpus.simulated", AS(FLAG, gpus_simulated) },
+    { "gpus.discover", AS(FLAG, discovers_gpus) },
+    { "gpus.visible", AS(TEXT, visible_gpus) },
+    { "power_watts", AS(NUMBER, power_watts), .most = UINT32_MAX },
     { "features", AS(LIST, features) },
     { "group", AS(TEXT, group) },
     { "conformance_group", AS(TEXT, conformance_group) },
     { NULL },
 };
+
+lattice_status lattice__agent_config_check(const struct lattice__agent_config *config,
+                                           lattice_error *error)
+{
+    if (config->discovers_gpus && (config->gpu_count || config->gpus_simulated))
+        return lattice__fail(
+            error, LATTICE_ERR_INVALID,
+            "To offer only some, list them in gpus.visible or CUDA_VISIBLE_DEVICES.",
+            "GPUs that are discovered can be neither counted out nor simulated");
+    if (!config->discovers_gpus && config->visible_gpus)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Set gpus.discover to true.",
+                             "gpus.visible selects among GPUs that are discovered");
+    return LATTICE_OK;
+}

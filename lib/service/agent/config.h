@@ -9,15 +9,19 @@
 /* doc/configuration.md explains each. */
 struct lattice__agent_config {
     const char *name, *server, *spool_dir, *program_dir, *cgroup;
-    const char *gpu_type, *group, *conformance_group;
+    const char *gpu_type, *group, *conformance_group, *visible_gpus;
     const char *socket, *interface;
     const char **features, **servers;
     struct lattice__tls_files tls;
-    uint64_t cpus, memory_bytes, gpu_count, kill_grace_ms;
-    bool gpus_simulated, is_login;
+    uint64_t cpus, memory_bytes, gpu_count, power_watts, kill_grace_ms;
+    bool gpus_simulated, discovers_gpus, is_login;
 };
 
 extern const struct lattice__agent_config lattice__agent_defaults;
 extern const struct lattice__setting lattice__agent_settings[];
+
+/* Refuses settings that contradict each other. */
+lattice_status lattice__agent_config_check(const struct lattice__agent_config *config,
+                                           lattice_error *error);
 
 #endif

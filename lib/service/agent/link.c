@@ -95,14 +95,17 @@ void lattice__link_restart(struct lattice__agent *agent)
            agent);
 }
 
-static PB(NodeAttributes) describe(const struct lattice__agent_config *config)
+static PB(NodeAttributes) describe(const struct lattice__agent *agent)
 {
+    const struct lattice__agent_config *config = &agent->config;
     PB(NodeAttributes) attributes = PB_INIT(NODE_ATTRIBUTES);
     attributes.cpus = (uint32_t)config->cpus;
     attributes.memory_bytes = config->memory_bytes;
     attributes.gpu_count = (uint32_t)config->gpu_count;
     attributes.gpu_type = lattice__text_field(config->gpu_type);
     attributes.gpus_simulated = config->gpus_simulated;
+    attributes.gpu_uuids = lattice__list_field(agent->gpu_uuids, &attributes.n_gpu_uuids);
+    attributes.power_watts = (uint32_t)config->power_watts;
     attributes.features = lattice__list_field(config->features, &attributes.n_features);
     attributes.group = lattice__text_field(config->group);
     attributes.conformance_group = lattice__text_field(config->conformance_group);
@@ -111,7 +114,7 @@ static PB(NodeAttributes) describe(const struct lattice__agent_config *config)
 
 static lattice_status say_hello(struct lattice__agent *agent, lattice_error *error)
 {
-    PB(NodeAttributes) attributes = describe(&agent->config);
+    PB(NodeAttributes) attributes = describe(agent);
     PB(Hello) hello = PB_INIT(HELLO);
     hello.protocol_version = LATTICE__AGENT_PROTOCOL_VERSION;
     hello.least_protocol_version = LATTICE__LEAST_AGENT_PROTOCOL_VERSION;

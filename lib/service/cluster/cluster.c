@@ -102,7 +102,8 @@ static lattice_status list_agents(struct lattice__cluster *cluster, uint64_t wan
     if (wanted && wanted < existing)
         lattice__log(&cluster->log, LATTICE_LOG_WARNING,
                      "the cluster keeps the %zu nodes that it has", existing);
-    cluster->agent_count = wanted || existing ? GREATER(wanted, existing) : DEFAULT_NODES;
+    cluster->has_usual_size = !wanted && !existing;
+    cluster->agent_count = cluster->has_usual_size ? DEFAULT_NODES : GREATER(wanted, existing);
 
     cluster->agents =
         lattice__arena_calloc(&cluster->arena, cluster->agent_count, sizeof(*cluster->agents));
@@ -227,13 +228,15 @@ lattice_status lattice_cluster_up(const lattice_cluster_options *options, lattic
                              "An even number outlives no more failures than one fewer.",
                              "a local cluster has 1, 3 or 5 servers, not %" PRIu64, given.servers);
 
+    if (given.flags & ~(uint64_t)(LATTICE_CLUSTER_SHARED | LATTICE_CLUSTER_THIS_MACHINE))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "", "a flag of the cluster is unknown");
+
     OWNED(close_cluster) struct lattice__cluster cluster = { .lock = -1 };
     TRY(open_cluster(&cluster, &given, true, error));
     TRY(lattice__cluster_check_env(&cluster, error));
 
     bool is_server_changed, is_agent_changed;
-    TRY(lattice__cluster_configure(&cluster, given.settings, &is_server_changed, &is_agent_changed,
-                                   error));
+    TRY(lattice__cluster_configure(&cluster, &given, &is_server_changed, &is_agent_changed, error));
     bool is_growing = cluster.server_count > lattice__cluster_count_servers(cluster.directory.text);
     if (is_server_changed || is_growing)
         TRY(stop_all(cluster.servers, cluster.server_count, error));
@@ -246,7 +249,7 @@ lattice_status lattice_cluster_up(const lattice_cluster_options *options, lattic
     lattice__log(&cluster.log, LATTICE_LOG_INFO, "The cluster in %s is up, with %s%zu node%s.",
                  cluster.directory.text, servers, cluster.agent_count,
                  cluster.agent_count == 1 ? "" : "s");
-    return LATTICE_OK;
+    return lattice__cluster_share(&cluster, &given, error);
 }
 
 lattice_status lattice_cluster_down(const lattice_cluster_options *options, lattice_error *error)

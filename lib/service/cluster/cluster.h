@@ -29,6 +29,7 @@ struct lattice__cluster {
     struct lattice__path directory;
     struct lattice__daemon *servers, *agents;
     size_t server_count, agent_count;
+    bool has_usual_size; /* It is new, and no number of nodes was asked for. */
     const char *program_dir;
     int lock;
 };
@@ -45,10 +46,12 @@ lattice_status lattice__daemon_stop(struct lattice__daemon *daemon, lattice_erro
 lattice_status lattice__daemon_explain_exit(const struct lattice__daemon *daemon,
                                             lattice_error *error);
 
-/* config_files.c: saves `settings` in the two files, if they are valid, and says which changed. */
-lattice_status lattice__cluster_configure(const struct lattice__cluster *cluster,
-                                          const char *const *settings, bool *is_server_changed,
-                                          bool *is_agent_changed, lattice_error *error);
+/* config_files.c: saves the settings in the two files, if they are valid, and says which changed.
+ * A cluster of the real machine is cut to one node. */
+lattice_status lattice__cluster_configure(struct lattice__cluster *cluster,
+                                          const lattice_cluster_options *options,
+                                          bool *is_server_changed, bool *is_agent_changed,
+                                          lattice_error *error);
 
 /* env_file.c */
 
@@ -69,6 +72,10 @@ lattice_status lattice__server_start(struct lattice__cluster *cluster,
 /* Makes each server a voter. Fails with UNAVAILABLE while one is not yet. */
 lattice_status lattice__servers_enrol(struct lattice__cluster *cluster, lattice_client *client,
                                       lattice_error *error);
+
+/* sharing.c: carries out `flags` and `topology`, once the cluster is up. */
+lattice_status lattice__cluster_share(struct lattice__cluster *cluster,
+                                      const lattice_cluster_options *options, lattice_error *error);
 
 /* jobs.c */
 lattice_status lattice__cluster_stop_jobs(const struct lattice__cluster *cluster,

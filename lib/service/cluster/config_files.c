@@ -5,6 +5,7 @@
 #include "service/agent/config.h"
 #include "service/cluster/cluster.h"
 #include "service/server/config.h"
+#include "system/hardware/gpus.h"
 
 struct config_file {
     const char *name, *first_text;
@@ -106,10 +107,52 @@ static void clear_file_at_exit(struct config_file *file)
     lattice__buffer_clear(&file->text);
 }
 
-lattice_status lattice__cluster_configure(const struct lattice__cluster *cluster,
-                                          const char *const *settings, bool *is_server_changed,
-                                          bool *is_agent_changed, lattice_error *error)
+/* The caller's choice of GPUs is saved, so that an agent restarted from another shell keeps it. */
+static lattice_status choose_real_gpus(const struct lattice__cluster *cluster,
+                                       struct config_file *agent, lattice_error *error)
 {
+    const struct lattice__agent_config *values = agent->settings.values;
+    TRY(check(cluster, agent, error));
+    if (!values->discovers_gpus)
+        return lattice__fail(error, LATTICE_ERR_STATE,
+                             "Choose another directory with --dir, or take this cluster down and "
+                             "delete its directory.",
+                             "the cluster in %s has simulated nodes", cluster->directory.text);
+    const char *setting = lattice__arena_format(agent->settings.arena, "gpus.visible=%s",
+                                                lattice__gpus_visible_here());
+    return setting ? put(agent, setting, error) : lattice__fail_nomem(error);
+}
+
+/* It looks for the GPUs as the agent will, so that the caller hears what the agent would log. */
+static lattice_status check_machine(struct lattice__cluster *cluster,
+                                    const struct lattice__agent_config *values, bool is_asked_for,
+                                    lattice_error *error)
+{
+    if (cluster->agent_count > 1 && !cluster->has_usual_size)
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "Leave out --nodes, or simulate them in another directory.",
+                             "this machine is one node, not %zu", cluster->agent_count);
+    cluster->agent_count = 1;
+    struct lattice__gpus gpus;
+    if (is_asked_for && values->visible_gpus)
+        TRY(lattice__gpus_find(&cluster->arena, values->visible_gpus, &cluster->log, &gpus, error));
+    return LATTICE_OK;
+}
+
+lattice_status lattice__cluster_configure(struct lattice__cluster *cluster,
+                                          const lattice_cluster_options *options,
+                                          bool *is_server_changed, bool *is_agent_changed,
+                                          lattice_error *error)
+{
+    static const char real_node[] = "# The one node is this machine.\n"
+                                    "gpus.discover: true\n";
+    static const char simulated_nodes[] =
+        "# What each node declares. The nodes all share this machine.\n"
+        "cpus: 8\n"
+        "gpus.count: \"0\"\n"
+        "gpus.type: sim\n"
+        "gpus.simulated: true\n";
+    bool is_real = options->flags & LATTICE_CLUSTER_THIS_MACHINE;
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     struct lattice__server_config server_values = lattice__server_defaults;
     struct lattice__agent_config agent_values = lattice__agent_defaults;
@@ -123,20 +166,21 @@ lattice_status lattice__cluster_configure(const struct lattice__cluster *cluster
     OWNED(clear_file)
     struct config_file agent = {
         LATTICE__AGENT_CONFIG,
-        "# What each node declares. The nodes all share this machine.\n"
-        "cpus: 8\n"
-        "gpus.count: \"0\"\n"
-        "gpus.type: sim\n"
-        "gpus.simulated: true\n",
+        is_real ? real_node : simulated_nodes,
         { lattice__agent_settings, &agent_values, &arena },
     };
     TRY(load(cluster, &server, error));
     TRY(load(cluster, &agent, error));
-    for (; settings && *settings; settings++)
+    if (is_real)
+        TRY(choose_real_gpus(cluster, &agent, error));
+    for (const char *const *settings = options->settings; settings && *settings; settings++)
         TRY(assign(&server, &agent, *settings, error));
     TRY(check(cluster, &server, error));
     TRY(check(cluster, &agent, error));
     TRY(lattice__server_config_check(&server_values, error));
+    TRY(lattice__agent_config_check(&agent_values, error));
+    if (agent_values.discovers_gpus)
+        TRY(check_machine(cluster, &agent_values, is_real, error));
     TRY(save(cluster, &server, error));
     TRY(save(cluster, &agent, error));
     *is_server_changed = server.is_changed;

@@ -2,20 +2,13 @@
 #include <glob.h>
 #include <jansson.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
+#include "../../support/data.h"
 #include "../../support/test.h"
 
 #include <lattice/ledger.h>
 
 #include "base/base64.h"
-
-static const char *data_directory(void)
-{
-    const char *given = getenv("LATTICE_TEST_DATA");
-    return given ? given : TEST_SOURCE_DIR "/../../shared/data";
-}
 
 /* Some values are not 32 bytes long, which lattice_hash cannot express. Each stands as its own
  * hash, so that the checker still sees which are equal. */
@@ -80,13 +73,6 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    enum {
-        EXIT_SKIPPED = 77
-    };
-    if (access(data_directory(), F_OK) != 0) {
-        printf("Skipped: there is no test data in %s; set LATTICE_TEST_DATA\n", data_directory());
-        fflush(stdout);
-        _exit(getenv("CI") ? EXIT_FAILURE : EXIT_SKIPPED);
-    }
+    skip_without_data();
     tcase_add_test(tests, all_196_vectors_give_their_stated_verdict);
 }

@@ -1,0 +1,1 @@
+service_tests += {'topology': files('read.c'), 'topology-slurm-files': files('slurm_files.c')}
