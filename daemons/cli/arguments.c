@@ -9,7 +9,7 @@
 #include "cli.h"
 
 enum {
-    MOST_OPTIONS = 32,
+    MOST_OPTIONS = 48,
     FIRST_CODE = 256, /* For an option without a letter. */
 };
 

@@ -71,20 +71,3 @@ json_t *call_for_all(struct cli *cli, const char *method, json_t *request, const
     }
     return items;
 }
-
-json_t *read_job_ids(const struct cli *cli)
-{
-    json_t *operands = checked(json_array());
-    for (int i = 0; i < cli->operand_count; i++)
-        json_array_append_new(operands, checked(json_string(cli->operands[i])));
-    json_t *ids = split_commas(operands);
-    json_decref(operands);
-    if (cli->operand_count && json_array_size(ids) == 0)
-        die_of_usage(cli, "the job id is empty");
-    for (size_t i = 0; i < json_array_size(ids); i++) {
-        uint64_t id =
-            read_number(cli, "a job id", json_string_value(json_array_get(ids, i)), INT64_MAX);
-        json_array_set_new(ids, i, checked(json_integer((json_int_t)id)));
-    }
-    return ids;
-}

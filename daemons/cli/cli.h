@@ -76,14 +76,56 @@ json_t *try_call(struct cli *cli, const char *method, json_t *request);
 json_t *next_page(struct cli *cli, const char *method, json_t *request, const char *key);
 /* Gathers them all. */
 json_t *call_for_all(struct cli *cli, const char *method, json_t *request, const char *key);
-/* The operands as a list of job ids. */
-json_t *read_job_ids(const struct cli *cli);
 /* A command that needs libraries which would slow every other one down. `lattice` hands it to
  * `lattice-tools`, the same program with the files of tools/ in place of delegate.c. */
 int run_tool(struct cli *cli);
 
-/* jobs.c: waits for each, and returns the exit code of the first that did not succeed. */
+/* arrays.c: an id is a JSON number, or for one task of an array text such as "12_3". */
+
+json_t *read_job_id(const struct cli *cli, const char *text);
+/* The operands as a list of them. */
+json_t *read_job_ids(const struct cli *cli);
+/* The job's own number, for which a task needs a call. */
+uint64_t resolve_job_id(struct cli *cli, const char *text);
+json_t *request_for(const json_t *id);
+/* Whether `id`, which led to `job`, stands for all the tasks of an array. */
+bool names_array(const json_t *id, const json_t *job);
+/* A request for ListAllocations. */
+json_t *request_for_tasks(const json_t *task);
+json_t *format_job_id(const json_t *job);
+
+/* Makes one row of an array's waiting tasks, which follows its other tasks. Start with zeros. */
+struct fold {
+    json_t *row;
+    char indices[48];
+    uint64_t first, last, step; /* Of the run that `indices` does not have yet. */
+    size_t count;
+};
+/* Takes a page of jobs in the order of their ids, or NULL after the last, and gives the rows. */
+json_t *fold_tasks(struct fold *fold, json_t *jobs);
+
+/* jobs.c */
+
+enum {
+    EXIT_TIMEOUT = 124 /* As timeout(1) exits. */
+};
+/* --timeout, or 0. */
+uint64_t timeout_option(const struct cli *cli);
+/* Waits for each, and returns the exit code of the first that did not succeed. */
 int wait_for_jobs(struct cli *cli, const json_t *ids, uint64_t timeout_ms);
+
+/* submit.c: the caller frees it. */
+char *current_directory(void);
+
+/* graph.c: these take a DAG's steps. */
+
+/* Its state, where one that was cancelled for its dependencies is "Skipped". */
+const char *state_of_step(const json_t *step);
+const char *condition_of(const json_t *dependency);
+void print_graph(const struct cli *cli, const json_t *steps);
+
+/* trace.c: `request` is for ListHistory, and is taken. */
+void print_trace(struct cli *cli, json_t *request);
 
 /* output.c */
 
@@ -116,6 +158,8 @@ uint64_t now_ms(void);
 
 /* Each returns a new JSON string. */
 json_t *format_plain(const json_t *value);
+json_t *format_positive(const json_t *number);
+json_t *format_dependencies(const json_t *list);
 json_t *format_duration(uint64_t seconds);
 json_t *format_elapsed(const json_t *job);
 json_t *format_time(const json_t *ms);
@@ -142,10 +186,14 @@ struct listing {
     const struct column *columns;
     json_t *cells;
     size_t count;
+    int indent;
 };
 /* Takes `items`. */
 void listing_add(struct listing *listing, json_t *items);
 void listing_end(struct listing *listing);
+
+/* In its colour, on a terminal. */
+void print_state(const struct cli *cli, const char *state);
 
 /* These print a document if one was asked for, and take what they are given. */
 void print_list(const struct cli *cli, const struct column *columns, json_t *items);

@@ -38,6 +38,8 @@ json_t *format_plain(const json_t *value)
 {
     if (json_is_integer(value))
         return json_sprintf("%lld", json_integer_value(value));
+    if (json_is_real(value))
+        return json_sprintf("%.6g", json_real_value(value));
     if (!json_is_array(value))
         return json_string(json_is_boolean(value) ? (json_is_true(value) ? "yes" : "no")
                                                   : text_of(value, ""));
@@ -96,8 +98,29 @@ json_t *format_hostlist(const json_t *names)
 json_t *format_elapsed(const json_t *job)
 {
     uint64_t start_ms = number_of(job, "start_time_ms"), end_ms = number_of(job, "end_time_ms");
+    if (strcmp(text_of(job, "state"), "Suspended") == 0)
+        return json_string("");
     if (!end_ms)
         end_ms = now_ms();
     return start_ms ? format_duration(end_ms > start_ms ? (end_ms - start_ms) / 1000 : 0)
                     : json_string("");
+}
+
+json_t *format_positive(const json_t *number)
+{
+    return json_integer_value(number) ? format_plain(number) : json_string("");
+}
+
+json_t *format_dependencies(const json_t *list)
+{
+    json_t *texts = checked(json_array());
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *each = json_array_get(list, i);
+        const char *ref = text_of(each, "ref");
+        json_array_append_new(texts,
+                              json_sprintf("%s%s%s", ref, *ref ? ":" : "", condition_of(each)));
+    }
+    json_t *joined = format_plain(texts);
+    json_decref(texts);
+    return joined;
 }

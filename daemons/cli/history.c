@@ -45,10 +45,11 @@ static int print_pages(struct cli *cli, const char *method, json_t *request, con
 static int history(struct cli *cli)
 {
     static const struct column columns[] = {
-        { "ID", "id" },
+        { "ID", "", format_job_id },
         { "NAME", "name" },
         { "USER", "user" },
         { "TENANT", "tenant" },
+        { "VCLUSTER", "vcluster", .shown = WHEN_WIDE },
         { "STATE", "state" },
         { "EXIT", "exit_code" },
         { "SUBMITTED", "submit_time_ms", format_time, WHEN_WIDE },
@@ -63,7 +64,13 @@ static int history(struct cli *cli)
     json_t *request = filter_of(cli);
     add_filter(cli, request, "tenant", "tenant");
     json_object_set_new(request, "state", split_commas(member(cli->options, "state")));
-    return print_pages(cli, "ListHistory", request, "allocations", columns);
+    add_filter(cli, request, "vcluster", "vcluster");
+    if (!option(cli, "trace"))
+        return print_pages(cli, "ListHistory", request, "allocations", columns);
+    if (option(cli, "output"))
+        die_of_usage(cli, "a trace is always JSON lines, on standard output");
+    print_trace(cli, request);
+    return EXIT_SUCCESS;
 }
 
 static json_t *format_hours(const json_t *ms)
@@ -90,11 +97,6 @@ static int usage(struct cli *cli)
     return EXIT_SUCCESS;
 }
 
-static json_t *format_job(const json_t *id)
-{
-    return json_integer_value(id) ? format_plain(id) : json_string("");
-}
-
 static int audit(struct cli *cli)
 {
     static const struct column columns[] = {
@@ -102,7 +104,7 @@ static int audit(struct cli *cli)
         { "TIME", "time_ms", format_time },
         { "USER", "user" },
         { "ACTION", "action" },
-        { "JOB", "allocation", format_job },
+        { "JOB", "allocation", format_positive },
         { "NODES", "nodes" },
         { "DETAIL", "detail" },
         { NULL },
@@ -111,6 +113,9 @@ static int audit(struct cli *cli)
         die_of_usage(cli, "the audit cannot be narrowed to a tenant");
     json_t *request = filter_of(cli);
     add_number(cli, request, "alloc", "allocation");
+    if (option(cli, "alloc") && strchr(option(cli, "alloc"), '_'))
+        json_object_set_new(request, "allocation",
+                            json_integer((json_int_t)resolve_job_id(cli, option(cli, "alloc"))));
     add_filter(cli, request, "node", "node");
     add_filter(cli, request, "action", "action");
     return print_pages(cli, "QueryAudit", request, "records", columns);
@@ -144,10 +149,9 @@ static void print_base64_decoded(const char *text)
 static int script(struct cli *cli)
 {
     expect_operands(cli, 1, 1);
-    json_t *reply = call(
-        cli, "GetScript",
-        checked(json_pack("{s:I}", "id",
-                          (json_int_t)read_number(cli, "a job id", cli->operands[0], INT64_MAX))));
+    json_t *reply =
+        call(cli, "GetScript",
+             checked(json_pack("{s:I}", "id", (json_int_t)resolve_job_id(cli, cli->operands[0]))));
     const char *text = text_of(reply, option(cli, "env") ? "inherited_env" : "script");
     if (!option(cli, "output") || !print_document(cli, reply))
         print_base64_decoded(text);
@@ -167,6 +171,8 @@ static int script(struct cli *cli)
 static const struct cli_option history_options[] = {
     FILTER_OPTIONS,
     { "state", 0, "STATE,...", "completed, failed or cancelled" },
+    { "vcluster", 0, "NAME", "only those in that vCluster" },
+    { "trace", 0, NULL, "write the nodes and the jobs that ran as a trace for rm-replay" },
     { NULL },
 };
 
@@ -197,7 +203,8 @@ static const struct cli_option verify_options[] = {
 const struct command history_commands[] = {
     { "history", "", "Show jobs that have ended", history, history_options,
       "  lattice history --since 7d\n"
-      "  lattice history --since 2026-03-01 --until 2026-03-02 -o json\n" },
+      "  lattice history --since 2026-03-01 --until 2026-03-02 -o json\n"
+      "  lattice history --since 30d --trace > month.jsonl\n" },
     { "script", "ID", "Print the script of one of your jobs, until 30 days after it", script,
       script_options, "  lattice script 42 > again.sbatch\n" },
     { "usage", "", "Show node hours and GPU hours, by tenant and user", usage, usage_options,

@@ -1,27 +1,47 @@
-/* wait, cancel and release. */
+/* wait, cancel, release and update. */
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include <lattice/script.h>
 #include <lattice/units.h>
 
 #include "cli.h"
 
-enum {
-    EXIT_TIMEOUT = 124
-}; /* As timeout(1) exits. */
-
-static json_t *request_for(const json_t *id)
+/* Never so little that a job which has ended could not be asked about. */
+static uint64_t time_left_ms(uint64_t start_ms, uint64_t timeout_ms)
 {
-    return checked(json_pack("{s:O}", "id", id));
+    uint64_t spent_ms = now_ms() - start_ms;
+    return !timeout_ms ? 0 : spent_ms + 100 > timeout_ms ? 100 : timeout_ms - spent_ms;
 }
 
-static int wait_for_job(struct cli *cli, uint64_t id, uint64_t timeout_ms)
+/* Of an array, it gives the first task that did not complete. */
+static lattice_status wait_for_id(struct cli *cli, const json_t *id, uint64_t timeout_ms,
+                                  lattice_job **job, lattice_error *error)
+{
+    uint64_t start_ms = now_ms(), number = number_of(id, "");
+    lattice_status status = LATTICE_OK;
+    if (json_is_string(id)) {
+        char *mark;
+        uint64_t array_id = strtoull(text_of(id, ""), &mark, 10);
+        status = lattice_client_find_task(client_of(cli), array_id,
+                                          (uint32_t)strtoul(mark + 1, NULL, 10), &number, error);
+    }
+    if (status == LATTICE_OK)
+        status = lattice_client_wait(client_of(cli), number, timeout_ms, job, error);
+    if (status != LATTICE_OK || json_is_string(id) || (*job)->array_id != number)
+        return status;
+    lattice_job_free(*job);
+    return lattice_client_wait_array(cli->client, number, time_left_ms(start_ms, timeout_ms), job,
+                                     error);
+}
+
+static int wait_for_job(struct cli *cli, const json_t *id, uint64_t timeout_ms)
 {
     lattice_job *job;
     lattice_error error;
-    if (lattice_client_wait(client_of(cli), id, timeout_ms, &job, &error) != LATTICE_OK) {
+    if (wait_for_id(cli, id, timeout_ms, &job, &error) != LATTICE_OK) {
         print_error(&error);
         return error.status == LATTICE_ERR_TIMEOUT ? EXIT_TIMEOUT : EXIT_FAILURE;
     }
@@ -29,8 +49,13 @@ static int wait_for_job(struct cli *cli, uint64_t id, uint64_t timeout_ms)
     if (job->state != LATTICE_JOB_COMPLETED)
         exit_code = job->exit_code > 0 ? job->exit_code : EXIT_FAILURE;
     if (exit_code != EXIT_SUCCESS && !option(cli, "quiet")) {
-        fprintf(stderr, "Job %" PRIu64 " %s", id,
-                job->state == LATTICE_JOB_CANCELLED ? "was " : "failed: ");
+        fprintf(stderr, "Job %" PRIu64, job->array_id ? job->array_id : job->id);
+        if (job->array_id)
+            fprintf(stderr, "_%" PRIu32, job->array_index);
+        fputs(job->state != LATTICE_JOB_CANCELLED                 ? " failed: "
+              : strncmp(job->message, "cancel", strlen("cancel")) ? " was cancelled: "
+                                                                  : " was ",
+              stderr);
         print_text(stderr, job->message);
         fputc('\n', stderr);
     }
@@ -46,73 +71,119 @@ static void print_jobs(const struct cli *cli, json_t *jobs, bool is_single)
     json_decref(jobs);
 }
 
+/* Adds the job, or all the tasks of an array, and then returns true. */
+static bool add_named(struct cli *cli, const json_t *id, json_t *job, json_t *jobs)
+{
+    bool is_array = names_array(id, job);
+    if (is_array) {
+        json_t *tasks = call_for_all(cli, "ListAllocations", request_for_tasks(job), "allocations");
+        json_array_extend(jobs, tasks);
+        json_decref(tasks);
+    } else if (job) {
+        json_array_append(jobs, job);
+    }
+    json_decref(job);
+    return is_array;
+}
+
 int wait_for_jobs(struct cli *cli, const json_t *ids, uint64_t timeout_ms)
 {
     int exit_code = EXIT_SUCCESS;
     json_t *jobs = checked(json_array());
+    bool is_single = json_array_size(ids) == 1;
     uint64_t start_ms = now_ms();
     for (size_t i = 0; i < json_array_size(ids); i++) {
         const json_t *id = json_array_get(ids, i);
-        /* Never so little that a job which has ended could not be asked about. */
-        uint64_t spent_ms = i ? now_ms() - start_ms : 0;
-        uint64_t left_ms = spent_ms && spent_ms + 100 > timeout_ms ? 100 : timeout_ms - spent_ms;
-        int code = wait_for_job(cli, number_of(id, ""), timeout_ms ? left_ms : 0);
+        int code = wait_for_job(cli, id, time_left_ms(start_ms, timeout_ms));
         exit_code = exit_code ? exit_code : code;
         if (wants_document(cli))
-            json_array_append_new(jobs, try_call(cli, "GetAllocation", request_for(id)));
+            is_single &= !add_named(cli, id, try_call(cli, "GetAllocation", request_for(id)), jobs);
     }
-    print_jobs(cli, jobs, json_array_size(ids) == 1);
+    print_jobs(cli, jobs, is_single);
     return exit_code;
 }
 
-static int wait_command(struct cli *cli)
+uint64_t timeout_option(const struct cli *cli)
 {
-    expect_operands(cli, 1, INT_MAX);
     uint64_t timeout_ms = 0;
     lattice_error error;
     if (option(cli, "timeout") &&
         lattice_duration_parse(option(cli, "timeout"), &timeout_ms, &error) != LATTICE_OK)
         die(&error);
+    return timeout_ms;
+}
+
+static int wait_command(struct cli *cli)
+{
+    expect_operands(cli, 1, INT_MAX);
+    uint64_t timeout_ms = timeout_option(cli);
     json_t *ids = read_job_ids(cli);
     int exit_code = wait_for_jobs(cli, ids, timeout_ms);
     json_decref(ids);
     return exit_code;
 }
 
-/* Takes `ids`. One that fails does not stop the rest. */
-static int change_jobs(struct cli *cli, json_t *ids, const char *done)
+static void confirm(const struct cli *cli, const json_t *id, const json_t *job, const char *done)
+{
+    json_t *label = checked(format_job_id(job));
+    if (names_array(id, job))
+        say(cli, "%s array %" PRIu64, done, number_of(id, ""));
+    else
+        say(cli, "%s job %s", strcmp(text_of(job, "reason"), "stopping") == 0 ? "Stopping" : done,
+            text_of(label, ""));
+    json_decref(label);
+}
+
+/* Takes `ids`, and `change`, which may be NULL. One that fails does not stop the rest. */
+static int change_jobs(struct cli *cli, json_t *ids, json_t *change, const char *done)
 {
     json_t *jobs = checked(json_array());
+    bool is_single = cli->operand_count && json_array_size(ids) == 1;
+    int exit_code = EXIT_SUCCESS;
     for (size_t i = 0; i < json_array_size(ids); i++) {
-        json_t *job = try_call(cli, cli->command->method, request_for(json_array_get(ids, i)));
+        const json_t *id = json_array_get(ids, i);
+        json_t *request = request_for(id);
+        if (change && json_object_update(request, change) != 0)
+            checked(NULL);
+        json_t *job = try_call(cli, cli->command->method, request);
         if (job)
-            say(cli, "%s job %" PRIu64,
-                strcmp(text_of(job, "reason"), "stopping") == 0 ? "Stopping" : done,
-                number_of(job, "id"));
-        json_array_append_new(jobs, job);
+            confirm(cli, id, job, done);
+        else
+            exit_code = EXIT_FAILURE;
+        if (wants_document(cli))
+            is_single &= !add_named(cli, id, job, jobs);
+        else
+            json_decref(job);
     }
-    int exit_code = json_array_size(jobs) == json_array_size(ids) ? EXIT_SUCCESS : EXIT_FAILURE;
-    print_jobs(cli, jobs, cli->operand_count && json_array_size(ids) == 1);
+    print_jobs(cli, jobs, is_single);
     json_decref(ids);
+    json_decref(change);
     return exit_code;
 }
 
-/* Pending ones come first, or they would start on the nodes that the running ones leave. */
+/* Those that wait come first, or they would start on the nodes that the running ones leave; and
+ * later ones before those that they may depend on. Without a filter, one call takes an array. */
 static json_t *list_own_live_jobs(struct cli *cli)
 {
-    static const char *const live_states[] = { "Pending", "Running" };
     json_t *states = option(cli, "state") ? json_string(option(cli, "state"))
-                                          : json_pack("[ss]", live_states[0], live_states[1]);
+                                          : json_pack("[sss]", "Pending", "Suspended", "Running");
     json_t *request = checked(json_pack("{s:o s:b s:s?}", "state", states, "mine", true, "tenant",
                                         option(cli, "tenant")));
-    json_t *jobs = call_for_all(cli, "ListAllocations", request, "allocations"),
-           *ids = checked(json_array());
-    for (size_t pass = 0; pass < 2; pass++) {
-        for (size_t i = json_array_size(jobs); i-- > 0;) {
-            if (strcmp(text_of(json_array_get(jobs, i), "state"), live_states[pass]) == 0)
-                json_array_append(ids, member(json_array_get(jobs, i), "id"));
-        }
+    json_t *jobs = call_for_all(cli, "ListAllocations", request, "allocations");
+    json_t *ids = checked(json_array()), *running = checked(json_array());
+    bool is_running = false;
+    for (size_t i = json_array_size(jobs); i-- > 0;) {
+        const json_t *job = json_array_get(jobs, i);
+        uint64_t array_id = option(cli, "state") ? 0 : number_of(job, "array_id");
+        is_running |= strcmp(text_of(job, "state"), "Running") == 0;
+        if (array_id && i > 0 && array_id == number_of(json_array_get(jobs, i - 1), "array_id"))
+            continue;
+        json_array_append_new(is_running ? running : ids,
+                              array_id ? json_incref(member(job, "array_id")) : format_job_id(job));
+        is_running = false;
     }
+    json_array_extend(ids, running);
+    json_decref(running);
     json_decref(jobs);
     return ids;
 }
@@ -123,16 +194,57 @@ static int cancel(struct cli *cli)
     if (option(cli, "state") && !is_sweep)
         die_of_usage(cli, "--state goes with --all-mine");
     const char *state = option(cli, "state");
-    if (state && strcasecmp(state, "pending") != 0 && strcasecmp(state, "running") != 0)
-        die_of_usage(cli, "only pending and running jobs can be cancelled, not \"%s\"", state);
+    if (state && strcasecmp(state, "pending") != 0 && strcasecmp(state, "running") != 0 &&
+        strcasecmp(state, "suspended") != 0)
+        die_of_usage(cli, "only pending, suspended and running jobs can be cancelled, not \"%s\"",
+                     state);
     expect_operands(cli, is_sweep ? 0 : 1, is_sweep ? 0 : INT_MAX);
-    return change_jobs(cli, is_sweep ? list_own_live_jobs(cli) : read_job_ids(cli), "Cancelled");
+    return change_jobs(cli, is_sweep ? list_own_live_jobs(cli) : read_job_ids(cli), NULL,
+                       "Cancelled");
 }
 
 static int release(struct cli *cli)
 {
     expect_operands(cli, 1, INT_MAX);
-    return change_jobs(cli, read_job_ids(cli), "Released");
+    return change_jobs(cli, read_job_ids(cli), NULL, "Released");
+}
+
+/* The value is read as `lattice submit` reads the option of that name. */
+static void add_change(const struct cli *cli, json_t *change, const char *name, const char *key)
+{
+    if (!option(cli, name))
+        return;
+    json_t *word = checked(json_sprintf("--%s=%s", name, option(cli, name)));
+    lattice_submission_options options = {
+        .size = sizeof(options),
+        .arguments = (const char *[]){ text_of(word, ""), "--", "true", NULL },
+    };
+    lattice_submission *submission;
+    lattice_error error;
+    if (lattice_submission_new(&options, &submission, &error) != LATTICE_OK) {
+        print_error(&error);
+        exit(EXIT_USAGE);
+    }
+    const lattice_job_spec *spec = lattice_submission_get_spec(submission);
+    if (spec->qos)
+        die_of_usage(cli, "--priority must be a number from 0 to 10 here, not \"%s\"", spec->qos);
+    /* Only one of them is set. */
+    json_int_t value = (json_int_t)spec->walltime_seconds + spec->priority_class + spec->nice;
+    json_object_set_new(change, key, checked(json_integer(value)));
+    lattice_submission_free(submission);
+    json_decref(word);
+}
+
+static int update(struct cli *cli)
+{
+    expect_operands(cli, 1, INT_MAX);
+    json_t *ids = read_job_ids(cli), *change = checked(json_object());
+    add_change(cli, change, "walltime", "walltime_seconds");
+    add_change(cli, change, "priority", "preemption_class");
+    add_change(cli, change, "nice", "nice");
+    if (json_object_size(change) == 0)
+        die_of_usage(cli, "give --walltime, --priority or --nice");
+    return change_jobs(cli, ids, change, "Updated");
 }
 
 static const struct cli_option wait_options[] = {
@@ -142,7 +254,14 @@ static const struct cli_option wait_options[] = {
 
 static const struct cli_option cancel_options[] = {
     { "all-mine", 0, NULL, "all of your own jobs" },
-    { "state", 0, "STATE", "with --all-mine: only the pending ones, or the running" },
+    { "state", 0, "STATE", "with --all-mine: only those pending, suspended or running" },
+    { NULL },
+};
+
+static const struct cli_option update_options[] = {
+    { "walltime", 0, "TIME", "the whole time limit, as 90m, 2:00:00 or unlimited" },
+    { "priority", 0, "CLASS", "0 to 10; only an operator may raise it" },
+    { "nice", 0, "N", "higher waits longer" },
     { NULL },
 };
 
@@ -151,10 +270,14 @@ const struct command job_commands[] = {
       "  lattice wait 42 && echo done\n"
       "  lattice wait --timeout 10m 42 43\n" },
     { "cancel", "ID...", "Cancel jobs, with SIGTERM and then SIGKILL", cancel, cancel_options,
-      "  lattice cancel 42 43\n"
+      "  lattice cancel 42 50_3\n"
       "  lattice cancel --all-mine --state pending\n",
       "Cancel" },
     { "release", "ID...", "Let jobs start that were submitted with --hold", release, NULL,
       "  lattice release 42\n", "Release" },
+    { "update", "ID...", "Change the time limit or the priority of jobs", update, update_options,
+      "  lattice update 42 --walltime 2h\n"
+      "  lattice update 42 --priority 1 --nice 100\n",
+      "Update" },
     { NULL },
 };

@@ -42,6 +42,7 @@ struct line {
     FILE *stream;
     char *text;
     size_t size;
+    json_t *task; /* Its id, if a whole array is being read. */
 };
 
 static void print_record(struct line *line)
@@ -51,8 +52,8 @@ static void print_record(struct line *line)
     json_t *text = json_stringn(line->text, line->size);
     for (size_t i = 0; !text && i < line->size; i++)
         line->text[i] = (char)(line->text[i] & 0x80 ? '?' : line->text[i]);
-    json_t *record =
-        checked(json_pack("{s:o}", "line", text ? text : json_stringn(line->text, line->size)));
+    json_t *record = checked(json_pack("{s:O* s:o}", "task", line->task, "line",
+                                       text ? text : json_stringn(line->text, line->size)));
     /* JSON is YAML too, so the same line serves as an item of a YAML list. */
     fputs(format_is(line->cli, "yaml") ? "- " : "", stdout);
     json_dumpf(record, stdout, isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0);
@@ -76,28 +77,71 @@ static int print_records(const char *data, size_t size, void *userdata)
     return fflush(stdout) != 0;
 }
 
+struct reading {
+    lattice_client_data_fn print;
+    uint32_t flags, tail;
+};
+
+static int print_log(struct cli *cli, const struct reading *reading, const json_t *job,
+                     json_t *task)
+{
+    struct line line = { cli, .task = task };
+    lattice_error error;
+    lattice_status status =
+        lattice_client_read_logs(cli->client, number_of(job, "id"), reading->flags, reading->tail,
+                                 reading->print, &line, &error);
+    if (line.stream)
+        print_record(&line);
+    return status == LATTICE_OK ? EXIT_SUCCESS : print_error(&error);
+}
+
+/* One task after another, each under a heading as tail(1) gives it. */
+static int print_array_logs(struct cli *cli, const struct reading *reading, json_t *request)
+{
+    int exit_code = EXIT_SUCCESS;
+    const char *gap = "";
+    for (json_t *page; (page = next_page(cli, "ListAllocations", request, "allocations"));) {
+        for (size_t i = 0; i < json_array_size(page) && !ferror(stdout); i++) {
+            const json_t *job = json_array_get(page, i);
+            bool may_start = option(cli, "follow") && !number_of(job, "end_time_ms");
+            if (!number_of(job, "attempt") && !may_start)
+                continue;
+            json_t *task = checked(format_job_id(job));
+            if (reading->print != print_records && !option(cli, "quiet"))
+                printf("%s==> %s <==\n", gap, text_of(task, ""));
+            fflush(stdout);
+            gap = "\n";
+            exit_code |= print_log(cli, reading, job, task);
+            json_decref(task);
+        }
+        json_decref(page);
+    }
+    return exit_code;
+}
+
 static int logs(struct cli *cli)
 {
     expect_operands(cli, 1, 1);
-    uint64_t id = read_number(cli, "a job id", cli->operands[0], INT64_MAX);
     uint64_t tail =
         option(cli, "tail") ? read_number(cli, "--tail", option(cli, "tail"), UINT32_MAX) : 0;
     if (option(cli, "tail") && tail == 0)
         die_of_usage(cli, "--tail must be at least 1");
-    uint32_t flags = (option(cli, "follow") ? LATTICE_LOGS_FOLLOW : 0) |
-                     (option(cli, "stderr") ? LATTICE_LOGS_STDERR : 0);
-    /* Only an explicit -o makes records, not the configuration's output_format. */
-    lattice_client_data_fn print = wants_document(cli)     ? print_records
-                                   : isatty(STDOUT_FILENO) ? print_to_terminal
-                                                           : print_raw;
-
-    struct line line = { cli };
-    lattice_error error;
-    lattice_status status =
-        lattice_client_read_logs(client_of(cli), id, flags, (uint32_t)tail, print, &line, &error);
-    if (line.stream)
-        print_record(&line);
-    return status == LATTICE_OK ? EXIT_SUCCESS : print_error(&error);
+    struct reading reading = {
+        /* Only an explicit -o makes records, not the configuration's output_format. */
+        .print = wants_document(cli)     ? print_records
+                 : isatty(STDOUT_FILENO) ? print_to_terminal
+                                         : print_raw,
+        .flags = (option(cli, "follow") ? LATTICE_LOGS_FOLLOW : 0) |
+                 (option(cli, "stderr") ? LATTICE_LOGS_STDERR : 0),
+        .tail = (uint32_t)tail,
+    };
+    json_t *id = read_job_id(cli, cli->operands[0]);
+    json_t *job = call(cli, "GetAllocation", request_for(id));
+    int exit_code = names_array(id, job) ? print_array_logs(cli, &reading, request_for_tasks(job))
+                                         : print_log(cli, &reading, job, NULL);
+    json_decref(job);
+    json_decref(id);
+    return exit_code;
 }
 
 static const struct cli_option options[] = {
@@ -108,8 +152,9 @@ static const struct cli_option options[] = {
 };
 
 const struct command log_commands[] = {
-    { "logs", "ID", "Show a job's output", logs, options,
+    { "logs", "ID", "Show the output of a job, or of an array's tasks", logs, options,
       "  lattice logs 42\n"
+      "  lattice logs 50_3\n"
       "  lattice logs 42 --follow --tail 20\n" },
     { NULL },
 };

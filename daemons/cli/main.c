@@ -67,7 +67,7 @@ static void print_commands(FILE *stream, char **words, int count)
             fprintf(stream, "\n%s:\n", group->title);
         for (const struct command *command = group->commands; command->name; command++) {
             if (command->summary && count_matching(command->name, words, &(bool){ false }) >= count)
-                fprintf(stream, "  %-23s %s\n", command->name, command->summary);
+                fprintf(stream, "  %-27s %s\n", command->name, command->summary);
         }
     }
 }

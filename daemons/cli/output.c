@@ -140,6 +140,13 @@ static int add_yaml(yaml_document_t *document, json_t *value)
             if (!child || !yaml_document_append_sequence_item(document, node, child))
                 return 0;
         }
+    } else if (json_is_real(value)) {
+        /* To YAML 1.1, 1e-05 without a point is text. */
+        char literal[32];
+        snprintf(literal, sizeof(literal), "%.15g", json_real_value(value));
+        if (strchr(literal, 'e'))
+            snprintf(literal, sizeof(literal), "%.14e", json_real_value(value));
+        node = add_yaml_scalar(document, literal, false);
     } else {
         char literal[32] = "";
         json_dumpb(value, literal, sizeof(literal) - 1, JSON_ENCODE_ANY);
@@ -167,7 +174,9 @@ static void print_yaml(json_t *value)
 static void print_json(const json_t *value)
 {
     /* Some characters beyond ASCII would steer a terminal. */
-    json_dumpf(value, stdout, JSON_INDENT(2) | (isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0));
+    json_dumpf(value, stdout,
+               JSON_INDENT(2) | JSON_REAL_PRECISION(15) |
+                   (isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0));
 }
 
 bool print_document(const struct cli *cli, json_t *document)

@@ -40,8 +40,14 @@ static json_t *format_gpus(const json_t *constraints)
                  : json_string(type);
 }
 
+static json_t *format_own_id(const json_t *job)
+{
+    return number_of(job, "array_id") ? format_plain(member(job, "id")) : json_string("");
+}
+
 static const struct column columns[] = {
-    { "ID", "id" },
+    { "ID", "", format_job_id },
+    { "OWN ID", "", format_own_id, IN_DETAILS },
     { "NAME", "name" },
     { "USER", "user" },
     { "TENANT", "tenant", .shown = WHEN_WIDE },
@@ -51,8 +57,16 @@ static const struct column columns[] = {
     { "GPUS", "spec.resources.constraints", format_gpus, WHEN_WIDE },
     { "WALLTIME", "spec.lifecycle.walltime_seconds", format_walltime },
     { "ELAPSED", "", format_elapsed },
+    { "VCLUSTER", "vcluster" },
     { "NODELIST", "nodes", format_hostlist },
+    { "BORROWED", "borrowed_nodes", format_hostlist, IN_DETAILS },
+    { "GPU INDICES", "gpu_indices", .shown = IN_DETAILS },
+    { "RESERVATION", "spec.reservation", .shown = IN_DETAILS },
+    { "PRIORITY", "spec.lifecycle.preemption_class", .shown = WHEN_WIDE },
+    { "DAG", "dag_id", format_positive, WHEN_WIDE },
+    { "DEPENDS ON", "spec.depends_on", format_dependencies, IN_DETAILS },
     { "ATTEMPT", "attempt", .shown = WHEN_WIDE },
+    { "PREEMPTIONS", "preemptions", format_positive, IN_DETAILS },
     { "EXIT", "exit_code", .shown = WHEN_WIDE },
     { "SUBMITTED", "submit_time_ms", format_time, WHEN_WIDE },
     { "EXPECTED START", "expected_start_time_ms", format_time, IN_DETAILS },
@@ -67,20 +81,37 @@ static const struct column columns[] = {
     { NULL },
 };
 
+static void add_matching(struct cli *cli, struct listing *listing, json_t *request)
+{
+    struct fold fold = { 0 };
+    for (json_t *page; (page = next_page(cli, "ListAllocations", request, "allocations"));)
+        listing_add(listing, wants_document(cli) ? page : fold_tasks(&fold, page));
+    listing_add(listing, fold_tasks(&fold, NULL));
+}
+
 static int print_named(struct cli *cli)
 {
-    json_t *ids = read_job_ids(cli), *jobs = checked(json_array());
-    for (size_t i = 0; i < json_array_size(ids); i++)
-        json_array_append_new(jobs,
-                              try_call(cli, "GetAllocation",
-                                       checked(json_pack("{s:O}", "id", json_array_get(ids, i)))));
-    int exit_code = json_array_size(jobs) == json_array_size(ids) ? EXIT_SUCCESS : EXIT_FAILURE;
-    if (json_array_size(ids) > 1)
-        print_list(cli, columns, json_incref(jobs));
-    else if (exit_code == EXIT_SUCCESS)
-        print_details(cli, columns, json_incref(json_array_get(jobs, 0)));
+    json_t *ids = read_job_ids(cli);
+    struct listing listing = { cli, columns };
+    bool is_list = json_array_size(ids) > 1;
+    int exit_code = EXIT_SUCCESS;
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        const json_t *id = json_array_get(ids, i);
+        json_t *job = try_call(cli, "GetAllocation", request_for(id));
+        is_list |= names_array(id, job);
+        if (!job)
+            exit_code = EXIT_FAILURE;
+        else if (names_array(id, job))
+            add_matching(cli, &listing, request_for_tasks(job));
+        else if (is_list)
+            listing_add(&listing, checked(json_pack("[O]", job)));
+        else
+            print_details(cli, columns, json_incref(job));
+        json_decref(job);
+    }
+    if (is_list)
+        listing_end(&listing);
     json_decref(ids);
-    json_decref(jobs);
     return exit_code;
 }
 
@@ -88,20 +119,21 @@ static int print_matching(struct cli *cli)
 {
     bool is_narrowed = option(cli, "state") != NULL, wants_all = option(cli, "all") != NULL;
     json_t *request = checked(
-        json_pack("{s:o s:s? s:s? s:b s:I}", "state", split_commas(member(cli->options, "state")),
-                  "user", option(cli, "user"), "tenant", option(cli, "tenant"), "mine",
+        json_pack("{s:o s:s? s:s? s:s? s:b s:I}", "state",
+                  split_commas(member(cli->options, "state")), "user", option(cli, "user"),
+                  "tenant", option(cli, "tenant"), "vcluster", option(cli, "vcluster"), "mine",
                   !wants_all && !option(cli, "user") && !option(cli, "tenant"), "since_time_ms",
                   (json_int_t)(wants_all || is_narrowed ? 0 : now_ms() - RECENT_MS)));
     struct listing listing = { cli, columns };
-    for (json_t *page; (page = next_page(cli, "ListAllocations", request, "allocations"));)
-        listing_add(&listing, page);
+    add_matching(cli, &listing, request);
     listing_end(&listing);
     return EXIT_SUCCESS;
 }
 
 static int status(struct cli *cli)
 {
-    if (cli->operand_count && (option(cli, "state") || option(cli, "user")))
+    if (cli->operand_count &&
+        (option(cli, "state") || option(cli, "user") || option(cli, "vcluster")))
         die_of_usage(cli, "give either job ids or filters");
     client_of(cli);
     for (;; sleep(REFRESH_SECONDS)) {
@@ -115,8 +147,9 @@ static int status(struct cli *cli)
 
 static const struct cli_option options[] = {
     { "all", 'a', NULL, "every job that you may see, however long ago it ended" },
-    { "state", 0, "STATE,...", "pending, running, completed, failed or cancelled" },
+    { "state", 0, "STATE,...", "pending, running, suspended, completed, failed or cancelled" },
     { "user", 'u', "NAME", "that user's jobs" },
+    { "vcluster", 0, "NAME", "only those in that vCluster" },
     { "watch", 0, NULL, "show it again every 5 s" },
     { NULL },
 };
@@ -124,7 +157,7 @@ static const struct cli_option options[] = {
 const struct command status_commands[] = {
     { "status", "[ID...]", "Show jobs: by default your own of the last hour", status, options,
       "  lattice status\n"
-      "  lattice status 42\n"
+      "  lattice status 42 50_3\n"
       "  lattice status --state pending,running -o wide\n"
       "  lattice status --all -o json\n" },
     { NULL },

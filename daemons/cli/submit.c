@@ -14,11 +14,13 @@ enum {
     LARGEST_SCRIPT_BYTES = 48 << 20
 };
 
-static const char examples[] = "  lattice submit train.sbatch\n"
-                               "  lattice submit --nodes 2 --walltime 1h30m train.sh --epochs 3\n"
-                               "  lattice submit --wait -- python3 -c 'print(1 + 1)'\n"
-                               "  id=$(lattice submit --parsable --hold train.sbatch)\n"
-                               "  lattice submit --dry-run -o json train.sbatch\n";
+static const char examples[] =
+    "  lattice submit train.sbatch\n"
+    "  lattice submit --nodes 2 --walltime 1h30m train.sh --epochs 3\n"
+    "  lattice submit --wait -- python3 -c 'print(1 + 1)'\n"
+    "  id=$(lattice submit --parsable --hold train.sbatch)\n"
+    "  lattice submit --array 0-99%20 --depends-on $id:success sweep.sh\n"
+    "  lattice submit --dry-run -o json train.sbatch\n";
 
 static int32_t utc_offset(int64_t unix_seconds, void *unused)
 {
@@ -67,12 +69,18 @@ static void read_script(const struct cli *cli, lattice_submission *submission, c
         die(&error);
 }
 
-static lattice_submission *read_submission(const struct cli *cli)
+char *current_directory(void)
 {
     char *directory = getcwd(NULL, 0);
     if (!directory)
         die_saying("Change to a directory that exists.", "cannot tell the current directory: %s",
                    strerror(errno));
+    return directory;
+}
+
+static lattice_submission *read_submission(const struct cli *cli)
+{
+    char *directory = current_directory();
     lattice_submission_options options = {
         .size = sizeof(options),
         .arguments = (const char *const *)cli->operands,
@@ -119,10 +127,25 @@ static json_t *list_of(const char *const *texts)
     return list;
 }
 
+/* As --depends-on takes them, and with "?" after each that is an alternative. */
+static json_t *describe_dependencies(const lattice_job_dependency *each)
+{
+    static const char *const conditions[] = {
+        "success", "success", "failure", "any", "corresponding", "mutex", "started",
+    };
+    json_t *list = each ? checked(json_array()) : NULL;
+    for (; each && each->ref; each++)
+        json_array_append_new(
+            list, checked(json_sprintf("%s%s%s%s", each->ref, *each->ref ? ":" : "",
+                                       conditions[each->condition], each->alternative ? "?" : "")));
+    return list;
+}
+
 /* Only what was asked for. The environment is left out, since it may hold secrets. */
 static json_t *describe_spec(const lattice_job_spec *spec)
 {
     static const char *const policies[] = { NULL, "never", "on_node_failure", "always" };
+    static const char *const topologies[] = { NULL, "tight", "any" };
 #define TEXT(member)                       \
     {                                      \
 #member, json_string(spec->member) \
@@ -145,6 +168,12 @@ static json_t *describe_spec(const lattice_job_spec *spec)
         TEXT(project),
         TEXT(comment),
         LIST(tags),
+        TEXT(vcluster),
+        TEXT(intent),
+        TEXT(qos),
+        TEXT(reservation),
+        TEXT(task_group),
+        { "depends_on", describe_dependencies(spec->depends_on) },
         LIST(command),
         TEXT(working_dir),
         TEXT(input),
@@ -165,7 +194,10 @@ static json_t *describe_spec(const lattice_job_spec *spec)
         LIST(features),
         TEXT(nodelist),
         TEXT(exclude),
+        { "topology", json_string(topologies[spec->topology]) },
+        NUMBER(storage_bandwidth_bytes),
         NUMBER(walltime_seconds),
+        NUMBER(flexible_seconds),
         NUMBER(begin_time_ms),
         NUMBER(priority_class),
         NUMBER(nice),
@@ -174,6 +206,8 @@ static json_t *describe_spec(const lattice_job_spec *spec)
         NUMBER(signal_seconds),
         { "requeue", json_string(policies[spec->requeue]) },
         { "hold", spec->flags & LATTICE_JOB_HOLD ? json_true() : NULL },
+        { "exclusive", spec->flags & LATTICE_JOB_EXCLUSIVE ? json_true() : NULL },
+        { "no_preempt", spec->flags & LATTICE_JOB_NO_PREEMPT ? json_true() : NULL },
         { "append", spec->flags & LATTICE_JOB_APPEND ? json_true() : NULL },
     };
     json_t *job = checked(json_object());

@@ -25,19 +25,29 @@ static int color_of_state(const char *state)
         GREEN = 32,
         YELLOW = 33
     };
-    return strstr("Running Ready", state)                       ? GREEN
-           : strstr("Pending Draining Drained Degraded", state) ? YELLOW
-           : strstr("Failed Down", state)                       ? RED
-                                                                : 0;
+    return strstr("Running Ready", state)                                 ? GREEN
+           : strstr("Pending Suspended Draining Drained Degraded", state) ? YELLOW
+           : strstr("Failed Down", state)                                 ? RED
+                                                                          : 0;
 }
 
-static void print_value(const struct column *column, const char *text, bool has_color)
+static void print_in_color(const char *text, int color)
 {
-    int color = has_color && strcmp(column->path, "state") == 0 ? color_of_state(text) : 0;
     if (color)
         printf("\033[%dm%s\033[0m", color, text);
     else
         print_text(stdout, text);
+}
+
+void print_state(const struct cli *cli, const char *state)
+{
+    print_in_color(state, uses_color(cli) ? color_of_state(state) : 0);
+}
+
+static void print_value(const struct column *column, const char *text, bool has_color)
+{
+    print_in_color(text,
+                   has_color && strcmp(column->title, "STATE") == 0 ? color_of_state(text) : 0);
 }
 
 /* In the terminal's cells. Each that is not known takes one, as print_text() shows it. */
@@ -105,6 +115,7 @@ static void print_table(const struct listing *listing)
                 widths[i] = width > widths[i] ? width : widths[i];
                 continue;
             }
+            printf("%*s", i ? 0 : listing->indent, "");
             print_value(columns[i], text, has_color);
             if (i + 1 < count)
                 printf("%*s", (int)(widths[i] - width) + 2, "");

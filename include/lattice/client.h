@@ -47,7 +47,7 @@ void lattice_client_free(lattice_client *client);
  *  NULL if there is none, and for "token". @since 0.1 */
 const char *lattice_client_get_setting(const lattice_client *client, const char *key);
 
-/** Returns once the job is durable. @since 0.1 */
+/** Returns once the job is durable. An array takes an id for each task, from `*id` on. @since 0.1 */
 lattice_status lattice_client_submit(lattice_client *client, const lattice_job_spec *spec,
                                      uint64_t *id, lattice_error *error);
 /** The caller releases `*out` with lattice_job_free(). @since 0.1 */
@@ -57,10 +57,38 @@ lattice_status lattice_client_dup_job(lattice_client *client, uint64_t id, latti
  *  `timeout_ms` (0: never). The caller releases `*out` with lattice_job_free(). @since 0.1 */
 lattice_status lattice_client_wait(lattice_client *client, uint64_t id, uint64_t timeout_ms,
                                    lattice_job **out, lattice_error *error);
+/** The same for all the tasks of an array, where lattice_client_wait() takes its id to mean the
+ *  first. `*out` is the first that did not complete, or else the last. @since 0.1 */
+lattice_status lattice_client_wait_array(lattice_client *client, uint64_t array_id,
+                                         uint64_t timeout_ms, lattice_job **out,
+                                         lattice_error *error);
+/** Gives the id of an array's task. @since 0.1 */
+lattice_status lattice_client_find_task(lattice_client *client, uint64_t array_id, uint32_t index,
+                                        uint64_t *id, lattice_error *error);
+/** The caller releases `*out` with lattice_job_explanation_free(). @since 0.1 */
+lattice_status lattice_client_explain(lattice_client *client, uint64_t id,
+                                      lattice_job_explanation **out, lattice_error *error);
+
+/* Given an array's id, these three act on all of its tasks that have not ended. */
+
 /** A running job stays Running until its processes are gone. @since 0.1 */
 lattice_status lattice_client_cancel(lattice_client *client, uint64_t id, lattice_error *error);
 /** Lets a held job start. @since 0.1 */
 lattice_status lattice_client_release(lattice_client *client, uint64_t id, lattice_error *error);
+/** Fails with DENIED for a change that only an operator may make. @since 0.1 */
+lattice_status lattice_client_update(lattice_client *client, uint64_t id,
+                                     const lattice_job_change *change, lattice_error *error);
+
+/** Submits the workflow in a YAML or JSON file, or with "-" on standard input: all of its steps, or
+ *  none. `defaults`, which may be NULL, fills what the file leaves unset, and has nothing to run;
+ *  give it the submitter's `environment`, `working_dir` and flags. `step_count` may be NULL.
+ *  @since 0.1 */
+lattice_status lattice_client_submit_dag(lattice_client *client, const char *path,
+                                         const lattice_job_spec *defaults, uint64_t *id,
+                                         uint32_t *step_count, lattice_error *error);
+/** Waits as lattice_client_wait() does, and gives COMPLETED, FAILED or CANCELLED. @since 0.1 */
+lattice_status lattice_client_wait_dag(lattice_client *client, uint64_t id, uint64_t timeout_ms,
+                                       lattice_job_state *state, lattice_error *error);
 
 /** Receives a piece of a stream, valid during the call. Returns 0 to go on; anything else ends the
  *  stream, which then succeeds. Must not use the client. */

@@ -23,7 +23,33 @@ typedef enum lattice_job_flag {
     LATTICE_JOB_INHERIT_UMASK = 8,   /**< A client sends the calling process's umask. */
     LATTICE_JOB_INHERIT_LIMITS = 16, /**< A client sends the calling process's soft limits. */
     LATTICE_JOB_CHECK_ONLY = 32, /**< A client asks whether it would be accepted, and gets id 0. */
+    LATTICE_JOB_EXCLUSIVE = 64,  /**< Whole nodes, also in a shared vCluster. */
+    LATTICE_JOB_NO_PREEMPT = 128,
 } lattice_job_flag;
+
+typedef enum lattice_job_topology {
+    LATTICE_JOB_TOPOLOGY_DEFAULT = 0, /**< The fewest network groups of the nodes that are free. */
+    LATTICE_JOB_TOPOLOGY_TIGHT = 1,   /**< Wait for the fewest groups that could ever hold it. */
+    LATTICE_JOB_TOPOLOGY_ANY = 2,
+} lattice_job_topology;
+
+typedef enum lattice_job_condition {
+    LATTICE_AFTER_SUCCESS = 1,
+    LATTICE_AFTER_FAILURE = 2,
+    LATTICE_AFTER_ANY = 3,
+    LATTICE_AFTER_CORRESPONDING = 4, /**< The task with the same index has succeeded. */
+    LATTICE_AFTER_MUTEX = 5, /**< The user's earlier jobs of this name or mutex have ended. */
+    LATTICE_AFTER_STARTED = 6,
+} lattice_job_condition;
+
+/** Its layout never changes. */
+typedef struct lattice_job_dependency {
+    /** A job or an array, as "12"; a task, as "12_3"; or a mutex, where "" is the job's own name.
+     *  NULL ends a list. */
+    const char *ref;
+    uint32_t condition;   /**< A lattice_job_condition. */
+    uint32_t alternative; /**< Of those where this is 1, one is enough. */
+} lattice_job_dependency;
 
 /** A request to run something. Zero and NULL select the defaults, and lists end with NULL.
  *  Calls that take a spec copy what they need. */
@@ -36,6 +62,13 @@ typedef struct lattice_job_spec {
     const char *project;
     const char *comment;
     const char *const *tags; /**< "key=value" */
+
+    const char *vcluster; /**< Or a partition. Of "a,b", the first that admits the job. */
+    const char *intent;   /**< Selects the vCluster that lists it, if `vcluster` is NULL. */
+    const char *qos;      /**< The site maps it to a class, if `priority_class` is 0. */
+    const char *reservation;
+    const char *task_group; /**< Makes it an array: "0-99", "1,5,9" or "0-99:2%20". */
+    const lattice_job_dependency *depends_on;
 
     const char *script;             /**< Run as it is; see script.h for reading its header. */
     const char *const *command;     /**< A program and its arguments, or the script's arguments. */
@@ -56,6 +89,9 @@ typedef struct lattice_job_spec {
     uint64_t memory_per_gpu_bytes;
     uint64_t walltime_seconds; /**< 0: no limit. */
     uint64_t begin_time_ms;    /**< Not before this time since the Unix epoch. */
+    uint64_t flexible_seconds; /**< It may begin this much later, when energy is cheaper. */
+    uint64_t storage_bandwidth_bytes; /**< A second. */
+    uint64_t topology; /**< A lattice_job_topology. */
 
     uint32_t nodes;     /**< 0: as many as the tasks and GPUs need, and at least one. */
     uint32_t max_nodes; /**< Up to this many, if they are free when the job starts. */
@@ -81,6 +117,7 @@ typedef enum lattice_job_state {
     LATTICE_JOB_COMPLETED = 3,
     LATTICE_JOB_FAILED = 4,
     LATTICE_JOB_CANCELLED = 5,
+    LATTICE_JOB_SUSPENDED = 6, /**< It was preempted, and waits to run again. */
 } lattice_job_state;
 
 /** Made by the library, so it may gain members at its end. Release it with lattice_job_free(). */
@@ -97,10 +134,56 @@ typedef struct lattice_job {
     lattice_job_state state;
     uint32_t attempt;  /**< 1 for the first run; 0 before it. */
     int32_t exit_code; /**< As a shell gives it: 128 + N for signal N. -1 if there is none. */
+    uint32_t preemptions;
+    const char *vcluster;
+    uint64_t dag_id;      /**< 0 if it is in none. */
+    uint64_t array_id;    /**< The id of its array's first task; 0 if it is in none. */
+    uint32_t array_index;
 } lattice_job;
 
 /** Accepts NULL. @since 0.1 */
 void lattice_job_free(lattice_job *job);
+
+typedef enum lattice_job_change_field {
+    LATTICE_CHANGE_WALLTIME = 1,
+    LATTICE_CHANGE_PRIORITY_CLASS = 2,
+    LATTICE_CHANGE_NICE = 4,
+} lattice_job_change_field;
+
+typedef struct lattice_job_change {
+    size_t size;               /**< Set to sizeof(lattice_job_change). */
+    uint64_t fields;           /**< lattice_job_change_field values: which of the rest to set. */
+    uint64_t walltime_seconds; /**< 0: no limit. */
+    uint32_t priority_class;
+    int32_t nice;
+} lattice_job_change;
+
+/** One part of a job's score. Its layout never changes. */
+typedef struct lattice_job_factor {
+    const char *name;
+    double weight, value;
+    double share; /**< The shares add up to the score. */
+} lattice_job_factor;
+
+/** Why a job waits. Made by the library, so it may gain members at its end. Release it with
+ *  lattice_job_explanation_free(). */
+typedef struct lattice_job_explanation {
+    uint64_t id;
+    const char *reason, *message; /**< As in lattice_job. */
+    const uint64_t *holders;      /**< The ids of some of the jobs that it waits for. */
+    size_t holder_count;
+    const lattice_job_factor *factors;
+    size_t factor_count;
+    const char *const *advice; /**< Sentences on what would start it sooner. */
+    size_t advice_count;
+    double score;
+    uint64_t jobs_ahead;
+    uint64_t expected_start_time_ms; /**< By time limits, if nothing is submitted. 0: unknown. */
+    lattice_job_state state;
+} lattice_job_explanation;
+
+/** Accepts NULL. @since 0.1 */
+void lattice_job_explanation_free(lattice_job_explanation *explanation);
 
 #ifdef __cplusplus
 }

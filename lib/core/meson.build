@@ -10,6 +10,7 @@ service_sources += files(
     'control/scheduling.c',
     'message/copy.c',
     'message/enum.c',
+    'message/explanation.c',
     'message/field.c',
     'message/job.c',
     'message/json_forms.c',

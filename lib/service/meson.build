@@ -10,6 +10,8 @@ service_sources += files(
     'client/config.c',
     'client/generic.c',
     'client/jobs.c',
+    'client/submit.c',
+    'client/waiting.c',
     'cluster/cluster.c',
     'cluster/config_files.c',
     'cluster/daemon.c',

@@ -55,6 +55,8 @@ lattice_status lattice__enum_read(const ProtobufCEnumDescriptor *type, const cha
         }
     }
     char allowed[200] = "";
+    struct lattice__enum_name nearest = { "" };
+    struct lattice__spelling spelling = { .word = text };
     for (unsigned i = 0; i < type->n_values; i++) {
         const ProtobufCEnumValue *each = &type->values[i];
         struct lattice__enum_name name = lattice__enum_name(type, each->value);
@@ -62,11 +64,18 @@ lattice_status lattice__enum_read(const ProtobufCEnumDescriptor *type, const cha
             *value = each->value;
             return LATTICE_OK;
         }
+        size_t distance = spelling.nearest ? spelling.distance : SIZE_MAX;
+        lattice__spelling_offer(&spelling, name.text);
+        if (spelling.nearest && spelling.distance < distance)
+            nearest = name;
         size_t used = strlen(allowed);
         lattice__text_format(allowed + used, sizeof(allowed) - used, "%s%s", used ? ", " : "",
                              name.text);
     }
     lattice__describe(error, LATTICE_ERR_INVALID, "", "\"%.80s\" is not a valid value", text);
-    lattice__error_set_hint(error, "Use one of: %s.", allowed);
+    if (*nearest.text)
+        lattice__error_set_hint(error, "Did you mean \"%s\"? Use one of: %s.", nearest.text, allowed);
+    else
+        lattice__error_set_hint(error, "Use one of: %s.", allowed);
     return LATTICE_ERR_INVALID;
 }

@@ -64,6 +64,28 @@ static void copy_environment(struct lattice__arena *arena, const char *const *va
     }
 }
 
+static void copy_workflow(struct lattice__arena *arena, const lattice_job_spec *spec,
+                          PB(AllocationSpec) *message)
+{
+    if (spec->task_group && *spec->task_group)
+        message->task_group = lattice__message_new(arena, PB_TYPE(task_group));
+    if (message->task_group)
+        message->task_group->indices = lattice__text_field(spec->task_group);
+
+    while (spec->depends_on && spec->depends_on[message->n_depends_on].ref)
+        message->n_depends_on++;
+    message->depends_on = lattice__arena_calloc(arena, message->n_depends_on, sizeof(void *));
+    for (size_t i = 0; message->depends_on && i < message->n_depends_on; i++) {
+        PB(Dependency) *edge = lattice__message_new(arena, PB_TYPE(dependency));
+        if (!edge)
+            return;
+        edge->ref = lattice__text_field(spec->depends_on[i].ref);
+        edge->condition = (PB(Condition))spec->depends_on[i].condition;
+        edge->alternative = spec->depends_on[i].alternative != 0;
+        message->depends_on[i] = edge;
+    }
+}
+
 static void copy_resources(const lattice_job_spec *spec, PB(Resources) *resources,
                            PB(Constraints) *constraints)
 {
@@ -76,7 +98,10 @@ static void copy_resources(const lattice_job_spec *spec, PB(Resources) *resource
     resources->gpus_per_task = spec->gpus_per_task;
     resources->memory_per_cpu_bytes = spec->memory_per_cpu_bytes;
     resources->memory_per_gpu_bytes = spec->memory_per_gpu_bytes;
+    resources->exclusive = (spec->flags & LATTICE_JOB_EXCLUSIVE) != 0;
+    resources->storage_bandwidth_bytes = spec->storage_bandwidth_bytes;
     resources->constraints = constraints;
+    constraints->topology = (PB(Spread))LESSER(spec->topology, INT32_MAX);
     constraints->gpu_type = lattice__text_field(spec->gpu_type);
     constraints->gpu_count = spec->gpus_per_node;
     constraints->memory_bytes = spec->memory_bytes;
@@ -95,6 +120,8 @@ static void copy_lifecycle(const lattice_job_spec *spec, PB(Lifecycle) *lifecycl
     lifecycle->max_requeues = spec->max_requeues;
     lifecycle->signal = spec->signal;
     lifecycle->signal_seconds = spec->signal_seconds;
+    lifecycle->no_preempt = (spec->flags & LATTICE_JOB_NO_PREEMPT) != 0;
+    lifecycle->flexible_seconds = spec->flexible_seconds;
 }
 
 static void copy_process(const lattice_job_spec *spec, PB(AllocationSpec) *message)
@@ -128,12 +155,17 @@ lattice_status lattice__spec_to_message(struct lattice__arena *arena, const latt
     message->account = lattice__text_field(given.account);
     message->project = lattice__text_field(given.project);
     message->comment = lattice__text_field(given.comment);
+    message->vcluster = lattice__text_field(given.vcluster);
+    message->intent = lattice__text_field(given.intent);
+    message->qos = lattice__text_field(given.qos);
+    message->reservation = lattice__text_field(given.reservation);
     message->hold = (given.flags & LATTICE_JOB_HOLD) != 0;
     message->resources = resources;
     message->lifecycle = lifecycle;
     copy_process(&given, message);
     copy_resources(&given, resources, constraints);
     copy_lifecycle(&given, lifecycle);
+    copy_workflow(arena, &given, message);
     copy_tags(arena, given.tags, message);
     copy_environment(arena, given.environment, &message->inherited_env);
     if (arena->failed)
@@ -170,6 +202,11 @@ lattice_status lattice__job_from_message(const PB(Allocation) *message, lattice_
         .state = (lattice_job_state)copy->state,
         .attempt = copy->attempt,
         .exit_code = copy->has_exit_code_case ? copy->exit_code : -1,
+        .preemptions = copy->preemptions,
+        .vcluster = copy->vcluster,
+        .dag_id = copy->dag_id,
+        .array_id = copy->array_id,
+        .array_index = copy->has_array_index_case ? copy->array_index : 0,
     };
     made->message = MOVE(copy);
     *out = &made->job;

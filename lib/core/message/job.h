@@ -11,6 +11,9 @@ lattice_status lattice__spec_to_message(struct lattice__arena *arena, const latt
                                         PB(AllocationSpec) **out, lattice_error *error);
 lattice_status lattice__job_from_message(const PB(Allocation) *message, lattice_job **out,
                                          lattice_error *error);
+lattice_status lattice__explanation_from_message(const PB(Explanation) *message,
+                                                 lattice_job_explanation **out,
+                                                 lattice_error *error);
 
 /* Each gives an empty message where the spec has none. */
 const PB(Resources) *lattice__spec_resources(const PB(AllocationSpec) *spec);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/map.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "core/message/field.h"
@@ -134,6 +135,41 @@ void lattice__message_fill(void *message, const void *defaults)
             lattice__message_fill(*(void **)to, *(void **)from);
         }
     }
+}
+
+static lattice_status merge_map(struct lattice__arena *arena, void *message, const void *defaults,
+                                const ProtobufCFieldDescriptor *field, lattice_error *error)
+{
+    const ProtobufCFieldDescriptor *key_field =
+        ((const ProtobufCMessageDescriptor *)field->descriptor)->fields;
+    size_t own_count = lattice__field_count(message, field), count = 0;
+    size_t most = own_count + lattice__field_count(defaults, field);
+    OWNED(lattice__map_clear) struct lattice__map seen = { 0 };
+    void **entries = lattice__arena_calloc(arena, most, sizeof(*entries));
+    if (!entries || !lattice__map_reserve(&seen, most))
+        return lattice__fail_nomem(error);
+    for (size_t i = 0; i < most; i++) {
+        void *entry = *(void **)(i < own_count ? lattice__field_value(message, field, i)
+                                               : lattice__field_value(defaults, field, i - own_count));
+        const char *key = *(char **)field_member(entry, key_field);
+        if (!lattice__map_get_name(&seen, key) && lattice__map_put_name(&seen, key, entry))
+            entries[count++] = entry;
+    }
+    *(void **)field_member(message, field) = entries;
+    *(size_t *)field_quantifier(message, field) = count;
+    return LATTICE_OK;
+}
+
+lattice_status lattice__message_merge_maps(struct lattice__arena *arena, void *message,
+                                           const void *defaults, lattice_error *error)
+{
+    const ProtobufCMessageDescriptor *type = ((ProtobufCMessage *)message)->descriptor;
+    for (const ProtobufCFieldDescriptor *field = type->fields;
+         field < type->fields + type->n_fields; field++) {
+        if (lattice__field_is_map(field) && is_set(message, field) && is_set(defaults, field))
+            TRY(merge_map(arena, message, defaults, field, error));
+    }
+    return LATTICE_OK;
 }
 
 bool lattice__bytes_copy(void *object, size_t size, ProtobufCBinaryData bytes)

@@ -68,6 +68,9 @@ lattice_status lattice__message_check(const void *message, lattice_error *error)
 
 /* Gives each unset field of `message` the value that it has in `defaults`, sharing its memory. */
 void lattice__message_fill(void *message, const void *defaults);
+/* Adds to each map that `message` has the keys that only the same map of `defaults` has. */
+lattice_status lattice__message_merge_maps(struct lattice__arena *arena, void *message,
+                                           const void *defaults, lattice_error *error);
 
 /* Whether two messages pack to the same bytes. False also when memory runs out. */
 bool lattice__message_equal(const void *a, const void *b);

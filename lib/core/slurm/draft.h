@@ -37,6 +37,12 @@ struct lattice__pairs {
     size_t count, put_count;
 };
 
+struct lattice__dependencies {
+    lattice_job_dependency *items;
+    size_t count, capacity;
+    bool has_alternatives;
+};
+
 /* The options that can name a type of GPU. */
 enum lattice__gpu_option {
     LATTICE__GPUS,
@@ -62,6 +68,8 @@ struct lattice__draft {
     struct lattice__pairs tags, variables;
     struct lattice__gpu_choice gpu_choices[LATTICE__GPU_OPTION_COUNT];
     struct lattice__given memory;
+    struct lattice__dependencies of_dependency, of_depends_on; /* By option. */
+    enum lattice__source dependency_source;
     bool has_walltime, has_gpus_per_node, has_gpus_from_gres, has_max_requeues;
     uint32_t ignores_foreign_lines;
     struct lattice__place foreign_line; /* The first directive of another scheduler. */
@@ -88,6 +96,7 @@ void lattice__place_error(const struct lattice__place *place, lattice_error *err
 
 lattice_status lattice__settle_nodes(struct lattice__draft *draft, lattice_error *error);
 lattice_status lattice__settle_gpu_type(struct lattice__draft *draft, lattice_error *error);
+lattice_status lattice__settle_dependencies(struct lattice__draft *draft, lattice_error *error);
 lattice_status lattice__settle_paths(struct lattice__draft *draft, lattice_error *error);
 lattice_status lattice__settle_environment(struct lattice__draft *draft, lattice_error *error);
 

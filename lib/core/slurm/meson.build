@@ -2,9 +2,13 @@ engine_sources += files('../../base/hostlist.c')
 engine_headers += ['hostlist.h']
 
 service_sources += files(
+  'array.c',
   'begin.c',
   'constraint.c',
+  'dag_file.c',
+  'dependencies.c',
   'directives.c',
+  'fields.c',
   'header.c',
   'help.c',
   'nodes.c',
@@ -12,11 +16,11 @@ service_sources += files(
   'parser.c',
   'resources.c',
   'script_text.c',
+  'step.c',
   'submission.c',
   'surroundings.c',
   'values.c',
   'walltime.c',
   'warnings.c',
-  'workflow.c',
 )
 service_headers += ['script.h']

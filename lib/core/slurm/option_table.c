@@ -4,6 +4,7 @@
 
 #define SETS(taker, name) \
     .take = lattice__take_##taker, .member = offsetof(struct lattice__draft, name)
+#define RAISES(name) .take = lattice__take_flag, .member = LATTICE_JOB_##name
 
 enum {
     LATTICE = LATTICE__LATTICE_ONLY,
@@ -12,16 +13,14 @@ enum {
     NEWER = LATTICE__NEVER_ABBREVIATED,
 };
 
-static const char whole_nodes[] = "the job gets whole nodes";
+static const char all_cores[] = "no cores are set aside for the system";
+static const char as_vcluster[] = "the vCluster and --exclusive decide whether nodes are shared";
 static const char any_layout[] = "nodes are chosen whatever their sockets, cores and threads";
 static const char plain_tasks[] = "only --ntasks and --ntasks-per-node count tasks";
 static const char unbound[] = "tasks may use all that their node has";
 static const char any_nodes[] = "any nodes that meet the other options will do";
 static const char own_placement[] = "the scheduler picks nodes in the fewest network groups";
-static const char one_queue[] = "the job joins the cluster's one queue";
 static const char this_cluster[] = "the job goes to this cluster";
-static const char runs_once[] = "the script runs once";
-static const char no_wait[] = "the job does not wait for other jobs";
 static const char no_mail[] = "no mail is sent";
 static const char no_buffer[] = "no burst buffer is set up";
 static const char no_profile[] = "no profile is recorded";
@@ -74,20 +73,56 @@ const struct lattice__option lattice__option_table[] = {
     { "nodelist", 'w', "HOSTS", "Nodes that the job must have, as n[1-4,7]",
       SETS(hosts, spec.nodelist) },
     { "exclude", 'x', "HOSTS", "Nodes that it must not have", SETS(hosts, spec.exclude) },
-    { "exclusive", 0, "[WHO]", "Share no node; every job gets whole nodes" },
+    { "exclusive", 0, "[WHO]", "Whole nodes, also in a shared vCluster", RAISES(EXCLUSIVE),
+      .variable = "SBATCH_EXCLUSIVE" },
+    { "topology", 0, "tight|any", "Wait for the fewest network groups, or take any nodes",
+      lattice__take_topology, .traits = LATTICE },
+    { "switches", 0, "1", "The same as --topology=tight", lattice__take_switches,
+      .variable = "SBATCH_REQ_SWITCH" },
+    { "storage-bandwidth", 0, "SIZE", "What it reads and writes in a second, as 2G",
+      lattice__take_bandwidth, .traits = LATTICE },
+
+    { "vcluster", 0, "NAMES", "The vCluster; of a,b the first that admits the job",
+      SETS(text, spec.vcluster), .heading = "Where it queues", .traits = LATTICE },
+    { "partition", 'p', "NAMES", "The vCluster, or a partition that maps to one",
+      SETS(text, spec.vcluster), .variable = "SBATCH_PARTITION" },
+    { "intent", 0, "WORD", "Selects the vCluster that lists it, as train", SETS(text, spec.intent),
+      .traits = LATTICE },
+    { "reservation", 0, "NAME", "Run in this reservation", SETS(text, spec.reservation),
+      .variable = "SBATCH_RESERVATION" },
+    { "priority", 0, "CLASS", "0 to 10, or a QOS such as low, normal or high",
+      lattice__take_priority, .traits = LATTICE },
+    { "preemption-class", 0, "CLASS", "The same as --priority", lattice__take_priority,
+      .traits = LATTICE },
+    { "qos", 'q', "NAME", "A priority class, by the site's name for it", lattice__take_qos,
+      .variable = "SBATCH_QOS", .traits = SBATCH },
+    { "qos", 0, "NAME", "A priority class, by the site's name for it", lattice__take_qos,
+      .traits = LATTICE },
+    { "nice", 0, "[N]", "Give way to other jobs; higher waits longer (100)", lattice__take_nice },
+    { "no-preempt", 0, NULL, "Never stop it for another job", RAISES(NO_PREEMPT),
+      .traits = LATTICE },
+
+    { "array", 'a', "INDEXES", "Run once for each, as 0-99, 1,5,9 or 0-99:2%20",
+      lattice__take_array, .variable = "SBATCH_ARRAY_INX", .heading = "Arrays and dependencies" },
+    { "task-group", 0, "INDEXES", "The same as --array", lattice__take_array, .traits = LATTICE },
+    { "depends-on", 0, "LIST", "Wait for jobs, as 12:success,13:any or mutex",
+      lattice__take_depends_on, .traits = LATTICE },
+    { "dependency", 'd', "LIST", "The same in Slurm's form, as afterok:12,afterany:13",
+      lattice__take_dependency },
+    { "kill-on-invalid-dep", 0, "yes", "Cancel it if they cannot be met, as always",
+      lattice__take_kill_on_invalid },
 
     { "time", 't', "TIME", "The time limit, as MINUTES or [DAYS-]HH:MM:SS", lattice__take_time,
-      .variable = "SBATCH_TIMELIMIT", .heading = "Time and order" },
+      .variable = "SBATCH_TIMELIMIT", .heading = "Time" },
     { "walltime", 0, "TIME", "The time limit to the second, as 90s, 1h30m or 72h",
       lattice__take_walltime, .traits = LATTICE },
     { "signal", 0, "B:SIGNAL[@SECONDS]", "Signal the script this long before its limit (60)",
       lattice__take_signal, .variable = "SBATCH_SIGNAL" },
     { "begin", 'b', "WHEN", "Not before now+1hour, 16:00 or 2030-01-02T03:04",
       lattice__take_begin },
-    { "hold", 'H', NULL, "Wait until released", lattice__take_hold },
-    { "priority", 0, "CLASS", "0 to 10, or low, normal, high or urgent", lattice__take_priority,
-      .traits = LATTICE },
-    { "nice", 0, "[N]", "Give way to other jobs; higher waits longer (100)", lattice__take_nice },
+    { "flexible", 0, "DURATION", "It may begin this much later, when energy is cheaper",
+      lattice__take_flexible, .traits = LATTICE },
+    { "hold", 'H', NULL, "Wait until released", RAISES(HOLD) },
     { "requeue", 0, "[POLICY]", "Run again: never, on_node_failure or always",
       lattice__take_requeue, .traits = LATTICE },
     { "requeue", 0, NULL, "Run again if a node fails, as by default", lattice__take_requeue,
@@ -141,8 +176,6 @@ const struct lattice__option lattice__option_table[] = {
       .traits = SBATCH | COMMAND_LINE },
 
     { "acctg-freq", 0, "LIST", .instead = no_profile, .variable = "SBATCH_ACCTG_FREQ" },
-    { "array", 'a', "INDEXES", .take = lattice__take_array, .instead = runs_once,
-      .variable = "SBATCH_ARRAY_INX" },
     { "batch", 0, "FEATURES", .instead = "the script runs on the job's first node",
       .variable = "SBATCH_BATCH" },
     { "bb", 0, "SPEC", .instead = no_buffer, .variable = "SBATCH_BURST_BUFFER" },
@@ -156,14 +189,13 @@ const struct lattice__option lattice__option_table[] = {
     { "container-id", 0, "ID", .instead = on_host, .traits = NEWER },
     { "context", 0, "CONTEXT", .instead = "the job gets no SELinux context of its own" },
     { "contiguous", .instead = own_placement },
-    { "core-spec", 'S', "N", .instead = whole_nodes, .variable = "SBATCH_CORE_SPEC" },
+    { "core-spec", 'S', "N", .instead = all_cores, .variable = "SBATCH_CORE_SPEC" },
     { "cores-per-socket", 0, "N", .instead = any_layout },
     { "cpu-freq", 0, "FREQUENCY", .instead = as_found, .variable = "SBATCH_CPU_FREQ_REQ" },
-    { "cpus-per-gpu", 0, "N", .instead = whole_nodes, .variable = "SBATCH_CPUS_PER_GPU" },
+    { "cpus-per-gpu", 0, "N", .instead = "it asks for no CPUs; --cpus-per-task does",
+      .variable = "SBATCH_CPUS_PER_GPU" },
     { "deadline", 0, "WHEN", .instead = "the job stays queued however late it gets" },
     { "delay-boot", 0, "MINUTES", .instead = as_found, .variable = "SBATCH_DELAY_BOOT" },
-    { "dependency", 'd', "LIST", .take = lattice__take_dependency, .instead = no_wait },
-    { "depends-on", 0, "LIST", .instead = no_wait, .traits = LATTICE },
     { "distribution", 'm', "METHOD", .instead = "tasks fill nodes in order",
       .variable = "SBATCH_DISTRIBUTION" },
     { "export-file", 0, "FILE", .instead = own_environment },
@@ -177,11 +209,10 @@ const struct lattice__option lattice__option_table[] = {
       .variable = "SBATCH_GPUS_PER_SOCKET" },
     { "gres-flags", 0, "FLAGS", .instead = unbound, .variable = "SBATCH_GRES_FLAGS" },
     { "hint", 0, "HINT", .instead = unbound, .variable = "SBATCH_HINT" },
-    { "kill-on-invalid-dep", 0, "yes|no", .instead = no_wait },
     { "licenses", 'L', "NAMES", .instead = "the job waits for no licence" },
     { "mail-type", 0, "EVENTS", .instead = no_mail },
     { "mail-user", 0, "ADDRESS", .instead = no_mail },
-    { "mcs-label", 0, "LABEL", .instead = whole_nodes },
+    { "mcs-label", 0, "LABEL", .instead = as_vcluster },
     { "mem-bind", 0, "TYPE", .instead = unbound, .variable = "SBATCH_MEM_BIND" },
     { "mincpus", 0, "N", .instead = any_nodes },
     { "network", 0, "TYPE", .instead = as_found, .variable = "SBATCH_NETWORK" },
@@ -195,31 +226,23 @@ const struct lattice__option lattice__option_table[] = {
     { "oom-kill-step", 0, "[0|1]", .instead = "the kernel chooses what to kill", .traits = NEWER },
     { "overcommit", 'O', .instead = "each task still counts for its CPUs",
       .variable = "SBATCH_OVERCOMMIT" },
-    { "oversubscribe", 's', .instead = whole_nodes },
-    { "partition", 'p', "NAMES", .instead = one_queue, .variable = "SBATCH_PARTITION" },
+    { "oversubscribe", 's', .instead = as_vcluster },
     { "power", 0, "FLAGS", .instead = as_found, .variable = "SBATCH_POWER" },
     { "prefer", 0, "FEATURES", .instead = any_nodes },
     { "priority", 0, "N", .instead = "Slurm's numbers are not priority classes", .traits = SBATCH },
     { "profile", 0, "TYPES", .instead = no_profile, .variable = "SBATCH_PROFILE" },
     { "propagate", 0, "[LIMITS]", .instead = "the job gets all of its submitter's limits" },
-    { "qos", 'q', "NAME", .instead = "the job's priority and limits stay as they are",
-      .variable = "SBATCH_QOS" },
     { "reboot", .instead = as_found },
-    { "reservation", 0, "NAME", .instead = one_queue, .variable = "SBATCH_RESERVATION" },
     { "resv-ports", 0, "[N]", .instead = "no ports are reserved", .traits = NEWER },
     { "segment", 0, "N", .instead = own_placement, .traits = NEWER },
     { "sockets-per-node", 0, "N", .instead = any_layout },
     { "spread-job", .instead = own_placement, .variable = "SBATCH_SPREAD_JOB" },
     { "spread-segments", .instead = own_placement, .traits = NEWER },
     { "stepmgr", .instead = as_found, .traits = NEWER },
-    { "switches", 0, "N[@TIME]", .instead = own_placement, .variable = "SBATCH_REQ_SWITCH" },
-    { "task-group", 0, "INDEXES", .take = lattice__take_array, .instead = runs_once,
-      .traits = LATTICE },
-    { "thread-spec", 0, "N", .instead = whole_nodes, .variable = "SBATCH_THREAD_SPEC" },
+    { "thread-spec", 0, "N", .instead = all_cores, .variable = "SBATCH_THREAD_SPEC" },
     { "threads-per-core", 0, "N", .instead = any_layout, .variable = "SBATCH_THREADS_PER_CORE" },
     { "time-min", 0, "TIME", .instead = "the time limit is never lowered" },
     { "tmp", 0, "SIZE", .instead = any_nodes },
-    { "topology", 0, "HINT", .instead = own_placement, .traits = LATTICE },
     { "tres-bind", 0, "LIST", .instead = unbound, .traits = NEWER },
     { "tres-per-task", 0, "LIST", .instead = "only --cpus-per-task and --gpus-per-task size a task",
       .traits = NEWER },
@@ -227,7 +250,6 @@ const struct lattice__option lattice__option_table[] = {
     { "uid", 0, "USER", .instead = as_submitter },
     { "use-min-nodes", .instead = "a range of nodes takes as many as are free",
       .variable = "SBATCH_USE_MIN_NODES" },
-    { "vcluster", 0, "NAME", .instead = one_queue, .traits = LATTICE },
     { "view", 0, "NAME", .instead = on_host, .traits = NEWER },
     { "wait-all-nodes", 0, "0|1", .instead = "a job is only given nodes that are ready",
       .variable = "SBATCH_WAIT_ALL_NODES" },

@@ -1,4 +1,4 @@
-/* The memory and the GPUs that a job asks for. */
+/* The memory, GPUs and storage bandwidth that a job asks for. */
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
@@ -60,6 +60,19 @@ lattice_status lattice__take_memory(struct lattice__draft *draft,
         *DRAFT_MEMBER(uint64_t, draft, &draft->memory) = 0;
     *DRAFT_MEMBER(uint64_t, draft, given) = bytes;
     draft->memory = *given;
+    return LATTICE_OK;
+}
+
+lattice_status lattice__take_bandwidth(struct lattice__draft *draft,
+                                       const struct lattice__given *given, lattice_error *error)
+{
+    size_t size = strlen(given->value) - (lattice__text_ends_with(given->value, "/s") ? 2 : 0);
+    const char *amount = lattice__arena_memdup(&draft->arena, given->value, size);
+    if (!amount)
+        return lattice__fail_nomem(error);
+    TRY(lattice_size_parse(amount, &draft->spec.storage_bandwidth_bytes, error));
+    if (draft->spec.storage_bandwidth_bytes && isdigit((unsigned char)amount[size - 1]))
+        return lattice__refuse_value(given, "has no unit", "Write it as 500M or 2GB/s.", error);
     return LATTICE_OK;
 }
 

@@ -1,5 +1,5 @@
 /* Puts a command line, an environment and a script together. */
-#include <lattice/script.h>
+#include "core/slurm/submission.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -48,7 +48,6 @@ static void draft_free(struct lattice__draft *draft)
 }
 
 DEFINE_OWNED(struct lattice__draft, draft_free)
-DEFINE_OWNED(lattice_submission, lattice_submission_free)
 
 void lattice_submission_free(lattice_submission *submission)
 {
@@ -93,6 +92,7 @@ static lattice_status complete(lattice_submission *submission, struct lattice__d
 
     TRY(lattice__settle_nodes(draft, error));
     TRY(lattice__settle_gpu_type(draft, error));
+    TRY(lattice__settle_dependencies(draft, error));
     TRY(lattice__settle_paths(draft, error));
     TRY(lattice__settle_environment(draft, error));
     draft->spec.command = submission->command;
@@ -170,9 +170,10 @@ static lattice_status read_command_line(lattice_submission *submission, lattice_
     submission->switches = draft->switches;
     if (draft->switches.help || draft->switches.version)
         return LATTICE_OK;
-    ptrdiff_t option_count = words.next - submission->command_line.next;
-    return find_what_to_run(submission, submission->options.arguments + option_count, draft->wrap,
-                            error);
+    const char *const *operands = no_words;
+    if (words.next < words.end)
+        operands = submission->options.arguments + (words.next - submission->command_line.next);
+    return find_what_to_run(submission, operands, draft->wrap, error);
 }
 
 static size_t copy_list(struct lattice__arena *arena, const char *const **list)
@@ -219,8 +220,9 @@ static lattice_status copy_options(lattice_submission *submission,
     return LATTICE_OK;
 }
 
-lattice_status lattice_submission_new(const lattice_submission_options *options,
-                                      lattice_submission **out, lattice_error *error)
+lattice_status lattice__submission_new(const lattice_submission_options *options,
+                                       const struct lattice__words *settings,
+                                       lattice_submission **out, lattice_error *error)
 {
     OWNED(lattice_submission_free)
     lattice_submission *submission = lattice__calloc(1, sizeof(*submission));
@@ -228,9 +230,17 @@ lattice_status lattice_submission_new(const lattice_submission_options *options,
         return lattice__fail_nomem(error);
     submission->warnings = no_words;
     TRY(copy_options(submission, options, error));
+    if (settings)
+        submission->command_line = *settings;
     TRY(read_command_line(submission, error));
     *out = MOVE(submission);
     return LATTICE_OK;
+}
+
+lattice_status lattice_submission_new(const lattice_submission_options *options,
+                                      lattice_submission **out, lattice_error *error)
+{
+    return lattice__submission_new(options, NULL, out, error);
 }
 
 lattice_status lattice_submission_read_script(lattice_submission *submission, const void *bytes,

@@ -1,4 +1,5 @@
 /* Options whose values are a word or a number. */
+#include <ctype.h>
 #include <signal.h>
 #include <string.h>
 #include <strings.h>
@@ -107,11 +108,11 @@ lattice_status lattice__take_format(struct lattice__draft *draft,
     return LATTICE_OK;
 }
 
-lattice_status lattice__take_hold(struct lattice__draft *draft, const struct lattice__given *given,
+lattice_status lattice__take_flag(struct lattice__draft *draft, const struct lattice__given *given,
                                   lattice_error *error)
 {
-    (void)given, (void)error;
-    draft->spec.flags |= LATTICE_JOB_HOLD;
+    (void)error;
+    draft->spec.flags |= given->option->member;
     return LATTICE_OK;
 }
 
@@ -140,18 +141,74 @@ lattice_status lattice__take_nice(struct lattice__draft *draft, const struct lat
     return LATTICE_OK;
 }
 
+/* A class and a QOS say the same thing, so each replaces the other. */
+lattice_status lattice__take_qos(struct lattice__draft *draft, const struct lattice__given *given,
+                                 lattice_error *error)
+{
+    if (!lattice__text_is_utf8(given->value, strlen(given->value)))
+        return lattice__refuse_value(given, "is not UTF-8", "Save or type it as UTF-8.", error);
+    draft->spec.qos = *given->value ? given->value : NULL;
+    draft->spec.priority_class = 0;
+    return LATTICE_OK;
+}
+
 lattice_status lattice__take_priority(struct lattice__draft *draft,
                                       const struct lattice__given *given, lattice_error *error)
 {
-    static const struct choice classes[] = {
-        { "low", 1 }, { "normal", 4 }, { "high", 7 }, { "urgent", 9 }, { NULL },
-    };
-    const struct choice *named = find_choice(classes, given->value, strlen(given->value));
-    if (named)
-        draft->spec.priority_class = named->number;
-    else if (!read_up_to(given->value, HIGHEST_PRIORITY, &draft->spec.priority_class))
+    if (isalpha((unsigned char)*given->value))
+        return lattice__take_qos(draft, given, error);
+    if (!read_up_to(given->value, HIGHEST_PRIORITY, &draft->spec.priority_class))
         return lattice__refuse_value(given, "is not a priority class",
-                                     "Use 0 to 10, or low, normal, high or urgent.", error);
+                                     "Use 0 to 10, or a QOS such as low, normal or high.", error);
+    draft->spec.qos = NULL;
+    return LATTICE_OK;
+}
+
+lattice_status lattice__take_topology(struct lattice__draft *draft,
+                                      const struct lattice__given *given, lattice_error *error)
+{
+    static const struct choice hints[] = {
+        { "", LATTICE_JOB_TOPOLOGY_DEFAULT },
+        { "tight", LATTICE_JOB_TOPOLOGY_TIGHT },
+        { "any", LATTICE_JOB_TOPOLOGY_ANY },
+        { NULL },
+    };
+    const struct choice *hint = find_choice(hints, given->value, strlen(given->value));
+    if (!hint)
+        return lattice__refuse_value(given, "is not a topology", "Use tight or any.", error);
+    draft->spec.topology = hint->number;
+    return LATTICE_OK;
+}
+
+/* COUNT[@TIME]: the most leaf switches, and how long to wait for that. */
+lattice_status lattice__take_switches(struct lattice__draft *draft,
+                                      const struct lattice__given *given, lattice_error *error)
+{
+    const char *at = given->value;
+    uint64_t count;
+    if (!lattice__text_scan_number(&at, &count) ||
+        (*at && (*at != '@' || !lattice__is_slurm_time(at + 1))))
+        return lattice__refuse_value(given, "is not a count and a time",
+                                     "Write it as 1 or 1@2:00:00.", error);
+    draft->spec.topology = count == 1 ? LATTICE_JOB_TOPOLOGY_TIGHT : LATTICE_JOB_TOPOLOGY_DEFAULT;
+    if (count > 1)
+        lattice__warn_once(draft, given, "has no effect above 1",
+                           "the job gets the fewest network groups of the nodes that are free");
+    else if (count == 1 && *at)
+        lattice__warn_once(draft, given, "ignores its time",
+                           "the job waits for the fewest network groups however long that takes");
+    return LATTICE_OK;
+}
+
+lattice_status lattice__take_kill_on_invalid(struct lattice__draft *draft,
+                                             const struct lattice__given *given,
+                                             lattice_error *error)
+{
+    if (strcasecmp(given->value, "no") == 0)
+        lattice__warn_once(draft, given, "has no effect",
+                           "a job whose dependencies cannot be met is always cancelled");
+    else if (strcasecmp(given->value, "yes") != 0)
+        return lattice__refuse_value(given, "is neither yes nor no", "Leave it out.", error);
     return LATTICE_OK;
 }
 

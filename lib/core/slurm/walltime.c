@@ -87,3 +87,12 @@ lattice_status lattice__take_walltime(struct lattice__draft *draft,
 {
     return take_limit(draft, given, 1, error);
 }
+
+lattice_status lattice__take_flexible(struct lattice__draft *draft,
+                                      const struct lattice__given *given, lattice_error *error)
+{
+    uint64_t ms;
+    TRY(lattice_duration_parse(given->value, &ms, error));
+    draft->spec.flexible_seconds = (ms + 999) / 1000;
+    return LATTICE_OK;
+}

@@ -1,125 +1,81 @@
-/* The typed calls. */
+/* The typed calls about jobs that exist. */
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/resource.h>
-#include <sys/utsname.h>
 
 #include "base/options.h"
 #include "core/message/job.h"
-#include "core/message/limit.h"
 #include "service/client/client.h"
-
-/* umask() can only be read by setting it, which the caller's other threads would feel. */
-static lattice_status inherit_umask(PB(AllocationSpec) *spec, lattice_error *error)
-{
-    static const char label[] = "\nUmask:";
-    OWNED(lattice__buffer_clear) struct lattice__buffer status = { 0 };
-    TRY(lattice__file_read("/proc/self/status", 1 << 20, &status, error));
-    const char *line = strstr(status.data, label);
-    if (!line)
-        return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "",
-                             "the kernel does not show the umask");
-    spec->has_umask_case = PB_HAS(ALLOCATION_SPEC, UMASK);
-    spec->umask = (uint32_t)strtoul(line + strlen(label), NULL, 8);
-    return LATTICE_OK;
-}
-
-static void inherit_limits(struct lattice__arena *arena, PB(AllocationSpec) *spec)
-{
-    spec->limits = lattice__arena_calloc(arena, RLIM_NLIMITS, sizeof(*spec->limits));
-    for (const struct lattice__limit *limit = lattice__limits; spec->limits && limit->name;
-         limit++) {
-        PB(AllocationSpec__LimitsEntry) *entry =
-            lattice__message_new(arena, PB_TYPE(allocation_spec__limits_entry));
-        struct rlimit now;
-        if (!entry || getrlimit(limit->resource, &now) != 0)
-            continue;
-        entry->key = (char *)limit->name;
-        entry->value = now.rlim_cur > INT64_MAX ? -1 : (int64_t)now.rlim_cur;
-        spec->limits[spec->n_limits++] = entry;
-    }
-}
-
-static lattice_status describe(const lattice_client *client, struct lattice__arena *arena,
-                               const lattice_job_spec *spec, PB(SubmitRequest) *request,
-                               lattice_error *error)
-{
-    lattice_job_spec given;
-    TRY(lattice__options_copy(&given, sizeof(given), spec, error));
-    if (!given.tenant && !given.account)
-        given.tenant = client->config.default_tenant;
-    TRY(lattice__spec_to_message(arena, &given, &request->allocation, error));
-    request->check_only = (given.flags & LATTICE_JOB_CHECK_ONLY) != 0;
-    if (given.flags & LATTICE_JOB_INHERIT_UMASK)
-        TRY(inherit_umask(request->allocation, error));
-    if (given.flags & LATTICE_JOB_INHERIT_LIMITS)
-        inherit_limits(arena, request->allocation);
-    struct utsname host;
-    if (uname(&host) == 0)
-        request->allocation->submit_host = lattice__arena_strdup(arena, host.nodename);
-
-    if (client->config.default_vcluster)
-        lattice__log(&client->log, LATTICE_LOG_WARNING,
-                     "default_vcluster has no effect: there is one queue");
-    if (client->config.default_uenv)
-        lattice__log(&client->log, LATTICE_LOG_WARNING,
-                     "default_uenv has no effect: the job sees the node's software");
-    return arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
-}
-
-lattice_status lattice_client_submit(lattice_client *client, const lattice_job_spec *spec,
-                                     uint64_t *id, lattice_error *error)
-{
-    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    PB(SubmitRequest) request = PB_INIT(SUBMIT_REQUEST);
-    TRY(describe(client, &arena, spec, &request, error));
-
-    OWNED(lattice__message_free) PB(SubmitResponse) *response = NULL;
-    TRY(lattice__client_ask(client, "Submit", &request, &response, error));
-    for (size_t i = 0; i < response->n_warnings; i++)
-        lattice__log(&client->log, LATTICE_LOG_WARNING, "%s", response->warnings[i]);
-    *id = response->id;
-    return LATTICE_OK;
-}
 
 /* `out` may be NULL. */
 static lattice_status ask_about(lattice_client *client, const char *method, uint64_t id,
-                                uint64_t timeout_ms, lattice_job **out, lattice_error *error)
+                                lattice_job **out, lattice_error *error)
 {
-    PB(AllocationRequest) message = PB_INIT(ALLOCATION_REQUEST);
-    message.id = id;
-    struct lattice__request request = { method, &message, .timeout_ms = timeout_ms,
-                                        .is_repeatable = true };
+    PB(AllocationRequest) request = PB_INIT(ALLOCATION_REQUEST);
+    request.id = id;
     OWNED(lattice__message_free) PB(Allocation) *allocation = NULL;
-    TRY(lattice__client_last_reply(client, &request, &allocation, error));
+    TRY(lattice__client_ask(client, method, &request, &allocation, error));
     return out ? lattice__job_from_message(allocation, out, error) : LATTICE_OK;
 }
 
 lattice_status lattice_client_dup_job(lattice_client *client, uint64_t id, lattice_job **out,
                                       lattice_error *error)
 {
-    return ask_about(client, "GetAllocation", id, client->timeout_ms, out, error);
+    return ask_about(client, "GetAllocation", id, out, error);
 }
 
 lattice_status lattice_client_cancel(lattice_client *client, uint64_t id, lattice_error *error)
 {
-    return ask_about(client, "Cancel", id, client->timeout_ms, NULL, error);
+    return ask_about(client, "Cancel", id, NULL, error);
 }
 
 lattice_status lattice_client_release(lattice_client *client, uint64_t id, lattice_error *error)
 {
-    return ask_about(client, "Release", id, client->timeout_ms, NULL, error);
+    return ask_about(client, "Release", id, NULL, error);
 }
 
-lattice_status lattice_client_wait(lattice_client *client, uint64_t id, uint64_t timeout_ms,
-                                   lattice_job **out, lattice_error *error)
+lattice_status lattice_client_find_task(lattice_client *client, uint64_t array_id, uint32_t index,
+                                        uint64_t *id, lattice_error *error)
 {
-    lattice_status status = ask_about(client, "Watch", id, timeout_ms, out, error);
-    if (status == LATTICE_ERR_TIMEOUT)
-        lattice__describe(error, status, "It goes on; wait again, or cancel it.",
-                          "job %" PRIu64 " has not ended in the time allowed", id);
-    return status;
+    PB(AllocationRequest) request = PB_INIT(ALLOCATION_REQUEST);
+    request.id = array_id;
+    request.has_array_index_case = PB_HAS(ALLOCATION_REQUEST, ARRAY_INDEX);
+    request.array_index = index;
+    OWNED(lattice__message_free) PB(Allocation) *task = NULL;
+    TRY(lattice__client_ask(client, "GetAllocation", &request, &task, error));
+    *id = task->id;
+    return LATTICE_OK;
+}
+
+lattice_status lattice_client_explain(lattice_client *client, uint64_t id,
+                                      lattice_job_explanation **out, lattice_error *error)
+{
+    PB(AllocationRequest) request = PB_INIT(ALLOCATION_REQUEST);
+    request.id = id;
+    OWNED(lattice__message_free) PB(Explanation) *explanation = NULL;
+    TRY(lattice__client_ask(client, "Explain", &request, &explanation, error));
+    return lattice__explanation_from_message(explanation, out, error);
+}
+
+lattice_status lattice_client_update(lattice_client *client, uint64_t id,
+                                     const lattice_job_change *change, lattice_error *error)
+{
+    lattice_job_change given;
+    TRY(lattice__options_copy(&given, sizeof(given), change, error));
+    if (given.fields >= (uint64_t)2 * LATTICE_CHANGE_NICE)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Use values of lattice_job_change_field.",
+                             "%#" PRIx64 " names an unknown field", given.fields);
+    PB(UpdateRequest) request = PB_INIT(UPDATE_REQUEST);
+    request.id = id;
+    request.walltime_seconds = given.walltime_seconds;
+    request.preemption_class = given.priority_class;
+    request.nice = given.nice;
+    if (given.fields & LATTICE_CHANGE_WALLTIME)
+        request.has_walltime_seconds_case = PB_HAS(UPDATE_REQUEST, WALLTIME_SECONDS);
+    if (given.fields & LATTICE_CHANGE_PRIORITY_CLASS)
+        request.has_preemption_class_case = PB_HAS(UPDATE_REQUEST, PREEMPTION_CLASS);
+    if (given.fields & LATTICE_CHANGE_NICE)
+        request.has_nice_case = PB_HAS(UPDATE_REQUEST, NICE);
+    OWNED(lattice__message_free) PB(Allocation) *changed = NULL;
+    return lattice__client_ask(client, "Update", &request, &changed, error);
 }
 
 struct log_reader {

@@ -96,6 +96,25 @@ static void describe_timing(struct lattice__buffer *out, const lattice_job_spec 
     add_number(out, "before", spec->signal_seconds);
 }
 
+static void describe_queueing(struct lattice__buffer *out, const lattice_job_spec *spec)
+{
+    static const char *const topologies[] = { "", "tight", "any" };
+    static const char *const conditions[] = { "", "ok", "notok", "any", "corr", "mutex", "start" };
+    add_text(out, "vcluster", spec->vcluster, "");
+    add_text(out, "intent", spec->intent, "");
+    add_text(out, "qos", spec->qos, "");
+    add_text(out, "reservation", spec->reservation, "");
+    add_text(out, "topology", topologies[spec->topology], "");
+    add_number(out, "exclusive", !!(spec->flags & LATTICE_JOB_EXCLUSIVE));
+    add_number(out, "no_preempt", !!(spec->flags & LATTICE_JOB_NO_PREEMPT));
+    add_number(out, "mb_a_second", (int64_t)(spec->storage_bandwidth_bytes >> 20));
+    add_number(out, "flexible", (int64_t)spec->flexible_seconds);
+    add_text(out, "array", spec->task_group, "");
+    for (const lattice_job_dependency *each = spec->depends_on; each && each->ref; each++)
+        lattice__buffer_format(out, " %s[%s]%s", conditions[each->condition], each->ref,
+                               each->alternative ? "?" : "");
+}
+
 static void describe_spec(struct lattice__buffer *out, const lattice_job_spec *spec)
 {
     add_text(out, "name", spec->name, "job.sh");
@@ -107,6 +126,7 @@ static void describe_spec(struct lattice__buffer *out, const lattice_job_spec *s
     add_list(out, "word", spec->command);
     describe_resources(out, spec);
     describe_timing(out, spec);
+    describe_queueing(out, spec);
     add_text(out, "dir", spec->working_dir, "/work");
     add_text(out, "input", spec->input, "");
     add_text(out, "output", spec->output, "");

@@ -14,13 +14,11 @@ static const struct submit_case kinder[] = {
     { "#SBATCH --image ubuntu -Z x -N2", "nodes=2", "--image\n-Z" },
     { "#SBATCH --walltime=1h", "", "It belongs in a #LATTICE line" },
     { "#SBATCH --segment=4 --uenv=gnu", "", "--segment has no effect\n--uenv has no effect" },
-    { "#SBATCH --array=0-1001", "", "--array" },
-    { "#SBATCH --array=0-100000", .error = "more than 100000 tasks" },
+    { "#SBATCH --array=0-1001", "array=0-1001" },
     { "#SBATCH --begin=now+90s", "begin=2026-12-25T03:47:36Z" },
     { "#SLURM_CONF=/etc/slurm.conf", "" },
     { .environment = { "SBATCH_TIMELIMIT=" }, .outcome = "env[SBATCH_TIMELIMIT=]" },
     { "#SBATCH --mail-type=bogus", "", "--mail-type" },
-    { "#SBATCH -p nosuch", "", "--partition has no effect" },
 };
 TEST_CASES(what_slurm_refuses_needlessly_is_read, kinder, LATTICE_DIALECT_SBATCH)
 
@@ -67,6 +65,13 @@ static const struct submit_case narrower[] = {
     { .words = { "-N1", ":", "-N2", "job.sh" }, .error = "one kind of node" },
     { "#SBATCH -w ./hosts", .error = "is a file" },
     { "#SBATCH -n20 -w n1", "tasks=20 nodelist=n1" },
+    { "#SBATCH -d after:1+10", .error = "has a delay" },
+    { "#SBATCH --kill-on-invalid-dep=no", "", "is always cancelled" },
+    { "#SBATCH --kill-on-invalid-dep=yes --exclusive=user", "exclusive=1" },
+    { "#SBATCH --switches=1", "topology=tight" },
+    { "#SBATCH --switches=1@2:00", "topology=tight", "--switches ignores its time" },
+    { "#SBATCH --switches=2", "", "--switches has no effect above 1" },
+    { "#SBATCH --switches=1@soon", .error = "is not a count and a time" },
     { "#SBATCH --priority=5", "", "--priority has no effect" },
     { "#SBATCH --mem=1G", "mb_per_cpu=100 env[SBATCH_MEM_PER_CPU=100]",
       .environment = { "SBATCH_MEM_PER_CPU=100" } },

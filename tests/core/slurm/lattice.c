@@ -31,7 +31,7 @@ static const struct submit_case own_options[] = {
     { "#LATTICE --tag a=1 --tag b=2", "tag[a=3] tag[b=2]", .words = { "--tag", "a=3" } },
     { .words = { "--tag=a" }, .error = "is not a tag" },
     { .words = { "--priority=10" }, .outcome = "class=10" },
-    { .words = { "--priority=urgent" }, .outcome = "class=9" },
+    { .words = { "--priority=urgent" }, .outcome = "qos=urgent" },
     { .words = { "--priority=11" }, .error = "is not a priority class" },
     { .words = { "--requeue=always", "--max-requeues=5" },
       .outcome = "requeue=always max_requeues=5" },
@@ -49,14 +49,46 @@ static const struct submit_case own_options[] = {
     { .words = { "-D", "." }, .outcome = "" },
     { .words = { "-w", "n[1-3]", "-x", "n3" }, .error = "node n3 is in both" },
     { .words = { "-x", "n[1-" }, .error = "--exclude: host list" },
-    { .words = { "--vcluster=v", "--uenv=u", "--view=w" },
+    { .words = { "--uenv=u", "--view=w" },
       .outcome = "",
-      .warnings = "--vcluster has no\n--uenv has no\n--view has no" },
-    { .words = { "--task-group=0-99%20", "--depends-on=1:success", "--topology=any" },
-      .outcome = "",
-      .warnings = "runs once\ndoes not wait\n--topology has no" },
+      .warnings = "--uenv has no\n--view has no" },
 };
 TEST_CASES(lattices_own_options_reach_the_spec, own_options, LATTICE_DIALECT_LATTICE)
+
+static const struct submit_case queueing[] = {
+    { "#SBATCH -p a,b --reservation=r", "vcluster=a,b reservation=r" },
+    { "#SBATCH -p a", "vcluster=v intent=train", .words = { "--vcluster=v", "--intent=train" } },
+    { "#SBATCH --qos=high", "", .words = { "--preemption-class=0" } },
+    { "#LATTICE --priority=3", "qos=low", .words = { "--qos=low" } },
+    { "#LATTICE --topology=tight --no-preempt", "topology=any no_preempt=1",
+      .words = { "--topology=any" } },
+    { .words = { "--topology=loose" }, .error = "is not a topology" },
+    { .words = { "--storage-bandwidth=2GB/s", "--flexible=6h" },
+      .outcome = "mb_a_second=2048 flexible=21600" },
+    { .words = { "--storage-bandwidth=500" }, .error = "has no unit" },
+    { .words = { "--storage-bandwidth=/s" }, .error = "--storage-bandwidth" },
+    { .words = { "--flexible=6" }, .error = "--flexible" },
+    { .words = { "--task-group=[0-9, 12]%2" }, .outcome = "array=0-9,12%2" },
+};
+TEST_CASES(options_say_where_and_how_a_job_queues, queueing, LATTICE_DIALECT_LATTICE)
+
+static const struct submit_case dependencies[] = {
+    { .words = { "--depends-on=1,2:failure, 3_4:any,5:corresponding,6:started" },
+      .outcome = "ok[1] notok[2] any[3_4] corr[5] start[6]" },
+    { .words = { "--depends-on=mutex,db:mutex,mutex:a" }, .outcome = "mutex[] mutex[db] mutex[a]" },
+    { .words = { "--depends-on=1,2:failure?3:failure" }, .outcome = "ok[1] notok[2]? notok[3]?" },
+    { .words = { "--depends-on=1", "--depends-on=2", "-d", "3" }, .outcome = "any[3] ok[1] ok[2]" },
+    { "#SBATCH -d afterok:1", "ok[2]", .words = { "--depends-on=2" } },
+    { "#LATTICE --depends-on=1", "", .words = { "--depends-on=" } },
+    { .words = { "--depends-on=1?2,3?4" }, .error = "only one choice" },
+    { .words = { "--depends-on=1?2", "-d", "3?4" }, .error = "only one choice" },
+    { .words = { "--depends-on=1:sucess" }, .error = "Did you mean \"success\"?" },
+    { .words = { "--depends-on=afterok:1" }, .error = "is in Slurm's form" },
+    { .words = { "--depends-on=train:success" }, .error = "is not a list of dependencies" },
+    { .words = { "--depends-on=:success" }, .error = "is not a list of dependencies" },
+    { .words = { "--depends-on=1," }, .error = "is not a list of dependencies" },
+};
+TEST_CASES(depends_on_adds_up_within_one_source, dependencies, LATTICE_DIALECT_LATTICE)
 
 static const struct submit_case gpus[] = {
     { .words = { "--gpu-type=GH200" }, .outcome = "gpu_type=GH200" },
@@ -112,7 +144,7 @@ static const struct submit_case headers[] = {
     { "#LATTICE -N2", "nodes=2 env[SBATCH_TIMELIMIT=7]", .environment = { "SBATCH_TIMELIMIT=7" } },
     { "#SBATCH -N2", "nodes=2 seconds=420 env[SBATCH_TIMELIMIT=7]",
       .environment = { "SBATCH_TIMELIMIT=7" } },
-    { "#SBATCH --qos=a", "", "--qos has no effect", .words = { "--qos=b" } },
+    { "#SBATCH --tmp=1", "", "--tmp has no effect", .words = { "--tmp=2" } },
     { "#SBATCH --signal=USR1", "signal=15 before=60", .words = { "--signal=B:TERM" } },
 };
 TEST_CASES(lattice_lines_outrank_sbatch_lines, headers, LATTICE_DIALECT_LATTICE)
@@ -132,6 +164,8 @@ void add_tests(TCase *tests)
 {
     ADD_CASES(tests, times_take_units_and_walltime_is_exact, times);
     ADD_CASES(tests, lattices_own_options_reach_the_spec, own_options);
+    ADD_CASES(tests, options_say_where_and_how_a_job_queues, queueing);
+    ADD_CASES(tests, depends_on_adds_up_within_one_source, dependencies);
     ADD_CASES(tests, the_strongest_source_names_the_type_of_gpu, gpus);
     ADD_CASES(tests, global_flags_mix_with_the_options, switches);
     ADD_CASES(tests, a_command_needs_no_script, operands);

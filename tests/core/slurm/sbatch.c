@@ -64,7 +64,7 @@ static const struct submit_case counts[] = {
     { "#SBATCH -N1-2 -w n[1-2]", "nodes=2 nodelist=n[1-2]" },
     { "#SBATCH -N1 -w n[1-2]", .error = "names 2 nodes, but --nodes allows only 1" },
     { "#SBATCH -x n1", "exclude=n1" },
-    { "#SBATCH --exclusive", "" },
+    { "#SBATCH --exclusive", "exclusive=1" },
 };
 TEST_CASES(nodes_and_tasks_are_counted, counts, LATTICE_DIALECT_SBATCH)
 
@@ -101,7 +101,7 @@ static const struct submit_case spellings[] = {
     { "#SBATCH --time-m=5", "", "--time-min has no effect" },
     { "#SBATCH --node=2", .error = "(It could be --nodes, --nodelist, --nodefile)" },
     { "#SBATCH --out=o.txt", "output=o.txt" },
-    { "#SBATCH --res=x", "", "--reservation has no effect" },
+    { "#SBATCH --res=x", "reservation=x" },
     { "#SBATCH --time", .error = "--time needs a value" },
     { "#SBATCH -J", .error = "--job-name needs a value" },
     { "#SBATCH -J -N2", "name=-N2" },
@@ -174,18 +174,18 @@ static const struct submit_case lines[] = {
 TEST_CASES(only_unindented_lines_before_the_first_command_count, lines, LATTICE_DIALECT_SBATCH)
 
 static const struct submit_case arrays[] = {
-    { "#SBATCH --array=1-10:2,15%3", "", "--array has no effect: the script runs once" },
-    { "#SBATCH --array=0-3", "", "--array" },
-    { "#SBATCH --array=5", "", "--array" },
-    { "#SBATCH --array=3,1,2", "", "--array" },
-    { "#SBATCH --array=1,1,2", "", "--array" },
-    { "#SBATCH --array=1-3,2-5", "", "--array" },
-    { "#SBATCH --array=0-15:4", "", "--array" },
-    { "#SBATCH --array=1-4%0", "", "--array" },
-    { "#SBATCH --array=1-4%", "", "--array" },
-    { "#SBATCH --array=[1-3]", "", "--array" },
-    { "#SBATCH --array=0-1000", "", "--array" },
-    { "#SBATCH --array=1,", "", "--array" },
+    { "#SBATCH --array=1-10:2,15%3", "array=1-10:2,15%3" },
+    { "#SBATCH --array=0-3", "array=0-3" },
+    { "#SBATCH --array=5", "array=5" },
+    { "#SBATCH --array=3,1,2", "array=3,1,2" },
+    { "#SBATCH --array=1,1,2", "array=1,1,2" },
+    { "#SBATCH --array=1-3,2-5", "array=1-3,2-5" },
+    { "#SBATCH --array=0-15:4", "array=0-15:4" },
+    { "#SBATCH --array=1-4%0", "array=1-4%0" },
+    { "#SBATCH --array=1-4%", "array=1-4" },
+    { "#SBATCH --array=[1-3]", "array=1-3" },
+    { "#SBATCH --array=0-1000", "array=0-1000" },
+    { "#SBATCH --array=1,", "array=1" },
     { "#SBATCH --array=", "" },
     { "#SBATCH --array=5-1", .error = "is not a list of indexes" },
     { "#SBATCH --array=1-10:0", .error = "is not a list of indexes" },
@@ -193,25 +193,26 @@ static const struct submit_case arrays[] = {
     { "#SBATCH --array=a-c", .error = "is not a list of indexes" },
     { "#SBATCH --array=5:2", .error = "is not a list of indexes" },
 };
-TEST_CASES(arrays_are_checked, arrays, LATTICE_DIALECT_SBATCH)
+TEST_CASES(arrays_are_read, arrays, LATTICE_DIALECT_SBATCH)
 
 static const struct submit_case dependencies[] = {
-    { "#SBATCH --dependency=afterok:1", "", "--dependency has no effect: the job does not wait" },
-    { "#SBATCH --dependency=afterok:1:2", "", "--dependency" },
-    { "#SBATCH --dependency=afterok:1,afterany:2", "", "--dependency" },
-    { "#SBATCH --dependency=afterok:1?afternotok:2", "", "--dependency" },
-    { "#SBATCH --dependency=afterok:1:2?afterany:2", "", "--dependency" },
-    { "#SBATCH --dependency=afterok:1,afterany:2?after:1", "", "--dependency" },
-    { "#SBATCH --dependency=afterok:1,2", "", "--dependency" },
-    { "#SBATCH --dependency=singleton", "", "--dependency" },
-    { "#SBATCH --dependency=afterok:1,singleton", "", "--dependency" },
-    { "#SBATCH --dependency=after:1+10", "", "--dependency" },
-    { "#SBATCH --dependency=aftercorr:1", "", "--dependency" },
-    { "#SBATCH --dependency=1", "", "--dependency" },
-    { "#SBATCH --dependency=AFTEROK:1", "", "--dependency" },
-    { "#SBATCH --dependency=afterok:99999", "", "--dependency" },
-    { "#SBATCH --dependency=afterany:99999", "", "--dependency" },
-    { "#SBATCH --dependency=afterok:1_2:3_*", "", "--dependency" },
+    { "#SBATCH --dependency=afterok:1", "ok[1]" },
+    { "#SBATCH --dependency=afterok:1:2", "ok[1] ok[2]" },
+    { "#SBATCH --dependency=afterok:1,afterany:2", "ok[1] any[2]" },
+    { "#SBATCH --dependency=afterok:1?afternotok:2", "ok[1]? notok[2]?" },
+    { "#SBATCH --dependency=afterok:1:2?afterany:2", "ok[1]? ok[2]? any[2]?" },
+    { "#SBATCH --dependency=afterok:1,afterany:2?after:1", "ok[1]? any[2]? start[1]?",
+      "has both , and ?" },
+    { "#SBATCH --dependency=afterok:1,2", "ok[1] any[2]" },
+    { "#SBATCH --dependency=singleton", "mutex[]" },
+    { "#SBATCH --dependency=afterok:1,singleton", "ok[1] mutex[]" },
+    { "#SBATCH --dependency=after:1+0", "start[1]" },
+    { "#SBATCH --dependency=aftercorr:1", "corr[1]" },
+    { "#SBATCH --dependency=1", "any[1]" },
+    { "#SBATCH --dependency=AFTEROK:1", "ok[1]" },
+    { "#SBATCH --dependency=afterok:99999", "ok[99999]" },
+    { "#SBATCH --dependency=afterany:99999", "any[99999]" },
+    { "#SBATCH --dependency=afterok:1_2:3_*", "ok[1_2] ok[3]" },
     { "#SBATCH --dependency=afterok:", .error = "is not a list of dependencies" },
     { "#SBATCH --dependency=afterok", .error = "is not a list of dependencies" },
     { "#SBATCH --dependency=bogus:1", .error = "is not a list of dependencies" },
@@ -219,15 +220,15 @@ static const struct submit_case dependencies[] = {
     { "#SBATCH --dependency=afterok:1,", .error = "is not a list of dependencies" },
     { "#SBATCH --dependency=afterok:0", .error = "is not a list of dependencies" },
     { "#SBATCH --dependency=", "" },
-    { "#SBATCH -d afterok:1\n#SBATCH -d afterok:2", "", "job.sh:3: --dependency" },
+    { "#SBATCH -d afterok:1\n#SBATCH -d afterok:2", "ok[2]" },
 };
-TEST_CASES(dependencies_are_checked, dependencies, LATTICE_DIALECT_SBATCH)
+TEST_CASES(dependencies_are_read, dependencies, LATTICE_DIALECT_SBATCH)
 
 static const struct submit_case paths[] = {
     { "#SBATCH -o o-%j.txt", "output=o-%j.txt" },
     { "#SBATCH -J nm -o %x-%j.out -e %x.err", "name=nm output=%x-%j.out error=%x.err" },
-    { "#SBATCH -a 1-2 -o %A_%a.out", "output=%A_%a.out", "--array" },
-    { "#SBATCH -a 1-2", "", "--array" },
+    { "#SBATCH -a 1-2 -o %A_%a.out", "array=1-2 output=%A_%a.out" },
+    { "#SBATCH -a 1-2", "array=1-2" },
     { "#SBATCH -e only.err", "error=only.err" },
     { "#SBATCH -o ~/o.txt", "output=~/o.txt" },
     { "#SBATCH -o $HOME/o.txt", "output=$HOME/o.txt" },
@@ -255,7 +256,7 @@ static const struct submit_case others[] = {
     { "#SBATCH --open-mode=a", "append=1" },
     { "#SBATCH --open-mode=x", .error = "is not a mode" },
     { "#SBATCH --comment=\"a b\"", "comment=a b" },
-    { "#SBATCH -A acct -q high", "account=acct", "--qos has no effect" },
+    { "#SBATCH -A acct -q high", "account=acct qos=high" },
     { "#SBATCH --mail-type=END,FAIL --mail-user=me", "",
       "--mail-type has no effect\n--mail-user has no effect" },
     { "#SBATCH --parsable", "parsable=1" },
@@ -351,8 +352,8 @@ void add_tests(TCase *tests)
     ADD_CASES(tests, options_are_found_as_getopt_finds_them, spellings);
     ADD_CASES(tests, quotes_and_comments_are_slurms, quoting);
     ADD_CASES(tests, only_unindented_lines_before_the_first_command_count, lines);
-    ADD_CASES(tests, arrays_are_checked, arrays);
-    ADD_CASES(tests, dependencies_are_checked, dependencies);
+    ADD_CASES(tests, arrays_are_read, arrays);
+    ADD_CASES(tests, dependencies_are_read, dependencies);
     ADD_CASES(tests, paths_are_passed_on_unexpanded, paths);
     ADD_CASES(tests, the_other_options_are_read, others);
     ADD_CASES(tests, begin_times_are_local, beginnings);
