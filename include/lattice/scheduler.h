@@ -43,9 +43,6 @@ void lattice_scheduler_free(lattice_scheduler *scheduler);
 lattice_status lattice_scheduler_set_options(lattice_scheduler *scheduler,
                                              const lattice_scheduler_options *options,
                                              lattice_error *error);
-lattice_status lattice_scheduler_set_weights(lattice_scheduler *scheduler,
-                                             const lattice_cost_weights *weights,
-                                             lattice_error *error);
 /** From 0 (the cheapest, and the default) to 1. Fails only with INVALID. @since 0.1 */
 lattice_status lattice_scheduler_set_energy_price(lattice_scheduler *scheduler, double price,
                                                   lattice_error *error);
@@ -156,8 +153,7 @@ typedef struct lattice_scheduler_tenant {
     uint64_t max_nodes;  /**< For its running jobs together. Each counts a node that they share. */
     double target_share; /**< The part of the cluster that it is due, from 0 to 1. */
     double budget_used;  /**< See lattice_cost_budget_penalty(). */
-    double used_share;
-    double burst; /**< It may hold this many times its share of the nodes. */
+    double burst;        /**< It may hold this many times its share of the nodes. */
     uint64_t max_running_jobs;
     uint64_t user_max_running_jobs; /**< These two are for each user that was never set. */
     uint64_t user_max_gpus;         /**< Counts the GPUs that jobs ask for. */
@@ -243,7 +239,6 @@ typedef struct lattice_scheduler_job {
     /** The factors from LATTICE_FACTOR_OWN on, each from 0 to 1. */
     double own_factors[LATTICE_FACTOR_COUNT - LATTICE_FACTOR_OWN];
 
-    uint64_t held;
     uint64_t flags; /**< lattice_scheduler_job_flag values. */
     const char *user;
     const char *vcluster;
@@ -255,7 +250,7 @@ typedef struct lattice_scheduler_job {
  *  INVALID if it is malformed or no such nodes exist, and with LIMIT if it is larger than a
  *  quota or a budget. A claim fails with STATE if it could not have its nodes now, even by
  *  preempting. The id is ignored. @since 0.1 */
-lattice_status lattice_scheduler_check_job(const lattice_scheduler *scheduler,
+lattice_status lattice_scheduler_check_job(lattice_scheduler *scheduler,
                                            const lattice_scheduler_job *job, lattice_error *error);
 
 /** Its layout never changes. */
@@ -277,7 +272,7 @@ lattice_status lattice_scheduler_add_job(lattice_scheduler *scheduler,
                                          const lattice_scheduler_job *job, lattice_error *error);
 /** Adds a job that already runs on `nodes`, whatever their availability, its constraints and its
  *  quota. Fails with INVALID, EXISTS, NOT_FOUND for an unknown node, or STATE for a node that has
- *  a job, unless both share nodes. @since 0.1 */
+ *  a job, unless both share nodes in one vCluster. Its use counts from the next step. @since 0.1 */
 lattice_status lattice_scheduler_add_running_job(lattice_scheduler *scheduler,
                                                  const lattice_scheduler_job *job,
                                                  const char *const *nodes, uint64_t start_time_ms,

@@ -4,14 +4,6 @@
 
 #include "base/macros.h"
 
-/* Without a processor flag the compiler's builtin is a library call, which is slower than this. */
-static inline size_t count_bits(uint64_t word)
-{
-    word -= word >> 1 & 0x5555555555555555;
-    word = (word & 0x3333333333333333) + (word >> 2 & 0x3333333333333333);
-    return ((word + (word >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
-}
-
 void lattice__bitset_empty(uint64_t *set, size_t words)
 {
     memset(set, 0, words * sizeof(*set));
@@ -50,7 +42,7 @@ size_t lattice__bitset_count_common(const uint64_t *a, const uint64_t *b, size_t
     size_t count = 0;
     for (size_t i = 0; i < words; i++) {
         if (a[i] & b[i])
-            count += count_bits(a[i] & b[i]);
+            count += lattice__count_bits(a[i] & b[i]);
     }
     return count;
 }
@@ -61,8 +53,8 @@ static inline size_t count_common_range(const uint64_t *a, const uint64_t *b, si
     size_t count = 0, i = first / 64, last = end - 1;
     uint64_t word = a[i] & b[i] & UINT64_MAX << (first % 64);
     for (; i < last / 64; i++, word = a[i] & b[i])
-        count += count_bits(word);
-    return count + count_bits(word & UINT64_MAX >> (63 - last % 64));
+        count += lattice__count_bits(word);
+    return count + lattice__count_bits(word & UINT64_MAX >> (63 - last % 64));
 }
 
 size_t lattice__bitset_count_range(const uint64_t *set, size_t first, size_t end)
@@ -84,4 +76,39 @@ size_t lattice__bitset_next(const uint64_t *set, size_t first, size_t end)
             return LESSER(bit + (size_t)__builtin_ctzll(rest), end);
     }
     return end;
+}
+
+/* The part of a range that lies in the word of `bit`, from that bit on. */
+static inline uint64_t mask_from(size_t bit, size_t end)
+{
+    uint64_t mask = UINT64_MAX << (bit % 64);
+    return end <= (bit | 63) ? mask & ~(UINT64_MAX << (end % 64)) : mask;
+}
+
+void lattice__bitset_add_range(uint64_t *set, size_t first, size_t end)
+{
+    for (size_t bit = first; bit < end; bit = (bit | 63) + 1)
+        set[bit / 64] |= mask_from(bit, end);
+}
+
+size_t lattice__bitset_move_range(uint64_t *from, uint64_t *to, size_t first, size_t end,
+                                  size_t most)
+{
+    size_t moved = 0;
+    for (size_t bit = first; bit < end && moved < most; bit = (bit | 63) + 1) {
+        if (!from[bit / 64])
+            continue;
+        uint64_t word = from[bit / 64] & mask_from(bit, end);
+        size_t count = lattice__count_bits(word);
+        if (count > most - moved) {
+            uint64_t rest = word;
+            for (count = 0; count < most - moved; count++)
+                rest &= rest - 1;
+            word &= ~rest;
+        }
+        from[bit / 64] &= ~word;
+        to[bit / 64] |= word;
+        moved += count;
+    }
+    return moved;
 }

@@ -6,6 +6,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Without a processor flag the compiler's builtin is a library call, which is slower than this. */
+static inline size_t lattice__count_bits(uint64_t word)
+{
+    word -= word >> 1 & 0x5555555555555555;
+    word = (word & 0x3333333333333333) + (word >> 2 & 0x3333333333333333);
+    return ((word + (word >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
+}
+
 static inline size_t lattice__bitset_words(size_t bits)
 {
     return (bits + 63) / 64;
@@ -39,5 +47,14 @@ size_t lattice__bitset_count_common_range(const uint64_t *a, const uint64_t *b, 
 
 /* The least member from `first` on; `end` if there is none before that. */
 size_t lattice__bitset_next(const uint64_t *set, size_t first, size_t end);
+
+/* Declares `bit`, and gives it each member below `end` in turn. */
+#define BITSET_FOR_EACH(bit, set, end) \
+    for (size_t bit = 0; ((bit) = lattice__bitset_next(set, bit, end)) < (end); (bit)++)
+
+void lattice__bitset_add_range(uint64_t *set, size_t first, size_t end);
+/* Moves the least members of a range, up to `most`, to another set. Returns how many. */
+size_t lattice__bitset_move_range(uint64_t *from, uint64_t *to, size_t first, size_t end,
+                                  size_t most);
 
 #endif

@@ -130,7 +130,7 @@ static lattice_status mirror_job(struct lattice__scheduling *scheduling,
     TRY(lattice__demand_read(&demand, allocation->submission->spec, error));
     demand.job.id = allocation->id;
     demand.job.submit_time_ms = allocation->submit_time_ms;
-    demand.job.held = allocation->is_held;
+    demand.job.flags |= allocation->is_held ? LATTICE_SCHEDULER_JOB_HELD : 0;
     if (allocation->state == PB_ENUM(ALLOCATION_STATE, RUNNING))
         return add_running(scheduling, allocation, &demand.job, error);
     return lattice_scheduler_add_job(scheduling->scheduler, &demand.job, error);
@@ -141,7 +141,8 @@ lattice_status lattice__scheduling_open(struct lattice__scheduling *scheduling,
 {
     const struct lattice__records *records = scheduling->state->records;
     TRY(lattice_scheduler_new(NULL, &scheduling->scheduler, error));
-    TRY(lattice_scheduler_set_weights(scheduling->scheduler, weights, error));
+    lattice_scheduler_vcluster vcluster = { .size = sizeof(vcluster), .weights = weights };
+    TRY(lattice_scheduler_set_vcluster(scheduling->scheduler, &vcluster, error));
     LIST_FOR_EACH (tenant, &records->tenants, struct lattice__tenant, link)
         TRY(mirror_tenant(scheduling, tenant->name, error));
     LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link)

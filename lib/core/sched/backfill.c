@@ -1,181 +1,212 @@
-/* Which free nodes a job may take without delaying the reservations ahead of it. */
-#include "base/bitset.h"
-#include "core/sched/model.h"
+/* Whether a job can start now without delaying the jobs ahead of it, and if not, why. */
+#include "core/sched/decide.h"
 
-/* The reservations that start before the job would end, as bits. */
-static uint64_t find_overlapped(const lattice_scheduler *scheduler, const struct job *job,
-                                size_t ahead)
+static struct draw present_draw(const lattice_scheduler *scheduler)
 {
-    uint64_t end_ms = job_end_ms(job, scheduler->now_ms), overlapped = 0;
-    for (size_t i = 0; i < ahead; i++)
-        lattice__bitset_put(&overlapped, i, end_ms > scheduler->plan.reservations[i].start_ms);
-    return overlapped;
+    return (struct draw){ scheduler->layout.watts_drawn, scheduler->bandwidth_drawn };
 }
 
-/* Removes the first reservation from a set of them that is not empty. */
-static struct reservation *take_first(lattice_scheduler *scheduler, uint64_t *set)
+static struct draw find_allowed_draw(const lattice_scheduler *scheduler, uint64_t overlapped)
 {
-    int index = __builtin_ctzll(*set);
-    *set &= *set - 1;
-    return &scheduler->plan.reservations[index];
-}
-
-size_t lattice__sched_count_quota_left(const lattice_scheduler *scheduler,
-                                       const struct queue *queue, size_t ahead)
-{
-    /* Even a short job must leave this alone, or the reservation would lapse for lack of quota. */
-    uint64_t room = tenant_room(queue->tenant);
-    for (size_t i = 0; i < ahead; i++) {
-        const struct queue *holder = scheduler->plan.reservations[i].job->queue;
-        if (holder->tenant == queue->tenant)
-            room -= LESSER(room, holder->request.min_nodes);
+    struct draw drawn = present_draw(scheduler);
+    drawn.watts += scheduler->plan.pledged.watts;
+    drawn.bandwidth += scheduler->plan.pledged.bandwidth;
+    struct draw left = lattice__sched_budget_left(scheduler, drawn);
+    while (overlapped) {
+        struct draw spare = scheduler->plan.reservations[take_first(&overlapped)].spare_draw;
+        left.watts = LESSER(left.watts, spare.watts);
+        left.bandwidth = LESSER(left.bandwidth, spare.bandwidth);
     }
-    return LESSER(room, queue->request.max_nodes);
+    return left;
 }
 
-static void gather_candidates(lattice_scheduler *scheduler, const struct pool *pool,
-                              uint64_t overlapped)
+static bool choose_within(struct choice *choice, size_t count, uint64_t most_watts)
+{
+    const struct layout *layout = &choice->scheduler->layout;
+    if (!lattice__choice_make(choice, count))
+        return false;
+    if (lattice__sched_has_power_budget(choice->scheduler))
+        choice->watts = lattice__sched_count_watts(layout, layout->chosen, layout->loads);
+    return choice->watts <= most_watts;
+}
+
+/* Chooses as many nodes as it can, up to `most`. Power or topology may allow fewer than are free.
+ */
+static bool choose_most(struct choice *choice, size_t most, uint64_t most_watts)
+{
+    size_t least = choice->queue->request.min_nodes;
+    if (choose_within(choice, most, most_watts))
+        return true;
+    if (most == least || !choose_within(choice, least, most_watts))
+        return false;
+    while (least + 1 < most) {
+        size_t middle = least + (most - least) / 2;
+        *(choose_within(choice, middle, most_watts) ? &least : &most) = middle;
+    }
+    return choose_within(choice, least, most_watts);
+}
+
+/* `allowed` is how many of the choice's open nodes the reservations allow. */
+static bool choose_allowed(struct choice *choice, size_t allowed, uint64_t most_watts)
+{
+    lattice_scheduler *scheduler = choice->scheduler;
+    struct layout *layout = &scheduler->layout;
+    size_t least = choice->queue->request.min_nodes;
+    size_t room = lattice__sched_count_room(scheduler, choice->queue);
+    if (allowed < least)
+        return false;
+    if (choose_most(choice, LESSER(allowed, room), most_watts))
+        return true;
+    if (!lattice__sched_has_power_budget(scheduler))
+        return false;
+    lattice__sched_mark_frugal(layout, choice->queue, choice->open, layout->loads);
+    choice->open = layout->trial;
+    return lattice__choice_count_allowed(choice) >= least &&
+           choose_within(choice, least, most_watts);
+}
+
+static bool leaves_room(uint64_t amount, uint64_t others, uint64_t used, uint64_t capacity)
+{
+    return amount == 0 || (others <= capacity && amount <= capacity - others &&
+                           used <= capacity - others - amount);
+}
+
+/* Whether the job takes nothing of a node that `holder` could come to lack there. */
+static bool fits_beside(const struct layout *layout, size_t position, const struct queue *queue,
+                        const struct queue *holder)
+{
+    struct amounts own = amounts_of(queue), others = amounts_of(holder);
+    const struct amounts *used = &layout->loads[position].used;
+    const struct amounts *capacity = &layout->capacities[position];
+    return holder->is_packed && holder->vcluster == queue->vcluster &&
+           leaves_room(own.gpus, others.gpus, used->gpus, capacity->gpus) &&
+           leaves_room(own.cpus, others.cpus, used->cpus, capacity->cpus) &&
+           leaves_room(own.memory_bytes, others.memory_bytes, used->memory_bytes,
+                       capacity->memory_bytes);
+}
+
+static bool choose_harmless(struct choice *choice, uint64_t overlapped, uint64_t most_watts)
+{
+    struct layout *layout = &choice->scheduler->layout;
+    lattice__bitset_copy(layout->choosable, layout->open, layout->words);
+    while (overlapped) {
+        const struct reservation *each =
+            &choice->scheduler->plan.reservations[take_first(&overlapped)];
+        for (size_t i = 0; i < layout->words; i++) {
+            struct patch rest = { i, layout->choosable[i] & (each->sealed[i] | each->shared[i]) };
+            while (rest.bits) {
+                size_t position = take_position(&rest);
+                if (!fits_beside(layout, position, choice->queue, each->job->queue))
+                    lattice__bitset_put(layout->choosable, position, false);
+            }
+        }
+    }
+    choice->open = layout->choosable;
+    choice->overlapped = 0;
+    return choose_allowed(choice, lattice__choice_count_allowed(choice), most_watts);
+}
+
+static bool is_booked_out(lattice_scheduler *scheduler, const struct queue *queue)
 {
     struct layout *layout = &scheduler->layout;
-    lattice__bitset_intersect(layout->candidates, pool->nodes, layout->free, layout->words);
-    while (overlapped)
-        lattice__bitset_subtract(layout->candidates, take_first(scheduler, &overlapped)->sealed,
-                                 layout->words);
+    lattice__bitset_intersect(layout->trial, queue->pool->nodes, layout->usable, layout->words);
+    lattice__sched_drop_booked(scheduler, queue, scheduler->clock.now_ms, layout->trial);
+    return !lattice__sched_is_enough(layout, queue, layout->trial);
 }
 
-static size_t count_allowed_in_pool(lattice_scheduler *scheduler, struct pool *pool,
-                                    uint64_t overlapped)
+/* What the layout's `open` nodes lack, although they are enough. */
+static lattice_wait_reason find_flaw(lattice_scheduler *scheduler, const struct queue *queue)
 {
-    if (overlapped == 0)
-        return pool->free.count;
-    if (pool->allowed.revision == scheduler->revision && pool->allowed_under == overlapped)
-        return pool->allowed.count;
-    pool->allowed.revision = scheduler->revision;
-    pool->allowed_under = overlapped;
-
-    /* No node is shared by two reservations, so none is subtracted twice. */
-    const struct layout *layout = &scheduler->layout;
-    gather_candidates(scheduler, pool, overlapped);
-    pool->allowed.count = lattice__bitset_count(layout->candidates, layout->words);
-    while (overlapped) {
-        const struct reservation *each = take_first(scheduler, &overlapped);
-        size_t shared =
-            lattice__bitset_count_common(layout->candidates, each->shared, layout->words);
-        pool->allowed.count -= shared - LESSER(shared, each->spare);
-    }
-    return pool->allowed.count;
+    struct layout *layout = &scheduler->layout;
+    struct draw left = lattice__sched_budget_left(scheduler, present_draw(scheduler));
+    if (!lattice__sched_is_tight_enough(layout, queue, layout->open, queue->request.min_nodes))
+        return LATTICE_WAIT_TOPOLOGY;
+    if (lattice__sched_has_power_budget(scheduler) &&
+        lattice__sched_mark_frugal(layout, queue, layout->open, layout->loads) > left.watts)
+        return LATTICE_WAIT_POWER;
+    if (queue->request.storage_bandwidth > left.bandwidth)
+        return LATTICE_WAIT_STORAGE;
+    return LATTICE_WAIT_NONE;
 }
 
-static bool are_required_nodes_spared(lattice_scheduler *scheduler, const struct queue *queue,
-                                      uint64_t overlapped)
+/* Most jobs in a long queue are turned away here, by counts that their pool remembers. */
+static lattice_wait_reason recall(const lattice_scheduler *scheduler, const struct queue *queue,
+                                  const struct counts *counts, uint64_t overlapped)
 {
-    while (overlapped) {
-        const struct reservation *each = take_first(scheduler, &overlapped);
-        if (lattice__sched_count_required(queue, each->sealed) > 0 ||
-            lattice__sched_count_required(queue, each->shared) > each->spare)
-            return false;
-    }
-    return true;
+    size_t least = queue->request.min_nodes;
+    if (!queue->is_packed && least > scheduler->layout.free_count)
+        return LATTICE_WAIT_RESOURCES;
+    if (counts->open.revision != scheduler->revision)
+        return LATTICE_WAIT_NONE;
+    if (counts->open.count < least)
+        return LATTICE_WAIT_RESOURCES;
+    if (counts->allowed.revision == scheduler->revision && counts->allowed_under == overlapped &&
+        counts->allowed.count < least)
+        return LATTICE_WAIT_PRIORITY;
+    return LATTICE_WAIT_NONE;
 }
 
-size_t lattice__sched_count_allowed(lattice_scheduler *scheduler, const struct job *job,
-                                    size_t ahead)
+/* Leaves the nodes that could take the job in the layout's `open`. */
+static lattice_wait_reason find_shortage(lattice_scheduler *scheduler, const struct job *job,
+                                         struct counts *counts, bool is_booked)
+{
+    struct layout *layout = &scheduler->layout;
+    const struct queue *queue = job->queue;
+    lattice__sched_mark_open(scheduler, job);
+    if (counts->open.revision != scheduler->revision)
+        counts->open = (struct memo){ scheduler->revision,
+                                      lattice__bitset_count(layout->open, layout->words) };
+    if (counts->open.count < queue->request.min_nodes ||
+        lattice__sched_count_required(queue, layout->open) < queue->required_count)
+        return LATTICE_WAIT_RESOURCES;
+    if (is_booked) {
+        lattice__sched_drop_booked(scheduler, queue, scheduler->clock.now_ms, layout->open);
+        if (!lattice__sched_is_enough(layout, queue, layout->open))
+            return LATTICE_WAIT_BOOKING;
+    }
+    return find_flaw(scheduler, queue);
+}
+
+lattice_wait_reason lattice__sched_choose(lattice_scheduler *scheduler, const struct job *job,
+                                          struct choice *choice)
 {
     const struct queue *queue = job->queue;
-    uint64_t overlapped = find_overlapped(scheduler, job, ahead);
-    if (!are_required_nodes_spared(scheduler, queue, overlapped))
-        return 0;
-    size_t by_nodes = count_allowed_in_pool(scheduler, queue->pool, overlapped);
-    size_t by_quota = lattice__sched_count_quota_left(scheduler, queue, ahead);
-    return LESSER(by_nodes, by_quota);
-}
+    bool is_booked = lattice__sched_drop_booked(scheduler, queue, scheduler->clock.now_ms, NULL);
+    if (is_booked && is_booked_out(scheduler, queue))
+        return LATTICE_WAIT_BOOKING;
 
-static void begin_choice(lattice_scheduler *scheduler, const struct queue *queue,
-                         uint64_t overlapped)
-{
-    struct layout *layout = &scheduler->layout;
-    gather_candidates(scheduler, queue->pool, overlapped);
-    lattice__sched_mark_required(layout, queue, layout->chosen);
-    for (size_t i = 0; i < queue->required_count; i++)
-        lattice__bitset_put(layout->candidates, queue->required[i], false);
-}
+    /* The pool's counts are of no use to a job that has more to it than a number of nodes. */
+    bool is_special = is_booked || job->state == JOB_OWED || queue->required_count ||
+                      queue->most_groups || scheduler->options.power_watts ||
+                      queue->request.storage_bandwidth;
+    struct counts own_counts = { 0 };
+    struct counts *counts = is_special ? &own_counts : &queue->pool->counts[queue->must_borrow];
+    uint64_t overlapped = lattice__sched_find_overlapped(scheduler, job, scheduler->plan.count);
+    lattice_wait_reason reason = recall(scheduler, queue, counts, overlapped);
+    if (reason == LATTICE_WAIT_NONE)
+        reason = find_shortage(scheduler, job, counts, is_booked);
+    if (reason != LATTICE_WAIT_NONE)
+        return reason;
 
-static size_t count_chosen_from(const struct layout *layout, const struct reservation *reservation)
-{
-    return lattice__bitset_count_common(layout->chosen, reservation->shared, layout->words);
-}
+    struct draw left = find_allowed_draw(scheduler, overlapped);
+    if (lattice__sched_count_room(scheduler, queue) < queue->request.min_nodes ||
+        queue->request.storage_bandwidth > left.bandwidth)
+        return LATTICE_WAIT_PRIORITY;
+    choice->scheduler = scheduler;
+    choice->queue = queue;
+    choice->watts = 0;
+    choice->is_harmless =
+        queue->is_packed && overlapped && choose_harmless(choice, overlapped, left.watts);
+    if (choice->is_harmless)
+        return LATTICE_WAIT_NONE;
 
-static bool is_choice_spared(lattice_scheduler *scheduler, uint64_t overlapped)
-{
-    while (overlapped) {
-        const struct reservation *each = take_first(scheduler, &overlapped);
-        if (count_chosen_from(&scheduler->layout, each) > each->spare)
-            return false;
+    choice->open = scheduler->layout.open;
+    choice->overlapped = overlapped;
+    size_t allowed =
+        overlapped || is_booked ? lattice__choice_count_allowed(choice) : counts->open.count;
+    if (!queue->is_packed) {
+        counts->allowed = (struct memo){ scheduler->revision, allowed };
+        counts->allowed_under = overlapped;
     }
-    return true;
-}
-
-/* Leaves among the candidates only the best of the ration's nodes, as many as it allows. */
-static void apply_ration(struct layout *layout, const struct ration *ration)
-{
-    size_t words = layout->words;
-    lattice__bitset_intersect(layout->part, layout->candidates, ration->nodes, words);
-    lattice__bitset_intersect(layout->part_chosen, layout->chosen, ration->nodes, words);
-    if (lattice__bitset_count(layout->part, words) > ration->most) {
-        lattice__layout_select(layout, layout->part, layout->part_chosen, ration->most);
-        lattice__bitset_subtract(layout->candidates, layout->part, words);
-    }
-}
-
-static void limit_to_spare(lattice_scheduler *scheduler, uint64_t overlapped, size_t wanted)
-{
-    struct layout *layout = &scheduler->layout;
-    struct ration rations[MOST_RESERVATIONS];
-    size_t count = 0;
-    while (overlapped) {
-        const struct reservation *each = take_first(scheduler, &overlapped);
-        size_t spare = each->spare - count_chosen_from(layout, each);
-        if (spare == 0)
-            lattice__bitset_subtract(layout->candidates, each->shared, layout->words);
-        else if (spare < wanted)
-            rations[count++] = (struct ration){ .nodes = each->shared, .most = spare };
-    }
-    if (count)
-        lattice__layout_narrow(layout, rations, count, wanted);
-    for (size_t i = 0; i < count; i++)
-        apply_ration(layout, &rations[i]);
-}
-
-void lattice__sched_choose_allowed(lattice_scheduler *scheduler, const struct job *job,
-                                   size_t count)
-{
-    struct layout *layout = &scheduler->layout;
-    uint64_t overlapped = find_overlapped(scheduler, job, scheduler->plan.count);
-    size_t wanted = count - job->queue->required_count;
-
-    /* The best nodes of all are usually spared, and only the number taken matters. */
-    begin_choice(scheduler, job->queue, overlapped);
-    lattice__layout_select(layout, layout->candidates, layout->chosen, wanted);
-    if (!is_choice_spared(scheduler, overlapped)) {
-        begin_choice(scheduler, job->queue, overlapped);
-        limit_to_spare(scheduler, overlapped, wanted);
-        lattice__layout_select(layout, layout->candidates, layout->chosen, wanted);
-    }
-
-    while (overlapped) {
-        struct reservation *each = take_first(scheduler, &overlapped);
-        each->spare -= count_chosen_from(layout, each);
-    }
-    if (job->entry.limit_ms == 0)
-        lattice__bitset_subtract(scheduler->plan.timely, layout->chosen, layout->words);
-}
-
-uint64_t lattice__sched_next_window_ms(lattice_scheduler *scheduler, const struct job *job)
-{
-    uint64_t overlapped = find_overlapped(scheduler, job, scheduler->plan.count), window_ms = 0;
-    while (overlapped) {
-        const struct reservation *each = take_first(scheduler, &overlapped);
-        window_ms = GREATER(window_ms, each->start_ms - scheduler->now_ms);
-    }
-    return window_ms;
+    return choose_allowed(choice, allowed, left.watts) ? LATTICE_WAIT_NONE : LATTICE_WAIT_PRIORITY;
 }

@@ -79,7 +79,7 @@ size_t lattice__decode_count(struct decoder *decoder)
     return decoder->failed ? 0 : count;
 }
 
-static const char *decode_text(struct decoder *decoder)
+const char *lattice__decode_text(struct decoder *decoder)
 {
     size_t size = lattice__decode_count(decoder);
     if (size == 0)
@@ -98,7 +98,7 @@ const char *const *lattice__decode_names(struct decoder *decoder)
     const char **names = lattice__arena_calloc(&decoder->arena, count + 1, sizeof(*names));
     decoder->failed |= !names;
     for (size_t i = 0; names && i < count && !decoder->failed; i++) {
-        names[i] = decode_text(decoder);
+        names[i] = lattice__decode_text(decoder);
         decoder->failed |= !names[i];
     }
     return names;
@@ -113,7 +113,7 @@ void lattice__decode_fields(struct decoder *decoder, const struct field *fields,
         } else if (field->type == FIELD_32) {
             *(uint32_t *)value = (uint32_t)lattice__decode_number(decoder, UINT32_MAX);
         } else if (field->type == FIELD_TEXT) {
-            *(const char **)value = decode_text(decoder);
+            *(const char **)value = lattice__decode_text(decoder);
         } else if (field->type == FIELD_NAMES) {
             *(const char *const **)value = lattice__decode_names(decoder);
         } else {

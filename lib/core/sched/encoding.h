@@ -40,6 +40,7 @@ struct decoder {
 uint64_t lattice__decode_number(struct decoder *decoder, uint64_t most);
 /* How many items follow, which is at most the number of bytes that are left. */
 size_t lattice__decode_count(struct decoder *decoder);
+const char *lattice__decode_text(struct decoder *decoder);
 const char *const *lattice__decode_names(struct decoder *decoder);
 void lattice__decode_fields(struct decoder *decoder, const struct field *fields, void *record);
 

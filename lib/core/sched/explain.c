@@ -1,102 +1,245 @@
-/* Why a job waits. Nothing is recorded while deciding: the answers are worked out on request. */
+/* All about why one job waits. */
 #include "base/error.h"
-#include "base/memory.h"
-#include "core/sched/model.h"
+#include "core/sched/decide.h"
 
-static const char *const reason_names[] = {
-    [LATTICE_WAIT_NONE] = "none",
-    [LATTICE_WAIT_HELD] = "held",
-    [LATTICE_WAIT_BEGIN_TIME] = "begin_time",
-    [LATTICE_WAIT_NEVER_FITS] = "never_fits",
-    [LATTICE_WAIT_QUOTA] = "quota",
-    [LATTICE_WAIT_NODES_UNAVAILABLE] = "nodes_unavailable",
-    [LATTICE_WAIT_RESOURCES] = "resources",
-    [LATTICE_WAIT_PRIORITY] = "priority",
-};
-
-const char *lattice_wait_reason_name(lattice_wait_reason reason)
+static void add_holder(lattice_scheduler *scheduler, const struct job *job)
 {
-    return (size_t)reason < ARRAY_LENGTH(reason_names) ? reason_names[reason] : "unknown";
-}
-
-static size_t count_reservations_ahead(const lattice_scheduler *scheduler, const struct job *job)
-{
-    const struct reservation *each = scheduler->plan.reservations;
-    double score = lattice__sched_score_job(scheduler, job, NULL);
-    size_t ahead = 0;
-    while (ahead < scheduler->plan.count &&
-           job_goes_before(each[ahead].job, each[ahead].score, job, score))
-        ahead++;
-    return ahead;
-}
-
-static lattice_wait_reason find_reason(lattice_scheduler *scheduler, const struct job *job)
-{
-    lattice_wait_reason shortage = lattice__sched_find_shortage(scheduler, job->queue);
-    if (shortage != LATTICE_WAIT_NONE)
-        return shortage;
-    lattice__sched_rehearse(scheduler);
-    size_t allowed =
-        lattice__sched_count_allowed(scheduler, job, count_reservations_ahead(scheduler, job));
-    return allowed < job->queue->request.min_nodes ? LATTICE_WAIT_PRIORITY : LATTICE_WAIT_NONE;
-}
-
-lattice_status lattice_scheduler_get_reason(lattice_scheduler *scheduler, uint64_t id,
-                                            lattice_wait_reason *reason, lattice_error *error)
-{
-    struct job *job;
-    TRY(lattice__sched_find_job(scheduler, id, &job, error));
-    if (job->state == JOB_READY) {
-        TRY(lattice__sched_prepare(scheduler, error));
-        *reason = find_reason(scheduler, job);
-    } else if (job->state == JOB_RUNNING) {
-        *reason = LATTICE_WAIT_NONE;
-    } else {
-        *reason = job->state == JOB_HELD ? LATTICE_WAIT_HELD : LATTICE_WAIT_BEGIN_TIME;
+    size_t *count = &scheduler->explanation.holder_count;
+    for (size_t i = 0; i < *count; i++) {
+        if (scheduler->holders[i] == job->entry.id)
+            return;
     }
-    return LATTICE_OK;
+    if (*count < ARRAY_LENGTH(scheduler->holders))
+        scheduler->holders[(*count)++] = job->entry.id;
 }
 
-static lattice_status describe(lattice_scheduler *scheduler, const struct reservation *reservation,
-                               lattice_reservation *description, lattice_error *error)
+static void add_holders_of(lattice_scheduler *scheduler, struct entry *timeline,
+                           const uint64_t *nodes, bool must_be_stopping)
 {
-    lattice__sched_choose_reserved(scheduler, reservation);
-    size_t count = lattice__layout_list_chosen(&scheduler->layout);
-    if (!RESERVE(scheduler->reserved_names, scheduler->reserved_name_capacity, count + 1))
-        return lattice__fail_nomem(error);
-    for (size_t i = 0; i < count; i++)
-        scheduler->reserved_names[i] = scheduler->layout.chosen_nodes[i]->name;
-    scheduler->reserved_names[count] = NULL;
-
-    uint64_t start_ms = reservation->start_ms == OPEN_ENDED_MS ? UINT64_MAX : reservation->start_ms;
-    *description = (lattice_reservation){ start_ms, scheduler->reserved_names, count };
-    return LATTICE_OK;
+    struct cursor cursor;
+    FOR_EACH_JOB (other, &cursor, timeline) {
+        if ((other->status.is_stopping || !must_be_stopping) &&
+            lattice__holding_count_in(other->status.nodes, nodes))
+            add_holder(scheduler, other);
+    }
 }
 
-lattice_status lattice_scheduler_get_reservation(lattice_scheduler *scheduler, uint64_t id,
-                                                 lattice_reservation *reservation,
-                                                 lattice_error *error)
+/* The waiting jobs of other vClusters for which idle nodes are not lent to it. */
+static void add_owners(lattice_scheduler *scheduler, const struct queue *queue,
+                       const uint64_t *withheld)
 {
-    struct job *job;
-    TRY(lattice__sched_find_job(scheduler, id, &job, error));
-    if (job->state == JOB_READY) {
-        TRY(lattice__sched_prepare(scheduler, error));
-        lattice__sched_rehearse(scheduler);
-        for (size_t i = 0; i < scheduler->plan.count; i++) {
-            if (scheduler->plan.reservations[i].job == job)
-                return describe(scheduler, &scheduler->plan.reservations[i], reservation, error);
+    struct layout *layout = &scheduler->layout;
+    LIST_FOR_EACH (owner, &scheduler->vcluster_list, struct vcluster, link) {
+        if (!owner->home || owner == queue->vcluster)
+            continue;
+        lattice__bitset_intersect(layout->part, withheld, owner->home, layout->words);
+        LIST_FOR_EACH (other, &owner->ready_queues, struct queue, ready_link) {
+            if (scheduler->explanation.holder_count < ARRAY_LENGTH(scheduler->holders) &&
+                lattice__sched_find_bar(scheduler, other) == LATTICE_WAIT_NONE &&
+                lattice__bitset_count_common(layout->part, other->pool->nodes, layout->words))
+                add_holder(scheduler, job_of(lattice__timeline_first(other->ready)));
         }
     }
-    *reservation = (lattice_reservation){ 0 };
-    return LATTICE_OK;
 }
 
-lattice_status lattice_scheduler_get_score(lattice_scheduler *scheduler, uint64_t id,
-                                           lattice_cost_score *score, lattice_error *error)
+static void explain_nodes(lattice_scheduler *scheduler, const struct job *job)
+{
+    struct layout *layout = &scheduler->layout;
+    const struct queue *queue = job->queue;
+    uint64_t *lacking = layout->eligible;
+    lattice__sched_mark_open(scheduler, job);
+    size_t others = lattice__bitset_count(layout->open, layout->words) -
+                    lattice__sched_count_required(queue, layout->open);
+    if (!queue->most_groups && others + queue->required_count >= queue->request.min_nodes)
+        lattice__sched_mark_required(layout, queue, lacking);
+    else
+        lattice__bitset_intersect(lacking, queue->pool->nodes, layout->usable, layout->words);
+    lattice__bitset_subtract(lacking, layout->open, layout->words);
+    lattice__sched_drop_booked(scheduler, queue, scheduler->clock.now_ms, lacking);
+    add_holders_of(scheduler, scheduler->running, lacking, false);
+    add_holders_of(scheduler, scheduler->owed, lacking, false);
+
+    lattice__bitset_intersect(lacking, lacking, layout->idle, layout->words);
+    lattice__bitset_subtract(lacking, lattice__sched_find_reach(scheduler, queue), layout->words);
+    add_owners(scheduler, queue, lacking);
+}
+
+static void explain_preemption(lattice_scheduler *scheduler, const struct job *job)
+{
+    struct layout *layout = &scheduler->layout;
+    lattice__bitset_empty(layout->eligible, layout->words);
+    lattice__holding_add_to(job->status.nodes, layout->eligible);
+    add_holders_of(scheduler, scheduler->running, layout->eligible, true);
+}
+
+static bool is_in_the_way(const lattice_scheduler *scheduler, const struct queue *queue,
+                          const struct reservation *reservation)
+{
+    const struct layout *layout = &scheduler->layout;
+    return lattice__bitset_count_common(layout->open, reservation->sealed, layout->words) ||
+           lattice__bitset_count_common(layout->open, reservation->shared, layout->words) ||
+           lattice__sched_has_power_budget(scheduler) ||
+           queue->request.storage_bandwidth > reservation->spare_draw.bandwidth;
+}
+
+static void explain_priority(lattice_scheduler *scheduler, const struct job *job)
+{
+    const struct queue *queue = job->queue;
+    if (queue->vcluster->blocker && queue->vcluster->blocker != job)
+        add_holder(scheduler, queue->vcluster->blocker);
+    bool lacks_room = lattice__sched_count_room(scheduler, queue) < queue->request.min_nodes;
+    uint64_t overlapped = lattice__sched_find_overlapped(scheduler, job, queue->ahead);
+    lattice__sched_mark_open(scheduler, job);
+    for (size_t i = 0; i < queue->ahead; i++) {
+        const struct reservation *each = &scheduler->plan.reservations[i];
+        if ((overlapped >> i & 1 && is_in_the_way(scheduler, queue, each)) ||
+            (lacks_room && lattice__sched_share_limit(queue, each->job->queue)))
+            add_holder(scheduler, each->job);
+    }
+    const struct draw *pledged = &scheduler->plan.pledged;
+    bool shares_budget = pledged->watts || (pledged->bandwidth && queue->request.storage_bandwidth);
+    struct cursor cursor;
+    FOR_EACH_JOB (other, &cursor, scheduler->owed) {
+        if (shares_budget || (lacks_room && lattice__sched_share_limit(queue, other->queue)))
+            add_holder(scheduler, other);
+    }
+}
+
+static struct limit find_budget(lattice_scheduler *scheduler, const struct job *job,
+                                lattice_wait_reason reason)
+{
+    struct layout *layout = &scheduler->layout;
+    if (reason == LATTICE_WAIT_STORAGE)
+        return (struct limit){ reason, "B/s", scheduler->options.storage_bandwidth,
+                               scheduler->bandwidth_drawn, job->queue->request.storage_bandwidth };
+    lattice__sched_mark_open(scheduler, job);
+    return (struct limit){ reason, "W", scheduler->options.power_watts, layout->watts_drawn,
+                           lattice__sched_mark_frugal(layout, job->queue, layout->open,
+                                                      layout->loads) };
+}
+
+static bool counts_against(const struct limit *limit, const struct queue *queue,
+                           const struct job *other)
+{
+    const lattice_scheduler_job *request = &other->queue->request;
+    switch (limit->reason) {
+    case LATTICE_WAIT_POWER:
+        return other->watts || other->status.is_packed;
+    case LATTICE_WAIT_STORAGE:
+        return request->storage_bandwidth;
+    case LATTICE_WAIT_USER_LIMIT:
+        return other->queue->user == queue->user && (request->gpus || !limit->is_on_gpus);
+    default:
+        return other->queue->user->tenant == queue->user->tenant;
+    }
+}
+
+static void explain_limit(lattice_scheduler *scheduler, const struct job *job, struct limit limit)
+{
+    lattice_explanation *explanation = &scheduler->explanation;
+    explanation->unit = limit.unit;
+    explanation->limit = limit.most;
+    explanation->used = limit.used;
+    explanation->needed = limit.needed;
+    struct cursor cursor;
+    FOR_EACH_JOB (other, &cursor, scheduler->running) {
+        if (counts_against(&limit, job->queue, other))
+            add_holder(scheduler, other);
+    }
+}
+
+/* Its own, if that is not open; otherwise the first to start of those that it would run into. */
+static const char *find_booking(const lattice_scheduler *scheduler, const struct queue *queue)
+{
+    uint64_t now_ms = scheduler->clock.now_ms;
+    if (!lattice__sched_is_within_booking(queue, now_ms))
+        return queue->request.booking;
+    const lattice_scheduler_booking *first = NULL;
+    LIST_FOR_EACH (booking, &scheduler->booking_list, struct booking, link) {
+        if (lattice__sched_overlaps(booking, queue, now_ms) &&
+            lattice__bitset_count_common(booking->nodes, queue->pool->nodes,
+                                         scheduler->layout.words) &&
+            (!first || booking->settings.start_time_ms < first->start_time_ms))
+            first = &booking->settings;
+    }
+    return first ? first->name : NULL;
+}
+
+static void explain_reason(lattice_scheduler *scheduler, const struct job *job)
+{
+    lattice_wait_reason reason = scheduler->explanation.reason = lattice__sched_read_verdict(job);
+    if (reason == LATTICE_WAIT_RESOURCES || reason == LATTICE_WAIT_TOPOLOGY)
+        explain_nodes(scheduler, job);
+    else if (reason == LATTICE_WAIT_PREEMPTING)
+        explain_preemption(scheduler, job);
+    else if (reason == LATTICE_WAIT_PRIORITY)
+        explain_priority(scheduler, job);
+    else if (reason == LATTICE_WAIT_BOOKING)
+        scheduler->explanation.booking = find_booking(scheduler, job->queue);
+    else if (reason == LATTICE_WAIT_POWER || reason == LATTICE_WAIT_STORAGE)
+        explain_limit(scheduler, job, find_budget(scheduler, job, reason));
+    else if (reason == LATTICE_WAIT_QUOTA || reason == LATTICE_WAIT_USER_LIMIT ||
+             reason == LATTICE_WAIT_BURST)
+        explain_limit(scheduler, job, lattice__sched_find_limit(scheduler, job->queue));
+}
+
+static uint64_t count_jobs_ahead(lattice_scheduler *scheduler, const struct job *job)
+{
+    const struct vcluster *vcluster = job->queue->vcluster;
+    double rank = lattice__sched_rank_job(scheduler, job);
+    uint64_t count = 0;
+    struct cursor cursor;
+    FOR_EACH_JOB (other, &cursor, scheduler->owed)
+        count += other->queue->vcluster == vcluster;
+    LIST_FOR_EACH (queue, &vcluster->ready_queues, struct queue, ready_link) {
+        FOR_EACH_JOB (other, &cursor, queue->ready) {
+            if (!job_goes_before(other, lattice__sched_rank_job(scheduler, other), job, rank))
+                break;
+            count++;
+        }
+    }
+    return count;
+}
+
+static lattice_status explain_wait(lattice_scheduler *scheduler, struct job *job,
+                                   lattice_error *error)
+{
+    lattice_explanation *explanation = &scheduler->explanation;
+    struct clock clock = scheduler->clock;
+    lattice__sched_run_pass(scheduler, THOROUGH_PASS);
+    if (!scheduler->journal.failed) {
+        explain_reason(scheduler, job);
+        explanation->jobs_ahead = job->state == JOB_READY ? count_jobs_ahead(scheduler, job) : 0;
+    }
+    bool is_stuck = job->state == JOB_READY;
+    TRY(lattice__sched_give_up(scheduler, clock, error));
+
+    lattice_wait_reason reason = explanation->reason;
+    if (reason != LATTICE_WAIT_HELD && reason != LATTICE_WAIT_NEVER_FITS &&
+        reason != LATTICE_WAIT_NODES_UNAVAILABLE)
+        TRY(lattice__sched_forecast_start(scheduler, job, &explanation->expected_start_ms, error));
+    return is_stuck && job->state == JOB_READY ? lattice__sched_advise(scheduler, job, error)
+                                               : LATTICE_OK;
+}
+
+lattice_status lattice_scheduler_explain(lattice_scheduler *scheduler, uint64_t id,
+                                         const lattice_explanation **explanation,
+                                         lattice_error *error)
 {
     struct job *job;
     TRY(lattice__sched_find_job(scheduler, id, &job, error));
-    TRY(lattice__sched_prepare(scheduler, error));
-    lattice__sched_score_job(scheduler, job, score);
+    bool is_running = job->state == JOB_RUNNING;
+    scheduler->explanation = (lattice_explanation){
+        .holders = scheduler->holders,
+        .advice = scheduler->advice,
+        .predicted_run_ms = is_running && job->status.predicted_ms
+                                ? job->status.predicted_ms
+                                : lattice__sched_predict_ms(job->queue),
+        .expected_start_ms = is_running ? job->status.start_ms : UINT64_MAX,
+    };
+    TRY(lattice_scheduler_get_score(scheduler, id, &scheduler->explanation.score, error));
+    if (!is_running)
+        TRY(explain_wait(scheduler, job, error));
+    *explanation = &scheduler->explanation;
     return LATTICE_OK;
 }

@@ -1,122 +1,49 @@
+/* The calls that add, change and remove jobs. */
 #include <inttypes.h>
 
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "core/sched/model.h"
-#include "core/sched/request.h"
 
-enum {
-    MINUTE_MS = 60 * 1000,
-    ASSUMED_MINUTES = 60,
-    MOST_MINUTES = 365 * 24 * 60,
-};
-
-/* GPU-minutes for the backlog factor, where a node without GPUs counts as one. They are whole, so
- * that a total does not depend on the order in which jobs came and went. */
-static uint64_t work_of(const struct job *job)
+static lattice_status check_node_is_open(const lattice_scheduler *scheduler, const struct job *job,
+                                         const struct node *node, lattice_error *error)
 {
-    const lattice_scheduler_job *request = &job->queue->request;
-    uint64_t limit_ms = job->entry.limit_ms;
-    uint64_t minutes = limit_ms ? (limit_ms - 1) / MINUTE_MS + 1 : ASSUMED_MINUTES;
-    return LESSER(minutes, MOST_MINUTES) * request->min_nodes * GREATER(request->gpus, 1);
-}
-
-static void enter_timeline(struct entry **timeline, struct job *job, uint64_t time_ms)
-{
-    job->entry.time_ms = time_ms;
-    lattice__timeline_insert(timeline, &job->entry);
-}
-
-static void begin_waiting(lattice_scheduler *scheduler, struct job *job)
-{
-    if (job->is_held) {
-        job->state = JOB_HELD;
-    } else if (job->begin_time_ms > scheduler->latest_ms) {
-        job->state = JOB_DEFERRED;
-        enter_timeline(&scheduler->deferred, job, job->begin_time_ms);
-    } else {
-        job->state = JOB_READY;
-        enter_timeline(&job->queue->ready, job, job->submit_time_ms);
-        scheduler->ready_count++;
-        scheduler->ready_work += work_of(job);
-        note_change(scheduler);
+    const struct layout *layout = &scheduler->layout;
+    const struct load *load = &layout->loads[node->position];
+    if (!job->status.is_running) {
+        if (lattice__bitset_has(layout->kept, node->position))
+            return lattice__fail(error, LATTICE_ERR_STATE, "", "node %s is kept for two jobs",
+                                 node->name);
+        return LATTICE_OK;
     }
+    if (lattice__bitset_has(layout->idle, node->position) ||
+        (job->status.is_packed && load->job_count && load->vcluster == job->queue->vcluster))
+        return LATTICE_OK;
+    return lattice__fail(error, LATTICE_ERR_STATE, "Remove that job first.",
+                         "node %s already runs job %" PRIu64, node->name,
+                         lattice__sched_find_holder(scheduler->running, node->position)->entry.id);
 }
 
-static void free_nodes(lattice_scheduler *scheduler, struct job *job)
+static lattice_status hold_nodes(lattice_scheduler *scheduler, struct job *job,
+                                 const char *const *names, lattice_error *error)
 {
-    for (; job->nodes; job->nodes = job->nodes->next_of_job)
-        lattice__sched_assign_node(scheduler, job->nodes, NULL);
-}
-
-static void give_node(lattice_scheduler *scheduler, struct job *job, struct node *node)
-{
-    lattice__sched_assign_node(scheduler, node, job);
-    node->next_of_job = job->nodes;
-    job->nodes = node;
-}
-
-static void leave_state(lattice_scheduler *scheduler, struct job *job)
-{
-    if (job->state == JOB_DEFERRED) {
-        lattice__timeline_remove(&scheduler->deferred, &job->entry);
-    } else if (job->state == JOB_READY) {
-        lattice__timeline_remove(&job->queue->ready, &job->entry);
-        scheduler->ready_count--;
-        scheduler->ready_work -= work_of(job);
-        note_change(scheduler);
-    } else if (job->state == JOB_RUNNING) {
-        lattice__timeline_remove(&scheduler->running, &job->entry);
-        scheduler->running_work -= work_of(job);
-        free_nodes(scheduler, job);
-        job->start_time_ms = 0;
-    }
-}
-
-static void begin_running(lattice_scheduler *scheduler, struct job *job)
-{
-    job->state = JOB_RUNNING;
-    enter_timeline(&scheduler->running, job, job_end_ms(job, job->start_time_ms));
-    scheduler->running_work += work_of(job);
-}
-
-void lattice__sched_start_job(lattice_scheduler *scheduler, struct job *job,
-                              struct node *const *nodes, size_t node_count, uint64_t start_ms)
-{
-    leave_state(scheduler, job);
-    job->start_time_ms = start_ms;
-    begin_running(scheduler, job);
-    for (size_t i = 0; i < node_count; i++)
-        give_node(scheduler, job, nodes[i]);
-}
-
-void lattice__sched_wake_jobs(lattice_scheduler *scheduler)
-{
-    while (lattice_scheduler_get_deadline_ms(scheduler) <= scheduler->latest_ms) {
-        struct job *job = job_of(lattice__timeline_first(scheduler->deferred, UINT64_MAX));
-        leave_state(scheduler, job);
-        begin_waiting(scheduler, job);
-    }
-}
-
-uint64_t lattice_scheduler_get_deadline_ms(const lattice_scheduler *scheduler)
-{
-    const struct entry *first = lattice__timeline_first(scheduler->deferred, UINT64_MAX);
-    return first ? first->time_ms : UINT64_MAX;
-}
-
-static lattice_status check_nodes_are_idle(const lattice_scheduler *scheduler,
-                                           const char *const *names, lattice_error *error)
-{
-    for (; names && *names; names++) {
+    struct layout *layout = &scheduler->layout;
+    TRY(lattice__sched_prepare(scheduler, error));
+    lattice__bitset_empty(layout->chosen, layout->words);
+    for (; *names; names++) {
         struct node *node;
         TRY(lattice__sched_find_node(scheduler, *names, &node, error));
-        if (node->job)
-            return lattice__fail(error, LATTICE_ERR_STATE, "Remove that job first.",
-                                 "node %s already runs job %" PRIu64, *names, node->job->entry.id);
+        TRY(check_node_is_open(scheduler, job, node, error));
+        lattice__bitset_put(layout->chosen, node->position, true);
     }
-    return LATTICE_OK;
+    job->status.nodes = lattice__holding_new(layout->chosen, layout->words);
+    return job->status.nodes ? LATTICE_OK : lattice__fail_nomem(error);
+}
+
+static bool is_dormant(const struct job *job)
+{
+    return job->state == JOB_HELD || job->state == JOB_DEFERRED;
 }
 
 lattice_status lattice__sched_insert_job(lattice_scheduler *scheduler, const struct job *draft,
@@ -125,24 +52,19 @@ lattice_status lattice__sched_insert_job(lattice_scheduler *scheduler, const str
     if (lattice__map_get(&scheduler->jobs, draft->entry.id))
         return lattice__fail(error, LATTICE_ERR_EXISTS, "", "there is already a job %" PRIu64,
                              draft->entry.id);
-    TRY(check_nodes_are_idle(scheduler, node_names, error));
     OWNED(lattice_free) struct job *copy = lattice__calloc(1, sizeof(*copy));
-    if (!copy || !lattice__map_put(&scheduler->jobs, draft->entry.id, copy))
+    if (!copy || !lattice__map_reserve(&scheduler->jobs, 1))
         return lattice__fail_nomem(error);
+    *copy = *draft;
+    if (node_names)
+        TRY(hold_nodes(scheduler, copy, node_names, error));
 
     struct job *job = MOVE(copy);
-    *job = *draft;
+    lattice__map_put(&scheduler->jobs, job->entry.id, job);
     lattice__list_append(&job->queue->jobs, &job->link);
-    if (job->state != JOB_RUNNING) {
-        begin_waiting(scheduler, job);
-        return LATTICE_OK;
-    }
-    begin_running(scheduler, job);
-    for (; node_names && *node_names; node_names++) {
-        struct node *node = lattice__map_get_name(&scheduler->nodes, *node_names);
-        if (node->job != job)
-            give_node(scheduler, job, node);
-    }
+    lattice__sched_count_job(scheduler, job->queue->user, 1);
+    lattice__sched_enter(scheduler, job);
+    scheduler->has_changed |= !is_dormant(job);
     return LATTICE_OK;
 }
 
@@ -153,14 +75,16 @@ static lattice_status add_job(lattice_scheduler *scheduler, const lattice_schedu
     lattice_scheduler_job given;
     TRY(lattice__options_copy(&given, sizeof(given), job, error));
     struct job draft = {
-        .entry = { .id = given.id, .limit_ms = given.time_limit_ms },
+        .entry.id = given.id,
         .submit_time_ms = given.submit_time_ms,
         .begin_time_ms = given.begin_time_ms,
-        .start_time_ms = start_time_ms,
-        .state = nodes ? JOB_RUNNING : JOB_READY,
-        .is_held = given.held != 0,
+        .is_held = given.flags & LATTICE_SCHEDULER_JOB_HELD,
     };
     TRY(lattice__sched_open_queue(scheduler, &given, &draft.queue, error));
+    if (nodes)
+        draft.status = (struct status){ .start_ms = start_time_ms,
+                                        .is_running = true,
+                                        .is_packed = is_packed(&given, draft.queue->vcluster) };
     lattice_status status = lattice__sched_insert_job(scheduler, &draft, nodes, error);
     lattice__sched_close_queue_if_empty(scheduler, draft.queue);
     return status;
@@ -191,16 +115,56 @@ lattice_status lattice__sched_find_job(const lattice_scheduler *scheduler, uint6
     return LATTICE_OK;
 }
 
+static lattice_status find_running_job(const lattice_scheduler *scheduler, uint64_t id,
+                                       struct job **job, lattice_error *error)
+{
+    TRY(lattice__sched_find_job(scheduler, id, job, error));
+    if ((*job)->state != JOB_RUNNING)
+        return lattice__fail(error, LATTICE_ERR_STATE, "", "job %" PRIu64 " is not running", id);
+    return LATTICE_OK;
+}
+
+void lattice__sched_delete_job(lattice_scheduler *scheduler, struct job *job)
+{
+    lattice__sched_leave(scheduler, job);
+    lattice__sched_count_job(scheduler, job->queue->user, -1);
+    lattice__map_remove(&scheduler->jobs, job->entry.id);
+    lattice__list_remove(&job->link);
+    lattice__sched_close_queue_if_empty(scheduler, job->queue);
+    lattice_free(job->status.nodes);
+    lattice_free(job);
+}
+
 lattice_status lattice_scheduler_remove_job(lattice_scheduler *scheduler, uint64_t id,
                                             lattice_error *error)
 {
     struct job *job;
     TRY(lattice__sched_find_job(scheduler, id, &job, error));
-    leave_state(scheduler, job);
-    lattice__map_remove(&scheduler->jobs, id);
-    lattice__list_remove(&job->link);
-    lattice__sched_close_queue_if_empty(scheduler, job->queue);
-    lattice_free(job);
+    scheduler->has_changed |= !is_dormant(job);
+    lattice__sched_delete_job(scheduler, job);
+    return LATTICE_OK;
+}
+
+lattice_status lattice_scheduler_update_job(lattice_scheduler *scheduler,
+                                            const lattice_scheduler_job *job, lattice_error *error)
+{
+    lattice_scheduler_job given;
+    TRY(lattice__options_copy(&given, sizeof(given), job, error));
+    struct job *known;
+    TRY(lattice__sched_find_job(scheduler, given.id, &known, error));
+    struct queue *old_queue = known->queue, *queue;
+    lattice_scheduler_job request = old_queue->request;
+    request.time_limit_ms = given.time_limit_ms;
+    request.priority_class = given.priority_class;
+    request.nice = given.nice;
+    TRY(lattice__sched_open_queue(scheduler, &request, &queue, error));
+
+    lattice__sched_leave(scheduler, known);
+    known->queue = queue;
+    lattice__list_append(&queue->jobs, &known->link);
+    lattice__sched_enter(scheduler, known);
+    lattice__sched_close_queue_if_empty(scheduler, old_queue);
+    note_change(scheduler);
     return LATTICE_OK;
 }
 
@@ -212,8 +176,8 @@ lattice_status lattice_scheduler_set_held(lattice_scheduler *scheduler, uint64_t
     bool must_move = job->is_held != held && job->state != JOB_RUNNING;
     job->is_held = held;
     if (must_move) {
-        leave_state(scheduler, job);
-        begin_waiting(scheduler, job);
+        lattice__sched_set_status(scheduler, job, (struct status){ 0 });
+        note_change(scheduler);
     }
     return LATTICE_OK;
 }
@@ -222,37 +186,58 @@ lattice_status lattice_scheduler_requeue_job(lattice_scheduler *scheduler, uint6
                                              lattice_error *error)
 {
     struct job *job;
-    TRY(lattice__sched_find_job(scheduler, id, &job, error));
-    if (job->state != JOB_RUNNING)
-        return lattice__fail(error, LATTICE_ERR_STATE, "", "job %" PRIu64 " is not running", id);
-    leave_state(scheduler, job);
-    begin_waiting(scheduler, job);
+    TRY(find_running_job(scheduler, id, &job, error));
+    lattice__sched_set_status(scheduler, job, (struct status){ 0 });
+    note_change(scheduler);
     return LATTICE_OK;
 }
 
-double lattice__sched_score_job(const lattice_scheduler *scheduler, const struct job *job,
-                                lattice_cost_score *score)
+static void mark_stopping(lattice_scheduler *scheduler, struct job *job, bool is_stopping)
 {
-    const lattice_scheduler_job *request = &job->queue->request;
-    const lattice_scheduler_tenant *tenant = &job->queue->tenant->settings;
-    const struct layout *layout = &scheduler->layout;
-    uint64_t waited_ms = scheduler->now_ms - LESSER(job->submit_time_ms, scheduler->now_ms);
-    uint32_t groups = (request->min_nodes - 1) / GREATER(layout->largest_topology_size, 1) + 1;
+    struct status status = job->status;
+    if (status.is_stopping == is_stopping)
+        return;
+    status.is_stopping = is_stopping;
+    lattice__sched_set_status(scheduler, job, status);
+    note_change(scheduler);
+}
 
-    lattice_cost_inputs inputs = { .budget_used = tenant->budget_used, .nice = request->nice };
-    double *of = inputs.factors;
-    of[LATTICE_FACTOR_PRIORITY] = lattice_cost_priority(request->priority_class);
-    of[LATTICE_FACTOR_WAIT] = lattice_cost_wait(waited_ms, scheduler->reference_wait_ms);
-    of[LATTICE_FACTOR_FAIR_SHARE] =
-        lattice_cost_fair_share(tenant->target_share, tenant->used_share);
-    of[LATTICE_FACTOR_TOPOLOGY] = lattice_cost_topology(groups, (uint32_t)layout->topology_count);
-    of[LATTICE_FACTOR_DATA] = lattice_cost_data(request->hot_input_bytes, request->input_bytes);
-    of[LATTICE_FACTOR_BACKLOG] = scheduler->backlog;
-    of[LATTICE_FACTOR_ENERGY] = lattice_cost_energy(scheduler->energy_price);
-    of[LATTICE_FACTOR_CHECKPOINT] = lattice_cost_checkpoint(request->checkpoint_ms);
-    /* Conformance steers the choice of nodes, which comes after the order. */
-    of[LATTICE_FACTOR_CONFORMANCE] = 1;
-    for (size_t i = 0; i < ARRAY_LENGTH(request->own_factors); i++)
-        of[LATTICE_FACTOR_OWN + i] = request->own_factors[i];
-    return lattice_cost_evaluate(&scheduler->weights, &inputs, score);
+static lattice_status keep_nodes(lattice_scheduler *scheduler, const struct job *victim,
+                                 struct job *heir, lattice_error *error)
+{
+    struct layout *layout = &scheduler->layout;
+    if (heir->status.nodes && victim->status.is_stopping &&
+        lattice__holding_count_in(victim->status.nodes, layout->kept))
+        return LATTICE_OK;
+    lattice__bitset_empty(layout->chosen, layout->words);
+    lattice__holding_add_to(victim->status.nodes, layout->chosen);
+    lattice__bitset_subtract(layout->chosen, layout->kept, layout->words);
+    if (heir->status.nodes)
+        lattice__holding_add_to(heir->status.nodes, layout->chosen);
+    struct holding *nodes = lattice__holding_new(layout->chosen, layout->words);
+    if (!nodes)
+        return lattice__fail_nomem(error);
+    lattice__sched_set_status(scheduler, heir, (struct status){ .nodes = nodes });
+    note_change(scheduler);
+    return LATTICE_OK;
+}
+
+lattice_status lattice_scheduler_set_stopping(lattice_scheduler *scheduler, uint64_t id,
+                                              uint64_t for_id, lattice_error *error)
+{
+    struct job *job, *heir = for_id ? lattice__map_get(&scheduler->jobs, for_id) : NULL;
+    TRY(find_running_job(scheduler, id, &job, error));
+    if (heir && (heir->state == JOB_READY || heir->state == JOB_OWED))
+        TRY(keep_nodes(scheduler, job, heir, error));
+    mark_stopping(scheduler, job, true);
+    return LATTICE_OK;
+}
+
+lattice_status lattice_scheduler_spare_job(lattice_scheduler *scheduler, uint64_t id,
+                                           lattice_error *error)
+{
+    struct job *job;
+    TRY(lattice__sched_find_job(scheduler, id, &job, error));
+    mark_stopping(scheduler, job, false);
+    return LATTICE_OK;
 }

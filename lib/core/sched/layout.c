@@ -99,7 +99,12 @@ static bool allocate(struct layout *layout)
 {
     struct lattice__arena *arena = &layout->arena;
     layout->nodes = lattice__arena_calloc(arena, layout->node_count, sizeof(struct node *));
-    layout->chosen_nodes = lattice__arena_calloc(arena, layout->node_count, sizeof(struct node *));
+    layout->names = lattice__arena_calloc(arena, layout->node_count, sizeof(const char *));
+    layout->capacities = lattice__arena_calloc(arena, layout->node_count, sizeof(struct amounts));
+    layout->loads = lattice__arena_calloc(arena, layout->node_count, sizeof(struct load));
+    layout->future_loads = lattice__arena_calloc(arena, layout->node_count, sizeof(struct load));
+    layout->watts = lattice__arena_calloc(arena, layout->node_count, sizeof(uint64_t));
+    layout->runs = lattice__arena_calloc(arena, layout->run_count, sizeof(struct run));
     layout->cells = lattice__arena_calloc(arena, layout->cell_count, sizeof(struct cell));
     layout->ranges = lattice__arena_calloc(arena, layout->cell_count, sizeof(struct range));
     layout->topologies = lattice__arena_calloc(arena, layout->topology_count, sizeof(struct group));
@@ -107,8 +112,12 @@ static bool allocate(struct layout *layout)
         lattice__arena_calloc(arena, layout->conformance_count, sizeof(struct group));
 
     uint64_t **sets[] = {
-        &layout->usable,     &layout->free,   &layout->idle, &layout->endless,
-        &layout->candidates, &layout->chosen, &layout->part, &layout->part_chosen
+        &layout->usable,      &layout->available, &layout->idle,          &layout->free,
+        &layout->packed,      &layout->endless,   &layout->kept,          &layout->kept_by_claims,
+        &layout->candidates,  &layout->chosen,    &layout->chosen_before, &layout->part,
+        &layout->part_chosen, &layout->reach,     &layout->open,          &layout->choosable,
+        &layout->tier,        &layout->eligible,  &layout->ready,         &layout->required,
+        &layout->trial,
     };
     for (size_t i = 0; i < ARRAY_LENGTH(sets); i++)
         *sets[i] = lattice__layout_new_set(layout);
@@ -122,16 +131,14 @@ static bool allocate(struct layout *layout)
 static void form_cells(struct layout *layout, const struct census *census)
 {
     struct cell *cell = layout->cells + layout->cell_count;
-    uint32_t end = (uint32_t)census->count, topology_end = end;
+    uint32_t end = (uint32_t)census->count;
     for (uint32_t first = end; first-- > 0;) {
         if (!starts_cell(census, first))
             continue;
         const size_t *numbers = census->members[first].group;
         struct group *topology = &layout->topologies[numbers[BY_TOPOLOGY]];
-        if (!topology->cells)
-            topology_end = end;
-        layout->largest_topology_size =
-            GREATER(layout->largest_topology_size, topology_end - first);
+        topology->size += end - first;
+        layout->largest_topology_size = GREATER(layout->largest_topology_size, topology->size);
 
         *--cell = (struct cell){ .first = first, .end = end, .topology = topology };
         cell->next_in_topology = topology->cells;
@@ -145,6 +152,61 @@ static void form_cells(struct layout *layout, const struct census *census)
     }
 }
 
+static bool starts_run(const struct census *census, size_t position)
+{
+    const struct member *member = &census->members[position];
+    return position == 0 || member->node->hardware != member[-1].node->hardware;
+}
+
+static void place_nodes(struct layout *layout, const struct census *census)
+{
+    size_t runs = 0;
+    layout->is_in_order = true;
+    for (uint32_t i = 0; i < census->count; i++) {
+        struct node *node = census->members[i].node;
+        const lattice_scheduler_node *description = &node->hardware->description;
+        layout->nodes[i] = node;
+        layout->names[i] = node->name;
+        layout->watts[i] = description->power_watts;
+        layout->capacities[i] = (struct amounts){ description->cpus, description->gpu_count,
+                                                  description->memory_bytes };
+        layout->is_in_order &= i == 0 || layout->nodes[i - 1]->serial < node->serial;
+        if (starts_run(census, i))
+            layout->runs[runs++] = (struct run){ .first = i, .hardware = node->hardware };
+        layout->runs[runs - 1].end = i + 1;
+        lattice__bitset_put(layout->idle, i, true);
+        lattice__layout_set_availability(layout, i, node->availability);
+    }
+}
+
+static int compare_watts(const void *a, const void *b)
+{
+    const struct run *first = a, *second = b;
+    uint64_t first_watts = first->hardware->description.power_watts;
+    uint64_t second_watts = second->hardware->description.power_watts;
+    if (first_watts != second_watts)
+        return first_watts < second_watts ? -1 : 1;
+    return first->first < second->first ? -1 : 1;
+}
+
+static bool order_by_watts(struct layout *layout)
+{
+    if (layout->run_count == 0)
+        return true;
+    qsort(layout->runs, layout->run_count, sizeof(*layout->runs), compare_watts);
+    if (layout->runs[layout->run_count - 1].hardware->description.power_watts == 0)
+        return true;
+    layout->by_watts = lattice__arena_calloc(&layout->arena, layout->node_count, sizeof(uint32_t));
+    if (!layout->by_watts)
+        return false;
+    uint32_t *next = layout->by_watts;
+    for (size_t i = 0; i < layout->run_count; i++) {
+        for (uint32_t position = layout->runs[i].first; position < layout->runs[i].end; position++)
+            *next++ = position;
+    }
+    return true;
+}
+
 lattice_status lattice__layout_build(struct layout *layout, const struct lattice__list *nodes,
                                      size_t node_count, lattice_error *error)
 {
@@ -156,40 +218,25 @@ lattice_status lattice__layout_build(struct layout *layout, const struct lattice
     layout->words = lattice__bitset_words(census.count);
     layout->topology_count = census.first_members[BY_TOPOLOGY].count;
     layout->conformance_count = census.first_members[BY_CONFORMANCE].count;
-    for (size_t i = 0; i < census.count; i++)
+    for (size_t i = 0; i < census.count; i++) {
         layout->cell_count += starts_cell(&census, i);
+        layout->run_count += starts_run(&census, i);
+    }
     if (!allocate(layout))
         return lattice__fail_nomem(error);
-
     form_cells(layout, &census);
-    for (size_t i = 0; i < census.count; i++) {
-        layout->nodes[i] = census.members[i].node;
-        layout->nodes[i]->position = (uint32_t)i;
-        lattice__layout_refresh(layout, layout->nodes[i]);
-    }
-    return LATTICE_OK;
+    place_nodes(layout, &census);
+    return order_by_watts(layout) ? LATTICE_OK : lattice__fail_nomem(error);
 }
 
-void lattice__layout_refresh(struct layout *layout, const struct node *node)
+void lattice__layout_set_availability(struct layout *layout, size_t position,
+                                      lattice_availability availability)
 {
-    size_t position = node->position;
-    lattice__bitset_put(layout->usable, position, node->availability != LATTICE_UNAVAILABLE);
-    lattice__bitset_put(layout->free, position, node_is_free(node));
-    lattice__bitset_put(layout->idle, position, !node->job);
-    lattice__bitset_put(layout->endless, position, node->job && !node->job->entry.limit_ms);
-}
-
-static int compare_serials(const void *a, const void *b)
-{
-    const struct node *first = *(struct node *const *)a, *second = *(struct node *const *)b;
-    return (first->serial > second->serial) - (first->serial < second->serial);
-}
-
-size_t lattice__layout_list_chosen(struct layout *layout)
-{
-    size_t count = 0, end = layout->node_count;
-    for (size_t i = 0; (i = lattice__bitset_next(layout->chosen, i, end)) < end; i++)
-        layout->chosen_nodes[count++] = layout->nodes[i];
-    qsort(layout->chosen_nodes, count, sizeof(*layout->chosen_nodes), compare_serials);
-    return count;
+    bool is_usable = availability != LATTICE_UNAVAILABLE;
+    bool is_free = availability == LATTICE_AVAILABLE && lattice__bitset_has(layout->idle, position);
+    layout->usable_count += (size_t)is_usable - lattice__bitset_has(layout->usable, position);
+    layout->free_count += (size_t)is_free - lattice__bitset_has(layout->free, position);
+    lattice__bitset_put(layout->usable, position, is_usable);
+    lattice__bitset_put(layout->available, position, availability == LATTICE_AVAILABLE);
+    lattice__bitset_put(layout->free, position, is_free);
 }

@@ -1,17 +1,40 @@
 /* The nodes arranged for choosing among them. Each has a position, such that a topology group is a
- * range of positions and a set of nodes is a bitset. It is rebuilt when the nodes have changed. */
+ * range of positions and a set of nodes is a bitset. It is rebuilt when the nodes have changed;
+ * until then the old one keeps track of the jobs, and so it has copies of what that needs. */
 #ifndef LATTICE_SCHED_LAYOUT_H
 #define LATTICE_SCHED_LAYOUT_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#include <lattice/error.h>
+#include <lattice/scheduler.h>
 
 #include "base/arena.h"
 #include "base/list.h"
 
+struct hardware;
+struct network;
 struct node;
+struct vcluster;
+
+#define NO_POSITION UINT32_MAX
+
+struct amounts {
+    uint64_t cpus, gpus, memory_bytes;
+};
+
+/* The jobs that share a node. */
+struct load {
+    struct amounts used;
+    size_t job_count;
+    const struct vcluster *vcluster;
+};
+
+/* Neighbouring positions with the same hardware. */
+struct run {
+    uint32_t first, end;
+    const struct hardware *hardware;
+};
 
 /* The working state of one selection. */
 struct bin {
@@ -24,6 +47,9 @@ struct group {
     struct bin bin;
     struct cell *cells;
     bool is_picked;
+    bool is_far;         /* This selection passes it over for nearer ones. */
+    uint32_t size;       /* These two are for a topology group only. */
+    struct place *place; /* NULL if the network does not name it. */
 };
 
 /* The nodes that share a topology group and a conformance group. */
@@ -52,44 +78,67 @@ struct range {
 
 struct layout {
     struct lattice__arena arena;
-    struct node **nodes; /* By position. */
     size_t node_count, words;
+    bool is_in_order; /* Positions rise in the order of adding. */
 
+    /* By position. */
+    struct node **nodes; /* NULL once it is removed. */
+    const char **names;
+    struct amounts *capacities;
+    struct load *loads;
+    uint64_t *watts;
+
+    uint32_t *by_watts; /* Positions, the most frugal first. NULL if no node draws power. */
+    struct run *runs;
     struct cell *cells;
     struct group *topologies, *conformances;
-    size_t cell_count, topology_count, conformance_count;
+    size_t run_count, cell_count, topology_count, conformance_count;
     uint32_t largest_topology_size;
+    struct network *network; /* NULL if there is none. */
 
-    uint64_t *usable;  /* Not unavailable. */
-    uint64_t *free;    /* Available, and without a job. */
-    uint64_t *idle;    /* Without a job. */
-    uint64_t *endless; /* With a job that has no time limit. */
+    uint64_t *usable;         /* Not unavailable. */
+    uint64_t *available;      /* Nor releasing. */
+    uint64_t *idle;           /* Without a job. */
+    uint64_t *free;           /* Available and idle. */
+    uint64_t *packed;         /* With jobs that share it. */
+    uint64_t *endless;        /* Taken whole by a job that has no time limit. */
+    uint64_t *kept;           /* For a job that has preempted, */
+    uint64_t *kept_by_claims; /* which is a claim. */
+    size_t usable_count, free_count, packed_count, kept_count;
+    uint64_t watts_drawn;
 
-    /* Room to work in, so that deciding allocates nothing. */
-    uint64_t *candidates, *chosen, *part, *part_chosen;
+    /* Room to work in. */
+    uint64_t *candidates, *chosen, *chosen_before, *part, *part_chosen;
+    uint64_t *reach, *open, *choosable, *tier, *eligible, *ready, *required, *trial;
+    struct load *future_loads;
     void **bins, **picked_bins, **picked_topologies;
     struct range *ranges;
-    struct node **chosen_nodes;
 };
 
-/* Fills an empty layout, which the caller releases by clearing its arena, also after a failure. */
+/* Fills an empty layout with idle nodes, and leaves their `position` alone. The caller releases it
+ * by clearing its arena, also after a failure. */
 lattice_status lattice__layout_build(struct layout *layout, const struct lattice__list *nodes,
                                      size_t node_count, lattice_error *error);
 /* An empty set that lives as long as the layout. Check `arena.failed` afterwards. */
 uint64_t *lattice__layout_new_set(struct layout *layout);
-/* Brings the sets up to date with a node's availability and job. */
-void lattice__layout_refresh(struct layout *layout, const struct node *node);
+void lattice__layout_set_availability(struct layout *layout, size_t position,
+                                      lattice_availability availability);
 
 /* Moves `wanted` nodes from `candidates`, which must have that many, to `chosen`. Together with
  * the nodes chosen before, they span the fewest topology groups. The two sets must not overlap. */
 void lattice__layout_select(struct layout *layout, uint64_t *candidates, uint64_t *chosen,
                             size_t wanted);
+/* The same, but takes what is left in groups that are broken into already. */
+void lattice__layout_scatter(struct layout *layout, uint64_t *candidates, uint64_t *chosen,
+                             size_t wanted);
+/* How many topology groups a selection would span; SIZE_MAX if the candidates are too few. Here
+ * the candidates may include the nodes of `chosen`, which count towards `count`. */
+size_t lattice__layout_count_span(struct layout *layout, const uint64_t *candidates,
+                                  const uint64_t *chosen, size_t count);
 /* Leaves in `candidates` only the fewest topology groups that, beside those of `chosen`, can supply
  * `wanted` nodes within the rations; and in them one conformance group, if that is enough. No node
  * may be in two rations. */
 void lattice__layout_narrow(struct layout *layout, struct ration *rations, size_t ration_count,
                             size_t wanted);
-/* Puts the nodes of `chosen` in `chosen_nodes`, in the order in which they were added. */
-size_t lattice__layout_list_chosen(struct layout *layout);
 
 #endif

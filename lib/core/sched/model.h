@@ -1,28 +1,37 @@
-/* The scheduler's data, and what its files share.
+/* The scheduler's data, and the functions that keep it. decide.h has those that decide.
  *
- * Jobs that differ only in their times share a queue. Their scores differ only by the wait, so a
- * queue's order never changes, and a pass merges the queues' heads instead of sorting the jobs.
- * Queues with the same constraints share a pool: the set of nodes that meet them. */
+ * Jobs that differ only in their ids, submit and begin times and holds share a queue. A queue's
+ * order never changes, and what stops its first job stops them all, so a pass merges the queues'
+ * heads instead of sorting the jobs. Queues that may use the same nodes share a pool. */
 #ifndef LATTICE_SCHED_MODEL_H
 #define LATTICE_SCHED_MODEL_H
 
 #include <lattice/scheduler.h>
 
+#include "base/heap.h"
 #include "base/list.h"
 #include "base/map.h"
 #include "core/sched/encoding.h"
+#include "core/sched/holding.h"
 #include "core/sched/layout.h"
+#include "core/sched/network.h"
+#include "core/sched/request.h"
 #include "core/sched/timeline.h"
 
-/* The last three times, so that plain comparisons give the right answers. */
+/* The last three times, so that plain comparisons give the right answers: the start of a
+ * reservation that awaits an endless job, and the end of a job that has no time limit. */
 #define LAST_REAL_TIME_MS (UINT64_MAX - 2)
-#define OPEN_ENDED_MS                                                                   \
-    (UINT64_MAX - 1)          /* The start of a reservation that awaits an endless job. \
-                               */
-#define ENDLESS_MS UINT64_MAX /* The end of a job that has no time limit. */
+#define OPEN_ENDED_MS (UINT64_MAX - 1)
+#define ENDLESS_MS UINT64_MAX
+
+#define MINUTE_MS UINT64_C(60000)
+#define HOUR_MS (60 * MINUTE_MS)
 
 enum {
-    MOST_RESERVATIONS = 64 /* A set of them is the bits of a word. */
+    MOST_RESERVATIONS = 64, /* A set of them is the bits of a word. */
+    /* Sums of fractions are kept in these parts, so that they do not depend on the order in which
+     * things came and went. */
+    MILLION = 1000 * 1000,
 };
 
 /* What identical nodes have in common, so that a constraint is tested once for all of them. */
@@ -36,126 +45,285 @@ struct hardware {
 
 struct node {
     struct lattice__list link;
-    char *name, *topology_group, *conformance_group;
+    char *topology_group, *conformance_group;
     struct hardware *hardware;
-    struct job *job;
-    struct node *next_of_job;
     uint64_t serial;   /* Rises in the order of adding. */
-    uint32_t position; /* In the layout. */
+    uint32_t position; /* In the layout, or NO_POSITION. */
     lattice_availability availability;
-};
-
-struct tenant {
-    struct lattice__list link;
-    lattice_scheduler_tenant settings;
-    uint64_t nodes_held;
     char name[];
 };
 
-/* A count of nodes, which holds until the scheduler's revision moves on. */
+struct vcluster {
+    struct lattice__list link;
+    lattice_cost_weights weights;
+    uint32_t policy, flags;
+    bool was_set;
+    uint64_t *home; /* NULL if it has no home node. */
+    struct lattice__list ready_queues;
+
+    /* During a pass. */
+    struct lattice__heap contenders;
+    double leader_score; /* The plain score of the first contender, if `has_leader_score`. */
+    bool has_leader_score;
+    const struct job *blocker; /* The waiting head of a FIFO vCluster. */
+    char name[];
+};
+
+struct booking {
+    struct lattice__list link;
+    struct lattice__arena arena;
+    lattice_scheduler_booking settings; /* With sorted nodes, and ENDLESS_MS for no end. */
+    uint64_t *nodes;
+};
+
+/* Use that decays. Between steps it grows at the rate that the last one found. */
+struct usage {
+    double node_ms; /* At `since_ms`. */
+    uint64_t since_ms;
+    uint64_t charged_rate, rate; /* In millionths of a node. */
+    struct lattice__list link;   /* Among those whose rates may differ. */
+    uint64_t known_ms;           /* The time of `known_node_ms`, plus 1; 0 if there is none. */
+    double known_node_ms;
+};
+
+struct tally {
+    uint64_t jobs, nodes, gpus;
+};
+
+/* What tenants and users have in common. */
+struct account {
+    struct tally held;
+    struct tally pledged; /* To jobs ahead, if `pledged_in` is the present sweep. */
+    uint64_t pledged_in;
+    size_t job_count; /* In any state. */
+    struct usage usage;
+};
+
+/* How long the last two jobs ran, the latest first; 0 where there was none. */
+struct history {
+    uint64_t run_ms[2];
+};
+
+struct tenant {
+    struct lattice__list link, user_list;
+    struct lattice__map users;
+    lattice_scheduler_tenant settings; /* Its size is 0 until it is set. */
+    struct account account;
+    uint64_t user_shares; /* Of the users that were set or have a job, in millionths. */
+    char name[];
+};
+
+struct user {
+    struct lattice__list link;
+    struct tenant *tenant;
+    lattice_scheduler_user settings; /* Its size is 0 until it is set. */
+    struct account account;
+    struct history history;
+    char name[];
+};
+
+/* A count of nodes, which holds until a revision moves on. */
 struct memo {
     uint64_t revision;
     size_t count;
 };
 
-struct pool {
-    char *key;
-    size_t queue_count;
-    uint64_t layout_version;
-    uint64_t *nodes;
-    size_t node_count;
-    struct memo usable, free, unclaimed, timely, allowed;
+struct counts {
+    struct memo open, allowed, unclaimed, timely;
     uint64_t allowed_under; /* The reservations that `allowed` was counted under. */
 };
 
+struct pool {
+    char *key;
+    size_t queue_count;
+    uint64_t sets_version;
+    uint64_t *nodes;              /* That it could ever use, */
+    size_t node_count, own_count; /* and how many of them without borrowing. */
+    struct amounts largest;       /* The most that any of them has. */
+    const struct booking *booking;
+    struct memo usable;
+    struct memo beyond_preemption; /* The fewest nodes that no victims were found for, */
+    uint64_t preemption_under;     /* under these reservations. */
+    struct counts counts[2];       /* By whether a queue must borrow. */
+    uint64_t wanted_in[2];
+};
+
 struct queue {
-    struct lattice__list link;
+    struct lattice__list ready_link;
     struct entry *ready; /* By submit time. */
-    struct tenant *tenant;
+    struct user *user;
+    struct vcluster *vcluster;
     struct pool *pool;
 
-    /* During a pass: the first ready job whose limit is not known to be too long. */
+    /* During a pass. */
     struct job *contender;
     double contender_score;
-    uint64_t longest_limit_ms;
+    bool is_hopeful;             /* It might start a job, or preempt for one. */
+    uint64_t urgent_in;          /* The pass in which it goes first. */
+    lattice_wait_reason verdict; /* Why its jobs wait, */
+    size_t ahead;                /* and how many reservations there were by then. */
 
-    uint64_t layout_version;
+    /* These hold for one version of the sets. */
+    uint64_t sets_version;
+    bool can_fit; /* The pool is large enough, and holds the required nodes. */
+    bool must_borrow, is_packed;
+    size_t most_groups; /* 0 unless it is tight. */
     uint32_t *required; /* Positions; valid if `can_fit`. */
     size_t required_count;
-    bool can_fit; /* The pool is large enough, and holds the required nodes. */
 
-    /* Of the members that differ from job to job, only `time_limit_ms` means something here: it is
-     * 0 if the jobs have no limit, and 1 if they have one. */
-    lattice_scheduler_job request;
-    struct lattice__list jobs; /* In any state. The queue lives while there is one. */
+    lattice_scheduler_job request;   /* Without what differs from job to job. */
+    struct lattice__list link, jobs; /* The queue lives while it has a job in any state. */
     struct lattice__arena arena;
     char *key;
+};
+
+/* What a pass can change about a job. */
+struct status {
+    struct holding *nodes; /* Where it runs; or what is kept for it, or NULL. */
+    uint64_t start_ms;
+    uint64_t predicted_ms; /* Its run time, as predicted at its start; 0: its limit. */
+    bool is_running, is_packed, is_stopping;
+    bool has_ended; /* Only while the future is tried out. */
 };
 
 enum job_state {
     JOB_HELD,
     JOB_DEFERRED, /* Until its begin time. */
     JOB_READY,
+    JOB_OWED, /* It waits for the nodes that are kept for it. */
     JOB_RUNNING,
+    JOB_ENDED,
 };
 
 struct job {
-    struct entry entry; /* Holds the id and the time limit. */
+    struct entry entry; /* Holds the id. */
+    struct entry predicted_end;
     struct lattice__list link;
     struct queue *queue;
-    uint64_t submit_time_ms, begin_time_ms, start_time_ms;
-    struct node *nodes;
-    enum job_state state;
+    uint64_t submit_time_ms, begin_time_ms;
+    struct status status;
     bool is_held;
+
+    /* These follow from the rest. */
+    enum job_state state;
+    uint64_t rate, watts; /* While it runs. A packed job has no watts of its own. */
+    uint64_t started_in;  /* The pass that last started it. */
+    uint64_t rehearsed_in;
+    lattice_wait_reason rehearsed_reason;
+};
+
+struct draw {
+    uint64_t watts, bandwidth;
 };
 
 /* Keeps nodes for a job that cannot start yet from the jobs behind it that would still be running
  * at `start_ms`. */
 struct reservation {
     struct job *job;
-    double score;
     uint64_t start_ms;
-    uint64_t *sealed; /* They may take none of these, */
-    uint64_t *shared; /* and of these any `spare` ones, which are more than the job needs. */
+    bool is_predicted; /* It goes by predicted run times, not by limits. */
+    uint64_t *sealed;  /* They may take none of these, */
+    uint64_t *shared;  /* and of these any `spare` ones, which are more than the job needs. */
     size_t spare;
+    struct draw spare_draw;
 };
 
+struct victim {
+    struct job *job;
+    double cost, gain;
+    bool is_bursting, is_reclaimed;
+};
+
+/* What one sweep over the queues has promised so far. */
 struct plan {
-    struct reservation reservations[MOST_RESERVATIONS]; /* Best score first. */
+    struct reservation reservations[MOST_RESERVATIONS]; /* In the order of the jobs. */
     size_t count;
     uint64_t *unclaimed; /* Usable, and claimed by no reservation. */
     uint64_t *timely;    /* Usable, not endless, and in no reservation that has a real start. */
-    uint64_t revision;   /* The revision that the plan explains, if any. */
+    /* Home nodes that a job of their vCluster waits for; the second set leaves out the jobs that
+     * must borrow. */
+    uint64_t *wanted[2];
+    struct draw pledged;
+    uint64_t sweep, revision; /* The latter rises when `unclaimed` or `timely` changes. */
+
+    /* Room for a search for victims. */
+    struct victim *victims, *trying, *best;
+    size_t victim_capacity, trying_capacity, best_capacity;
+    size_t search_work;
+
+    bool has_held_back; /* A job could have started but for one ahead of it. */
+    bool has_urgent;    /* A queue has just been made to go first. */
+    uint64_t recheck_ms;
+};
+
+struct change {
+    struct job *job;
+    struct status before;
+    struct holding *nodes; /* Afterwards. */
+    bool is_start;
+    lattice_preemption preemption; /* If it has a reason. */
+};
+
+/* What a pass has changed, so that it can be undone. */
+struct journal {
+    struct change *changes;
+    size_t count, capacity;
+    bool failed; /* Memory ran out. */
+};
+
+struct clock {
+    uint64_t latest_ms;  /* The time of the last step. */
+    uint64_t now_ms;     /* The time of the last step that had a change to look at, */
+    double backlog;      /* and the backlog factor at its start. */
+    uint64_t recheck_ms; /* When time alone may let a job start. */
 };
 
 struct lattice_scheduler {
-    lattice_cost_weights weights;
-    uint64_t reference_wait_ms;
+    lattice_scheduler_options options; /* With the defaults filled in. */
     double energy_price;
+    struct clock clock;
+    bool has_changed; /* Since the last step. */
 
-    uint64_t latest_ms; /* The time of the last step. */
-    uint64_t now_ms;    /* The time of the last step that had a change to look at, */
-    double backlog;     /* and the backlog factor at its start. */
-    bool has_changed;   /* Since that step. */
+    struct lattice__list node_list, hardware_list, vcluster_list, booking_list, tenant_list;
+    struct lattice__list queue_list;
+    struct lattice__map nodes, hardware, vclusters, bookings, tenants, queues, pools, jobs;
+    struct network network;
+    uint64_t next_serial;
 
-    struct lattice__list node_list, hardware_list, tenant_list, queue_list;
-    struct lattice__map nodes, hardware, tenants, queues, pools, jobs;
-    struct entry *deferred; /* By begin time. */
-    struct entry *running;  /* By expected end. */
-    uint64_t next_serial, ready_work, running_work;
-    size_t free_count, ready_count;
+    struct entry *deferred;  /* By begin time. */
+    struct entry *owed;      /* By submit time. */
+    struct entry *running;   /* By the end of the limit, */
+    struct entry *predicted; /* and by predicted end. */
+    uint64_t ready_work, running_work, bandwidth_drawn;
+    size_t ready_count, ready_by_class[HIGHEST_CLASS + 1], running_by_class[HIGHEST_CLASS + 1];
 
-    uint64_t revision; /* Rises whenever a count of nodes may have changed. */
-    uint64_t layout_version;
-    bool has_layout, are_queues_bound;
+    struct usage usage;
+    struct lattice__list unsettled;
+    struct history history;  /* Of all users together. */
+    uint64_t target_shares;  /* In millionths. */
+    size_t untargeted_count; /* Tenants that were set or have a job, and have no target. */
+
+    uint64_t revision; /* Rises whenever anything changes, also within a pass. */
+    uint64_t pass;     /* Rises with each, real or not. */
+    uint64_t rehearsed_revision;
+    bool has_layout, has_sets;
     struct layout layout;
+    uint64_t sets_version;
+    struct lattice__arena sets; /* Those of vClusters and bookings, and these: */
+    uint64_t *homeless;         /* NULL if no node has a home. */
+    uint64_t *lendable;
     struct plan plan;
+    struct journal journal;
 
     void **contenders;
     lattice_placement *placements;
+    lattice_preemption *preemptions;
     const char **placed_names, **reserved_names;
-    size_t contender_capacity, placement_capacity, placed_name_capacity, reserved_name_capacity;
-    size_t placement_count, placed_name_count;
+    size_t contender_capacity, placement_capacity, preemption_capacity;
+    size_t placed_name_capacity, reserved_name_capacity, preemption_count;
+    lattice_explanation explanation;
+    uint64_t holders[16];
+    lattice_advice advice[LATTICE_ADVICE_GPUS];
 };
 
 static inline void note_change(lattice_scheduler *scheduler)
@@ -169,41 +337,69 @@ static inline struct job *job_of(struct entry *entry)
     return entry ? CONTAINER_OF(entry, struct job, entry) : NULL;
 }
 
-static inline uint64_t job_end_ms(const struct job *job, uint64_t start_ms)
+/* Declares `job_`. The timeline must not change meanwhile, nor be that of predicted ends. */
+#define FOR_EACH_JOB(job_, cursor, timeline)                                          \
+    for (struct job * (job_) = job_of(lattice__cursor_begin(cursor, timeline)); job_; \
+         (job_) = job_of(lattice__cursor_next(cursor)))
+
+/* A duration of 0 has no end. */
+static inline uint64_t end_after(uint64_t start_ms, uint64_t duration_ms)
 {
     uint64_t end_ms;
-    if (job->entry.limit_ms == 0)
+    if (duration_ms == 0)
         return ENDLESS_MS;
-    if (__builtin_add_overflow(start_ms, job->entry.limit_ms, &end_ms))
+    if (__builtin_add_overflow(start_ms, duration_ms, &end_ms))
         return LAST_REAL_TIME_MS;
     return LESSER(end_ms, LAST_REAL_TIME_MS);
 }
 
-/* The order of ready jobs. */
-static inline bool job_goes_before(const struct job *a, double a_score, const struct job *b,
-                                   double b_score)
+/* How much of `most` is left, where 0 is no limit. */
+static inline uint64_t room_under(uint64_t most, uint64_t used)
 {
-    return a_score != b_score ? a_score > b_score
-                              : lattice__timeline_is_earlier(&a->entry, &b->entry);
+    return most ? most - LESSER(most, used) : UINT64_MAX;
 }
 
-static inline bool node_is_free(const struct node *node)
+static inline bool is_claim(const struct queue *queue)
 {
-    return !node->job && node->availability == LATTICE_AVAILABLE;
+    return queue->vcluster->policy == LATTICE_POLICY_RESERVATION;
 }
 
-/* How many more nodes the quota allows. */
-static inline uint64_t tenant_room(const struct tenant *tenant)
+/* `vcluster` may be NULL for one that has the defaults. */
+static inline bool is_preemptible(const lattice_scheduler_job *request,
+                                  const struct vcluster *vcluster)
 {
-    uint64_t most = tenant->settings.max_nodes;
-    return most ? most - LESSER(most, tenant->nodes_held) : UINT64_MAX;
+    return request->priority_class < HIGHEST_CLASS &&
+           !(request->flags & LATTICE_SCHEDULER_JOB_NO_PREEMPT) &&
+           !(vcluster && vcluster->policy == LATTICE_POLICY_RESERVATION);
+}
+
+static inline bool may_borrow(const lattice_scheduler_job *request, const struct vcluster *vcluster)
+{
+    return is_preemptible(request, vcluster) &&
+           !(vcluster && vcluster->flags & LATTICE_VCLUSTER_NO_BORROW);
+}
+
+static inline bool is_packed(const lattice_scheduler_job *request, const struct vcluster *vcluster)
+{
+    return vcluster && vcluster->flags & LATTICE_VCLUSTER_SHARED &&
+           !(request->flags & LATTICE_SCHEDULER_JOB_EXCLUSIVE);
+}
+
+/* What a packed job takes of each node. */
+static inline struct amounts amounts_of(const struct queue *queue)
+{
+    const lattice_scheduler_job *request = &queue->request;
+    return (struct amounts){ GREATER(request->cpus, 1), request->gpus, request->memory_bytes };
 }
 
 /* scheduler.c */
 
-/* Adds the tenant if it is new. NULL when memory runs out. */
-struct tenant *lattice__sched_ensure_tenant(lattice_scheduler *scheduler, const char *name);
-/* Brings the layout and the pools up to date, and allocates what a pass needs. */
+/* Adds the vCluster if it is new. NULL when memory runs out. */
+struct vcluster *lattice__sched_ensure_vcluster(lattice_scheduler *scheduler, const char *name);
+
+/* prepare.c */
+
+/* Brings the layout and the sets of vClusters and bookings up to date. */
 lattice_status lattice__sched_prepare(lattice_scheduler *scheduler, lattice_error *error);
 
 /* node.c */
@@ -211,9 +407,45 @@ lattice_status lattice__sched_prepare(lattice_scheduler *scheduler, lattice_erro
 extern const struct field lattice__sched_hardware_fields[];
 lattice_status lattice__sched_find_node(const lattice_scheduler *scheduler, const char *name,
                                         struct node **node, lattice_error *error);
-/* Makes `job`, which may be NULL, the owner of `node`. The caller keeps the job's list of nodes. */
-void lattice__sched_assign_node(lattice_scheduler *scheduler, struct node *node, struct job *job);
 void lattice__sched_delete_node(lattice_scheduler *scheduler, struct node *node);
+
+/* booking.c */
+
+void lattice__sched_delete_booking(lattice_scheduler *scheduler, struct booking *booking);
+/* The first start or end of a booking after a time, or UINT64_MAX. */
+uint64_t lattice__sched_next_booking_ms(const lattice_scheduler *scheduler, uint64_t after_ms);
+/* Whether a job that started at that time would run into another's booking. */
+bool lattice__sched_overlaps(const struct booking *booking, const struct queue *queue,
+                             uint64_t start_ms);
+/* Takes the nodes of all such bookings out of `nodes`, unless it is NULL. Says if there is one. */
+bool lattice__sched_drop_booked(const lattice_scheduler *scheduler, const struct queue *queue,
+                                uint64_t start_ms, uint64_t *nodes);
+/* Whether the job's own booking, if it names one, lets it start at that time. */
+bool lattice__sched_is_within_booking(const struct queue *queue, uint64_t start_ms);
+
+/* account.c. Names may be NULL. */
+
+/* These add what is new, which nothing counts until it is set or used. NULL: out of memory. */
+struct tenant *lattice__sched_ensure_tenant(lattice_scheduler *scheduler, const char *name);
+struct user *lattice__sched_ensure_user(lattice_scheduler *scheduler, const char *tenant,
+                                        const char *name);
+void lattice__sched_free_tenant(struct tenant *tenant);
+/* Counts one job more, or one fewer. */
+void lattice__sched_count_job(lattice_scheduler *scheduler, struct user *user, int change);
+/* The parts that they are due, counting them even if they were never set and have no job. */
+double lattice__sched_tenant_target(const lattice_scheduler *scheduler,
+                                    const struct tenant *tenant);
+double lattice__sched_user_target(const struct user *user);
+
+/* usage.c */
+
+/* Adds to the rate at which a user uses nodes. It wraps round, to take away. */
+void lattice__sched_add_rate(lattice_scheduler *scheduler, struct user *user, uint64_t rate);
+/* Charges the old rates up to the present, and the new ones from then on. */
+void lattice__sched_settle_rates(lattice_scheduler *scheduler);
+/* Charges all use up to the present, before the half-life changes. */
+void lattice__sched_settle_all(lattice_scheduler *scheduler);
+double lattice__sched_fair_share(lattice_scheduler *scheduler, struct user *user);
 
 /* queue.c */
 
@@ -223,64 +455,67 @@ lattice_status lattice__sched_open_queue(lattice_scheduler *scheduler,
                                          const lattice_scheduler_job *given, struct queue **queue,
                                          lattice_error *error);
 void lattice__sched_close_queue_if_empty(lattice_scheduler *scheduler, struct queue *queue);
-/* Works out the queue's pool and required positions in the present layout. */
-lattice_status lattice__sched_bind_queue(lattice_scheduler *scheduler, struct queue *queue,
-                                         lattice_error *error);
-/* Whether `nodes` holds enough of the pool, with the required nodes. `memo` belongs to `nodes`. */
-bool lattice__sched_fits_within(const lattice_scheduler *scheduler, const struct queue *queue,
-                                const uint64_t *nodes, struct memo *memo);
+/* Works out what follows from the present sets. False when memory runs out. */
+bool lattice__sched_bind_queue(lattice_scheduler *scheduler, struct queue *queue);
 size_t lattice__sched_count_required(const struct queue *queue, const uint64_t *nodes);
 /* Makes `nodes` the set of the required nodes. */
 void lattice__sched_mark_required(const struct layout *layout, const struct queue *queue,
                                   uint64_t *nodes);
-/* What stops every ready job of the queue, leaving reservations aside. */
-lattice_wait_reason lattice__sched_find_shortage(const lattice_scheduler *scheduler,
-                                                 const struct queue *queue);
+/* Makes `nodes` the part of the pool that needs no borrowing. */
+void lattice__sched_mark_own(const lattice_scheduler *scheduler, const struct queue *queue,
+                             uint64_t *nodes);
 
 /* job.c */
 
 lattice_status lattice__sched_find_job(const lattice_scheduler *scheduler, uint64_t id,
                                        struct job **job, lattice_error *error);
-/* Adds a copy of `draft`, which gives the queue, the id, the times and the hold. It runs on
- * `node_names` if its state is JOB_RUNNING, and otherwise waits. */
+/* Adds a copy of `draft`, which gives the queue, the id, the times, the hold and the status. It
+ * runs on `node_names`, or if it waits they are kept for it, unless that is NULL. */
 lattice_status lattice__sched_insert_job(lattice_scheduler *scheduler, const struct job *draft,
                                          const char *const *node_names, lattice_error *error);
-void lattice__sched_start_job(lattice_scheduler *scheduler, struct job *job,
-                              struct node *const *nodes, size_t node_count, uint64_t start_ms);
-/* Makes ready the jobs whose begin time has come. */
-void lattice__sched_wake_jobs(lattice_scheduler *scheduler);
-/* `score` may be NULL. */
-double lattice__sched_score_job(const lattice_scheduler *scheduler, const struct job *job,
-                                lattice_cost_score *score);
+void lattice__sched_delete_job(lattice_scheduler *scheduler, struct job *job);
 
-/* reservation.c */
+/* survey.c */
 
-void lattice__sched_clear_plan(lattice_scheduler *scheduler);
-/* Whether earlier reservations leave enough nodes for one more, which the next call needs. */
-bool lattice__sched_could_reserve(const lattice_scheduler *scheduler, const struct queue *queue);
-void lattice__sched_reserve(lattice_scheduler *scheduler, struct job *job, double score);
-/* Puts the nodes that the reservation's job is expected to get in the layout's `chosen`. */
-void lattice__sched_choose_reserved(lattice_scheduler *scheduler,
-                                    const struct reservation *reservation);
+static inline const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
 
-/* backfill.c. `ahead` is the number of reservations whose jobs go first. */
+size_t lattice__sched_count_excluded(const lattice_scheduler *scheduler,
+                                     const lattice_scheduler_job *request,
+                                     const struct hardware *hardware);
+/* Fails if the nodes that meet a request are too few, whoever may use them. */
+lattice_status lattice__sched_check_hardware(const lattice_scheduler *scheduler,
+                                             const lattice_scheduler_job *request,
+                                             lattice_error *error);
 
-/* How many of the nodes that a job asks for fit in the quota that reservations leave. */
-size_t lattice__sched_count_quota_left(const lattice_scheduler *scheduler,
-                                       const struct queue *queue, size_t ahead);
-/* How many nodes a job may take and delay no reservation. Its queue must just have been found to
- * have no shortage. */
-size_t lattice__sched_count_allowed(lattice_scheduler *scheduler, const struct job *job,
-                                    size_t ahead);
-/* Puts `count` of those nodes in the layout's `chosen`, and charges them to the reservations. */
-void lattice__sched_choose_allowed(lattice_scheduler *scheduler, const struct job *job,
-                                   size_t count);
-/* The longest limit with which the job would be clear of one more reservation; 0 if none. */
-uint64_t lattice__sched_next_window_ms(lattice_scheduler *scheduler, const struct job *job);
+/* status.c */
 
-/* pass.c */
+/* A job leaves every timeline and count before it or the layout changes, and then enters them. */
+void lattice__sched_leave(lattice_scheduler *scheduler, struct job *job);
+void lattice__sched_enter(lattice_scheduler *scheduler, struct job *job);
+/* The first job of a timeline that has the node, or NULL. */
+struct job *lattice__sched_find_holder(struct entry *timeline, size_t position);
+/* Changes a job for good, and frees the nodes that it had unless they stay. */
+void lattice__sched_set_status(lattice_scheduler *scheduler, struct job *job, struct status status);
+/* Changes it in the journal, which takes over new nodes. NULL when memory runs out. */
+struct change *lattice__sched_try_status(lattice_scheduler *scheduler, struct job *job,
+                                         struct status status);
+/* Undoes all but the first `count` changes. */
+void lattice__sched_undo(lattice_scheduler *scheduler, size_t count);
+void lattice__sched_commit(lattice_scheduler *scheduler);
 
-/* Makes the plan that a step would make now, and starts nothing. */
-void lattice__sched_rehearse(lattice_scheduler *scheduler);
+/* occupancy.c */
+
+void lattice__sched_occupy(lattice_scheduler *scheduler, struct job *job);
+void lattice__sched_vacate(lattice_scheduler *scheduler, struct job *job);
+void lattice__load_add(struct load *load, const struct queue *queue);
+void lattice__load_remove(struct load *load, const struct queue *queue);
+/* Whether a job could join what a node of its pool has. */
+bool lattice__load_has_room(const struct load *load, const struct amounts *capacity,
+                            const struct queue *queue);
+/* The greatest part that `amounts` are of any of the three, from 0 to 1. */
+double lattice__dominant_part(struct amounts amounts, const struct amounts *capacity);
 
 #endif

@@ -6,12 +6,18 @@
 #include "core/sched/model.h"
 #include "core/sched/request.h"
 
+enum {
+    MOST_WATTS = 1000 * 1000 * 1000 /* So that no sum overflows. */
+};
+
 const struct field lattice__sched_hardware_fields[] = {
     { FIELD_TEXT, offsetof(lattice_scheduler_node, gpu_type) },
     { FIELD_NAMES, offsetof(lattice_scheduler_node, features) },
     { FIELD_64, offsetof(lattice_scheduler_node, memory_bytes) },
     { FIELD_32, offsetof(lattice_scheduler_node, cpus) },
     { FIELD_32, offsetof(lattice_scheduler_node, gpu_count) },
+    { FIELD_TEXT, offsetof(lattice_scheduler_node, home) },
+    { FIELD_64, offsetof(lattice_scheduler_node, power_watts) },
     { FIELD_END },
 };
 
@@ -36,6 +42,8 @@ static struct hardware *acquire_hardware(lattice_scheduler *scheduler,
         .memory_bytes = given->memory_bytes,
         .cpus = given->cpus,
         .gpu_count = given->gpu_count,
+        .home = lattice__name_copy(&fresh->arena, given->home),
+        .power_watts = given->power_watts,
     };
     if (fresh->arena.failed)
         return NULL;
@@ -67,7 +75,6 @@ static void release_hardware(lattice_scheduler *scheduler, struct hardware *hard
 
 static void free_node(struct node *node)
 {
-    lattice_free(node->name);
     lattice_free(node->topology_group);
     lattice_free(node->conformance_group);
     lattice_free(node);
@@ -101,9 +108,9 @@ static void add_node(lattice_scheduler *scheduler, struct node *node)
 {
     node->serial = scheduler->next_serial++;
     node->availability = LATTICE_AVAILABLE;
+    node->position = NO_POSITION;
     lattice__map_put_name(&scheduler->nodes, node->name, node);
     lattice__list_append(&scheduler->node_list, &node->link);
-    scheduler->free_count++;
     discard_layout(scheduler);
 }
 
@@ -126,13 +133,17 @@ lattice_status lattice_scheduler_set_node(lattice_scheduler *scheduler,
     TRY(lattice__options_copy(&given, sizeof(given), node, error));
     if (!given.name || !*given.name)
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "a node needs a name");
+    if (given.power_watts > MOST_WATTS)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give the power in watts.",
+                             "node %s draws more than a gigawatt", given.name);
 
-    OWNED(free_node) struct node *fresh = lattice__calloc(1, sizeof(*fresh));
-    if (!fresh || !copy_name(&fresh->name, given.name) ||
-        !copy_name(&fresh->topology_group, given.topology_group) ||
+    size_t name_size = strlen(given.name) + 1;
+    OWNED(free_node) struct node *fresh = lattice__calloc(1, sizeof(*fresh) + name_size);
+    if (!fresh || !copy_name(&fresh->topology_group, given.topology_group) ||
         !copy_name(&fresh->conformance_group, given.conformance_group) ||
         !lattice__map_reserve(&scheduler->nodes, 1))
         return lattice__fail_nomem(error);
+    memcpy(fresh->name, given.name, name_size);
     fresh->hardware = acquire_hardware(scheduler, &given);
     if (!fresh->hardware)
         return lattice__fail_nomem(error);
@@ -154,27 +165,6 @@ lattice_status lattice__sched_find_node(const lattice_scheduler *scheduler, cons
     return LATTICE_OK;
 }
 
-static void set_state(lattice_scheduler *scheduler, struct node *node, struct job *job,
-                      lattice_availability availability)
-{
-    scheduler->free_count -= node_is_free(node);
-    node->job = job;
-    node->availability = availability;
-    scheduler->free_count += node_is_free(node);
-    if (scheduler->has_layout)
-        lattice__layout_refresh(&scheduler->layout, node);
-    note_change(scheduler);
-}
-
-void lattice__sched_assign_node(lattice_scheduler *scheduler, struct node *node, struct job *job)
-{
-    if (node->job)
-        node->job->queue->tenant->nodes_held--;
-    if (job)
-        job->queue->tenant->nodes_held++;
-    set_state(scheduler, node, job, node->availability);
-}
-
 lattice_status lattice_scheduler_set_availability(lattice_scheduler *scheduler, const char *name,
                                                   lattice_availability availability,
                                                   lattice_error *error)
@@ -184,14 +174,17 @@ lattice_status lattice_scheduler_set_availability(lattice_scheduler *scheduler, 
                              (int)availability);
     struct node *node;
     TRY(lattice__sched_find_node(scheduler, name, &node, error));
-    if (node->availability != availability)
-        set_state(scheduler, node, node->job, availability);
+    if (node->availability == availability)
+        return LATTICE_OK;
+    node->availability = availability;
+    if (node->position != NO_POSITION)
+        lattice__layout_set_availability(&scheduler->layout, node->position, availability);
+    note_change(scheduler);
     return LATTICE_OK;
 }
 
 void lattice__sched_delete_node(lattice_scheduler *scheduler, struct node *node)
 {
-    scheduler->free_count -= node_is_free(node);
     lattice__map_remove_name(&scheduler->nodes, node->name);
     lattice__list_remove(&node->link);
     release_hardware(scheduler, node->hardware);
@@ -199,17 +192,27 @@ void lattice__sched_delete_node(lattice_scheduler *scheduler, struct node *node)
     discard_layout(scheduler);
 }
 
+static void take_from_holders(lattice_scheduler *scheduler, struct entry **timeline,
+                              size_t position)
+{
+    for (struct job *job; (job = lattice__sched_find_holder(*timeline, position));) {
+        lattice__sched_leave(scheduler, job);
+        lattice__holding_drop(job->status.nodes, position);
+        lattice__sched_enter(scheduler, job);
+    }
+}
+
 lattice_status lattice_scheduler_remove_node(lattice_scheduler *scheduler, const char *name,
                                              lattice_error *error)
 {
+    struct layout *layout = &scheduler->layout;
     struct node *node;
     TRY(lattice__sched_find_node(scheduler, name, &node, error));
-    if (node->job) {
-        struct node **link = &node->job->nodes;
-        while (*link != node)
-            link = &(*link)->next_of_job;
-        *link = node->next_of_job;
-        lattice__sched_assign_node(scheduler, node, NULL);
+    if (node->position != NO_POSITION) {
+        if (!lattice__bitset_has(layout->idle, node->position))
+            take_from_holders(scheduler, &scheduler->running, node->position);
+        take_from_holders(scheduler, &scheduler->owed, node->position);
+        layout->nodes[node->position] = NULL;
     }
     lattice__sched_delete_node(scheduler, node);
     return LATTICE_OK;

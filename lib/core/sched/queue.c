@@ -1,8 +1,7 @@
-#include "base/bitset.h"
+/* Queues and pools, and the nodes that they may use. */
 #include "base/error.h"
 #include "base/memory.h"
 #include "core/sched/model.h"
-#include "core/sched/request.h"
 
 /* Jobs that agree on these share a pool. */
 const struct field lattice__sched_pool_fields[] = {
@@ -12,21 +11,26 @@ const struct field lattice__sched_pool_fields[] = {
     { FIELD_64, offsetof(lattice_scheduler_job, memory_bytes) },
     { FIELD_32, offsetof(lattice_scheduler_job, cpus) },
     { FIELD_32, offsetof(lattice_scheduler_job, gpus) },
+    { FIELD_TEXT, offsetof(lattice_scheduler_job, vcluster) },
+    { FIELD_TEXT, offsetof(lattice_scheduler_job, booking) },
+    { FIELD_64, offsetof(lattice_scheduler_job, flags) },
+    { FIELD_32, offsetof(lattice_scheduler_job, priority_class) },
     { FIELD_END },
 };
 
 /* Those that also agree on these share a queue. */
 const struct field lattice__sched_queue_fields[] = {
     { FIELD_TEXT, offsetof(lattice_scheduler_job, tenant) },
+    { FIELD_TEXT, offsetof(lattice_scheduler_job, user) },
     { FIELD_64, offsetof(lattice_scheduler_job, time_limit_ms) },
     { FIELD_32, offsetof(lattice_scheduler_job, min_nodes) },
     { FIELD_32, offsetof(lattice_scheduler_job, max_nodes) },
     { FIELD_NAMES, offsetof(lattice_scheduler_job, required_nodes) },
-    { FIELD_32, offsetof(lattice_scheduler_job, priority_class) },
     { FIELD_32, offsetof(lattice_scheduler_job, nice) },
     { FIELD_64, offsetof(lattice_scheduler_job, input_bytes) },
     { FIELD_64, offsetof(lattice_scheduler_job, hot_input_bytes) },
     { FIELD_64, offsetof(lattice_scheduler_job, checkpoint_ms) },
+    { FIELD_64, offsetof(lattice_scheduler_job, storage_bandwidth) },
     { FIELD_64, offsetof(lattice_scheduler_job, own_factors),
       LATTICE_FACTOR_COUNT - LATTICE_FACTOR_OWN },
     { FIELD_END },
@@ -73,17 +77,20 @@ static bool add_queue(lattice_scheduler *scheduler, struct queue *queue, size_t 
     if (queue->required_count)
         queue->required =
             lattice__arena_calloc(&queue->arena, queue->required_count, sizeof(*queue->required));
-    queue->tenant = lattice__sched_ensure_tenant(scheduler, queue->request.tenant);
-    if (queue->arena.failed || !queue->tenant || !lattice__map_reserve(&scheduler->queues, 1))
+    queue->user = lattice__sched_ensure_user(scheduler, queue->request.tenant, queue->request.user);
+    queue->vcluster = lattice__sched_ensure_vcluster(scheduler, queue->request.vcluster);
+    if (queue->arena.failed || !queue->user || !queue->vcluster ||
+        !lattice__map_reserve(&scheduler->queues, 1))
         return false;
     queue->pool = acquire_pool(scheduler, queue->key, pool_key_size);
     if (!queue->pool)
         return false;
 
-    queue->request.tenant = queue->tenant->name;
+    queue->request.tenant = queue->user->tenant->name;
+    queue->request.user = queue->user->name;
+    queue->request.vcluster = queue->vcluster->name;
     lattice__map_put_name(&scheduler->queues, queue->key, queue);
     lattice__list_append(&scheduler->queue_list, &queue->link);
-    scheduler->are_queues_bound = false;
     return true;
 }
 
@@ -95,7 +102,8 @@ lattice_status lattice__sched_open_queue(lattice_scheduler *scheduler,
     if (!fresh)
         return lattice__fail_nomem(error);
     TRY(lattice__request_read(given, &fresh->arena, &fresh->request, error));
-    fresh->request.time_limit_ms = fresh->request.time_limit_ms != 0;
+    fresh->request.size = sizeof(fresh->request);
+    fresh->request.flags &= ~(uint64_t)LATTICE_SCHEDULER_JOB_HELD;
 
     struct lattice__buffer key = { 0 };
     lattice__encode_fields(&key, lattice__sched_pool_fields, &fresh->request);
@@ -127,45 +135,94 @@ void lattice__sched_close_queue_if_empty(lattice_scheduler *scheduler, struct qu
     free_queue(queue);
 }
 
-static bool fill_pool(lattice_scheduler *scheduler, struct pool *pool,
-                      const lattice_scheduler_job *request)
+void lattice__sched_mark_own(const lattice_scheduler *scheduler, const struct queue *queue,
+                             uint64_t *nodes)
 {
-    const struct layout *layout = &scheduler->layout;
+    const uint64_t *home = queue->vcluster->home;
+    bool is_all_own = !scheduler->homeless || queue->pool->booking;
+    for (size_t i = 0; i < scheduler->layout.words; i++) {
+        uint64_t own = is_all_own ? UINT64_MAX : scheduler->homeless[i] | (home ? home[i] : 0);
+        nodes[i] = queue->pool->nodes[i] & own;
+    }
+}
+
+static void match_hardware(const struct layout *layout, const struct queue *queue)
+{
+    struct amounts *largest = &queue->pool->largest;
+    *largest = (struct amounts){ 0 };
+    for (size_t i = 0; i < layout->run_count; i++) {
+        const struct run *run = &layout->runs[i];
+        if (!lattice__request_is_met_by(&queue->request, &run->hardware->description))
+            continue;
+        lattice__bitset_add_range(queue->pool->nodes, run->first, run->end);
+        const struct amounts *each = &layout->capacities[run->first];
+        *largest = (struct amounts){ GREATER(largest->cpus, each->cpus),
+                                     GREATER(largest->gpus, each->gpus),
+                                     GREATER(largest->memory_bytes, each->memory_bytes) };
+    }
+}
+
+static bool fill_pool(lattice_scheduler *scheduler, const struct queue *queue)
+{
+    const lattice_scheduler_job *request = &queue->request;
+    struct layout *layout = &scheduler->layout;
+    struct pool *pool = queue->pool;
     uint64_t *nodes = lattice__calloc(layout->words, sizeof(*nodes));
     if (!nodes)
         return false;
+    lattice_free(pool->nodes);
+    pool->nodes = nodes;
 
-    const struct hardware *tested = NULL;
-    bool is_met = false;
-    for (size_t i = 0; i < layout->node_count; i++) {
-        if (layout->nodes[i]->hardware != tested) {
-            tested = layout->nodes[i]->hardware;
-            is_met = lattice__request_is_met_by(request, &tested->description);
-        }
-        lattice__bitset_put(nodes, i, is_met);
-    }
+    match_hardware(layout, queue);
     for (const char *const *name = request->excluded_nodes; name && *name; name++) {
         const struct node *node = lattice__map_get_name(&scheduler->nodes, *name);
         if (node)
             lattice__bitset_put(nodes, node->position, false);
     }
-    lattice_free(pool->nodes);
-    pool->nodes = nodes;
+    pool->booking =
+        request->booking ? lattice__map_get_name(&scheduler->bookings, request->booking) : NULL;
+    if (pool->booking)
+        lattice__bitset_intersect(nodes, nodes, pool->booking->nodes, layout->words);
+
+    lattice__sched_mark_own(scheduler, queue, layout->trial);
+    pool->own_count = lattice__bitset_count(layout->trial, layout->words);
+    if (may_borrow(request, queue->vcluster))
+        lattice__bitset_intersect(nodes, nodes, scheduler->lendable, layout->words);
+    else
+        lattice__bitset_empty(nodes, layout->words);
+    lattice__bitset_unite(nodes, layout->trial, layout->words);
     pool->node_count = lattice__bitset_count(nodes, layout->words);
-    pool->layout_version = scheduler->layout_version;
+    pool->sets_version = scheduler->sets_version;
     return true;
 }
 
-lattice_status lattice__sched_bind_queue(lattice_scheduler *scheduler, struct queue *queue,
-                                         lattice_error *error)
+static void measure_needs(lattice_scheduler *scheduler, struct queue *queue)
 {
-    struct pool *pool = queue->pool;
-    if (queue->layout_version == scheduler->layout_version)
-        return LATTICE_OK;
-    if (pool->layout_version != scheduler->layout_version &&
-        !fill_pool(scheduler, pool, &queue->request))
-        return lattice__fail_nomem(error);
+    struct layout *layout = &scheduler->layout;
+    const struct pool *pool = queue->pool;
+    bool is_tight = queue->request.flags & LATTICE_SCHEDULER_JOB_TIGHT;
+    if (queue->required_count || is_tight)
+        lattice__sched_mark_own(scheduler, queue, layout->trial);
+    queue->must_borrow =
+        pool->own_count < queue->request.min_nodes ||
+        lattice__sched_count_required(queue, layout->trial) < queue->required_count;
+    if (!is_tight)
+        return;
+    lattice__sched_mark_required(layout, queue, layout->required);
+    queue->most_groups =
+        lattice__layout_count_span(layout, queue->must_borrow ? pool->nodes : layout->trial,
+                                   layout->required, queue->request.min_nodes);
+}
 
+bool lattice__sched_bind_queue(lattice_scheduler *scheduler, struct queue *queue)
+{
+    const struct pool *pool = queue->pool;
+    if (queue->sets_version == scheduler->sets_version)
+        return true;
+    if (pool->sets_version != scheduler->sets_version && !fill_pool(scheduler, queue))
+        return false;
+
+    queue->is_packed = is_packed(&queue->request, queue->vcluster);
     queue->can_fit = pool->node_count >= queue->request.min_nodes;
     for (size_t i = 0; queue->can_fit && i < queue->required_count; i++) {
         const struct node *node =
@@ -173,8 +230,10 @@ lattice_status lattice__sched_bind_queue(lattice_scheduler *scheduler, struct qu
         queue->can_fit = node && lattice__bitset_has(pool->nodes, node->position);
         queue->required[i] = node ? node->position : 0;
     }
-    queue->layout_version = scheduler->layout_version;
-    return LATTICE_OK;
+    if (queue->can_fit)
+        measure_needs(scheduler, queue);
+    queue->sets_version = scheduler->sets_version;
+    return true;
 }
 
 size_t lattice__sched_count_required(const struct queue *queue, const uint64_t *nodes)
@@ -191,32 +250,4 @@ void lattice__sched_mark_required(const struct layout *layout, const struct queu
     lattice__bitset_empty(nodes, layout->words);
     for (size_t i = 0; i < queue->required_count; i++)
         lattice__bitset_put(nodes, queue->required[i], true);
-}
-
-bool lattice__sched_fits_within(const lattice_scheduler *scheduler, const struct queue *queue,
-                                const uint64_t *nodes, struct memo *memo)
-{
-    if (lattice__sched_count_required(queue, nodes) < queue->required_count)
-        return false;
-    if (memo->revision != scheduler->revision) {
-        memo->revision = scheduler->revision;
-        memo->count =
-            lattice__bitset_count_common(queue->pool->nodes, nodes, scheduler->layout.words);
-    }
-    return memo->count >= queue->request.min_nodes;
-}
-
-lattice_wait_reason lattice__sched_find_shortage(const lattice_scheduler *scheduler,
-                                                 const struct queue *queue)
-{
-    const struct layout *layout = &scheduler->layout;
-    if (!queue->can_fit)
-        return LATTICE_WAIT_NEVER_FITS;
-    if (tenant_room(queue->tenant) < queue->request.min_nodes)
-        return LATTICE_WAIT_QUOTA;
-    if (lattice__sched_fits_within(scheduler, queue, layout->free, &queue->pool->free))
-        return LATTICE_WAIT_NONE;
-    if (lattice__sched_fits_within(scheduler, queue, layout->usable, &queue->pool->usable))
-        return LATTICE_WAIT_RESOURCES;
-    return LATTICE_WAIT_NODES_UNAVAILABLE;
 }

@@ -119,8 +119,8 @@ static void keep_answer(struct search *search)
     lattice__bitset_empty(layout->part, layout->words);
     for (size_t i = 0; i < search->range_count; i++) {
         const struct range *range = &layout->ranges[i];
-        for (size_t node = range->first; range->is_taken && node < range->end; node++)
-            lattice__bitset_put(layout->part, node, true);
+        if (range->is_taken)
+            lattice__bitset_add_range(layout->part, range->first, range->end);
     }
     search->to_beat = search->taken;
     search->has_answer = true;

@@ -7,7 +7,7 @@
 #include "base/options.h"
 
 enum {
-    HIGHEST_CLASS = 10
+    KNOWN_FLAGS = 2 * LATTICE_SCHEDULER_JOB_EXCLUSIVE - 1
 };
 
 size_t lattice__names_count(const char *const *names)
@@ -64,6 +64,11 @@ static lattice_status validate(const lattice_scheduler_job *job, lattice_error *
     if (job->priority_class > HIGHEST_CLASS)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Use a class from 0 to 10.",
                              "there is no priority class %u", job->priority_class);
+    if (job->flags > KNOWN_FLAGS)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "", "the job has an unknown flag");
+    if (job->flags & LATTICE_SCHEDULER_JOB_TIGHT && job->flags & LATTICE_SCHEDULER_JOB_ANY_GROUPS)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Choose one of the two.",
+                             "the job asks both for the fewest groups and for any groups");
     for (size_t i = 0; i < ARRAY_LENGTH(job->own_factors); i++) {
         if (!(job->own_factors[i] >= 0 && job->own_factors[i] <= 1))
             return lattice__fail(error, LATTICE_ERR_INVALID, "Use a number from 0 to 1.",
@@ -81,6 +86,7 @@ lattice_status lattice__request_read(const lattice_scheduler_job *given,
     TRY(validate(request, error));
 
     request->gpu_type = lattice__name_copy(arena, request->gpu_type);
+    request->booking = lattice__name_copy(arena, request->booking);
     request->features = lattice__names_copy_sorted(arena, request->features);
     request->required_nodes = lattice__names_copy_sorted(arena, request->required_nodes);
     request->excluded_nodes = lattice__names_copy_sorted(arena, request->excluded_nodes);
@@ -90,8 +96,9 @@ lattice_status lattice__request_read(const lattice_scheduler_job *given,
     uint32_t required = (uint32_t)lattice__names_count(request->required_nodes);
     request->min_nodes = GREATER(request->min_nodes, GREATER(required, 1));
     request->max_nodes = GREATER(request->max_nodes, request->min_nodes);
-    if (!request->tenant)
-        request->tenant = "";
+    request->tenant = name_or_default(request->tenant);
+    request->user = name_or_default(request->user);
+    request->vcluster = name_or_default(request->vcluster);
     return LATTICE_OK;
 }
 

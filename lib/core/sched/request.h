@@ -8,6 +8,10 @@
 
 #include "base/arena.h"
 
+enum {
+    HIGHEST_CLASS = 10
+};
+
 /* Validates a caller's job and fills in its defaults. Its lists are copied to `arena`, sorted and
  * without repeats, so that jobs which mean the same look the same. */
 lattice_status lattice__request_read(const lattice_scheduler_job *given,
@@ -17,6 +21,12 @@ lattice_status lattice__request_read(const lattice_scheduler_job *given,
 /* Looks only at the hardware and the features, not at the node's name. */
 bool lattice__request_is_met_by(const lattice_scheduler_job *request,
                                 const lattice_scheduler_node *node);
+
+/* The default tenant, user and vCluster have an empty name. */
+static inline const char *name_or_default(const char *name)
+{
+    return name ? name : "";
+}
 
 /* These give NULL for what is empty. Check `arena->failed` afterwards. */
 const char *lattice__name_copy(struct lattice__arena *arena, const char *name);

@@ -1,47 +1,26 @@
-/* Reservations are made afresh in every pass, in the order of the jobs' scores.
+/* Reservations are made afresh in every pass, in the order of the jobs.
  *
- * A timed reservation starts when time limits say that enough nodes will be free. It claims every
- * node that the job could have, so jobs that compete for the same nodes get one between them, as in
- * EASY backfill, while a job that waits for other nodes gets its own.
+ * A timed reservation starts when enough nodes are expected to be free. It claims every node that
+ * the job could have, so jobs that compete for the same nodes get one between them, as in EASY
+ * backfill, while a job that waits for other nodes gets its own.
  *
  * An open-ended reservation awaits a job that has no time limit. It keeps out only other such jobs.
  * Their hold on its nodes can then only shrink, until the reservation becomes a timed one. */
-#include "base/bitset.h"
-#include "core/sched/model.h"
+#include "core/sched/decide.h"
 
 void lattice__sched_clear_plan(lattice_scheduler *scheduler)
 {
     struct plan *plan = &scheduler->plan;
     const struct layout *layout = &scheduler->layout;
     plan->count = 0;
-    lattice__bitset_copy(plan->unclaimed, layout->usable, layout->words);
-    lattice__bitset_copy(plan->timely, layout->usable, layout->words);
-    lattice__bitset_subtract(plan->timely, layout->endless, layout->words);
+    plan->pledged = (struct draw){ 0 };
+    plan->sweep++;
+    plan->revision++;
+    for (size_t i = 0; i < layout->words; i++) {
+        plan->unclaimed[i] = layout->usable[i];
+        plan->timely[i] = layout->usable[i] & ~layout->endless[i];
+    }
     scheduler->revision++;
-}
-
-/* A walk through the running jobs in the order in which they end. */
-struct forecast {
-    const uint64_t *nodes;
-    size_t wanted;
-    uint64_t time_ms;  /* Moves on until enough nodes are idle, */
-    size_t idle_count; /* and counts all that are idle by then. */
-};
-
-static bool await_job(struct entry *entry, void *userdata)
-{
-    struct forecast *forecast = userdata;
-    if (forecast->idle_count >= forecast->wanted && entry->time_ms > forecast->time_ms)
-        return false;
-    forecast->time_ms = GREATER(forecast->time_ms, entry->time_ms);
-    for (const struct node *node = job_of(entry)->nodes; node; node = node->next_of_job)
-        forecast->idle_count += lattice__bitset_has(forecast->nodes, node->position);
-    return true;
-}
-
-static uint64_t idle_from_ms(const struct node *node)
-{
-    return node->job ? node->job->entry.time_ms : 0;
 }
 
 static size_t count_unnamed(const struct queue *queue)
@@ -49,99 +28,269 @@ static size_t count_unnamed(const struct queue *queue)
     return queue->request.min_nodes - queue->required_count;
 }
 
-static void make_timed(lattice_scheduler *scheduler, struct reservation *reservation)
+/* Lets the jobs end in turn, and gives the first time from `time_ms` on at which the outlook is
+ * enough. ENDLESS_MS: it is not, with all that have a limit gone. */
+static uint64_t await_jobs(struct outlook *outlook, bool is_predicted, uint64_t time_ms)
 {
-    const struct layout *layout = &scheduler->layout;
+    const lattice_scheduler *scheduler = outlook->scheduler;
+    struct cursor cursor;
+    struct entry *entry =
+        lattice__cursor_begin(&cursor, is_predicted ? scheduler->predicted : scheduler->running);
+    for (; entry && entry->time_ms != ENDLESS_MS; entry = lattice__cursor_next(&cursor)) {
+        if (entry->time_ms > time_ms && lattice__outlook_is_enough(outlook))
+            return time_ms;
+        time_ms = GREATER(time_ms, entry->time_ms);
+        lattice__outlook_release(
+            outlook, is_predicted ? CONTAINER_OF(entry, struct job, predicted_end) : job_of(entry));
+    }
+    return lattice__outlook_is_enough(outlook) ? time_ms : ENDLESS_MS;
+}
+
+static struct outlook look_at(lattice_scheduler *scheduler, const struct queue *queue,
+                              const uint64_t *room, uint64_t start_ms)
+{
+    struct layout *layout = &scheduler->layout;
+    lattice__bitset_intersect(layout->eligible, lattice__sched_find_reach(scheduler, queue), room,
+                              layout->words);
+    lattice__sched_drop_booked(scheduler, queue, start_ms, layout->eligible);
+    return lattice__outlook_begin(scheduler, queue, layout->eligible);
+}
+
+/* Which bookings a job overlaps depends on its start, so this moves on until the two agree. */
+static uint64_t find_start(struct outlook *outlook, const uint64_t *room, bool is_predicted)
+{
+    lattice_scheduler *scheduler = outlook->scheduler;
+    for (uint64_t time_ms = scheduler->clock.now_ms; time_ms != ENDLESS_MS;) {
+        *outlook = look_at(scheduler, outlook->queue, room, time_ms);
+        uint64_t start_ms = await_jobs(outlook, is_predicted, time_ms);
+        if (start_ms == time_ms || scheduler->bookings.count == 0)
+            return start_ms;
+        uint64_t next_ms = lattice__sched_next_booking_ms(scheduler, time_ms);
+        time_ms = LESSER(start_ms, next_ms);
+    }
+    return ENDLESS_MS;
+}
+
+static struct draw find_spare_draw(const struct outlook *outlook, struct draw drawn, uint64_t watts)
+{
+    drawn.watts += watts;
+    drawn.bandwidth += outlook->queue->request.storage_bandwidth;
+    return lattice__sched_budget_left(outlook->scheduler, drawn);
+}
+
+static bool make_timed(lattice_scheduler *scheduler, struct reservation *reservation,
+                       const uint64_t *room)
+{
+    struct plan *plan = &scheduler->plan;
+    struct layout *layout = &scheduler->layout;
     const struct queue *queue = reservation->job->queue;
-    struct forecast forecast = { reservation->shared, count_unnamed(queue), scheduler->now_ms };
-    for (size_t i = 0; i < queue->required_count; i++)
-        forecast.time_ms =
-            GREATER(forecast.time_ms, idle_from_ms(layout->nodes[queue->required[i]]));
+    struct outlook outlook = { scheduler, queue };
+    reservation->start_ms = find_start(&outlook, room, reservation->is_predicted);
+    if (reservation->start_ms == ENDLESS_MS ||
+        !lattice__sched_is_within_booking(queue, reservation->start_ms))
+        return false;
 
-    if (forecast.wanted) {
-        /* Endless nodes too, or a spare node that turned endless would alter later reservations. */
-        lattice__bitset_subtract(scheduler->plan.unclaimed, queue->pool->nodes, layout->words);
-        lattice__bitset_intersect(reservation->shared, reservation->shared, scheduler->plan.timely,
-                                  layout->words);
-        forecast.idle_count =
-            lattice__bitset_count_common(reservation->shared, layout->idle, layout->words);
-        lattice__timeline_walk(scheduler->running, await_job, &forecast);
-    } else {
+    bool must_choose = queue->most_groups || lattice__sched_has_power_budget(scheduler);
+    uint64_t watts = must_choose ? lattice__outlook_choose(&outlook) : 0;
+    reservation->spare_draw = find_spare_draw(&outlook, outlook.drawn, watts);
+    lattice__sched_mark_required(layout, queue, reservation->sealed);
+    if (queue->most_groups || count_unnamed(queue) == 0) {
+        if (queue->most_groups)
+            lattice__bitset_copy(reservation->sealed, layout->chosen, layout->words);
         lattice__bitset_empty(reservation->shared, layout->words);
+        lattice__bitset_subtract(plan->timely, reservation->sealed, layout->words);
+        lattice__bitset_subtract(plan->unclaimed, reservation->sealed, layout->words);
+        reservation->spare = 0;
+        return true;
     }
-    reservation->start_ms = forecast.time_ms;
-    reservation->spare = forecast.idle_count - forecast.wanted;
-    lattice__bitset_subtract(scheduler->plan.timely, reservation->sealed, layout->words);
-    lattice__bitset_subtract(scheduler->plan.timely, reservation->shared, layout->words);
+    /* Endless nodes too, or a spare node that turned endless would alter later reservations. */
+    const uint64_t *reach = lattice__sched_find_reach(scheduler, queue);
+    for (size_t i = 0; i < layout->words; i++) {
+        reservation->shared[i] = outlook.ready[i] & ~reservation->sealed[i];
+        plan->timely[i] &= ~outlook.eligible[i];
+        plan->unclaimed[i] &= ~reach[i];
+    }
+    reservation->spare = outlook.ready_count - queue->request.min_nodes;
+    return true;
 }
 
-static void make_open_ended(lattice_scheduler *scheduler, struct reservation *reservation)
+/* Draining every shared node for one job would idle most of them, so it waits for the emptiest. */
+static void seal_emptiest(const struct layout *layout, uint64_t *sealed, uint64_t *nodes,
+                          size_t count)
 {
-    const struct layout *layout = &scheduler->layout;
-    uint64_t *nodes = reservation->shared;
-    size_t wanted = count_unnamed(reservation->job->queue);
-    size_t finite = lattice__bitset_count(nodes, layout->words) -
-                    lattice__bitset_count_common(nodes, layout->endless, layout->words);
-
-    /* If only a required node is endless, the wait may be long, so keep no more than is needed:
-     * the last nodes, since selection fills groups from the front. */
-    if (finite >= wanted) {
-        lattice__bitset_subtract(nodes, layout->endless, layout->words);
-        for (size_t i = 0; finite > wanted; finite--) {
-            i = lattice__bitset_next(nodes, i, layout->node_count);
-            lattice__bitset_put(nodes, i, false);
+    for (; count > 0; count--) {
+        size_t best = SIZE_MAX;
+        BITSET_FOR_EACH (position, nodes, layout->node_count) {
+            if (best == SIZE_MAX ||
+                layout->loads[position].job_count < layout->loads[best].job_count)
+                best = position;
         }
+        if (best == SIZE_MAX)
+            return;
+        lattice__bitset_put(nodes, best, false);
+        lattice__bitset_put(sealed, best, true);
     }
-    lattice__bitset_unite(reservation->sealed, nodes, layout->words);
-    lattice__bitset_empty(nodes, layout->words);
+}
+
+/* `finite` are the eligible nodes that jobs without a limit leave room on. */
+static void seal_open_ended(lattice_scheduler *scheduler, struct reservation *reservation,
+                            uint64_t *finite)
+{
+    struct layout *layout = &scheduler->layout;
+    const struct queue *queue = reservation->job->queue;
+    uint64_t *sealed = reservation->sealed;
+    lattice__sched_mark_required(layout, queue, sealed);
+    lattice__bitset_subtract(finite, sealed, layout->words);
+    size_t wanted = count_unnamed(queue), count = lattice__bitset_count(finite, layout->words);
+
+    if (queue->most_groups) {
+        lattice__bitset_copy(sealed, layout->eligible, layout->words);
+    } else if (count >= wanted) {
+        /* The wait for a required node may be long, so keep no more than is needed: the last nodes,
+         * since selection fills groups from the front. */
+        lattice__bitset_move_range(finite, layout->part, 0, layout->node_count, count - wanted);
+        lattice__bitset_unite(sealed, finite, layout->words);
+    } else {
+        for (size_t i = 0; i < layout->words; i++) {
+            sealed[i] |= finite[i] | (layout->eligible[i] & ~layout->packed[i]);
+            layout->part[i] = layout->eligible[i] & ~sealed[i];
+        }
+        seal_emptiest(layout, sealed, layout->part, wanted - count);
+        lattice__bitset_subtract(scheduler->plan.unclaimed, layout->eligible, layout->words);
+    }
+    lattice__bitset_subtract(scheduler->plan.unclaimed, sealed, layout->words);
+}
+
+static bool make_open_ended(lattice_scheduler *scheduler, struct reservation *reservation)
+{
+    struct layout *layout = &scheduler->layout;
+    struct outlook outlook =
+        look_at(scheduler, reservation->job->queue, scheduler->plan.unclaimed, LAST_REAL_TIME_MS);
+    if (await_jobs(&outlook, false, LAST_REAL_TIME_MS) != ENDLESS_MS)
+        return false;
+    uint64_t *finite = reservation->shared;
+    struct draw lasting = outlook.drawn;
+    lattice__bitset_copy(finite, outlook.ready, layout->words);
+
+    struct cursor cursor;
+    FOR_EACH_JOB (job, &cursor, scheduler->running) {
+        if (job->entry.time_ms == ENDLESS_MS)
+            lattice__outlook_release(&outlook, job);
+    }
+    if (!lattice__outlook_is_enough(&outlook))
+        return false;
+    reservation->spare_draw = find_spare_draw(&outlook, lasting, lattice__outlook_choose(&outlook));
+    seal_open_ended(scheduler, reservation, finite);
+    lattice__bitset_empty(reservation->shared, layout->words);
     reservation->start_ms = OPEN_ENDED_MS;
+    reservation->is_predicted = false;
     reservation->spare = 0;
+    return true;
 }
 
-/* The nodes that earlier reservations leave for one of this queue; NULL if they are too few. */
-static const uint64_t *find_room(const lattice_scheduler *scheduler, const struct queue *queue)
+static bool fits_within(lattice_scheduler *scheduler, const struct queue *queue,
+                        const uint64_t *nodes, struct memo *memo)
 {
-    const struct plan *plan = &scheduler->plan;
-    struct pool *pool = queue->pool;
-    if (queue->request.time_limit_ms &&
-        lattice__sched_fits_within(scheduler, queue, plan->timely, &pool->timely))
-        return plan->timely;
-    if (lattice__sched_fits_within(scheduler, queue, plan->unclaimed, &pool->unclaimed))
-        return plan->unclaimed;
-    return NULL;
+    if (memo->revision != scheduler->plan.revision) {
+        memo->revision = scheduler->plan.revision;
+        memo->count = lattice__bitset_count_common(lattice__sched_find_reach(scheduler, queue),
+                                                   nodes, scheduler->layout.words);
+    }
+    return memo->count >= queue->request.min_nodes &&
+           lattice__sched_count_required(queue, nodes) == queue->required_count;
 }
 
-bool lattice__sched_could_reserve(const lattice_scheduler *scheduler, const struct queue *queue)
+/* Nothing can delay a job that takes the first whole node to come free. It is given a reservation
+ * only at the very front, to show when it will start. */
+static bool could_be_delayed(const lattice_scheduler *scheduler, const struct queue *queue)
 {
-    /* Nothing can delay a job that takes the first node to come free. It is given a reservation
-     * only at the very front, to show when it will start. */
-    size_t most = queue->request.min_nodes > 1 ? MOST_RESERVATIONS : 1;
-    return scheduler->plan.count < most && find_room(scheduler, queue);
+    return queue->request.min_nodes > 1 || scheduler->layout.packed_count ||
+           scheduler->options.power_watts || scheduler->options.storage_bandwidth;
 }
 
-void lattice__sched_reserve(lattice_scheduler *scheduler, struct job *job, double score)
+bool lattice__sched_reserve(lattice_scheduler *scheduler, struct job *job)
+{
+    struct plan *plan = &scheduler->plan;
+    struct layout *layout = &scheduler->layout;
+    const struct queue *queue = job->queue;
+    if (plan->count >= (could_be_delayed(scheduler, queue) ? MOST_RESERVATIONS : 1))
+        return false;
+    struct counts *counts = &queue->pool->counts[queue->must_borrow];
+    struct reservation *reservation = &plan->reservations[plan->count];
+    reservation->job = job;
+    reservation->is_predicted =
+        scheduler->clock.now_ms < lattice__sched_patient_until_ms(scheduler, job);
+
+    bool is_made = false;
+    if (fits_within(scheduler, queue, plan->timely, &counts->timely)) {
+        /* A job without a limit must keep out of open-ended reservations too. */
+        if (!queue->request.time_limit_ms)
+            lattice__bitset_intersect(layout->tier, plan->timely, plan->unclaimed, layout->words);
+        is_made = make_timed(scheduler, reservation,
+                             queue->request.time_limit_ms ? plan->timely : layout->tier);
+    }
+    if (!is_made && !(fits_within(scheduler, queue, plan->unclaimed, &counts->unclaimed) &&
+                      make_open_ended(scheduler, reservation)))
+        return false;
+    /* Even a short job must leave this alone, or the reservation would lapse for lack of room. */
+    lattice__sched_pledge(scheduler, queue);
+    plan->count++;
+    plan->revision++;
+    scheduler->revision++;
+    return true;
+}
+
+static bool runs_into(const lattice_scheduler *scheduler, const struct queue *queue,
+                      const struct reservation *reservation)
+{
+    uint64_t run_ms = queue->request.time_limit_ms;
+    if (run_ms && reservation->is_predicted)
+        run_ms = lattice__sched_predict_ms(queue);
+    return end_after(scheduler->clock.now_ms, run_ms) > reservation->start_ms;
+}
+
+uint64_t lattice__sched_find_overlapped(const lattice_scheduler *scheduler, const struct job *job,
+                                        size_t ahead)
+{
+    uint64_t overlapped = 0;
+    for (size_t i = 0; i < ahead && job->state != JOB_OWED; i++) {
+        /* There is no point in waiting for a job to start, only to preempt it. */
+        const struct reservation *each = &scheduler->plan.reservations[i];
+        if (runs_into(scheduler, job->queue, each) &&
+            !lattice__sched_outranks(job->queue, each->job->queue))
+            overlapped |= UINT64_C(1) << i;
+    }
+    return overlapped;
+}
+
+static void take_away(uint64_t *spare, uint64_t amount)
+{
+    *spare -= LESSER(*spare, amount);
+}
+
+void lattice__sched_charge_plan(lattice_scheduler *scheduler, const struct job *job,
+                                const struct holding *nodes, uint64_t watts)
 {
     struct plan *plan = &scheduler->plan;
     const struct queue *queue = job->queue;
-    size_t words = scheduler->layout.words;
-    const uint64_t *room = find_room(scheduler, queue);
-
-    struct reservation *reservation = &plan->reservations[plan->count++];
-    reservation->job = job;
-    reservation->score = score;
-    lattice__sched_mark_required(&scheduler->layout, queue, reservation->sealed);
-    lattice__bitset_intersect(reservation->shared, queue->pool->nodes, room, words);
-    lattice__bitset_subtract(reservation->shared, reservation->sealed, words);
-
-    if (lattice__sched_count_required(queue, plan->timely) == queue->required_count &&
-        lattice__bitset_count_common(reservation->shared, plan->timely, words) >=
-            count_unnamed(queue))
-        make_timed(scheduler, reservation);
-    else
-        make_open_ended(scheduler, reservation);
-    lattice__bitset_subtract(plan->unclaimed, reservation->sealed, words);
-    lattice__bitset_subtract(plan->unclaimed, reservation->shared, words);
-    scheduler->revision++;
+    for (struct reservation *each = plan->reservations; each < plan->reservations + plan->count;
+         each++) {
+        if (!runs_into(scheduler, queue, each))
+            continue;
+        take_away(&each->spare_draw.watts, watts);
+        if (scheduler->options.storage_bandwidth)
+            take_away(&each->spare_draw.bandwidth, queue->request.storage_bandwidth);
+        if (!nodes)
+            continue;
+        size_t taken = lattice__holding_count_in(nodes, each->shared);
+        if (taken <= each->spare)
+            lattice__holding_remove_from(nodes, each->shared);
+        each->spare -= LESSER(each->spare, taken);
+    }
+    if (nodes && !queue->request.time_limit_ms && !queue->is_packed) {
+        lattice__holding_remove_from(nodes, plan->timely);
+        plan->revision++;
+    }
 }
 
 void lattice__sched_choose_reserved(lattice_scheduler *scheduler,
@@ -149,21 +298,18 @@ void lattice__sched_choose_reserved(lattice_scheduler *scheduler,
 {
     struct layout *layout = &scheduler->layout;
     const struct queue *queue = reservation->job->queue;
-    bool is_open_ended = reservation->start_ms == OPEN_ENDED_MS;
-    const uint64_t *nodes = is_open_ended ? reservation->sealed : reservation->shared;
-
+    size_t missing = count_unnamed(queue);
     lattice__sched_mark_required(layout, queue, layout->chosen);
-    lattice__bitset_empty(layout->candidates, layout->words);
-    size_t end = layout->node_count;
-    for (size_t i = 0; (i = lattice__bitset_next(nodes, i, end)) < end; i++) {
-        bool is_idle_by_then = idle_from_ms(layout->nodes[i]) <= reservation->start_ms;
-        if (is_open_ended)
-            lattice__bitset_put(is_idle_by_then ? layout->chosen : layout->candidates, i, true);
-        else
-            lattice__bitset_put(layout->candidates, i, is_idle_by_then);
-    }
+    lattice__bitset_copy(layout->candidates, reservation->shared, layout->words);
+    lattice__bitset_unite(layout->candidates, reservation->sealed, layout->words);
     lattice__bitset_subtract(layout->candidates, layout->chosen, layout->words);
-    size_t chosen = lattice__bitset_count(layout->chosen, layout->words);
-    lattice__layout_select(layout, layout->candidates, layout->chosen,
-                           queue->request.min_nodes - chosen);
+    if (reservation->start_ms == OPEN_ENDED_MS && !queue->most_groups) {
+        /* It is sure of the nodes whose jobs have a limit. */
+        lattice__bitset_copy(layout->part, layout->candidates, layout->words);
+        lattice__bitset_subtract(layout->part, layout->endless, layout->words);
+        missing -= lattice__bitset_move_range(layout->part, layout->chosen, 0, layout->node_count,
+                                              missing);
+        lattice__bitset_subtract(layout->candidates, layout->chosen, layout->words);
+    }
+    lattice__layout_select(layout, layout->candidates, layout->chosen, missing);
 }

@@ -1,5 +1,4 @@
-/* The handle, its settings and its tenants. */
-#include <math.h>
+/* The handle, its options and its vClusters. */
 #include <string.h>
 
 #include "base/error.h"
@@ -7,26 +6,54 @@
 #include "base/options.h"
 #include "core/sched/model.h"
 
+#define DEFAULT_HALF_LIFE_MS (HOUR_MS * 24 * 7)
+#define DEFAULT_NEAR_COMPLETION_MS (5 * MINUTE_MS)
+
+enum {
+    DEFAULT_MAX_VICTIMS = 3,
+    KNOWN_VCLUSTER_FLAGS = 2 * LATTICE_VCLUSTER_NO_PREEMPT - 1,
+};
+
+static uint64_t or_default(uint64_t value, uint64_t otherwise)
+{
+    return value ? value : otherwise;
+}
+
+static lattice_status read_options(const lattice_scheduler_options *given,
+                                   lattice_scheduler_options *options, lattice_error *error)
+{
+    TRY(lattice__options_copy(options, sizeof(*options), given, error));
+    options->size = sizeof(*options);
+    options->reference_wait_ms = or_default(options->reference_wait_ms, HOUR_MS);
+    options->half_life_ms = or_default(options->half_life_ms, DEFAULT_HALF_LIFE_MS);
+    options->max_victims = or_default(options->max_victims, DEFAULT_MAX_VICTIMS);
+    options->near_completion_ms =
+        or_default(options->near_completion_ms, DEFAULT_NEAR_COMPLETION_MS);
+    return LATTICE_OK;
+}
+
 lattice_status lattice_scheduler_new(const lattice_scheduler_options *options,
                                      lattice_scheduler **out, lattice_error *error)
 {
     lattice_scheduler_options given;
-    TRY(lattice__options_copy(&given, sizeof(given), options, error));
+    TRY(read_options(options, &given, error));
     lattice_scheduler *scheduler = lattice__calloc(1, sizeof(*scheduler));
     if (!scheduler)
         return lattice__fail_nomem(error);
-    scheduler->weights = *lattice_cost_get_weights(LATTICE_PROFILE_BALANCED);
-    scheduler->reference_wait_ms = given.reference_wait_ms;
-    /* So that a zeroed memo or plan is out of date. */
-    scheduler->revision = 1;
+    scheduler->options = given;
+    scheduler->clock.recheck_ms = UINT64_MAX;
+    /* So that whatever is zeroed is out of date. */
+    scheduler->revision = scheduler->pass = scheduler->plan.sweep = 1;
     *out = scheduler;
     return LATTICE_OK;
 }
 
 static void free_queue_with_jobs(lattice_scheduler *scheduler, struct queue *queue)
 {
-    LIST_FOR_EACH (job, &queue->jobs, struct job, link)
+    LIST_FOR_EACH (job, &queue->jobs, struct job, link) {
+        lattice_free(job->status.nodes);
         lattice_free(job);
+    }
     queue->jobs = (struct lattice__list){ 0 };
     lattice__sched_close_queue_if_empty(scheduler, queue);
 }
@@ -40,26 +67,40 @@ void lattice_scheduler_free(lattice_scheduler *scheduler)
     LIST_FOR_EACH (queue, &scheduler->queue_list, struct queue, link)
         free_queue_with_jobs(scheduler, queue);
     LIST_FOR_EACH (tenant, &scheduler->tenant_list, struct tenant, link)
-        lattice_free(tenant);
+        lattice__sched_free_tenant(tenant);
+    LIST_FOR_EACH (vcluster, &scheduler->vcluster_list, struct vcluster, link)
+        lattice_free(vcluster);
+    LIST_FOR_EACH (booking, &scheduler->booking_list, struct booking, link)
+        lattice__sched_delete_booking(scheduler, booking);
 
-    struct lattice__map *maps[] = { &scheduler->nodes,  &scheduler->hardware, &scheduler->tenants,
-                                    &scheduler->queues, &scheduler->pools,    &scheduler->jobs };
+    struct lattice__map *maps[] = { &scheduler->nodes,     &scheduler->hardware,
+                                    &scheduler->vclusters, &scheduler->bookings,
+                                    &scheduler->tenants,   &scheduler->queues,
+                                    &scheduler->pools,     &scheduler->jobs };
     for (size_t i = 0; i < ARRAY_LENGTH(maps); i++)
         lattice__map_clear(maps[i]);
+    void *arrays[] = { scheduler->contenders,     scheduler->placements,
+                       scheduler->preemptions,    scheduler->placed_names,
+                       scheduler->reserved_names, scheduler->journal.changes,
+                       scheduler->plan.victims,   scheduler->plan.trying,
+                       scheduler->plan.best };
+    for (size_t i = 0; i < ARRAY_LENGTH(arrays); i++)
+        lattice_free(arrays[i]);
+    lattice__network_clear(&scheduler->network);
     lattice__arena_clear(&scheduler->layout.arena);
-    lattice_free(scheduler->contenders);
-    lattice_free(scheduler->placements);
-    lattice_free(scheduler->placed_names);
-    lattice_free(scheduler->reserved_names);
+    lattice__arena_clear(&scheduler->sets);
     lattice_free(scheduler);
 }
 
-lattice_status lattice_scheduler_set_weights(lattice_scheduler *scheduler,
-                                             const lattice_cost_weights *weights,
+lattice_status lattice_scheduler_set_options(lattice_scheduler *scheduler,
+                                             const lattice_scheduler_options *options,
                                              lattice_error *error)
 {
-    TRY(lattice_cost_check_weights(weights, error));
-    scheduler->weights = *weights;
+    lattice_scheduler_options given;
+    TRY(read_options(options, &given, error));
+    if (given.half_life_ms != scheduler->options.half_life_ms)
+        lattice__sched_settle_all(scheduler);
+    scheduler->options = given;
     note_change(scheduler);
     return LATTICE_OK;
 }
@@ -75,83 +116,68 @@ lattice_status lattice_scheduler_set_energy_price(lattice_scheduler *scheduler, 
     return LATTICE_OK;
 }
 
-struct tenant *lattice__sched_ensure_tenant(lattice_scheduler *scheduler, const char *name)
+lattice_status lattice_scheduler_set_network(lattice_scheduler *scheduler,
+                                             const lattice_scheduler_group *const *groups,
+                                             lattice_error *error)
 {
-    struct tenant *known = lattice__map_get_name(&scheduler->tenants, name);
-    if (known)
-        return known;
-    size_t name_size = strlen(name) + 1;
-    OWNED(lattice_free) struct tenant *tenant = lattice__calloc(1, sizeof(*tenant) + name_size);
-    if (!tenant)
-        return NULL;
-    tenant->settings.name = memcpy(tenant->name, name, name_size);
-    if (!lattice__map_put_name(&scheduler->tenants, tenant->name, tenant))
-        return NULL;
-    lattice__list_append(&scheduler->tenant_list, &tenant->link);
-    return MOVE(tenant);
-}
-
-static lattice_status check_share(const char *tenant, const char *member, double value,
-                                  lattice_error *error)
-{
-    if (!isfinite(value) || value < 0)
-        return lattice__fail(error, LATTICE_ERR_INVALID, "Use a fraction, such as 0.25.",
-                             "the %s of tenant \"%s\" is %g", member, tenant, value);
-    return LATTICE_OK;
-}
-
-lattice_status lattice_scheduler_set_tenant(lattice_scheduler *scheduler,
-                                            const lattice_scheduler_tenant *tenant,
-                                            lattice_error *error)
-{
-    lattice_scheduler_tenant given;
-    TRY(lattice__options_copy(&given, sizeof(given), tenant, error));
-    const char *name = given.name ? given.name : "";
-    TRY(check_share(name, "target_share", given.target_share, error));
-    TRY(check_share(name, "used_share", given.used_share, error));
-    TRY(check_share(name, "budget_used", given.budget_used, error));
-
-    struct tenant *known = lattice__sched_ensure_tenant(scheduler, name);
-    if (!known)
-        return lattice__fail_nomem(error);
-    known->settings = given;
-    known->settings.name = known->name;
+    TRY(lattice__network_replace(&scheduler->network, groups, error));
+    scheduler->has_sets = false;
     note_change(scheduler);
     return LATTICE_OK;
 }
 
-static lattice_status rebuild_layout(lattice_scheduler *scheduler, lattice_error *error)
+struct vcluster *lattice__sched_ensure_vcluster(lattice_scheduler *scheduler, const char *name)
 {
-    struct layout *layout = &scheduler->layout;
-    lattice__arena_clear(&layout->arena);
-    *layout = (struct layout){ 0 };
-    TRY(lattice__layout_build(layout, &scheduler->node_list, scheduler->nodes.count, error));
-
-    struct plan *plan = &scheduler->plan;
-    plan->unclaimed = lattice__layout_new_set(layout);
-    plan->timely = lattice__layout_new_set(layout);
-    for (size_t i = 0; i < MOST_RESERVATIONS; i++) {
-        plan->reservations[i].sealed = lattice__layout_new_set(layout);
-        plan->reservations[i].shared = lattice__layout_new_set(layout);
-    }
-    if (layout->arena.failed)
-        return lattice__fail_nomem(error);
-    scheduler->layout_version++;
-    scheduler->has_layout = true;
-    scheduler->are_queues_bound = false;
-    return LATTICE_OK;
+    struct vcluster *known = lattice__map_get_name(&scheduler->vclusters, name);
+    if (known)
+        return known;
+    size_t name_size = strlen(name) + 1;
+    OWNED(lattice_free) struct vcluster *fresh = lattice__calloc(1, sizeof(*fresh) + name_size);
+    if (!fresh)
+        return NULL;
+    memcpy(fresh->name, name, name_size);
+    fresh->weights = *lattice_cost_get_weights(LATTICE_PROFILE_HPC_BATCH);
+    if (!lattice__map_put_name(&scheduler->vclusters, fresh->name, fresh))
+        return NULL;
+    lattice__list_append(&scheduler->vcluster_list, &fresh->link);
+    scheduler->has_sets = false;
+    return MOVE(fresh);
 }
 
-lattice_status lattice__sched_prepare(lattice_scheduler *scheduler, lattice_error *error)
+static void mark_claims(lattice_scheduler *scheduler)
 {
-    if (!scheduler->has_layout)
-        TRY(rebuild_layout(scheduler, error));
-    if (scheduler->are_queues_bound)
-        return LATTICE_OK;
-    if (!RESERVE(scheduler->contenders, scheduler->contender_capacity, scheduler->queues.count))
+    struct cursor cursor;
+    FOR_EACH_JOB (job, &cursor, scheduler->owed) {
+        if (is_claim(job->queue))
+            lattice__holding_add_to(job->status.nodes, scheduler->layout.kept_by_claims);
+        else
+            lattice__holding_remove_from(job->status.nodes, scheduler->layout.kept_by_claims);
+    }
+}
+
+lattice_status lattice_scheduler_set_vcluster(lattice_scheduler *scheduler,
+                                              const lattice_scheduler_vcluster *vcluster,
+                                              lattice_error *error)
+{
+    lattice_scheduler_vcluster given;
+    TRY(lattice__options_copy(&given, sizeof(given), vcluster, error));
+    const char *name = name_or_default(given.name);
+    if (given.policy > LATTICE_POLICY_EASY || given.flags > KNOWN_VCLUSTER_FLAGS)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "", "vCluster \"%s\" has an unknown %s",
+                             name, given.policy > LATTICE_POLICY_EASY ? "policy" : "flag");
+    if (!given.weights)
+        given.weights = lattice_cost_get_weights(LATTICE_PROFILE_HPC_BATCH);
+    TRY(lattice_cost_check_weights(given.weights, error));
+
+    struct vcluster *known = lattice__sched_ensure_vcluster(scheduler, name);
+    if (!known)
         return lattice__fail_nomem(error);
-    LIST_FOR_EACH (queue, &scheduler->queue_list, struct queue, link)
-        TRY(lattice__sched_bind_queue(scheduler, queue, error));
-    scheduler->are_queues_bound = true;
+    scheduler->has_sets &= known->policy == given.policy && known->flags == given.flags;
+    known->weights = *given.weights;
+    known->policy = given.policy;
+    known->flags = given.flags;
+    known->was_set = true;
+    mark_claims(scheduler);
+    note_change(scheduler);
     return LATTICE_OK;
 }

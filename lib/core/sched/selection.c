@@ -1,8 +1,9 @@
-/* Chooses a job's nodes: the fewest topology groups, then the fewest conformance groups, and among
- * equals the tightest fit, which keeps large groups whole for large jobs. */
+/* Chooses a job's nodes: the fewest topology groups, then the nearest, then the fewest conformance
+ * groups, and among equals the tightest fit, which keeps large groups whole for large jobs. */
 #include "base/bitset.h"
 #include "base/heap.h"
 #include "core/sched/layout.h"
+#include "core/sched/network.h"
 
 struct selection {
     struct layout *layout;
@@ -121,7 +122,7 @@ static void empty_groups(struct group *groups, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         groups[i].bin = (struct bin){ 0 };
-        groups[i].is_picked = false;
+        groups[i].is_picked = groups[i].is_far = false;
     }
 }
 
@@ -151,13 +152,8 @@ static void fill_bins(const struct selection *selection)
 
 static void take_from(struct selection *selection, const struct cell *cell)
 {
-    for (size_t i = cell->first; selection->wanted; selection->wanted--) {
-        i = lattice__bitset_next(selection->candidates, i, cell->end);
-        if (i == cell->end)
-            return;
-        lattice__bitset_put(selection->candidates, i, false);
-        lattice__bitset_put(selection->chosen, i, true);
-    }
+    selection->wanted -= lattice__bitset_move_range(selection->candidates, selection->chosen,
+                                                    cell->first, cell->end, selection->wanted);
 }
 
 static const struct cell *first_cell(const struct cover *groups, size_t index)
@@ -245,6 +241,24 @@ static void take_loners(struct selection *selection, const struct cover *topolog
     }
 }
 
+static struct cover cover_topologies(const struct selection *selection)
+{
+    struct layout *layout = selection->layout;
+    return cover_groups(selection, layout->topologies, layout->topology_count,
+                        layout->picked_topologies);
+}
+
+static void drop_far_groups(struct layout *layout)
+{
+    for (struct cell *cell = layout->cells; cell < layout->cells + layout->cell_count; cell++) {
+        if (!cell->topology->is_far)
+            continue;
+        if (cell->conformance)
+            cell->conformance->bin.candidates -= cell->bin.candidates;
+        cell->bin.candidates = cell->topology->bin.candidates = 0;
+    }
+}
+
 void lattice__layout_select(struct layout *layout, uint64_t *candidates, uint64_t *chosen,
                             size_t wanted)
 {
@@ -253,8 +267,12 @@ void lattice__layout_select(struct layout *layout, uint64_t *candidates, uint64_
     struct selection selection = { layout, candidates, chosen, wanted,
                                    lattice__bitset_count(chosen, layout->words) };
     fill_bins(&selection);
-    struct cover topologies = cover_groups(&selection, layout->topologies, layout->topology_count,
-                                           layout->picked_topologies);
+    struct cover topologies = cover_topologies(&selection);
+    if (topologies.count > 1 && layout->network &&
+        lattice__network_mark_far(layout, topologies.count, wanted)) {
+        drop_far_groups(layout);
+        topologies = cover_topologies(&selection);
+    }
 
     if (is_uniform(&topologies)) {
         for (size_t i = 0; i < topologies.count; i++)
@@ -267,4 +285,43 @@ void lattice__layout_select(struct layout *layout, uint64_t *candidates, uint64_
         take_conforming(&selection, &topologies);
         take_loners(&selection, &topologies);
     }
+}
+
+static bool is_more_broken(const void *a, const void *b)
+{
+    const struct group *first = a, *second = b;
+    bool is_first_whole = size_of(a) == first->size, is_second_whole = size_of(b) == second->size;
+    if (is_first_whole != is_second_whole)
+        return is_second_whole;
+    return size_of(a) != size_of(b) ? size_of(a) < size_of(b) : a < b;
+}
+
+void lattice__layout_scatter(struct layout *layout, uint64_t *candidates, uint64_t *chosen,
+                             size_t wanted)
+{
+    struct selection selection = { layout, candidates, chosen, wanted };
+    fill_bins(&selection);
+    struct lattice__heap groups = { layout->bins, layout->topology_count, is_more_broken };
+    for (size_t i = 0; i < groups.count; i++)
+        groups.items[i] = &layout->topologies[i];
+    lattice__heap_arrange(&groups);
+    while (selection.wanted && groups.count) {
+        const struct group *group = lattice__heap_pop(&groups);
+        for (const struct cell *cell = group->cells; cell; cell = cell->next_in_topology)
+            take_from(&selection, cell);
+    }
+}
+
+size_t lattice__layout_count_span(struct layout *layout, const uint64_t *candidates,
+                                  const uint64_t *chosen, size_t count)
+{
+    size_t before = lattice__bitset_count(chosen, layout->words);
+    struct selection selection = { layout, layout->part, layout->part_chosen, count - before,
+                                   before };
+    lattice__bitset_copy(selection.chosen, chosen, layout->words);
+    lattice__bitset_copy(selection.candidates, candidates, layout->words);
+    lattice__bitset_subtract(selection.candidates, chosen, layout->words);
+    fill_bins(&selection);
+    struct cover topologies = cover_topologies(&selection);
+    return topologies.candidates < selection.wanted ? SIZE_MAX : topologies.count;
 }

@@ -14,15 +14,8 @@ static int height_of(const struct entry *entry)
 
 static void summarise(struct entry *entry)
 {
-    entry->height = 1;
-    entry->shortest_limit_ms = entry->limit_ms;
-    for (int side = EARLIER; side <= LATER; side++) {
-        const struct entry *child = entry->children[side];
-        if (child) {
-            entry->height = GREATER(entry->height, child->height + 1);
-            entry->shortest_limit_ms = LESSER(entry->shortest_limit_ms, child->shortest_limit_ms);
-        }
-    }
+    int earlier = height_of(entry->children[EARLIER]), later = height_of(entry->children[LATER]);
+    entry->height = GREATER(earlier, later) + 1;
 }
 
 static void lift_child(struct entry **link, int side)
@@ -70,7 +63,7 @@ void lattice__timeline_remove(struct entry **timeline, struct entry *entry)
     if (*timeline != entry) {
         lattice__timeline_remove(link_towards(*timeline, entry), entry);
     } else if (entry->children[LATER]) {
-        struct entry *heir = lattice__timeline_first(entry->children[LATER], UINT64_MAX);
+        struct entry *heir = lattice__timeline_first(entry->children[LATER]);
         lattice__timeline_remove(&entry->children[LATER], heir);
         heir->children[EARLIER] = entry->children[EARLIER];
         heir->children[LATER] = entry->children[LATER];
@@ -82,25 +75,27 @@ void lattice__timeline_remove(struct entry **timeline, struct entry *entry)
     rebalance(timeline);
 }
 
-struct entry *lattice__timeline_first(struct entry *timeline, uint64_t longest_ms)
+struct entry *lattice__timeline_first(struct entry *timeline)
 {
-    struct entry *entry = timeline;
-    while (entry && entry->shortest_limit_ms <= longest_ms) {
-        struct entry *earlier = entry->children[EARLIER];
-        if (earlier && earlier->shortest_limit_ms <= longest_ms)
-            entry = earlier;
-        else if (entry->limit_ms <= longest_ms)
-            return entry;
-        else
-            entry = entry->children[LATER];
-    }
-    return NULL;
+    while (timeline && timeline->children[EARLIER])
+        timeline = timeline->children[EARLIER];
+    return timeline;
 }
 
-bool lattice__timeline_walk(struct entry *timeline, bool (*visit)(struct entry *, void *userdata),
-                            void *userdata)
+static struct entry *descend(struct cursor *cursor, struct entry *entry)
 {
-    return !timeline || (lattice__timeline_walk(timeline->children[EARLIER], visit, userdata) &&
-                         visit(timeline, userdata) &&
-                         lattice__timeline_walk(timeline->children[LATER], visit, userdata));
+    for (; entry; entry = entry->children[EARLIER])
+        cursor->path[cursor->depth++] = entry;
+    return cursor->depth ? cursor->path[cursor->depth - 1] : NULL;
+}
+
+struct entry *lattice__cursor_begin(struct cursor *cursor, struct entry *timeline)
+{
+    cursor->depth = 0;
+    return descend(cursor, timeline);
+}
+
+struct entry *lattice__cursor_next(struct cursor *cursor)
+{
+    return descend(cursor, cursor->path[--cursor->depth]->children[LATER]);
 }

@@ -7,21 +7,26 @@
 #include <stdint.h>
 
 struct entry {
-    uint64_t time_ms, id, limit_ms; /* Set by the caller, and fixed while in a timeline. */
-    uint64_t shortest_limit_ms;     /* Of this entry and those below it. */
-    struct entry *children[2];      /* The earlier, and the later. */
+    uint64_t time_ms, id;      /* Set by the caller, and fixed while in a timeline. */
+    struct entry *children[2]; /* The earlier, and the later. */
     int height;
 };
 
 void lattice__timeline_insert(struct entry **timeline, struct entry *entry);
 void lattice__timeline_remove(struct entry **timeline, struct entry *entry);
 
-/* The earliest entry whose limit is at most `longest_ms`, or NULL. Takes logarithmic time. */
-struct entry *lattice__timeline_first(struct entry *timeline, uint64_t longest_ms);
+/* NULL if it is empty. */
+struct entry *lattice__timeline_first(struct entry *timeline);
 
-/* Visits the entries in order until `visit` returns false, and then returns false itself. */
-bool lattice__timeline_walk(struct entry *timeline, bool (*visit)(struct entry *, void *userdata),
-                            void *userdata);
+/* A walk through a timeline, which must not change meanwhile. */
+struct cursor {
+    struct entry *path[64]; /* A tree of that height would not fit in memory. */
+    int depth;
+};
+
+/* These give the first entry, and each later one; NULL at the end. */
+struct entry *lattice__cursor_begin(struct cursor *cursor, struct entry *timeline);
+struct entry *lattice__cursor_next(struct cursor *cursor);
 
 static inline bool lattice__timeline_is_earlier(const struct entry *a, const struct entry *b)
 {

@@ -211,7 +211,7 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    use_fresh_scheduler(tests);
+    use_easy_scheduler(tests);
     tcase_add_test(tests, only_a_job_that_ends_in_time_borrows_reserved_nodes);
     tcase_add_test(tests, long_jobs_take_only_the_nodes_that_the_reservation_can_spare);
     tcase_add_test(tests, reservation_moves_aside_for_a_job_that_needs_one_of_its_nodes);

@@ -24,6 +24,17 @@ void use_fresh_scheduler(TCase *tests)
     tcase_add_checked_fixture(tests, set_up, tear_down);
 }
 
+static void choose_easy(void)
+{
+    set(vcluster, .policy = LATTICE_POLICY_EASY, .flags = LATTICE_VCLUSTER_NO_PREEMPT);
+}
+
+void use_easy_scheduler(TCase *tests)
+{
+    use_fresh_scheduler(tests);
+    tcase_add_checked_fixture(tests, choose_easy, NULL);
+}
+
 void add_nodes_like(const char *prefix, unsigned count, const lattice_scheduler_node *model)
 {
     char name[32];

@@ -13,9 +13,17 @@
 #define TENANT(...) \
     (&(lattice_scheduler_tenant){ .size = sizeof(lattice_scheduler_tenant), __VA_ARGS__ })
 
+#define HOURS(count) MINUTES(60 * (count))
+#define SIZED(type, ...) (&(type){ .size = sizeof(type), __VA_ARGS__ })
+#define HELD LATTICE_SCHEDULER_JOB_HELD
+#define NO_PREEMPT LATTICE_SCHEDULER_JOB_NO_PREEMPT
+#define TIGHT LATTICE_SCHEDULER_JOB_TIGHT
+
 extern lattice_scheduler *scheduler;
 
 void use_fresh_scheduler(TCase *tests);
+/* The same, with jobs in the order of submission and no preemption. */
+void use_easy_scheduler(TCase *tests);
 
 /* Adds nodes like `model`, named `prefix` and a number from 1. */
 void add_nodes_like(const char *prefix, unsigned count, const lattice_scheduler_node *model);
@@ -26,6 +34,9 @@ void add_nodes_like(const char *prefix, unsigned count, const lattice_scheduler_
     assert_ok(lattice_scheduler_set_node(scheduler, NODE(__VA_ARGS__), &last_error))
 #define set_tenant(...) \
     assert_ok(lattice_scheduler_set_tenant(scheduler, TENANT(__VA_ARGS__), &last_error))
+#define set(what, ...)                      \
+    assert_ok(lattice_scheduler_set_##what( \
+        scheduler, SIZED(lattice_scheduler_##what, __VA_ARGS__), &last_error))
 #define submit(...) assert_ok(lattice_scheduler_add_job(scheduler, JOB(__VA_ARGS__), &last_error))
 /* Adds a job that has run since time 0. */
 #define run_on(nodes, ...) \

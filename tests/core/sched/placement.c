@@ -169,7 +169,7 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    use_fresh_scheduler(tests);
+    use_easy_scheduler(tests);
     tcase_add_test(tests, job_gets_only_nodes_with_enough_of_everything);
     tcase_add_test(tests, gpu_type_ignores_case_and_counts_as_a_feature);
     tcase_add_test(tests, job_needs_every_feature_and_one_of_each_set_of_alternatives);

@@ -27,8 +27,11 @@ START_TEST(each_input_of_the_score_moves_a_later_job_ahead)
     };
     lattice_cost_weights weights = *lattice_cost_get_weights(LATTICE_PROFILE_HPC_BATCH);
     weights.of[LATTICE_FACTOR_OWN + 1] = 0.1;
-    assert_ok(lattice_scheduler_set_weights(scheduler, &weights, &last_error));
-    set_tenant(.name = "underserved", .target_share = 0.5, .used_share = 0.1);
+    set(vcluster, .weights = &weights);
+    set_tenant(.name = "underserved", .target_share = 0.5);
+    assert_ok(lattice_scheduler_add_usage(scheduler, NULL, NULL, HOURS(1), 0, &last_error));
+    assert_ok(
+        lattice_scheduler_add_usage(scheduler, "spendthrift", NULL, HOURS(1), 0, &last_error));
     set_tenant(.name = "spendthrift", .budget_used = 0.9);
     add_plain_nodes(1);
 
@@ -41,9 +44,9 @@ END_TEST
 START_TEST(long_wait_overtakes_a_higher_class)
 {
     add_plain_nodes(1);
-    submit(.id = 1, .priority_class = 10, .submit_time_ms = MINUTES(120));
-    submit(.id = 2);
-    assert_step(MINUTES(120), "2:n1");
+    submit(.id = 1, .priority_class = 10, .submit_time_ms = HOURS(30));
+    submit(.id = 2, .flags = NO_PREEMPT);
+    assert_step(HOURS(30), "2:n1");
 }
 END_TEST
 
@@ -53,7 +56,7 @@ START_TEST(score_shows_the_share_of_each_factor)
     lattice_scheduler_options options = { sizeof(options), .reference_wait_ms = MINUTES(1) };
     assert_ok(lattice_scheduler_new(&options, &scheduler, &last_error));
     const lattice_cost_weights *weights = lattice_cost_get_weights(LATTICE_PROFILE_ML_TRAINING);
-    assert_ok(lattice_scheduler_set_weights(scheduler, weights, &last_error));
+    set(vcluster, .weights = weights, .policy = LATTICE_POLICY_BIN_PACK);
     assert_ok(lattice_scheduler_set_energy_price(scheduler, 0.8, &last_error));
     add_nodes("a", 2, .topology_group = "a");
     add_nodes("b", 2, .topology_group = "b");
@@ -73,7 +76,7 @@ END_TEST
 START_TEST(held_job_waits_until_released_and_keeps_its_place)
 {
     add_plain_nodes(1);
-    submit(.id = 1, .held = true);
+    submit(.id = 1, .flags = HELD);
     assert_step(0, "");
     assert_reason(1, "held");
 
@@ -185,8 +188,8 @@ START_TEST(wrong_calls_are_refused_with_their_cause)
                  LATTICE_ERR_INVALID, "name");
     assert_fails(lattice_scheduler_set_availability(scheduler, "n1", 0, error), LATTICE_ERR_INVALID,
                  "availability 0");
-    assert_fails(lattice_scheduler_set_tenant(scheduler, TENANT(.used_share = NAN), error),
-                 LATTICE_ERR_INVALID, "used_share");
+    assert_fails(lattice_scheduler_set_tenant(scheduler, TENANT(.target_share = NAN), error),
+                 LATTICE_ERR_INVALID, "target_share");
     assert_fails(lattice_scheduler_set_energy_price(scheduler, 2, error), LATTICE_ERR_INVALID,
                  "price");
     assert_step(0, "2:n2");

@@ -101,7 +101,7 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    use_fresh_scheduler(tests);
+    use_easy_scheduler(tests);
     tcase_add_loop_test(tests, backfilled_job_spans_the_fewest_groups_that_all_reservations_allow,
                         0, 500);
 }

@@ -34,7 +34,7 @@ static void add_one_of_everything(void)
     run_on(NAMES("a1"), .id = 1, .time_limit_ms = MINUTES(30));
     submit(.id = 2, .tenant = "physics", .min_nodes = 3, .features = NAMES("ib|cxi"));
     submit(.id = 3, .time_limit_ms = MINUTES(5), .required_nodes = NAMES("a3"), .nice = 3);
-    submit(.id = 4, .held = true, .excluded_nodes = NAMES("a2"));
+    submit(.id = 4, .flags = HELD, .excluded_nodes = NAMES("a2"));
     submit(.id = 5, .begin_time_ms = MINUTES(99));
 }
 
@@ -64,10 +64,10 @@ END_TEST
 START_TEST(first_format_is_read)
 {
     static const char bytes[] = "lattice-scheduler 1 "
-                                "0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 1 "
-                                "1 2 n10 0 0 0 0 8 0 1 0 "
-                                "0 "
-                                "1 0 0 0 0 8 0 0 0 1 1 0 0 0 0 0 0 0 0 0 0 0 0 0 "
+                                "1 1 0 0 3 1 0 0 0 0 0 1 0 0 0 0 0 "
+                                "1 2 n10 0 0 0 0 8 0 0 0 1 0 "
+                                "0 0 0 0 "
+                                "1 0 0 0 0 8 0 0 0 0 0 0 0 0 1 1 0 0 0 0 0 0 0 0 0 0 0 0 0 "
                                 "1 42 0 0 0 0 0 0 0 ";
     assert_ok(replace_with(bytes, sizeof(bytes) - 1));
     assert_step(0, "42:n1");

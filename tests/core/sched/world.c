@@ -94,7 +94,6 @@ static void set_tenant(struct world *world, unsigned index)
                                         .name = group_names[index],
                                         .max_nodes = world->quotas[index],
                                         .target_share = 0.3 };
-    tenant.used_share = 0.2 * below(world, 3);
     tenant.budget_used = 0.45 * below(world, 3);
     assert_ok(lattice_scheduler_set_tenant(world->scheduler, &tenant, &last_error));
 }
@@ -145,7 +144,7 @@ static void submit(struct world *world, unsigned id)
         .features = features,
         .gpus = job.gpus,
         .priority_class = one_in(world, 4) ? 5 : 0,
-        .held = job.is_held,
+        .flags = LATTICE_SCHEDULER_JOB_NO_PREEMPT | (job.is_held ? LATTICE_SCHEDULER_JOB_HELD : 0),
     };
     assert_ok(lattice_scheduler_add_job(world->scheduler, &given, &last_error));
 }

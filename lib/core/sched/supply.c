@@ -1,0 +1,114 @@
+/* Which nodes there are for a job, leaving reservations aside. */
+#include "core/sched/decide.h"
+
+static bool has_usable_nodes(const lattice_scheduler *scheduler, const struct queue *queue)
+{
+    const struct layout *layout = &scheduler->layout;
+    if (layout->usable_count == layout->node_count)
+        return true;
+    struct memo *memo = &queue->pool->usable;
+    if (memo->revision != scheduler->pass)
+        *memo = (struct memo){ scheduler->pass,
+                               lattice__bitset_count_common(queue->pool->nodes, layout->usable,
+                                                            layout->words) };
+    return memo->count >= queue->request.min_nodes &&
+           lattice__sched_count_required(queue, layout->usable) == queue->required_count;
+}
+
+lattice_wait_reason lattice__sched_find_bar(lattice_scheduler *scheduler, const struct queue *queue)
+{
+    if (!queue->can_fit)
+        return LATTICE_WAIT_NEVER_FITS;
+    lattice_wait_reason limit = lattice__sched_find_limit(scheduler, queue).reason;
+    if (limit != LATTICE_WAIT_NONE)
+        return limit;
+    if (!lattice__sched_is_within_booking(queue, scheduler->clock.now_ms))
+        return LATTICE_WAIT_BOOKING;
+    return has_usable_nodes(scheduler, queue) ? LATTICE_WAIT_NONE : LATTICE_WAIT_NODES_UNAVAILABLE;
+}
+
+static void want(lattice_scheduler *scheduler, const struct queue *queue, size_t kind)
+{
+    struct plan *plan = &scheduler->plan;
+    if (queue->pool->wanted_in[kind] == plan->sweep)
+        return;
+    queue->pool->wanted_in[kind] = plan->sweep;
+    for (size_t i = 0; i < scheduler->layout.words; i++)
+        plan->wanted[kind][i] |= queue->pool->nodes[i] & queue->vcluster->home[i];
+}
+
+/* Two jobs that each need the other's home nodes would wait for each other for ever, so among jobs
+ * that must borrow, the order decides. */
+void lattice__sched_mark_wanted(lattice_scheduler *scheduler)
+{
+    if (!scheduler->homeless)
+        return;
+    lattice__bitset_empty(scheduler->plan.wanted[0], scheduler->layout.words);
+    lattice__bitset_empty(scheduler->plan.wanted[1], scheduler->layout.words);
+    LIST_FOR_EACH (vcluster, &scheduler->vcluster_list, struct vcluster, link) {
+        LIST_FOR_EACH (queue, &vcluster->ready_queues, struct queue, ready_link) {
+            if (!vcluster->home || lattice__sched_find_bar(scheduler, queue) != LATTICE_WAIT_NONE)
+                continue;
+            want(scheduler, queue, 0);
+            if (!queue->must_borrow)
+                want(scheduler, queue, 1);
+        }
+    }
+}
+
+const uint64_t *lattice__sched_find_reach(lattice_scheduler *scheduler, const struct queue *queue)
+{
+    const struct pool *pool = queue->pool;
+    if (pool->node_count == pool->own_count)
+        return pool->nodes;
+    const uint64_t *wanted = scheduler->plan.wanted[queue->must_borrow];
+    const uint64_t *home = queue->vcluster->home;
+    for (size_t i = 0; i < scheduler->layout.words; i++)
+        scheduler->layout.reach[i] = pool->nodes[i] & (~wanted[i] | (home ? home[i] : 0));
+    return scheduler->layout.reach;
+}
+
+bool lattice__sched_is_enough(const struct layout *layout, const struct queue *queue,
+                              const uint64_t *nodes)
+{
+    return lattice__sched_count_required(queue, nodes) == queue->required_count &&
+           lattice__bitset_count(nodes, layout->words) >= queue->request.min_nodes;
+}
+
+bool lattice__sched_is_tight_enough(struct layout *layout, const struct queue *queue,
+                                    const uint64_t *nodes, size_t count)
+{
+    if (!queue->most_groups)
+        return true;
+    lattice__sched_mark_required(layout, queue, layout->required);
+    return lattice__layout_count_span(layout, nodes, layout->required, count) <= queue->most_groups;
+}
+
+void lattice__sched_drop_kept(lattice_scheduler *scheduler, const struct job *job, uint64_t *nodes)
+{
+    struct layout *layout = &scheduler->layout;
+    if (layout->kept_count == 0)
+        return;
+    lattice__bitset_copy(layout->part, is_claim(job->queue) ? layout->kept_by_claims : layout->kept,
+                         layout->words);
+    if (job->state == JOB_OWED)
+        lattice__holding_remove_from(job->status.nodes, layout->part);
+    lattice__bitset_subtract(nodes, layout->part, layout->words);
+}
+
+void lattice__sched_mark_open(lattice_scheduler *scheduler, const struct job *job)
+{
+    struct layout *layout = &scheduler->layout;
+    const struct queue *queue = job->queue;
+    const uint64_t *reach = lattice__sched_find_reach(scheduler, queue);
+    lattice__bitset_intersect(layout->open, reach, layout->free, layout->words);
+    for (size_t i = 0; queue->is_packed && i < layout->words; i++) {
+        struct patch rest = { i, reach[i] & layout->packed[i] & layout->available[i] };
+        while (rest.bits) {
+            size_t at = take_position(&rest);
+            if (lattice__load_has_room(&layout->loads[at], &layout->capacities[at], queue))
+                lattice__bitset_put(layout->open, at, true);
+        }
+    }
+    lattice__sched_drop_kept(scheduler, job, layout->open);
+}
