@@ -41,6 +41,7 @@ service_dependencies = {
   'protobuf_c': dependency('libprotobuf-c', required: services),
   'jansson': dependency('jansson', required: services),
   'yaml': dependency('yaml-0.1', required: services),
+  'zlib': dependency('zlib', required: services),
   'uv': dependency('libuv', required: services),
   'nghttp2': dependency('libnghttp2', required: services),
   'http_parser': cc.find_library('http_parser', required: services),
