@@ -101,7 +101,7 @@ static const char *name_run(struct session *session, const char *source)
         name[size] = isalnum((unsigned char)stem[size]) || stem[size] == '_' ? stem[size] : '-';
     name[size] = '\0';
     for (size_t i = 0; i < session->run_count; i++) {
-        if (strcmp(session->names[i], name) == 0)
+        if (strcmp(lattice_replay_get_name(session->runs[i]), name) == 0)
             snprintf(name + size, 4, "-%c", (char)('1' + session->run_count));
     }
     return name;

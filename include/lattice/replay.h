@@ -57,7 +57,7 @@ typedef struct lattice_workload {
 /** The regression workloads, from index 0, and then NULL. @since 0.1 */
 const lattice_workload *lattice_workload_get(size_t index);
 /** Makes one, with its cluster and its threshold. Fails with NOT_FOUND. @since 0.1 */
-lattice_status lattice_trace_generate(const char *workload, uint64_t seed, lattice_trace **out,
+lattice_status lattice_trace_generate(const char *name, uint64_t seed, lattice_trace **out,
                                       lattice_error *error);
 
 typedef enum lattice_trace_job_flag {
@@ -177,6 +177,9 @@ lattice_status lattice_replay_read_summary(const lattice_replay_input *input, la
                                            lattice_error *error);
 /** Accepts NULL. @since 0.1 */
 void lattice_replay_free(lattice_replay *replay);
+
+/** @since 0.1 */
+const char *lattice_replay_get_name(const lattice_replay *replay);
 
 /** doc/replay.md defines each. */
 typedef enum lattice_measure {

@@ -100,6 +100,13 @@ def test_the_replicated_example_outlives_its_leader(installed, tmp_path):
     )
 
 
+def test_the_replay_example_and_rm_replay_agree(installed):
+    lines = run(installed.build("replay", "lattice"))
+    slowdown = re.search(r"^lattice: slowdown ([\d.]+);", lines, re.MULTILINE)[1]
+    printed = run(installed.prefix / "bin/rm-replay", "--workload", "burst")
+    assert re.search(rf"Mean bounded slowdown +{slowdown}\n", printed)
+
+
 def test_the_programs_run_from_the_prefix_and_serve_the_client_example(installed, shell):
     cluster = Cluster(shell.env | {"PATH": f"{installed.prefix}/bin:/usr/bin:/bin"}, shell.work)
     try:

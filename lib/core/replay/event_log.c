@@ -1,6 +1,7 @@
 /* Our own traces: a JSON object on each line, for a node, a submission or an end. */
 #include <jansson.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include <lattice/units.h>
@@ -52,6 +53,9 @@ static const char *get_text(struct reader *reader, const json_t *object, const c
     const json_t *value = get(object, key);
     if (json_is_integer(value))
         return lattice__arena_format(&reader->arena, "%lld", (long long)json_integer_value(value));
+    /* Data frames write the ids of a column that has gaps as 12.0. */
+    if (json_is_real(value) && json_real_value(value) == floor(json_real_value(value)))
+        return lattice__arena_format(&reader->arena, "%.0f", json_real_value(value));
     if (value && !json_is_string(value))
         reject(reader, key, "is not text");
     return json_string_length(value)
@@ -100,7 +104,14 @@ static uint64_t get_time(struct reader *reader, const json_t *event)
     uint64_t ms = 0;
     if (json_is_number(value))
         return get_scaled(reader, value, "ts", 1000, LATEST_MS);
-    if (!json_is_string(value) || lattice_time_parse(json_string_value(value), 0, &ms, NULL))
+    /* strftime's %z leaves the colon out of the zone. */
+    const char *text = json_is_string(value) ? json_string_value(value) : "";
+    int size = (int)LESSER(strlen(text), 60);
+    bool lacks_colon = size > 16 && strchr("+-", text[size - 5]);
+    int split = lacks_colon ? size - 2 : size;
+    char time[64];
+    snprintf(time, sizeof(time), "%.*s%s%.2s", split, text, lacks_colon ? ":" : "", text + split);
+    if (lattice_time_parse(time, 0, &ms, NULL) != LATTICE_OK)
         reject(reader, "ts", "is not a time, such as \"2026-03-01T00:00:01Z\"");
     return ms;
 }

@@ -213,6 +213,11 @@ bool lattice__replay_measure_waits(lattice_replay *replay)
     return true;
 }
 
+const char *lattice_replay_get_name(const lattice_replay *replay)
+{
+    return replay->name;
+}
+
 double lattice_replay_get_measure(const lattice_replay *replay, lattice_measure measure)
 {
     return lattice__measure_get(measure) ? replay->measures[measure] : NAN;

@@ -76,7 +76,7 @@ static void plot_waits_of(const struct lattice__chart *chart, size_t series,
     size_t count, started = 0;
     OWNED(lattice_free) uint64_t *waits = lattice__replay_sort_waits(run, -1, &count);
     chart->out->failed |= !waits;
-    if (count == 0)
+    if (!waits || count == 0)
         return;
     struct lattice__point points[WAIT_POINTS];
     for (size_t i = 0; i < WAIT_POINTS; i++) {

@@ -13,7 +13,7 @@ struct lattice__source {
 };
 
 lattice_status lattice__trace_parse(struct lattice__source *source,
-                                    const lattice_trace_options *options, lattice_trace **out,
+                                    const lattice_trace_options *given, lattice_trace **out,
                                     lattice_error *error);
 lattice_status lattice__inventory_parse(lattice_trace *trace, const struct lattice__source *source,
                                         lattice_error *error);

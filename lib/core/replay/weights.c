@@ -17,10 +17,23 @@ const char *lattice__weight_key(size_t factor)
     return keys[factor];
 }
 
+static bool is_key(const char *name)
+{
+    const char *const *key = keys;
+    while (*key && strcmp(*key, name) != 0)
+        key++;
+    return *key;
+}
+
 lattice_status lattice__weights_read(const struct lattice__value *map,
                                      lattice_cost_weights *weights, lattice_error *error)
 {
     TRY(lattice__value_check_keys(map, keys, error));
+    for (size_t i = 0; i < map->count; i++) {
+        if (map->items[i].kind == LATTICE__VALUE_NULL)
+            return lattice__value_fail(&map->items[i], error, "Give one, or remove the line.",
+                                       "this has no value");
+    }
     const struct lattice__value *value = lattice__value_get(map, "profile");
     const char *name = "hpc_batch";
     lattice_cost_profile profile;
@@ -66,7 +79,8 @@ lattice_status lattice__weights_parse(const struct lattice__source *source,
                              is_by_vcluster ? map->key : "");
         /* Text that is pasted from a page can lose its indentation, and leave a name above. */
         struct lattice__value rest = *map;
-        if (!is_by_vcluster && rest.count > 1 && rest.items->kind == LATTICE__VALUE_NULL) {
+        if (!is_by_vcluster && rest.count > 1 && rest.items->kind == LATTICE__VALUE_NULL &&
+            !is_key(rest.items->key)) {
             lattice__text_format(sets->vcluster, sizeof(sets->vcluster), "%s", rest.items++->key);
             rest.count--;
         }
