@@ -15,15 +15,18 @@ subdir('core/slurm')
 subdir('core/topology')
 subdir('core/replay')
 
-state_fixture = files('core/state/fixture.c')
+state_fixture = files('core/state/fixture.c', 'core/state/random_command.c')
 service_tests += {
   'json': files('core/message/json.c'),
   'state-commands': files('core/state/commands.c') + state_fixture,
+  'state-policies': files('core/state/policies.c') + state_fixture,
+  'state-workflows': files('core/state/workflows.c') + state_fixture,
   'state-properties': files('core/state/properties.c') + state_fixture,
   'state-ledger': files('core/state/ledger.c') + state_fixture,
   'state-requests': files('core/state/requests.c') + state_fixture,
   'state-recovery': files('core/state/recovery.c') + state_fixture,
   'controllers': files('core/control/controllers.c') + state_fixture,
+  'energy': files('core/control/energy.c') + state_fixture,
   'embedded': files('service/embedded.c'),
   'quorum': files('system/quorum/quorum.c') + state_fixture,
   'pki': files('system/auth/pki.c'),

@@ -34,7 +34,7 @@ lattice_status lattice_command_register_node(const lattice_scheduler_node *node,
 /** The state takes `user` on trust. @since 0.1 */
 lattice_status lattice_command_submit(const lattice_job_spec *spec, const char *user,
                                       uint64_t time_ms, lattice_command *out, lattice_error *error);
-/** Gives `nodes`, ended by NULL, to a Pending job. `attempt` is one more than its last, so a stale
+/** Gives `nodes`, ended by NULL, to a waiting job. `attempt` is one more than its last, so a stale
  *  or repeated command is refused. @since 0.1 */
 lattice_status lattice_command_start(uint64_t job_id, uint32_t attempt, const char *const *nodes,
                                      uint64_t time_ms, lattice_command *out, lattice_error *error);
@@ -53,7 +53,7 @@ typedef struct lattice_state lattice_state;
 
 typedef enum lattice_event_kind {
     LATTICE_EVENT_JOB_SUBMITTED = 1,
-    LATTICE_EVENT_JOB_RELEASED = 2,
+    LATTICE_EVENT_JOB_RELEASED = 2, /**< A hold, a dependency or a throttle has let it go. */
     LATTICE_EVENT_JOB_STARTED = 3,
     LATTICE_EVENT_JOB_STOPPING = 4, /**< Its processes should be stopped. */
     LATTICE_EVENT_JOB_REQUEUED = 5,
@@ -61,16 +61,21 @@ typedef enum lattice_event_kind {
     LATTICE_EVENT_NODE_DESCRIBED = 7, /**< It was added, or its attributes may have changed. */
     LATTICE_EVENT_NODE_CHANGED = 8,   /**< Its liveness or holds changed, or it became free. */
     LATTICE_EVENT_NODE_REMOVED = 9,
-    LATTICE_EVENT_TENANT_CHANGED = 10, /**< It was created, updated or deleted. */
+    LATTICE_EVENT_TENANT_CHANGED = 10, /**< It or a user of it was created, updated or deleted. */
     LATTICE_EVENT_RESTORED = 11,       /**< Everything may have changed. */
     LATTICE_EVENT_JOB_HELD = 12,
+    LATTICE_EVENT_JOB_UPDATED = 13,
+    LATTICE_EVENT_VCLUSTER_CHANGED = 14,
+    LATTICE_EVENT_RESERVATION_CHANGED = 15,
+    LATTICE_EVENT_TOPOLOGY_CHANGED = 16,
+    LATTICE_EVENT_CONFIG_CHANGED = 17,
 } lattice_event_kind;
 
 /** Made by the library, so it may gain members at its end. Ignore kinds that you do not know. */
 typedef struct lattice_event {
     lattice_event_kind kind;
     uint64_t job_id;
-    const char *name; /**< Of the node or the tenant. */
+    const char *name; /**< Of the node, tenant, vCluster or reservation. */
 } lattice_event;
 
 /** Called from within lattice_state_apply() and lattice_state_restore(). It may read the state and
@@ -94,7 +99,7 @@ void lattice_state_free(lattice_state *state);
 /** What a command came to. Its layout never changes. */
 typedef struct lattice_verdict {
     lattice_error refusal; /**< Its status is LATTICE_OK if the command took effect. */
-    uint64_t result;       /**< For a submission, the job's id. */
+    uint64_t result;       /**< For a submission, the id of the job, array or DAG. */
 } lattice_verdict;
 
 /** Applies a command or refuses it, and either way succeeds and fills `verdict`. It fails, changing
@@ -107,9 +112,9 @@ lattice_status lattice_state_apply(lattice_state *state, const lattice_command *
  * lattice_job_free(). @since 0.1 */
 lattice_status lattice_state_dup_job(const lattice_state *state, uint64_t id, lattice_job **out,
                                      lattice_error *error);
-/** The job whose processes may be on a node; 0 if it is free or unknown. @since 0.1 */
+/** The job whose processes may be on a node, or the oldest of them; 0 if it is free or unknown. @since 0.1 */
 uint64_t lattice_state_get_node_owner(const lattice_state *state, const char *node);
-/** An object of `tenants`, `nodes` and `allocations`, each a list as the API gives it. Release
+/** An object of `tenants`, `vclusters`, `nodes` and `allocations`, each a list as the API gives it. Release
  *  `*json` with lattice_free(). @since 0.1 */
 lattice_status lattice_state_dup_json(const lattice_state *state, char **json,
                                       lattice_error *error);

@@ -25,7 +25,7 @@ struct session {
     } stage;
     PB(Hello) *hello;
     uint64_t confirm_ms;
-    struct lattice__launched launched;
+    uint64_t launched;
     bool is_owed_assignments;
 };
 

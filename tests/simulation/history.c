@@ -52,10 +52,10 @@ static void check_quota(const struct lattice__tenant *tenant)
             strcmp(job->submission->spec->tenant, tenant->name) == 0)
             nodes += job->node_count;
     }
-    if (tenant->max_nodes && nodes > tenant->max_nodes)
+    if (tenant->spec.max_nodes && nodes > tenant->spec.max_nodes)
         violate(QUOTA_PASSED, "tenant %s has %zu nodes, and a quota of %u", tenant->name, nodes,
-                tenant->max_nodes);
-    if (nodes == tenant->max_nodes)
+                tenant->spec.max_nodes);
+    if (nodes == tenant->spec.max_nodes)
         tally(QUOTAS_REACHED);
 }
 
@@ -69,9 +69,9 @@ static void on_event(const lattice_event *event, void *userdata)
         job_with_id(job->id)->is_single_shot =
             spec->lifecycle->requeue == PB_ENUM(REQUEUE_POLICY, NEVER);
     } else if (event->kind == LATTICE_EVENT_JOB_STARTED) {
-        check_quota(job->tenant);
+        check_quota(job->user->tenant);
     } else if (event->kind == LATTICE_EVENT_JOB_REQUEUED) {
-        tally(REQUEUES);
+        tally(job->cause == PB_ENUM(CAUSE, PREEMPTED) ? PREEMPTIONS : REQUEUES);
     } else if (event->kind == LATTICE_EVENT_JOB_ENDED && job->cause == PB_ENUM(CAUSE, CANCELLED)) {
         tally(CANCELS);
     }
@@ -104,7 +104,7 @@ static void read_new_entries(void)
             struct job *job = job_with_id(record->allocation->id);
             if (job->has_final_record)
                 violate(RAN_TWICE, "job %" PRIu64 " went on after its end", record->allocation->id);
-            job->has_final_record = record->allocation->state != PB_ENUM(ALLOCATION_STATE, PENDING);
+            job->has_final_record = !lattice__state_is_waiting(record->allocation->state);
         }
         lattice_state_drop_entries(history.state, lattice_state_get_first_kept(history.state) + 1);
     }

@@ -8,9 +8,9 @@ enum {
     GRACE_MS = 1000,
 };
 
-struct proposed_start {
+struct proposal {
     struct member *member;
-    uint64_t id;
+    struct lattice__decision decision;
 };
 
 void leader_propose(struct member *member, PB(Command) *command, lattice_verdict_fn done,
@@ -23,26 +23,26 @@ void leader_propose(struct member *member, PB(Command) *command, lattice_verdict
     lattice_free(packed.data);
 }
 
-static void on_start_verdict(const lattice_verdict *verdict, void *userdata)
+static void on_verdict(const lattice_verdict *verdict, void *userdata)
 {
-    OWNED(lattice_free) struct proposed_start *start = userdata;
-    if (verdict->refusal.status == LATTICE_OK || !start->member->is_serving)
+    OWNED(lattice_free) struct proposal *proposal = userdata;
+    if (verdict->refusal.status == LATTICE_OK || !proposal->member->is_serving)
         return;
-    tally(REFUSED_STARTS);
-    lattice__scheduling_on_refused(&start->member->scheduling, start->id, now_ms());
-    start->member->has_news = true;
+    tally(REFUSED_DECISIONS);
+    lattice__scheduling_on_refused(&proposal->member->scheduling, proposal->decision, now_ms());
+    proposal->member->has_news = true;
 }
 
 static lattice_status propose(PB(Command) *command, void *member, lattice_error *error)
 {
     (void)error;
-    if (command->kind_case != PB_KIND(COMMAND, START)) {
+    if (!lattice__decision_in(command).job_id) {
         leader_propose(member, command, NULL, NULL);
         return LATTICE_OK;
     }
-    struct proposed_start start = { member, command->start->id };
-    leader_propose(member, command, on_start_verdict,
-                   present(lattice__memdup(&start, sizeof(start))));
+    struct proposal proposal = { member, lattice__decision_in(command) };
+    leader_propose(member, command, on_verdict,
+                   present(lattice__memdup(&proposal, sizeof(proposal))));
     return LATTICE_OK;
 }
 
@@ -58,11 +58,8 @@ void leader_open(struct member *member)
     member->liveness =
         (struct lattice__liveness){ member->state, proposer, HEARTBEAT_TIMEOUT_MS, GRACE_MS };
     member->scheduling = (struct lattice__scheduling){ member->state, &member->liveness, proposer };
-    lattice_cost_profile profile;
-    MUST(lattice_cost_profile_parse("hpc-batch", &profile, &last_error));
     MUST(lattice__liveness_open(&member->liveness, now_ms(), &last_error));
-    MUST(lattice__scheduling_open(&member->scheduling, lattice_cost_get_weights(profile),
-                                  &last_error));
+    MUST(lattice__scheduling_open(&member->scheduling, &last_error));
     member->is_serving = member->has_news = true;
 }
 

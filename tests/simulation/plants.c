@@ -24,10 +24,11 @@ const struct planted_bug planted_bugs[PLANT_COUNT] = {
     __typeof__(lattice__##name) planted_##name __asm__("__wrap_lattice__" #name)
 
 WRAP(attempt_lose);
-void planted_attempt_lose(lattice_state *state, const struct lattice__node *node, uint64_t time_ms)
+void planted_attempt_lose(lattice_state *state, const struct lattice__node *node,
+                          const struct lattice__occupant *occupant, uint64_t time_ms)
 {
     if (run.plant != OWNER_DROPPED)
-        real_attempt_lose(state, node, time_ms);
+        real_attempt_lose(state, node, occupant, time_ms);
 }
 
 WRAP(reconcile);
@@ -42,8 +43,8 @@ lattice_status planted_apply_start(lattice_state *state, const PB(Start) *start,
                                    lattice_error *error)
 {
     struct lattice__allocation *job = lattice__state_allocation(state, start->id);
-    if (run.plant == QUOTA_IGNORED && job && job->tenant)
-        job->tenant->nodes_in_use = 0;
+    if (run.plant == QUOTA_IGNORED && job && job->user)
+        job->user->tenant->tally.nodes = 0;
     return real_apply_start(state, start, time_ms, error);
 }
 
@@ -84,9 +85,9 @@ lattice_status planted_roster_assign(struct lattice__roster *roster,
 }
 
 WRAP(scheduling_on_refused);
-void planted_scheduling_on_refused(struct lattice__scheduling *scheduling, uint64_t id,
-                                   uint64_t time_ms)
+void planted_scheduling_on_refused(struct lattice__scheduling *scheduling,
+                                   struct lattice__decision decision, uint64_t time_ms)
 {
     if (run.plant != REFUSAL_IGNORED)
-        real_scheduling_on_refused(scheduling, id, time_ms);
+        real_scheduling_on_refused(scheduling, decision, time_ms);
 }

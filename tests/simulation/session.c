@@ -144,13 +144,14 @@ static void assign(struct connection *connection)
     const struct member *member = connection->member;
     struct lattice__node *node;
     MUST(lattice__state_find_node(member->state, connection->agent->name, &node, &last_error));
-    struct lattice__node_plan plan;
-    lattice__node_plan_make(&plan, member->state, node, raft_last_applied(member->raft),
-                            &connection->session.launched);
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    struct lattice__node_plan plan =
+        lattice__node_plan_make(&arena, member->state, node, raft_last_applied(member->raft),
+                                &connection->session.launched);
     PB(Launch) launch = PB_INIT(LAUNCH);
     if (plan.to_launch) {
         launch.token = strcmp(plan.to_launch->nodes[0], node->name) == 0 ? "first" : "";
-        plan.assignment.launch = &launch;
+        plan.launching->launch = &launch;
     }
     connection_send(connection, AGENT_END, &PB_TO_AGENT(ASSIGNMENTS, .assignments = &plan.message));
 }

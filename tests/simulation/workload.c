@@ -19,11 +19,12 @@ static void submit(void)
     const char *policy = policies[below(ARRAY_LENGTH(policies))];
     unsigned nodes = one_in(3) ? LEAST_QUOTA : 1;
     unsigned max_nodes = nodes + one_in(4);
+    unsigned walltime_seconds = below(4);
     const char *hold = one_in(20) ? "true" : "false";
     request("'submit': {'owner': {'user': 'u'}, 'spec': {'name': '#', 'tenant': '%s', 'hold': %s, "
             "'raw_script': 'AAA%u', 'resources': {'nodes': %u, 'max_nodes': %u}, "
-            "'lifecycle': {'requeue': '%s', 'walltime_seconds': %u}}}",
-            tenant, hold, nodes, nodes, max_nodes, policy, below(4));
+            "'lifecycle': {'requeue': '%s', 'walltime_seconds': %u, 'preemption_class': %u}}}",
+            tenant, hold, nodes, nodes, max_nodes, policy, walltime_seconds, below(3));
 }
 
 static void cancel(void)
@@ -50,7 +51,7 @@ static void remove_node(void)
 {
     const char *name = agents[below(NODE_COUNT)].name;
     LIST_FOR_EACH (node, &history_get_state()->records->nodes, struct lattice__node, link) {
-        if (node->owner && node->liveness == PB_ENUM(NODE_STATE, DOWN))
+        if (lattice__node_is_busy(node) && node->liveness == PB_ENUM(NODE_STATE, DOWN))
             name = node->name;
     }
     request("'remove_nodes': {'nodes': '%s'}", name);
@@ -76,6 +77,7 @@ void workload_open(void)
     due_ms = 0;
     set_quota("create", tenants[0]);
     set_quota("create", tenants[1]);
+    request("'set_config': {'settings': {'preemption.near_completion_threshold': '0'}}");
     request("'set_limits': {'finished_allocations': %u}", between(1, 20));
 }
 

@@ -47,7 +47,7 @@ static const char *find_unfinished_work(void)
         return "a job has not ended";
     FOR_EACH_AGENT (agent) {
         const struct lattice__node *node = lattice__state_node(state, agent->name);
-        if (!node || node->owner || !lattice__node_is_in_service(node) ||
+        if (!node || lattice__node_is_busy(node) || !lattice__node_is_in_service(node) ||
             !lattice__list_is_empty(&agent->roster.duties))
             return "a node is not ready and free";
     }

@@ -17,7 +17,6 @@ enum {
     /* Of all that a listing shows. It keeps a page of jobs within a message. */
     LARGEST_SPEC_BYTES = 256 << 10,
     LARGEST_ENVIRONMENT_BYTES = 2 << 20,
-    HIGHEST_CLASS = 10,
     MOST_REQUEUES = 100,
     LONGEST_WALLTIME_SECONDS = INT32_MAX,
 };
@@ -36,6 +35,10 @@ void lattice__admission_warn(struct lattice__admission *admission, const char *f
     va_start(arguments, format);
     lattice__text_vformat(line, sizeof(line), format, arguments);
     va_end(arguments);
+    for (size_t i = 0; i < admission->warning_count; i++) {
+        if (admission->warnings[i] && strcmp(admission->warnings[i], line) == 0)
+            return;
+    }
     admission->warnings[admission->warning_count++] = lattice__arena_strdup(admission->arena, line);
 }
 
@@ -98,7 +101,7 @@ static lattice_status read_header(struct lattice__admission *admission, PB(Alloc
     return LATTICE_OK;
 }
 
-static lattice_status settle_program(struct lattice__admission *admission, PB(AllocationSpec) *spec,
+lattice_status lattice__admit_program(struct lattice__admission *admission, PB(AllocationSpec) *spec,
                                      lattice_error *error)
 {
     TRY(check_program(admission, spec, error));
@@ -121,7 +124,7 @@ static lattice_status settle_program(struct lattice__admission *admission, PB(Al
 }
 
 /* Of two variables with one name, the first is the one that the job gets. */
-static lattice_status settle_environment(struct lattice__admission *admission,
+lattice_status lattice__admit_environment(struct lattice__admission *admission,
                                          PB(AllocationSpec) *spec, lattice_error *error)
 {
     ProtobufCBinaryData *all = &spec->inherited_env;
@@ -163,6 +166,7 @@ static lattice_status check_text(const PB(AllocationSpec) *spec, lattice_error *
         { "the name", spec->name, LONGEST_LABEL_BYTES },
         { "the account", spec->account, LONGEST_LABEL_BYTES },
         { "the project", spec->project, LONGEST_LABEL_BYTES },
+        { "the id", spec->id, LONGEST_LABEL_BYTES },
         { "the working directory", spec->working_dir, LONGEST_PATH_BYTES },
         { "the input path", spec->input, LONGEST_PATH_BYTES },
         { "the output path", spec->output, LONGEST_PATH_BYTES },
@@ -192,7 +196,7 @@ static lattice_status check_most(const char *what, uint64_t value, uint64_t most
 static lattice_status check_lifecycle(struct lattice__admission *admission,
                                       const PB(Lifecycle) *lifecycle, lattice_error *error)
 {
-    TRY(check_most("the priority", lifecycle->preemption_class, HIGHEST_CLASS, error));
+    TRY(check_most("the priority", lifecycle->preemption_class, LATTICE__HIGHEST_CLASS, error));
     TRY(check_most("max_requeues", lifecycle->max_requeues, MOST_REQUEUES, error));
     TRY(check_most("the signal", lifecycle->signal, NSIG - 1, error));
     TRY(check_most("the walltime in seconds", lifecycle->walltime_seconds, LONGEST_WALLTIME_SECONDS,
@@ -201,12 +205,16 @@ static lattice_status check_lifecycle(struct lattice__admission *admission,
     if (lifecycle->nice < 0 && !admission->is_admin)
         return lattice__fail(error, LATTICE_ERR_DENIED, "Use 0 or more.",
                              "only an admin may set nice to %d", lifecycle->nice);
+    return LATTICE_OK;
+}
+
+static void warn_of_signal(struct lattice__admission *admission, const PB(Lifecycle) *lifecycle)
+{
     if (lifecycle->signal && !lifecycle->walltime_seconds)
         lattice__admission_warn(admission, "the signal has no effect: the job has no time limit");
     else if (lifecycle->signal && lifecycle->signal_seconds >= lifecycle->walltime_seconds)
         lattice__admission_warn(
             admission, "the signal is due before the job starts, so it comes after one second");
-    return LATTICE_OK;
 }
 
 static lattice_status check_limits(const PB(AllocationSpec) *spec, lattice_error *error)
@@ -237,24 +245,50 @@ static lattice_status settle_tenant(struct lattice__admission *admission, PB(All
     return LATTICE_OK;
 }
 
+static lattice_status settle_array(struct lattice__admission *admission, PB(AllocationSpec) *spec,
+                                   lattice_error *error)
+{
+    const lattice_state *state = admission->scheduling->state;
+    struct lattice__indices indices = { .count = 1 };
+    if (spec->task_group) {
+        TRY(lattice__array_parse(spec->task_group, state->records->config.max_array_size, &indices,
+                                 error));
+        lattice_free(indices.items);
+        spec->task_group->concurrency = indices.concurrency;
+        spec->task_group->indices = lattice__arena_memdup(admission->arena, spec->task_group->indices,
+                                                          strcspn(spec->task_group->indices, "%"));
+        if (admission->arena->failed)
+            return lattice__fail_nomem(error);
+    }
+    admission->task_count = spec->task_group ? indices.count : 0;
+    return lattice__check_quotas(lattice__state_tenant(state, spec->tenant), admission->owner->user,
+                                 spec, indices.count, error);
+}
+
 lattice_status lattice__admit(struct lattice__admission *admission, PB(AllocationSpec) *spec,
                               lattice_error *error)
 {
-    TRY(settle_program(admission, spec, error));
-    TRY(settle_environment(admission, spec, error));
+    TRY(lattice__admit_program(admission, spec, error));
+    TRY(lattice__admit_environment(admission, spec, error));
     if (!*spec->working_dir)
         spec->working_dir = admission->owner->home;
     if (!*spec->submit_dir)
         spec->submit_dir = spec->working_dir;
     TRY(check_text(spec, error));
-    if (*spec->intent || *spec->vcluster)
-        lattice__admission_warn(admission,
-                                "intent and vcluster have no effect: there is one queue");
     if (!spec->lifecycle)
         spec->lifecycle = lattice__message_new(admission->arena, PB_TYPE(lifecycle));
-    TRY(check_lifecycle(admission, lattice__spec_lifecycle(spec), error));
+    if (!spec->resources)
+        spec->resources = lattice__message_new(admission->arena, PB_TYPE(resources));
+    if (spec->resources && !spec->resources->constraints)
+        spec->resources->constraints = lattice__message_new(admission->arena, PB_TYPE(constraints));
+    if (admission->arena->failed)
+        return lattice__fail_nomem(error);
+    TRY(check_lifecycle(admission, spec->lifecycle, error));
     TRY(check_limits(spec, error));
     TRY(settle_tenant(admission, spec, error));
-    TRY(lattice__admit_size(admission, spec, error));
+    TRY(settle_array(admission, spec, error));
+    TRY(lattice__admit_dependencies(admission, spec, error));
+    TRY(lattice__admit_policy(admission, spec, error));
+    warn_of_signal(admission, spec->lifecycle);
     return admission->arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
 }

@@ -2,7 +2,14 @@
 #ifndef LATTICE_CORE_CONTROL_ADMISSION_H
 #define LATTICE_CORE_CONTROL_ADMISSION_H
 
-#include "core/control/scheduling.h"
+#include "core/control/mirror.h"
+
+/* What is known of a job that another would depend on. */
+struct lattice__precursor {
+    const struct lattice__allocation *job; /* It may be a copy from the ledger. */
+    /* If it is the first task of an array that has left the state: whether any task ended so. */
+    struct lattice__fates array_fates;
+};
 
 struct lattice__admission {
     const struct lattice__scheduling *scheduling;
@@ -11,21 +18,52 @@ struct lattice__admission {
     bool is_admin;
     uint64_t now_ms;
     size_t script_limit_bytes;
+    /* These tell of the world outside the state. The second fails if there is no such job, or if the
+     * caller may not see it. */
+    bool (*is_in_group)(const struct lattice__admission *admission, const char *group);
+    lattice_status (*find_job)(const struct lattice__admission *admission, uint64_t id,
+                               struct lattice__precursor *precursor, lattice_error *error);
+    void *userdata;
+    bool is_in_dag;
 
     char **warnings; /* In the arena. */
     size_t warning_count;
+    uint32_t task_count; /* Of the last spec, if that is an array. */
 };
 
-/* Afterwards the spec has a tenant, a name, a working directory, a node count, and constraints that
+/* Afterwards the spec has a tenant, a vCluster, a name, a working directory, a node count, and constraints that
  * cover its tasks. What it runs is in `command` and `raw_script`, and its environment is all in
  * `inherited_env`. Fails for a job that could never run. */
 lattice_status lattice__admit(struct lattice__admission *admission, PB(AllocationSpec) *spec,
                               lattice_error *error);
 
+/* Admits each allocation, and puts them in an order in which each follows those that it depends on.
+ * One whose environment is empty has that of `dag->defaults`. */
+lattice_status lattice__admit_dag(struct lattice__admission *admission, PB(DagSpec) *dag,
+                                  lattice_error *error);
+/* Reads "12" or "12_3". `*index` is -1 for the first. */
+bool lattice__reference_read(const char *text, uint64_t *id, int64_t *index);
+/* The id of a task, from its array or else from the array's first task. Fails with NOT_FOUND. */
+lattice_status lattice__task_id(const lattice_state *state, uint64_t array_id,
+                                const struct lattice__allocation *first, uint32_t index,
+                                uint64_t *id, lattice_error *error);
+
+/* The first step, which reads a script's header. It may be taken beforehand. */
+lattice_status lattice__admit_program(struct lattice__admission *admission, PB(AllocationSpec) *spec,
+                                      lattice_error *error);
+
 /* For the steps of admission. */
+lattice_status lattice__admit_environment(struct lattice__admission *admission,
+                                          PB(AllocationSpec) *spec, lattice_error *error);
+/* Chooses its vCluster, and applies that one's rules. This includes the next. */
+lattice_status lattice__admit_policy(struct lattice__admission *admission, PB(AllocationSpec) *spec,
+                                     lattice_error *error);
 void lattice__admission_warn(struct lattice__admission *admission, const char *format, ...)
     PRINTF_LIKE(2, 3);
 lattice_status lattice__admit_size(struct lattice__admission *admission, PB(AllocationSpec) *spec,
                                    lattice_error *error);
+
+lattice_status lattice__admit_dependencies(struct lattice__admission *admission,
+                                           PB(AllocationSpec) *spec, lattice_error *error);
 
 #endif

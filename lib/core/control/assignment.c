@@ -1,26 +1,44 @@
 #include "core/control/assignment.h"
 
+#include <string.h>
+
 #include "base/error.h"
 
-void lattice__node_plan_make(struct lattice__node_plan *plan, const lattice_state *state,
-                             const struct lattice__node *node, uint64_t raft_index,
-                             struct lattice__launched *launched)
+struct lattice__node_plan lattice__node_plan_make(struct lattice__arena *arena,
+                                                  const lattice_state *state,
+                                                  const struct lattice__node *node,
+                                                  uint64_t raft_index, uint64_t *launched)
 {
-    const struct lattice__allocation *job = lattice__node_allocation(state, node);
-    *plan =
-        (struct lattice__node_plan){ PB_INIT(ASSIGNMENTS), PB_INIT(ASSIGNMENT), &plan->assignment };
-    plan->message.epoch = state->records->epoch;
-    plan->message.index = raft_index;
-    plan->message.assignments = &plan->list;
-    plan->message.n_assignments = node->owner != 0;
-    plan->assignment.allocation = node->owner;
-    plan->assignment.attempt = node->owner_attempt;
-    plan->assignment.stop = job ? job->cause != 0 : !node->has_stranger;
-    if (job && !job->cause &&
-        (launched->allocation != job->id || launched->attempt != job->attempt)) {
-        plan->to_launch = job;
-        *launched = (struct lattice__launched){ job->id, job->attempt };
+    struct lattice__node_plan plan = { PB_INIT(ASSIGNMENTS) };
+    plan.message.epoch = state->records->epoch;
+    plan.message.index = raft_index;
+    plan.message.assignments =
+        lattice__arena_calloc(arena, lattice__count_items(&node->occupants), sizeof(void *));
+    LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link) {
+        const struct lattice__allocation *job = lattice__occupant_allocation(state, occupant);
+        PB(Assignment) *assignment = lattice__message_new(arena, PB_TYPE(assignment));
+        if (arena->failed)
+            break;
+        plan.message.assignments[plan.message.n_assignments++] = assignment;
+        assignment->allocation = occupant->is.job;
+        assignment->attempt = occupant->is.attempt;
+        assignment->stop = job ? job->cause != 0 : !occupant->is.stranger;
+        if (job && strcmp(job->nodes[0], node->name) == 0) {
+            assignment->has_walltime_seconds_case = PB_HAS(ASSIGNMENT, WALLTIME_SECONDS);
+            assignment->walltime_seconds = job->walltime_seconds;
+        }
+        if (!job || job->cause || occupant->is.serial <= *launched)
+            continue;
+        if (plan.to_launch) {
+            assignment->launch_follows = true;
+            plan.has_more = true;
+            continue;
+        }
+        plan.to_launch = job;
+        plan.launching = assignment;
+        *launched = occupant->is.serial;
     }
+    return plan;
 }
 
 lattice_status lattice__report_propose(const lattice_state *state,
@@ -28,7 +46,7 @@ lattice_status lattice__report_propose(const lattice_state *state,
                                        const PB(Report) *report, lattice_error *error)
 {
     const struct lattice__node *known = lattice__state_node(state, node);
-    if (!known || known->owner != report->allocation || known->owner_attempt != report->attempt)
+    if (!known || !lattice__node_occupant(known, report->allocation, report->attempt))
         return LATTICE_OK;
     PB(Finish) finish = PB_INIT(FINISH);
     finish.id = report->allocation;

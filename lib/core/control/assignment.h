@@ -4,22 +4,22 @@
 
 #include "core/control/controller.h"
 
-/* What one connection to an agent has carried. Zeroed, it is a new one. */
-struct lattice__launched {
-    uint64_t allocation;
-    uint32_t attempt;
-};
-
-/* Everything that should be on a node. `message` points into the struct, so it must not move. */
+/* Everything that should be on a node. */
 struct lattice__node_plan {
     PB(Assignments) message;
-    PB(Assignment) assignment, *list;
-    const struct lattice__allocation *to_launch; /* If not NULL, the caller adds its launch. */
+    /* If not NULL, the caller adds this job's launch to `launching`. */
+    const struct lattice__allocation *to_launch;
+    PB(Assignment) *launching;
+    bool has_more; /* Another job is to be launched, by the next plan. */
 };
-/* It follows from the state alone, so it can be sent at any time and any number of times. */
-void lattice__node_plan_make(struct lattice__node_plan *plan, const lattice_state *state,
-                             const struct lattice__node *node, uint64_t raft_index,
-                             struct lattice__launched *launched);
+
+/* It follows from the state alone, so it can be sent at any time and any number of times.
+ * `*launched` tells what the connection has carried, and is 0 on a new one. Lack of memory sets
+ * `arena->failed`. */
+struct lattice__node_plan lattice__node_plan_make(struct lattice__arena *arena,
+                                                  const lattice_state *state,
+                                                  const struct lattice__node *node,
+                                                  uint64_t raft_index, uint64_t *launched);
 
 /* Proposes what a report says, unless that is committed already. */
 lattice_status lattice__report_propose(const lattice_state *state,

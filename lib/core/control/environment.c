@@ -74,6 +74,8 @@ static PB(NodeAttributes) attributes_of(const struct builder *builder, size_t in
 
 static uint32_t cpus_on_node(const struct builder *builder, size_t index)
 {
+    if (builder->allocation->is_shared)
+        return GREATER(lattice__spec_constraints(builder->spec)->cpus, 1);
     return attributes_of(builder, index).cpus;
 }
 
@@ -120,7 +122,10 @@ static void set_job(struct builder *builder, const char *cluster_name)
     set(builder, "LATTICE_CLUSTER SLURM_CLUSTER_NAME", cluster_name);
     set(builder, "LATTICE_JOB_TENANT", spec->tenant);
     set(builder, "SLURM_JOB_ACCOUNT", *spec->account ? spec->account : NULL);
-    set(builder, "SLURM_JOB_PARTITION", "default");
+    set(builder, "LATTICE_JOB_VCLUSTER SLURM_JOB_PARTITION", spec->vcluster);
+    set(builder, "SLURM_JOB_QOS", *spec->qos ? spec->qos : NULL);
+    set(builder, "SLURM_JOB_RESERVATION", *spec->reservation ? spec->reservation : NULL);
+    set_unless_zero(builder, "LATTICE_DAG_ID", allocation->submission->dag_id);
     set(builder, "SLURM_JOB_USER", owner->user);
     set_number(builder, "SLURM_JOB_UID", owner->uid);
     set_number(builder, "SLURM_JOB_GID", owner->gid);
@@ -146,11 +151,56 @@ static void set_nodes(struct builder *builder)
     set(builder, "SLURM_TOPOLOGY_ADDR_PATTERN", "node");
     set(builder, "SLURM_NODE_ALIASES", "(null)");
 
-    PB(NodeAttributes) first = attributes_of(builder, 0);
-    set_number(builder, "LATTICE_CPUS_ON_NODE SLURM_CPUS_ON_NODE", first.cpus);
-    set_unless_zero(builder, "LATTICE_GPUS_ON_NODE SLURM_GPUS_ON_NODE", first.gpu_count);
-    set_unless_zero(builder, "LATTICE_GPUS_SIMULATED", first.gpu_count && first.gpus_simulated);
+    set_number(builder, "LATTICE_CPUS_ON_NODE SLURM_CPUS_ON_NODE", cpus_on_node(builder, 0));
     set_counts(builder, "SLURM_JOB_CPUS_PER_NODE", cpus_on_node);
+}
+
+static void set_gpus(struct builder *builder)
+{
+    const struct lattice__allocation *allocation = builder->allocation;
+    PB(NodeAttributes) node = attributes_of(builder, 0);
+    uint32_t count = allocation->is_shared ? allocation->gpu_index_count : node.gpu_count;
+    set_unless_zero(builder, "LATTICE_GPUS_ON_NODE SLURM_GPUS_ON_NODE", count);
+    set_unless_zero(builder, "LATTICE_GPUS_SIMULATED", count && node.gpus_simulated);
+
+    struct lattice__buffer indices = { 0 }, devices = { 0 };
+    lattice__buffer_append_text(&devices, "");
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t index = allocation->is_shared ? allocation->gpu_indices[i] : i;
+        lattice__buffer_format(&indices, "%s%u", i ? "," : "", index);
+        /* CUDA numbers devices in an order of its own, so an index is the second best. */
+        if (index < node.n_gpu_uuids)
+            lattice__buffer_format(&devices, "%s%s", i ? "," : "", node.gpu_uuids[index]);
+        else
+            lattice__buffer_format(&devices, "%s%u", i ? "," : "", index);
+    }
+    set_buffer(builder, "SLURM_JOB_GPUS", &indices);
+    if (allocation->is_shared || count)
+        set_buffer(builder, "CUDA_VISIBLE_DEVICES", &devices);
+    lattice__buffer_clear(&devices);
+}
+
+static void set_array(struct builder *builder)
+{
+    const struct lattice__array *array = builder->allocation->array;
+    if (!array) {
+        set(builder,
+            "LATTICE_TASK_GROUP_ID LATTICE_TASK_INDEX SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID "
+            "SLURM_ARRAY_TASK_COUNT SLURM_ARRAY_TASK_MIN SLURM_ARRAY_TASK_MAX SLURM_ARRAY_TASK_STEP",
+            NULL);
+        return;
+    }
+    uint32_t first = array->indices[0], last = array->indices[array->count - 1];
+    uint32_t step = array->count > 1 ? array->indices[1] - first : 1;
+    set_number(builder, "LATTICE_TASK_GROUP_ID SLURM_ARRAY_JOB_ID", array->id);
+    set_number(builder, "LATTICE_TASK_INDEX SLURM_ARRAY_TASK_ID", builder->allocation->array_index);
+    if (!builder->spec->slurm)
+        set_number(builder, "INDEX", builder->allocation->array_index);
+    set_number(builder, "SLURM_ARRAY_TASK_COUNT", array->count);
+    set_number(builder, "SLURM_ARRAY_TASK_MIN", first);
+    set_number(builder, "SLURM_ARRAY_TASK_MAX", last);
+    set_number(builder, "SLURM_ARRAY_TASK_STEP",
+               last - first == (uint64_t)step * (array->count - 1) ? step : 1);
 }
 
 static void set_request(struct builder *builder)
@@ -192,6 +242,8 @@ ProtobufCBinaryData lattice__job_environment(const struct lattice__launch_site *
     struct builder builder = { site->state, allocation, allocation->submission->spec };
     set_job(&builder, site->cluster_name);
     set_nodes(&builder);
+    set_gpus(&builder);
+    set_array(&builder);
     set_request(&builder);
     /* The supervisor sets these. */
     set(&builder,

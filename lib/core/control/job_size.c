@@ -124,7 +124,7 @@ static lattice_status settle_node_count(struct lattice__admission *admission,
 {
     PB(Resources) *resources = spec->resources;
     OWNED(lattice__demand_clear) struct lattice__demand demand = { 0 };
-    TRY(lattice__demand_read(&demand, spec, error));
+    TRY(lattice__demand_read(&demand, spec, admission->owner->user, error));
 
     uint32_t required, needed = 1;
     TRY(count_required(&demand, &required, error));
@@ -148,12 +148,6 @@ static lattice_status settle_node_count(struct lattice__admission *admission,
 lattice_status lattice__admit_size(struct lattice__admission *admission, PB(AllocationSpec) *spec,
                                    lattice_error *error)
 {
-    if (!spec->resources)
-        spec->resources = lattice__message_new(admission->arena, PB_TYPE(resources));
-    if (spec->resources && !spec->resources->constraints)
-        spec->resources->constraints = lattice__message_new(admission->arena, PB_TYPE(constraints));
-    if (!spec->resources || !spec->resources->constraints)
-        return lattice__fail_nomem(error);
     TRY(check_named(admission->scheduling->state, spec->resources->constraints->nodelist, error));
     TRY(check_named(admission->scheduling->state, spec->resources->constraints->exclude, error));
     PB(Resources) *resources = spec->resources;
@@ -162,9 +156,12 @@ lattice_status lattice__admit_size(struct lattice__admission *admission, PB(Allo
     TRY(settle_node_count(admission, spec, error));
     spread_over_nodes(resources);
     warn_of_idle_options(admission, resources);
+    TRY(lattice__mirror_user(admission->scheduling,
+                             lattice__state_tenant(admission->scheduling->state, spec->tenant),
+                             admission->owner->user, error));
 
     OWNED(lattice__demand_clear) struct lattice__demand demand = { 0 };
-    TRY(lattice__demand_read(&demand, spec, error));
+    TRY(lattice__demand_read(&demand, spec, admission->owner->user, error));
     lattice_status status =
         lattice_scheduler_check_job(admission->scheduling->scheduler, &demand.job, error);
     if (status != LATTICE_OK && is_derived && resources->nodes > 1)

@@ -43,7 +43,7 @@ PB(Launch) lattice__launch_describe(const struct lattice__launch_site *site,
     launch.append = spec->append || allocation->attempt > 1;
     launch.umask = spec->has_umask_case ? spec->umask : DEFAULT_UMASK;
     copy_limits(arena, spec, &launch);
-    launch.walltime_seconds = lifecycle->walltime_seconds;
+    launch.walltime_seconds = allocation->walltime_seconds;
     launch.signal = lifecycle->signal;
     launch.signal_seconds = lifecycle->signal_seconds;
     return launch;

@@ -1,4 +1,4 @@
-/* An allocation from its submission to its being forgotten. attempt.c has its runs. */
+/* An allocation from its submission to its being forgotten. start.c and attempt.c have its runs. */
 #include <inttypes.h>
 
 #include "core/message/json.h"
@@ -23,121 +23,109 @@ lattice_status lattice__state_find_allocation(const lattice_state *state, uint64
                          "there is no job %" PRIu64, id);
 }
 
-void lattice__allocation_free(struct lattice__records *records,
-                              struct lattice__allocation *allocation)
-{
-    if (lattice__list_is_linked(&allocation->link)) {
-        records->stored_bytes -= protobuf_c_message_get_packed_size(&allocation->submission->base);
-        lattice__map_remove(&records->allocations_by_id, allocation->id);
-    }
-    lattice__list_remove(&allocation->link);
-    lattice__list_remove(&allocation->history_link);
-    lattice__blob_release(records, allocation->script);
-    lattice__blob_release(records, allocation->env);
-    lattice__message_free(allocation->submission);
-    lattice_free(allocation->nodes);
-    lattice_free(allocation->detail);
-    lattice_free(allocation);
-}
-
-static bool copy_submission(struct lattice__records *records, const PB(Submission) *submission,
-                            struct lattice__allocation *allocation)
+PB(Submission) *lattice__submission_keep(struct lattice__records *records,
+                                         const PB(Submission) *submission)
 {
     PB(AllocationSpec) spec = *submission->spec;
     PB(Submission) slim = *submission;
     slim.spec = &spec;
     spec.raw_script.len = spec.inherited_env.len = 0;
-    allocation->submission = lattice__message_clone(&slim);
-    allocation->script = lattice__blob_acquire(records, submission->spec->raw_script);
-    allocation->env = lattice__blob_acquire(records, submission->spec->inherited_env);
-    return allocation->submission && (allocation->script || !submission->spec->raw_script.len) &&
-           (allocation->env || !submission->spec->inherited_env.len);
+    PB(Submission) *kept = lattice__message_clone(&slim);
+    if (kept)
+        records->stored_bytes += protobuf_c_message_get_packed_size(&kept->base);
+    return kept;
 }
 
-lattice_status lattice__allocation_add(struct lattice__records *records, uint64_t id,
-                                       const PB(Submission) *submission,
-                                       struct lattice__allocation **out, lattice_error *error)
+void lattice__submission_release(struct lattice__records *records, PB(Submission) *submission)
 {
-    struct lattice__allocation *allocation = lattice__calloc(1, sizeof(*allocation));
-    if (!allocation)
-        return lattice__fail_nomem(error);
-    if (!copy_submission(records, submission, allocation) ||
-        !lattice__map_reserve(&records->allocations_by_id, 1)) {
-        lattice__allocation_free(records, allocation);
-        return lattice__fail_nomem(error);
+    if (submission)
+        records->stored_bytes -= protobuf_c_message_get_packed_size(&submission->base);
+    lattice__message_free(submission);
+}
+
+void lattice__allocation_withdraw(struct lattice__records *records, struct lattice__allocation *job)
+{
+    lattice__waits_free(records, &job->waits, job->submission);
+    if (!job->user)
+        return;
+    lattice__count_job(job, -1);
+    job->vcluster = NULL;
+    lattice__user_drop_if_idle(MOVE(job->user));
+}
+
+void lattice__allocation_free(struct lattice__records *records,
+                              struct lattice__allocation *allocation)
+{
+    lattice__allocation_withdraw(records, allocation);
+    lattice__map_remove(&records->allocations_by_id, allocation->id);
+    lattice__list_remove(&allocation->link);
+    lattice__list_remove(&allocation->history_link);
+    lattice__blob_release(records, allocation->script);
+    lattice__blob_release(records, allocation->env);
+    if (allocation->array)
+        allocation->array->tasks[allocation->id - allocation->array_id] = NULL;
+    else
+        lattice__submission_release(records, allocation->submission);
+    lattice__array_release(records, allocation->array);
+    lattice_free(allocation->nodes);
+    lattice_free(allocation->gpu_indices);
+    lattice_free(allocation->detail);
+    lattice_free(allocation);
+}
+
+struct lattice__allocation *lattice__allocation_add(struct lattice__records *records,
+                                                    const struct lattice__allocation *draft)
+{
+    OWNED(lattice_free) struct lattice__allocation *job = lattice__calloc(1, sizeof(*job));
+    if (!job || !lattice__map_reserve(&records->allocations_by_id, 1))
+        return NULL;
+    *job = *draft;
+    job->submission =
+        job->array ? job->array->submission : lattice__submission_keep(records, draft->submission);
+    if (!job->submission)
+        return NULL;
+    if (job->array) {
+        job->array->tasks[job->id - job->array_id] = job;
+        job->array->references++;
     }
-    records->stored_bytes += protobuf_c_message_get_packed_size(&allocation->submission->base);
-    allocation->id = id;
-    allocation->state = PB_ENUM(ALLOCATION_STATE, PENDING);
-    allocation->exit_code = LATTICE__NO_EXIT_CODE;
-    lattice__list_append(&records->allocations, &allocation->link);
-    lattice__map_put(&records->allocations_by_id, id, allocation);
-    *out = allocation;
-    return LATTICE_OK;
+    lattice__list_append(&records->allocations, &job->link);
+    lattice__map_put(&records->allocations_by_id, job->id, job);
+    return MOVE(job);
 }
 
-static lattice_status check_room(const struct lattice__records *records,
-                                 const struct lattice__tenant *tenant,
-                                 const PB(AllocationSpec) *spec, lattice_error *error)
+lattice_status lattice__allocation_enrol(lattice_state *state, struct lattice__allocation *job,
+                                         lattice_error *error)
 {
-    uint32_t nodes = lattice__spec_resources(spec)->nodes;
-    if (tenant->max_nodes && nodes > tenant->max_nodes)
-        return lattice__fail(error, LATTICE_ERR_LIMIT,
-                             "Ask for fewer nodes, or ask an admin for a larger quota.",
-                             "the job needs %u nodes, and tenant \"%s\" has a quota of %u", nodes,
-                             tenant->name, tenant->max_nodes);
-    if (records->allocations_by_id.count - records->finished_count >= records->live_limit)
-        return lattice__fail(error, LATTICE_ERR_LIMIT,
-                             "Submit it when some have ended, or raise limits.live_allocations.",
-                             "the cluster is at its limit of %" PRIu64 " pending and running jobs",
-                             records->live_limit);
-    if (records->stored_bytes + protobuf_c_message_get_packed_size(&spec->base) >
-        records->stored_limit_bytes)
-        return lattice__fail(
-            error, LATTICE_ERR_LIMIT, "Submit it when some have ended, or raise limits.stored.",
-            "the jobs' scripts and environments would pass the limit of %" PRIu64 " bytes",
-            records->stored_limit_bytes);
-    return LATTICE_OK;
-}
-
-lattice_status lattice__apply_submit(lattice_state *state, const PB(Submission) *submission,
-                                     uint64_t time_ms, uint64_t *id, lattice_error *error)
-{
-    PB(AllocationSpec) *spec = submission->spec;
-    if (!spec || !submission->owner)
-        return lattice__fail(error, LATTICE_ERR_INVALID, "Give its spec and its owner.",
-                             "the submission is incomplete");
-    spec->tenant = lattice__spec_tenant(state, spec);
+    const PB(AllocationSpec) *spec = job->submission->spec;
     struct lattice__tenant *tenant;
-    struct lattice__allocation *allocation;
     TRY(lattice__state_find_tenant(state, spec->tenant, &tenant, error));
-    TRY(check_room(state->records, tenant, spec, error));
-    TRY(lattice__allocation_add(state->records, state->records->last_id + 1, submission,
-                                &allocation, error));
-
-    *id = ++state->records->last_id;
-    allocation->submit_time_ms = time_ms;
-    allocation->is_held = spec->hold;
-    allocation->tenant = tenant;
-    tenant->live_allocations++;
-    lattice__emit(state, LATTICE_EVENT_JOB_SUBMITTED, *id, NULL);
-    return LATTICE_OK;
+    TRY(lattice__state_find_vcluster(state, spec->vcluster, &job->vcluster, error));
+    job->user = lattice__user_ensure(tenant, job->submission->owner->user);
+    if (!job->user)
+        return lattice__fail_nomem(error);
+    lattice__count_job(job, 1);
+    return lattice__waits_make(state, job, error);
 }
 
 void lattice__allocation_end(lattice_state *state, struct lattice__allocation *allocation,
                              PB(AllocationState) final_state, uint64_t time_ms)
 {
-    struct lattice__records *records = state->records;
     allocation->state = final_state;
     allocation->is_held = false;
-    allocation->tenant->live_allocations--;
-    allocation->tenant = NULL;
-    lattice__record_later(records, allocation, time_ms);
-    records->finished_count++;
+    lattice__record_later(state->records, allocation, time_ms);
+    state->records->finished_count++;
     lattice__emit(state, LATTICE_EVENT_JOB_ENDED, allocation->id, NULL);
 }
 
-static lattice_status refuse_ended(const struct lattice__allocation *allocation,
+void lattice__allocation_drop(lattice_state *state, struct lattice__allocation *job, PB(Cause) cause,
+                              uint64_t time_ms)
+{
+    lattice_free(MOVE(job->detail));
+    job->cause = cause;
+    lattice__allocation_end(state, job, PB_ENUM(ALLOCATION_STATE, CANCELLED), time_ms);
+}
+
+lattice_status lattice__refuse_ended(const struct lattice__allocation *allocation,
                                    lattice_error *error)
 {
     return lattice__fail(error, LATTICE_ERR_STATE, "Submit it again to run it again.",
@@ -145,15 +133,56 @@ static lattice_status refuse_ended(const struct lattice__allocation *allocation,
                          lattice__enum_name(PB_TYPE(allocation_state), allocation->state).text);
 }
 
-lattice_status lattice__apply_release(lattice_state *state, uint64_t id, lattice_error *error)
+lattice_status lattice__apply_release(lattice_state *state, const PB(Release) *release,
+                                      lattice_error *error)
 {
-    struct lattice__allocation *allocation;
-    TRY(lattice__state_find_allocation(state, id, &allocation, error));
-    if (lattice__allocation_has_ended(allocation))
-        return refuse_ended(allocation, error);
-    if (allocation->is_held) {
-        allocation->is_held = false;
-        lattice__emit(state, LATTICE_EVENT_JOB_RELEASED, id, NULL);
+    struct lattice__allocation *job;
+    struct lattice__jobs jobs;
+    TRY(lattice__state_find_jobs(state, release->id, release->whole_array, &job, &jobs, error));
+    if (!lattice__is_live(job))
+        return lattice__refuse_ended(job, error);
+    for (size_t i = 0; i < jobs.count; i++) {
+        struct lattice__allocation *each = jobs.items[i];
+        if (!each || !each->is_held)
+            continue;
+        each->is_held = false;
+        if (each->blocker != PB_ENUM(BLOCKER, DEPENDENCY))
+            lattice__job_pass(state, each);
+    }
+    return LATTICE_OK;
+}
+
+static bool can_cancel(const struct lattice__allocation *job)
+{
+    return lattice__is_live(job) && job->cause != PB_ENUM(CAUSE, CANCELLED);
+}
+
+lattice_status lattice__jobs_cancel(lattice_state *state, struct lattice__jobs jobs, const char *user,
+                                    uint64_t time_ms, lattice_error *error)
+{
+    OWNED(lattice_free) char **users = lattice__calloc(jobs.count, sizeof(*users));
+    if (!users)
+        return lattice__fail_nomem(error);
+    for (size_t i = 0; i < jobs.count; i++) {
+        if (can_cancel(jobs.items[i]) && !(users[i] = lattice__strdup(user))) {
+            while (i--)
+                lattice_free(users[i]);
+            return lattice__fail_nomem(error);
+        }
+    }
+    for (size_t i = 0; i < jobs.count; i++) {
+        struct lattice__allocation *job = jobs.items[i];
+        if (!users[i])
+            continue;
+        if (job->cause == PB_ENUM(CAUSE, OUTCOME_LOST))
+            lattice__stranger_stop_everywhere(state, job->id);
+        lattice_free(job->detail);
+        job->detail = users[i];
+        job->cause = PB_ENUM(CAUSE, CANCELLED);
+        if (lattice__allocation_runs(job))
+            lattice__emit(state, LATTICE_EVENT_JOB_STOPPING, job->id, NULL);
+        else
+            lattice__allocation_end(state, job, PB_ENUM(ALLOCATION_STATE, CANCELLED), time_ms);
     }
     return LATTICE_OK;
 }
@@ -161,24 +190,10 @@ lattice_status lattice__apply_release(lattice_state *state, uint64_t id, lattice
 lattice_status lattice__apply_cancel(lattice_state *state, const PB(Cancel) *cancel,
                                      uint64_t time_ms, lattice_error *error)
 {
-    struct lattice__allocation *allocation;
-    TRY(lattice__state_find_allocation(state, cancel->id, &allocation, error));
-    if (allocation->cause == PB_ENUM(CAUSE, CANCELLED))
-        return LATTICE_OK;
-    if (lattice__allocation_has_ended(allocation))
-        return refuse_ended(allocation, error);
-    char *user = lattice__strdup(cancel->user);
-    if (!user)
-        return lattice__fail_nomem(error);
-
-    if (allocation->cause == PB_ENUM(CAUSE, OUTCOME_LOST))
-        lattice__stranger_stop_everywhere(state, allocation->id);
-    lattice_free(allocation->detail);
-    allocation->detail = user;
-    allocation->cause = PB_ENUM(CAUSE, CANCELLED);
-    if (allocation->state == PB_ENUM(ALLOCATION_STATE, RUNNING))
-        lattice__emit(state, LATTICE_EVENT_JOB_STOPPING, allocation->id, NULL);
-    else
-        lattice__allocation_end(state, allocation, PB_ENUM(ALLOCATION_STATE, CANCELLED), time_ms);
-    return LATTICE_OK;
+    struct lattice__allocation *job;
+    struct lattice__jobs jobs;
+    TRY(lattice__state_find_jobs(state, cancel->id, cancel->whole_array, &job, &jobs, error));
+    if (!lattice__is_live(job) && job->cause != PB_ENUM(CAUSE, CANCELLED))
+        return lattice__refuse_ended(job, error);
+    return lattice__jobs_cancel(state, jobs, cancel->user, time_ms, error);
 }

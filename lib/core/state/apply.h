@@ -45,13 +45,73 @@ lattice_status lattice__apply_found(lattice_state *state, const PB(Found) *found
 /* What became of a running job after the backup is unknown. Accepts NULL. */
 void lattice__job_give_up(lattice_state *state, struct lattice__allocation *job);
 void lattice__node_stop_awaiting(struct lattice__records *records, struct lattice__node *node);
-/* For a node's first report after a restore. It may take `*node_list`, a list of the node alone. */
+/* What a node says that it has, in its first report after a restore. */
+struct lattice__sighting {
+    struct lattice__list strangers;
+    char ***node_lists; /* For each, a list of the node alone. */
+    size_t count;
+};
+lattice_status lattice__sighting_prepare(struct lattice__sighting *sighting,
+                                         const PB(Register) *registration, lattice_error *error);
+void lattice__sighting_clear(struct lattice__sighting *sighting);
+#define lattice__sighting_clear_at_exit lattice__sighting_clear
+/* Takes what it needs from the sighting. */
 void lattice__node_see_again(lattice_state *state, struct lattice__node *node,
-                             const PB(Register) *registration, char ***node_list, uint64_t time_ms);
+                             struct lattice__sighting *sighting, uint64_t time_ms);
 void lattice__stranger_stop_everywhere(lattice_state *state, uint64_t id);
 
-lattice_status lattice__tenant_add(struct lattice__records *records, const PB(TenantSpec) *spec,
-                                   lattice_error *error);
+/* These count a live job in or out, and a running one's attempt, for its user, tenant and vCluster. */
+void lattice__count_job(const struct lattice__allocation *job, int sign);
+void lattice__count_attempt(const struct lattice__allocation *job, int sign);
+/* Adds an attempt that has ended to the days. False when memory runs out. */
+bool lattice__charge_attempt(const lattice_state *state, const struct lattice__allocation *job);
+lattice_status lattice__tally_restore(struct lattice__tally *tally, const uint64_t *days,
+                                      size_t count, lattice_error *error);
+/* Lends the days as numbers. */
+uint64_t *lattice__tally_save(const struct lattice__tally *tally, size_t *count);
+
+/* Adds the user if that is new. NULL when memory runs out. */
+struct lattice__user *lattice__user_ensure(struct lattice__tenant *tenant, const char *name);
+void lattice__user_free(struct lattice__user *user);
+void lattice__user_drop_if_idle(struct lattice__user *user);
+lattice_status lattice__apply_set_user(lattice_state *state, const PB(UserSpec) *spec,
+                                       lattice_error *error);
+
+lattice_status lattice__vcluster_add(lattice_state *state, const PB(VClusterSpec) *spec,
+                                     lattice_error *error);
+void lattice__vcluster_free(struct lattice__vcluster *vcluster);
+/* NULL if it has none. */
+struct lattice__vcluster *lattice__home_of(const struct lattice__records *records, const char *node);
+lattice_status lattice__apply_create_vcluster(lattice_state *state, const PB(VClusterSpec) *spec,
+                                              lattice_error *error);
+lattice_status lattice__apply_update_vcluster(lattice_state *state, const PB(VClusterSpec) *spec,
+                                              lattice_error *error);
+lattice_status lattice__apply_delete_vcluster(lattice_state *state, const char *name,
+                                              lattice_error *error);
+
+void lattice__reservation_free(struct lattice__reservation *reservation);
+lattice_status lattice__reservation_add(lattice_state *state, const PB(Reservation) *reservation,
+                                        struct lattice__reservation **out, lattice_error *error);
+lattice_status lattice__apply_reserve(lattice_state *state, const PB(Reserve) *reserve,
+                                      lattice_error *error);
+lattice_status lattice__apply_unreserve(lattice_state *state, const PB(Unreserve) *unreserve,
+                                        uint64_t time_ms, lattice_error *error);
+/* Fails if the job, on these nodes for this time, would overlap one that is not its own. */
+lattice_status lattice__check_reservations(const lattice_state *state,
+                                           const struct lattice__allocation *job,
+                                           char *const *nodes, size_t node_count, uint64_t start_ms,
+                                           uint64_t end_ms, lattice_error *error);
+
+void lattice__topology_clear(struct lattice__topology *topology);
+lattice_status lattice__apply_set_topology(lattice_state *state, const PB(Topology) *topology,
+                                           lattice_error *error);
+/* The key of a setting that names the vCluster, or NULL. */
+const char *lattice__config_key_naming(const struct lattice__config *config, const char *vcluster);
+/* `change` may be NULL, which gives a new state its defaults. */
+lattice_status lattice__apply_set_config(lattice_state *state, const PB(ConfigChange) *change,
+                                         lattice_error *error);
+
+void lattice__tenant_free(struct lattice__tenant *tenant);
 lattice_status lattice__apply_create_tenant(lattice_state *state, const PB(TenantSpec) *spec,
                                             lattice_error *error);
 lattice_status lattice__apply_update_tenant(lattice_state *state, const PB(TenantSpec) *spec,
@@ -62,7 +122,12 @@ lattice_status lattice__apply_delete_tenant(lattice_state *state, const char *na
 lattice_status lattice__node_add(struct lattice__records *records, const PB(Register) *registration,
                                  struct lattice__node **out, lattice_error *error);
 void lattice__node_free(struct lattice__records *records, struct lattice__node *node);
-void lattice__node_disown(struct lattice__node *node);
+/* NULL when memory runs out. */
+struct lattice__occupant *lattice__occupant_new(const PB(Occupant) *occupant);
+void lattice__occupant_free(struct lattice__occupant *occupant);
+/* Gives a job the node, or its part of it. Fails with STATE if there is no room. */
+lattice_status lattice__node_occupy(const lattice_state *state, struct lattice__node *node,
+                                    const struct lattice__allocation *job, lattice_error *error);
 lattice_status lattice__apply_register(lattice_state *state, const PB(Register) *registration,
                                        uint64_t time_ms, lattice_error *error);
 lattice_status lattice__apply_liveness(lattice_state *state, const PB(Liveness) *liveness,
@@ -85,19 +150,76 @@ lattice_status lattice__apply_add_hold(lattice_state *state, const PB(HoldChange
 lattice_status lattice__apply_lift_hold(lattice_state *state, const PB(HoldChange) *change,
                                         lattice_error *error);
 
-/* Adds a Pending allocation with this id, which belongs to no tenant yet. */
-lattice_status lattice__allocation_add(struct lattice__records *records, uint64_t id,
-                                       const PB(Submission) *submission,
-                                       struct lattice__allocation **out, lattice_error *error);
+/* A copy without the script and the environment, which counts against the limit on stored bytes
+ * until it is released. NULL when memory runs out. */
+PB(Submission) *lattice__submission_keep(struct lattice__records *records,
+                                         const PB(Submission) *submission);
+void lattice__submission_release(struct lattice__records *records, PB(Submission) *submission);
+/* Adds a copy of `draft` that has no blobs, user or waits yet. A task shares its array's submission.
+ * NULL when memory runs out. */
+struct lattice__allocation *lattice__allocation_add(struct lattice__records *records,
+                                                    const struct lattice__allocation *draft);
+/* These give a live job its user, vCluster and waits, and take them away. */
+void lattice__allocation_withdraw(struct lattice__records *records, struct lattice__allocation *job);
+lattice_status lattice__allocation_enrol(lattice_state *state, struct lattice__allocation *job,
+                                         lattice_error *error);
 void lattice__allocation_free(struct lattice__records *records,
                               struct lattice__allocation *allocation);
 void lattice__allocation_end(lattice_state *state, struct lattice__allocation *allocation,
                              PB(AllocationState) final_state, uint64_t time_ms);
-lattice_status lattice__apply_submit(lattice_state *state, const PB(Submission) *submission,
-                                     uint64_t time_ms, uint64_t *id, lattice_error *error);
-lattice_status lattice__apply_release(lattice_state *state, uint64_t id, lattice_error *error);
+/* Ends a waiting job as Cancelled, without a word of who did it. */
+void lattice__allocation_drop(lattice_state *state, struct lattice__allocation *job, PB(Cause) cause,
+                              uint64_t time_ms);
+lattice_status lattice__refuse_ended(const struct lattice__allocation *allocation, lattice_error *error);
+/* All of those that are live, or none. */
+lattice_status lattice__jobs_cancel(lattice_state *state, struct lattice__jobs jobs, const char *user,
+                                    uint64_t time_ms, lattice_error *error);
+lattice_status lattice__apply_release(lattice_state *state, const PB(Release) *release,
+                                      lattice_error *error);
 lattice_status lattice__apply_cancel(lattice_state *state, const PB(Cancel) *cancel,
                                      uint64_t time_ms, lattice_error *error);
+lattice_status lattice__apply_update(lattice_state *state, const PB(Update) *update, lattice_error *error);
+
+/* A submission goes in two steps, so that a DAG is taken whole or not at all. A draft has the ids
+ * from `*next_id` on, which it raises. Then all drafts are either discarded or accepted. */
+lattice_status lattice__submission_draft(lattice_state *state, PB(Submission) *submission,
+                                         uint64_t time_ms, uint64_t *next_id, lattice_error *error);
+void lattice__drafts_discard(lattice_state *state, uint64_t first_id, uint64_t next_id);
+void lattice__drafts_accept(lattice_state *state, uint64_t first_id, uint64_t next_id);
+lattice_status lattice__apply_submit(lattice_state *state, PB(Submission) *submission,
+                                     uint64_t time_ms, uint64_t *id, lattice_error *error);
+
+/* It has one reference, and no tasks yet. */
+lattice_status lattice__array_add(struct lattice__records *records, uint64_t id,
+                                  const PB(Submission) *submission, uint64_t most,
+                                  struct lattice__array **out, lattice_error *error);
+/* Accepts NULL. */
+void lattice__array_release(struct lattice__records *records, struct lattice__array *array);
+/* Its dependencies are met, or its hold is lifted: it joins the queue, or the throttle's line. */
+void lattice__job_pass(lattice_state *state, struct lattice__allocation *job);
+/* A task has started or ended. */
+void lattice__array_note_fate(lattice_state *state, const struct lattice__allocation *task);
+
+/* Makes the waits of a job, or of its array, unless they exist. On failure, free the job. */
+lattice_status lattice__waits_make(lattice_state *state, struct lattice__allocation *job,
+                                   lattice_error *error);
+void lattice__waits_free(struct lattice__records *records, struct lattice__wait **waits,
+                         const PB(Submission) *submission);
+/* Lets a new job pass, or drops it, if its dependencies are decided already. */
+void lattice__job_reconsider(lattice_state *state, struct lattice__allocation *job,
+                             uint64_t time_ms);
+/* The job has started or ended. */
+void lattice__dependents_wake(lattice_state *state, struct lattice__allocation *job,
+                              uint64_t time_ms);
+
+lattice_status lattice__dag_add(struct lattice__records *records, const PB(Dag) *dag,
+                                lattice_error *error);
+void lattice__dag_free(struct lattice__records *records, struct lattice__dag *dag);
+void lattice__dag_note_end(lattice_state *state, const struct lattice__allocation *job);
+lattice_status lattice__apply_submit_dag(lattice_state *state, const PB(DagSubmission) *submission,
+                                         uint64_t time_ms, uint64_t *id, lattice_error *error);
+lattice_status lattice__apply_cancel_dag(lattice_state *state, const PB(Cancel) *cancel,
+                                         uint64_t time_ms, lattice_error *error);
 
 /* One block, ended by NULL; NULL when memory runs out. */
 char **lattice__names_copy(char *const *names, size_t count);
@@ -105,10 +227,13 @@ lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start
                                     lattice_error *error);
 lattice_status lattice__apply_finish(lattice_state *state, const PB(Finish) *finish,
                                      uint64_t time_ms, lattice_error *error);
-/* Has the attempt on the node stopped, if there is one, as a failure of that node. */
-void lattice__attempt_evict(lattice_state *state, const struct lattice__node *node);
+lattice_status lattice__apply_preempt(lattice_state *state, const PB(Preempt) *preempt,
+                                      lattice_error *error);
+/* Has an attempt on the node stopped, if it is not over, as a failure of that node. */
+void lattice__attempt_evict(lattice_state *state, const struct lattice__node *node,
+                            const struct lattice__occupant *occupant);
 /* The same for a node that will never report on it. */
 void lattice__attempt_lose(lattice_state *state, const struct lattice__node *node,
-                           uint64_t time_ms);
+                           const struct lattice__occupant *occupant, uint64_t time_ms);
 
 #endif

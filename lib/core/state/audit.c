@@ -13,8 +13,11 @@ static struct lattice__deed deed_of_command(const PB(Command) *command)
 {
     struct lattice__deed deed = { command->origin->user, command->origin->action,
                                   command->origin->uid };
-    if (command->kind_case == PB_KIND(COMMAND, CANCEL)) {
+    if (command->kind_case == PB_KIND(COMMAND, CANCEL) ||
+        command->kind_case == PB_KIND(COMMAND, CANCEL_DAG)) {
         deed.job = command->cancel->id;
+    } else if (command->kind_case == PB_KIND(COMMAND, UPDATE) && command->update->set) {
+        deed.job = command->update->set->id;
     } else if (command->kind_case == PB_KIND(COMMAND, RELEASE)) {
         deed.job = command->release->id;
     } else if (command->kind_case == PB_KIND(COMMAND, ADD_HOLD) ||
@@ -37,11 +40,27 @@ struct lattice__deed lattice__deed_of(const PB(LedgerRecord) *record)
         return deed_of_command(record->action);
     const PB(StoredAllocation) *job = record->allocation;
     const PB(Identity) *owner = job->submission->owner;
+    const char *action = job->state == PB_ENUM(ALLOCATION_STATE, PENDING)     ? "JobRequeued"
+                         : job->state == PB_ENUM(ALLOCATION_STATE, SUSPENDED) ? "JobPreempted"
+                                                                              : "JobEnded";
     return (struct lattice__deed){
-        owner->user, job->state == PB_ENUM(ALLOCATION_STATE, PENDING) ? "JobRequeued" : "JobEnded",
+        owner->user, action,
         owner->uid,  job->id,
         job->nodes,  job->n_nodes
     };
+}
+
+/* So that the audit of a change shows only what it set. */
+static void drop_unset(json_t *object)
+{
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(object, next, key, value) {
+        drop_unset(value);
+        if (json_is_null(value) || (json_is_object(value) && !json_object_size(value)))
+            json_object_del(object, key);
+    }
 }
 
 static char *as_json(struct lattice__arena *arena, const void *message)
@@ -50,8 +69,11 @@ static char *as_json(struct lattice__arena *arena, const void *message)
     if (!message)
         return "";
     lattice__json_write(message, &json);
-    arena->failed |= json.failed;
-    return json.failed ? NULL : lattice__arena_strdup(arena, json.data);
+    OWNED(json_decref) json_t *tree = json.failed ? NULL : json_loads(json.data, 0, NULL);
+    drop_unset(tree);
+    OWNED(lattice_free) char *text = json_dumps(tree, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    arena->failed |= !text;
+    return text ? lattice__arena_strdup(arena, text) : NULL;
 }
 
 static char *describe_command(struct lattice__arena *arena, const PB(Command) *command)
@@ -65,7 +87,19 @@ static char *describe_command(struct lattice__arena *arena, const PB(Command) *c
                    : as_json(arena, command->override_nodes->set);
     case PB_KIND(COMMAND, CREATE_TENANT):
     case PB_KIND(COMMAND, UPDATE_TENANT):
+    case PB_KIND(COMMAND, SET_USER):
+    case PB_KIND(COMMAND, CREATE_VCLUSTER):
+    case PB_KIND(COMMAND, UPDATE_VCLUSTER):
+    case PB_KIND(COMMAND, RESERVE):
+    case PB_KIND(COMMAND, UPDATE):
+    case PB_KIND(COMMAND, SET_CONFIG): /* The members of the oneof are one pointer. */
         return as_json(arena, command->create_tenant);
+    case PB_KIND(COMMAND, DELETE_VCLUSTER):
+        return command->delete_vcluster->name;
+    case PB_KIND(COMMAND, UNRESERVE):
+        return command->unreserve->name;
+    case PB_KIND(COMMAND, SET_TOPOLOGY):
+        return lattice__arena_format(arena, "%zu groups", command->set_topology->n_groups);
     case PB_KIND(COMMAND, DELETE_TENANT):
         return command->delete_tenant->name;
     case PB_KIND(COMMAND, NOTE):

@@ -43,10 +43,7 @@ bool lattice__node_is_disabled(const struct lattice__node *node)
 PB(Hold) **lattice__node_holds(struct lattice__arena *arena, const struct lattice__node *node,
                                size_t *count)
 {
-    size_t total = 0;
-    LIST_FOR_EACH (each, &node->holds, struct lattice__hold, link)
-        total++;
-    PB(Hold) **holds = lattice__arena_calloc(arena, total, sizeof(*holds));
+    PB(Hold) **holds = lattice__arena_calloc(arena, lattice__count_items(&node->holds), sizeof(*holds));
     *count = 0;
     LIST_FOR_EACH (each, &node->holds, struct lattice__hold, link) {
         if (holds)
@@ -75,6 +72,15 @@ static lattice_status check_change(const lattice_state *state, const PB(HoldChan
     return lattice__check_nodes_exist(state, change->nodes, change->n_nodes, error);
 }
 
+static void evict_all(lattice_state *state, const struct lattice__node *node)
+{
+    LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link) {
+        lattice__attempt_evict(state, node, occupant);
+        if (occupant->is.stranger)
+            lattice__stranger_stop_everywhere(state, occupant->is.job);
+    }
+}
+
 lattice_status lattice__apply_add_hold(lattice_state *state, const PB(HoldChange) *change,
                                        uint64_t time_ms, lattice_error *error)
 {
@@ -97,9 +103,7 @@ lattice_status lattice__apply_add_hold(lattice_state *state, const PB(HoldChange
         struct lattice__node *node = lattice__state_node(state, *name++);
         lattice__node_put_hold(node, hold);
         if (dated.kind == PB_ENUM(HOLD_KIND, DISABLE))
-            lattice__attempt_evict(state, node);
-        if (dated.kind == PB_ENUM(HOLD_KIND, DISABLE) && node->has_stranger)
-            lattice__stranger_stop_everywhere(state, node->owner);
+            evict_all(state, node);
         lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
     }
     return LATTICE_OK;

@@ -72,6 +72,9 @@ void lattice__record_later(struct lattice__records *records, struct lattice__all
 static bool record_job(lattice_state *state, struct lattice__allocation *job)
 {
     struct lattice__records *records = state->records;
+    if (job->is_uncharged && !lattice__charge_attempt(state, job))
+        return false;
+    job->is_uncharged = false;
     PB(StoredAllocation) stored = lattice__allocation_store(job);
     struct lattice__leaf *leaf =
         MAKE_LEAF(ALLOCATION, .allocation = &stored, .time_ms = job->end_time_ms);
@@ -85,6 +88,9 @@ static bool record_job(lattice_state *state, struct lattice__allocation *job)
         lattice__blob_release(records, MOVE(job->env));
         job->record = records->frontier.size;
         lattice__list_append(&records->finished, &job->history_link);
+        lattice__allocation_withdraw(records, job);
+        lattice__dependents_wake(state, job, job->end_time_ms);
+        lattice__dag_note_end(state, job);
     } else {
         job->end_time_ms = 0;
     }
@@ -109,7 +115,9 @@ static void forget_oldest_finished(struct lattice__records *records)
 
 bool lattice__record_jobs(lattice_state *state)
 {
-    LIST_FOR_EACH (job, &state->records->unrecorded, struct lattice__allocation, history_link) {
+    /* The list grows as the dependents of a job are dropped. */
+    for (struct lattice__allocation *job;
+         (job = LIST_FIRST(&state->records->unrecorded, struct lattice__allocation, history_link));) {
         if (!record_job(state, job))
             return false;
     }

@@ -8,9 +8,10 @@
 #include "base/map.h"
 #include "core/merkle/tree.h"
 #include "core/message/job.h"
+#include "core/state/policy.h"
 #include "core/state/requests.h"
+#include "core/state/workflow.h"
 
-#define LATTICE__DEFAULT_TENANT "default"
 #define LATTICE__OPERATOR_HOLD "operator"
 #define LATTICE__AGENT_HOLD "agent"
 #define LATTICE__DEFAULT_STORED_BYTES (UINT64_C(4) << 30)
@@ -21,15 +22,9 @@ enum {
     LATTICE__RECORD_VERSION = 1,
     LATTICE__FIRST_EPOCH = 1,
     LATTICE__NO_EXIT_CODE = -1,
+    LATTICE__MOST_NODE_GPUS = 1024,
     LATTICE__DEFAULT_LIVE_ALLOCATIONS = 1000000,
     LATTICE__DEFAULT_FINISHED_ALLOCATIONS = 4096,
-};
-
-struct lattice__tenant {
-    struct lattice__list link;
-    uint64_t live_allocations;
-    uint32_t max_nodes, nodes_in_use;
-    char name[];
 };
 
 struct lattice__hold {
@@ -37,18 +32,23 @@ struct lattice__hold {
     PB(Hold) *hold;
 };
 
+/* It outlasts its attempt, until the node says that the processes are gone. */
+struct lattice__occupant {
+    struct lattice__list link;
+    PB(Occupant) is;
+    uint32_t gpus[];
+};
+
 struct lattice__node {
-    struct lattice__list link, holds;
+    struct lattice__list link, holds, occupants;
     PB(Register) *registration;
-    PB(NodeOverrides) *overrides; /* May be NULL. */
-    uint64_t number;              /* Rises in the order that nodes joined. */
-    /* The attempt whose processes may be here. It outlasts the attempt, until they are gone. */
-    uint64_t owner;
-    uint32_t owner_attempt;
-    PB(NodeState) liveness; /* Ready, Degraded or Down. */
-    /* After a restore: it has not reported; no job starts until it has, or is Down; its owner is an
-     * attempt that the backup does not know, and which is left to run. */
-    bool is_unseen, is_awaited, has_stranger;
+    PB(NodeOverrides) *overrides;   /* May be NULL, like the next two. */
+    const char *group;              /* By the topology. */
+    struct lattice__vcluster *home;
+    uint64_t number;                /* Rises in the order that nodes joined. */
+    PB(NodeState) liveness;         /* Ready, Degraded or Down. */
+    /* After a restore: it has not reported; no job starts until it has, or is Down. */
+    bool is_unseen, is_awaited;
     char name[];
 };
 
@@ -70,20 +70,37 @@ struct lattice__leaf {
 };
 
 struct lattice__allocation {
-    struct lattice__list link, history_link;
+    struct lattice__list link, history_link, dependents;
     uint64_t id;
     PB(Submission) *submission;         /* Its script and environment are in the blobs, */
     struct lattice__blob *script, *env; /* which are NULL if empty, and once it has ended. */
-    struct lattice__tenant *tenant;     /* NULL once it has ended. */
+    struct lattice__user *user;         /* NULL once its end is recorded, like the next two. */
+    struct lattice__vcluster *vcluster;
+    struct lattice__wait *waits;        /* Unless they are its array's. */
+    struct lattice__array *array;       /* NULL in a copy from the ledger, too. */
+    uint64_t array_id;
+    uint32_t array_index;
     uint64_t record;                    /* Its entry in the ledger, once it has ended. */
 
     char **nodes; /* Of the last attempt; one block, ended by NULL. */
     size_t node_count;
-    uint64_t gpus;
+    uint64_t gpus, millinodes;
+    uint32_t *gpu_indices; /* On its first node, if it shares that. */
+    uint32_t gpu_index_count;
+    bool is_shared, is_uncharged;
     uint64_t submit_time_ms, start_time_ms, end_time_ms;
     PB(AllocationState) state;
     uint32_t attempt;
     bool is_held;
+    PB(Blocker) blocker;
+
+    uint64_t walltime_seconds; /* These three stand in place of the spec's. */
+    uint32_t preemption_class;
+    int32_t nice;
+
+    uint32_t preemptions;
+    PB(PreemptionReason) preemption_reason;
+    uint64_t preempted_for;
 
     PB(Cause) cause; /* While it runs, any cause means that it is being stopped. */
     uint32_t failed_node;
@@ -100,6 +117,12 @@ struct lattice__records {
     uint64_t stored_bytes; /* Of specs and blobs. */
     uint64_t live_limit, finished_limit, stored_limit_bytes;
     struct lattice__requests requests;
+
+    struct lattice__map arrays_by_id, dags_by_id;
+    struct lattice__list vclusters, reservations, arrays, dags; /* In the order of creation. */
+    uint64_t ended_dag_count, ended_dag_bytes;
+    struct lattice__topology topology;
+    struct lattice__config config;
     uint32_t behaviour_version;
     uint64_t epoch, awaited_count;
 
@@ -119,27 +142,30 @@ struct lattice_state {
     bool keeps_entries;
 };
 
+static inline size_t lattice__count_items(const struct lattice__list *head)
+{
+    size_t count = 0;
+    for (const struct lattice__list *link = head->next; link && link != head; link = link->next)
+        count++;
+    return count;
+}
+
 PB(Limits) lattice__state_limits(const lattice_state *state);
 
 /* Each returns NULL for what is not there. */
-struct lattice__tenant *lattice__state_tenant(const lattice_state *state, const char *name);
 struct lattice__node *lattice__state_node(const lattice_state *state, const char *name);
 struct lattice__allocation *lattice__state_allocation(const lattice_state *state, uint64_t id);
-/* The allocation whose present attempt runs on the node. */
-struct lattice__allocation *lattice__node_allocation(const lattice_state *state,
-                                                     const struct lattice__node *node);
-
+struct lattice__occupant *lattice__node_occupant(const struct lattice__node *node, uint64_t job,
+                                                 uint32_t attempt);
+/* The allocation, if this is its present attempt. */
+struct lattice__allocation *lattice__occupant_allocation(const lattice_state *state,
+                                                         const struct lattice__occupant *occupant);
 /* These fail with NOT_FOUND instead. */
-lattice_status lattice__state_find_tenant(const lattice_state *state, const char *name,
-                                          struct lattice__tenant **tenant, lattice_error *error);
 lattice_status lattice__state_find_node(const lattice_state *state, const char *name,
                                         struct lattice__node **node, lattice_error *error);
 lattice_status lattice__state_find_allocation(const lattice_state *state, uint64_t id,
                                               struct lattice__allocation **allocation,
                                               lattice_error *error);
-/* The name of the tenant that a job would belong to. */
-char *lattice__spec_tenant(const lattice_state *state, const PB(AllocationSpec) *spec);
-
 /* These two borrow from what they are given, and leave out the script and the environment. */
 PB(StoredAllocation) lattice__allocation_store(const struct lattice__allocation *allocation);
 struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation) *stored);
@@ -147,11 +173,70 @@ struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation)
 lattice_status lattice__record_unpack(struct lattice__arena *arena, const void *entry, size_t size,
                                       PB(LedgerRecord) **record, lattice_error *error);
 
+static inline bool lattice__state_is_waiting(PB(AllocationState) state)
+{
+    return state == PB_ENUM(ALLOCATION_STATE, PENDING) ||
+           state == PB_ENUM(ALLOCATION_STATE, SUSPENDED);
+}
+
+static inline bool lattice__allocation_runs(const struct lattice__allocation *allocation)
+{
+    return allocation->state == PB_ENUM(ALLOCATION_STATE, RUNNING);
+}
+
 static inline bool lattice__allocation_has_ended(const struct lattice__allocation *allocation)
 {
-    return allocation->state != PB_ENUM(ALLOCATION_STATE, PENDING) &&
-           allocation->state != PB_ENUM(ALLOCATION_STATE, RUNNING);
+    return !lattice__state_is_waiting(allocation->state) && !lattice__allocation_runs(allocation);
 }
+
+/* Accepts NULL. */
+static inline bool lattice__is_live(const struct lattice__allocation *allocation)
+{
+    return allocation && !lattice__allocation_has_ended(allocation);
+}
+
+/* When it would reach its time limit; 0 if it has none. */
+static inline uint64_t lattice__limit_ms(uint64_t start_ms, uint64_t walltime_seconds)
+{
+    return walltime_seconds ? start_ms + walltime_seconds * 1000 : 0;
+}
+
+static inline bool lattice__walltime_is_longer(uint64_t seconds, uint64_t than_seconds)
+{
+    return than_seconds && (!seconds || seconds > than_seconds);
+}
+
+/* Whether a live job that starts now gets parts of nodes. */
+static inline bool lattice__allocation_would_share(const struct lattice__allocation *allocation)
+{
+    return allocation->vcluster->spec->shared &&
+           !lattice__spec_resources(allocation->submission->spec)->exclusive;
+}
+
+/* A job alone, or all the tasks of its array that are in the state. Some may be NULL. */
+struct lattice__jobs {
+    struct lattice__allocation **items;
+    size_t count;
+};
+/* `*job` is one of them, and a live one if there is any. Fails with NOT_FOUND. */
+lattice_status lattice__state_find_jobs(const lattice_state *state, uint64_t id, bool is_whole_array,
+                                        struct lattice__allocation **job, struct lattice__jobs *jobs,
+                                        lattice_error *error);
+
+static inline bool lattice__node_is_busy(const struct lattice__node *node)
+{
+    return !lattice__list_is_empty(&node->occupants);
+}
+
+struct lattice__node_use {
+    uint64_t cpus, gpus, memory_bytes;
+};
+struct lattice__node_use lattice__node_use(const struct lattice__node *node);
+
+/* One on the node whose time limit overlaps the reservation, or NULL. */
+const struct lattice__allocation *lattice__job_in_the_way(const lattice_state *state,
+                                                          const struct lattice__node *node,
+                                                          const PB(Reservation) *reservation);
 
 /* Alive and not held. It may be busy. */
 bool lattice__node_is_in_service(const struct lattice__node *node);

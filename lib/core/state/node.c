@@ -30,21 +30,6 @@ lattice_status lattice__check_nodes_exist(const lattice_state *state, char *cons
     return LATTICE_OK;
 }
 
-uint64_t lattice_state_get_node_owner(const lattice_state *state, const char *node)
-{
-    const struct lattice__node *found = lattice__state_node(state, node);
-    return found ? found->owner : 0;
-}
-
-struct lattice__allocation *lattice__node_allocation(const lattice_state *state,
-                                                     const struct lattice__node *node)
-{
-    struct lattice__allocation *allocation = lattice__state_allocation(state, node->owner);
-    bool runs = allocation && allocation->state == PB_ENUM(ALLOCATION_STATE, RUNNING) &&
-                allocation->attempt == node->owner_attempt && !node->has_stranger;
-    return runs ? allocation : NULL;
-}
-
 bool lattice__node_is_in_service(const struct lattice__node *node)
 {
     return node->liveness == PB_ENUM(NODE_STATE, READY) && lattice__list_is_empty(&node->holds);
@@ -55,6 +40,8 @@ PB(NodeAttributes) lattice__node_attributes(const struct lattice__node *node)
     PB(NodeAttributes) attributes = PB_INIT(NODE_ATTRIBUTES);
     if (node->registration->attributes)
         attributes = *node->registration->attributes;
+    if (node->group)
+        attributes.group = (char *)node->group;
     const PB(NodeOverrides) *set = node->overrides;
     if (!set)
         return attributes;
@@ -64,6 +51,8 @@ PB(NodeAttributes) lattice__node_attributes(const struct lattice__node *node)
         attributes.memory_bytes = set->memory_bytes;
     if (set->has_gpu_count_case)
         attributes.gpu_count = set->gpu_count;
+    if (set->has_power_watts_case)
+        attributes.power_watts = set->power_watts;
     if (set->has_gpu_type_case)
         attributes.gpu_type = set->gpu_type;
     if (set->has_group_case)
@@ -80,6 +69,11 @@ PB(NodeAttributes) lattice__node_attributes(const struct lattice__node *node)
 static lattice_status check_labels(const struct lattice__node *node, lattice_error *error)
 {
     PB(NodeAttributes) attributes = lattice__node_attributes(node);
+    if (attributes.gpu_count > LATTICE__MOST_NODE_GPUS)
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "Give the number on one node.",
+                             "a node can have at most %d GPUs", LATTICE__MOST_NODE_GPUS);
+    for (size_t i = 0; i < attributes.n_gpu_uuids; i++)
+        TRY(lattice__name_check("GPU", attributes.gpu_uuids[i], error));
     for (size_t i = 0; i < attributes.n_features; i++)
         TRY(lattice__name_check("feature", attributes.features[i], error));
     if (*attributes.gpu_type)
@@ -117,6 +111,8 @@ lattice_status lattice__node_add(struct lattice__records *records, const PB(Regi
     memcpy(node->name, copy->name, name_size);
     node->registration = MOVE(copy);
     node->liveness = PB_ENUM(NODE_STATE, READY);
+    node->group = lattice__map_get_name(&records->topology.groups_by_node, node->name);
+    node->home = lattice__home_of(records, node->name);
     lattice__map_put_name(&records->nodes_by_name, node->name, node);
     lattice__list_append(&records->nodes, &node->link);
     *out = node;
@@ -130,30 +126,29 @@ void lattice__node_free(struct lattice__records *records, struct lattice__node *
     lattice__node_stop_awaiting(records, node);
     LIST_FOR_EACH (hold, &node->holds, struct lattice__hold, link)
         lattice__hold_free(hold);
+    LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link)
+        lattice__occupant_free(occupant);
     lattice__message_free(node->registration);
     lattice__message_free(node->overrides);
     lattice_free(node);
 }
 
-void lattice__node_disown(struct lattice__node *node)
-{
-    node->owner = node->owner_attempt = 0;
-    node->has_stranger = false;
-}
-
 lattice_status lattice__apply_register(lattice_state *state, const PB(Register) *registration,
                                        uint64_t time_ms, lattice_error *error)
 {
-    OWNED(lattice_free) char **node_list = lattice__names_copy(&registration->name, 1);
-    if (!node_list)
-        return lattice__fail_nomem(error);
     struct lattice__node *node = lattice__state_node(state, registration->name);
+    bool is_unseen = node ? node->is_unseen : state->records->epoch != LATTICE__FIRST_EPOCH;
+    OWNED(lattice__sighting_clear) struct lattice__sighting sighting = { 0 };
+    if (is_unseen)
+        TRY(lattice__sighting_prepare(&sighting, registration, error));
     if (node) {
         PB(Register) *copy;
         TRY(copy_registration(registration, &copy, error));
-        if (!node->is_unseen && strcmp(copy->incarnation, node->registration->incarnation) != 0) {
-            lattice__attempt_lose(state, node, time_ms);
-            lattice__node_disown(node);
+        if (!is_unseen && strcmp(copy->incarnation, node->registration->incarnation) != 0) {
+            LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link) {
+                lattice__attempt_lose(state, node, occupant, time_ms);
+                lattice__occupant_free(occupant);
+            }
         }
         lattice__message_free(node->registration);
         node->registration = copy;
@@ -161,10 +156,9 @@ lattice_status lattice__apply_register(lattice_state *state, const PB(Register) 
     } else {
         TRY(lattice__node_add(state->records, registration, &node, error));
         node->number = ++state->records->last_node_number;
-        node->is_unseen = state->records->epoch != LATTICE__FIRST_EPOCH;
     }
-    if (node->is_unseen)
-        lattice__node_see_again(state, node, registration, &node_list, time_ms);
+    if (is_unseen)
+        lattice__node_see_again(state, node, &sighting, time_ms);
     lattice__emit(state, LATTICE_EVENT_NODE_DESCRIBED, 0, node->name);
     return LATTICE_OK;
 }
@@ -180,7 +174,8 @@ lattice_status lattice__apply_liveness(lattice_state *state, const PB(Liveness) 
     node->liveness = liveness->state;
     if (node->liveness == PB_ENUM(NODE_STATE, DOWN)) {
         lattice__node_stop_awaiting(state->records, node);
-        lattice__attempt_lose(state, node, time_ms);
+        LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link)
+            lattice__attempt_lose(state, node, occupant, time_ms);
     }
     lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
     return LATTICE_OK;
@@ -237,10 +232,10 @@ lattice_status lattice__apply_remove_nodes(lattice_state *state, const PB(NodeNa
     for (size_t i = 0; i < names->n_nodes; i++) {
         const struct lattice__node *node = lattice__state_node(state, names->nodes[i]);
         /* The agent of a Down node will never say that its processes are gone. */
-        if (node->owner && node->liveness != PB_ENUM(NODE_STATE, DOWN))
+        if (lattice__node_is_busy(node) && node->liveness != PB_ENUM(NODE_STATE, DOWN))
             return lattice__fail(error, LATTICE_ERR_STATE,
                                  "Drain it and wait until it is Drained, or disable it.",
-                                 "node %s is busy with job %" PRIu64, node->name, node->owner);
+                                 "node %s is busy with job %" PRIu64, node->name, lattice_state_get_node_owner(state, node->name));
     }
     for (size_t i = 0; i < names->n_nodes; i++) {
         struct lattice__node *node = lattice__state_node(state, names->nodes[i]);

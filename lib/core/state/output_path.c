@@ -12,6 +12,15 @@ enum {
 /* What Slurm gives %a in a job that is no array. */
 #define NO_ARRAY_INDEX UINT64_C(4294967294)
 
+static uint64_t number_for(const struct lattice__allocation *allocation, char letter)
+{
+    if (letter == 'a')
+        return allocation->array_id ? allocation->array_index : NO_ARRAY_INDEX;
+    if (letter == 'A' && allocation->array_id)
+        return allocation->array_id;
+    return strchr("nt", letter) ? 0 : allocation->id;
+}
+
 /* False if the letter stands for nothing. */
 static bool expand_letter(const struct lattice__allocation *allocation, char letter, int width,
                           struct lattice__buffer *path)
@@ -27,9 +36,7 @@ static bool expand_letter(const struct lattice__allocation *allocation, char let
         lattice__buffer_append_text(path, text);
     else if (letter && strchr("jJAant", letter))
         lattice__buffer_format(path, "%0*" PRIu64, width,
-                               letter == 'a'          ? NO_ARRAY_INDEX
-                               : strchr("nt", letter) ? 0
-                                                      : allocation->id);
+                               number_for(allocation, letter));
     else
         return false;
     return true;
@@ -60,7 +67,9 @@ char *lattice__output_path(struct lattice__arena *arena,
 {
     const PB(AllocationSpec) *spec = allocation->submission->spec;
     const char *pattern = is_stderr && *spec->error_output ? spec->error_output : spec->output;
-    if (!*pattern)
+    if (!*pattern && allocation->array_id)
+        pattern = spec->slurm ? "slurm-%A_%a.out" : "lattice-%A_%a.out";
+    else if (!*pattern)
         pattern = spec->slurm ? "slurm-%j.out" : "lattice-%j.out";
 
     OWNED(lattice__buffer_clear) struct lattice__buffer path = { 0 };

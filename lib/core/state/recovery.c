@@ -36,11 +36,39 @@ void lattice__node_stop_awaiting(struct lattice__records *records, struct lattic
     node->is_awaited = false;
 }
 
-static bool has_its_owner(const struct lattice__node *node, const PB(Register) *registration)
+lattice_status lattice__sighting_prepare(struct lattice__sighting *sighting,
+                                         const PB(Register) *registration, lattice_error *error)
 {
+    sighting->node_lists = lattice__calloc(registration->n_present, sizeof(*sighting->node_lists));
+    if (!sighting->node_lists)
+        return lattice__fail_nomem(error);
     for (size_t i = 0; i < registration->n_present; i++) {
-        const PB(AttemptId) *present = registration->present[i];
-        if (present->allocation == node->owner && present->attempt == node->owner_attempt)
+        PB(Occupant) present = PB_INIT(OCCUPANT);
+        present.job = registration->present[i]->allocation;
+        present.attempt = registration->present[i]->attempt;
+        struct lattice__occupant *stranger = lattice__occupant_new(&present);
+        if (stranger)
+            lattice__list_append(&sighting->strangers, &stranger->link);
+        sighting->node_lists[sighting->count++] = lattice__names_copy(&registration->name, 1);
+        if (!stranger || !sighting->node_lists[i])
+            return lattice__fail_nomem(error);
+    }
+    return LATTICE_OK;
+}
+
+void lattice__sighting_clear(struct lattice__sighting *sighting)
+{
+    LIST_FOR_EACH (stranger, &sighting->strangers, struct lattice__occupant, link)
+        lattice__occupant_free(stranger);
+    for (size_t i = 0; i < sighting->count; i++)
+        lattice_free(sighting->node_lists[i]);
+    lattice_free(sighting->node_lists);
+}
+
+static bool was_sighted(const struct lattice__sighting *sighting, const PB(Occupant) *occupant)
+{
+    LIST_FOR_EACH (each, &sighting->strangers, struct lattice__occupant, link) {
+        if (each->is.job == occupant->job && each->is.attempt == occupant->attempt)
             return true;
     }
     return false;
@@ -57,18 +85,16 @@ void lattice__job_give_up(lattice_state *state, struct lattice__allocation *job)
 }
 
 /* The backup may hold the same job as one that waits, or in an earlier attempt. */
-static void take_in_stranger(lattice_state *state, struct lattice__node *node,
-                             const PB(AttemptId) *stranger, char ***node_list)
+static void take_in_stranger(lattice_state *state, PB(Occupant) *stranger, char ***node_list,
+                             uint64_t time_ms)
 {
-    struct lattice__allocation *twin = lattice__state_allocation(state, stranger->allocation);
-    node->owner = stranger->allocation;
-    node->owner_attempt = stranger->attempt;
-    bool twin_runs = twin && twin->state == PB_ENUM(ALLOCATION_STATE, RUNNING);
-    node->has_stranger = !twin || twin->attempt < stranger->attempt ||
+    struct lattice__allocation *twin = lattice__state_allocation(state, stranger->job);
+    bool twin_runs = twin && lattice__allocation_runs(twin);
+    stranger->stranger = !twin || twin->attempt < stranger->attempt ||
                          (twin->attempt == stranger->attempt && (twin->is_held || twin_runs));
     if (twin_runs && twin->attempt < stranger->attempt)
         lattice__job_give_up(state, twin);
-    if (!twin || twin->state != PB_ENUM(ALLOCATION_STATE, PENDING) ||
+    if (!twin || !lattice__state_is_waiting(twin->state) ||
         twin->attempt >= stranger->attempt || lattice__list_is_linked(&twin->history_link))
         return;
     lattice_free(twin->nodes);
@@ -79,28 +105,39 @@ static void take_in_stranger(lattice_state *state, struct lattice__node *node,
     twin->cause = PB_ENUM(CAUSE, OUTCOME_LOST);
     twin->is_held = true;
     lattice__emit(state, LATTICE_EVENT_JOB_HELD, twin->id, NULL);
+    lattice__dependents_wake(state, twin, time_ms);
 }
 
+/* Nobody knows what part of the node a stranger has, so no job starts beside it. */
 void lattice__node_see_again(lattice_state *state, struct lattice__node *node,
-                             const PB(Register) *registration, char ***node_list, uint64_t time_ms)
+                             struct lattice__sighting *sighting, uint64_t time_ms)
 {
     lattice__node_stop_awaiting(state->records, node);
-    if (!has_its_owner(node, registration)) {
-        lattice__attempt_lose(state, node, time_ms);
-        lattice__node_disown(node);
+    LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link) {
+        if (!was_sighted(sighting, &occupant->is)) {
+            lattice__attempt_lose(state, node, occupant, time_ms);
+            lattice__occupant_free(occupant);
+        }
     }
     node->is_unseen = false;
-    if (!node->owner && registration->n_present)
-        take_in_stranger(state, node, registration->present[registration->n_present - 1],
-                         node_list);
+    size_t i = 0;
+    LIST_FOR_EACH (stranger, &sighting->strangers, struct lattice__occupant, link) {
+        if (!lattice__node_occupant(node, stranger->is.job, stranger->is.attempt)) {
+            lattice__list_append(&node->occupants, &stranger->link);
+            take_in_stranger(state, &stranger->is, &sighting->node_lists[i], time_ms);
+        }
+        i++;
+    }
 }
 
 void lattice__stranger_stop_everywhere(lattice_state *state, uint64_t id)
 {
     LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link) {
-        if (node->has_stranger && node->owner == id) {
-            node->has_stranger = false;
-            lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
+        LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link) {
+            if (occupant->is.stranger && occupant->is.job == id) {
+                occupant->is.stranger = false;
+                lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
+            }
         }
     }
 }

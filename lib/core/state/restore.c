@@ -9,7 +9,7 @@ struct reader {
     const char *at, *end;
     struct lattice__blob **blobs;
     size_t blob_count, blob_capacity;
-    uint64_t last_id;
+    uint64_t last_id, first_free_of_arrays;
     bool has_header, has_end;
 };
 
@@ -17,6 +17,12 @@ static void clear_reader(struct reader *reader)
 {
     for (size_t i = 0; i < reader->blob_count; i++)
         lattice__blob_unpin(reader->state.records, reader->blobs[i]);
+    /* The reader has had one reference to each. */
+    struct lattice__records *records = reader->state.records;
+    if (records) {
+        LIST_FOR_EACH (array, &records->arrays, struct lattice__array, link)
+            lattice__array_release(records, array);
+    }
     lattice_free(MOVE(reader->blobs));
     reader->blob_count = 0;
 }
@@ -69,6 +75,54 @@ static lattice_status read_header(struct reader *reader, const PB(SnapshotHeader
     return LATTICE_OK;
 }
 
+static lattice_status read_tenant(lattice_state *state, const PB(StoredTenant) *stored,
+                                  lattice_error *error)
+{
+    if (!stored->spec)
+        return LATTICE_ERR_CORRUPT;
+    TRY(lattice__apply_create_tenant(state, stored->spec, error));
+    return lattice__tally_restore(&lattice__state_tenant(state, stored->spec->name)->tally,
+                                  stored->days, stored->n_days, error);
+}
+
+static lattice_status read_user(lattice_state *state, const PB(StoredUser) *stored,
+                                lattice_error *error)
+{
+    const PB(UserSpec) *spec = stored->spec;
+    struct lattice__tenant *tenant = spec ? lattice__state_tenant(state, spec->tenant) : NULL;
+    if (!tenant || !spec->limits || spec->share < 0)
+        return LATTICE_ERR_CORRUPT;
+    struct lattice__user *user = lattice__user_ensure(tenant, spec->name);
+    if (!user)
+        return lattice__fail_nomem(error);
+    user->limits = *spec->limits;
+    user->share = spec->share;
+    user->has_settings = stored->has_settings;
+    return lattice__tally_restore(&user->tally, stored->days, stored->n_days, error);
+}
+
+static lattice_status read_policy(lattice_state *state, const PB(SnapshotRecord) *record,
+                                  lattice_error *error)
+{
+    switch (record->kind_case) {
+    case PB_KIND(SNAPSHOT_RECORD, TENANT):
+        return read_tenant(state, record->tenant, error);
+    case PB_KIND(SNAPSHOT_RECORD, USER):
+        return read_user(state, record->user, error);
+    case PB_KIND(SNAPSHOT_RECORD, VCLUSTER):
+        return lattice__vcluster_add(state, record->vcluster, error);
+    case PB_KIND(SNAPSHOT_RECORD, RESERVATION):
+        return lattice__reservation_add(state, record->reservation,
+                                        &(struct lattice__reservation *){ NULL }, error);
+    case PB_KIND(SNAPSHOT_RECORD, TOPOLOGY):
+        return lattice__apply_set_topology(state, record->topology, error);
+    case PB_KIND(SNAPSHOT_RECORD, CONFIG):
+        return lattice__apply_set_config(state, record->config, error);
+    default:
+        return LATTICE_ERR_CORRUPT;
+    }
+}
+
 static lattice_status read_node(struct reader *reader, const PB(StoredNode) *stored,
                                 lattice_error *error)
 {
@@ -79,15 +133,18 @@ static lattice_status read_node(struct reader *reader, const PB(StoredNode) *sto
                   "node", error));
     node->number = stored->number;
     node->liveness = stored->liveness;
-    node->owner = stored->owner;
-    node->owner_attempt = stored->owner_attempt;
     node->is_unseen = stored->unseen;
     node->is_awaited = stored->awaited;
-    node->has_stranger = stored->has_stranger;
     reader->state.records->awaited_count += node->is_awaited;
     node->overrides = stored->overrides ? lattice__message_clone(stored->overrides) : NULL;
     if (stored->overrides && !node->overrides)
         return lattice__fail_nomem(error);
+    for (size_t i = 0; i < stored->n_occupants; i++) {
+        struct lattice__occupant *occupant = lattice__occupant_new(stored->occupants[i]);
+        if (!occupant)
+            return lattice__fail_nomem(error);
+        lattice__list_append(&node->occupants, &occupant->link);
+    }
     for (size_t i = 0; i < stored->n_holds; i++) {
         struct lattice__hold *hold = lattice__hold_new(stored->holds[i]);
         if (!hold)
@@ -127,39 +184,89 @@ static bool is_sound(const struct reader *reader, const PB(StoredAllocation) *st
            !stored->submission->spec->inherited_env.len;
 }
 
-static lattice_status read_allocation(struct reader *reader, const PB(StoredAllocation) *stored,
-                                      lattice_error *error)
+static lattice_status read_array(struct reader *reader, const PB(StoredArray) *stored,
+                                 lattice_error *error)
 {
-    if (!is_sound(reader, stored))
-        return damaged("allocation", error);
-    struct lattice__allocation *allocation;
-    TRY(lattice__allocation_add(reader->state.records, stored->id, stored->submission, &allocation,
-                                error));
-    reader->last_id = stored->id;
-    struct lattice__allocation added = *allocation;
-    *allocation = lattice__allocation_borrow(stored);
-    allocation->link = added.link;
-    allocation->submission = added.submission;
-    allocation->script =
-        lattice__blob_share(reader->state.records, blob_numbered(reader, stored->script_blob));
-    allocation->env =
-        lattice__blob_share(reader->state.records, blob_numbered(reader, stored->env_blob));
-    allocation->nodes =
-        stored->n_nodes ? lattice__names_copy(stored->nodes, stored->n_nodes) : NULL;
-    allocation->detail = *stored->detail ? lattice__strdup(stored->detail) : NULL;
-    if ((stored->n_nodes && !allocation->nodes) || (*stored->detail && !allocation->detail))
+    if (!stored->submission || !stored->submission->spec || !stored->submission->owner ||
+        !stored->submission->spec->task_group || !stored->id ||
+        stored->id < reader->first_free_of_arrays || stored->id > reader->state.records->last_id)
+        return LATTICE_ERR_CORRUPT;
+    struct lattice__array *array;
+    TRY(lattice__array_add(reader->state.records, stored->id, stored->submission,
+                           LATTICE__LARGEST_ARRAY, &array, error));
+    reader->first_free_of_arrays = stored->id + array->count;
+    array->fates = (struct lattice__fates){ 0 };
+    for (size_t i = 0; i < array->count; i++) {
+        if (stored->fates.len != array->count || stored->fates.data[i] >= LATTICE__FATE_COUNT)
+            return LATTICE_ERR_CORRUPT;
+        array->fate_of[i] = stored->fates.data[i];
+        array->fates.of[array->fate_of[i]]++;
+    }
+    return LATTICE_OK;
+}
+
+static lattice_status read_dag(struct reader *reader, const PB(Dag) *dag, lattice_error *error)
+{
+    struct lattice__records *records = reader->state.records;
+    uint64_t next_id = dag->id + 1;
+    for (size_t i = 0; i < dag->n_allocations; next_id += dag->allocations[i++]->tasks) {
+        if (dag->allocations[i]->id != next_id || dag->allocations[i]->tasks > LATTICE__LARGEST_ARRAY)
+            return LATTICE_ERR_CORRUPT;
+    }
+    if (!dag->n_allocations || lattice__map_get(&records->dags_by_id, dag->id))
+        return LATTICE_ERR_CORRUPT;
+    return lattice__dag_add(records, dag, error);
+}
+
+static lattice_status add_job(struct reader *reader, const PB(StoredAllocation) *stored,
+                              struct lattice__allocation draft, lattice_error *error)
+{
+    struct lattice__records *records = reader->state.records;
+    draft.nodes = NULL;
+    draft.gpu_indices = NULL;
+    draft.detail = NULL;
+    struct lattice__allocation *job = lattice__allocation_add(records, &draft);
+    if (!job)
         return lattice__fail_nomem(error);
-    if (lattice__allocation_has_ended(allocation)) {
-        reader->state.records->finished_count++;
+    reader->last_id = job->id;
+    job->script = lattice__blob_share(records, blob_numbered(reader, stored->script_blob));
+    job->env = lattice__blob_share(records, blob_numbered(reader, stored->env_blob));
+    if ((stored->n_nodes && !(job->nodes = lattice__names_copy(stored->nodes, stored->n_nodes))) ||
+        (*stored->detail && !(job->detail = lattice__strdup(stored->detail))) ||
+        (stored->n_gpu_indices &&
+         !(job->gpu_indices =
+               lattice__memdup(stored->gpu_indices, stored->n_gpu_indices * sizeof(uint32_t)))))
+        return lattice__fail_nomem(error);
+
+    if (lattice__allocation_has_ended(job)) {
+        records->finished_count++;
         return LATTICE_OK;
     }
+    TRY(lattice__allocation_enrol(&reader->state, job, error));
+    if (lattice__allocation_runs(job))
+        lattice__count_attempt(job, 1);
+    if (job->array && job->array->concurrency)
+        job->array->admitted += !job->blocker;
+    return LATTICE_OK;
+}
 
-    allocation->tenant = lattice__state_tenant(&reader->state, stored->submission->spec->tenant);
-    if (!allocation->tenant)
-        return damaged("tenant", error);
-    allocation->tenant->live_allocations++;
-    if (allocation->state == PB_ENUM(ALLOCATION_STATE, RUNNING))
-        allocation->tenant->nodes_in_use += (uint32_t)allocation->node_count;
+static lattice_status read_allocation(struct reader *reader, PB(StoredAllocation) *stored,
+                                      lattice_error *error)
+{
+    struct lattice__array *array = lattice__state_array(&reader->state, stored->array_id);
+    if (array)
+        stored->submission = array->submission;
+    if (!is_sound(reader, stored) || (!array && (stored->array_id || stored->repeats)))
+        return LATTICE_ERR_CORRUPT;
+    struct lattice__allocation draft = lattice__allocation_borrow(stored);
+    draft.array = array;
+    for (uint64_t i = 0; i <= stored->repeats; i++, draft.id++) {
+        uint64_t offset = draft.id - draft.array_id;
+        if (array && (offset >= array->count || array->fate_of[offset] != lattice__fate_of(&draft)))
+            return LATTICE_ERR_CORRUPT;
+        draft.array_index = array ? array->indices[offset] : 0;
+        TRY(add_job(reader, stored, draft, error));
+    }
     return LATTICE_OK;
 }
 
@@ -191,7 +298,14 @@ static lattice_status read_end(struct reader *reader, const PB(SnapshotEnd) *end
             return damaged("order of finished jobs", error);
         lattice__list_append(&records->finished, &allocation->history_link);
     }
-    if (end->n_finished != records->finished_count || reader->at != reader->end)
+    LIST_FOR_EACH (array, &records->arrays, struct lattice__array, link) {
+        for (uint32_t i = 0; i < array->count; i++) {
+            if (array->fate_of[i] <= LATTICE__STARTED && !array->tasks[i])
+                return damaged("array", error);
+        }
+    }
+    if (end->n_finished != records->finished_count || reader->at != reader->end ||
+        !records->config.default_vcluster)
         return damaged("end", error);
     reader->has_end = true;
     return LATTICE_OK;
@@ -218,15 +332,16 @@ static lattice_status read_record(struct reader *reader, lattice_error *error)
                    : damaged("header", error);
     TRY(as_damage(lattice__message_check(record, error), "field", error));
     switch (record->kind_case) {
-    case PB_KIND(SNAPSHOT_RECORD, TENANT):
-        return as_damage(lattice__tenant_add(reader->state.records, record->tenant, error),
-                         "tenant", error);
+    case PB_KIND(SNAPSHOT_RECORD, ARRAY):
+        return as_damage(read_array(reader, record->array, error), "array", error);
+    case PB_KIND(SNAPSHOT_RECORD, DAG):
+        return as_damage(read_dag(reader, record->dag, error), "DAG", error);
     case PB_KIND(SNAPSHOT_RECORD, NODE):
         return read_node(reader, record->node, error);
     case PB_KIND(SNAPSHOT_RECORD, BLOB):
         return read_blob(reader, record->blob, error);
     case PB_KIND(SNAPSHOT_RECORD, ALLOCATION):
-        return read_allocation(reader, record->allocation, error);
+        return as_damage(read_allocation(reader, record->allocation, error), "allocation", error);
     case PB_KIND(SNAPSHOT_RECORD, REQUESTS):
         return as_damage(
             lattice__requests_restore(&reader->state.records->requests, record->requests, error),
@@ -236,7 +351,7 @@ static lattice_status read_record(struct reader *reader, lattice_error *error)
     case PB_KIND(SNAPSHOT_RECORD, END):
         return read_end(reader, record->end, error);
     default:
-        return damaged("record", error);
+        return as_damage(read_policy(&reader->state, record, error), "record", error);
     }
 }
 

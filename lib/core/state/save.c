@@ -57,11 +57,36 @@ static void write_header(struct writer *writer, const lattice_state *state)
 
 static void write_tenant(struct writer *writer, struct lattice__tenant *tenant)
 {
-    PB(TenantSpec) spec = PB_INIT(TENANT_SPEC);
-    spec.name = tenant->name;
-    spec.has_max_nodes_case = PB_HAS(TENANT_SPEC, MAX_NODES);
-    spec.max_nodes = tenant->max_nodes;
-    WRITE_RECORD(writer, TENANT, .tenant = &spec);
+    PB(StoredTenant) stored = PB_INIT(STORED_TENANT);
+    stored.spec = &tenant->spec;
+    stored.days = lattice__tally_save(&tenant->tally, &stored.n_days);
+    WRITE_RECORD(writer, TENANT, .tenant = &stored);
+    LIST_FOR_EACH (user, &tenant->users, struct lattice__user, link) {
+        PB(UserSpec) spec = PB_INIT(USER_SPEC);
+        spec.tenant = tenant->name;
+        spec.name = user->name;
+        spec.limits = &user->limits;
+        spec.has_share_case = PB_HAS(USER_SPEC, SHARE);
+        spec.share = user->share;
+        PB(StoredUser) stored_user = PB_INIT(STORED_USER);
+        stored_user.spec = &spec;
+        stored_user.has_settings = user->has_settings;
+        stored_user.days = lattice__tally_save(&user->tally, &stored_user.n_days);
+        WRITE_RECORD(writer, USER, .user = &stored_user);
+    }
+}
+
+static void write_policies(struct writer *writer, struct lattice__records *records)
+{
+    LIST_FOR_EACH (tenant, &records->tenants, struct lattice__tenant, link)
+        write_tenant(writer, tenant);
+    LIST_FOR_EACH (vcluster, &records->vclusters, struct lattice__vcluster, link)
+        WRITE_RECORD(writer, VCLUSTER, .vcluster = vcluster->spec);
+    LIST_FOR_EACH (reservation, &records->reservations, struct lattice__reservation, link)
+        WRITE_RECORD(writer, RESERVATION, .reservation = reservation->is);
+    if (records->topology.is)
+        WRITE_RECORD(writer, TOPOLOGY, .topology = records->topology.is);
+    WRITE_RECORD(writer, CONFIG, .config = &records->config.set);
 }
 
 static void write_node(struct writer *writer, const struct lattice__node *node)
@@ -72,11 +97,14 @@ static void write_node(struct writer *writer, const struct lattice__node *node)
     stored.overrides = node->overrides;
     stored.liveness = node->liveness;
     stored.holds = lattice__node_holds(&writer->arena, node, &stored.n_holds);
-    stored.owner = node->owner;
-    stored.owner_attempt = node->owner_attempt;
+    stored.occupants = lattice__arena_calloc(&writer->arena, lattice__count_items(&node->occupants),
+                                             sizeof(*stored.occupants));
+    LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link) {
+        if (stored.occupants)
+            stored.occupants[stored.n_occupants++] = &occupant->is;
+    }
     stored.unseen = node->is_unseen;
     stored.awaited = node->is_awaited;
-    stored.has_stranger = node->has_stranger;
     WRITE_RECORD(writer, NODE, .node = &stored);
 }
 
@@ -97,12 +125,50 @@ static uint64_t number_blob(struct writer *writer, struct lattice__blob *blob)
     return *number = writer->blob_numbers.count;
 }
 
-static void write_allocation(struct writer *writer, const struct lattice__allocation *allocation)
+static void write_array(struct writer *writer, const struct lattice__array *array)
 {
-    PB(StoredAllocation) stored = lattice__allocation_store(allocation);
-    stored.script_blob = number_blob(writer, allocation->script);
-    stored.env_blob = number_blob(writer, allocation->env);
+    PB(StoredArray) stored = PB_INIT(STORED_ARRAY);
+    stored.id = array->id;
+    stored.submission = array->submission;
+    stored.fates = (ProtobufCBinaryData){ array->count, array->fate_of };
+    WRITE_RECORD(writer, ARRAY, .array = &stored);
+}
+
+static bool is_repeat(const struct lattice__allocation *task, const struct lattice__allocation *next)
+{
+    return next && lattice__fate_of(task) == LATTICE__UNSTARTED &&
+           lattice__fate_of(next) == LATTICE__UNSTARTED && next->is_held == task->is_held &&
+           next->blocker == task->blocker && next->walltime_seconds == task->walltime_seconds &&
+           next->preemption_class == task->preemption_class && next->nice == task->nice;
+}
+
+/* Returns the last id that the record covers. */
+static uint64_t write_allocation(struct writer *writer, const struct lattice__allocation *job)
+{
+    PB(StoredAllocation) stored = lattice__allocation_store(job);
+    stored.script_blob = number_blob(writer, job->script);
+    stored.env_blob = number_blob(writer, job->env);
+    if (job->array) {
+        stored.submission = NULL;
+        for (uint64_t next = job->id - job->array_id + 1;
+             next < job->array->count && is_repeat(job, job->array->tasks[next]); next++)
+            stored.repeats++;
+    }
     WRITE_RECORD(writer, ALLOCATION, .allocation = &stored);
+    return job->id + stored.repeats;
+}
+
+static void write_jobs(struct writer *writer, const struct lattice__records *records)
+{
+    LIST_FOR_EACH (array, &records->arrays, struct lattice__array, link)
+        write_array(writer, array);
+    LIST_FOR_EACH (dag, &records->dags, struct lattice__dag, link)
+        WRITE_RECORD(writer, DAG, .dag = dag->is);
+    uint64_t written_id = 0;
+    LIST_FOR_EACH (job, &records->allocations, struct lattice__allocation, link) {
+        if (job->id > written_id)
+            written_id = write_allocation(writer, job);
+    }
 }
 
 static void write_leaf(struct writer *writer, struct lattice__leaf *leaf)
@@ -131,12 +197,10 @@ lattice_status lattice_state_save(const lattice_state *state, void **bytes, size
     const struct lattice__records *records = state->records;
     OWNED(clear_writer) struct writer writer = { 0 };
     write_header(&writer, state);
-    LIST_FOR_EACH (tenant, &records->tenants, struct lattice__tenant, link)
-        write_tenant(&writer, tenant);
+    write_policies(&writer, state->records);
     LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link)
         write_node(&writer, node);
-    LIST_FOR_EACH (allocation, &records->allocations, struct lattice__allocation, link)
-        write_allocation(&writer, allocation);
+    write_jobs(&writer, records);
     WRITE_RECORD(&writer, REQUESTS, .requests = lattice__requests_save(&records->requests));
     LIST_FOR_EACH (leaf, &records->leaves, struct lattice__leaf, link)
         write_leaf(&writer, leaf);

@@ -21,12 +21,24 @@ void lattice__records_free(struct lattice__records *records)
 {
     if (!records)
         return;
-    LIST_FOR_EACH (allocation, &records->allocations, struct lattice__allocation, link)
-        lattice__allocation_free(records, allocation);
+    /* The last first, since they wait for the earlier ones. */
+    while (!lattice__list_is_empty(&records->allocations))
+        lattice__allocation_free(
+            records, CONTAINER_OF(records->allocations.previous, struct lattice__allocation, link));
+    LIST_FOR_EACH (dag, &records->dags, struct lattice__dag, link)
+        lattice__dag_free(records, dag);
     LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link)
         lattice__node_free(records, node);
     LIST_FOR_EACH (tenant, &records->tenants, struct lattice__tenant, link)
-        lattice_free(tenant);
+        lattice__tenant_free(tenant);
+    LIST_FOR_EACH (vcluster, &records->vclusters, struct lattice__vcluster, link)
+        lattice__vcluster_free(vcluster);
+    LIST_FOR_EACH (reservation, &records->reservations, struct lattice__reservation, link)
+        lattice__reservation_free(reservation);
+    lattice__topology_clear(&records->topology);
+    lattice__arena_clear(&records->config.arena);
+    lattice__map_clear(&records->arrays_by_id);
+    lattice__map_clear(&records->dags_by_id);
     LIST_FOR_EACH (leaf, &records->leaves, struct lattice__leaf, link)
         lattice__leaf_free(records, leaf);
     lattice__requests_clear(&records->requests);
@@ -45,14 +57,19 @@ lattice_status lattice_state_new(const lattice_state_options *options, lattice_s
     OWNED(lattice_state_free) lattice_state *state = lattice__calloc(1, sizeof(*state));
     if (!state)
         return lattice__fail_nomem(error);
-    *state = (lattice_state){ lattice__records_new(), given.on_event, given.userdata,
-                              given.keep_entries != 0 };
+    *state = (lattice_state){ lattice__records_new(), .keeps_entries = given.keep_entries != 0 };
     if (!state->records)
         return lattice__fail_nomem(error);
 
     PB(TenantSpec) tenant = PB_INIT(TENANT_SPEC);
     tenant.name = LATTICE__DEFAULT_TENANT;
-    TRY(lattice__tenant_add(state->records, &tenant, error));
+    PB(VClusterSpec) vcluster = PB_INIT(VCLUSTER_SPEC);
+    vcluster.name = LATTICE__DEFAULT_VCLUSTER;
+    TRY(lattice__apply_create_tenant(state, &tenant, error));
+    TRY(lattice__vcluster_add(state, &vcluster, error));
+    TRY(lattice__apply_set_config(state, NULL, error));
+    state->on_event = given.on_event;
+    state->userdata = given.userdata;
     *out = MOVE(state);
     return LATTICE_OK;
 }
@@ -104,7 +121,7 @@ static lattice_status dispatch(lattice_state *state, const PB(Command) *command,
     case PB_KIND(COMMAND, CANCEL):
         return lattice__apply_cancel(state, command->cancel, time_ms, error);
     case PB_KIND(COMMAND, RELEASE):
-        return lattice__apply_release(state, command->release->id, error);
+        return lattice__apply_release(state, command->release, error);
     case PB_KIND(COMMAND, REGISTER_NODE):
         return lattice__apply_register(state, command->register_node, time_ms, error);
     case PB_KIND(COMMAND, SET_LIVENESS):
@@ -123,6 +140,30 @@ static lattice_status dispatch(lattice_state *state, const PB(Command) *command,
         return lattice__apply_update_tenant(state, command->update_tenant, error);
     case PB_KIND(COMMAND, DELETE_TENANT):
         return lattice__apply_delete_tenant(state, command->delete_tenant->name, error);
+    case PB_KIND(COMMAND, PREEMPT):
+        return lattice__apply_preempt(state, command->preempt, error);
+    case PB_KIND(COMMAND, UPDATE):
+        return lattice__apply_update(state, command->update, error);
+    case PB_KIND(COMMAND, SUBMIT_DAG):
+        return lattice__apply_submit_dag(state, command->submit_dag, time_ms, job_id, error);
+    case PB_KIND(COMMAND, CANCEL_DAG):
+        return lattice__apply_cancel_dag(state, command->cancel_dag, time_ms, error);
+    case PB_KIND(COMMAND, SET_USER):
+        return lattice__apply_set_user(state, command->set_user, error);
+    case PB_KIND(COMMAND, CREATE_VCLUSTER):
+        return lattice__apply_create_vcluster(state, command->create_vcluster, error);
+    case PB_KIND(COMMAND, UPDATE_VCLUSTER):
+        return lattice__apply_update_vcluster(state, command->update_vcluster, error);
+    case PB_KIND(COMMAND, DELETE_VCLUSTER):
+        return lattice__apply_delete_vcluster(state, command->delete_vcluster->name, error);
+    case PB_KIND(COMMAND, RESERVE):
+        return lattice__apply_reserve(state, command->reserve, error);
+    case PB_KIND(COMMAND, UNRESERVE):
+        return lattice__apply_unreserve(state, command->unreserve, time_ms, error);
+    case PB_KIND(COMMAND, SET_TOPOLOGY):
+        return lattice__apply_set_topology(state, command->set_topology, error);
+    case PB_KIND(COMMAND, SET_CONFIG):
+        return lattice__apply_set_config(state, command->set_config, error);
     case PB_KIND(COMMAND, SET_LIMITS):
         lattice__records_set_limits(state->records, command->set_limits);
         return LATTICE_OK;
@@ -146,7 +187,8 @@ static lattice_status apply_once(lattice_state *state, const PB(Command) *comman
     if (lattice__requests_find(requests, command->origin, result))
         return LATTICE_OK;
     TRY(lattice__requests_prepare(requests, command->origin, error));
-    bool is_audited = command->origin && command->kind_case != PB_KIND(COMMAND, SUBMIT);
+    bool is_audited = command->origin && command->kind_case != PB_KIND(COMMAND, SUBMIT) &&
+ command->kind_case != PB_KIND(COMMAND, SUBMIT_DAG);
     OWNED(lattice_free)
     struct lattice__leaf *leaf = is_audited ? lattice__leaf_of_action(command) : NULL;
     if (is_audited && !leaf)

@@ -21,6 +21,19 @@ PB(StoredAllocation) lattice__allocation_store(const struct lattice__allocation 
     stored.exit_code = allocation->exit_code;
     stored.signal = allocation->signal;
     stored.record = allocation->record;
+    stored.array_id = allocation->array_id;
+    stored.array_index = allocation->array_index;
+    stored.blocker = allocation->blocker;
+    stored.walltime_seconds = allocation->walltime_seconds;
+    stored.preemption_class = allocation->preemption_class;
+    stored.nice = allocation->nice;
+    stored.preemptions = allocation->preemptions;
+    stored.preempted_for = allocation->preempted_for;
+    stored.preemption_reason = allocation->preemption_reason;
+    stored.shared = allocation->is_shared;
+    stored.millinodes = allocation->millinodes;
+    stored.gpu_indices = allocation->gpu_indices;
+    stored.n_gpu_indices = allocation->gpu_index_count;
     return stored;
 }
 
@@ -54,5 +67,18 @@ struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation)
         .exit_code = stored->exit_code,
         .signal = stored->signal,
         .record = stored->record,
+        .array_id = stored->array_id,
+        .array_index = stored->array_index,
+        .blocker = stored->blocker,
+        .walltime_seconds = stored->walltime_seconds,
+        .preemption_class = stored->preemption_class,
+        .nice = stored->nice,
+        .preemptions = stored->preemptions,
+        .preempted_for = stored->preempted_for,
+        .preemption_reason = stored->preemption_reason,
+        .is_shared = stored->shared,
+        .millinodes = stored->millinodes,
+        .gpu_indices = stored->gpu_indices,
+        .gpu_index_count = (uint32_t)stored->n_gpu_indices,
     };
 }

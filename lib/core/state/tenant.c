@@ -32,11 +32,40 @@ char *lattice__spec_tenant(const lattice_state *state, const PB(AllocationSpec) 
     return lattice__state_tenant(state, spec->account) ? spec->account : LATTICE__DEFAULT_TENANT;
 }
 
-lattice_status lattice__tenant_add(struct lattice__records *records, const PB(TenantSpec) *spec,
-                                   lattice_error *error)
+static lattice_status check_spec(const PB(TenantSpec) *spec, lattice_error *error)
 {
+    if (spec->fair_share_target < 0 || spec->fair_share_target > 1)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give a part of 1, such as 0.15.",
+                             "fair_share_target cannot be %g", spec->fair_share_target);
+    if (spec->burst_allowance != 0 && spec->burst_allowance < 1)
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "Give 1 or more, such as 1.5; or 0 for no limit.",
+                             "burst_allowance cannot be %g", spec->burst_allowance);
+    if (spec->gpu_hours_budget < 0 || spec->node_hours_budget < 0)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give 0 for no budget.",
+                             "a budget cannot be below 0");
+    return LATTICE_OK;
+}
+
+static void update(lattice_state *state, struct lattice__tenant *tenant, PB(TenantSpec) spec)
+{
+    PB(UserLimits) limits = spec.user_limits ? *spec.user_limits : tenant->user_limits;
+    spec.user_limits = &limits;
+    lattice__message_fill(&spec, &tenant->spec);
+    tenant->user_limits = limits;
+    tenant->spec = spec;
+    tenant->spec.name = tenant->name;
+    tenant->spec.user_limits = &tenant->user_limits;
+    lattice__emit(state, LATTICE_EVENT_TENANT_CHANGED, 0, tenant->name);
+}
+
+lattice_status lattice__apply_create_tenant(lattice_state *state, const PB(TenantSpec) *spec,
+                                            lattice_error *error)
+{
+    struct lattice__records *records = state->records;
     TRY(lattice__name_check("tenant", spec->name, error));
-    if (lattice__map_get_name(&records->tenants_by_name, spec->name))
+    TRY(check_spec(spec, error));
+    if (lattice__state_tenant(state, spec->name))
         return lattice__fail(error, LATTICE_ERR_EXISTS, "Update it, or choose another name.",
                              "tenant \"%s\" exists already", spec->name);
     size_t name_size = strlen(spec->name) + 1;
@@ -46,17 +75,11 @@ lattice_status lattice__tenant_add(struct lattice__records *records, const PB(Te
     if (!tenant)
         return lattice__fail_nomem(error);
     memcpy(tenant->name, spec->name, name_size);
-    tenant->max_nodes = spec->has_max_nodes_case ? spec->max_nodes : 0;
+    tenant->spec = (PB(TenantSpec))PB_INIT(TENANT_SPEC);
+    tenant->user_limits = (PB(UserLimits))PB_INIT(USER_LIMITS);
     lattice__map_put_name(&records->tenants_by_name, tenant->name, tenant);
     lattice__list_append(&records->tenants, &tenant->link);
-    return LATTICE_OK;
-}
-
-lattice_status lattice__apply_create_tenant(lattice_state *state, const PB(TenantSpec) *spec,
-                                            lattice_error *error)
-{
-    TRY(lattice__tenant_add(state->records, spec, error));
-    lattice__emit(state, LATTICE_EVENT_TENANT_CHANGED, 0, spec->name);
+    update(state, tenant, *spec);
     return LATTICE_OK;
 }
 
@@ -65,10 +88,19 @@ lattice_status lattice__apply_update_tenant(lattice_state *state, const PB(Tenan
 {
     struct lattice__tenant *tenant;
     TRY(lattice__state_find_tenant(state, spec->name, &tenant, error));
-    if (spec->has_max_nodes_case)
-        tenant->max_nodes = spec->max_nodes;
-    lattice__emit(state, LATTICE_EVENT_TENANT_CHANGED, 0, spec->name);
+    TRY(check_spec(spec, error));
+    update(state, tenant, *spec);
     return LATTICE_OK;
+}
+
+void lattice__tenant_free(struct lattice__tenant *tenant)
+{
+    LIST_FOR_EACH (user, &tenant->users, struct lattice__user, link)
+        lattice__user_free(user);
+    lattice__map_clear(&tenant->users_by_name);
+    lattice__list_remove(&tenant->link);
+    lattice_free(tenant->tally.days);
+    lattice_free(tenant);
 }
 
 lattice_status lattice__apply_delete_tenant(lattice_state *state, const char *name,
@@ -79,13 +111,12 @@ lattice_status lattice__apply_delete_tenant(lattice_state *state, const char *na
     if (strcmp(name, LATTICE__DEFAULT_TENANT) == 0)
         return lattice__fail(error, LATTICE_ERR_STATE, "Jobs that name no tenant belong to it.",
                              "tenant \"%s\" cannot be deleted", name);
-    if (tenant->live_allocations)
+    if (tenant->tally.live)
         return lattice__fail(error, LATTICE_ERR_STATE, "Cancel them, or wait until they end.",
                              "tenant \"%s\" still has %" PRIu64 " pending or running jobs", name,
-                             tenant->live_allocations);
+                             tenant->tally.live);
     lattice__map_remove_name(&state->records->tenants_by_name, name);
-    lattice__list_remove(&tenant->link);
-    lattice_free(tenant);
+    lattice__tenant_free(tenant);
     lattice__emit(state, LATTICE_EVENT_TENANT_CHANGED, 0, name);
     return LATTICE_OK;
 }

@@ -5,6 +5,33 @@
 #include "base/error.h"
 #include "core/message/json.h"
 
+static char *describe_preemption(struct lattice__arena *arena, const struct lattice__allocation *job)
+{
+    static const char *const reasons[] = {
+        [PB_ENUM(PREEMPTION_REASON, UNSPECIFIED)] = "",
+        [PB_ENUM(PREEMPTION_REASON, PRIORITY)] = ", which has a higher priority",
+        [PB_ENUM(PREEMPTION_REASON, RECLAIM)] = ", whose vCluster had lent the nodes",
+        [PB_ENUM(PREEMPTION_REASON, CLAIM)] = ", which claims the nodes",
+    };
+    if (job->preemption_reason >= ARRAY_LENGTH(reasons))
+        return "preempted at the start of a reservation";
+    return lattice__arena_format(arena, "preempted for job %" PRIu64 "%s", job->preempted_for,
+                                 reasons[job->preemption_reason]);
+}
+
+static char *describe_dependency(struct lattice__arena *arena, const struct lattice__allocation *job)
+{
+    const PB(AllocationSpec) *spec = job->submission->spec;
+    for (size_t i = 0; i < spec->n_depends_on; i++) {
+        const PB(Dependency) *each = spec->depends_on[i];
+        if (each->state == PB_ENUM(DEPENDENCY_STATE, BROKEN))
+            return lattice__arena_format(
+                arena, "skipped, since %s%s did not %s", job->submission->dag_id ? "" : "job ",
+                each->ref, each->condition == PB_ENUM(CONDITION, FAILURE) ? "fail" : "succeed");
+    }
+    return "skipped, since its corresponding task did not succeed";
+}
+
 static char *describe_cause(struct lattice__arena *arena,
                             const struct lattice__allocation *allocation)
 {
@@ -17,9 +44,15 @@ static char *describe_cause(struct lattice__arena *arena,
     case PB_ENUM(CAUSE, CANCELLED):
         return lattice__arena_format(arena, "cancelled%s%s", *detail ? " by " : "", detail);
     case PB_ENUM(CAUSE, WALLTIME_EXCEEDED):
-        return lattice__arena_format(
-            arena, "stopped at its time limit of %" PRIu64 " s",
-            lattice__spec_lifecycle(allocation->submission->spec)->walltime_seconds);
+        return lattice__arena_format(arena, "stopped at its time limit of %" PRIu64 " s",
+                                     allocation->walltime_seconds);
+    case PB_ENUM(CAUSE, PREEMPTED):
+        return describe_preemption(arena, allocation);
+    case PB_ENUM(CAUSE, DEPENDENCY_FAILED):
+        return describe_dependency(arena, allocation);
+    case PB_ENUM(CAUSE, RESERVATION_ENDED):
+        return lattice__arena_format(arena, "reservation %s ended before it could run",
+                                     allocation->submission->spec->reservation);
     case PB_ENUM(CAUSE, NODE_FAILURE):
         return lattice__arena_format(arena, "lost node %s%s%s",
                                      allocation->nodes[allocation->failed_node],
@@ -43,6 +76,13 @@ static void explain(struct lattice__arena *arena, const struct lattice__allocati
             view->message = describe_cause(arena, allocation);
         return;
     }
+    if (allocation->blocker && !lattice__allocation_has_ended(allocation)) {
+        bool is_throttled = allocation->blocker == PB_ENUM(BLOCKER, ARRAY_THROTTLE);
+        view->reason = is_throttled ? "array_throttle" : "dependency";
+        view->message = is_throttled ? "waiting for its turn in its array"
+                                     : "waiting for the jobs that it depends on";
+        return;
+    }
     if (allocation->cause) {
         view->reason = lattice__arena_strdup(
             arena, lattice__enum_name(PB_TYPE(cause), allocation->cause).text);
@@ -51,8 +91,44 @@ static void explain(struct lattice__arena *arena, const struct lattice__allocati
     if (!allocation->cause || lattice__allocation_has_ended(allocation) || arena->failed)
         return;
     bool is_running = allocation->state == PB_ENUM(ALLOCATION_STATE, RUNNING);
+    if (allocation->state == PB_ENUM(ALLOCATION_STATE, SUSPENDED))
+        return;
     view->reason = is_running ? "stopping" : "requeued";
     view->message = lattice__arena_format(arena, "%s (%s)", view->reason, view->message);
+}
+
+/* What a task's corresponding dependencies have come to is its own. */
+static void show_correspondence(struct lattice__arena *arena, const struct lattice__allocation *job,
+                                PB(AllocationSpec) *spec)
+{
+    const struct lattice__wait *waits = job->user ? lattice__job_waits(job) : NULL;
+    spec->depends_on =
+        lattice__arena_memdup(arena, spec->depends_on, spec->n_depends_on * sizeof(void *));
+    for (size_t i = 0; i < spec->n_depends_on && !arena->failed; i++) {
+        PB(Dependency) each = *spec->depends_on[i];
+        if (waits)
+            each.state = lattice__wait_state(&waits[i], job);
+        else if (each.state == PB_ENUM(DEPENDENCY_STATE, WAITING))
+            each.state = PB_ENUM(DEPENDENCY_STATE, UNSPECIFIED);
+        spec->depends_on[i] = lattice__arena_memdup(arena, &each, sizeof(each));
+    }
+}
+
+static PB(AllocationSpec) *spec_in_force(struct lattice__arena *arena,
+                                         const struct lattice__allocation *job)
+{
+    PB(AllocationSpec) *given = job->submission->spec, spec = *given;
+    PB(Lifecycle) lifecycle = *lattice__spec_lifecycle(given);
+    if (lifecycle.walltime_seconds == job->walltime_seconds && lifecycle.nice == job->nice &&
+        lifecycle.preemption_class == job->preemption_class && !given->n_depends_on)
+        return given;
+    lifecycle.walltime_seconds = job->walltime_seconds;
+    lifecycle.preemption_class = job->preemption_class;
+    lifecycle.nice = job->nice;
+    spec.lifecycle = lattice__arena_memdup(arena, &lifecycle, sizeof(lifecycle));
+    if (spec.n_depends_on)
+        show_correspondence(arena, job, &spec);
+    return lattice__arena_memdup(arena, &spec, sizeof(spec));
 }
 
 PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
@@ -71,10 +147,20 @@ PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
     view.end_time_ms = allocation->end_time_ms;
     view.output = lattice__output_path(arena, allocation, false);
     view.error_output = lattice__output_path(arena, allocation, true);
-    view.spec = submission->spec;
+    view.spec = spec_in_force(arena, allocation);
+    view.vcluster = submission->spec->vcluster;
+    view.array_id = allocation->array_id;
+    view.has_array_index_case = allocation->array_id ? PB_HAS(ALLOCATION, ARRAY_INDEX) : 0;
+    view.array_index = allocation->array_index;
+    view.dag_id = submission->dag_id;
+    view.preemptions = allocation->preemptions;
     explain(arena, allocation, &view);
-    if (allocation->state == PB_ENUM(ALLOCATION_STATE, PENDING))
+    if (lattice__state_is_waiting(allocation->state))
         return view;
+    view.gpus = allocation->gpus;
+    view.gpu_indices = allocation->gpu_indices;
+    view.n_gpu_indices = allocation->gpu_index_count;
+    view.shared = allocation->is_shared;
 
     view.nodes = allocation->nodes;
     view.n_nodes = allocation->node_count;
@@ -92,77 +178,86 @@ PB(NodeState) lattice__node_state(const struct lattice__node *node)
         return PB_ENUM(NODE_STATE, DOWN);
     if (node->liveness != PB_ENUM(NODE_STATE, READY) || lattice__list_is_empty(&node->holds))
         return node->liveness;
-    return node->owner ? PB_ENUM(NODE_STATE, DRAINING) : PB_ENUM(NODE_STATE, DRAINED);
+    return lattice__node_is_busy(node) ? PB_ENUM(NODE_STATE, DRAINING) : PB_ENUM(NODE_STATE, DRAINED);
 }
 
-PB(Node) lattice__node_view(struct lattice__arena *arena, const struct lattice__node *node)
+const struct lattice__vcluster *lattice__node_vcluster(const lattice_state *state,
+                                                       const struct lattice__node *node)
+{
+    LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link) {
+        const struct lattice__allocation *job = lattice__occupant_allocation(state, occupant);
+        if (job)
+            return job->vcluster;
+    }
+    return NULL;
+}
+
+PB(Node) lattice__node_view(struct lattice__arena *arena, const lattice_state *state, const struct lattice__node *node)
 {
     PB(NodeAttributes) attributes = lattice__node_attributes(node);
     PB(Node) view = PB_INIT(NODE);
     view.id = (char *)node->name;
     view.state = lattice__node_state(node);
     view.holds = lattice__node_holds(arena, node, &view.n_holds);
-    view.busy = node->owner != 0;
-    view.allocations = (uint64_t *)&node->owner;
-    view.n_allocations = node->owner != 0;
-    view.unknown_allocation = node->has_stranger ? node->owner : 0;
+    view.busy = lattice__node_is_busy(node);
+    view.allocations =
+        lattice__arena_calloc(arena, lattice__count_items(&node->occupants), sizeof(uint64_t));
+    LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link) {
+        if (view.allocations)
+            view.allocations[view.n_allocations++] = occupant->is.job;
+        if (occupant->is.stranger)
+            view.unknown_allocation = occupant->is.job;
+    }
+    const struct lattice__vcluster *vcluster = lattice__node_vcluster(state, node);
+    struct lattice__node_use use = lattice__node_use(node);
+    view.home_vcluster = node->home ? node->home->name : "";
+    view.vcluster = vcluster ? (char *)vcluster->name : "";
+    view.cpus_in_use = (uint32_t)use.cpus;
+    view.gpus_in_use = (uint32_t)use.gpus;
+    view.memory_in_use_bytes = use.memory_bytes;
     view.attributes = lattice__arena_memdup(arena, &attributes, sizeof(attributes));
     return view;
 }
 
-PB(Tenant) lattice__tenant_view(const struct lattice__tenant *tenant)
+static PB(AllocationState) settled_state(const PB(DagStep) *step)
 {
-    PB(Tenant) view = PB_INIT(TENANT);
-    view.name = (char *)tenant->name;
-    view.max_nodes = tenant->max_nodes;
-    view.nodes_in_use = tenant->nodes_in_use;
-    view.live_allocations = tenant->live_allocations;
+    return step->failed                    ? PB_ENUM(ALLOCATION_STATE, FAILED)
+           : step->completed < step->tasks ? PB_ENUM(ALLOCATION_STATE, CANCELLED)
+                                           : PB_ENUM(ALLOCATION_STATE, COMPLETED);
+}
+
+static PB(DagStep) step_view(const lattice_state *state, PB(DagStep) step)
+{
+    step.state = settled_state(&step);
+    for (uint32_t i = 0; i < step.tasks && lattice__step_live(&step); i++) {
+        const struct lattice__allocation *job = lattice__state_allocation(state, step.id + i);
+        if (job && !lattice__allocation_has_ended(job)) {
+            step.running += lattice__allocation_runs(job);
+            step.state = step.running ? PB_ENUM(ALLOCATION_STATE, RUNNING) : job->state;
+        }
+    }
+    return step;
+}
+
+PB(Dag) lattice__dag_summary(const struct lattice__dag *dag)
+{
+    PB(Dag) view = *dag->is;
+    view.n_allocations = 0;
+    if (dag->live_jobs) {
+        view.state = PB_ENUM(ALLOCATION_STATE, RUNNING);
+        view.end_time_ms = 0;
+    }
     return view;
 }
 
-lattice_status lattice_state_dup_job(const lattice_state *state, uint64_t id, lattice_job **out,
-                                     lattice_error *error)
+PB(Dag) lattice__dag_view(struct lattice__arena *arena, const lattice_state *state,
+                          const struct lattice__dag *dag)
 {
-    struct lattice__allocation *allocation;
-    TRY(lattice__state_find_allocation(state, id, &allocation, error));
-    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    PB(Allocation) view = lattice__allocation_view(&arena, allocation);
-    return arena.failed ? lattice__fail_nomem(error) : lattice__job_from_message(&view, out, error);
-}
-
-static void write_item(const void *view, struct lattice__arena *arena, struct lattice__buffer *json)
-{
-    json->failed |= arena->failed;
-    if (!json->failed) {
-        lattice__buffer_append_text(json, json->data[json->size - 1] == '[' ? "" : ",");
-        lattice__json_write(view, json);
+    PB(Dag) view = lattice__dag_summary(dag);
+    view.allocations = lattice__arena_calloc(arena, dag->is->n_allocations, sizeof(void *));
+    for (; view.n_allocations < dag->is->n_allocations && !arena->failed; view.n_allocations++) {
+        PB(DagStep) step = step_view(state, *dag->is->allocations[view.n_allocations]);
+        view.allocations[view.n_allocations] = lattice__arena_memdup(arena, &step, sizeof(step));
     }
-    lattice__arena_clear(arena);
-}
-
-lattice_status lattice_state_dup_json(const lattice_state *state, char **json, lattice_error *error)
-{
-    struct lattice__arena arena = { 0 };
-    struct lattice__buffer text = { 0 };
-    lattice__buffer_append_text(&text, "{\"tenants\":[");
-    LIST_FOR_EACH (tenant, &state->records->tenants, struct lattice__tenant, link) {
-        PB(Tenant) view = lattice__tenant_view(tenant);
-        write_item(&view, &arena, &text);
-    }
-    lattice__buffer_append_text(&text, "],\"nodes\":[");
-    LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link) {
-        PB(Node) view = lattice__node_view(&arena, node);
-        write_item(&view, &arena, &text);
-    }
-    lattice__buffer_append_text(&text, "],\"allocations\":[");
-    LIST_FOR_EACH (allocation, &state->records->allocations, struct lattice__allocation, link) {
-        PB(Allocation) view = lattice__allocation_view(&arena, allocation);
-        write_item(&view, &arena, &text);
-    }
-    lattice__buffer_append_text(&text, "]}");
-    char *made = lattice__buffer_take(&text);
-    if (!made)
-        return lattice__fail_nomem(error);
-    *json = made;
-    return LATTICE_OK;
+    return view;
 }

@@ -7,9 +7,24 @@
 
 PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
                                         const struct lattice__allocation *allocation);
-PB(Node) lattice__node_view(struct lattice__arena *arena, const struct lattice__node *node);
-PB(Tenant) lattice__tenant_view(const struct lattice__tenant *tenant);
+PB(Node) lattice__node_view(struct lattice__arena *arena, const lattice_state *state,
+                            const struct lattice__node *node);
+PB(Dag) lattice__dag_view(struct lattice__arena *arena, const lattice_state *state,
+                          const struct lattice__dag *dag);
+/* Without its allocations. */
+PB(Dag) lattice__dag_summary(const struct lattice__dag *dag);
 
+/* policy_view.c. Shares of use are the scheduler's to add. */
+PB(Tenant) lattice__tenant_view(const lattice_state *state, const struct lattice__tenant *tenant,
+                                uint64_t now_ms);
+PB(User) lattice__user_view(struct lattice__arena *arena, const struct lattice__tenant *tenant,
+                            const char *name);
+PB(VCluster) lattice__vcluster_view(struct lattice__arena *arena, const lattice_state *state,
+                                    const struct lattice__vcluster *vcluster);
+
+/* Whose jobs run on it, or NULL. */
+const struct lattice__vcluster *lattice__node_vcluster(const lattice_state *state,
+                                                       const struct lattice__node *node);
 PB(NodeState) lattice__node_state(const struct lattice__node *node);
 /* Where a job's stdout or stderr goes, as an absolute path. NULL when memory runs out. */
 char *lattice__output_path(struct lattice__arena *arena,

@@ -1,99 +1,49 @@
 #include <inttypes.h>
 
-#include "core/control/admission.h"
-#include "core/state/view.h"
+#include "core/control/why.h"
 #include "service/server/handlers.h"
-
-PB(Allocation) lattice__job_view(struct lattice__server *server, struct lattice__arena *arena,
-                                 const struct lattice__allocation *allocation)
-{
-    PB(Allocation) view = lattice__allocation_view(arena, allocation);
-    lattice__scheduling_explain(&server->scheduling, arena, &view);
-    return view;
-}
-
-static lattice_status reply_submitted(struct lattice__call *call, const lattice_verdict *verdict,
-                                      lattice_error *error)
-{
-    PB(SubmitResponse) *response = call->userdata;
-    response->id = verdict->result;
-    return lattice__reply_built(call, response, error);
-}
-
-static ProtobufCBinaryData key_for(const struct lattice__server *server, ProtobufCBinaryData blob,
-                                   struct lattice__blob_key *key)
-{
-    if (!blob.len)
-        return (ProtobufCBinaryData){ 0 };
-    *key = lattice__blob_key_of(&server->keys, blob);
-    return PB_BYTES_OF(*key);
-}
-
-lattice_status lattice__serve_submit(struct lattice__call *call, lattice_error *error)
-{
-    struct lattice__server *server = server_of(call);
-    PB(SubmitRequest) *request = call->request;
-    PB(SubmitResponse) *response = lattice__message_new(&call->arena, PB_TYPE(submit_response));
-    if (!request->allocation)
-        request->allocation = lattice__message_new(&call->arena, PB_TYPE(allocation_spec));
-    if (!response || !request->allocation)
-        return lattice__fail_nomem(error);
-
-    PB(Identity) owner;
-    TRY(lattice__caller_identity(call, &owner, error));
-    /* A retry gets its id even if the cluster has since changed so that the job would be refused.
-     */
-    if (*request->request_id)
-        call->exchange->request_id = request->request_id;
-    if (lattice__call_was_done(call, &response->id))
-        return lattice__call_reply(call, response);
-
-    struct lattice__admission admission = {
-        .scheduling = &server->scheduling,
-        .arena = &call->arena,
-        .owner = &owner,
-        .is_admin = claims_of(call)->role == PB_ENUM(ROLE, ADMIN),
-        .now_ms = lattice__wall_ms(),
-        .script_limit_bytes = server->config.script_bytes,
-    };
-    TRY(lattice__admit(&admission, request->allocation, error));
-    response->warnings = admission.warnings;
-    response->n_warnings = admission.warning_count;
-    if (request->check_only)
-        return lattice__call_reply(call, response);
-
-    PB(Submission) submission = PB_INIT(SUBMISSION);
-    submission.spec = request->allocation;
-    submission.owner = &owner;
-    struct lattice__blob_key script_key, env_key;
-    submission.script_key = key_for(server, submission.spec->raw_script, &script_key);
-    submission.env_key = key_for(server, submission.spec->inherited_env, &env_key);
-    submission.parent = claims_of(call)->job;
-    PB(Command) command = PB_COMMAND(SUBMIT, .submit = &submission);
-    return lattice__call_commit(call, &command, reply_submitted, response, error);
-}
 
 static lattice_status find_requested(const struct lattice__call *call, enum lattice__access access,
                                      const struct lattice__allocation **allocation,
                                      lattice_error *error)
 {
-    const PB(AllocationRequest) *request = call->request;
-    return lattice__caller_find_job(call, request->id, access, allocation, error);
+    return lattice__caller_find_job(call, caller_of(call)->job_id, access, allocation, error);
 }
 
 lattice_status lattice__serve_get_allocation(struct lattice__call *call, lattice_error *error)
 {
     const struct lattice__allocation *allocation;
     TRY(find_requested(call, LATTICE__TO_SEE, &allocation, error));
-    PB(Allocation) view = lattice__job_view(server_of(call), &call->arena, allocation);
+    PB(Allocation) view = lattice__scheduling_view(&server_of(call)->scheduling, &call->arena, allocation);
     return lattice__reply_built(call, &view, error);
 }
 
+lattice_status lattice__serve_explain(struct lattice__call *call, lattice_error *error)
+{
+    const struct lattice__server *server = server_of(call);
+    const struct lattice__allocation *job;
+    TRY(find_requested(call, LATTICE__TO_SEE, &job, error));
+    PB(Explanation) explanation = lattice__scheduling_explain(&server->scheduling, &call->arena, job);
+    for (size_t i = 0; i < explanation.n_holders && !call->arena.failed; i++) {
+        PB(Holder) *holder = explanation.holders[i];
+        if (!lattice__caller_may(call, LATTICE__TO_SEE,
+                                 lattice__state_allocation(server->state, holder->id)))
+            holder->name = holder->user = "";
+    }
+    return lattice__reply_built(call, &explanation, error);
+}
+
+/* Cancelling a large array pushes its first task out of the state. */
 static lattice_status reply_changed(struct lattice__call *call, const lattice_verdict *verdict,
                                     lattice_error *error)
 {
     (void)verdict;
-    return lattice__serve_get_allocation(call, error);
+    return lattice__recall_then(call, lattice__serve_get_allocation, error);
+}
+
+static bool is_whole_array(const struct lattice__call *call, const struct lattice__allocation *job)
+{
+    return job->array_id == job->id && !caller_of(call)->names_task;
 }
 
 /* The state cannot speak for a job that it has forgotten. */
@@ -101,11 +51,15 @@ static lattice_status commit_unless_ended(struct lattice__call *call,
                                           const struct lattice__allocation *job,
                                           PB(Command) *command, lattice_error *error)
 {
-    bool is_repeat =
-        command->kind_case == PB_KIND(COMMAND, CANCEL) && job->cause == PB_ENUM(CAUSE, CANCELLED);
+    const struct lattice__array *array =
+        is_whole_array(call, job) ? lattice__state_array(server_of(call)->state, job->id) : NULL;
+    bool has_live_tasks = array && lattice__fates_live(&array->fates);
+    bool is_repeat = command->kind_case == PB_KIND(COMMAND, CANCEL) && !has_live_tasks &&
+                     (job->cause == PB_ENUM(CAUSE, CANCELLED) ||
+                      (array && array->fates.of[LATTICE__CANCELLED]));
     if (is_repeat || lattice__call_was_done(call, &(uint64_t){ 0 }))
         return lattice__serve_get_allocation(call, error);
-    if (job == caller_of(call)->ended_job)
+    if (job == caller_of(call)->ended_job && !has_live_tasks)
         return lattice__fail(error, LATTICE_ERR_STATE, "`lattice status` shows how.",
                              "job %" PRIu64 " has already ended", job->id);
     return lattice__call_commit(call, command, reply_changed, NULL, error);
@@ -113,21 +67,40 @@ static lattice_status commit_unless_ended(struct lattice__call *call,
 
 lattice_status lattice__serve_cancel(struct lattice__call *call, lattice_error *error)
 {
-    const struct lattice__allocation *allocation;
-    TRY(find_requested(call, LATTICE__TO_MANAGE, &allocation, error));
+    const struct lattice__allocation *job;
+    TRY(find_requested(call, LATTICE__TO_MANAGE, &job, error));
     PB(Cancel) cancel = PB_INIT(CANCEL);
-    cancel.id = allocation->id;
+    cancel.id = job->id;
     cancel.user = (char *)claims_of(call)->subject;
-    PB(Command) command = PB_COMMAND(CANCEL, .cancel = &cancel);
-    return commit_unless_ended(call, allocation, &command, error);
+    cancel.whole_array = is_whole_array(call, job);
+    return commit_unless_ended(call, job, &PB_COMMAND(CANCEL, .cancel = &cancel), error);
 }
 
 lattice_status lattice__serve_release(struct lattice__call *call, lattice_error *error)
 {
-    const struct lattice__allocation *allocation;
-    TRY(find_requested(call, LATTICE__TO_MANAGE, &allocation, error));
-    PB(Command) command = PB_COMMAND(RELEASE, .release = call->request);
-    return commit_unless_ended(call, allocation, &command, error);
+    const struct lattice__allocation *job;
+    TRY(find_requested(call, LATTICE__TO_MANAGE, &job, error));
+    PB(Release) release = PB_INIT(RELEASE);
+    release.id = job->id;
+    release.whole_array = is_whole_array(call, job);
+    return commit_unless_ended(call, job, &PB_COMMAND(RELEASE, .release = &release), error);
+}
+
+lattice_status lattice__serve_update(struct lattice__call *call, lattice_error *error)
+{
+    PB(Update) update = PB_INIT(UPDATE);
+    PB(UpdateRequest) set = *(PB(UpdateRequest) *)call->request;
+    update.set = &set;
+    PB(Role) role = claims_of(call)->role;
+    update.by_owner = role != PB_ENUM(ROLE, ADMIN) && role != PB_ENUM(ROLE, OPERATOR);
+    const struct lattice__allocation *job;
+    TRY(find_requested(call, LATTICE__TO_SEE, &job, error));
+    if (!set.has_walltime_seconds_case && !set.has_preemption_class_case && !set.has_nice_case)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give a walltime, a priority or nice.",
+                             "there is nothing to update");
+    set.id = job->id;
+    update.whole_array = is_whole_array(call, job);
+    return commit_unless_ended(call, job, &PB_COMMAND(UPDATE, .update = &update), error);
 }
 
 struct watcher {
@@ -155,7 +128,7 @@ static void send_change(struct lattice__follower *follower)
         return;
 
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    PB(Allocation) view = lattice__job_view(server_of(call), &arena, allocation);
+    PB(Allocation) view = lattice__scheduling_view(&server_of(call)->scheduling, &arena, allocation);
     if (!arena.failed)
         lattice__call_send(call, &view);
     if (has_ended || arena.failed) {

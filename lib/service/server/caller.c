@@ -248,22 +248,34 @@ lattice_status lattice__caller_keep_job(struct lattice__call *call, const PB(Sto
     return LATTICE_OK;
 }
 
-lattice_status lattice__caller_find_job(const struct lattice__call *call, uint64_t id,
-                                        enum lattice__access access,
-                                        const struct lattice__allocation **allocation,
-                                        lattice_error *error)
+lattice_status lattice__caller_check_access(const struct lattice__call *call, uint64_t id,
+                                            enum lattice__access access,
+                                            const struct lattice__allocation *job,
+                                            lattice_error *error)
 {
-    *allocation = lattice__state_allocation(server_of(call)->state, id);
-    if (!*allocation)
-        *allocation = caller_of(call)->ended_job;
-    if (!*allocation)
-        return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "`lattice status` lists your jobs.",
+    if (!job)
+        return lattice__fail(error, LATTICE_ERR_NOT_FOUND,
+                             lattice__map_get(&server_of(call)->state->records->dags_by_id, id)
+                                 ? "That is a DAG: see `lattice dag status`."
+                                 : "`lattice status` lists your jobs.",
                              "there is no job %" PRIu64, id);
-    if (lattice__caller_may(call, access, *allocation))
+    if (lattice__caller_may(call, access, job))
         return LATTICE_OK;
     if (claims_of(call)->job)
         return lattice__fail(error, LATTICE_ERR_DENIED, "Do it outside the job.",
                              "job %" PRIu64 " is neither this job nor one that it submitted", id);
     return lattice__fail(error, LATTICE_ERR_DENIED, "Ask its owner or an admin.",
                          "job %" PRIu64 " belongs to another user", id);
+}
+
+lattice_status lattice__caller_find_job(const struct lattice__call *call, uint64_t id,
+                                        enum lattice__access access,
+                                        const struct lattice__allocation **allocation,
+                                        lattice_error *error)
+{
+    const struct lattice__allocation *kept = caller_of(call)->ended_job;
+    *allocation = lattice__state_allocation(server_of(call)->state, id);
+    if (!*allocation && kept && kept->id == id)
+        *allocation = kept;
+    return lattice__caller_check_access(call, id, access, *allocation, error);
 }

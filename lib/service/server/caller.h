@@ -19,7 +19,7 @@ enum lattice__trait {
     LATTICE__READS = 1,     /* The leader first makes sure that it still leads. */
     LATTICE__LOCAL = 2,     /* Any member answers by itself. */
     LATTICE__INFORMS = 4,   /* The leader answers if there is one. */
-    LATTICE__NAMES_JOB = 8, /* Its field `id` is a job, which may have left the state. */
+    LATTICE__NAMES_JOB = 8, /* Its `id` and `array_index` name a job, which may have left the state. */
 };
 
 struct lattice__caller {
@@ -30,6 +30,9 @@ struct lattice__caller {
 
     lattice__handler *then; /* For the gate, like the next two. */
     uint64_t deadline_ms, retry_ms;
+    lattice__handler *with_job; /* For recall.c, like the rest. */
+    uint64_t job_id; /* That the request names, */
+    bool names_task; /* and whether it does so by an index. */
     const struct lattice__allocation *ended_job; /* The call's own copy. */
 };
 
@@ -61,7 +64,11 @@ bool lattice__caller_may(const struct lattice__call *call, enum lattice__access 
 /* Copies a job that has ended, so that the call still finds it when the state has forgotten it. */
 lattice_status lattice__caller_keep_job(struct lattice__call *call, const PB(StoredAllocation) *job,
                                         lattice_error *error);
-/* Fails with NOT_FOUND or DENIED. */
+/* `job` may be NULL. These fail with NOT_FOUND or DENIED. */
+lattice_status lattice__caller_check_access(const struct lattice__call *call, uint64_t id,
+                                            enum lattice__access access,
+                                            const struct lattice__allocation *job,
+                                            lattice_error *error);
 lattice_status lattice__caller_find_job(const struct lattice__call *call, uint64_t id,
                                         enum lattice__access access,
                                         const struct lattice__allocation **allocation,

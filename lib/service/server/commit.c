@@ -75,7 +75,7 @@ static lattice_status propose_for_caller(struct lattice__call *call, const void 
     bool is_agent = call->method->permission == LATTICE__AGENTS;
     command.origin = is_agent ? NULL : &origin;
     /* These may be what it takes to get room again. */
-    bool is_urgent = is_agent || command.kind_case == PB_KIND(COMMAND, CANCEL) ||
+    bool is_urgent = is_agent || command.kind_case == PB_KIND(COMMAND, CANCEL) || command.kind_case == PB_KIND(COMMAND, CANCEL_DAG) ||
                      (command.kind_case == PB_KIND(COMMAND, NOTE) &&
                       claims_of(call)->role == PB_ENUM(ROLE, ADMIN));
     if (!is_urgent)
@@ -125,4 +125,11 @@ lattice_status lattice__reply_with_context(struct lattice__call *call,
 {
     (void)verdict;
     return lattice__reply_built(call, call->userdata, error);
+}
+
+lattice_status lattice__reply_empty(struct lattice__call *call, const lattice_verdict *verdict,
+                                    lattice_error *error)
+{
+    (void)verdict, (void)error;
+    return lattice__call_reply(call, &(PB(Empty))PB_INIT(EMPTY));
 }

@@ -17,7 +17,6 @@ const struct lattice__server_config lattice__server_defaults = {
     .data_dir = "/var/lib/lattice/server",
     .socket = LATTICE__SYSTEM_SOCKET,
     .listen = "",
-    .profile = "hpc_batch",
     .heartbeat_interval_ms = LATTICE__USUAL_HEARTBEAT_MS,
     .heartbeat_timeout_ms = 30000,
     .grace_period_ms = 60000,
@@ -52,7 +51,6 @@ const struct lattice__setting lattice__server_settings[] = {
     { "nodes.heartbeat_interval", AS(DURATION, heartbeat_interval_ms), .least = 10 },
     { "nodes.heartbeat_timeout", AS(DURATION, heartbeat_timeout_ms) },
     { "nodes.grace_period", AS(DURATION, grace_period_ms) },
-    { "scheduling.profile", AS(TEXT, profile) },
     { "quorum.snapshot_entries", AS(NUMBER, snapshot_entries), .least = 1 },
     { "quorum.listen", AS(TEXT, quorum_listen) },
     { "quorum.bootstrap", AS(FLAG, is_bootstrap) },
@@ -88,6 +86,5 @@ lattice_status lattice__server_config_check(const struct lattice__server_config 
         return lattice__fail(error, LATTICE_ERR_INVALID,
                              "Make them with `lattice admin pki issue --member ID`.",
                              "api.tls_listen needs tls.ca, tls.cert and tls.key");
-    TRY(lattice_cost_profile_parse(config->profile, &(lattice_cost_profile){ 0 }, error));
     return lattice__name_check("cluster", config->cluster_name, error);
 }

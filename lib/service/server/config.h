@@ -8,7 +8,7 @@
 
 /* doc/configuration.md explains each. */
 struct lattice__server_config {
-    const char *cluster_name, *data_dir, *socket, *listen, *profile;
+    const char *cluster_name, *data_dir, *socket, *listen;
     const char *tls_listen, *quorum_listen, *advertise, *interface, *recover_from,
         *backup_directory;
     struct lattice__tls_files tls;

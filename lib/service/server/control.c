@@ -50,20 +50,20 @@ static void run_soon(struct lattice__server *server)
     lattice__task_defer(&server->control, &server->service.loop);
 }
 
-struct proposed_start {
+struct proposal {
     struct lattice__server *server;
-    uint64_t id;
+    struct lattice__decision decision;
 };
 
-static void on_start_verdict(const lattice_verdict *verdict, void *userdata)
+static void on_verdict(const lattice_verdict *verdict, void *userdata)
 {
-    OWNED(lattice_free) struct proposed_start *start = userdata;
-    struct lattice__server *server = start->server;
+    OWNED(lattice_free) struct proposal *proposal = userdata;
+    struct lattice__server *server = proposal->server;
     if (verdict->refusal.status == LATTICE_OK || !server->is_leading)
         return;
-    lattice__log(&server->service.log, LATTICE_LOG_DEBUG, "job %" PRIu64 " did not start: %s",
-                 start->id, verdict->refusal.message);
-    lattice__scheduling_on_refused(&server->scheduling, start->id, lattice__wall_ms());
+    lattice__log(&server->service.log, LATTICE_LOG_DEBUG, "a decision was overtaken: %s",
+                 verdict->refusal.message);
+    lattice__scheduling_on_refused(&server->scheduling, proposal->decision, lattice__wall_ms());
     run_soon(server);
 }
 
@@ -74,14 +74,16 @@ static lattice_status propose(PB(Command) *command, void *userdata, lattice_erro
         lattice__log(&server->service.log, LATTICE_LOG_WARNING, "node %s is %s",
                      command->set_liveness->node,
                      lattice__enum_name(PB_TYPE(node_state), command->set_liveness->state).text);
-    if (command->kind_case != PB_KIND(COMMAND, START))
+    struct lattice__decision decision = lattice__decision_in(command);
+    if (!decision.job_id)
         return lattice__server_propose(server, command, NULL, NULL, error);
-    OWNED(lattice_free) struct proposed_start *start = lattice__calloc(1, sizeof(*start));
-    if (!start)
+
+    OWNED(lattice_free) struct proposal *proposal = lattice__calloc(1, sizeof(*proposal));
+    if (!proposal)
         return lattice__fail_nomem(error);
-    *start = (struct proposed_start){ server, command->start->id };
-    TRY(lattice__server_propose(server, command, on_start_verdict, start, error));
-    start = NULL;
+    *proposal = (struct proposal){ server, decision };
+    TRY(lattice__server_propose(server, command, on_verdict, proposal, error));
+    proposal = NULL;
     return LATTICE_OK;
 }
 
@@ -111,10 +113,8 @@ static lattice_status start_controllers(struct lattice__server *server, lattice_
     server->scheduling = (struct lattice__scheduling){ server->state, &server->liveness, proposer };
     server->lead_start_ms = lattice__monotonic_ms();
 
-    lattice_cost_profile profile;
-    TRY(lattice_cost_profile_parse(server->config.profile, &profile, error));
     TRY(lattice__liveness_open(&server->liveness, server->lead_start_ms, error));
-    TRY(lattice__scheduling_open(&server->scheduling, lattice_cost_get_weights(profile), error));
+    TRY(lattice__scheduling_open(&server->scheduling, error));
     run_soon(server);
     return propose_limits(server, error);
 }
@@ -182,7 +182,7 @@ void lattice__control_on_event(const lattice_event *event, void *userdata)
     run_soon(server);
     if (event->job_id)
         spread_job_event(server, event);
-    else if (event->kind != LATTICE_EVENT_TENANT_CHANGED)
+    else if (event->kind >= LATTICE_EVENT_NODE_DESCRIBED && event->kind <= LATTICE_EVENT_NODE_REMOVED)
         lattice__session_on_node_changed(server, event->name);
 }
 

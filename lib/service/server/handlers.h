@@ -2,17 +2,32 @@
 #ifndef LATTICE_SERVICE_SERVER_HANDLERS_H
 #define LATTICE_SERVICE_SERVER_HANDLERS_H
 
-#include "service/server/caller.h"
+#include "service/server/recall.h"
+
+/* submit.c */
+lattice__handler lattice__serve_submit, lattice__serve_submit_dag;
 
 /* allocations.c */
-lattice__handler lattice__serve_submit, lattice__serve_get_allocation, lattice__serve_cancel,
-    lattice__serve_release, lattice__serve_watch;
-PB(Allocation) lattice__job_view(struct lattice__server *server, struct lattice__arena *arena,
-                                 const struct lattice__allocation *allocation);
+lattice__handler lattice__serve_get_allocation, lattice__serve_explain, lattice__serve_cancel,
+    lattice__serve_release, lattice__serve_update, lattice__serve_watch;
+
+/* dags.c */
+lattice__handler lattice__serve_get_dag, lattice__serve_list_dags, lattice__serve_cancel_dag;
+
 /* listing.c */
-lattice__handler lattice__serve_list_allocations, lattice__serve_list_history;
-/* Runs the method's handler, having got its job from the index if the state has forgotten that. */
-lattice__handler lattice__recall_job;
+lattice__handler lattice__serve_list_allocations, lattice__serve_list_queue,
+    lattice__serve_list_history;
+
+/* policies.c */
+lattice__handler lattice__serve_create_vcluster, lattice__serve_update_vcluster,
+    lattice__serve_delete_vcluster, lattice__serve_get_vcluster, lattice__serve_list_vclusters,
+    lattice__serve_get_topology, lattice__serve_set_topology, lattice__serve_get_config,
+    lattice__serve_set_config;
+
+/* reservations.c */
+lattice__handler lattice__serve_create_reservation, lattice__serve_delete_reservation,
+    lattice__serve_list_reservations;
+
 /* history.c */
 lattice__handler lattice__serve_audit, lattice__serve_ledger_head, lattice__serve_get_script;
 /* Whose entries the caller may see. Fails if those of `user` are not among them. */
@@ -38,7 +53,7 @@ lattice__handler lattice__serve_list_nodes, lattice__serve_get_node, lattice__se
     lattice__serve_update_node, lattice__serve_remove_node;
 /* tenants.c */
 lattice__handler lattice__serve_create_tenant, lattice__serve_update_tenant,
-    lattice__serve_delete_tenant, lattice__serve_get_tenant, lattice__serve_list_tenants;
+    lattice__serve_delete_tenant, lattice__serve_get_tenant, lattice__serve_list_tenants, lattice__serve_set_user, lattice__serve_list_users;
 /* tokens.c */
 lattice__handler lattice__serve_create_token, lattice__serve_get_caller;
 /* session.c */

@@ -1,11 +1,11 @@
-/* Finds jobs wherever they are: the live and the recent ones in the state, the rest in the index.
- */
+/* Lists jobs wherever they are: the live and the recent ones in the state, the rest in the index. */
 #include <string.h>
 
+#include "core/control/why.h"
 #include "service/server/handlers.h"
 
 #define LIVE_STATES \
-    (1U << PB_ENUM(ALLOCATION_STATE, PENDING) | 1U << PB_ENUM(ALLOCATION_STATE, RUNNING))
+    (1U << PB_ENUM(ALLOCATION_STATE, PENDING) | 1U << PB_ENUM(ALLOCATION_STATE, RUNNING) | 1U << PB_ENUM(ALLOCATION_STATE, SUSPENDED))
 
 /* A listing that matches little gives short pages rather than hold up the server. */
 enum {
@@ -45,30 +45,12 @@ static struct search *new_search(const struct lattice__call *call,
     return search;
 }
 
-static lattice_status handle_with_job(struct lattice__inquiry *inquiry, lattice_error *error)
+/* The jobs of an array, and those of a DAG, have ids in a row. */
+static bool is_past_group(const struct lattice__call *call, const struct lattice__allocation *job)
 {
-    const struct search *search = (struct search *)inquiry;
-    if (search->found.count)
-        TRY(lattice__caller_keep_job(inquiry->call, search->found.records[0]->allocation, error));
-    return inquiry->call->method->handle(inquiry->call, error);
-}
-
-lattice_status lattice__recall_job(struct lattice__call *call, lattice_error *error)
-{
-    const lattice_state *state = server_of(call)->state;
-    const ProtobufCMessage *request = call->request;
-    uint64_t id = request->descriptor == PB_TYPE(logs_request)
-                      ? ((const PB(LogsRequest) *)request)->id
-                      : ((const PB(AllocationRequest) *)request)->id;
-    if (id == 0 || id > state->records->last_id || !state->records->forgotten_size ||
-        lattice__state_allocation(state, id))
-        return call->method->handle(call, error);
-    struct search *search = new_search(call, handle_with_job);
-    if (!search)
-        return lattice__fail_nomem(error);
-    search->filter.job = id;
-    search->inquiry.lane = LATTICE__READER;
-    return lattice__inquiry_start(server_of(call), call, &search->inquiry, error);
+    const PB(ListAllocationsRequest) *filter = call->request;
+    return (filter->array_id && job->array_id != filter->array_id) ||
+           (filter->dag_id && job->submission->dag_id != filter->dag_id);
 }
 
 static bool is_listed(const struct lattice__call *call,
@@ -80,6 +62,7 @@ static bool is_listed(const struct lattice__call *call,
            (!filter->mine || submission->owner->uid == claims_of(call)->uid) &&
            (!*filter->user || strcmp(filter->user, submission->owner->user) == 0) &&
            (!*filter->tenant || strcmp(filter->tenant, submission->spec->tenant) == 0) &&
+           (!*filter->vcluster || strcmp(filter->vcluster, submission->spec->vcluster) == 0) &&
            (!filter->until_time_ms || allocation->submit_time_ms < filter->until_time_ms) &&
            (!lattice__allocation_has_ended(allocation) ||
             allocation->end_time_ms >= filter->since_time_ms);
@@ -104,8 +87,12 @@ static void list_recent(struct lattice__call *call, uint32_t states, struct latt
     struct lattice__allocation *next = first_after(server->state, page->after);
     for (size_t seen = 0; next && seen < MOST_JOBS_LOOKED_AT && !lattice__page_is_full(page);
          seen++) {
+        if (is_past_group(call, next)) {
+            next = NULL;
+            break;
+        }
         if ((states >> next->state & 1) && is_listed(call, next)) {
-            PB(Allocation) view = lattice__job_view(server, &call->arena, next);
+            PB(Allocation) view = lattice__scheduling_view(&server->scheduling, &call->arena, next);
             lattice__page_add(call, page, &view);
         }
         page->after = next->id;
@@ -149,7 +136,14 @@ static lattice_status merge(struct lattice__inquiry *inquiry, lattice_error *err
         if (page.after == old_id) {
             struct lattice__allocation job =
                 lattice__allocation_borrow(old->records[old_at++]->allocation);
-            PB(Allocation) view = lattice__job_view(inquiry->server, &call->arena, &job);
+            if (is_past_group(call, &job)) {
+                page.after = UINT64_MAX;
+                break;
+            }
+            if (!is_listed(call, &job))
+                continue;
+            PB(Allocation) view =
+                lattice__scheduling_view(&inquiry->server->scheduling, &call->arena, &job);
             lattice__page_add(call, &page, &view);
         } else {
             lattice__page_add(call, &page, search->recent.items[recent_at++]);
@@ -168,6 +162,9 @@ static lattice_status list(struct lattice__call *call, uint32_t possible_states,
         possible_states & lattice__filter_bits((const int *)request->state, request->n_state);
     struct lattice__page page;
     TRY(lattice__page_open(call, request->page_size, request->page_token, &page, error));
+    page.after = GREATER(page.after, request->dag_id);
+    if (request->array_id)
+        page.after = GREATER(page.after, request->array_id - 1);
     uint64_t after = page.after;
     list_recent(call, states, &page);
     if (!records->forgotten_size || records->forgotten_end_ms < request->since_time_ms ||
@@ -197,6 +194,14 @@ static lattice_status list(struct lattice__call *call, uint32_t possible_states,
 lattice_status lattice__serve_list_allocations(struct lattice__call *call, lattice_error *error)
 {
     return list(call, UINT32_MAX, error);
+}
+
+lattice_status lattice__serve_list_queue(struct lattice__call *call, lattice_error *error)
+{
+    TRY(lattice__state_find_vcluster(server_of(call)->state,
+                                     ((PB(ListAllocationsRequest) *)call->request)->vcluster,
+                                     &(struct lattice__vcluster *){ NULL }, error));
+    return list(call, LIVE_STATES, error);
 }
 
 lattice_status lattice__serve_list_history(struct lattice__call *call, lattice_error *error)

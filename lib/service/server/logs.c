@@ -195,6 +195,7 @@ lattice_status lattice__serve_get_logs(struct lattice__call *call, lattice_error
     struct lattice__server *server = server_of(call);
     PB(LogsRequest) *request = call->request;
     const struct lattice__allocation *job;
+    request->id = caller_of(call)->job_id;
     TRY(lattice__caller_find_job(call, request->id, LATTICE__TO_MANAGE, &job, error));
     TRY(keep_if_ended(call, job->id, error));
     struct log_stream *stream = lattice__arena_calloc(&call->arena, 1, sizeof(*stream));

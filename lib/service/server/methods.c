@@ -4,6 +4,7 @@
 #define ALLOCATIONS PB_TYPE(allocation_service)
 #define NODES PB_TYPE(node_service)
 #define ADMIN PB_TYPE(admin_service)
+#define POLICY PB_TYPE(policy_service)
 #define HISTORY PB_TYPE(history_service)
 #define CLUSTER PB_TYPE(cluster_service)
 #define MEMBER PB_TYPE(member_service)
@@ -32,12 +33,21 @@ const struct lattice__method lattice__methods[] = {
       lattice__serve_cancel },
     { ALLOCATIONS, "Release", "POST /allocations/{id}/release", ANYONE, WRITES_JOB,
       lattice__serve_release },
+    { ALLOCATIONS, "Update", "PATCH /allocations/{id}", ANYONE, WRITES_JOB, lattice__serve_update },
+    { ALLOCATIONS, "Explain", "GET /allocations/{id}/why", ANYONE, READS_JOB, lattice__serve_explain },
+    { ALLOCATIONS, "ListQueue", "GET /vclusters/{vcluster}/queue", ANYONE, READS, lattice__serve_list_queue },
     { ALLOCATIONS, "Watch", "GET /allocations/{id}/watch", ANYONE, READS_JOB, lattice__serve_watch,
       LATTICE__STREAM },
     { ALLOCATIONS, "GetLogs", "GET /allocations/{id}/logs", ANYONE, READS_JOB,
       lattice__serve_get_logs, LATTICE__TEXT_STREAM },
     { ALLOCATIONS, "StreamLogs", "GET /allocations/{id}/logs/stream", ANYONE, READS_JOB,
       lattice__serve_stream_logs, LATTICE__STREAM },
+
+    { ALLOCATIONS, "SubmitDag", "POST /dags", ANYONE, WRITES, lattice__serve_submit_dag, .body_field = "dag" },
+    { ALLOCATIONS, "ListDags", "GET /dags", ANYONE, READS, lattice__serve_list_dags },
+    { ALLOCATIONS, "GetDag", "GET /dags/{id}", ANYONE, READS, lattice__serve_get_dag },
+    { ALLOCATIONS, "GetDag", "GET /dags/{id}/graph", ANYONE, READS, lattice__serve_get_dag },
+    { ALLOCATIONS, "CancelDag", "DELETE /dags/{id}", ANYONE, WRITES, lattice__serve_cancel_dag },
 
     { NODES, "ListNodes", "GET /nodes", ANYONE, READS, lattice__serve_list_nodes },
     { NODES, "GetNode", "GET /nodes/{id}", ANYONE, READS, lattice__serve_get_node },
@@ -57,8 +67,24 @@ const struct lattice__method lattice__methods[] = {
       lattice__serve_update_tenant },
     { ADMIN, "DeleteTenant", "DELETE /tenants/{name}", ADMINS, WRITES,
       lattice__serve_delete_tenant },
+    { ADMIN, "ListUsers", "GET /users", PEOPLE, READS, lattice__serve_list_users },
+    { ADMIN, "ListUsers", "GET /tenants/{tenant}/users", PEOPLE, READS, lattice__serve_list_users },
+    { ADMIN, "SetUser", "PATCH|PUT /tenants/{tenant}/users/{name}", ADMINS, WRITES, lattice__serve_set_user },
     { ADMIN, "CreateToken", "POST /tokens", PEOPLE, WRITES, lattice__serve_create_token },
     { ADMIN, "GetCaller", "GET /caller", ANYONE, LATTICE__LOCAL, lattice__serve_get_caller },
+
+    { POLICY, "ListVClusters", "GET /vclusters", ANYONE, READS, lattice__serve_list_vclusters },
+    { POLICY, "GetVCluster", "GET /vclusters/{name}", ANYONE, READS, lattice__serve_get_vcluster },
+    { POLICY, "CreateVCluster", "POST /vclusters", ADMINS, WRITES, lattice__serve_create_vcluster },
+    { POLICY, "UpdateVCluster", "PATCH|PUT /vclusters/{name}", ADMINS, WRITES, lattice__serve_update_vcluster },
+    { POLICY, "DeleteVCluster", "DELETE /vclusters/{name}", ADMINS, WRITES, lattice__serve_delete_vcluster },
+    { POLICY, "ListReservations", "GET /reservations", ANYONE, READS, lattice__serve_list_reservations },
+    { POLICY, "CreateReservation", "POST /reservations", OPERATORS, WRITES, lattice__serve_create_reservation },
+    { POLICY, "DeleteReservation", "DELETE /reservations/{name}", OPERATORS, WRITES, lattice__serve_delete_reservation },
+    { POLICY, "GetTopology", "GET /topology", ANYONE, READS, lattice__serve_get_topology },
+    { POLICY, "SetTopology", "PUT /topology", ADMINS, WRITES, lattice__serve_set_topology },
+    { POLICY, "GetConfig", "GET /config", ANYONE, READS, lattice__serve_get_config },
+    { POLICY, "SetConfig", "PATCH|PUT /config", ADMINS, WRITES, lattice__serve_set_config, .body_field = "settings" },
 
     { HISTORY, "ListHistory", "GET /accounting", ANYONE, READS, lattice__serve_list_history },
     { HISTORY, "GetScript", "GET /allocations/{id}/script", ANYONE, READS_JOB,

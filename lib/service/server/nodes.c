@@ -9,10 +9,16 @@
 static PB(Node) view_of(struct lattice__call *call, const struct lattice__node *node)
 {
     struct lattice__server *server = server_of(call);
-    PB(Node) view = lattice__node_view(&call->arena, node);
-    const struct lattice__allocation *owner = lattice__state_allocation(server->state, node->owner);
-    if (!owner || !lattice__caller_may(call, LATTICE__TO_SEE, owner))
-        view.n_allocations = 0;
+    PB(Node) view = lattice__node_view(&call->arena, server->state, node);
+    size_t count = view.n_allocations;
+    view.n_allocations = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct lattice__allocation *job =
+            lattice__state_allocation(server->state, view.allocations[i]);
+        if (job && lattice__caller_may(call, LATTICE__TO_SEE, job))
+            view.allocations[view.n_allocations++] = job->id;
+    }
+
     const struct lattice__session *session = lattice__session_find(server, node->name);
     if (session) {
         view.connected = true;
@@ -54,12 +60,16 @@ lattice_status lattice__serve_list_nodes(struct lattice__call *call, lattice_err
     TRY(lattice__page_open(call, request->page_size, request->page_token, &page, error));
     OWNED(lattice__map_clear) struct lattice__map named = { 0 };
     TRY(select_named(state, request->nodes, &named, error));
+    struct lattice__vcluster *vcluster = NULL;
+    if (*request->vcluster)
+        TRY(lattice__state_find_vcluster(state, request->vcluster, &vcluster, error));
     uint32_t states = lattice__filter_bits((const int *)request->state, request->n_state);
 
     PB(ListNodesResponse) response = PB_INIT(LIST_NODES_RESPONSE);
     LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link) {
         if (node->number <= page.after || !(states >> lattice__node_state(node) & 1) ||
-            (named.count && !lattice__map_get(&named, node->number)))
+            (named.count && !lattice__map_get(&named, node->number)) ||
+            (vcluster && node->home != vcluster && lattice__node_vcluster(state, node) != vcluster))
             continue;
         if (lattice__page_is_full(&page)) {
             response.next_page_token = lattice__page_token(call, &page);

@@ -111,6 +111,8 @@ lattice_status lattice__call_commit(struct lattice__call *call, PB(Command) *com
 /* A `committed` for when the context is the reply. */
 lattice_status lattice__reply_with_context(struct lattice__call *call,
                                            const lattice_verdict *verdict, lattice_error *error);
+lattice_status lattice__reply_empty(struct lattice__call *call, const lattice_verdict *verdict,
+                                    lattice_error *error);
 /* Like lattice__call_commit(), for a command that changes nothing, and puts `text` in the ledger.
  */
 lattice_status lattice__call_note(struct lattice__call *call, const char *text,

@@ -60,21 +60,21 @@ static lattice_status send_assignments(struct lattice__session *session, lattice
 {
     const struct lattice__server *server = session->server;
     struct lattice__node *node;
-    struct lattice__node_plan plan;
     TRY(lattice__state_find_node(server->state, session->node, &node, error));
-    lattice__node_plan_make(&plan, server->state, node,
-                            lattice__quorum_get_progress(server->quorum).applied_index,
-                            &session->launched);
-
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    struct lattice__node_plan plan = lattice__node_plan_make(
+        &arena, server->state, node, lattice__quorum_get_progress(server->quorum).applied_index,
+        &session->launched);
     PB(Launch) launch;
     if (plan.to_launch) {
         launch = describe_launch(session, &arena, plan.to_launch);
-        plan.assignment.launch = &launch;
+        plan.launching->launch = &launch;
     }
     if (arena.failed)
         return lattice__fail_nomem(error);
     lattice__call_send(session->call, &PB_TO_AGENT(ASSIGNMENTS, .assignments = &plan.message));
+    if (plan.has_more)
+        lattice__task_defer(&session->assign, &session->server->service.loop);
     return LATTICE_OK;
 }
 

@@ -14,7 +14,7 @@ struct lattice__session {
 
     struct lattice__task assign;
     bool is_owed_assignments; /* They wait until the agent has read what was sent before. */
-    struct lattice__launched launched;
+    uint64_t launched;
     struct lattice__list reads;
 };
 

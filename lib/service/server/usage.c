@@ -31,27 +31,33 @@ static void add(const PB(Usage) *usage, void *userdata)
     }
 }
 
-static void add_running(struct tally *tally, const lattice_state *state, uint64_t now_ms)
+static void add_attempt(struct tally *tally, const struct lattice__allocation *job, uint64_t now_ms)
 {
     const struct lattice__history_filter *filter = &tally->filter;
+    PB(Usage) usage = PB_INIT(USAGE);
+    usage.tenant = job->submission->spec->tenant;
+    usage.user = job->submission->owner->user;
+    uint64_t start_ms = GREATER(job->start_time_ms, filter->since_ms),
+             end_ms = LESSER(now_ms, filter->until_ms);
+    if (start_ms > end_ms ||
+        (filter->uid != LATTICE__ANY_UID && filter->uid != job->submission->owner->uid) ||
+        (*filter->user && strcmp(filter->user, usage.user) != 0) ||
+        (*filter->tenant && strcmp(filter->tenant, usage.tenant) != 0))
+        return;
+    usage.attempts = 1;
+    usage.node_ms = job->millinodes * (end_ms - start_ms) / LATTICE__MILLINODES;
+    usage.gpu_ms = job->gpus * (end_ms - start_ms);
+    add(&usage, tally);
+}
+
+static void add_running(struct tally *tally, const lattice_state *state, uint64_t now_ms)
+{
     LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link) {
-        const struct lattice__allocation *job = lattice__node_allocation(state, node);
-        if (!job || strcmp(job->nodes[0], node->name) != 0)
-            continue;
-        PB(Usage) usage = PB_INIT(USAGE);
-        usage.tenant = job->submission->spec->tenant;
-        usage.user = job->submission->owner->user;
-        uint64_t start_ms = GREATER(job->start_time_ms, filter->since_ms),
-                 end_ms = LESSER(now_ms, filter->until_ms);
-        if (start_ms > end_ms ||
-            (filter->uid != LATTICE__ANY_UID && filter->uid != job->submission->owner->uid) ||
-            (*filter->user && strcmp(filter->user, usage.user) != 0) ||
-            (*filter->tenant && strcmp(filter->tenant, usage.tenant) != 0))
-            continue;
-        usage.attempts = 1;
-        usage.node_ms = job->node_count * (end_ms - start_ms);
-        usage.gpu_ms = job->gpus * (end_ms - start_ms);
-        add(&usage, tally);
+        LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link) {
+            const struct lattice__allocation *job = lattice__occupant_allocation(state, occupant);
+            if (job && strcmp(job->nodes[0], node->name) == 0)
+                add_attempt(tally, job, now_ms);
+        }
     }
 }
 

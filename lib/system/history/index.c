@@ -22,10 +22,10 @@ static const char schema[] = "CREATE TABLE covered (size, root);"
                              "action, job, nodes, record);"
                              "CREATE INDEX entries_by_job ON entries (job);"
                              "CREATE TABLE jobs (id INTEGER PRIMARY KEY, entry, uid, user, tenant, "
-                             "parent, state, submit_ms, end_ms);"
+                             "parent, state, submit_ms, end_ms, fate);"
                              "CREATE INDEX jobs_by_end ON jobs (end_ms);"
                              "CREATE TABLE runs (job, attempt, entry, uid, user, tenant, start_ms, "
-                             "end_ms, nodes, gpus, PRIMARY KEY (job, attempt)) WITHOUT ROWID;";
+                             "end_ms, millinodes, gpus, PRIMARY KEY (job, attempt)) WITHOUT ROWID;";
 
 lattice_status lattice__index_open_to_read(const char *directory, sqlite3 **index,
                                            lattice_error *error)
@@ -92,15 +92,16 @@ static lattice_status add_job(const struct inserts *inserts, uint64_t entry,
     if (job->start_time_ms) {
         lattice__statement_bind(inserts->run, "nnnnttnnnn", job->id, (uint64_t)job->attempt, entry,
                                 uid, submission->owner->user, submission->spec->tenant,
-                                job->start_time_ms, job->end_time_ms, (uint64_t)job->n_nodes,
+                                job->start_time_ms, job->end_time_ms, job->millinodes,
                                 job->gpus);
         TRY(lattice__statement_step(inserts->run, NULL, error));
     }
-    if (job->state == PB_ENUM(ALLOCATION_STATE, PENDING))
+    if (lattice__state_is_waiting(job->state))
         return LATTICE_OK;
-    lattice__statement_bind(inserts->job, "nnnttnnnn", job->id, entry, uid, submission->owner->user,
+    struct lattice__allocation ended = lattice__allocation_borrow(job);
+    lattice__statement_bind(inserts->job, "nnnttnnnnn", job->id, entry, uid, submission->owner->user,
                             submission->spec->tenant, submission->parent, (uint64_t)job->state,
-                            job->submit_time_ms, job->end_time_ms);
+                            job->submit_time_ms, job->end_time_ms, (uint64_t)lattice__fate_of(&ended));
     return lattice__statement_step(inserts->job, NULL, error);
 }
 
@@ -137,7 +138,7 @@ static lattice_status add_entries(sqlite3 *index, lattice_ledger *ledger, uint64
     TRY(lattice__statement_new(index, "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                                &inserts.entry, error));
     TRY(lattice__statement_new(index,
-                               "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                               "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                                &inserts.job, error));
     TRY(lattice__statement_new(index,
                                "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",

@@ -4,6 +4,7 @@
 
 #include <lattice/ledger.h>
 
+#include "core/state/workflow.h"
 #include "system/history/database.h"
 
 /* index.c. Starts afresh if the file is damaged, of another version, or not of this ledger.
@@ -51,6 +52,9 @@ lattice_status lattice__index_list_entries(sqlite3 *index,
                                            struct lattice__arena *arena,
                                            struct lattice__history_page *page,
                                            lattice_error *error);
+/* Of `count` jobs from `first_id` on. */
+lattice_status lattice__index_count_fates(sqlite3 *index, uint64_t first_id, uint64_t count,
+                                          struct lattice__fates *fates, lattice_error *error);
 /* Calls `add` for each tenant and user, with what is lent. */
 lattice_status lattice__index_sum_usage(sqlite3 *index,
                                         const struct lattice__history_filter *filter,

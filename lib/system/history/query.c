@@ -69,6 +69,22 @@ lattice_status lattice__index_list_jobs(sqlite3 *index,
     return fill_page(index, sql, filter, arena, page, error);
 }
 
+lattice_status lattice__index_count_fates(sqlite3 *index, uint64_t first_id, uint64_t count,
+                                          struct lattice__fates *fates, lattice_error *error)
+{
+    OWNED(sqlite3_finalize) sqlite3_stmt *rows = NULL;
+    TRY(lattice__statement_new(
+        index, "SELECT fate, count(*) FROM jobs WHERE id >= ? AND id < ? GROUP BY fate", &rows, error));
+    lattice__statement_bind(rows, "nn", first_id, first_id + count);
+    for (;;) {
+        bool has_row;
+        TRY(lattice__statement_step(rows, &has_row, error));
+        if (!has_row)
+            return LATTICE_OK;
+        fates->of[number_at(rows, 0) % LATTICE__FATE_COUNT] = (uint32_t)number_at(rows, 1);
+    }
+}
+
 #define ENTRIES                                                                                 \
     "SELECT entry, record FROM entries WHERE entry >= ?12 AND entry < ?1" OF_CALLER(            \
         "entries") " AND (?5 = '' OR action = ?5 COLLATE NOCASE) AND (?6 = '' OR instr(nodes, " \
@@ -90,7 +106,7 @@ lattice_status lattice__index_sum_usage(sqlite3 *index,
                                         void *userdata, lattice_error *error)
 {
     static const char sql[] =
-        "SELECT tenant, user, count(*), sum(nodes * ms), sum(gpus * ms) FROM ("
+        "SELECT tenant, user, count(*), sum(millinodes * ms / 1000), sum(gpus * ms) FROM ("
         "SELECT *, min(end_ms, ?10) - max(start_ms, ?9) AS ms FROM runs WHERE entry < ?1" OF_CALLER(
             "runs") " AND ?4 IN ('', tenant) AND end_ms >= ?9 AND start_ms < ?10) GROUP BY tenant, "
                     "user";

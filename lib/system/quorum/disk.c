@@ -202,7 +202,7 @@ static lattice_status start(lattice_quorum *quorum, bool may_found, lattice_erro
     TRY(lattice__survey_take(quorum->disk.directory, &survey, error));
     bool is_blank = !survey.snapshot_count && !survey.has_entries && !quorum->disk.is_shared &&
                     access(lattice__path_join(quorum->disk.directory, "joined").text, F_OK) != 0;
-    raft_id id;
+    raft_id id = 0;
     TRY(is_blank ? make_identity(quorum, &id, error) : read_identity(quorum, &id, error));
     /* libraft would delete what is left of it, without a word. */
     if (survey.snapshot_count && !survey.is_newest_whole)

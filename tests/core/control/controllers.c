@@ -18,20 +18,25 @@ enum {
 static lattice_state *state;
 static struct lattice__liveness liveness;
 static struct lattice__scheduling scheduling;
-static uint64_t now_ms;
+static uint64_t now_ms, refusal_count;
 static bool is_controlling;
 
 static struct entry {
     lattice_command command;
-    uint64_t started_id;
+    struct lattice__decision decision;
 } uncommitted[LOG_CAPACITY];
 static size_t first_uncommitted, log_size;
 
-static void append(lattice_command command, uint64_t started_id)
+static void append_decision(lattice_command command, struct lattice__decision decision)
 {
     if (log_size - first_uncommitted == LOG_CAPACITY)
         ck_abort_msg("the controllers keep proposing");
-    uncommitted[log_size++ % LOG_CAPACITY] = (struct entry){ command, started_id };
+    uncommitted[log_size++ % LOG_CAPACITY] = (struct entry){ command, decision };
+}
+
+static void append(lattice_command command)
+{
+    append_decision(command, (struct lattice__decision){ 0 });
 }
 
 static lattice_status propose(PB(Command) *command, void *unused, lattice_error *error)
@@ -40,7 +45,7 @@ static lattice_status propose(PB(Command) *command, void *unused, lattice_error 
     lattice_command packed;
     command->time_ms = now_ms;
     TRY(lattice__command_pack(command, &packed, error));
-    append(packed, command->kind_case == PB_KIND(COMMAND, START) ? command->start->id : 0);
+    append_decision(packed, lattice__decision_in(command));
     return LATTICE_OK;
 }
 
@@ -57,8 +62,10 @@ static void commit(size_t most)
 {
     for (; most && first_uncommitted < log_size; most--) {
         struct entry entry = uncommitted[first_uncommitted++ % LOG_CAPACITY];
-        if (apply(state, entry.command) != LATTICE_OK && entry.started_id && is_controlling)
-            lattice__scheduling_on_refused(&scheduling, entry.started_id, now_ms);
+        if (apply(state, entry.command) != LATTICE_OK && entry.decision.job_id && is_controlling) {
+            refusal_count++;
+            lattice__scheduling_on_refused(&scheduling, entry.decision, now_ms);
+        }
     }
 }
 
@@ -87,8 +94,7 @@ static void start_controllers(void)
     liveness = (struct lattice__liveness){ state, proposer, TIMEOUT_MS, GRACE_MS };
     scheduling = (struct lattice__scheduling){ state, &liveness, proposer };
     assert_ok(lattice__liveness_open(&liveness, now_ms, &last_error));
-    assert_ok(lattice__scheduling_open(
-        &scheduling, lattice_cost_get_weights(LATTICE_PROFILE_HPC_BATCH), &last_error));
+    assert_ok(lattice__scheduling_open(&scheduling, &last_error));
     is_controlling = true;
 }
 
@@ -141,8 +147,8 @@ END_TEST
 
 START_TEST(a_node_that_was_removed_and_came_back_outlives_a_late_verdict_on_it)
 {
-    append(command_from("{'remove_nodes': {'nodes': 'n1'}}"), 0);
-    append(command_from("{'register_node': {'name': 'n1'}}"), 0);
+    append(command_from("{'remove_nodes': {'nodes': 'n1'}}"));
+    append(command_from("{'register_node': {'name': 'n1'}}"));
     advance_to(TIMEOUT_MS);
     assert_node("n1", PB_ENUM(NODE_STATE, DEGRADED));
 
@@ -197,7 +203,7 @@ static void disturb(uint64_t *seed)
         OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
         PB(Command) *message;
         assert_ok(lattice__command_unpack(&arena, &command, &message, &last_error));
-        if (message->kind_case == PB_KIND(COMMAND, START) ||
+        if (lattice__decision_in(message).job_id ||
             message->kind_case == PB_KIND(COMMAND, SET_LIVENESS))
             lattice_free(command.data); /* Only the controllers propose these. */
         else
@@ -217,31 +223,44 @@ static void disturb(uint64_t *seed)
     step();
 }
 
+/* Afterwards every job fits, and nothing holds any back. */
+static void lift_limits(void)
+{
+    const struct lattice__records *records = state->records;
+    for (int i = 1; i <= NODES; i++)
+        assert_ok(APPLY(
+            state, "{'register_node': {'name': 'n%d', 'attributes': {'cpus': 8, 'gpu_count': 3}}}",
+            i));
+    for (int i = 0; i < 2; i++) {
+        APPLY(state, "{'unreserve': {'name': 'r%d'}}", i);
+        APPLY(state, "{'update_vcluster': {'name': 'v%d', 'nodes': ''}}", i);
+        assert_ok(APPLY(state, "{'set_user': {'name': 'u%d', 'reset': true}}", i));
+    }
+    for (uint64_t id = 1; id <= records->last_id; id++)
+        APPLY(state, "{'release': {'id': %" PRIu64 "}}", id);
+}
+
 static void heal_and_finish_what_runs(void)
 {
     for (int i = 1; i <= NODES; i++) {
         char name[16];
         snprintf(name, sizeof(name), "n%d", i);
-        if (!lattice__state_node(state, name))
-            assert_ok(APPLY(state, "{'register_node': {'name': '%s'}}", name));
         hear_from(name);
         const struct lattice__node *node = lattice__state_node(state, name);
         LIST_FOR_EACH (each, &node->holds, struct lattice__hold, link)
             append(command_from(
-                       "{'lift_hold': {'nodes': '%s', 'hold': {'owner': '%s', 'kind': '%s'}}}",
-                       name, each->hold->owner,
-                       each->hold->kind == PB_ENUM(HOLD_KIND, DRAIN) ? "drain" : "disable"),
-                   0);
-        append(command_from(
-                   "{'finish': {'id': %" PRIu64
-                   ", 'attempt': %u, 'node': '%s', 'outcome': {'kind': 'exited', 'exit_code': 0}}}",
-                   node->owner, node->owner_attempt, name),
-               0);
+                "{'lift_hold': {'nodes': '%s', 'hold': {'owner': '%s', 'kind': '%s'}}}", name,
+                each->hold->owner,
+                each->hold->kind == PB_ENUM(HOLD_KIND, DRAIN) ? "drain" : "disable"));
+        LIST_FOR_EACH (each, &node->occupants, struct lattice__occupant, link)
+            append(command_from("{'finish': {'id': %" PRIu64 ", 'attempt': %u, 'node': '%s', "
+                                "'outcome': {'kind': 'exited', 'exit_code': 0}}}",
+                                each->is.job, each->is.attempt, name));
     }
 }
 
 /* If the scheduler's copy had drifted from the state, a job or a node would be stuck for good. */
-START_TEST(after_any_races_and_restarts_every_job_that_is_not_held_runs)
+START_TEST(after_any_races_and_restarts_every_job_runs)
 {
     uint64_t seed = (uint64_t)_i;
     for (int turn = 0; turn < 2000; turn++) {
@@ -249,13 +268,17 @@ START_TEST(after_any_races_and_restarts_every_job_that_is_not_held_runs)
         assert_consistent(state);
     }
     commit(SIZE_MAX);
+    lift_limits();
     for (uint64_t turn = 0; turn < 2 * state->records->last_id + 10; turn++) {
+        if (turn == 2)
+            refusal_count = 0;
         heal_and_finish_what_runs();
         advance_to(now_ms + 100);
     }
     LIST_FOR_EACH (job, &state->records->allocations, struct lattice__allocation, link)
-        ck_assert_msg(job->is_held || lattice__allocation_has_ended(job),
-                      "job %" PRIu64 " is stuck", job->id);
+        ck_assert_msg(lattice__allocation_has_ended(job), "job %" PRIu64 " is stuck", job->id);
+    ck_assert_msg(!refusal_count,
+                  "the state refuses what the scheduler decides, even without races");
 
     assert_ok(
         APPLY(state, "{'set_limits': {'live_allocations': 1000, 'finished_allocations': 1}}"));
@@ -274,6 +297,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_node_that_was_removed_and_came_back_outlives_a_late_verdict_on_it);
     tcase_add_test(tests, a_down_node_that_registers_and_stays_silent_goes_down_again);
     tcase_add_test(tests, a_job_goes_only_to_a_node_whose_agent_is_there);
-    tcase_add_loop_test(tests, after_any_races_and_restarts_every_job_that_is_not_held_runs, 0,
-                        100);
+    tcase_add_loop_test(tests, after_any_races_and_restarts_every_job_runs, 0, 100);
 }

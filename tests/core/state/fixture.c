@@ -8,7 +8,7 @@
 
 lattice_command command_from(const char *format, ...)
 {
-    char json[1024];
+    char json[2048];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(json, sizeof(json), format, arguments);
@@ -53,122 +53,66 @@ void assert_same_snapshot(const lattice_state *state, lattice_command snapshot)
     lattice_free(own.data);
 }
 
-static int pick(uint64_t *seed, int count)
+/* Counted from the jobs, since the state's own counts are under test. */
+static void check_tally(const struct lattice__records *records,
+                        const struct lattice__tenant *tenant)
 {
-    return (int)random_below(seed, (uint64_t)count);
+    uint64_t nodes = 0, live = 0, running = 0;
+    LIST_FOR_EACH (job, &records->allocations, struct lattice__allocation, link) {
+        if (lattice__allocation_has_ended(job) ||
+            strcmp(job->submission->spec->tenant, tenant->name) != 0)
+            continue;
+        live++;
+        running += lattice__allocation_runs(job);
+        nodes += lattice__allocation_runs(job) ? job->node_count : 0;
+    }
+    if (tenant->tally.nodes != nodes || tenant->tally.live != live ||
+        tenant->tally.running != running)
+        ck_abort_msg("the counts of tenant %s are wrong", tenant->name);
 }
 
-static lattice_command random_node_command(uint64_t *seed)
+static void check_occupants(const struct lattice__node *node)
 {
-    static const char *const states[] = { "Ready", "Ready", "Degraded", "Down" };
-    int node = 1 + pick(seed, 6), other = 1 + pick(seed, 6), choice = pick(seed, 4);
-    const char *kind = choice ? "drain" : "disable";
-    switch (pick(seed, 10)) {
-    case 0:
-    case 1:
-        return command_from(
-            "{'register_node': {'name': 'n%d', 'incarnation': '%d', 'attributes': {'cpus': 8}}}",
-            node, choice == 0);
-    case 2:
-        return command_from("{'set_liveness': {'node': 'n%d', 'state': '%s'}}", node,
-                            states[choice]);
-    case 3:
-        return command_from(
-            "{'add_hold': {'nodes': ['n%d', 'n%d'], 'hold': {'owner': 'operator', 'kind': '%s'}}}",
-            node, other, kind);
-    case 4:
-        return command_from("{'override_nodes': {'nodes': ['n%d', 'n%d'], 'set': {'group': 'g%d', "
-                            "'features': 'f%d'}}}",
-                            node, other, choice, other);
-    case 5:
-        return command_from("{'remove_nodes': {'nodes': ['n%d', 'n%d']}}", node, choice ? 7 : node);
-    default:
-        return command_from(
-            "{'lift_hold': {'nodes': ['n%d', 'n%d'], 'hold': {'owner': '%s', 'kind': '%s'}}}", node,
-            other, choice == 1 ? "agent" : "operator", kind);
+    uint64_t gpus = 0;
+    LIST_FOR_EACH (each, &node->occupants, struct lattice__occupant, link) {
+        if (!each->is.shared && lattice__count_items(&node->occupants) > 1)
+            ck_abort_msg("job %" PRIu64 " does not have %s to itself", each->is.job, node->name);
+        for (size_t i = 0; i < each->is.n_gpus; gpus |= UINT64_C(1) << each->gpus[i++]) {
+            if (gpus >> each->gpus[i] & 1)
+                ck_abort_msg("two jobs have GPU %u of %s", each->gpus[i], node->name);
+        }
     }
 }
 
-static lattice_command random_finish(uint64_t *seed, const lattice_state *state)
+static void check_throttle(const struct lattice__array *array)
 {
-    static const char *const outcomes[] = { "exited",    "exited",        "exited",     "stopped",
-                                            "timed_out", "launch_failed", "node_fault", "lost" };
-    char name[16];
-    snprintf(name, sizeof(name), "n%d", 1 + pick(seed, 6));
-    const struct lattice__node *node = lattice__state_node(state, name);
-    bool is_everywhere = pick(seed, 5) == 0;
-    const char *kind = outcomes[pick(seed, ARRAY_LENGTH(outcomes))];
-    return command_from("{'finish': {'id': %" PRIu64
-                        ", 'attempt': %u, 'node': '%s', 'outcome': {'kind': '%s', 'exit_code': %d, "
-                        "'message': 'why'}}}",
-                        node ? node->owner : 1, node ? node->owner_attempt : 1,
-                        is_everywhere ? "" : name, kind, pick(seed, 2));
-}
-
-lattice_command random_command(uint64_t *seed, const lattice_state *state)
-{
-    uint64_t last = state->records->last_id, id = last - random_below(seed, LESSER(last, 4) + 1);
-    const struct lattice__allocation *job = lattice__state_allocation(state, id);
-    int a = pick(seed, 6), b = pick(seed, 6), c = pick(seed, 3);
-    switch (pick(seed, 16)) {
-    case 0:
-    case 1:
-        return command_from(
-            "{'time_ms': %d, 'origin': {'request_id': '%" PRIu64
-            "'}, 'submit': {'owner': {'user': 'u'}, 'spec': {'account': 't%d', 'hold': %s,"
-            " 'raw_script': 'AAA%d', 'inherited_env': 'AAA%d', 'resources': {'nodes': 1, "
-            "'max_nodes': 2}, 'lifecycle': {'requeue': '%s'}}}}",
-            a, last - (b == 0), c, a ? "false" : "true", a, b, b % 2 ? "always" : "");
-    case 2:
-    case 3:
-    case 4:
-    case 5:
-        return command_from(
-            c ? "{'start': {'id': %" PRIu64 ", 'attempt': %u, 'nodes': ['n%d', 'n%d']}}"
-              : "{'start': {'id': %" PRIu64 ", 'attempt': %u, 'nodes': 'n%d'}, 'time_ms': %d}",
-            id, job ? job->attempt + 1 : 1, 1 + a, 1 + b);
-    case 6:
-        return command_from("{'%s': {'id': %" PRIu64 "}}", c ? "release" : "cancel", id);
-    case 7:
-        if (a == 0)
-            return command_from("{'delete_tenant': {'name': 't%d'}}", c);
-        if (a == 1)
-            return command_from(
-                "{'set_limits': {'live_allocations': %d, 'finished_allocations': %d}}", 10 * b,
-                1 + c);
-        return command_from("{'%s_tenant': {'name': 't%d', 'max_nodes': %d}}",
-                            a % 2 ? "create" : "update", c, b % 4);
-    case 8:
-    case 9:
-    case 10:
-        return random_finish(seed, state);
-    default:
-        return random_node_command(seed);
+    uint32_t through = 0, in_line = 0;
+    for (uint32_t i = 0; i < array->count; i++) {
+        const struct lattice__allocation *task = array->tasks[i];
+        through += lattice__is_live(task) && !task->blocker;
+        in_line += lattice__is_live(task) && !task->is_held &&
+                   task->blocker == PB_ENUM(BLOCKER, ARRAY_THROTTLE);
     }
+    if (array->concurrency &&
+        (through > array->concurrency || (in_line && through < array->concurrency)))
+        ck_abort_msg("array %" PRIu64 " lets %u tasks through", array->id, through);
 }
 
 void assert_consistent(const lattice_state *state)
 {
     const struct lattice__records *records = state->records;
-    LIST_FOR_EACH (tenant, &records->tenants, struct lattice__tenant, link) {
-        uint64_t nodes = 0, live = 0;
-        LIST_FOR_EACH (job, &records->allocations, struct lattice__allocation, link) {
-            if (lattice__allocation_has_ended(job) ||
-                strcmp(job->submission->spec->tenant, tenant->name) != 0)
-                continue;
-            live++;
-            nodes += job->state == PB_ENUM(ALLOCATION_STATE, RUNNING) ? job->node_count : 0;
-        }
-        if (tenant->nodes_in_use != nodes || tenant->live_allocations != live)
-            ck_abort_msg("the counts of tenant %s are wrong", tenant->name);
-    }
-    /* A node has one owner, so two jobs cannot both pass this for it. */
+    LIST_FOR_EACH (tenant, &records->tenants, struct lattice__tenant, link)
+        check_tally(records, tenant);
+    LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link)
+        check_occupants(node);
+    LIST_FOR_EACH (array, &records->arrays, struct lattice__array, link)
+        check_throttle(array);
     LIST_FOR_EACH (job, &records->allocations, struct lattice__allocation, link) {
-        bool is_undisturbed = job->state == PB_ENUM(ALLOCATION_STATE, RUNNING) && !job->cause;
-        for (size_t i = 0; is_undisturbed && i < job->node_count; i++) {
-            if (lattice_state_get_node_owner(state, job->nodes[i]) != job->id)
-                ck_abort_msg("job %" PRIu64 " runs on %s but does not own it", job->id,
-                             job->nodes[i]);
+        for (size_t i = 0; lattice__allocation_runs(job) && !job->cause && i < job->node_count;
+             i++) {
+            if (!lattice__node_occupant(lattice__state_node(state, job->nodes[i]), job->id,
+                                        job->attempt))
+                ck_abort_msg("job %" PRIu64 " runs on %s but is not there", job->id, job->nodes[i]);
         }
     }
 }

@@ -20,7 +20,7 @@ void assert_same_snapshot(const lattice_state *state, lattice_command snapshot);
 
 /* Any command, sensible or not, about a few nodes, tenants and recent jobs. */
 lattice_command random_command(uint64_t *seed, const lattice_state *state);
-/* No node has two owners, and each tenant's count is what its running jobs hold. */
+/* No node or GPU has two owners, throttles hold, and each tenant's counts are those of its jobs. */
 void assert_consistent(const lattice_state *state);
 
 #endif

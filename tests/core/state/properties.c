@@ -26,9 +26,12 @@ static void assert_within_quota(const lattice_event *event, void *state)
 {
     if (event->kind != LATTICE_EVENT_JOB_STARTED)
         return;
-    const struct lattice__tenant *tenant =
-        lattice__state_allocation(*(lattice_state **)state, event->job_id)->tenant;
-    ck_assert(!tenant->max_nodes || tenant->nodes_in_use <= tenant->max_nodes);
+    const struct lattice__allocation *job =
+        lattice__state_allocation(*(lattice_state **)state, event->job_id);
+    const struct lattice__tenant *tenant = job->user->tenant;
+    PB(UserLimits) limits = lattice__user_limits(tenant, job->user);
+    ck_assert(!tenant->spec.max_nodes || tenant->tally.nodes <= tenant->spec.max_nodes);
+    ck_assert(!limits.max_running_jobs || job->user->tally.running <= limits.max_running_jobs);
 }
 
 START_TEST(no_command_gives_a_node_two_owners_or_passes_a_quota)
@@ -41,7 +44,7 @@ START_TEST(no_command_gives_a_node_two_owners_or_passes_a_quota)
         apply(state, random_command(&seed, state));
         assert_consistent(state);
         LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link)
-            busy_steps += node->owner != 0;
+            busy_steps += lattice__node_is_busy(node);
     }
     ck_assert_msg(busy_steps > 0, "no job ever started, so nothing was tested");
     lattice_state_free(state);

@@ -68,11 +68,11 @@ static const struct lattice__allocation *job(uint64_t id)
 
 static bool is_told_to_stop(const char *node)
 {
-    struct lattice__node_plan plan;
-    lattice__node_plan_make(&plan, state, lattice__state_node(state, node), 1,
-                            &(struct lattice__launched){ 0 });
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    struct lattice__node_plan plan = lattice__node_plan_make(
+        &arena, state, lattice__state_node(state, node), 1, &(uint64_t){ 0 });
     ck_assert_uint_eq(plan.message.n_assignments, 1);
-    return plan.assignment.stop;
+    return plan.message.assignments[0]->stop;
 }
 
 START_TEST(founding_records_the_ledgers_key_and_nothing_else)

@@ -1,0 +1,291 @@
+#include "core/control/mirror.h"
+
+#include <string.h>
+
+#include <lattice/hostlist.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+
+char **lattice__ended_by_null(char *const *items, size_t count)
+{
+    char **list = lattice__calloc(count + 1, sizeof(*list));
+    if (list && count)
+        memcpy(list, items, count * sizeof(*list));
+    return list;
+}
+
+static uint64_t flags_of(const PB(AllocationSpec) *spec)
+{
+    PB(Spread) spread = lattice__spec_constraints(spec)->topology;
+    return (spread == PB_ENUM(SPREAD, TIGHT) ? LATTICE_SCHEDULER_JOB_TIGHT : 0) |
+           (spread == PB_ENUM(SPREAD, ANY) ? LATTICE_SCHEDULER_JOB_ANY_GROUPS : 0) |
+           (lattice__spec_lifecycle(spec)->no_preempt ? LATTICE_SCHEDULER_JOB_NO_PREEMPT : 0) |
+           (lattice__spec_resources(spec)->exclusive ? LATTICE_SCHEDULER_JOB_EXCLUSIVE : 0);
+}
+
+lattice_status lattice__demand_read(struct lattice__demand *demand, const PB(AllocationSpec) *spec, const char *user, lattice_error *error)
+{
+    const PB(Resources) *resources = lattice__spec_resources(spec);
+    const PB(Constraints) *constraints = lattice__spec_constraints(spec);
+    const PB(Lifecycle) *lifecycle = lattice__spec_lifecycle(spec);
+    demand->features = lattice__ended_by_null(constraints->features, constraints->n_features);
+    if (!demand->features)
+        return lattice__fail_nomem(error);
+    TRY(lattice_hostlist_expand(constraints->nodelist, &demand->required, &demand->required_count,
+                                error));
+    TRY(lattice_hostlist_expand(constraints->exclude, &demand->excluded, &(size_t){ 0 }, error));
+    demand->job = (lattice_scheduler_job){
+        .size = sizeof(demand->job),
+        .tenant = spec->tenant,
+        .begin_time_ms = lifecycle->begin_time_ms,
+        .time_limit_ms = lifecycle->walltime_seconds * 1000,
+        .min_nodes = resources->nodes,
+        .max_nodes = resources->max_nodes,
+        .required_nodes = (const char *const *)demand->required,
+        .excluded_nodes = (const char *const *)demand->excluded,
+        .gpu_type = constraints->gpu_type,
+        .features = (const char *const *)demand->features,
+        .memory_bytes = constraints->memory_bytes,
+        .cpus = constraints->cpus,
+        .gpus = constraints->gpu_count,
+        .priority_class = lifecycle->preemption_class,
+        .nice = lifecycle->nice,
+        .flags = flags_of(spec),
+        .user = user,
+        .vcluster = spec->vcluster,
+        .booking = spec->reservation,
+        .storage_bandwidth = resources->storage_bandwidth_bytes,
+    };
+    return LATTICE_OK;
+}
+
+void lattice__demand_clear(struct lattice__demand *demand)
+{
+    lattice_free(MOVE(demand->features));
+    lattice_free(MOVE(demand->required));
+    lattice_free(MOVE(demand->excluded));
+}
+
+static bool has_leftovers(const lattice_state *state, const struct lattice__node *node)
+{
+    LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link) {
+        if (!lattice__occupant_allocation(state, occupant))
+            return true;
+    }
+    return false;
+}
+
+static void mirror_availability(struct lattice__scheduling *scheduling, const char *name)
+{
+    const struct lattice__node *node = lattice__state_node(scheduling->state, name);
+    if (!node)
+        return;
+    lattice_availability availability = LATTICE_AVAILABLE;
+    if (!lattice__node_is_in_service(node))
+        availability = LATTICE_UNAVAILABLE;
+    else if (has_leftovers(scheduling->state, node) || !lattice__liveness_is_connected(scheduling->liveness, name))
+        availability = LATTICE_RELEASING;
+    lattice_scheduler_set_availability(scheduling->scheduler, name, availability, NULL);
+}
+
+static lattice_status mirror_node(struct lattice__scheduling *scheduling,
+                                  const struct lattice__node *known, lattice_error *error)
+{
+    PB(NodeAttributes) attributes = lattice__node_attributes(known);
+    OWNED(lattice_free) char **features = lattice__ended_by_null(attributes.features, attributes.n_features);
+    if (!features)
+        return lattice__fail_nomem(error);
+    lattice_scheduler_node node = {
+        .size = sizeof(node),
+        .name = known->name,
+        .topology_group = attributes.group,
+        .conformance_group = attributes.conformance_group,
+        .gpu_type = attributes.gpu_type,
+        .features = (const char *const *)features,
+        .memory_bytes = attributes.memory_bytes,
+        .cpus = attributes.cpus,
+        .gpu_count = attributes.gpu_count,
+        .home = known->home ? known->home->name : NULL,
+        .power_watts = attributes.power_watts,
+    };
+    TRY(lattice_scheduler_set_node(scheduling->scheduler, &node, error));
+    mirror_availability(scheduling, known->name);
+    return LATTICE_OK;
+}
+
+static lattice_status mirror_nodes(struct lattice__scheduling *scheduling, lattice_error *error)
+{
+    LIST_FOR_EACH (node, &scheduling->state->records->nodes, struct lattice__node, link)
+        TRY(mirror_node(scheduling, node, error));
+    return LATTICE_OK;
+}
+
+/* A job that is being stopped may have left some of its nodes already. */
+static lattice_status add_running(struct lattice__scheduling *scheduling,
+                                  const struct lattice__allocation *allocation,
+                                  const lattice_scheduler_job *job, lattice_error *error)
+{
+    OWNED(lattice_free)
+    const char **names = lattice__calloc(allocation->node_count + 1, sizeof(*names));
+    if (!names)
+        return lattice__fail_nomem(error);
+    for (size_t i = 0, count = 0; i < allocation->node_count; i++) {
+        const struct lattice__node *node =
+            lattice__state_node(scheduling->state, allocation->nodes[i]);
+        if (node && lattice__node_occupant(node, allocation->id, allocation->attempt))
+            names[count++] = node->name;
+    }
+    return lattice_scheduler_add_running_job(scheduling->scheduler, job, names,
+                                             allocation->start_time_ms, error);
+}
+
+static bool is_kept_back(const struct lattice__allocation *job)
+{
+    return job->is_held || job->blocker;
+}
+
+static void take_updates(lattice_scheduler_job *job, const struct lattice__allocation *allocation)
+{
+    job->id = allocation->id;
+    job->time_limit_ms = allocation->walltime_seconds * 1000;
+    job->priority_class = allocation->preemption_class;
+    job->nice = allocation->nice;
+}
+
+static lattice_status mirror_job(struct lattice__scheduling *scheduling,
+                                 const struct lattice__allocation *allocation, lattice_error *error)
+{
+    const struct lattice__user *user = allocation->user;
+    OWNED(lattice__demand_clear) struct lattice__demand demand = { 0 };
+    TRY(lattice__demand_read(&demand, allocation->submission->spec, user->name, error));
+    TRY(lattice__mirror_user(scheduling, user->tenant, user->name, error));
+    take_updates(&demand.job, allocation);
+    demand.job.submit_time_ms = allocation->submit_time_ms;
+    demand.job.flags |= is_kept_back(allocation) ? LATTICE_SCHEDULER_JOB_HELD : 0;
+    if (lattice__allocation_runs(allocation))
+        return add_running(scheduling, allocation, &demand.job, error);
+    return lattice_scheduler_add_job(scheduling->scheduler, &demand.job, error);
+}
+
+static lattice_status mirror_stopping(struct lattice__scheduling *scheduling,
+                                      const struct lattice__allocation *job, lattice_error *error)
+{
+    const struct lattice__allocation *heir =
+        job->cause == PB_ENUM(CAUSE, PREEMPTED)
+            ? lattice__state_allocation(scheduling->state, job->preempted_for)
+            : NULL;
+    bool has_heir = heir && lattice__state_is_waiting(heir->state);
+    return lattice_scheduler_set_stopping(scheduling->scheduler, job->id, has_heir ? heir->id : 0,
+                                          error);
+}
+
+/* A run that somebody cut short says nothing about the user's next. */
+static lattice_status learn_run_time(struct lattice__scheduling *scheduling,
+                                     const struct lattice__allocation *job, lattice_error *error)
+{
+    if (job->cause && job->cause != PB_ENUM(CAUSE, EXIT_CODE) &&
+        job->cause != PB_ENUM(CAUSE, WALLTIME_EXCEEDED))
+        return LATTICE_OK;
+    return lattice_scheduler_add_run_time(scheduling->scheduler, job->submission->spec->tenant,
+                                          job->submission->owner->user,
+                                          job->end_time_ms - job->start_time_ms, error);
+}
+
+lattice_status lattice__scheduling_open(struct lattice__scheduling *scheduling, lattice_error *error)
+{
+    const struct lattice__records *records = scheduling->state->records;
+    TRY(lattice_scheduler_new(NULL, &scheduling->scheduler, error));
+    TRY(lattice__mirror_policies(scheduling, error));
+    TRY(mirror_nodes(scheduling, error));
+    LIST_FOR_EACH (job, &records->finished, struct lattice__allocation, history_link)
+        TRY(learn_run_time(scheduling, job, error));
+    LIST_FOR_EACH (job, &records->allocations, struct lattice__allocation, link) {
+        if (!lattice__allocation_has_ended(job))
+            TRY(mirror_job(scheduling, job, error));
+    }
+    LIST_FOR_EACH (job, &records->allocations, struct lattice__allocation, link) {
+        if (lattice__allocation_runs(job) && job->cause)
+            TRY(mirror_stopping(scheduling, job, error));
+    }
+    return LATTICE_OK;
+}
+
+void lattice__scheduling_close(struct lattice__scheduling *scheduling)
+{
+    lattice_scheduler_free(MOVE(scheduling->scheduler));
+}
+
+static lattice_status leave_nodes(struct lattice__scheduling *scheduling,
+                                  const struct lattice__allocation *allocation,
+                                  lattice_error *error)
+{
+    for (size_t i = 0; i < allocation->node_count; i++)
+        mirror_availability(scheduling, allocation->nodes[i]);
+    if (!lattice__allocation_has_ended(allocation))
+        return lattice_scheduler_requeue_job(scheduling->scheduler, allocation->id, error);
+    const PB(TenantSpec) *tenant = &allocation->user->tenant->spec;
+    if (tenant->gpu_hours_budget != 0 || tenant->node_hours_budget != 0)
+        scheduling->refresh_ms = 0;
+    TRY(learn_run_time(scheduling, allocation, error));
+    return lattice_scheduler_remove_job(scheduling->scheduler, allocation->id, error);
+}
+
+static lattice_status on_job_event(struct lattice__scheduling *scheduling, lattice_event_kind kind,
+                                   const struct lattice__allocation *job, lattice_error *error)
+{
+    lattice_scheduler_job updated = { .size = sizeof(updated) };
+    switch (kind) {
+    case LATTICE_EVENT_JOB_SUBMITTED:
+        return mirror_job(scheduling, job, error);
+    case LATTICE_EVENT_JOB_HELD:
+    case LATTICE_EVENT_JOB_RELEASED:
+        return lattice_scheduler_set_held(scheduling->scheduler, job->id, is_kept_back(job), error);
+    case LATTICE_EVENT_JOB_UPDATED:
+        take_updates(&updated, job);
+        return lattice_scheduler_update_job(scheduling->scheduler, &updated, error);
+    case LATTICE_EVENT_JOB_STOPPING:
+        return mirror_stopping(scheduling, job, error);
+    case LATTICE_EVENT_JOB_REQUEUED:
+    case LATTICE_EVENT_JOB_ENDED:
+        return leave_nodes(scheduling, job, error);
+    default: /* The scheduler counted a job as started when it placed it. */
+        return LATTICE_OK;
+    }
+}
+
+lattice_status lattice__scheduling_on_event(struct lattice__scheduling *scheduling,
+                                            const lattice_event *event, lattice_error *error)
+{
+    const lattice_state *state = scheduling->state;
+    if (event->job_id)
+        return on_job_event(scheduling, event->kind,
+                            lattice__state_allocation(state, event->job_id), error);
+    switch (event->kind) {
+    case LATTICE_EVENT_NODE_DESCRIBED:
+        return mirror_node(scheduling, lattice__state_node(state, event->name), error);
+    case LATTICE_EVENT_NODE_CHANGED:
+        mirror_availability(scheduling, event->name);
+        return LATTICE_OK;
+    case LATTICE_EVENT_NODE_REMOVED:
+        return lattice_scheduler_remove_node(scheduling->scheduler, event->name, error);
+    case LATTICE_EVENT_TENANT_CHANGED:
+        return lattice__mirror_tenant(scheduling, event->name, error);
+    case LATTICE_EVENT_VCLUSTER_CHANGED:
+        return lattice__mirror_vcluster(scheduling, event->name, error);
+    case LATTICE_EVENT_RESERVATION_CHANGED:
+        return lattice__mirror_reservation(scheduling, event->name, error);
+    case LATTICE_EVENT_TOPOLOGY_CHANGED:
+        TRY(lattice__mirror_network(scheduling, error));
+        return mirror_nodes(scheduling, error);
+    case LATTICE_EVENT_CONFIG_CHANGED:
+        return lattice__mirror_config(scheduling, error);
+    default:
+        return LATTICE_OK;
+    }
+}
+
+void lattice__scheduling_on_connection(struct lattice__scheduling *scheduling, const char *node)
+{
+    mirror_availability(scheduling, node);
+}

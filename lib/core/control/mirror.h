@@ -1,0 +1,43 @@
+/* Keeps a scheduler in step with the state. After any failure it no longer mirrors the state, and
+ * can only be closed. */
+#ifndef LATTICE_CORE_CONTROL_MIRROR_H
+#define LATTICE_CORE_CONTROL_MIRROR_H
+
+#include "core/control/scheduling.h"
+
+/* mirror_policy.c */
+lattice_status lattice__mirror_config(struct lattice__scheduling *scheduling, lattice_error *error);
+lattice_status lattice__mirror_network(struct lattice__scheduling *scheduling, lattice_error *error);
+/* These three also take the name of one that was deleted. */
+lattice_status lattice__mirror_tenant(struct lattice__scheduling *scheduling, const char *name,
+                                      lattice_error *error);
+lattice_status lattice__mirror_vcluster(struct lattice__scheduling *scheduling, const char *name,
+                                        lattice_error *error);
+lattice_status lattice__mirror_reservation(struct lattice__scheduling *scheduling, const char *name,
+                                           lattice_error *error);
+/* The state forgets a user who has nothing, so this comes before each job. */
+lattice_status lattice__mirror_user(const struct lattice__scheduling *scheduling,
+                                    const struct lattice__tenant *tenant, const char *name,
+                                    lattice_error *error);
+/* Budgets and the price of energy, which change with time. Sets `refresh_ms`. */
+lattice_status lattice__mirror_refresh(struct lattice__scheduling *scheduling, uint64_t now_ms,
+                                       lattice_error *error);
+/* All of the above, and past use. */
+lattice_status lattice__mirror_policies(struct lattice__scheduling *scheduling, lattice_error *error);
+
+/* A spec as the scheduler takes it. It borrows from the spec. */
+struct lattice__demand {
+    lattice_scheduler_job job;
+    char **features, **required, **excluded;
+    size_t required_count;
+};
+
+lattice_status lattice__demand_read(struct lattice__demand *demand, const PB(AllocationSpec) *spec,
+                                    const char *user, lattice_error *error);
+void lattice__demand_clear(struct lattice__demand *demand);
+#define lattice__demand_clear_at_exit lattice__demand_clear
+
+/* Release it with lattice_free(). NULL when memory runs out. */
+char **lattice__ended_by_null(char *const *items, size_t count);
+
+#endif

@@ -1,0 +1,322 @@
+#include "core/control/why.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/state/view.h"
+
+enum {
+    MOST_HOLDERS = 16,
+    MOST_ADVICE = 16,
+};
+
+static const struct {
+    const char *word, *message;
+    const char *limit_owner; /* For a reason that comes with numbers. */
+    const char *remedy;      /* What is not the job's owner's to change. */
+} reasons[] = {
+    [LATTICE_WAIT_NONE] = { "starting", "about to start" },
+    [LATTICE_WAIT_HELD] = { "held", "held until `lattice release`" },
+    [LATTICE_WAIT_BEGIN_TIME] = { "begin_time", "waiting for its begin time" },
+    [LATTICE_WAIT_NEVER_FITS] = { "never_fits", "the cluster no longer has the nodes that it needs",
+                                  .remedy = "Cancel it, and ask for what `lattice nodes` shows" },
+    [LATTICE_WAIT_QUOTA] = { "quota", "waiting for room in its tenant's quota", "the tenant",
+                             "An admin can raise the quota with `lattice admin tenant update`" },
+    [LATTICE_WAIT_NODES_UNAVAILABLE] = { "nodes_unavailable",
+                                         "it needs nodes that are drained or down",
+                                         .remedy = "An operator can bring nodes back: see `lattice nodes`" },
+    [LATTICE_WAIT_RESOURCES] = { "resources", "waiting for nodes to come free" },
+    [LATTICE_WAIT_PRIORITY] = { "priority", "starting now would delay a job ahead of it" },
+    [LATTICE_WAIT_USER_LIMIT] = { "user_limit", "waiting for room in its user's limits", "the user",
+                                  "An admin can raise the limit with `lattice admin user set`" },
+    [LATTICE_WAIT_BURST] = { "burst", "its tenant has all of its burst allowance", "the tenant",
+                             "An admin can raise the allowance with `lattice admin tenant update`" },
+    [LATTICE_WAIT_POWER] = { "power", "waiting for room in the power budget", "the cluster",
+                             "An admin can raise scheduling.power_budget_watts" },
+    [LATTICE_WAIT_STORAGE] = { "storage_bandwidth", "waiting for storage bandwidth", "the cluster",
+                               "An admin can raise scheduling.storage_bandwidth_budget" },
+    [LATTICE_WAIT_BOOKING] = { "reservation", "waiting because of a reservation" },
+    [LATTICE_WAIT_PREEMPTING] = { "preempting", "other jobs are being stopped to make room for it" },
+    [LATTICE_WAIT_TOPOLOGY] = { "topology", "enough nodes are free, but in too many groups" },
+};
+
+static bool is_queued(const struct lattice__allocation *job)
+{
+    return lattice__state_is_waiting(job->state) && !job->is_held && !job->blocker;
+}
+
+PB(Allocation) lattice__scheduling_view(const struct lattice__scheduling *scheduling,
+                                        struct lattice__arena *arena,
+                                        const struct lattice__allocation *job)
+{
+    PB(Allocation) view = lattice__allocation_view(arena, job);
+    view.borrowed_nodes = lattice__allocation_runs(job)
+                              ? lattice__arena_calloc(arena, job->node_count, sizeof(char *))
+                              : NULL;
+    for (size_t i = 0; view.borrowed_nodes && i < job->node_count; i++) {
+        const struct lattice__node *node = lattice__state_node(scheduling->state, job->nodes[i]);
+        if (node && node->home && node->home != job->vcluster && !*job->submission->spec->reservation)
+            view.borrowed_nodes[view.n_borrowed_nodes++] = job->nodes[i];
+    }
+    if (!is_queued(job) || arena->failed)
+        return view;
+    if (lattice__is_awaiting_nodes(scheduling)) {
+        view.reason = "restored";
+        view.message = "waiting for the nodes to report after a restore";
+        return view;
+    }
+    lattice_wait_reason reason;
+    lattice_reservation reservation;
+    if (lattice_scheduler_get_reason(scheduling->scheduler, job->id, &reason, NULL) != LATTICE_OK ||
+        lattice_scheduler_get_reservation(scheduling->scheduler, job->id, &reservation, NULL) !=
+            LATTICE_OK) {
+        arena->failed = true;
+        return view;
+    }
+    view.reason = (char *)reasons[reason].word;
+    view.message = job->attempt
+                       ? lattice__arena_format(arena, "%s; %s", view.message, reasons[reason].message)
+                       : (char *)reasons[reason].message;
+    if (reservation.start_time_ms != UINT64_MAX)
+        view.expected_start_time_ms = reservation.start_time_ms;
+    return view;
+}
+
+struct account {
+    const lattice_state *state;
+    struct lattice__arena *arena;
+    const struct lattice__allocation *job;
+    PB(Explanation) is;
+};
+
+static void add_holder(struct account *account, const struct lattice__allocation *job)
+{
+    if (!job || lattice__allocation_has_ended(job) || account->is.n_holders == MOST_HOLDERS)
+        return;
+    const PB(AllocationSpec) *spec = job->submission->spec;
+    PB(Holder) holder = PB_INIT(HOLDER);
+    holder.id = job->id;
+    holder.name = spec->name;
+    holder.user = job->submission->owner->user;
+    holder.tenant = spec->tenant;
+    holder.vcluster = spec->vcluster;
+    holder.state = job->state;
+    holder.nodes = lattice__spec_resources(spec)->nodes;
+    if (lattice__allocation_runs(job)) {
+        holder.nodes = (uint32_t)job->node_count;
+        holder.end_time_ms = lattice__limit_ms(job->start_time_ms, job->walltime_seconds);
+    }
+    account->is.holders[account->is.n_holders++] =
+        lattice__arena_memdup(account->arena, &holder, sizeof(holder));
+}
+
+static void add_advice(struct account *account, const char *kind, uint64_t value, const char *text)
+{
+    PB(Advice) advice = PB_INIT(ADVICE);
+    advice.kind = (char *)kind;
+    advice.value = value;
+    advice.text = (char *)text;
+    if (account->is.n_advice < MOST_ADVICE)
+        account->is.advice[account->is.n_advice++] =
+            lattice__arena_memdup(account->arena, &advice, sizeof(advice));
+}
+
+static void extend_message(struct account *account, const char *separator, const char *text)
+{
+    if (!account->arena->failed)
+        account->is.message =
+            lattice__arena_format(account->arena, "%s%s%s", account->is.message, separator, text);
+}
+
+static void add_factor(struct account *account, const char *name, double weight, double share)
+{
+    PB(Factor) factor = PB_INIT(FACTOR);
+    factor.name = (char *)name;
+    factor.weight = weight;
+    factor.value = weight != 0 ? share / weight : 0;
+    factor.share = share;
+    if (weight != 0 || share != 0)
+        account->is.factors[account->is.n_factors++] =
+            lattice__arena_memdup(account->arena, &factor, sizeof(factor));
+}
+
+static void add_score(struct account *account, const lattice_cost_score *score)
+{
+    PB(Weights) in_force;
+    lattice__vcluster_in_force(account->job->vcluster, &in_force);
+    lattice_cost_weights weights = lattice__weights_of(&in_force);
+    for (size_t i = 0; i < LATTICE_FACTOR_OWN; i++)
+        add_factor(account, PB_TYPE(weights)->fields[i].name, weights.of[i], score->shares[i]);
+    add_factor(account, "budget", 0, score->budget_share);
+    add_factor(account, "nice", 0, score->nice_share);
+    account->is.score = score->total;
+}
+
+static void explain_throttle(struct account *account)
+{
+    const struct lattice__array *array = account->job->array;
+    for (uint32_t i = 0; i < array->count && account->is.n_holders < MOST_HOLDERS; i++) {
+        if (array->tasks[i] && !array->tasks[i]->blocker)
+            add_holder(account, array->tasks[i]);
+    }
+    for (uint64_t i = 0; i < account->job->id - array->id; i++)
+        account->is.jobs_ahead += array->tasks[i] && lattice__state_is_waiting(array->tasks[i]->state);
+    extend_message(account, ", ",
+                   lattice__arena_format(account->arena, "which runs %u at a time", array->concurrency));
+}
+
+static void add_awaited(struct account *account, const struct lattice__wait *wait)
+{
+    const struct lattice__array *array = wait->dependency->whole_array
+                                             ? lattice__state_array(account->state, wait->awaited_id)
+                                             : NULL;
+    uint32_t offset = 0;
+    if (wait->partner)
+        lattice__indices_find(wait->partner->indices, wait->partner->count,
+                              account->job->array_index, &offset);
+    if (wait->partner || !array) {
+        add_holder(account, lattice__state_allocation(account->state, wait->awaited_id + offset));
+        return;
+    }
+    for (uint32_t i = 0; i < array->count && account->is.n_holders < MOST_HOLDERS; i++)
+        add_holder(account, array->tasks[i]);
+}
+
+static void explain_dependencies(struct account *account)
+{
+    static const char *const verbs[] = {
+        [PB_ENUM(CONDITION, UNSPECIFIED)] = "succeed",
+        [PB_ENUM(CONDITION, SUCCESS)] = "succeed",
+        [PB_ENUM(CONDITION, FAILURE)] = "fail",
+        [PB_ENUM(CONDITION, ANY)] = "end",
+        [PB_ENUM(CONDITION, CORRESPONDING)] = "succeed",
+        [PB_ENUM(CONDITION, MUTEX)] = "give up their mutex",
+        [PB_ENUM(CONDITION, STARTED)] = "start",
+    };
+    const struct lattice__allocation *job = account->job;
+    const struct lattice__wait *waits = lattice__job_waits(job), *previous = NULL;
+    account->is.message = "waiting";
+    for (size_t i = 0, shown = 0; i < job->submission->spec->n_depends_on; i++) {
+        const PB(Dependency) *each = waits[i].dependency;
+        if (lattice__wait_state(&waits[i], job) != PB_ENUM(DEPENDENCY_STATE, WAITING))
+            continue;
+        if (shown++ == MOST_HOLDERS) {
+            extend_message(account, ", ", "and more");
+            return;
+        }
+        const char *who = job->submission->dag_id && each->condition != PB_ENUM(CONDITION, MUTEX)
+                              ? each->ref
+                              : lattice__arena_format(account->arena, "%s %" PRIu64,
+                                                      each->whole_array ? "array" : "job",
+                                                      waits[i].awaited_id);
+        if (!who)
+            return;
+        extend_message(account,
+                       !previous                                                ? " "
+                       : previous->dependency->alternative && each->alternative ? ", or "
+                                                                                : ", and ",
+                       lattice__arena_format(account->arena, "for %s%s to %s",
+                                             waits[i].partner ? "its task of " : "", who,
+                                             verbs[each->condition]));
+        add_awaited(account, previous = &waits[i]);
+    }
+}
+
+static void add_change(struct account *account, lattice_advice advice)
+{
+    static const struct {
+        const char *kind, *before, *after;
+        bool has_value, is_update;
+    } texts[] = {
+        [LATTICE_ADVICE_TIME_LIMIT] = { "walltime", "--walltime ", "s", true, true },
+        [LATTICE_ADVICE_CLASS] = { "priority", "--priority ", "", true, true },
+        [LATTICE_ADVICE_NODES] = { "nodes", "with --nodes ", "", true },
+        [LATTICE_ADVICE_GPUS] = { "gpus", "with --gpus-per-node ", "", true },
+        [LATTICE_ADVICE_NOT_TIGHT] = { "topology", "without --topology=tight" },
+        [LATTICE_ADVICE_PREEMPTIBLE] = { "preemptible", "without --no-preempt, so that it can borrow nodes" },
+    };
+    uint64_t value = advice.kind == LATTICE_ADVICE_TIME_LIMIT ? advice.value / 1000 : advice.value;
+    /* The gap shrinks while its owner reads this. */
+    if (advice.kind == LATTICE_ADVICE_TIME_LIMIT)
+        value = value >= 180 ? (value / 60 - 1) * 60 : value * 2 / 3;
+    if (advice.kind == LATTICE_ADVICE_TIME_LIMIT && !value)
+        return;
+    const char *change = texts[advice.kind].has_value
+                             ? lattice__arena_format(account->arena, "%s%" PRIu64 "%s",
+                                                     texts[advice.kind].before, value,
+                                                     texts[advice.kind].after)
+                             : texts[advice.kind].before;
+    if (!change)
+        return;
+    add_advice(account, texts[advice.kind].kind, value,
+               texts[advice.kind].is_update
+                   ? lattice__arena_format(account->arena, "%s`lattice update %" PRIu64 " %s`",
+                                           advice.kind == LATTICE_ADVICE_CLASS
+                                               ? "An operator can raise its priority: "
+                                               : "A shorter walltime fits now: ",
+                                           account->job->id, change)
+                   : lattice__arena_format(account->arena, "Submit it again %s", change));
+}
+
+static void explain_queueing(struct account *account, const lattice_explanation *found)
+{
+    struct lattice__arena *arena = account->arena;
+    account->is.jobs_ahead = found->jobs_ahead;
+    if (found->expected_start_ms != UINT64_MAX)
+        account->is.expected_start_time_ms = found->expected_start_ms;
+    for (size_t i = 0; i < found->holder_count; i++)
+        add_holder(account, lattice__state_allocation(account->state, found->holders[i]));
+    if (found->unit && reasons[found->reason].limit_owner)
+        extend_message(account, ": ",
+                       lattice__arena_format(
+                           arena, "%s uses %" PRIu64 " of its %" PRIu64 " %s, and this needs %" PRIu64,
+                           reasons[found->reason].limit_owner, found->used, found->limit, found->unit,
+                           found->needed));
+    if (found->booking)
+        extend_message(account, ": ",
+                       lattice__arena_format(arena,
+                                             strcmp(found->booking, account->job->submission->spec->reservation) == 0
+                                                 ? "it must start and end within %s"
+                                                 : "it would overlap %s",
+                                             found->booking));
+    for (size_t i = 0; i < found->advice_count; i++)
+        add_change(account, found->advice[i]);
+    if (reasons[found->reason].remedy)
+        add_advice(account, reasons[found->reason].word, found->used + found->needed,
+                   reasons[found->reason].remedy);
+}
+
+PB(Explanation) lattice__scheduling_explain(const struct lattice__scheduling *scheduling,
+                                            struct lattice__arena *arena,
+                                            const struct lattice__allocation *job)
+{
+    PB(Allocation) view = lattice__scheduling_view(scheduling, arena, job);
+    struct account account = { scheduling->state, arena, job, PB_INIT(EXPLANATION) };
+    account.is.id = job->id;
+    account.is.state = job->state;
+    account.is.reason = view.reason;
+    account.is.message = view.message;
+    account.is.holders = lattice__arena_calloc(arena, MOST_HOLDERS, sizeof(void *));
+    account.is.advice = lattice__arena_calloc(arena, MOST_ADVICE, sizeof(void *));
+    account.is.factors = lattice__arena_calloc(arena, LATTICE_FACTOR_COUNT, sizeof(void *));
+    if (!lattice__state_is_waiting(job->state) || arena->failed)
+        return account.is;
+
+    const lattice_explanation *found;
+    if (lattice_scheduler_explain(scheduling->scheduler, job->id, &found, NULL) != LATTICE_OK) {
+        arena->failed = true;
+        return account.is;
+    }
+    add_score(&account, &found->score);
+    account.is.predicted_run_seconds = (found->predicted_run_ms + 999) / 1000;
+    if (job->is_held)
+        add_advice(&account, "release", 0,
+                   lattice__arena_format(arena, "`lattice release %" PRIu64 "`", job->id));
+    else if (job->blocker == PB_ENUM(BLOCKER, ARRAY_THROTTLE))
+        explain_throttle(&account);
+    else if (job->blocker)
+        explain_dependencies(&account);
+    else if (!lattice__is_awaiting_nodes(scheduling))
+        explain_queueing(&account, found);
+    return account.is;
+}

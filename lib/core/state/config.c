@@ -1,0 +1,237 @@
+/* A change makes a whole new configuration, by reading the defaults and then what has been set. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/settings.h"
+#include "base/text.h"
+#include "core/state/apply.h"
+
+#define DEFAULT_VCLUSTER_KEY "scheduling.default_vcluster"
+
+typedef PB(ConfigChange__SettingsEntry) entry;
+
+enum {
+    MOST_SETTINGS = 1024,
+    LONGEST_VALUE_BYTES = 4096,
+};
+
+#define AS(type, member) LATTICE__SETTING_##type, offsetof(struct lattice__config, member)
+static const struct lattice__setting table[] = {
+    { DEFAULT_VCLUSTER_KEY, AS(TEXT, default_vcluster) },
+    { "scheduling.reference_wait", AS(DURATION, reference_wait_ms), .least = 1 },
+    { "scheduling.fair_share_half_life", AS(DURATION, half_life_ms), .least = 1000 },
+    { "scheduling.budget_period_days", AS(NUMBER, budget_period_days), 1, 3660 },
+    { "scheduling.max_dag_size", AS(NUMBER, max_dag_size), 1, 10000 },
+    { "scheduling.max_array_size", AS(NUMBER, max_array_size), 1, LATTICE__LARGEST_ARRAY },
+    { "scheduling.power_budget_watts", AS(NUMBER, power_budget_watts) },
+    { "scheduling.storage_bandwidth_budget", AS(SIZE, storage_bandwidth_budget) },
+    { "scheduling.energy_prices", AS(TEXT, energy_prices) },
+    { "preemption.max_victims", AS(NUMBER, max_victims), 1, 100000 },
+    { "preemption.near_completion_threshold", AS(DURATION, near_completion_ms) },
+    { NULL },
+};
+
+static const struct {
+    const char *key, *value;
+} defaults[] = {
+    { "preemption.max_victims", "3" },
+    { "preemption.near_completion_threshold", "5m" },
+    { LATTICE__QOS_KEYS "high", "7" },
+    { LATTICE__QOS_KEYS "low", "1" },
+    { LATTICE__QOS_KEYS "normal", "4" },
+    { LATTICE__QOS_KEYS "urgent", "9" },
+    { "scheduling.budget_period_days", "90" },
+    { DEFAULT_VCLUSTER_KEY, LATTICE__DEFAULT_VCLUSTER },
+    { "scheduling.energy_prices", "" },
+    { "scheduling.fair_share_half_life", "7d" },
+    { "scheduling.max_array_size", "100000" },
+    { "scheduling.max_dag_size", "1000" },
+    { "scheduling.power_budget_watts", "0" },
+    { "scheduling.reference_wait", "1h" },
+    { "scheduling.storage_bandwidth_budget", "0" },
+};
+
+static bool is_key(const char *key, const char *prefix, const char *name)
+{
+    return lattice__text_starts_with(key, prefix) && strcmp(key + strlen(prefix), name) == 0;
+}
+
+static entry *find_set(const PB(ConfigChange) *set, const char *prefix, const char *name)
+{
+    for (size_t i = 0; i < set->n_settings; i++) {
+        if (is_key(set->settings[i]->key, prefix, name))
+            return set->settings[i];
+    }
+    return NULL;
+}
+
+const char *lattice__config_get(const struct lattice__config *config, const char *prefix,
+                                const char *name)
+{
+    const entry *set = find_set(&config->set, prefix, name);
+    for (size_t i = 0; !set && i < ARRAY_LENGTH(defaults); i++) {
+        if (is_key(defaults[i].key, prefix, name))
+            return defaults[i].value;
+    }
+    return set ? set->value : NULL;
+}
+
+static bool names_vcluster(const char *key)
+{
+    return strcmp(key, DEFAULT_VCLUSTER_KEY) == 0 ||
+           lattice__text_starts_with(key, LATTICE__PARTITION_KEYS);
+}
+
+const char *lattice__config_key_naming(const struct lattice__config *config, const char *vcluster)
+{
+    for (size_t i = 0; i < config->set.n_settings; i++) {
+        const entry *each = config->set.settings[i];
+        if (names_vcluster(each->key) && strcmp(each->value, vcluster) == 0)
+            return each->key;
+    }
+    return NULL;
+}
+
+/* Without floating point, so that every replica reads the same. */
+static bool scan_price(const char *text, struct lattice__energy_price *price)
+{
+    uint64_t hour, minute, whole;
+    if (!lattice__text_scan_number(&text, &hour) || *text++ != ':' ||
+        !lattice__text_scan_number(&text, &minute) || *text++ != '=' ||
+        !lattice__text_scan_number(&text, &whole) || hour > 23 || minute > 59 || whole > UINT32_MAX)
+        return false;
+    *price = (struct lattice__energy_price){ (uint32_t)(hour * 60 + minute), whole * 1000000 };
+    text += *text == '.';
+    for (uint64_t unit = 100000; *text >= '0' && *text <= '9'; unit /= 10)
+        price->millionths += unit * (uint64_t)(*text++ - '0');
+    return *text == '\0';
+}
+
+static lattice_status read_prices(struct lattice__config *config, lattice_error *error)
+{
+    const char *cursor = lattice__text_field(config->energy_prices);
+    config->prices =
+        lattice__arena_calloc(&config->arena, strlen(cursor) / 2 + 1, sizeof(*config->prices));
+    if (!config->prices)
+        return lattice__fail_nomem(error);
+    for (char item[64]; lattice__comma_list_next(&cursor, item, sizeof(item));) {
+        struct lattice__energy_price *price = &config->prices[config->price_count++];
+        if (!scan_price(item, price) || (price != config->prices && price->minute <= price[-1].minute))
+            return lattice__fail(error, LATTICE_ERR_INVALID,
+                                 "Give rising times of day in UTC, as in 00:00=0.10,07:00=0.32.",
+                                 "scheduling.energy_prices: cannot use \"%s\"", item);
+    }
+    return LATTICE_OK;
+}
+
+static lattice_status assign(const lattice_state *state, struct lattice__config *config,
+                             const char *key, const char *value, lattice_error *error)
+{
+    if (names_vcluster(key))
+        TRY(lattice__state_find_vcluster(state, value, &(struct lattice__vcluster *){ NULL }, error));
+    if (lattice__text_starts_with(key, LATTICE__PARTITION_KEYS))
+        return lattice__name_check("partition", key + strlen(LATTICE__PARTITION_KEYS), error);
+    if (lattice__text_starts_with(key, LATTICE__QOS_KEYS)) {
+        uint64_t class;
+        if (!lattice__text_to_number(value, &class) || class > LATTICE__HIGHEST_CLASS)
+            return lattice__fail(error, LATTICE_ERR_INVALID, "Give a class from 0 to 10.",
+                                 "%.140s cannot be \"%.40s\"", key, value);
+        return lattice__name_check("QOS", key + strlen(LATTICE__QOS_KEYS), error);
+    }
+    const char *assignment = lattice__arena_format(&config->arena, "%s=%s", key, value);
+    if (!assignment)
+        return lattice__fail_nomem(error);
+    return lattice__settings_assign(&(struct lattice__settings){ table, config, &config->arena },
+                                    assignment, error);
+}
+
+static lattice_status check_entry(const struct lattice__config *old, const entry *each,
+                                  lattice_error *error)
+{
+    if (strchr(each->key, '=') || strlen(each->value) > LONGEST_VALUE_BYTES)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "A value has at most 4096 bytes.",
+                             "\"%.100s\" cannot be set to that", each->key);
+    if (*each->value || lattice__config_get(old, "", each->key))
+        return LATTICE_OK;
+    return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "`lattice admin config get` shows them.",
+                         "there is no setting \"%.140s\"", each->key);
+}
+
+static int by_key(const void *first, const void *second)
+{
+    return strcmp((*(entry *const *)first)->key, (*(entry *const *)second)->key);
+}
+
+static lattice_status merge(struct lattice__config *made, const struct lattice__config *old,
+                            const PB(ConfigChange) *change, lattice_error *error)
+{
+    size_t most = old->set.n_settings + change->n_settings;
+    if (most > 2 * (size_t)MOST_SETTINGS)
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "Map fewer names.",
+                             "there can be %d settings", MOST_SETTINGS);
+    made->set.settings = lattice__arena_calloc(&made->arena, most, sizeof(entry *));
+    for (size_t i = 0; i < most && !made->arena.failed; i++) {
+        bool is_new = i < change->n_settings;
+        const entry *each = is_new ? change->settings[i] : old->set.settings[i - change->n_settings];
+        if (is_new)
+            TRY(check_entry(old, each, error));
+        const entry *given = find_set(change, "", each->key);
+        if (*each->value && (!given || given == each))
+            made->set.settings[made->set.n_settings++] = lattice__message_copy(&made->arena, each);
+    }
+    if (made->arena.failed)
+        return lattice__fail_nomem(error);
+    if (made->set.n_settings > MOST_SETTINGS)
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "Map fewer names.",
+                             "there can be %d settings", MOST_SETTINGS);
+    qsort(made->set.settings, made->set.n_settings, sizeof(entry *), by_key);
+    return LATTICE_OK;
+}
+
+static void clear_config_at_exit(struct lattice__config *config)
+{
+    lattice__arena_clear(&config->arena);
+}
+
+lattice_status lattice__apply_set_config(lattice_state *state, const PB(ConfigChange) *change,
+                                         lattice_error *error)
+{
+    OWNED(clear_config) struct lattice__config made = { .set = PB_INIT(CONFIG_CHANGE) };
+    struct lattice__config old = state->records->config;
+    if (change)
+        TRY(merge(&made, &old, change, error));
+    for (size_t i = 0; i < ARRAY_LENGTH(defaults); i++) {
+        if (*defaults[i].value)
+            TRY(assign(state, &made, defaults[i].key, defaults[i].value, error));
+    }
+    for (size_t i = 0; i < made.set.n_settings; i++)
+        TRY(assign(state, &made, made.set.settings[i]->key, made.set.settings[i]->value, error));
+    TRY(read_prices(&made, error));
+
+    state->records->config = made;
+    made = old;
+    lattice__emit(state, LATTICE_EVENT_CONFIG_CHANGED, 0, NULL);
+    return LATTICE_OK;
+}
+
+PB(Config) lattice__config_view(struct lattice__arena *arena, const struct lattice__config *config)
+{
+    PB(Config) view = PB_INIT(CONFIG);
+    view.settings = lattice__arena_calloc(arena, config->set.n_settings + ARRAY_LENGTH(defaults),
+                                          sizeof(*view.settings));
+    for (size_t usual = 0, set = 0;
+         !arena->failed && (usual < ARRAY_LENGTH(defaults) || set < config->set.n_settings);) {
+        int order = set == config->set.n_settings     ? -1
+                    : usual == ARRAY_LENGTH(defaults) ? 1
+                                                      : strcmp(defaults[usual].key,
+                                                               config->set.settings[set]->key);
+        PB(Setting) setting = PB_INIT(SETTING);
+        setting.is_default = order < 0;
+        setting.key = order < 0 ? (char *)defaults[usual].key : config->set.settings[set]->key;
+        setting.value = order < 0 ? (char *)defaults[usual].value : config->set.settings[set]->value;
+        view.settings[view.n_settings++] = lattice__arena_memdup(arena, &setting, sizeof(setting));
+        usual += order <= 0;
+        set += order >= 0;
+    }
+    return view;
+}

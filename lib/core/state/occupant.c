@@ -1,0 +1,126 @@
+/* Who is on a node: one job that has all of it, or several of one vCluster that have parts. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/state/apply.h"
+
+struct lattice__occupant *lattice__node_occupant(const struct lattice__node *node, uint64_t job,
+                                                 uint32_t attempt)
+{
+    LIST_FOR_EACH (each, &node->occupants, struct lattice__occupant, link) {
+        if (each->is.job == job && each->is.attempt == attempt)
+            return each;
+    }
+    return NULL;
+}
+
+struct lattice__allocation *lattice__occupant_allocation(const lattice_state *state,
+                                                         const struct lattice__occupant *occupant)
+{
+    struct lattice__allocation *job = lattice__state_allocation(state, occupant->is.job);
+    return job && lattice__allocation_runs(job) && job->attempt == occupant->is.attempt &&
+                   !occupant->is.stranger
+               ? job
+               : NULL;
+}
+
+uint64_t lattice_state_get_node_owner(const lattice_state *state, const char *node)
+{
+    const struct lattice__node *found = lattice__state_node(state, node);
+    const struct lattice__occupant *oldest =
+        found ? LIST_FIRST(&found->occupants, struct lattice__occupant, link) : NULL;
+    return oldest ? oldest->is.job : 0;
+}
+
+struct lattice__node_use lattice__node_use(const struct lattice__node *node)
+{
+    struct lattice__node_use use = { 0 };
+    LIST_FOR_EACH (each, &node->occupants, struct lattice__occupant, link) {
+        if (!each->is.shared) {
+            PB(NodeAttributes) all = lattice__node_attributes(node);
+            return (struct lattice__node_use){ all.cpus, all.gpu_count, all.memory_bytes };
+        }
+        use.cpus += each->is.cpus;
+        use.gpus += each->is.n_gpus;
+        use.memory_bytes += each->is.memory_bytes;
+    }
+    return use;
+}
+
+struct lattice__occupant *lattice__occupant_new(const PB(Occupant) *occupant)
+{
+    size_t gpu_bytes = occupant->n_gpus * sizeof(*occupant->gpus);
+    struct lattice__occupant *made = lattice__calloc(1, sizeof(*made) + gpu_bytes);
+    if (!made)
+        return NULL;
+    made->is = *occupant;
+    made->is.gpus = made->gpus;
+    if (gpu_bytes)
+        memcpy(made->gpus, occupant->gpus, gpu_bytes);
+    return made;
+}
+
+void lattice__occupant_free(struct lattice__occupant *occupant)
+{
+    lattice__list_remove(&occupant->link);
+    lattice_free(occupant);
+}
+
+static lattice_status check_company(const struct lattice__node *node,
+                                    const struct lattice__allocation *job, lattice_error *error)
+{
+    if (!lattice__node_is_in_service(node))
+        return lattice__fail(error, LATTICE_ERR_STATE, "", "node %s is out of service", node->name);
+    LIST_FOR_EACH (each, &node->occupants, struct lattice__occupant, link) {
+        if (!each->is.shared || !lattice__allocation_would_share(job) || each->is.job == job->id)
+            return lattice__fail(error, LATTICE_ERR_STATE, "", "node %s belongs to job %" PRIu64,
+                                 node->name, each->is.job);
+    }
+    return LATTICE_OK;
+}
+
+/* The lowest that are free. False if there are too few. */
+static bool choose_gpus(const struct lattice__node *node, uint32_t node_gpus, uint32_t wanted,
+                        PB(Occupant) *part)
+{
+    bool is_taken[LATTICE__MOST_NODE_GPUS] = { false };
+    LIST_FOR_EACH (each, &node->occupants, struct lattice__occupant, link) {
+        for (size_t i = 0; i < each->is.n_gpus; i++)
+            is_taken[each->gpus[i] % LATTICE__MOST_NODE_GPUS] = true;
+    }
+    for (uint32_t i = 0; i < LESSER(node_gpus, LATTICE__MOST_NODE_GPUS) && part->n_gpus < wanted; i++) {
+        if (!is_taken[i])
+            part->gpus[part->n_gpus++] = i;
+    }
+    return part->n_gpus == wanted;
+}
+
+lattice_status lattice__node_occupy(const lattice_state *state, struct lattice__node *node,
+                                    const struct lattice__allocation *job, lattice_error *error)
+{
+    TRY(check_company(node, job, error));
+    uint32_t gpus[LATTICE__MOST_NODE_GPUS];
+    PB(Occupant) part = PB_INIT(OCCUPANT);
+    part.job = job->id;
+    part.attempt = job->attempt + 1;
+    part.serial = state->records->command_count + 1;
+    part.shared = lattice__allocation_would_share(job);
+    part.gpus = gpus;
+    if (part.shared) {
+        const PB(Constraints) *wanted = lattice__spec_constraints(job->submission->spec);
+        PB(NodeAttributes) all = lattice__node_attributes(node);
+        struct lattice__node_use use = lattice__node_use(node);
+        part.cpus = GREATER(wanted->cpus, 1);
+        part.memory_bytes = wanted->memory_bytes;
+        if (use.cpus + part.cpus > all.cpus ||
+            part.memory_bytes > all.memory_bytes - LESSER(all.memory_bytes, use.memory_bytes) ||
+            !choose_gpus(node, all.gpu_count, wanted->gpu_count, &part))
+            return lattice__fail(error, LATTICE_ERR_STATE, "",
+                                 "node %s has no room left for job %" PRIu64, node->name, job->id);
+    }
+    struct lattice__occupant *made = lattice__occupant_new(&part);
+    if (!made)
+        return lattice__fail_nomem(error);
+    lattice__list_append(&node->occupants, &made->link);
+    return LATTICE_OK;
+}

@@ -1,0 +1,163 @@
+/* The records that say who may have what: tenants, users, vClusters, reservations and settings. */
+#ifndef LATTICE_CORE_STATE_POLICY_H
+#define LATTICE_CORE_STATE_POLICY_H
+
+#include <lattice/state.h>
+
+#include "base/list.h"
+#include "base/map.h"
+#include "core/message/message.h"
+
+#define LATTICE__DEFAULT_TENANT "default"
+#define LATTICE__DEFAULT_VCLUSTER "default"
+
+enum {
+    LATTICE__HIGHEST_CLASS = 10,
+    LATTICE__MILLINODES = 1000,
+};
+
+/* tally.c: what a tenant or a user has now, and what its ended attempts had, day by day. */
+struct lattice__day {
+    uint64_t last_end_ms, node_ms, gpu_ms;
+};
+
+struct lattice__tally {
+    uint64_t live, running, nodes, asked_gpus;
+    /* Of running attempts: their sizes, and each size times its start. These sums may wrap. */
+    uint64_t millinodes, gpus, millinode_starts, gpu_starts;
+    struct lattice__day *days; /* The oldest first. */
+    size_t day_count, day_capacity;
+};
+
+struct lattice__hours {
+    double nodes, gpus;
+};
+/* In the budget period that ends now, with running attempts. */
+struct lattice__hours lattice__tally_hours(const lattice_state *state,
+                                           const struct lattice__tally *tally, uint64_t now_ms);
+
+/* tenant.c and user.c */
+struct lattice__tenant {
+    struct lattice__list link, users;
+    struct lattice__map users_by_name;
+    PB(TenantSpec) spec; /* What is not set is 0. It points to the next member and the name. */
+    PB(UserLimits) user_limits;
+    struct lattice__tally tally;
+    char name[];
+};
+
+/* Exists while it has jobs, recent use or settings. */
+struct lattice__user {
+    struct lattice__list link;
+    struct lattice__tenant *tenant;
+    PB(UserLimits) limits;
+    double share; /* 0: not set. */
+    bool has_settings;
+    struct lattice__tally tally;
+    char name[];
+};
+
+/* Functions that look something up return NULL for what is not there, but those named `find` fail
+ * with NOT_FOUND. */
+struct lattice__tenant *lattice__state_tenant(const lattice_state *state, const char *name);
+lattice_status lattice__state_find_tenant(const lattice_state *state, const char *name,
+                                          struct lattice__tenant **tenant, lattice_error *error);
+/* The name of the tenant that a job would belong to. */
+char *lattice__spec_tenant(const lattice_state *state, const PB(AllocationSpec) *spec);
+struct lattice__user *lattice__tenant_user(const struct lattice__tenant *tenant, const char *name);
+/* The user's own over the tenant's. `user` may be NULL. */
+PB(UserLimits) lattice__user_limits(const struct lattice__tenant *tenant,
+                                    const struct lattice__user *user);
+
+/* Whether the user may submit `count` more jobs of this size. Fails with LIMIT. */
+lattice_status lattice__check_quotas(const struct lattice__tenant *tenant, const char *user_name,
+                                     const PB(AllocationSpec) *spec, uint32_t count,
+                                     lattice_error *error);
+
+/* node_set.c: the names of a host list, each once. Zeroed, it is empty. */
+struct lattice__node_set {
+    char **names; /* Ended by NULL, unless it is NULL. */
+    size_t count;
+    struct lattice__map by_name;
+};
+lattice_status lattice__node_set_read(struct lattice__node_set *set, const char *hostlist,
+                                      lattice_error *error);
+bool lattice__node_set_has(const struct lattice__node_set *set, const char *name);
+void lattice__node_set_clear(struct lattice__node_set *set);
+#define lattice__node_set_clear_at_exit lattice__node_set_clear
+
+/* vcluster.c */
+struct lattice__vcluster {
+    struct lattice__list link;
+    PB(VClusterSpec) *spec; /* Only what has been set. */
+    struct lattice__node_set homes;
+    uint64_t live, running;
+    char name[];
+};
+
+struct lattice__vcluster *lattice__state_vcluster(const lattice_state *state, const char *name);
+lattice_status lattice__state_find_vcluster(const lattice_state *state, const char *name,
+                                            struct lattice__vcluster **vcluster,
+                                            lattice_error *error);
+/* With the defaults filled in. It borrows from the vCluster, and points to `weights`. */
+PB(VClusterSpec) lattice__vcluster_in_force(const struct lattice__vcluster *vcluster,
+                                            PB(Weights) *weights);
+lattice_cost_weights lattice__weights_of(const PB(Weights) *weights);
+/* Fails with LIMIT. */
+lattice_status lattice__check_walltime(const struct lattice__vcluster *vcluster, uint64_t seconds,
+                                       lattice_error *error);
+/* Whether `word` is an item of a list with commas. */
+bool lattice__comma_list_has(const char *list, const char *word);
+/* Gives each item in turn, without blanks, and then false. */
+bool lattice__comma_list_next(const char **cursor, char *item, size_t capacity);
+
+/* reservation.c */
+struct lattice__reservation {
+    struct lattice__list link;
+    PB(Reservation) *is;
+    struct lattice__node_set nodes;
+};
+
+struct lattice__reservation *lattice__state_reservation(const lattice_state *state,
+                                                        const char *name);
+lattice_status lattice__state_find_reservation(const lattice_state *state, const char *name,
+                                               struct lattice__reservation **reservation,
+                                               lattice_error *error);
+/* An end of 0 is none. */
+bool lattice__reservation_overlaps(const PB(Reservation) *reservation, uint64_t start_ms,
+                                   uint64_t end_ms);
+
+/* topology.c */
+struct lattice__topology {
+    struct lattice__arena arena;
+    PB(Topology) *is; /* NULL if none was set. */
+    struct lattice__map groups_by_node;
+};
+
+/* config.c: the settings that bind every member alike. */
+struct lattice__energy_price {
+    uint32_t minute; /* Of the day in UTC, from which it holds. */
+    uint64_t millionths;
+};
+
+struct lattice__config {
+    struct lattice__arena arena;
+    PB(ConfigChange) set; /* What differs from the defaults, by key. */
+
+    const char *default_vcluster, *energy_prices;
+    uint64_t reference_wait_ms, half_life_ms, budget_period_days, max_dag_size, max_array_size;
+    uint64_t power_budget_watts, storage_bandwidth_budget, max_victims, near_completion_ms;
+    struct lattice__energy_price *prices; /* By minute. */
+    size_t price_count;
+};
+
+#define LATTICE__PARTITION_KEYS "partition_mapping."
+#define LATTICE__QOS_KEYS "qos_mapping."
+
+/* The value of `prefix` followed by `name`, set or by default; NULL if there is none. */
+const char *lattice__config_get(const struct lattice__config *config, const char *prefix,
+                                const char *name);
+/* Every setting that has a value, and every fixed key. It borrows, and sets `arena->failed`. */
+PB(Config) lattice__config_view(struct lattice__arena *arena, const struct lattice__config *config);
+
+#endif

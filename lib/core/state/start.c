@@ -1,0 +1,137 @@
+/* The start of an attempt, where ownership, reservations and every hard quota are enforced. */
+#include <inttypes.h>
+
+#include "core/state/apply.h"
+
+static lattice_status check_job(const struct lattice__allocation *job, const PB(Start) *start,
+                                lattice_error *error)
+{
+    if (!lattice__state_is_waiting(job->state) || job->is_held || job->blocker ||
+        start->attempt != job->attempt + 1 ||
+        (start->has_shared_case && !start->shared != !lattice__allocation_would_share(job)))
+        return lattice__fail(error, LATTICE_ERR_STATE, "Read its state, and decide again.",
+                             "job %" PRIu64 " is not waiting for attempt %u", start->id,
+                             start->attempt);
+
+    const PB(Resources) *resources = lattice__spec_resources(job->submission->spec);
+    uint32_t least = GREATER(resources->nodes, 1), most = GREATER(resources->max_nodes, least);
+    if (start->n_nodes < least || start->n_nodes > most)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "",
+                             "job %" PRIu64 " takes from %u to %u nodes, not %zu", start->id, least,
+                             most, start->n_nodes);
+    return LATTICE_OK;
+}
+
+static lattice_status check_quotas(const struct lattice__allocation *job, size_t node_count,
+                                   lattice_error *error)
+{
+    const struct lattice__user *user = job->user;
+    const struct lattice__tenant *tenant = user->tenant;
+    PB(UserLimits) limits = lattice__user_limits(tenant, user);
+    const struct {
+        const char *who, *name, *unit;
+        uint64_t most, has, needs;
+    } quotas[] = {
+        { "tenant", tenant->name, "nodes", tenant->spec.max_nodes, tenant->tally.nodes, node_count },
+        { "tenant", tenant->name, "running jobs", tenant->spec.max_concurrent_allocations,
+          tenant->tally.running, 1 },
+        { "user", user->name, "running jobs", limits.max_running_jobs, user->tally.running, 1 },
+        { "user", user->name, "GPUs", limits.max_gpus, user->tally.asked_gpus,
+          node_count * lattice__spec_constraints(job->submission->spec)->gpu_count },
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(quotas); i++) {
+        if (quotas[i].most && quotas[i].needs && quotas[i].has + quotas[i].needs > quotas[i].most)
+            return lattice__fail(error, LATTICE_ERR_LIMIT,
+                                 "Start it when another of its jobs has ended.",
+                                 "%s \"%s\" would pass its quota of %" PRIu64 " %s: it has %" PRIu64
+                                 ", and job %" PRIu64 " needs %" PRIu64,
+                                 quotas[i].who, quotas[i].name, quotas[i].most, quotas[i].unit,
+                                 quotas[i].has, job->id, quotas[i].needs);
+    }
+    return LATTICE_OK;
+}
+
+/* Taking each in turn also catches a node that is named twice. */
+static lattice_status occupy(lattice_state *state, const struct lattice__allocation *job,
+                             const PB(Start) *start, lattice_error *error)
+{
+    for (size_t i = 0; i < start->n_nodes; i++) {
+        lattice_status status =
+            lattice__node_occupy(state, lattice__state_node(state, start->nodes[i]), job, error);
+        if (status == LATTICE_OK)
+            continue;
+        while (i--)
+            lattice__occupant_free(lattice__node_occupant(
+                lattice__state_node(state, start->nodes[i]), job->id, start->attempt));
+        return status;
+    }
+    return LATTICE_OK;
+}
+
+static uint64_t fraction(uint64_t part, uint64_t whole)
+{
+    if (part > UINT64_MAX / LATTICE__MILLINODES)
+        return LATTICE__MILLINODES;
+    return whole ? GREATER(part * LATTICE__MILLINODES / whole, 1) : 0;
+}
+
+static void measure(const lattice_state *state, struct lattice__allocation *job)
+{
+    job->gpus = job->millinodes = 0;
+    for (size_t i = 0; i < job->node_count; i++) {
+        const struct lattice__node *node = lattice__state_node(state, job->nodes[i]);
+        const PB(Occupant) *part = &lattice__node_occupant(node, job->id, job->attempt)->is;
+        PB(NodeAttributes) all = lattice__node_attributes(node);
+        uint64_t of_cpus = fraction(part->cpus, all.cpus),
+                 of_gpus = fraction(part->n_gpus, all.gpu_count),
+                 of_memory = fraction(part->memory_bytes, all.memory_bytes);
+        job->gpus += part->shared ? part->n_gpus : all.gpu_count;
+        job->millinodes +=
+            part->shared ? GREATER(of_cpus, GREATER(of_gpus, of_memory)) : LATTICE__MILLINODES;
+    }
+}
+
+lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start, uint64_t time_ms,
+                                    lattice_error *error)
+{
+    struct lattice__allocation *job;
+    TRY(lattice__state_find_allocation(state, start->id, &job, error));
+    TRY(check_job(job, start, error));
+    TRY(check_quotas(job, start->n_nodes, error));
+    TRY(lattice__check_nodes_exist(state, start->nodes, start->n_nodes, error));
+    TRY(lattice__check_reservations(state, job, start->nodes, start->n_nodes, time_ms,
+                                    lattice__limit_ms(time_ms, job->walltime_seconds), error));
+    bool is_shared = lattice__allocation_would_share(job);
+    uint32_t gpus = is_shared ? lattice__spec_constraints(job->submission->spec)->gpu_count : 0;
+    OWNED(lattice_free) char **names = lattice__names_copy(start->nodes, start->n_nodes);
+    OWNED(lattice_free)
+    uint32_t *gpu_indices =
+        gpus ? lattice__calloc(LESSER(gpus, LATTICE__MOST_NODE_GPUS), sizeof(uint32_t)) : NULL;
+    if (!names || (gpus && !gpu_indices))
+        return lattice__fail_nomem(error);
+    TRY(occupy(state, job, start, error));
+
+    const struct lattice__occupant *first =
+        lattice__node_occupant(lattice__state_node(state, names[0]), job->id, start->attempt);
+    for (uint32_t i = 0; i < gpus; i++)
+        gpu_indices[i] = first->gpus[i];
+    lattice_free(job->nodes);
+    lattice_free(job->gpu_indices);
+    lattice_free(MOVE(job->detail));
+    job->nodes = MOVE(names);
+    job->node_count = start->n_nodes;
+    job->gpu_indices = MOVE(gpu_indices);
+    job->gpu_index_count = gpus;
+    job->is_shared = is_shared;
+    job->state = PB_ENUM(ALLOCATION_STATE, RUNNING);
+    job->attempt = start->attempt;
+    job->start_time_ms = time_ms;
+    job->cause = PB_ENUM(CAUSE, UNSPECIFIED);
+    job->exit_code = LATTICE__NO_EXIT_CODE;
+    job->failed_node = job->signal = 0;
+    measure(state, job);
+    lattice__count_attempt(job, 1);
+    lattice__emit(state, LATTICE_EVENT_JOB_STARTED, job->id, NULL);
+    lattice__dependents_wake(state, job, time_ms);
+    return LATTICE_OK;
+}

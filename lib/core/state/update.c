@@ -1,0 +1,66 @@
+/* An owner's rights are checked here, since the job could start between a request and its command. */
+#include <inttypes.h>
+
+#include "core/state/apply.h"
+
+static lattice_status check_owners_update(const PB(UpdateRequest) *set,
+                                          const struct lattice__allocation *job, lattice_error *error)
+{
+    if ((set->has_preemption_class_case && set->preemption_class > job->preemption_class) ||
+        (set->has_nice_case && set->nice < LESSER(job->nice, 0)))
+        return lattice__fail(error, LATTICE_ERR_DENIED, "Ask an operator.",
+                             "its owner may only lower the priority of job %" PRIu64, job->id);
+    if (!set->has_walltime_seconds_case ||
+        !lattice__walltime_is_longer(set->walltime_seconds, job->walltime_seconds))
+        return LATTICE_OK;
+    if (lattice__allocation_runs(job))
+        return lattice__fail(error, LATTICE_ERR_DENIED, "Ask an operator.",
+                             "job %" PRIu64 " runs, so its owner may only shorten its walltime",
+                             job->id);
+    return lattice__check_walltime(job->vcluster, set->walltime_seconds, error);
+}
+
+static lattice_status check_job(const lattice_state *state, const PB(Update) *update,
+                                const struct lattice__allocation *job, lattice_error *error)
+{
+    const PB(UpdateRequest) *set = update->set;
+    if (update->by_owner)
+        TRY(check_owners_update(set, job, error));
+    if (!set->has_walltime_seconds_case || !lattice__allocation_runs(job) ||
+        !lattice__walltime_is_longer(set->walltime_seconds, job->walltime_seconds))
+        return LATTICE_OK;
+    return lattice__check_reservations(state, job, job->nodes, job->node_count, job->start_time_ms,
+                                       lattice__limit_ms(job->start_time_ms, set->walltime_seconds),
+                                       error);
+}
+
+lattice_status lattice__apply_update(lattice_state *state, const PB(Update) *update,
+                                     lattice_error *error)
+{
+    const PB(UpdateRequest) *set = update->set;
+    if (!set || set->preemption_class > LATTICE__HIGHEST_CLASS || set->walltime_seconds > INT32_MAX)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "A priority is from 0 to 10.",
+                             "the priority or the walltime is out of range");
+    struct lattice__allocation *job;
+    struct lattice__jobs jobs;
+    TRY(lattice__state_find_jobs(state, set->id, update->whole_array, &job, &jobs, error));
+    if (!lattice__is_live(job))
+        return lattice__refuse_ended(job, error);
+    for (size_t i = 0; i < jobs.count; i++) {
+        if (lattice__is_live(jobs.items[i]))
+            TRY(check_job(state, update, jobs.items[i], error));
+    }
+    for (size_t i = 0; i < jobs.count; i++) {
+        struct lattice__allocation *each = jobs.items[i];
+        if (!lattice__is_live(each))
+            continue;
+        if (set->has_walltime_seconds_case)
+            each->walltime_seconds = set->walltime_seconds;
+        if (set->has_preemption_class_case)
+            each->preemption_class = set->preemption_class;
+        if (set->has_nice_case)
+            each->nice = set->nice;
+        lattice__emit(state, LATTICE_EVENT_JOB_UPDATED, each->id, NULL);
+    }
+    return LATTICE_OK;
+}

@@ -1,0 +1,132 @@
+/* vClusters, the topology and the replicated settings. */
+#include <string.h>
+
+#include "base/text.h"
+#include "core/state/view.h"
+#include "service/server/handlers.h"
+
+static lattice_status reply_vcluster(struct lattice__call *call, const char *name,
+                                     lattice_error *error)
+{
+    const lattice_state *state = server_of(call)->state;
+    struct lattice__vcluster *vcluster;
+    TRY(lattice__state_find_vcluster(state, name, &vcluster, error));
+    PB(VCluster) view = lattice__vcluster_view(&call->arena, state, vcluster);
+    return lattice__reply_built(call, &view, error);
+}
+
+lattice_status lattice__serve_get_vcluster(struct lattice__call *call, lattice_error *error)
+{
+    return reply_vcluster(call, ((PB(NameRequest) *)call->request)->name, error);
+}
+
+static lattice_status reply_changed(struct lattice__call *call, const lattice_verdict *verdict,
+                                    lattice_error *error)
+{
+    (void)verdict;
+    return reply_vcluster(call, ((PB(VClusterSpec) *)call->request)->name, error);
+}
+
+static lattice_status put_vcluster(struct lattice__call *call, PB(Command) command,
+                                   lattice_error *error)
+{
+    const char *groups = lattice__text_field(((PB(VClusterSpec) *)call->request)->groups);
+    for (char group[256]; lattice__comma_list_next(&groups, group, sizeof(group));)
+        TRY(lattice__group_id(group, &(uint32_t){ 0 }, error));
+    return lattice__call_commit(call, &command, reply_changed, NULL, error);
+}
+
+lattice_status lattice__serve_create_vcluster(struct lattice__call *call, lattice_error *error)
+{
+    return put_vcluster(call, PB_COMMAND(CREATE_VCLUSTER, .create_vcluster = call->request), error);
+}
+
+lattice_status lattice__serve_update_vcluster(struct lattice__call *call, lattice_error *error)
+{
+    return put_vcluster(call, PB_COMMAND(UPDATE_VCLUSTER, .update_vcluster = call->request), error);
+}
+
+lattice_status lattice__serve_delete_vcluster(struct lattice__call *call, lattice_error *error)
+{
+    return lattice__call_commit(call, &PB_COMMAND(DELETE_VCLUSTER, .delete_vcluster = call->request),
+                                lattice__reply_empty, NULL, error);
+}
+
+lattice_status lattice__serve_list_vclusters(struct lattice__call *call, lattice_error *error)
+{
+    const lattice_state *state = server_of(call)->state;
+    struct lattice__page page;
+    TRY(lattice__page_open(call, 0, "", &page, error));
+    LIST_FOR_EACH (vcluster, &state->records->vclusters, struct lattice__vcluster, link) {
+        PB(VCluster) view = lattice__vcluster_view(&call->arena, state, vcluster);
+        lattice__page_add(call, &page, &view);
+    }
+    PB(ListVClustersResponse) response = PB_INIT(LIST_VCLUSTERS_RESPONSE);
+    response.vclusters = (PB(VCluster) **)page.items;
+    response.n_vclusters = page.count;
+    return lattice__reply_built(call, &response, error);
+}
+
+lattice_status lattice__serve_get_topology(struct lattice__call *call, lattice_error *error)
+{
+    const PB(Topology) *topology = server_of(call)->state->records->topology.is;
+    return lattice__reply_built(call, topology ? topology : &(PB(Topology))PB_INIT(TOPOLOGY), error);
+}
+
+lattice_status lattice__serve_set_topology(struct lattice__call *call, lattice_error *error)
+{
+    return lattice__call_commit(call, &PB_COMMAND(SET_TOPOLOGY, .set_topology = call->request),
+                                lattice__reply_with_context, call->request, error);
+}
+
+static bool is_asked_for(const struct lattice__call *call, const char *key)
+{
+    if (((ProtobufCMessage *)call->request)->descriptor == PB_TYPE(config_request)) {
+        const char *start = ((PB(ConfigRequest) *)call->request)->key;
+        return !*start || (lattice__text_starts_with(key, start) && strchr(".", key[strlen(start)]));
+    }
+    const PB(ConfigChange) *change = call->request;
+    for (size_t i = 0; i < change->n_settings; i++) {
+        if (strcmp(change->settings[i]->key, key) == 0)
+            return true;
+    }
+    return false;
+}
+
+static lattice_status reply_config(struct lattice__call *call, const lattice_verdict *verdict,
+                                   lattice_error *error)
+{
+    PB(Config) view = lattice__config_view(&call->arena, &server_of(call)->state->records->config);
+    if (call->arena.failed)
+        return lattice__fail_nomem(error);
+    const char *asked = verdict ? "" : ((PB(ConfigRequest) *)call->request)->key;
+    struct lattice__spelling spelling = { .word = asked };
+    size_t count = view.n_settings;
+    view.n_settings = 0;
+    for (size_t i = 0; i < count; i++) {
+        lattice__spelling_offer(&spelling, view.settings[i]->key);
+        if (is_asked_for(call, view.settings[i]->key))
+            view.settings[view.n_settings++] = view.settings[i];
+    }
+    if (view.n_settings || verdict || strcmp(asked, "partition_mapping") == 0)
+        return lattice__call_reply(call, &view);
+    lattice__describe(error, LATTICE_ERR_NOT_FOUND, "Without a key, it shows them all.",
+                      "there is no setting \"%.140s\"", asked);
+    if (spelling.nearest)
+        lattice__error_set_hint(error, "Did you mean \"%s\"?", spelling.nearest);
+    return LATTICE_ERR_NOT_FOUND;
+}
+
+lattice_status lattice__serve_get_config(struct lattice__call *call, lattice_error *error)
+{
+    return reply_config(call, NULL, error);
+}
+
+lattice_status lattice__serve_set_config(struct lattice__call *call, lattice_error *error)
+{
+    if (!((PB(ConfigChange) *)call->request)->n_settings)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give keys and values under `settings`.",
+                             "there is nothing to set");
+    return lattice__call_commit(call, &PB_COMMAND(SET_CONFIG, .set_config = call->request),
+                                reply_config, NULL, error);
+}

@@ -1,0 +1,219 @@
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "fixture.h"
+
+#include "core/state/model.h"
+
+static int pick(uint64_t *seed, int count)
+{
+    return (int)random_below(seed, (uint64_t)count);
+}
+
+static lattice_command random_node_command(uint64_t *seed)
+{
+    static const char *const states[] = { "Ready", "Ready", "Degraded", "Down" };
+    int node = 1 + pick(seed, 6), other = 1 + pick(seed, 6), choice = pick(seed, 4);
+    const char *kind = choice ? "drain" : "disable";
+    switch (pick(seed, 10)) {
+    case 0:
+    case 1:
+        return command_from(
+            "{'register_node': {'name': 'n%d', 'incarnation': '%d', 'attributes': {'cpus': 8, "
+            "'gpu_count': 3}}}",
+            node, choice == 0);
+    case 2:
+        return command_from("{'set_liveness': {'node': 'n%d', 'state': '%s'}}", node,
+                            states[choice]);
+    case 3:
+        return command_from(
+            "{'add_hold': {'nodes': ['n%d', 'n%d'], 'hold': {'owner': 'operator', 'kind': '%s'}}}",
+            node, other, kind);
+    case 4:
+        return command_from("{'override_nodes': {'nodes': ['n%d', 'n%d'], 'set': {'group': 'g%d', "
+                            "'features': 'f%d'}}}",
+                            node, other, choice, other);
+    case 5:
+        return command_from("{'remove_nodes': {'nodes': ['n%d', 'n%d']}}", node, choice ? 7 : node);
+    default:
+        return command_from(
+            "{'lift_hold': {'nodes': ['n%d', 'n%d'], 'hold': {'owner': '%s', 'kind': '%s'}}}", node,
+            other, choice == 1 ? "agent" : "operator", kind);
+    }
+}
+
+static lattice_command random_finish(uint64_t *seed, const lattice_state *state)
+{
+    static const char *const outcomes[] = { "exited",    "exited",        "exited",     "stopped",
+                                            "timed_out", "launch_failed", "node_fault", "lost" };
+    char name[16];
+    snprintf(name, sizeof(name), "n%d", 1 + pick(seed, 6));
+    const struct lattice__node *node = lattice__state_node(state, name);
+    const struct lattice__occupant *oldest =
+        node ? LIST_FIRST(&node->occupants, struct lattice__occupant, link) : NULL;
+    bool is_everywhere = pick(seed, 5) == 0;
+    const char *kind = outcomes[pick(seed, ARRAY_LENGTH(outcomes))];
+    return command_from("{'finish': {'id': %" PRIu64
+                        ", 'attempt': %u, 'node': '%s', 'outcome': {'kind': '%s', 'exit_code': %d, "
+                        "'message': 'why'}}}",
+                        oldest ? oldest->is.job : 1, oldest ? oldest->is.attempt : 1,
+                        is_everywhere ? "" : name, kind, pick(seed, 2));
+}
+
+struct text {
+    char is[600];
+};
+
+/* `more` is the rest of its spec. */
+static struct text random_submission(uint64_t *seed, const char *more)
+{
+    static const char *const arrays[] = { "null", "null", "null", "{'indices': '0-2'}",
+                                          "{'indices': '1-4%2'}" };
+    int picks[8];
+    for (size_t i = 0; i < ARRAY_LENGTH(picks); i++)
+        picks[i] = pick(seed, 60);
+    struct text text;
+    snprintf(
+        text.is, sizeof(text.is),
+        "{'owner': {'user': 'u%d'}, 'spec': {'account': 't%d', 'vcluster': '%s', 'hold': %s, "
+        "'raw_script': 'AAA%d', 'task_group': %s, 'resources': {'max_nodes': 2, 'constraints': "
+        "{'gpu_count': %d}}, 'lifecycle': {'requeue': '%s', 'preemption_class': %d}, %s}}",
+        picks[0] % 2, picks[1] % 3, picks[2] % 2 ? "" : "v0", picks[3] % 10 ? "false" : "true",
+        picks[4] % 6, arrays[picks[5] % 5], picks[6] % 3, picks[7] % 4 ? "" : "always",
+        picks[7] % 3, more);
+    return text;
+}
+
+static const char *random_condition(uint64_t *seed)
+{
+    static const char *const conditions[] = { "success",       "failure", "any",    "corresponding",
+                                              "corresponding", "mutex",   "started" };
+    return conditions[pick(seed, ARRAY_LENGTH(conditions))];
+}
+
+static lattice_command random_workflow(uint64_t *seed, const lattice_state *state, uint64_t id)
+{
+    const struct lattice__allocation *job = lattice__state_allocation(state, id);
+    bool is_whole_array = job && job->array_id && pick(seed, 3);
+    const char *first = random_condition(seed), *second = random_condition(seed);
+    const char *is_alternative = pick(seed, 2) ? "true" : "false";
+    char edges[200];
+    if (pick(seed, 3)) {
+        snprintf(edges, sizeof(edges),
+                 "'depends_on': [{'id': %" PRIu64 ", 'whole_array': %s, 'condition': '%s', "
+                 "'alternative': %s}, {'id': %" PRIu64 ", 'condition': '%s', 'alternative': true}]",
+                 is_whole_array ? job->array_id : id, is_whole_array ? "true" : "false", first,
+                 is_alternative, state->records->last_id, second);
+        return command_from("{'submit': %s}", random_submission(seed, edges).is);
+    }
+    snprintf(edges, sizeof(edges), "'id': 'b', 'depends_on': {'ref': 'a', 'condition': '%s'}",
+             first);
+    struct text a = random_submission(seed, "'id': 'a'"), b = random_submission(seed, edges);
+    return command_from("{'submit_dag': {'allocations': [%s, %s]}}", a.is, b.is);
+}
+
+static lattice_command random_policy(uint64_t *seed)
+{
+    static const char *const policies[] = { "backfill", "backfill", "bin_pack",
+                                            "fifo",     "easy",     "reservation" };
+    int a = pick(seed, 6), b = pick(seed, 6), c = pick(seed, 3);
+    switch (pick(seed, 10)) {
+    case 0:
+        return command_from("{'set_user': {'name': 'u%d', 'reset': %s, 'limits': "
+                            "{'max_running_jobs': %d, 'max_gpus': %d}}}",
+                            a % 2, c ? "false" : "true", c, b);
+    case 1:
+        return command_from("{'reserve': {'force': %s, 'reservation': {'name': 'r%d', 'nodes': "
+                            "'n%d', 'start_time_ms': %d}}}",
+                            c ? "true" : "false", a % 2, 1 + b, a);
+    case 2:
+    case 3:
+        return command_from("{'unreserve': {'name': 'r%d'}}", a % 2);
+    case 4:
+        return command_from("{'set_topology': {'groups': [{'name': 'a', 'nodes': 'n[1-%d]', "
+                            "'parent': 'b'}, {'name': 'b', 'nodes': 'n6'}]}}",
+                            1 + a);
+    case 5:
+        return command_from("{'set_config': {'settings': {'preemption.max_victims': '%d', "
+                            "'partition_mapping.p': '%s'}}}",
+                            a, c ? "default" : "v1");
+    case 6:
+        return command_from("{'delete_vcluster': {'name': 'v%d'}}", c);
+    default:
+        return command_from("{'%s_vcluster': {'name': 'v%d', 'nodes': 'n[%d-6]', 'shared': %s, "
+                            "'scheduler': '%s'}}",
+                            a % 2 ? "create" : "update", a / 4, 4 + c, c ? "true" : "false",
+                            policies[b]);
+    }
+}
+
+static lattice_command random_change(uint64_t *seed, const struct lattice__allocation *job,
+                                     uint64_t id)
+{
+    const char *is_whole = pick(seed, 2) ? "true" : "false";
+    int choice = pick(seed, 8);
+    if (job && job->array_id && pick(seed, 2))
+        id = job->array_id;
+    if (choice < 4)
+        return command_from("{'%s': {'id': %" PRIu64 ", 'whole_array': %s}}",
+                            choice ? "release" : "cancel", id, is_whole);
+    if (choice == 4)
+        return command_from("{'cancel_dag': {'id': %" PRIu64 "}}",
+                            job ? job->submission->dag_id : id);
+    if (choice == 5)
+        return command_from("{'preempt': {'id': %" PRIu64
+                            ", 'attempt': %u, 'reason': 'reservation'}}",
+                            id, job ? job->attempt : 1);
+    return command_from("{'update': {'whole_array': %s, 'set': {'id': %" PRIu64 ", '%s': %d}}}",
+                        is_whole, id, choice == 6 ? "preemption_class" : "walltime", pick(seed, 4));
+}
+
+lattice_command random_command(uint64_t *seed, const lattice_state *state)
+{
+    uint64_t last = state->records->last_id, id = last - random_below(seed, LESSER(last, 8) + 1);
+    const struct lattice__allocation *job = lattice__state_allocation(state, id);
+    int a = pick(seed, 6), b = pick(seed, 6), c = pick(seed, 3);
+    switch (pick(seed, 22)) {
+    case 16:
+        return command_from("{'submit': %s}", random_submission(seed, "'name': 'x'").is);
+    case 17:
+        return random_workflow(seed, state, id);
+    case 18:
+    case 19:
+        return random_policy(seed);
+    case 0:
+    case 1:
+        return command_from(
+            "{'time_ms': %d, 'origin': {'request_id': '%" PRIu64
+            "'}, 'submit': {'owner': {'user': 'u'}, 'spec': {'account': 't%d', 'hold': %s,"
+            " 'raw_script': 'AAA%d', 'inherited_env': 'AAA%d', 'resources': {'nodes': 1, "
+            "'max_nodes': 2}, 'lifecycle': {'requeue': '%s'}}}}",
+            a, last - (b == 0), c, a ? "false" : "true", a, b, b % 2 ? "always" : "");
+    case 2:
+    case 3:
+    case 4:
+    case 5:
+        return command_from(
+            c ? "{'start': {'id': %" PRIu64 ", 'attempt': %u, 'nodes': ['n%d', 'n%d']}}"
+              : "{'start': {'id': %" PRIu64 ", 'attempt': %u, 'nodes': 'n%d'}, 'time_ms': %d}",
+            id, job ? job->attempt + 1 : 1, 1 + a, 1 + b);
+    case 6:
+    case 20:
+        return random_change(seed, job, id);
+    case 7:
+        if (a == 0)
+            return command_from("{'delete_tenant': {'name': 't%d'}}", c);
+        if (a == 1)
+            return command_from(
+                "{'set_limits': {'live_allocations': %d, 'finished_allocations': %d}}", 10 * b,
+                1 + c);
+        return command_from("{'%s_tenant': {'name': 't%d', 'max_nodes': %d}}",
+                            a % 2 ? "create" : "update", c, b % 4);
+    case 8:
+    case 9:
+    case 10:
+        return random_finish(seed, state);
+    default:
+        return random_node_command(seed);
+    }
+}
