@@ -35,39 +35,56 @@ static struct lattice__request_record record_of(const PB(Origin) *origin)
     return record;
 }
 
-static uint64_t key_of(const struct lattice__request_record *record)
+/* The slot that holds the record, or else the empty one where it belongs. */
+static uint32_t *slot_for(const struct lattice__requests *requests,
+                          const struct lattice__request_record *record)
 {
-    uint64_t key;
-    memcpy(&key, record->hash, sizeof(key));
-    return key;
-}
-
-static const struct lattice__request_record *with_key(const struct lattice__requests *requests,
-                                                      uint64_t key)
-{
-    uintptr_t place = (uintptr_t)lattice__map_get(&requests->by_hash, key);
-    return place ? &requests->items[place - 1 - requests->dropped_count] : NULL;
+    size_t at;
+    memcpy(&at, record->hash, sizeof(at));
+    for (;; at++) {
+        uint32_t *slot = &requests->slots[at & (requests->slot_count - 1)];
+        if (!*slot ||
+            memcmp(requests->items[*slot - 1].hash, record->hash, sizeof(record->hash)) == 0)
+            return slot;
+    }
 }
 
 bool lattice__requests_find(const struct lattice__requests *requests, const PB(Origin) *origin,
                             uint64_t *result)
 {
-    if (!has_id(origin) || strlen(origin->request_id) > LONGEST_REQUEST_ID)
+    if (!requests->count || !has_id(origin) || strlen(origin->request_id) > LONGEST_REQUEST_ID)
         return false;
     struct lattice__request_record wanted = record_of(origin);
-    const struct lattice__request_record *found = with_key(requests, key_of(&wanted));
-    if (!found || memcmp(found->hash, wanted.hash, sizeof(wanted.hash)) != 0)
+    size_t place = *slot_for(requests, &wanted);
+    if (place <= requests->first)
         return false;
-    *result = le64toh(found->result);
+    *result = le64toh(requests->items[place - 1].result);
     return true;
+}
+
+static void fill_slots(struct lattice__requests *requests)
+{
+    memset(requests->slots, 0, requests->slot_count * sizeof(*requests->slots));
+    for (size_t i = requests->first; i < requests->count; i++)
+        *slot_for(requests, &requests->items[i]) = (uint32_t)i + 1;
 }
 
 static lattice_status reserve(struct lattice__requests *requests, size_t more, lattice_error *error)
 {
-    return RESERVE(requests->items, requests->capacity, requests->count + more) &&
-                   lattice__map_reserve(&requests->by_hash, more)
-               ? LATTICE_OK
-               : lattice__fail_nomem(error);
+    if (!RESERVE(requests->items, requests->capacity, requests->count + more))
+        return lattice__fail_nomem(error);
+    size_t slot_count = GREATER(requests->slot_count, 16);
+    while (slot_count < 2 * (requests->count + more))
+        slot_count *= 2;
+    if (slot_count == requests->slot_count)
+        return LATTICE_OK;
+    uint32_t *slots = lattice__realloc(requests->slots, slot_count, sizeof(*slots));
+    if (!slots)
+        return lattice__fail_nomem(error);
+    requests->slots = slots;
+    requests->slot_count = slot_count;
+    fill_slots(requests);
+    return LATTICE_OK;
 }
 
 lattice_status lattice__requests_prepare(struct lattice__requests *requests,
@@ -84,9 +101,7 @@ lattice_status lattice__requests_prepare(struct lattice__requests *requests,
 static void append(struct lattice__requests *requests, const struct lattice__request_record *record)
 {
     requests->items[requests->count++] = *record;
-    uintptr_t place = requests->dropped_count + requests->count;
-    lattice__map_put(&requests->by_hash, key_of(record),
-                     (void *)place); // NOLINT(performance-no-int-to-ptr): it is never followed
+    *slot_for(requests, record) = (uint32_t)requests->count;
 }
 
 static void forget_old(struct lattice__requests *requests, uint32_t now_seconds)
@@ -96,15 +111,13 @@ static void forget_old(struct lattice__requests *requests, uint32_t now_seconds)
         if (le32toh(oldest->time_seconds) + (uint64_t)SECONDS >= now_seconds &&
             requests->count - requests->first <= MOST_REQUESTS)
             break;
-        if (with_key(requests, key_of(oldest)) == oldest)
-            lattice__map_remove(&requests->by_hash, key_of(oldest));
     }
     if (requests->first > requests->count / 4) {
         requests->count -= requests->first;
         memmove(requests->items, requests->items + requests->first,
                 requests->count * sizeof(*requests->items));
-        requests->dropped_count += requests->first;
         requests->first = 0;
+        fill_slots(requests);
     }
 }
 
@@ -144,6 +157,6 @@ lattice_status lattice__requests_restore(struct lattice__requests *requests,
 void lattice__requests_clear(struct lattice__requests *requests)
 {
     lattice_free(requests->items);
-    lattice__map_clear(&requests->by_hash);
+    lattice_free(requests->slots);
     *requests = (struct lattice__requests){ 0 };
 }

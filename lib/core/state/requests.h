@@ -3,7 +3,6 @@
 #define LATTICE_CORE_STATE_REQUESTS_H
 
 #include "base/buffer.h"
-#include "base/map.h"
 #include "core/message/message.h"
 
 /* As a snapshot holds it: the numbers are little-endian. */
@@ -16,8 +15,10 @@ struct lattice__request_record {
 struct lattice__requests {
     struct lattice__request_record *items; /* The oldest first. Those before `first` are gone. */
     size_t first, count, capacity;
-    uint64_t dropped_count;      /* How far the items have moved down. */
-    struct lattice__map by_hash; /* To the place that it had when it was added, plus 1. */
+    /* An item's place plus 1, by its hash. A busy minute leaves most of a million items, for which
+     * a general map would take four times the memory. */
+    uint32_t *slots;
+    size_t slot_count;
 };
 
 /* `origin` may be NULL. One without a request id is never found. */
