@@ -59,7 +59,7 @@ void leader_open(struct member *member)
         (struct lattice__liveness){ member->state, proposer, HEARTBEAT_TIMEOUT_MS, GRACE_MS };
     member->scheduling = (struct lattice__scheduling){ member->state, &member->liveness, proposer };
     MUST(lattice__liveness_open(&member->liveness, now_ms(), &last_error));
-    MUST(lattice__scheduling_open(&member->scheduling, &last_error));
+    MUST(lattice__scheduling_open(&member->scheduling, now_ms(), &last_error));
     member->is_serving = member->has_news = true;
 }
 

@@ -24,7 +24,8 @@ static uint64_t flags_of(const PB(AllocationSpec) *spec)
            (lattice__spec_resources(spec)->exclusive ? LATTICE_SCHEDULER_JOB_EXCLUSIVE : 0);
 }
 
-lattice_status lattice__demand_read(struct lattice__demand *demand, const PB(AllocationSpec) *spec, const char *user, lattice_error *error)
+lattice_status lattice__demand_read(struct lattice__demand *demand, const PB(AllocationSpec) *spec,
+                                    const char *user, lattice_error *error)
 {
     const PB(Resources) *resources = lattice__spec_resources(spec);
     const PB(Constraints) *constraints = lattice__spec_constraints(spec);
@@ -84,7 +85,8 @@ static void mirror_availability(struct lattice__scheduling *scheduling, const ch
     lattice_availability availability = LATTICE_AVAILABLE;
     if (!lattice__node_is_in_service(node))
         availability = LATTICE_UNAVAILABLE;
-    else if (has_leftovers(scheduling->state, node) || !lattice__liveness_is_connected(scheduling->liveness, name))
+    else if (has_leftovers(scheduling->state, node) ||
+             !lattice__liveness_is_connected(scheduling->liveness, name))
         availability = LATTICE_RELEASING;
     lattice_scheduler_set_availability(scheduling->scheduler, name, availability, NULL);
 }
@@ -93,7 +95,8 @@ static lattice_status mirror_node(struct lattice__scheduling *scheduling,
                                   const struct lattice__node *known, lattice_error *error)
 {
     PB(NodeAttributes) attributes = lattice__node_attributes(known);
-    OWNED(lattice_free) char **features = lattice__ended_by_null(attributes.features, attributes.n_features);
+    OWNED(lattice_free)
+    char **features = lattice__ended_by_null(attributes.features, attributes.n_features);
     if (!features)
         return lattice__fail_nomem(error);
     lattice_scheduler_node node = {
@@ -136,6 +139,10 @@ static lattice_status add_running(struct lattice__scheduling *scheduling,
         if (node && lattice__node_occupant(node, allocation->id, allocation->attempt))
             names[count++] = node->name;
     }
+    uint64_t run_ms = scheduling->now_ms - LESSER(scheduling->now_ms, allocation->start_time_ms);
+    TRY(lattice_scheduler_add_usage(scheduling->scheduler, job->tenant, job->user,
+                                    allocation->millinodes * run_ms / LATTICE__MILLINODES,
+                                    scheduling->now_ms - run_ms / 2, error));
     return lattice_scheduler_add_running_job(scheduling->scheduler, job, names,
                                              allocation->start_time_ms, error);
 }
@@ -192,9 +199,11 @@ static lattice_status learn_run_time(struct lattice__scheduling *scheduling,
                                           job->end_time_ms - job->start_time_ms, error);
 }
 
-lattice_status lattice__scheduling_open(struct lattice__scheduling *scheduling, lattice_error *error)
+lattice_status lattice__scheduling_open(struct lattice__scheduling *scheduling, uint64_t now_ms,
+                                        lattice_error *error)
 {
     const struct lattice__records *records = scheduling->state->records;
+    scheduling->now_ms = now_ms;
     TRY(lattice_scheduler_new(NULL, &scheduling->scheduler, error));
     TRY(lattice__mirror_policies(scheduling, error));
     TRY(mirror_nodes(scheduling, error));

@@ -18,7 +18,8 @@ struct lattice__scheduling {
 };
 
 /* mirror.c */
-lattice_status lattice__scheduling_open(struct lattice__scheduling *scheduling, lattice_error *error);
+lattice_status lattice__scheduling_open(struct lattice__scheduling *scheduling, uint64_t now_ms,
+                                        lattice_error *error);
 void lattice__scheduling_close(struct lattice__scheduling *scheduling);
 lattice_status lattice__scheduling_on_event(struct lattice__scheduling *scheduling,
                                             const lattice_event *event, lattice_error *error);

@@ -114,7 +114,7 @@ static lattice_status start_controllers(struct lattice__server *server, lattice_
     server->lead_start_ms = lattice__monotonic_ms();
 
     TRY(lattice__liveness_open(&server->liveness, server->lead_start_ms, error));
-    TRY(lattice__scheduling_open(&server->scheduling, error));
+    TRY(lattice__scheduling_open(&server->scheduling, lattice__wall_ms(), error));
     run_soon(server);
     return propose_limits(server, error);
 }
@@ -182,7 +182,8 @@ void lattice__control_on_event(const lattice_event *event, void *userdata)
     run_soon(server);
     if (event->job_id)
         spread_job_event(server, event);
-    else if (event->kind >= LATTICE_EVENT_NODE_DESCRIBED && event->kind <= LATTICE_EVENT_NODE_REMOVED)
+    else if (event->kind >= LATTICE_EVENT_NODE_DESCRIBED &&
+             event->kind <= LATTICE_EVENT_NODE_REMOVED)
         lattice__session_on_node_changed(server, event->name);
 }
 

@@ -94,7 +94,7 @@ static void start_controllers(void)
     liveness = (struct lattice__liveness){ state, proposer, TIMEOUT_MS, GRACE_MS };
     scheduling = (struct lattice__scheduling){ state, &liveness, proposer };
     assert_ok(lattice__liveness_open(&liveness, now_ms, &last_error));
-    assert_ok(lattice__scheduling_open(&scheduling, &last_error));
+    assert_ok(lattice__scheduling_open(&scheduling, now_ms, &last_error));
     is_controlling = true;
 }
 
@@ -207,7 +207,7 @@ static void disturb(uint64_t *seed)
             message->kind_case == PB_KIND(COMMAND, SET_LIVENESS))
             lattice_free(command.data); /* Only the controllers propose these. */
         else
-            append(command, 0);
+            append(command);
     } else if (choice < 65) {
         hear_from(name);
     } else if (choice < 67) {
