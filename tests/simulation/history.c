@@ -13,7 +13,7 @@ struct step {
 
 struct job {
     bool is_single_shot, has_final_record;
-    uint8_t launched_nodes[8]; /* A set for each attempt. */
+    uint8_t launched_nodes[64]; /* A set for each attempt. */
 };
 
 static struct history {

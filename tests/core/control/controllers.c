@@ -273,6 +273,7 @@ START_TEST(after_any_races_and_restarts_every_job_runs)
         if (turn == 2)
             refusal_count = 0;
         heal_and_finish_what_runs();
+        commit(SIZE_MAX);
         advance_to(now_ms + 100);
     }
     LIST_FOR_EACH (job, &state->records->allocations, struct lattice__allocation, link)
