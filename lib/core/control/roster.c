@@ -75,6 +75,8 @@ static lattice_status take_assignment(struct lattice__roster *roster,
 {
     struct lattice__duty *duty =
         lattice__roster_find(roster, assignment->allocation, assignment->attempt);
+    if (!duty && assignment->launch_follows)
+        return LATTICE_OK;
     if (!duty) {
         duty = roster->ops->make(roster, assignment->allocation, assignment->attempt);
         if (!duty)
@@ -86,8 +88,11 @@ static lattice_status take_assignment(struct lattice__roster *roster,
     }
     /* A server that went back to older data gives an id out again, to another job. */
     duty->is_in_the_way = duty->is_disowned;
-    if (!duty->is_disowned)
-        duty->wish = assignment->stop ? LATTICE__WISH_STOP : LATTICE__WISH_RUN;
+    if (duty->is_disowned)
+        return LATTICE_OK;
+    duty->wish = assignment->stop ? LATTICE__WISH_STOP : LATTICE__WISH_RUN;
+    duty->has_walltime = assignment->has_walltime_seconds_case;
+    duty->walltime_seconds = assignment->walltime_seconds;
     return LATTICE_OK;
 }
 

@@ -13,6 +13,8 @@ struct lattice__duty {
     uint32_t attempt;
     enum lattice__phase phase;
     enum lattice__wish wish;
+    bool has_walltime; /* The latest assignments gave the time limit in force: */
+    uint64_t walltime_seconds;
     PB(Outcome) outcome;
     bool is_reported;
     bool is_disowned;   /* Earlier assignments left it out, so no later one can mean it. */

@@ -49,6 +49,7 @@ struct lattice__attempt {
 
     int control; /* To its supervisor, or -1. */
     struct lattice__watch *watch;
+    uint64_t told_walltime_seconds; /* Its supervisor's limit. UINT64_MAX: unknown. */
     bool was_spawned_here, has_launched;
     bool is_orphaned; /* Its supervisor died, and its processes are being killed. */
 
@@ -93,6 +94,8 @@ void lattice__attempt_free(struct lattice__attempt *attempt);
 void lattice__attempt_record(struct lattice__attempt *attempt, PB(Launch) *launch);
 void lattice__attempt_start(struct lattice__attempt *attempt);
 lattice_status lattice__attempt_recover(struct lattice__attempt *attempt, lattice_error *error);
+/* Tells its supervisor of a changed time limit. False if that has to be tried again. */
+bool lattice__attempt_update_walltime(struct lattice__attempt *attempt);
 void lattice__attempt_end(struct lattice__attempt *attempt, PB(OutcomeKind) kind,
                           const char *message);
 /* Kills what an orphaned attempt has left, and ends it once there is nothing. */

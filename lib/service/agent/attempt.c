@@ -17,8 +17,12 @@ struct lattice__attempt *lattice__attempt_new(struct lattice__agent *agent, uint
     struct lattice__attempt *attempt = directory ? lattice__calloc(1, sizeof(*attempt)) : NULL;
     if (!attempt)
         return NULL;
-    *attempt =
-        (struct lattice__attempt){ .agent = agent, .directory = MOVE(directory), .control = -1 };
+    *attempt = (struct lattice__attempt){
+        .agent = agent,
+        .directory = MOVE(directory),
+        .control = -1,
+        .told_walltime_seconds = UINT64_MAX,
+    };
     lattice__roster_add(&agent->roster, &attempt->duty, allocation, number);
     return attempt;
 }
@@ -74,6 +78,7 @@ void lattice__attempt_record(struct lattice__attempt *attempt, PB(Launch) *launc
     order.cgroup = cgroup.text;
     order.endpoint = (char *)agent->job_endpoint;
     order.kill_grace_ms = agent->config.kill_grace_ms;
+    attempt->told_walltime_seconds = launch->walltime_seconds;
     lattice_error error;
     if (lattice__order_write(attempt->directory, &order, &error) != LATTICE_OK)
         lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, NODE_FAULT), error.message);
@@ -148,6 +153,18 @@ void lattice__attempt_start(struct lattice__attempt *attempt)
         attempt->duty.phase = LATTICE__PHASE_RUNNING;
     else
         lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, NODE_FAULT), error.message);
+}
+
+bool lattice__attempt_update_walltime(struct lattice__attempt *attempt)
+{
+    const struct lattice__duty *duty = &attempt->duty;
+    if (duty->phase != LATTICE__PHASE_RUNNING || duty->wish != LATTICE__WISH_RUN ||
+        !duty->has_walltime || duty->walltime_seconds == attempt->told_walltime_seconds)
+        return true;
+    if (!lattice__control_send_walltime(attempt->control, duty->walltime_seconds))
+        return false;
+    attempt->told_walltime_seconds = duty->walltime_seconds;
+    return true;
 }
 
 lattice_status lattice__attempt_recover(struct lattice__attempt *attempt, lattice_error *error)

@@ -62,8 +62,10 @@ static void reconcile(void *userdata)
     struct lattice__agent *agent = userdata;
     lattice__roster_reconcile(&agent->roster);
     bool has_chores = false;
-    FOR_EACH_ATTEMPT (attempt, agent)
+    FOR_EACH_ATTEMPT (attempt, agent) {
+        has_chores |= !lattice__attempt_update_walltime(attempt);
         has_chores |= attempt->is_orphaned || needs_sync(attempt);
+    }
     if (has_chores)
         lattice__timer_start(agent->chore_timer, CHORE_DELAY_MS);
     else

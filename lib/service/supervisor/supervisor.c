@@ -37,8 +37,8 @@ struct supervisor {
     const PB(SupervisorOrder) *order;
     struct pollfd watched[WATCHED_COUNT];
     pid_t first_pid; /* 0 once it has been reaped, and on a node that runs no script. */
-    uint64_t warn_at_ms, limit_at_ms, kill_at_ms;
-    bool has_children;
+    uint64_t start_ms, warn_at_ms, limit_at_ms, kill_at_ms;
+    bool has_children, has_warned;
     PB(Outcome) outcome; /* The first cause to set its kind stands. */
     lattice_error launch_failure;
 };
@@ -53,6 +53,22 @@ static void stop(struct supervisor *supervisor, PB(OutcomeKind) kind, uint64_t g
         lattice__monotonic_ms() + (grace_ms ? grace_ms : supervisor->order->kill_grace_ms);
     supervisor->kill_at_ms = LESSER(supervisor->kill_at_ms, kill_at_ms);
     supervisor->warn_at_ms = supervisor->limit_at_ms = NEVER;
+}
+
+static void set_walltime(struct supervisor *supervisor, uint64_t seconds)
+{
+    const PB(Launch) *job = supervisor->order->launch;
+    if (!supervisor->first_pid || supervisor->kill_at_ms != NEVER)
+        return;
+    supervisor->warn_at_ms = supervisor->limit_at_ms = NEVER;
+    if (seconds == 0 || seconds > (NEVER - supervisor->start_ms) / 1000)
+        return;
+    supervisor->limit_at_ms = supervisor->start_ms + seconds * 1000;
+    /* At least a second in, since a job needs a moment to set its trap. */
+    uint64_t warn_at_ms = supervisor->limit_at_ms - LESSER(job->signal_seconds, seconds - 1) * 1000;
+    /* A job is warned again only if its limit has moved beyond the warning's reach. */
+    if (job->signal && (!supervisor->has_warned || warn_at_ms > lattice__monotonic_ms()))
+        supervisor->warn_at_ms = warn_at_ms;
 }
 
 static void shut_down(struct supervisor *supervisor, uint64_t grace_ms)
@@ -153,6 +169,8 @@ static void read_request(struct supervisor *supervisor, struct pollfd *client)
         shut_down(supervisor, request->kill_grace_ms);
     else if (request->stop)
         stop(supervisor, request->stop, request->kill_grace_ms);
+    else if (request->has_walltime_seconds_case)
+        set_walltime(supervisor, request->walltime_seconds);
 }
 
 static void keep_deadlines(struct supervisor *supervisor)
@@ -161,6 +179,7 @@ static void keep_deadlines(struct supervisor *supervisor)
     if (now_ms >= supervisor->warn_at_ms && supervisor->first_pid) {
         kill(supervisor->first_pid, (int)supervisor->order->launch->signal);
         supervisor->warn_at_ms = NEVER;
+        supervisor->has_warned = true;
     }
     if (now_ms >= supervisor->limit_at_ms) {
         stop(supervisor, PB_ENUM(OUTCOME_KIND, TIMED_OUT), 0);
@@ -229,12 +248,8 @@ static lattice_status launch(struct supervisor *supervisor, struct lattice__aren
     supervisor->first_pid = process.pid;
     supervisor->has_children = true;
     supervisor->watched[LAUNCH_REPORT].fd = process.report_fd;
-    if (job->walltime_seconds)
-        supervisor->limit_at_ms = lattice__monotonic_ms() + job->walltime_seconds * 1000;
-    /* At least a second in, since a job needs a moment to set its trap. */
-    if (job->walltime_seconds && job->signal)
-        supervisor->warn_at_ms =
-            supervisor->limit_at_ms - LESSER(job->signal_seconds, job->walltime_seconds - 1) * 1000;
+    supervisor->start_ms = lattice__monotonic_ms();
+    set_walltime(supervisor, job->walltime_seconds);
     return LATTICE_OK;
 }
 

@@ -146,12 +146,25 @@ int lattice__control_connect(const char *directory)
     return lattice__unix_connect(lattice__path_join(directory, "control").text, SOCK_SEQPACKET);
 }
 
+static bool send_request(int fd, PB(SupervisorRequest) *request)
+{
+    uint8_t packet[64];
+    request->version = LATTICE__SUPERVISOR_PROTOCOL_VERSION;
+    return send(fd, packet, protobuf_c_message_pack(&request->base, packet), MSG_NOSIGNAL) > 0;
+}
+
 void lattice__control_send_stop(int fd, PB(OutcomeKind) kind, uint64_t kill_grace_ms)
 {
     PB(SupervisorRequest) request = PB_INIT(SUPERVISOR_REQUEST);
-    request.version = LATTICE__SUPERVISOR_PROTOCOL_VERSION;
     request.stop = kind;
     request.kill_grace_ms = kill_grace_ms;
-    uint8_t packet[64];
-    send(fd, packet, protobuf_c_message_pack(&request.base, packet), MSG_NOSIGNAL);
+    send_request(fd, &request);
+}
+
+bool lattice__control_send_walltime(int fd, uint64_t walltime_seconds)
+{
+    PB(SupervisorRequest) request = PB_INIT(SUPERVISOR_REQUEST);
+    request.has_walltime_seconds_case = PB_HAS(SUPERVISOR_REQUEST, WALLTIME_SECONDS);
+    request.walltime_seconds = walltime_seconds;
+    return send_request(fd, &request);
 }

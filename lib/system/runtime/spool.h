@@ -43,5 +43,7 @@ int lattice__control_listen(const char *directory);
 int lattice__control_connect(const char *directory);
 /* If this is lost, the supervisor has gone, which its socket will show. */
 void lattice__control_send_stop(int fd, PB(OutcomeKind) kind, uint64_t kill_grace_ms);
+/* False if it was not sent. */
+bool lattice__control_send_walltime(int fd, uint64_t walltime_seconds);
 
 #endif
