@@ -18,10 +18,20 @@ static uint64_t id_of(const struct lattice__simulation *sim, const struct lattic
     return (uint64_t)(job - sim->jobs) + 1;
 }
 
+/* The scheduler expects these jobs to leave when they do. */
+static bool leaves_as_planned(const struct lattice__sim_job *job)
+{
+    return job->state == SIM_STOPPING || job->due_ms - job->start_ms == job->time_limit_ms;
+}
+
 static bool leaves_sooner(const void *a, const void *b)
 {
     const struct lattice__sim_job *first = a, *second = b;
-    return first->due_ms != second->due_ms ? first->due_ms < second->due_ms : first < second;
+    if (first->due_ms != second->due_ms)
+        return first->due_ms < second->due_ms;
+    if (leaves_as_planned(first) != leaves_as_planned(second))
+        return leaves_as_planned(first);
+    return first < second;
 }
 
 static void add_to_running(struct lattice__heap *running, struct lattice__sim_job *job)
@@ -166,6 +176,8 @@ static void preempt(struct lattice__simulation *sim, struct lattice__sim_job *jo
 {
     uint64_t now_ms = sim->meter.now_ms, timeout_ms = sim->options.checkpoint_timeout_ms;
     bool is_saved = job->checkpoint_ms > 0 && job->checkpoint_ms <= timeout_ms;
+    if (job->due_ms == now_ms)
+        return;
     sim->preemptions++;
     sim->checkpoints += job->checkpoint_ms > 0;
     sim->late_checkpoints += job->checkpoint_ms > timeout_ms;
@@ -267,17 +279,23 @@ static uint64_t next_fault_ms(const struct lattice__simulation *sim)
     return sim->next_fault < sim->fault_count ? sim->faults[sim->next_fault].time_ms : UINT64_MAX;
 }
 
-/* All that happens at one instant comes before the step, as it does in one commit on a server. */
+/* A trace rounds times to seconds, so the events of one instant really came one after another, and
+ * each gets its own step. The published results of EASY depend on this order. */
 static lattice_status play_instant(struct lattice__simulation *sim, lattice_error *error)
 {
     uint64_t now_ms = sim->meter.now_ms;
     while (next_fault_ms(sim) <= now_ms)
         TRY(apply_fault(sim, &sim->faults[sim->next_fault++], error));
-    while (next_due_ms(sim) <= now_ms)
-        TRY(leave_nodes(sim, lattice__heap_pop(&sim->running), error));
-    while (next_submission_ms(sim) <= now_ms)
-        TRY(submit(sim, &sim->jobs[sim->submitted++], error));
-    return schedule(sim, error);
+    do {
+        while (next_due_ms(sim) <= now_ms && leaves_as_planned(sim->running.items[0]))
+            TRY(leave_nodes(sim, lattice__heap_pop(&sim->running), error));
+        if (next_due_ms(sim) <= now_ms)
+            TRY(leave_nodes(sim, lattice__heap_pop(&sim->running), error));
+        else if (next_submission_ms(sim) <= now_ms)
+            TRY(submit(sim, &sim->jobs[sim->submitted++], error));
+        TRY(schedule(sim, error));
+    } while (next_due_ms(sim) <= now_ms || next_submission_ms(sim) <= now_ms);
+    return LATTICE_OK;
 }
 
 static lattice_status report_progress(const struct lattice__simulation *sim, double done,

@@ -44,11 +44,11 @@ static const struct workload {
         },
     },
     {
-        { "burst", "a load of 0.7, and two hours of the whole cluster's work in ten minutes" },
+        { "burst", "a load of 0.85, and two hours of the whole cluster's work in ten minutes" },
         256,
         { LATTICE_MEASURE_P99_WAIT, 4 * 3600 },
         {
-            { "regular", 0.70, 0, 7 * DAY_MS, 1, 64, 2 * MINUTE_MS, 2 * HOUR_MS },
+            { "regular", 0.85, 0, 7 * DAY_MS, 1, 64, 2 * MINUTE_MS, 2 * HOUR_MS },
             { "sweep", 12, 3 * DAY_MS, 10 * MINUTE_MS, 1, 4, 2 * MINUTE_MS, HOUR_MS },
         },
     },
@@ -84,11 +84,11 @@ static const struct workload {
         },
     },
     {
-        { "empty-to-full", "an idle cluster is given twelve hours of work in five minutes" },
+        { "empty-to-full", "an idle cluster is given four days of work in five minutes" },
         1024,
         { LATTICE_MEASURE_RAMP_UP, 300 },
         {
-            { "simulation", 144, 0, 5 * MINUTE_MS, 1, 512, 10 * MINUTE_MS, 4 * HOUR_MS },
+            { "simulation", 1152, 0, 5 * MINUTE_MS, 1, 512, 10 * MINUTE_MS, 4 * HOUR_MS },
         },
     },
 };
