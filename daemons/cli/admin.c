@@ -73,12 +73,6 @@ int delete_named(struct cli *cli)
     return EXIT_SUCCESS;
 }
 
-json_t *format_unless_zero(const json_t *number)
-{
-    double value = json_number_value(number);
-    return value > 0 ? json_sprintf("%.10g", value) : json_string("");
-}
-
 json_t *format_use(const json_t *used, const json_t *limit)
 {
     double amount = json_number_value(used), most = json_number_value(limit);

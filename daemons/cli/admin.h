@@ -23,7 +23,6 @@ json_t *read_fields(const struct cli *cli, const struct cli_option *options, siz
 void print_changed(const struct cli *cli, const struct column *columns, json_t *item);
 int delete_named(struct cli *cli);
 
-json_t *format_unless_zero(const json_t *number);
 /* "3/8", or "3" if there is no limit. */
 json_t *format_use(const json_t *used, const json_t *limit);
 

@@ -108,7 +108,7 @@ json_t *format_elapsed(const json_t *job)
 
 json_t *format_positive(const json_t *number)
 {
-    return json_integer_value(number) ? format_plain(number) : json_string("");
+    return json_number_value(number) > 0 ? format_plain(number) : json_string("");
 }
 
 json_t *format_dependencies(const json_t *list)

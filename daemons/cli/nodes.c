@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "admin.h"
+#include "cli.h"
 
 static json_t *format_gpus(const json_t *attributes)
 {
@@ -73,7 +73,7 @@ static const struct column columns[] = {
     { "GROUP", "attributes.group" },
     { "CONFORMANCE", "attributes.conformance_group", .shown = WHEN_WIDE },
     { "FEATURES", "attributes.features", .shown = WHEN_WIDE },
-    { "WATTS", "attributes.power_watts", format_unless_zero, WHEN_WIDE },
+    { "WATTS", "attributes.power_watts", format_positive, WHEN_WIDE },
     { "GPU UUIDS", "attributes.gpu_uuids", .shown = IN_DETAILS },
     { "HEARTBEAT", "last_heartbeat_ms", format_time, IN_DETAILS },
     { "AGENT", "agent_version", .shown = WHEN_WIDE },

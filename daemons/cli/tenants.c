@@ -67,12 +67,12 @@ static const struct column tenant_columns[] = {
     { "RUNNING", "", format_running },
     { "LIVE JOBS", "live_allocations" },
     { "SHARE", "", format_share },
-    { "BURST", "burst_allowance", format_unless_zero },
+    { "BURST", "burst_allowance", format_positive },
     { "GPU-HOURS", "", format_gpu_hours },
     { "NODE-HOURS", "", format_node_hours },
-    { "RUNNING/USER", "user_limits.max_running_jobs", format_unless_zero, WHEN_WIDE },
-    { "QUEUED/USER", "user_limits.max_queued_jobs", format_unless_zero, WHEN_WIDE },
-    { "GPUS/USER", "user_limits.max_gpus", format_unless_zero, WHEN_WIDE },
+    { "RUNNING/USER", "user_limits.max_running_jobs", format_positive, WHEN_WIDE },
+    { "QUEUED/USER", "user_limits.max_queued_jobs", format_positive, WHEN_WIDE },
+    { "GPUS/USER", "user_limits.max_gpus", format_positive, WHEN_WIDE },
     { NULL },
 };
 
@@ -143,7 +143,7 @@ static const struct column user_columns[] = {
     { "RUNNING", "", format_user_running },
     { "QUEUED", "", format_user_queued },
     { "GPUS", "", format_user_gpus },
-    { "WEIGHT", "share", format_unless_zero },
+    { "WEIGHT", "share", format_positive },
     { "SHARE", "", format_share },
     { NULL },
 };

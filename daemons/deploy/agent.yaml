@@ -19,6 +19,9 @@ login: false
 gpus:
   count: 0
   type: ""
+  discover: false # Ask NVIDIA's driver, in place of `count`.
+  # visible: 0,1
+power_watts: 0
 features: []
 group: ""
 conformance_group: ""

@@ -23,9 +23,6 @@ nodes:
   heartbeat_timeout: 30s
   grace_period: 60s
 
-scheduling:
-  profile: hpc_batch
-
 quorum:
   # listen: 0.0.0.0:9000
   election_timeout: 1s

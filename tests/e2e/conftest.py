@@ -62,6 +62,16 @@ def cluster(new_cluster):
     return new_cluster.up("--nodes", 2)
 
 
+@pytest.fixture
+def one(new_cluster):
+    return new_cluster.up("--nodes", 1)
+
+
+@pytest.fixture
+def four(new_cluster):
+    return new_cluster.up("--nodes", 4, "--gpus", 4)
+
+
 @pytest.fixture(scope="session")
 def namespaces():
     if reason := why_no_namespaces():

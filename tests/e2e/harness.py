@@ -49,6 +49,10 @@ def until_exists(name):
     return f"until [ -e {name} ]; do sleep 0.02; done"
 
 
+def holders(why):
+    return sorted(holder["id"] for holder in why["holders"])
+
+
 class Shell:
     """Runs `lattice` as one user, with one environment, in one directory."""
 
@@ -96,6 +100,24 @@ class Shell:
 
     def submit_sh(self, command, *words, **options):
         return self.submit(*words, "--", "sh", "-c", command, **options)
+
+    def queue(self, *words, **options):
+        """Submits a job that runs until it is stopped."""
+        return self.submit(*words, "--", "sleep", 1000, **options)
+
+    def occupy(self, *words, **options):
+        """The same, once it runs."""
+        return self.wait_for(self.queue(*words, **options), state="Running")["id"]
+
+    def placed(self, *words):
+        return self.finish(self.submit_sh("true", *words))["nodes"]
+
+    def why(self, job_id, reason):
+        """The explanation, once it gives that reason."""
+        return wait_until(lambda: (why := self.json("why", job_id))["reason"] == reason and why)
+
+    def admin(self, words, *more):
+        return self.run("admin", *words.split(), *more)
 
     def job(self, job_id):
         return self.json("status", job_id)
@@ -158,6 +180,19 @@ class Cluster(Shell):
         for pid in pids:
             os.kill(pid, signal_number)
         wait_until(lambda: not any(map(is_alive, pids)))
+
+    def order_of(self, jobs, meanwhile=lambda: None):
+        """The order in which one node runs `jobs`, which maps names to options."""
+        self.run("node", "drain", "n1")
+        self.write("order", "")
+        ids = [
+            self.submit_sh(f"echo {name} >>order", "--no-preempt", *words)
+            for name, words in jobs.items()
+        ]
+        meanwhile()
+        self.run("node", "undrain", "n1")
+        self.run("wait", *ids)
+        return self.read("order").split()
 
     def on_socket(self, **user):
         """A shell with no token, known by its peer credentials."""

@@ -1,16 +1,10 @@
 """Queues, constraints, tenants and holds on a real cluster."""
 
+import math
+import time
+
 import pytest
 from harness import is_alive, until_exists
-
-
-@pytest.fixture
-def four(new_cluster):
-    return new_cluster.up("--nodes", 4, "--gpus", 4)
-
-
-def placed(cluster, *words):
-    return cluster.finish(cluster.submit_sh("true", *words))["nodes"]
 
 
 def test_1000_jobs_that_need_a_drained_node_do_not_stop_two_small_ones(four):
@@ -82,7 +76,7 @@ def test_disabling_a_node_requeues_its_job_at_once(cluster, agent_is_dead):
     assert is_alive(first_run) == agent_is_dead
     assert cluster.up().node("n1")["state"] == "Down"
     cluster.run("node", "enable", "n1")
-    assert placed(cluster, "--nodelist=n1") == ["n1"]
+    assert cluster.placed("--nodelist=n1") == ["n1"]
 
 
 def test_only_an_idle_node_is_removed_and_its_agent_exits(cluster):
@@ -99,21 +93,22 @@ def test_only_an_idle_node_is_removed_and_its_agent_exits(cluster):
 
 
 def test_placement_follows_names_features_and_groups(four):
-    assert placed(four, "--nodelist=n[2,4]") == ["n2", "n4"]
-    assert placed(four, "--exclude=n[1-2,4]") == ["n3"]
+    assert four.placed("--nodelist=n[2,4]") == ["n2", "n4"]
+    assert four.placed("--exclude=n[1-2,4]") == ["n3"]
     four.run("node", "set", "n1", "n3", "--group", "a", "--features", "nvme,ib")
     four.run("node", "set", "n[2,4]", "--group", "b")
     four.run("node", "set", "n4", "--gpu-type", "h100", "--memory", "1T")
     four.kill("server-1", "n4")
     four.up()
-    assert placed(four, "--nodes=2") in (["n1", "n3"], ["n2", "n4"])
-    assert placed(four, "--nodes=1-4", "--constraint=nvme&ib") == ["n1", "n3"]
-    assert placed(four, "--gres=gpu:h100:4") == placed(four, "--mem=900G") == ["n4"]
+    assert four.placed("--nodes=2") in (["n1", "n3"], ["n2", "n4"])
+    assert four.placed("--nodes=1-4", "--constraint=nvme&ib") == ["n1", "n3"]
+    assert four.placed("--gres=gpu:h100:4") == four.placed("--mem=900G") == ["n4"]
     four.run("node", "set", "n4", "--reset")
     four.refused("submit", "--gres=gpu:h100:4", "--", "true")
 
 
-def test_a_short_job_is_backfilled_and_a_long_one_is_not(cluster):
+def test_easy_backfills_a_short_job_and_not_a_long_one(cluster):
+    cluster.admin("vcluster update default --scheduler easy")
     running = cluster.submit_sh(until_exists("go"), "--walltime=1h")
     started = cluster.wait_for(running, state="Running")["start_time_ms"]
     large = cluster.submit_sh("true", "--nodes=2", "--walltime=1h")
@@ -126,14 +121,19 @@ def test_a_short_job_is_backfilled_and_a_long_one_is_not(cluster):
     assert cluster.finish(long)["start_time_ms"] >= cluster.job(large)["end_time_ms"]
 
 
-def test_nice_and_priority_order_the_queue(new_cluster):
-    cluster = new_cluster.up("--nodes", 1)
-    cluster.run("node", "drain", "n1")
-    options = {"nice": "--nice=1000", "plain": "--nice=0", "urgent": "--priority=9"}
-    ids = [cluster.submit_sh(f"echo {name} >>order", option) for name, option in options.items()]
-    cluster.run("node", "undrain", "n1")
-    cluster.run("wait", *ids)
-    assert cluster.read("order").split() == ["urgent", "plain", "nice"]
+def test_a_long_job_is_backfilled_if_its_users_last_jobs_were_short(cluster):
+    cluster.occupy("--walltime=1h")
+    cluster.queue("--nodes=2", "--walltime=1h")
+    long = cluster.submit_sh("true", "--walltime=2h")
+    assert cluster.why(long, "priority")["predicted_run_seconds"] == 7200
+    for _ in range(2):
+        cluster.placed("--walltime=10m")
+    assert cluster.placed("--walltime=2h") == ["n2"]
+
+
+def test_nice_and_priority_order_the_queue(one):
+    jobs = {"nice": ["--nice=1000"], "plain": [], "urgent": ["--priority=9"]}
+    assert one.order_of(jobs) == ["urgent", "plain", "nice"]
 
 
 def test_a_job_waits_for_its_release_and_its_begin_time(cluster):
@@ -158,7 +158,7 @@ def test_a_tenants_quota_refuses_what_cannot_fit_and_queues_the_rest(four):
     second = four.submit_sh("true", env={"LATTICE_TENANT": "physics"})
     four.wait_for(first, state="Running", tenant="physics")
     assert four.job(second)["reason"] == "quota"
-    assert len(placed(four, "--nodes=2")) == 2
+    assert len(four.placed("--nodes=2")) == 2
     assert "still has 2" in four.refused("admin", "tenant", "delete", "physics")
     four.run("admin", "tenant", "update", "physics", "--max-nodes", 3)
     four.run("wait", second)
@@ -176,7 +176,7 @@ def test_the_limits_on_live_and_finished_jobs_hold(new_cluster):
 
 def test_memory_for_each_cpu_spreads_tasks_over_nodes(four):
     four.run("node", "set", "n[1-4]", "--memory", "24G")
-    assert len(placed(four, "--ntasks=4", "--mem-per-cpu=10G")) == 2
+    assert len(four.placed("--ntasks=4", "--mem-per-cpu=10G")) == 2
 
 
 def test_test_only_asks_the_server_and_submits_nothing(four):
@@ -208,3 +208,60 @@ def test_scripts_count_against_a_limit_once_each(new_cluster):
     assert "limits.stored" in cluster.refused("submit", scripts[2])
     cluster.run("cancel", ids[-1])
     cluster.submit("--wait", scripts[2])
+
+
+WARNED = "trap 'echo warned' USR1; echo ready; while :; do sleep 0.02; done"
+
+
+def test_a_running_jobs_limit_is_shortened_also_while_its_agent_is_away(cluster):
+    ids = [cluster.submit_sh(WARNED, "--walltime=1h", f"--nodelist=n{n}") for n in (1, 2)]
+    for job_id in ids:
+        cluster.wait_for_output(job_id, "ready")
+    cluster.kill("n2")
+    for job_id in ids:
+        cluster.run("update", job_id, "--walltime=1s")
+    cluster.up()
+    for job_id in ids:
+        assert (
+            cluster.finish(job_id).items()
+            >= {"state": "Failed", "reason": "walltime_exceeded"}.items()
+        )
+        assert "time limit" in cluster.run("logs", job_id)
+
+
+def test_a_longer_limit_is_kept_and_warned_of_afresh(cluster):
+    job_id = cluster.submit_sh(WARNED, "--walltime=1h", "--signal=B:USR1@3600", "--nodelist=n1")
+    cluster.wait_for_output(job_id, "warned")
+    extended = cluster.occupy("--walltime=3s")
+    cluster.run("update", extended, "--walltime=1h")
+    # The second warning then comes after the other job's first limit.
+    elapsed = time.time() - cluster.job(job_id)["start_time_ms"] / 1000
+    cluster.run("update", job_id, f"--walltime={math.ceil(elapsed) + 3603}s")
+    cluster.wait_for_output(job_id, "warned\nwarned")
+
+    cluster.kill("n1")
+    cluster.up().run("update", job_id, "--walltime=1s")
+    assert cluster.finish(job_id)["reason"] == "walltime_exceeded"
+    assert cluster.run("logs", job_id).count("warned") == 2
+    cluster.run("cancel", extended)
+    job = cluster.finish(extended)
+    assert job["state"] == "Cancelled" and job["spec"]["lifecycle"]["walltime_seconds"] == 3600
+
+
+def test_an_owner_may_only_ask_for_less(cluster):
+    owner = cluster.with_token(cluster.run("token"))
+    running = owner.occupy("--walltime=1h", "--priority=4")
+    owner.refused("update", running, "--walltime=2h")
+    owner.refused("update", running, "--priority=5")
+    owner.run("update", running, "--walltime=30m", "--priority=3")
+    cluster.with_token(cluster.run("token", "--role=operator")).run(
+        "update", running, "--priority=8"
+    )
+    lifecycle = owner.job(running)["spec"]["lifecycle"]
+    assert (lifecycle["walltime_seconds"], lifecycle["preemption_class"]) == (1800, 8)
+
+    waiting = owner.queue("--walltime=1h", "--hold")
+    owner.run("update", waiting, "--walltime=2h")
+    cluster.admin("vcluster update default --max-walltime 3h")
+    owner.refused("update", waiting, "--walltime=4h")
+    assert owner.job(waiting)["spec"]["lifecycle"]["walltime_seconds"] == 7200

@@ -9,7 +9,7 @@
 #include "base/memory.h"
 
 enum {
-    LATTICE__MOST_NETWORK_LEVELS = 64
+    LATTICE__MOST_NETWORK_LEVELS = 32
 };
 
 struct lattice__network_group {

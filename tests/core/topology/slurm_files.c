@@ -54,6 +54,10 @@ START_TEST(each_file_gives_a_network_that_the_scheduler_takes)
         lattice__buffer_format(&text, "%s ", name);
     ck_assert_str_eq(text.data, sample->path);
 
+    lattice_scheduler *scheduler;
+    assert_ok(lattice_scheduler_new(NULL, &scheduler, &last_error));
+    assert_ok(lattice_scheduler_set_network(scheduler, groups, &last_error));
+    lattice_scheduler_free(scheduler);
     lattice_topology_free(topology);
 }
 END_TEST
