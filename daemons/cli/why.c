@@ -114,6 +114,10 @@ static void print_headline(const struct cli *cli, const json_t *job, const json_
         printf("%*s", INDENT, "");
         print_text(stdout, text_of(explanation, "message"));
         putchar('\n');
+    } else if (strcmp(state, "Running") == 0) {
+        json_t *nodes = checked(format_hostlist(member(job, "nodes")));
+        printf("%*son %s\n", INDENT, "", text_of(nodes, ""));
+        json_decref(nodes);
     }
     json_decref(id);
 }
@@ -164,7 +168,7 @@ static void print_outlook(const json_t *explanation)
     printf("\nExpected start:  %s\n", json_string_length(start) ? text_of(start, "") : "unknown");
     if (number_of(explanation, "predicted_run_seconds"))
         printf("Expected to run: %s\n", text_of(run, ""));
-    if (json_array_size(member(explanation, "factors")))
+    if (number_of(explanation, "jobs_ahead"))
         printf("Jobs ahead:      %" PRIu64 "\n", number_of(explanation, "jobs_ahead"));
     json_decref(start);
     json_decref(run);

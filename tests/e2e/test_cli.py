@@ -36,6 +36,10 @@ def test_every_command_has_help_with_examples(shell):
         (["status", "--bogus"], "no option --bogus"),
         (["status", "-o", "xml"], '"xml" is not a format'),
         (["status", "abc"], 'a job id must be a whole number, not "abc"'),
+        (["cancel", "12_x"], 'index must be a whole number, not "x"'),
+        (["update", "1", "--priority=high"], "a number from 0 to 10"),
+        (["dag", "status", "1_2"], "a DAG's id must be a whole number"),
+        (["history", "--trace", "-o", "yaml"], "always JSON lines"),
         (["logs"], "needs ID"),
         (["logs", "1", "--tail"], "--tail needs a value"),
         (["submit", "nosuch.sh"], "cannot open the script nosuch.sh"),
@@ -202,11 +206,14 @@ def test_a_dry_run_shows_all_that_was_asked_for(shell):
         "always",
         "-x",
         "n1",
+        "--array=0-9%2",
+        "--depends-on=1,2:any?mutex",
         script,
         "--wait",
     ]
     shown = shell.json(*words)
     wanted = {"gpus": 8, "hold": True, "nice": 5, "requeue": "always", "exclude": "n1"}
+    wanted |= {"task_group": "0-9%2", "depends_on": ["1:success", "2:any?", "mutex?"]}
     assert shown["job"].items() >= wanted.items()
     assert "--wait follows the script" in shown["warnings"][0]
     assert re.search(r"^nice +5$", shell.run(*words), re.MULTILINE)

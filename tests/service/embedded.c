@@ -120,6 +120,71 @@ START_TEST(a_job_is_submitted_released_awaited_and_read)
 }
 END_TEST
 
+START_TEST(an_array_and_its_dependent_are_explained_changed_and_awaited)
+{
+    lattice_job_spec spec = {
+        .size = sizeof(spec),
+        .command = (const char *[]){ "sh", "-c", "exit $INDEX", NULL },
+        .working_dir = scratch_directory,
+        .task_group = "0,5,6",
+        .flags = LATTICE_JOB_HOLD,
+    };
+    uint64_t array, task, dependent;
+    assert_ok(lattice_client_submit(client, &spec, &array, &last_error));
+    assert_ok(lattice_client_find_task(client, array, 6, &task, &last_error));
+    ck_assert_uint_eq(task, array + 2);
+    spec.task_group = NULL;
+    spec.flags = 0;
+    spec.depends_on = (lattice_job_dependency[]){ { "1_6", LATTICE_AFTER_FAILURE }, { NULL } };
+    assert_ok(lattice_client_submit(client, &spec, &dependent, &last_error));
+
+    lattice_job_explanation *why;
+    assert_ok(lattice_client_explain(client, dependent, &why, &last_error));
+    ck_assert_str_eq(why->reason, "dependency");
+    ck_assert(why->state == LATTICE_JOB_PENDING && why->holder_count == 1);
+    ck_assert_uint_eq(why->holders[0], task);
+    lattice_job_explanation_free(why);
+
+    lattice_job_change change = { sizeof(change), LATTICE_CHANGE_WALLTIME, 90, .nice = 7 };
+    assert_ok(lattice_client_update(client, dependent, &change, &last_error));
+    char *json;
+    assert_ok(lattice_client_call(client, "GetAllocation", "{\"id\": 4}", &json, &last_error));
+    assert_contains(json, "\"walltime_seconds\":90,");
+    assert_contains(json, "\"nice\":0,");
+    lattice_free(json);
+
+    lattice_job *job;
+    assert_fails(lattice_client_wait_array(client, array, 20, &job, &last_error),
+                 LATTICE_ERR_TIMEOUT, "array 1 has not ended");
+    assert_ok(lattice_client_release(client, array, &last_error));
+    assert_ok(lattice_client_wait_array(client, array, 0, &job, &last_error));
+    ck_assert(job->array_id == array && job->array_index == 5 && job->exit_code == 5);
+    ck_assert_str_eq(job->vcluster, "default");
+    lattice_job_free(job);
+    assert_fails(lattice_client_wait_array(client, dependent, 0, &job, &last_error),
+                 LATTICE_ERR_NOT_FOUND, "no array");
+}
+END_TEST
+
+START_TEST(a_dag_is_submitted_from_a_file_and_awaited)
+{
+    FILE *file = fopen("flow.yaml", "w");
+    ck_assert_ptr_nonnull(file);
+    fputs("allocations:\n"
+          "- {name: a, entrypoint: touch made}\n"
+          "- {name: b, entrypoint: test ! -e made, depends_on: a}\n",
+          file);
+    fclose(file);
+    lattice_job_spec defaults = { .size = sizeof(defaults), .working_dir = scratch_directory };
+    uint64_t id;
+    uint32_t count;
+    lattice_job_state state;
+    assert_ok(lattice_client_submit_dag(client, "flow.yaml", &defaults, &id, &count, &last_error));
+    assert_ok(lattice_client_wait_dag(client, id, 0, &state, &last_error));
+    ck_assert(count == 2 && state == LATTICE_JOB_FAILED && access("made", F_OK) == 0);
+}
+END_TEST
+
 START_TEST(a_stream_can_be_left_early_and_the_client_used_again)
 {
     uint64_t id = submit("true", LATTICE_JOB_HOLD);
@@ -160,6 +225,8 @@ void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_job_is_submitted_released_awaited_and_read);
+    tcase_add_test(tests, an_array_and_its_dependent_are_explained_changed_and_awaited);
+    tcase_add_test(tests, a_dag_is_submitted_from_a_file_and_awaited);
     tcase_add_test(tests, a_stream_can_be_left_early_and_the_client_used_again);
     tcase_add_test(tests, the_library_handles_no_signal_and_reaps_no_child_of_its_hosts);
 }

@@ -72,10 +72,12 @@ static void copy_workflow(struct lattice__arena *arena, const lattice_job_spec *
     if (message->task_group)
         message->task_group->indices = lattice__text_field(spec->task_group);
 
-    while (spec->depends_on && spec->depends_on[message->n_depends_on].ref)
-        message->n_depends_on++;
-    message->depends_on = lattice__arena_calloc(arena, message->n_depends_on, sizeof(void *));
-    for (size_t i = 0; message->depends_on && i < message->n_depends_on; i++) {
+    size_t count = 0;
+    while (spec->depends_on && spec->depends_on[count].ref)
+        count++;
+    message->n_depends_on = count;
+    message->depends_on = lattice__arena_calloc(arena, count, sizeof(void *));
+    for (size_t i = 0; message->depends_on && i < count; i++) {
         PB(Dependency) *edge = lattice__message_new(arena, PB_TYPE(dependency));
         if (!edge)
             return;

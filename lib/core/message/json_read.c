@@ -92,8 +92,9 @@ static lattice_status read_real(const json_t *json, double *real, lattice_error 
         const char *text = json_string_value(json);
         char number[2 * LONGEST_KEY];
         lattice__text_format(number, sizeof(number), "%s%s", text[0] == '.' ? "0" : "", text);
-        json = parsed =
+        parsed =
             json_loadb(number, strlen(number), JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
+        json = parsed;
         if (!json_is_number(json) || strlen(text) > LONGEST_KEY)
             return lattice__fail(error, LATTICE_ERR_INVALID, "Write one such as 0.25.",
                                  "\"%.80s\" is not a finite number", text);

@@ -70,8 +70,9 @@ static bool has_ended(PB(AllocationState) state)
 }
 
 /* Keeps in `*kept` the first job that did not complete, or else the last. */
-static lattice_status wait_for_page(const struct wait *wait, const PB(ListAllocationsResponse) *page,
-                                    PB(Allocation) **kept, lattice_error *error)
+static lattice_status wait_for_page(const struct wait *wait,
+                                    const PB(ListAllocationsResponse) *page, PB(Allocation) **kept,
+                                    lattice_error *error)
 {
     for (size_t i = 0; i < page->n_allocations; i++) {
         const PB(Allocation) *job = page->allocations[i];
@@ -95,8 +96,10 @@ static lattice_status wait_for_listed(const struct wait *wait, PB(ListAllocation
 {
     OWNED(lattice__message_free) PB(ListAllocationsResponse) *page = NULL;
     do {
-        OWNED(lattice__message_free) void *earlier = MOVE(page); /* It holds the token. */
-        TRY(ask(wait, "ListAllocations", &request, &page, error));
+        PB(ListAllocationsResponse) *next;
+        TRY(ask(wait, "ListAllocations", &request, &next, error));
+        lattice__message_free(page); /* Only now, since it held the token. */
+        page = next;
         TRY(wait_for_page(wait, page, kept, error));
         request.page_token = page->next_page_token;
     } while (*request.page_token);
