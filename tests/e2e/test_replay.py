@@ -8,6 +8,7 @@ import os
 import pty
 import random
 import re
+import shlex
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
@@ -142,16 +143,16 @@ def test_the_same_command_gives_the_same_files(replay):
 
 def test_runs_are_compared_in_one_call_and_with_earlier_output(replay):
     (replay.work / "fair.yaml").write_text("hpc-batch:\r\n  fair_share: 0.9\r\n")
-    replay("--workload", "unfair", "--policy", "fcfs", "--name", "today", output="old")
+    replay("--workload", "burst", "--policy", "fcfs", "--name", "today", output="old")
     summary = replay(
-        *("--workload", "unfair", "--policy", "easy,lattice", "--weights", "fair.yaml"),
+        *("--workload", "burst", "--policy", "easy,lattice", "--weights", "fair.yaml"),
         *("--compare", "old"),
         output="new/deep",
     )
     assert [each["name"] for each in summary["baselines"]] == ["today", "easy"]
     assert summary["weights"]["hpc-batch"]["fair_share"] == 0.9
     assert re.search(r"today +easy +fair +against easy", replay.printed)
-    assert re.search(r"Largest share deviation.*% +better", replay.printed)
+    assert re.search(r"Mean bounded slowdown.*% +better", replay.printed)
     assert json.loads(replay.read("new/deep/easy/summary.json"))["policy"] == "easy"
 
     page = replay.read("new/deep/report.html")
@@ -175,6 +176,16 @@ def test_tuning_writes_weights_that_can_be_replayed(replay):
     assert "lattice admin vcluster set-weights --name=hpc-batch --priority=" in replay.printed
     again = replay("--workload", "burst", "--weights", "out/weights.yaml", output="again")
     assert again["weights"] == summary["weights"]
+
+
+def test_a_server_takes_the_command_that_tuning_prints(replay, cluster):
+    rows = (f"{n} {n} 0 60 1 -1 -1 1 60 -1 1 1 1 -1 -1 -1 -1 -1\n" for n in range(20))
+    (replay.work / "log.swf").write_text("".join(rows))
+    (replay.work / "start.yaml").write_text("energy: 0.625")
+    tuning = replay("--trace", "log.swf", "--weights", "start.yaml", "--tune")["tuning"]
+    assert not tuning["helps"]
+    cluster.run(*shlex.split(tuning["command"])[1:])
+    assert "0.625" in cluster.run("admin", "vcluster", "show", "default", "-o", "json")
 
 
 def test_joined_gzip_files_are_read_from_a_pipe(replay):

@@ -36,7 +36,7 @@ static const struct lattice__measure measures[] = {
     { "idle_time_backfilled", "Backfill", "Idle time filled", UNIT_PART, 1 },
     { "preemptions", "Disruption", "Preemptions", UNIT_COUNT, -1 },
     { "preemptions_per_hour", "Disruption", "Preemptions an hour", UNIT_NUMBER, -1 },
-    { "checkpoint_success_rate", "Disruption", "Checkpoints in time", UNIT_PART, 1 },
+    { "checkpoint_success_rate", "Disruption", "Checkpoint success", UNIT_PART, 1 },
     { "node_faults", "Disruption", "Node faults", UNIT_COUNT, 0 },
     { "fault_requeues", "Disruption", "Requeues by faults", UNIT_COUNT, -1 },
     { "lost_node_hours", "Disruption", "Node-hours lost", UNIT_NUMBER, -1 },

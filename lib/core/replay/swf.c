@@ -93,13 +93,16 @@ static lattice_status read_row(struct lattice__rows *rows, char *line, uint64_t 
     }
     for (size_t i = 0; i < ARRAY_LENGTH(numbers); i++) {
         enum field field = numbers[i];
-        if (!read_thousandths(fields[field], &values[field]) ||
-            (field == SUBMIT && values[field] == UNKNOWN)) {
+        if (!read_thousandths(fields[field], &values[field])) {
             lattice__rows_reject(rows, "field %d is \"%.40s\"", field + 1, fields[field]);
             return LATTICE_OK;
         }
     }
     lattice_trace *trace = rows->trace;
+    if (values[SUBMIT] == UNKNOWN) {
+        trace->skipped[SKIP_NO_SUBMISSION]++;
+        return LATTICE_OK;
+    }
     if (values[STATUS] / 1000 >= FIRST_PARTIAL_STATUS &&
         values[STATUS] / 1000 <= LAST_PARTIAL_STATUS) {
         trace->skipped[SKIP_STEP]++;

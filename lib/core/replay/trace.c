@@ -19,7 +19,7 @@ lattice_replay_skip lattice__skip_describe(enum lattice__skip cause, uint64_t ro
         [SKIP_UNFINISHED] = { "unfinished", "not ended when the trace was taken" },
         [SKIP_STEP] = { "step", "a step or a part of a job" },
         [SKIP_DUPLICATE] = { "duplicate", "the same as an earlier row" },
-        [SKIP_NO_SUBMISSION] = { "no_submission", "the end of a job that was not submitted" },
+        [SKIP_NO_SUBMISSION] = { "no_submission", "no time of submission" },
         [SKIP_UNKNOWN_EVENT] = { "unknown_event", "an event of another type" },
         [SKIP_DOES_NOT_FIT] = { "does_not_fit", "more than the cluster or a quota has" },
         [SKIP_CLAIM_REFUSED] = { "claim_refused", "a claim that could not have its nodes" },

@@ -54,7 +54,7 @@ static const struct workload {
     },
     {
         { "unfair", "four equal tenants; one offers a load of 0.9, the others 0.2 each" },
-        256,
+        128,
         { LATTICE_MEASURE_SHARE_DEVIATION, 0.10 },
         {
             { "heavy", 0.90, 0, 7 * DAY_MS, 1, 32, 5 * MINUTE_MS, 4 * HOUR_MS },

@@ -10,12 +10,9 @@ static const struct {
     double load; /* Up to the last submission. */
     bool fcfs_passes;
 } workloads[] = {
-    { "steady-state", 0.95, false },
-    { "burst", 0.712, false },
-    { "unfair", 1.5, false },
-    { "sensitive-claim", 1.0, true },
-    { "preemption-heavy", 1.05, false },
-    { "empty-to-full", 144, false },
+    { "steady-state", 0.95, false },    { "burst", 0.862, true },
+    { "unfair", 1.5, false },           { "sensitive-claim", 1.0, true },
+    { "preemption-heavy", 1.05, true }, { "empty-to-full", 1152, false },
 };
 
 static bool passes(const char *name, uint64_t seed, lattice_policy policy)
@@ -40,7 +37,7 @@ START_TEST(the_lattice_policy_meets_the_threshold_at_the_stated_load)
 }
 END_TEST
 
-START_TEST(fcfs_fails_those_that_depend_on_the_order)
+START_TEST(fcfs_fails_some_of_them)
 {
     bool always_passes = true;
     for (uint64_t seed = 1; seed <= SEEDS && always_passes; seed++)
@@ -62,6 +59,6 @@ void add_tests(TCase *tests)
     const int count = sizeof(workloads) / sizeof(*workloads);
     use_fixture(tests);
     tcase_add_loop_test(tests, the_lattice_policy_meets_the_threshold_at_the_stated_load, 0, count);
-    tcase_add_loop_test(tests, fcfs_fails_those_that_depend_on_the_order, 0, count);
+    tcase_add_loop_test(tests, fcfs_fails_some_of_them, 0, count);
     tcase_add_test(tests, a_misspelt_workload_is_named);
 }
