@@ -3,7 +3,7 @@
 import json
 import re
 
-from harness import until_exists, wait_until
+from harness import holders, until_exists, wait_until
 
 
 def tasks_of(shell, array_id):
@@ -62,7 +62,7 @@ def test_a_throttled_array_runs_two_at_a_time_and_why_says_so(new_cluster):
     }
     why = cluster.json("why", f"{array}_4")
     assert (why["id"], why["reason"]) == (array + 4, "array_throttle")
-    assert {holder["id"] for holder in why["holders"]} == {array, array + 1}
+    assert set(holders(why)) == {array, array + 1}
     assert cluster.run("why", array).startswith(f"Job {array}_2 (sh) is Pending (array_throttle)\n")
 
     cluster.write("go1", "")

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import SOURCE, as_user, needs_root, until_exists, wait_until
+from harness import SOURCE, as_user, holders, needs_root, until_exists, wait_until
 from restarts import both_ways, restart, restart_settings
 
 FLAT = f"""\
@@ -79,7 +79,7 @@ def of_steps(shell, dag_id, key):
 
 def waits_for(shell, job_id):
     why = shell.json("why", job_id)
-    return why["reason"], {holder["id"] for holder in why["holders"]}
+    return why["reason"], set(holders(why))
 
 
 @pytest.mark.parametrize("text", [FLAT, NESTED], ids=["flat", "nested"])
@@ -90,8 +90,8 @@ def test_a_dag_with_a_throttled_array_takes_its_failure_branch(cluster, text):
     cluster.wait_for(f"{prepare}_0", state="Running", dag_id=dag)
     assert cluster.job(f"{prepare}_2")["spec"]["lifecycle"]["walltime_seconds"] == 7200
     assert waits_for(cluster, f"{prepare}_1") == ("array_throttle", {prepare})
-    reason, holders = waits_for(cluster, ids["train"])
-    assert reason == "dependency" and prepare in holders <= set(range(prepare, prepare + 3))
+    reason, tasks = waits_for(cluster, ids["train"])
+    assert reason == "dependency" and prepare in tasks <= set(range(prepare, prepare + 3))
     assert "1 running, 2 waiting" in cluster.run("dag", "status", dag)
 
     cluster.write("prepared", "")

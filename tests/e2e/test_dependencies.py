@@ -1,6 +1,6 @@
 """Jobs that wait for other jobs."""
 
-from harness import as_user, needs_root, until_exists
+from harness import as_user, holders, needs_root, until_exists
 from restarts import both_ways, restart, restart_settings
 
 RAN, SKIPPED = ("Completed", 1), ("Cancelled", 0)
@@ -20,10 +20,10 @@ def gated(shell, gate, *words, code=0):
     return shell.submit_sh(f"{until_exists(gate)}; exit {code}", *words)
 
 
-def assert_waits(shell, job_id, *holders):
+def assert_waits(shell, job_id, *others):
     why = shell.json("why", job_id)
     assert (why["state"], why["reason"]) == ("Pending", "dependency")
-    assert {holder["id"] for holder in why["holders"]} == set(holders)
+    assert holders(why) == sorted(others)
 
 
 def test_success_failure_and_any_follow_how_a_job_ends(cluster):

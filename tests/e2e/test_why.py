@@ -6,7 +6,7 @@ import re
 
 import pytest
 import yaml
-from harness import as_user, needs_root, until_exists
+from harness import as_user, needs_root
 
 
 def test_why_names_the_holder_the_start_and_the_score(cluster):
@@ -49,13 +49,27 @@ def test_update_shortens_and_lengthens_a_running_job(cluster):
     assert "not a time limit" in cluster.refused("update", job_id, "--walltime=soon")
 
 
-def test_update_reorders_the_queue(cluster):
-    cluster.wait_for(cluster.submit_sh(until_exists("go"), "--nodes=2"), state="Running")
-    ids = [cluster.submit_sh(f"echo {name} >> order", "--nodes=2") for name in "abc"]
-    cluster.run("update", ids[0], "--nice=10000")
-    cluster.write("go", "")
-    cluster.run("wait", *ids)
-    assert cluster.read("order").split() == ["b", "c", "a"]
+def test_a_suspended_job_is_live_to_every_command(one):
+    victim = one.submit_sh("echo run $LATTICE_ATTEMPT; [ $LATTICE_ATTEMPT = 2 ] || exec sleep 1000")
+    one.wait_for_output(victim, "run 1")
+    with one.start("lattice", "logs", "--follow", victim) as follower:
+        urgent = one.occupy("--priority=9")
+        assert [job["id"] for job in one.json("status", "--state=suspended")] == [victim]
+        assert one.run("why", victim).startswith(f"Job {victim} (sh) is Suspended")
+        assert one.attempt("wait", victim, "--timeout=100ms").returncode == 124
+        one.run("cancel", urgent)
+        lines = follower.communicate()[0].splitlines()
+    assert (lines[0], lines[-1]) == ("run 1", "run 2")
+
+    victim = one.occupy()
+    one.occupy("--priority=9")
+    one.run("cancel", "--all-mine")
+    assert one.finish(victim).items() >= {"state": "Cancelled", "attempt": 1}.items()
+
+
+def test_update_reorders_the_queue(one):
+    jobs = {name: [] for name in "abc"}
+    assert one.order_of(jobs, lambda: one.run("update", 1, "--nice=10000")) == ["b", "c", "a"]
 
 
 @needs_root
