@@ -47,7 +47,8 @@ void lattice_client_free(lattice_client *client);
  *  NULL if there is none, and for "token". @since 0.1 */
 const char *lattice_client_get_setting(const lattice_client *client, const char *key);
 
-/** Returns once the job is durable. An array takes an id for each task, from `*id` on. @since 0.1 */
+/** Returns once the job is durable. An array takes an id for each task, from `*id` on. @since 0.1
+ */
 lattice_status lattice_client_submit(lattice_client *client, const lattice_job_spec *spec,
                                      uint64_t *id, lattice_error *error);
 /** The caller releases `*out` with lattice_job_free(). @since 0.1 */

@@ -87,11 +87,11 @@ typedef struct lattice_job_spec {
     uint64_t memory_bytes; /**< The least memory of each node. */
     uint64_t memory_per_cpu_bytes;
     uint64_t memory_per_gpu_bytes;
-    uint64_t walltime_seconds; /**< 0: no limit. */
-    uint64_t begin_time_ms;    /**< Not before this time since the Unix epoch. */
-    uint64_t flexible_seconds; /**< It may begin this much later, when energy is cheaper. */
+    uint64_t walltime_seconds;        /**< 0: no limit. */
+    uint64_t begin_time_ms;           /**< Not before this time since the Unix epoch. */
+    uint64_t flexible_seconds;        /**< It may begin this much later, when energy is cheaper. */
     uint64_t storage_bandwidth_bytes; /**< A second. */
-    uint64_t topology; /**< A lattice_job_topology. */
+    uint64_t topology;                /**< A lattice_job_topology. */
 
     uint32_t nodes;     /**< 0: as many as the tasks and GPUs need, and at least one. */
     uint32_t max_nodes; /**< Up to this many, if they are free when the job starts. */
@@ -136,8 +136,8 @@ typedef struct lattice_job {
     int32_t exit_code; /**< As a shell gives it: 128 + N for signal N. -1 if there is none. */
     uint32_t preemptions;
     const char *vcluster;
-    uint64_t dag_id;      /**< 0 if it is in none. */
-    uint64_t array_id;    /**< The id of its array's first task; 0 if it is in none. */
+    uint64_t dag_id;   /**< 0 if it is in none. */
+    uint64_t array_id; /**< The id of its array's first task; 0 if it is in none. */
     uint32_t array_index;
 } lattice_job;
 

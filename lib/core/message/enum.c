@@ -74,7 +74,8 @@ lattice_status lattice__enum_read(const ProtobufCEnumDescriptor *type, const cha
     }
     lattice__describe(error, LATTICE_ERR_INVALID, "", "\"%.80s\" is not a valid value", text);
     if (*nearest.text)
-        lattice__error_set_hint(error, "Did you mean \"%s\"? Use one of: %s.", nearest.text, allowed);
+        lattice__error_set_hint(error, "Did you mean \"%s\"? Use one of: %s.", nearest.text,
+                                allowed);
     else
         lattice__error_set_hint(error, "Use one of: %s.", allowed);
     return LATTICE_ERR_INVALID;

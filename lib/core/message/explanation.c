@@ -20,7 +20,8 @@ lattice_status lattice__explanation_from_message(const PB(Explanation) *message,
     struct lattice__arena *arena = &made->arena;
     const PB(Explanation) *copy = lattice__message_copy(arena, message);
     uint64_t *holders = lattice__arena_calloc(arena, message->n_holders, sizeof(*holders));
-    lattice_job_factor *factors = lattice__arena_calloc(arena, message->n_factors, sizeof(*factors));
+    lattice_job_factor *factors =
+        lattice__arena_calloc(arena, message->n_factors, sizeof(*factors));
     const char **advice = lattice__arena_calloc(arena, message->n_advice, sizeof(*advice));
     if (arena->failed)
         return lattice__fail_nomem(error);

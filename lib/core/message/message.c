@@ -149,8 +149,9 @@ static lattice_status merge_map(struct lattice__arena *arena, void *message, con
     if (!entries || !lattice__map_reserve(&seen, most))
         return lattice__fail_nomem(error);
     for (size_t i = 0; i < most; i++) {
-        void *entry = *(void **)(i < own_count ? lattice__field_value(message, field, i)
-                                               : lattice__field_value(defaults, field, i - own_count));
+        void *entry =
+            *(void **)(i < own_count ? lattice__field_value(message, field, i)
+                                     : lattice__field_value(defaults, field, i - own_count));
         const char *key = *(char **)field_member(entry, key_field);
         if (!lattice__map_get_name(&seen, key) && lattice__map_put_name(&seen, key, entry))
             entries[count++] = entry;

@@ -9,7 +9,7 @@
 #include "core/message/message.h"
 
 struct lattice__dag_reader {
-    struct lattice__arena *arena; /* Holds what is read. */
+    struct lattice__arena *arena;        /* Holds what is read. */
     lattice_submission_options context;  /* The submitter's environment, directory and time. */
     const PB(AllocationSpec) *submitter; /* The same as a message, which fills the defaults. */
     /* Appends the script that a step names. */

@@ -53,11 +53,9 @@ static uint32_t slurm_condition(const char *kind)
         const char *kind;
         uint32_t condition;
     } kinds[] = {
-        { "after", LATTICE_AFTER_STARTED },
-        { "afterany", LATTICE_AFTER_ANY },
+        { "after", LATTICE_AFTER_STARTED },           { "afterany", LATTICE_AFTER_ANY },
         { "afterburstbuffer", LATTICE_AFTER_ANY }, /* No job has one to wait for. */
-        { "aftercorr", LATTICE_AFTER_CORRESPONDING },
-        { "afternotok", LATTICE_AFTER_FAILURE },
+        { "aftercorr", LATTICE_AFTER_CORRESPONDING }, { "afternotok", LATTICE_AFTER_FAILURE },
         { "afterok", LATTICE_AFTER_SUCCESS },
     };
     for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++) {

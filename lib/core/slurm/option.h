@@ -21,11 +21,11 @@ struct lattice__option {
     const char *value_name; /* NULL: it takes no value. In brackets: the value is optional. */
     const char *help;       /* NULL for an option that has no effect. */
     lattice__take_fn *take; /* May be NULL, or only check the value. */
-    size_t member;          /* For takers that serve many options: an offset in the draft, or a flag. */
-    const char *instead;    /* What happens, given that the option has no effect. */
-    const char *variable;   /* Sets it from the environment, for a Slurm job. */
-    const char *heading;    /* Starts a part of the help. */
-    uint64_t traits;        /* lattice__option_trait values. */
+    size_t member; /* For takers that serve many options: an offset in the draft, or a flag. */
+    const char *instead;  /* What happens, given that the option has no effect. */
+    const char *variable; /* Sets it from the environment, for a Slurm job. */
+    const char *heading;  /* Starts a part of the help. */
+    uint64_t traits;      /* lattice__option_trait values. */
 };
 
 /* Where two rows share a name or a letter, the first that the dialect knows has it. */
@@ -64,18 +64,20 @@ lattice_status lattice__refuse_value(const struct lattice__given *given, const c
                                      const char *hint, lattice_error *error);
 lattice__take_fn lattice__take_switch, lattice__take_text, lattice__take_count, lattice__take_wrap,
     lattice__take_tenant, lattice__take_format, lattice__take_flag, lattice__take_open_mode,
-    lattice__take_nice, lattice__take_priority, lattice__take_qos, lattice__take_topology, lattice__take_switches, lattice__take_kill_on_invalid, lattice__take_requeue, lattice__take_no_requeue,
-    lattice__take_max_requeues, lattice__take_signal;
+    lattice__take_nice, lattice__take_priority, lattice__take_qos, lattice__take_topology,
+    lattice__take_switches, lattice__take_kill_on_invalid, lattice__take_requeue,
+    lattice__take_no_requeue, lattice__take_max_requeues, lattice__take_signal;
 /* nodes.c */
 lattice__take_fn lattice__take_nodes, lattice__take_hosts;
 /* resources.c and constraint.c */
-lattice__take_fn lattice__take_memory, lattice__take_bandwidth, lattice__take_gres, lattice__take_gpus,
-    lattice__take_gpus_per_node, lattice__take_gpus_per_task, lattice__take_gpu_type,
-    lattice__take_constraint;
+lattice__take_fn lattice__take_memory, lattice__take_bandwidth, lattice__take_gres,
+    lattice__take_gpus, lattice__take_gpus_per_node, lattice__take_gpus_per_task,
+    lattice__take_gpu_type, lattice__take_constraint;
 /* Whether `text` can be a feature or a type of GPU. */
 bool lattice__is_label(const char *text, size_t size);
 /* walltime.c and begin.c */
-lattice__take_fn lattice__take_time, lattice__take_walltime, lattice__take_flexible, lattice__take_begin;
+lattice__take_fn lattice__take_time, lattice__take_walltime, lattice__take_flexible,
+    lattice__take_begin;
 bool lattice__is_slurm_time(const char *text);
 /* array.c and dependencies.c */
 lattice__take_fn lattice__take_array, lattice__take_dependency, lattice__take_depends_on;

@@ -105,9 +105,9 @@ static lattice_status add_setting(struct step *step, const struct lattice__optio
 /* These are read once the rest is known. */
 static const struct lattice__value **place_for(struct step *step, const char *key)
 {
-    return strcmp(key, "script") == 0        ? &step->script
-           : strcmp(key, "type") == 0        ? &step->type
-           : strcmp(key, "concurrency") == 0 ? &step->concurrency
+    return strcmp(key, "script") == 0                                         ? &step->script
+           : strcmp(key, "type") == 0                                         ? &step->type
+           : strcmp(key, "concurrency") == 0                                  ? &step->concurrency
            : strcmp(key, "depends_on") == 0 || strcmp(key, "depends-on") == 0 ? &step->depends_on
                                                                               : NULL;
 }

@@ -107,7 +107,8 @@ static int32_t local_offset(int64_t unix_seconds, void *unused)
     return localtime_r(&(time_t){ unix_seconds }, &local) ? (int32_t)local.tm_gmtoff : 0;
 }
 
-static lattice_status read_file(const char *path, struct lattice__buffer *text, lattice_error *error)
+static lattice_status read_file(const char *path, struct lattice__buffer *text,
+                                lattice_error *error)
 {
     lattice_status status = lattice__file_read(path, LARGEST_FILE_BYTES, text, error);
     if (status == LATTICE_ERR_NOT_FOUND)
