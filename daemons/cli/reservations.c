@@ -45,7 +45,7 @@ static int list_reservations(struct cli *cli)
 }
 
 /* 0 if it was not given. */
-static json_int_t coming_time_option(const struct cli *cli, const char *name)
+static uint64_t coming_time_option(const struct cli *cli, const char *name)
 {
     const char *text = option(cli, name);
     uint64_t ms;
@@ -53,11 +53,11 @@ static json_int_t coming_time_option(const struct cli *cli, const char *name)
         return 0;
     const char *offset = text + (strncmp(text, "now", strlen("now")) == 0 ? strlen("now") : 0);
     if (*offset == '+' && lattice_duration_parse(offset + 1, &ms, NULL) == LATTICE_OK)
-        return (json_int_t)(now_ms() + ms);
+        return now_ms() + ms;
     if (strcmp(text, "now") != 0 && lattice_time_parse(text, 0, &ms, NULL) != LATTICE_OK)
         die_of_usage(cli, "--%s must be like 2027-03-01, 2027-03-01T08:00, now or +2h, not \"%s\"",
                      name, text);
-    return (json_int_t)time_option(cli, name, 0);
+    return time_option(cli, name, 0);
 }
 
 static int reserve(struct cli *cli)
@@ -74,8 +74,8 @@ static int reserve(struct cli *cli)
     json_t *request = checked(
         json_pack("{s:s s:s s:I s:I s:I s:o s:o s:s? s:b}", "name", name,
                   nodes[strspn(nodes, "0123456789")] ? "nodes" : "node_count", nodes,
-                  "start_time_ms", starts_now ? 0 : coming_time_option(cli, "start"), "end_time_ms",
-                  coming_time_option(cli, "end"), "duration_seconds",
+                  "start_time_ms", starts_now ? 0 : (json_int_t)coming_time_option(cli, "start"),
+                  "end_time_ms", (json_int_t)coming_time_option(cli, "end"), "duration_seconds",
                   (json_int_t)seconds_option(cli, "duration"), "users",
                   split_commas(member(cli->options, "users")), "tenants",
                   split_commas(member(cli->options, option(cli, "tenants") ? "tenants" : "tenant")),

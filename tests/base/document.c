@@ -26,8 +26,7 @@ static const char *const same_lists[] = {
     "jobs:\n-\tname: a\n\tsize: 1\n-\tname: b\n\tsize: 2\n",
     "jobs:\n  - name: a\n\tsize: 1\n  - name: b\n\tsize: 2\n",
     "jobs:\n      - name: a\n\tsize: 1\n      - name: b\n\tsize: 2\n",
-    "jobs:\n\xc2\xa0 - name:\xc2\xa0"
-    "a\n    size: 1\n  - {name: b, size: 2}\n",
+    "jobs:\n\xc2\xa0 - name:\302\240a\n    size: 1\n  - {name: b, size: 2}\n",
     "---\nother: 1\n---\njobs: [&a {name: a, size: 1}, {name: b, <<: [{size: 2}, *a]}]\n---\n",
 };
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #ifndef NVML_API_VERSION /* To check the signatures, build it with -include nvml.h. */
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
 typedef struct nvmlDevice_st *nvmlDevice_t;
 typedef enum {
     NVML_SUCCESS = 0,

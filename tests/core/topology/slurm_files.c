@@ -28,9 +28,9 @@ static struct lattice__path path_of(const char *name)
 
 static const char *parent_of(const lattice_scheduler_group *const *groups, const char *name)
 {
-    while (strcmp((*groups)->name, name) != 0)
+    while (*groups && strcmp((*groups)->name, name) != 0)
         groups++;
-    return (*groups)->parent;
+    return *groups ? (*groups)->parent : NULL;
 }
 
 START_TEST(each_file_gives_a_network_that_the_scheduler_takes)
