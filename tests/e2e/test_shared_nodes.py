@@ -50,7 +50,7 @@ def test_eight_jobs_run_at_once_each_on_its_own_gpu_and_a_ninth_waits(machine):
     assert sorted(devices for devices, _ in jobs.values()) == list(map(uuid, range(8)))
     assert all(is_alive(pid) for _, pid in jobs.values())
     ninth = machine.submit_sh(SHOW_DEVICES, "--gpus=1")
-    assert set(holders(machine.why(ninth, "resources"))) <= set(jobs)
+    assert set() < set(holders(machine.why(ninth, "resources"))) <= set(jobs)
     assert "8×CPU,8×GPU" in machine.run("nodes")
 
     machine.kill("server-1", "n1")
@@ -76,6 +76,17 @@ def test_the_callers_gpus_and_cpus_bound_the_node_and_its_jobs(machine):
     machine.kill("n1")
     assert machine.up().node("n1")["attributes"]["gpu_uuids"] == [uuid(6), uuid(2)]
     assert machine.up("--this-machine").node("n1")["attributes"]["gpu_count"] == 8
+
+
+def test_the_gpus_cannot_change_under_a_running_job(machine):
+    up = ["cluster", "up", "--dir", machine.dir]
+    machine.run(*up, "--this-machine", env={"CUDA_VISIBLE_DEVICES": "2"})
+    (job_id,) = start_showing(machine.up(), 1, "--gpus=1")
+    assert "while jobs run" in machine.refused(*up, "--this-machine")
+    assert "jobs are running" in machine.refused(*up, "--set=gpus.visible=1,2")
+    machine.up(settings={"gpus.visible": "2,1"})
+    assert machine.job(job_id).items() >= {"state": "Running", "attempt": 1}.items()
+    assert machine.node("n1")["attributes"]["gpu_uuids"] == [uuid(2), uuid(1)]
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,14 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "core/state/model.h"
 #include "system/hardware/gpus.h"
 #include "system/hardware/machine.h"
 #include "system/os/process.h"
 #include "system/os/random.h"
 #include "system/runtime/cgroup.h"
+#include "system/runtime/spool.h"
 
 static void close_agent(lattice_service *service)
 {
@@ -85,6 +87,29 @@ static lattice_status discover_gpus(struct lattice__agent *agent, lattice_error 
     return LATTICE_OK;
 }
 
+/* The server knows a job's GPUs by their places in the list, so under a new list it would give one
+ * of them to a second job. */
+static lattice_status record_gpus(const struct lattice__agent *agent, lattice_error *error)
+{
+    struct lattice__path path = lattice__path_join(agent->config.spool_dir, "gpus");
+    OWNED(lattice__buffer_clear) struct lattice__buffer earlier = { 0 };
+    OWNED(lattice__buffer_clear) struct lattice__buffer list = { 0 };
+    lattice__buffer_append_text(&list, "");
+    for (const char **uuid = agent->gpu_uuids; *uuid; uuid++)
+        lattice__buffer_format(&list, "%s\n", *uuid);
+    if (list.failed)
+        return lattice__fail_nomem(error);
+    lattice_status status = lattice__file_read(path.text, 1 << 20, &earlier, error);
+    if (status != LATTICE_OK && status != LATTICE_ERR_NOT_FOUND)
+        return status;
+    if (earlier.size && !lattice__text_starts_with(list.data, earlier.data) &&
+        lattice__spool_is_busy(agent->config.spool_dir))
+        return lattice__fail(
+            error, LATTICE_ERR_STATE, "Offer the same GPUs until those jobs have ended.",
+            "jobs are running on the GPUs in %s, and others were found", path.text);
+    return lattice__file_replace(path.text, list.data, list.size, 0600, false, error);
+}
+
 static lattice_status describe_node(struct lattice__agent *agent, lattice_error *error)
 {
     struct lattice__agent_config *config = &agent->config;
@@ -104,6 +129,8 @@ static lattice_status describe_node(struct lattice__agent *agent, lattice_error 
 
     struct lattice__random_id spool_id;
     TRY(open_spool(agent, &spool_id, error));
+    if (config->discovers_gpus && !arena->failed)
+        TRY(record_gpus(agent, error));
     agent->incarnation = lattice__arena_format(arena, "%s/%s", spool_id.text, machine.boot_id);
     if (!arena->failed)
         TRY(find_cgroup(agent, spool_id.text, error));

@@ -6,6 +6,7 @@
 #include "service/cluster/cluster.h"
 #include "service/server/config.h"
 #include "system/hardware/gpus.h"
+#include "system/runtime/spool.h"
 
 struct config_file {
     const char *name, *first_text;
@@ -118,8 +119,14 @@ static lattice_status choose_real_gpus(const struct lattice__cluster *cluster,
                              "Choose another directory with --dir, or take this cluster down and "
                              "delete its directory.",
                              "the cluster in %s has simulated nodes", cluster->directory.text);
-    const char *setting = lattice__arena_format(agent->settings.arena, "gpus.visible=%s",
-                                                lattice__gpus_visible_here());
+    const char *visible = lattice__gpus_visible_here();
+    if (values->visible_gpus && strcmp(values->visible_gpus, visible) != 0 &&
+        lattice__spool_is_busy(cluster->agents[0].directory))
+        return lattice__fail(error, LATTICE_ERR_STATE,
+                             "Leave out --this-machine to keep them, or wait until the jobs end.",
+                             "the cluster's GPUs (%s) cannot change while jobs run",
+                             values->visible_gpus);
+    const char *setting = lattice__arena_format(agent->settings.arena, "gpus.visible=%s", visible);
     return setting ? put(agent, setting, error) : lattice__fail_nomem(error);
 }
 

@@ -38,6 +38,19 @@ lattice_status lattice__spool_for_each(const char *spool, lattice__spool_visitor
     return LATTICE_OK;
 }
 
+static lattice_status stop_if_supervised(const char *directory, uint64_t allocation,
+                                         uint32_t attempt, void *userdata, lattice_error *error)
+{
+    (void)allocation, (void)attempt, (void)userdata, (void)error;
+    OWNED(close) int control = lattice__control_connect(directory);
+    return control >= 0 ? LATTICE_ERR_EXISTS : LATTICE_OK;
+}
+
+bool lattice__spool_is_busy(const char *spool)
+{
+    return lattice__spool_for_each(spool, stop_if_supervised, NULL, NULL) == LATTICE_ERR_EXISTS;
+}
+
 char *lattice__attempt_directory(const char *spool, uint64_t allocation, uint32_t attempt)
 {
     return lattice__format("%s/%" PRIu64 ".%" PRIu32, spool, allocation, attempt);

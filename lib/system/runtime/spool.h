@@ -19,6 +19,9 @@ typedef lattice_status (*lattice__spool_visitor)(const char *directory, uint64_t
 lattice_status lattice__spool_for_each(const char *spool, lattice__spool_visitor visit,
                                        void *userdata, lattice_error *error);
 
+/* Whether any attempt still has its supervisor. */
+bool lattice__spool_is_busy(const char *spool);
+
 /* NULL when memory runs out. */
 char *lattice__attempt_directory(const char *spool, uint64_t allocation, uint32_t attempt);
 void lattice__attempt_directory_remove(const char *directory);
