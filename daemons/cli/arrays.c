@@ -131,6 +131,9 @@ json_t *fold_tasks(struct fold *fold, json_t *jobs)
         if (!fold->row)
             fold->row = json_incref(job);
         add_index(fold, number_of(job, "array_index"));
+        const json_t *more = member(job, "folded_indices");
+        for (size_t j = 0; j < json_array_size(more); j++)
+            add_index(fold, (uint64_t)json_integer_value(json_array_get(more, j)));
     }
     if (!jobs)
         end_fold(fold, rows);

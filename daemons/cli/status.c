@@ -84,6 +84,7 @@ static const struct column columns[] = {
 static void add_matching(struct cli *cli, struct listing *listing, json_t *request)
 {
     struct fold fold = { 0 };
+    json_object_set_new(request, "fold", json_boolean(!wants_document(cli)));
     for (json_t *page; (page = next_page(cli, "ListAllocations", request, "allocations"));)
         listing_add(listing, wants_document(cli) ? page : fold_tasks(&fold, page));
     listing_add(listing, fold_tasks(&fold, NULL));

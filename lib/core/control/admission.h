@@ -15,11 +15,11 @@ struct lattice__admission {
     const struct lattice__scheduling *scheduling;
     struct lattice__arena *arena; /* Owns what is added to the spec. */
     const PB(Identity) *owner;
-    bool is_admin;
+    bool is_admin, is_operator; /* An admin is both. */
     uint64_t now_ms;
     size_t script_limit_bytes;
-    /* These tell of the world outside the state. The second fails if there is no such job, or if the
-     * caller may not see it. */
+    /* These tell of the world outside the state. The second fails if there is no such job, or if
+     * the caller may not see it. */
     bool (*is_in_group)(const struct lattice__admission *admission, const char *group);
     lattice_status (*find_job)(const struct lattice__admission *admission, uint64_t id,
                                struct lattice__precursor *precursor, lattice_error *error);
@@ -31,9 +31,9 @@ struct lattice__admission {
     uint32_t task_count; /* Of the last spec, if that is an array. */
 };
 
-/* Afterwards the spec has a tenant, a vCluster, a name, a working directory, a node count, and constraints that
- * cover its tasks. What it runs is in `command` and `raw_script`, and its environment is all in
- * `inherited_env`. Fails for a job that could never run. */
+/* Afterwards the spec has a tenant, a vCluster, a name, a working directory, a node count, and
+ * constraints that cover its tasks. What it runs is in `command` and `raw_script`, and its
+ * environment is all in `inherited_env`. Fails for a job that could never run. */
 lattice_status lattice__admit(struct lattice__admission *admission, PB(AllocationSpec) *spec,
                               lattice_error *error);
 
@@ -49,8 +49,8 @@ lattice_status lattice__task_id(const lattice_state *state, uint64_t array_id,
                                 uint64_t *id, lattice_error *error);
 
 /* The first step, which reads a script's header. It may be taken beforehand. */
-lattice_status lattice__admit_program(struct lattice__admission *admission, PB(AllocationSpec) *spec,
-                                      lattice_error *error);
+lattice_status lattice__admit_program(struct lattice__admission *admission,
+                                      PB(AllocationSpec) *spec, lattice_error *error);
 
 /* For the steps of admission. */
 lattice_status lattice__admit_environment(struct lattice__admission *admission,

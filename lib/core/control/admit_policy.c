@@ -1,4 +1,5 @@
-/* What a site's rules make of a job: its class, its vCluster, and that one's defaults and limits. */
+/* What a site's rules make of a job: its class, its vCluster, and that one's defaults and limits.
+ */
 #include <inttypes.h>
 #include <string.h>
 
@@ -24,6 +25,10 @@ static lattice_status settle_class(struct lattice__admission *admission, PB(Allo
                              "there is no QOS \"%.100s\"", spec->qos);
     if (mapped && !spec->lifecycle->preemption_class && lattice__text_to_number(mapped, &class))
         spec->lifecycle->preemption_class = (uint32_t) class;
+    if (spec->lifecycle->preemption_class > config->max_user_class && !admission->is_operator)
+        return lattice__fail(error, LATTICE_ERR_DENIED, "Give a lower one, or ask an operator.",
+                             "a user's job may have a priority of at most %" PRIu64,
+                             config->max_user_class);
     return LATTICE_OK;
 }
 
@@ -50,10 +55,10 @@ static lattice_status check_reservation(const struct lattice__admission *admissi
     uint64_t start_ms = GREATER(is->start_time_ms, admission->now_ms);
     start_ms = GREATER(start_ms, spec->lifecycle->begin_time_ms);
     if (is->end_time_ms && start_ms + spec->lifecycle->walltime_seconds * 1000 > is->end_time_ms)
-        return lattice__fail(error, LATTICE_ERR_LIMIT, "Give a shorter walltime.",
-                             "the job would outlast reservation \"%s\", which has %" PRIu64
-                             " s for it",
-                             is->name, (is->end_time_ms - LESSER(is->end_time_ms, start_ms)) / 1000);
+        return lattice__fail(
+            error, LATTICE_ERR_LIMIT, "Give a shorter walltime.",
+            "the job would outlast reservation \"%s\", which has %" PRIu64 " s for it", is->name,
+            (is->end_time_ms - LESSER(is->end_time_ms, start_ms)) / 1000);
     return LATTICE_OK;
 }
 
@@ -61,11 +66,12 @@ static void put_off_for_energy(struct lattice__admission *admission, PB(Lifecycl
 {
     const struct lattice__config *config = &admission->scheduling->state->records->config;
     if (!config->price_count)
-        lattice__admission_warn(admission, "--flexible has no effect: the site has no energy prices");
+        lattice__admission_warn(admission,
+                                "--flexible has no effect: the site has no energy prices");
     uint64_t earliest_ms = GREATER(admission->now_ms, lifecycle->begin_time_ms);
-    uint64_t best_ms = lattice__energy_best_start(config, earliest_ms,
-                                                  LESSER(lifecycle->flexible_seconds, INT32_MAX) * 1000,
-                                                  lifecycle->walltime_seconds * 1000);
+    uint64_t best_ms = lattice__energy_best_start(
+        config, earliest_ms, LESSER(lifecycle->flexible_seconds, INT32_MAX) * 1000,
+        lifecycle->walltime_seconds * 1000);
     if (best_ms > earliest_ms)
         lifecycle->begin_time_ms = best_ms;
 }
@@ -85,10 +91,11 @@ static lattice_status check_access(const struct lattice__admission *admission,
         if (admission->is_in_group(admission, group))
             return LATTICE_OK;
     }
-    return is_open ? LATTICE_OK
-                   : lattice__fail(error, LATTICE_ERR_DENIED, "`lattice vclusters` shows the others.",
-                                   "vCluster \"%s\" is for the groups %s, and %s is in none of them",
-                                   rules->name, rules->groups, admission->owner->user);
+    return is_open
+               ? LATTICE_OK
+               : lattice__fail(error, LATTICE_ERR_DENIED, "`lattice vclusters` shows the others.",
+                               "vCluster \"%s\" is for the groups %s, and %s is in none of them",
+                               rules->name, rules->groups, admission->owner->user);
 }
 
 static lattice_status check_size(const PB(VClusterSpec) *rules, PB(Resources) *resources,
@@ -114,8 +121,9 @@ static lattice_status admit_to(struct lattice__admission *admission, PB(Allocati
     if (rules->scheduler == PB_ENUM(POLICY, RESERVATION))
         lifecycle->preemption_class = LATTICE__HIGHEST_CLASS;
     if (!lifecycle->walltime_seconds)
-        lifecycle->walltime_seconds = rules->default_walltime_seconds ? rules->default_walltime_seconds
-                                                                      : rules->max_walltime_seconds;
+        lifecycle->walltime_seconds = rules->default_walltime_seconds
+                                          ? rules->default_walltime_seconds
+                                          : rules->max_walltime_seconds;
     TRY(lattice__check_walltime(vcluster, lifecycle->walltime_seconds, error));
     if (lifecycle->flexible_seconds)
         put_off_for_energy(admission, lifecycle);
@@ -134,7 +142,8 @@ static lattice_status try_vcluster(struct lattice__admission *admission, PB(Allo
                                    const char *name, lattice_error *error)
 {
     const lattice_state *state = admission->scheduling->state;
-    const char *mapped = lattice__config_get(&state->records->config, LATTICE__PARTITION_KEYS, name);
+    const char *mapped =
+        lattice__config_get(&state->records->config, LATTICE__PARTITION_KEYS, name);
     struct lattice__vcluster *vcluster;
     TRY(lattice__state_find_vcluster(state, mapped ? mapped : name, &vcluster, error));
     PB(Lifecycle) lifecycle = *spec->lifecycle;
@@ -157,8 +166,8 @@ static const char *vcluster_for_intent(struct lattice__admission *admission, con
             return each->name;
     }
     if (*intent)
-        lattice__admission_warn(admission, "the intent \"%.80s\" has no effect: no vCluster lists it",
-                                intent);
+        lattice__admission_warn(admission,
+                                "the intent \"%.80s\" has no effect: no vCluster lists it", intent);
     return records->config.default_vcluster;
 }
 
@@ -167,8 +176,8 @@ static bool has_one_queue(const struct lattice__records *records)
 {
     bool has_mapping = false;
     for (size_t i = 0; i < records->config.set.n_settings; i++)
-        has_mapping |=
-            lattice__text_starts_with(records->config.set.settings[i]->key, LATTICE__PARTITION_KEYS);
+        has_mapping |= lattice__text_starts_with(records->config.set.settings[i]->key,
+                                                 LATTICE__PARTITION_KEYS);
     return !has_mapping && lattice__count_items(&records->vclusters) == 1;
 }
 
@@ -178,17 +187,16 @@ lattice_status lattice__admit_policy(struct lattice__admission *admission, PB(Al
     const struct lattice__records *records = admission->scheduling->state->records;
     if (spec->slurm && *spec->qos && has_one_queue(records) &&
         !lattice__config_get(&records->config, LATTICE__QOS_KEYS, spec->qos)) {
-        lattice__admission_warn(admission, "the QOS \"%.80s\" has no effect: the site does not map it",
-                                spec->qos);
+        lattice__admission_warn(
+            admission, "the QOS \"%.80s\" has no effect: the site does not map it", spec->qos);
         spec->qos = "";
     }
     TRY(settle_class(admission, spec, error));
     const char *choices = spec->vcluster;
     if (spec->slurm && *choices && strcmp(choices, LATTICE__DEFAULT_VCLUSTER) != 0 &&
         has_one_queue(records)) {
-        lattice__admission_warn(admission,
-                                "the partition \"%.80s\" has no effect: the site has one vCluster",
-                                choices);
+        lattice__admission_warn(
+            admission, "the partition \"%.80s\" has no effect: the site has one vCluster", choices);
         choices = "";
     }
     char name[LONGEST_ITEM_BYTES];

@@ -186,7 +186,8 @@ static void set_array(struct builder *builder)
     if (!array) {
         set(builder,
             "LATTICE_TASK_GROUP_ID LATTICE_TASK_INDEX SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID "
-            "SLURM_ARRAY_TASK_COUNT SLURM_ARRAY_TASK_MIN SLURM_ARRAY_TASK_MAX SLURM_ARRAY_TASK_STEP",
+            "SLURM_ARRAY_TASK_COUNT SLURM_ARRAY_TASK_MIN SLURM_ARRAY_TASK_MAX "
+            "SLURM_ARRAY_TASK_STEP",
             NULL);
         return;
     }
@@ -199,8 +200,7 @@ static void set_array(struct builder *builder)
     set_number(builder, "SLURM_ARRAY_TASK_COUNT", array->count);
     set_number(builder, "SLURM_ARRAY_TASK_MIN", first);
     set_number(builder, "SLURM_ARRAY_TASK_MAX", last);
-    set_number(builder, "SLURM_ARRAY_TASK_STEP",
-               last - first == (uint64_t)step * (array->count - 1) ? step : 1);
+    set_number(builder, "SLURM_ARRAY_TASK_STEP", step);
 }
 
 static void set_request(struct builder *builder)

@@ -1,5 +1,7 @@
 #include "core/message/field.h"
 
+#include <string.h>
+
 #include "base/text.h"
 
 size_t lattice__field_value_size(const ProtobufCFieldDescriptor *field)
@@ -28,4 +30,19 @@ bool lattice__field_is_map(const ProtobufCFieldDescriptor *field)
     return field_is_repeated(field) && field->type == PROTOBUF_C_TYPE_MESSAGE &&
            entry->n_fields == 2 && lattice__text_ends_with(entry->short_name, "Entry") &&
            protobuf_c_message_descriptor_get_field_by_name(entry, "key");
+}
+
+bool lattice__field_is_set(const void *message, const ProtobufCFieldDescriptor *field)
+{
+    static const char zeros[sizeof(uint64_t)];
+    const void *member = field_member(message, field);
+    if (field_is_in_oneof(field))
+        return *(uint32_t *)field_quantifier(message, field) != 0;
+    if (field_is_repeated(field) || field->type == PROTOBUF_C_TYPE_MESSAGE)
+        return lattice__field_count(message, field) > 0;
+    if (field->type == PROTOBUF_C_TYPE_STRING)
+        return **(char *const *)member != '\0';
+    if (field->type == PROTOBUF_C_TYPE_BYTES)
+        return ((const ProtobufCBinaryData *)member)->len > 0;
+    return memcmp(member, zeros, lattice__field_value_size(field)) != 0;
 }

@@ -48,6 +48,8 @@ static inline void *lattice__field_value(const void *message, const ProtobufCFie
     return *(char **)member + index * lattice__field_value_size(field);
 }
 
+/* Whether it differs from an empty message's. */
+bool lattice__field_is_set(const void *message, const ProtobufCFieldDescriptor *field);
 /* Descriptors do not mark maps: one is a repeated message of `key` and `value`. */
 bool lattice__field_is_map(const ProtobufCFieldDescriptor *field);
 

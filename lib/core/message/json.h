@@ -10,6 +10,8 @@ DEFINE_OWNED(json_t, json_decref)
 
 /* Appends one line, without its newline. */
 void lattice__json_write(const void *message, struct lattice__buffer *buffer);
+/* The same without the fields that are not set. */
+void lattice__json_write_set(const void *message, struct lattice__buffer *buffer);
 /* Appends a JSON string. A byte that is not UTF-8 becomes U+FFFD. */
 void lattice__json_write_text(const char *text, struct lattice__buffer *buffer);
 

@@ -139,3 +139,22 @@ void lattice__json_write(const void *message, struct lattice__buffer *buffer)
     }
     lattice__buffer_append_text(buffer, "}");
 }
+
+void lattice__json_write_set(const void *message, struct lattice__buffer *buffer)
+{
+    const ProtobufCMessageDescriptor *type = ((const ProtobufCMessage *)message)->descriptor;
+    const char *separator = "";
+    lattice__buffer_append_text(buffer, "{");
+    for (const ProtobufCFieldDescriptor *field = type->fields;
+         field < type->fields + type->n_fields; field++) {
+        if (!lattice__field_is_set(message, field))
+            continue;
+        lattice__buffer_format(buffer, "%s\"%s\":", separator, field->name);
+        separator = ",";
+        if (field->type == PROTOBUF_C_TYPE_MESSAGE && !field_is_repeated(field))
+            lattice__json_write_set(*(void **)field_member(message, field), buffer);
+        else
+            write_field(message, field, buffer);
+    }
+    lattice__buffer_append_text(buffer, "}");
+}

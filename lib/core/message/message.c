@@ -101,21 +101,6 @@ lattice_status lattice__message_check(const void *message, lattice_error *error)
     return LATTICE_OK;
 }
 
-static bool is_set(const void *message, const ProtobufCFieldDescriptor *field)
-{
-    static const char zeros[sizeof(uint64_t)];
-    const void *member = field_member(message, field);
-    if (field_is_in_oneof(field))
-        return *(uint32_t *)field_quantifier(message, field) != 0;
-    if (field_is_repeated(field) || field->type == PROTOBUF_C_TYPE_MESSAGE)
-        return lattice__field_count(message, field) > 0;
-    if (field->type == PROTOBUF_C_TYPE_STRING)
-        return **(char *const *)member != '\0';
-    if (field->type == PROTOBUF_C_TYPE_BYTES)
-        return ((const ProtobufCBinaryData *)member)->len > 0;
-    return memcmp(member, zeros, lattice__field_value_size(field)) != 0;
-}
-
 void lattice__message_fill(void *message, const void *defaults)
 {
     const ProtobufCMessageDescriptor *type = ((ProtobufCMessage *)message)->descriptor;
@@ -125,7 +110,7 @@ void lattice__message_fill(void *message, const void *defaults)
         bool is_repeated = field_is_repeated(field);
         if (lattice__field_count(defaults, field) == 0)
             continue;
-        if (!is_set(message, field)) {
+        if (!lattice__field_is_set(message, field)) {
             memcpy(to, from, is_repeated ? sizeof(void *) : lattice__field_value_size(field));
             if (is_repeated || field_is_in_oneof(field))
                 memcpy(field_quantifier(message, field), field_quantifier(defaults, field),
@@ -167,7 +152,8 @@ lattice_status lattice__message_merge_maps(struct lattice__arena *arena, void *m
     const ProtobufCMessageDescriptor *type = ((ProtobufCMessage *)message)->descriptor;
     for (const ProtobufCFieldDescriptor *field = type->fields;
          field < type->fields + type->n_fields; field++) {
-        if (lattice__field_is_map(field) && is_set(message, field) && is_set(defaults, field))
+        if (lattice__field_is_map(field) && lattice__field_is_set(message, field) &&
+            is_set(defaults, field))
             TRY(merge_map(arena, message, defaults, field, error));
     }
     return LATTICE_OK;

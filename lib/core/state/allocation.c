@@ -117,8 +117,8 @@ void lattice__allocation_end(lattice_state *state, struct lattice__allocation *a
     lattice__emit(state, LATTICE_EVENT_JOB_ENDED, allocation->id, NULL);
 }
 
-void lattice__allocation_drop(lattice_state *state, struct lattice__allocation *job, PB(Cause) cause,
-                              uint64_t time_ms)
+void lattice__allocation_drop(lattice_state *state, struct lattice__allocation *job,
+                              PB(Cause) cause, uint64_t time_ms)
 {
     lattice_free(MOVE(job->detail));
     job->cause = cause;
@@ -126,7 +126,7 @@ void lattice__allocation_drop(lattice_state *state, struct lattice__allocation *
 }
 
 lattice_status lattice__refuse_ended(const struct lattice__allocation *allocation,
-                                   lattice_error *error)
+                                     lattice_error *error)
 {
     return lattice__fail(error, LATTICE_ERR_STATE, "Submit it again to run it again.",
                          "job %" PRIu64 " has already ended as %s", allocation->id,
@@ -157,8 +157,8 @@ static bool can_cancel(const struct lattice__allocation *job)
     return lattice__is_live(job) && job->cause != PB_ENUM(CAUSE, CANCELLED);
 }
 
-lattice_status lattice__jobs_cancel(lattice_state *state, struct lattice__jobs jobs, const char *user,
-                                    uint64_t time_ms, lattice_error *error)
+lattice_status lattice__jobs_cancel(lattice_state *state, struct lattice__jobs jobs,
+                                    const char *user, uint64_t time_ms, lattice_error *error)
 {
     OWNED(lattice_free) char **users = lattice__calloc(jobs.count, sizeof(*users));
     if (!users)
@@ -170,7 +170,8 @@ lattice_status lattice__jobs_cancel(lattice_state *state, struct lattice__jobs j
             return lattice__fail_nomem(error);
         }
     }
-    for (size_t i = 0; i < jobs.count; i++) {
+    /* The first ends last, and so stays in the state to speak for an array. */
+    for (size_t i = jobs.count; i--;) {
         struct lattice__allocation *job = jobs.items[i];
         if (!users[i])
             continue;

@@ -43,24 +43,8 @@ struct lattice__deed lattice__deed_of(const PB(LedgerRecord) *record)
     const char *action = job->state == PB_ENUM(ALLOCATION_STATE, PENDING)     ? "JobRequeued"
                          : job->state == PB_ENUM(ALLOCATION_STATE, SUSPENDED) ? "JobPreempted"
                                                                               : "JobEnded";
-    return (struct lattice__deed){
-        owner->user, action,
-        owner->uid,  job->id,
-        job->nodes,  job->n_nodes
-    };
-}
-
-/* So that the audit of a change shows only what it set. */
-static void drop_unset(json_t *object)
-{
-    const char *key;
-    json_t *value;
-    void *next;
-    json_object_foreach_safe(object, next, key, value) {
-        drop_unset(value);
-        if (json_is_null(value) || (json_is_object(value) && !json_object_size(value)))
-            json_object_del(object, key);
-    }
+    return (struct lattice__deed){ owner->user, action,     owner->uid,
+                                   job->id,     job->nodes, job->n_nodes };
 }
 
 static char *as_json(struct lattice__arena *arena, const void *message)
@@ -68,12 +52,9 @@ static char *as_json(struct lattice__arena *arena, const void *message)
     OWNED(lattice__buffer_clear) struct lattice__buffer json = { 0 };
     if (!message)
         return "";
-    lattice__json_write(message, &json);
-    OWNED(json_decref) json_t *tree = json.failed ? NULL : json_loads(json.data, 0, NULL);
-    drop_unset(tree);
-    OWNED(lattice_free) char *text = json_dumps(tree, JSON_COMPACT | JSON_REAL_PRECISION(15));
-    arena->failed |= !text;
-    return text ? lattice__arena_strdup(arena, text) : NULL;
+    lattice__json_write_set(message, &json);
+    arena->failed |= json.failed;
+    return json.failed ? NULL : lattice__arena_strdup(arena, json.data);
 }
 
 static char *describe_command(struct lattice__arena *arena, const PB(Command) *command)

@@ -27,6 +27,7 @@ static const struct lattice__setting table[] = {
     { "scheduling.storage_bandwidth_budget", AS(SIZE, storage_bandwidth_budget) },
     { "scheduling.energy_prices", AS(TEXT, energy_prices) },
     { "preemption.max_victims", AS(NUMBER, max_victims), 1, 100000 },
+    { "preemption.max_user_class", AS(NUMBER, max_user_class), 0, LATTICE__HIGHEST_CLASS },
     { "preemption.near_completion_threshold", AS(DURATION, near_completion_ms) },
     { NULL },
 };
@@ -34,6 +35,7 @@ static const struct lattice__setting table[] = {
 static const struct {
     const char *key, *value;
 } defaults[] = {
+    { "preemption.max_user_class", "9" },
     { "preemption.max_victims", "3" },
     { "preemption.near_completion_threshold", "5m" },
     { LATTICE__QOS_KEYS "high", "7" },
@@ -116,7 +118,8 @@ static lattice_status read_prices(struct lattice__config *config, lattice_error 
         return lattice__fail_nomem(error);
     for (char item[64]; lattice__comma_list_next(&cursor, item, sizeof(item));) {
         struct lattice__energy_price *price = &config->prices[config->price_count++];
-        if (!scan_price(item, price) || (price != config->prices && price->minute <= price[-1].minute))
+        if (!scan_price(item, price) ||
+            (price != config->prices && price->minute <= price[-1].minute))
             return lattice__fail(error, LATTICE_ERR_INVALID,
                                  "Give rising times of day in UTC, as in 00:00=0.10,07:00=0.32.",
                                  "scheduling.energy_prices: cannot use \"%s\"", item);
@@ -128,7 +131,8 @@ static lattice_status assign(const lattice_state *state, struct lattice__config 
                              const char *key, const char *value, lattice_error *error)
 {
     if (names_vcluster(key))
-        TRY(lattice__state_find_vcluster(state, value, &(struct lattice__vcluster *){ NULL }, error));
+        TRY(lattice__state_find_vcluster(state, value, &(struct lattice__vcluster *){ NULL },
+                                         error));
     if (lattice__text_starts_with(key, LATTICE__PARTITION_KEYS))
         return lattice__name_check("partition", key + strlen(LATTICE__PARTITION_KEYS), error);
     if (lattice__text_starts_with(key, LATTICE__QOS_KEYS)) {
@@ -172,7 +176,8 @@ static lattice_status merge(struct lattice__config *made, const struct lattice__
     made->set.settings = lattice__arena_calloc(&made->arena, most, sizeof(entry *));
     for (size_t i = 0; i < most && !made->arena.failed; i++) {
         bool is_new = i < change->n_settings;
-        const entry *each = is_new ? change->settings[i] : old->set.settings[i - change->n_settings];
+        const entry *each =
+            is_new ? change->settings[i] : old->set.settings[i - change->n_settings];
         if (is_new)
             TRY(check_entry(old, each, error));
         const entry *given = find_set(change, "", each->key);
@@ -221,14 +226,15 @@ PB(Config) lattice__config_view(struct lattice__arena *arena, const struct latti
                                           sizeof(*view.settings));
     for (size_t usual = 0, set = 0;
          !arena->failed && (usual < ARRAY_LENGTH(defaults) || set < config->set.n_settings);) {
-        int order = set == config->set.n_settings     ? -1
-                    : usual == ARRAY_LENGTH(defaults) ? 1
-                                                      : strcmp(defaults[usual].key,
-                                                               config->set.settings[set]->key);
+        int order = set == config->set.n_settings ? -1
+                    : usual == ARRAY_LENGTH(defaults)
+                        ? 1
+                        : strcmp(defaults[usual].key, config->set.settings[set]->key);
         PB(Setting) setting = PB_INIT(SETTING);
         setting.is_default = order < 0;
         setting.key = order < 0 ? (char *)defaults[usual].key : config->set.settings[set]->key;
-        setting.value = order < 0 ? (char *)defaults[usual].value : config->set.settings[set]->value;
+        setting.value =
+            order < 0 ? (char *)defaults[usual].value : config->set.settings[set]->value;
         view.settings[view.n_settings++] = lattice__arena_memdup(arena, &setting, sizeof(setting));
         usual += order <= 0;
         set += order >= 0;

@@ -14,7 +14,8 @@ lattice_status lattice__serve_get_allocation(struct lattice__call *call, lattice
 {
     const struct lattice__allocation *allocation;
     TRY(find_requested(call, LATTICE__TO_SEE, &allocation, error));
-    PB(Allocation) view = lattice__scheduling_view(&server_of(call)->scheduling, &call->arena, allocation);
+    PB(Allocation) view =
+        lattice__scheduling_view(&server_of(call)->scheduling, &call->arena, allocation);
     return lattice__reply_built(call, &view, error);
 }
 
@@ -23,7 +24,8 @@ lattice_status lattice__serve_explain(struct lattice__call *call, lattice_error 
     const struct lattice__server *server = server_of(call);
     const struct lattice__allocation *job;
     TRY(find_requested(call, LATTICE__TO_SEE, &job, error));
-    PB(Explanation) explanation = lattice__scheduling_explain(&server->scheduling, &call->arena, job);
+    PB(Explanation) explanation =
+        lattice__scheduling_explain(&server->scheduling, &call->arena, job);
     for (size_t i = 0; i < explanation.n_holders && !call->arena.failed; i++) {
         PB(Holder) *holder = explanation.holders[i];
         if (!lattice__caller_may(call, LATTICE__TO_SEE,
@@ -33,11 +35,13 @@ lattice_status lattice__serve_explain(struct lattice__call *call, lattice_error 
     return lattice__reply_built(call, &explanation, error);
 }
 
-/* Cancelling a large array pushes its first task out of the state. */
 static lattice_status reply_changed(struct lattice__call *call, const lattice_verdict *verdict,
                                     lattice_error *error)
 {
     (void)verdict;
+    if (caller_of(call)->ended_job)
+        return lattice__serve_get_allocation(call, error);
+    /* Cancelling a large array pushes the tasks that had ended out of the state. */
     return lattice__recall_then(call, lattice__serve_get_allocation, error);
 }
 
@@ -54,9 +58,9 @@ static lattice_status commit_unless_ended(struct lattice__call *call,
     const struct lattice__array *array =
         is_whole_array(call, job) ? lattice__state_array(server_of(call)->state, job->id) : NULL;
     bool has_live_tasks = array && lattice__fates_live(&array->fates);
-    bool is_repeat = command->kind_case == PB_KIND(COMMAND, CANCEL) && !has_live_tasks &&
-                     (job->cause == PB_ENUM(CAUSE, CANCELLED) ||
-                      (array && array->fates.of[LATTICE__CANCELLED]));
+    bool is_repeat =
+        command->kind_case == PB_KIND(COMMAND, CANCEL) && !has_live_tasks &&
+        (job->cause == PB_ENUM(CAUSE, CANCELLED) || (array && array->fates.of[LATTICE__CANCELLED]));
     if (is_repeat || lattice__call_was_done(call, &(uint64_t){ 0 }))
         return lattice__serve_get_allocation(call, error);
     if (job == caller_of(call)->ended_job && !has_live_tasks)
@@ -91,8 +95,7 @@ lattice_status lattice__serve_update(struct lattice__call *call, lattice_error *
     PB(Update) update = PB_INIT(UPDATE);
     PB(UpdateRequest) set = *(PB(UpdateRequest) *)call->request;
     update.set = &set;
-    PB(Role) role = claims_of(call)->role;
-    update.by_owner = role != PB_ENUM(ROLE, ADMIN) && role != PB_ENUM(ROLE, OPERATOR);
+    update.by_owner = !lattice__caller_is_operator(call);
     const struct lattice__allocation *job;
     TRY(find_requested(call, LATTICE__TO_SEE, &job, error));
     if (!set.has_walltime_seconds_case && !set.has_preemption_class_case && !set.has_nice_case)
@@ -128,7 +131,8 @@ static void send_change(struct lattice__follower *follower)
         return;
 
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    PB(Allocation) view = lattice__scheduling_view(&server_of(call)->scheduling, &arena, allocation);
+    PB(Allocation) view =
+        lattice__scheduling_view(&server_of(call)->scheduling, &arena, allocation);
     if (!arena.failed)
         lattice__call_send(call, &view);
     if (has_ended || arena.failed) {

@@ -16,10 +16,11 @@ enum lattice__permission {
 
 /* Without any of the first three, a call goes to the leader and commits a change. */
 enum lattice__trait {
-    LATTICE__READS = 1,     /* The leader first makes sure that it still leads. */
-    LATTICE__LOCAL = 2,     /* Any member answers by itself. */
-    LATTICE__INFORMS = 4,   /* The leader answers if there is one. */
-    LATTICE__NAMES_JOB = 8, /* Its `id` and `array_index` name a job, which may have left the state. */
+    LATTICE__READS = 1,   /* The leader first makes sure that it still leads. */
+    LATTICE__LOCAL = 2,   /* Any member answers by itself. */
+    LATTICE__INFORMS = 4, /* The leader answers if there is one. */
+    LATTICE__NAMES_JOB =
+        8, /* Its `id` and `array_index` name a job, which may have left the state. */
 };
 
 struct lattice__caller {
@@ -30,9 +31,9 @@ struct lattice__caller {
 
     lattice__handler *then; /* For the gate, like the next two. */
     uint64_t deadline_ms, retry_ms;
-    lattice__handler *with_job; /* For recall.c, like the rest. */
-    uint64_t job_id; /* That the request names, */
-    bool names_task; /* and whether it does so by an index. */
+    lattice__handler *with_job;                  /* For recall.c, like the rest. */
+    uint64_t job_id;                             /* That the request names, */
+    bool names_task;                             /* and whether it does so by an index. */
     const struct lattice__allocation *ended_job; /* The call's own copy. */
 };
 
@@ -44,6 +45,13 @@ static inline struct lattice__caller *caller_of(const struct lattice__call *call
 static inline const struct lattice__claims *claims_of(const struct lattice__call *call)
 {
     return &((const struct lattice__caller *)call->caller)->claims;
+}
+
+/* Or an admin. */
+static inline bool lattice__caller_is_operator(const struct lattice__call *call)
+{
+    return claims_of(call)->role == PB_ENUM(ROLE, ADMIN) ||
+           claims_of(call)->role == PB_ENUM(ROLE, OPERATOR);
 }
 
 lattice_status lattice__callers_open(struct lattice__server *server, lattice_error *error);

@@ -76,7 +76,7 @@ static const PB(PeerStatus) *choose_member(struct lattice__server *server)
     size_t count = lattice_quorum_get_members(server->quorum, members, ARRAY_LENGTH(members));
     count = LESSER(count, ARRAY_LENGTH(members));
     for (size_t i = 0; i < 2 * count; i++) {
-        uint32_t id = members[i % count].id;
+        uint32_t id = members[i < count ? i : i - count].id;
         const PB(PeerStatus) *peer = lattice__quorum_get_peer(server->quorum, id);
         if ((i >= count || id > fetcher->member) && peer && peer->server &&
             peer->server->ledger_size > server->scribe.stored_size) {

@@ -39,7 +39,7 @@ lattice__handler lattice__serve_usage;
 lattice__handler lattice__serve_raft_status, lattice__serve_add_member,
     lattice__serve_promote_member, lattice__serve_remove_member, lattice__serve_transfer,
     lattice__serve_finalize;
-void lattice__members_describe(PB(PeerStatus) *status, void *server);
+void lattice__members_describe(PB(PeerStatus) *status, void *userdata);
 /* backups.c */
 lattice__handler lattice__serve_create_backup, lattice__serve_list_backups,
     lattice__serve_verify_backup;
@@ -53,7 +53,8 @@ lattice__handler lattice__serve_list_nodes, lattice__serve_get_node, lattice__se
     lattice__serve_update_node, lattice__serve_remove_node;
 /* tenants.c */
 lattice__handler lattice__serve_create_tenant, lattice__serve_update_tenant,
-    lattice__serve_delete_tenant, lattice__serve_get_tenant, lattice__serve_list_tenants, lattice__serve_set_user, lattice__serve_list_users;
+    lattice__serve_delete_tenant, lattice__serve_get_tenant, lattice__serve_list_tenants,
+    lattice__serve_set_user, lattice__serve_list_users;
 /* tokens.c */
 lattice__handler lattice__serve_create_token, lattice__serve_get_caller;
 /* session.c */

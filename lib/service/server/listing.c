@@ -1,11 +1,13 @@
-/* Lists jobs wherever they are: the live and the recent ones in the state, the rest in the index. */
+/* Lists jobs wherever they are: the live and the recent ones in the state, the rest in the index.
+ */
 #include <string.h>
 
 #include "core/control/why.h"
 #include "service/server/handlers.h"
 
-#define LIVE_STATES \
-    (1U << PB_ENUM(ALLOCATION_STATE, PENDING) | 1U << PB_ENUM(ALLOCATION_STATE, RUNNING) | 1U << PB_ENUM(ALLOCATION_STATE, SUSPENDED))
+#define LIVE_STATES                                                                        \
+    (1U << PB_ENUM(ALLOCATION_STATE, PENDING) | 1U << PB_ENUM(ALLOCATION_STATE, RUNNING) | \
+     1U << PB_ENUM(ALLOCATION_STATE, SUSPENDED))
 
 /* A listing that matches little gives short pages rather than hold up the server. */
 enum {
@@ -81,6 +83,25 @@ static struct lattice__allocation *first_after(const lattice_state *state, uint6
     return NULL;
 }
 
+static bool is_pending_task(const struct lattice__allocation *job)
+{
+    return job && job->array && job->state == PB_ENUM(ALLOCATION_STATE, PENDING);
+}
+
+/* Returns the last task that the view stands for. */
+static struct lattice__allocation *fold_into(PB(Allocation) *view, struct lattice__allocation *task,
+                                             size_t most)
+{
+    const struct lattice__array *array = task->array;
+    size_t offset = task->id - array->id, count = 0;
+    while (count < most && offset + count + 1 < array->count &&
+           is_pending_task(array->tasks[offset + count + 1]))
+        count++;
+    view->folded_indices = array->indices + offset + 1;
+    view->n_folded_indices = count;
+    return array->tasks[offset + count];
+}
+
 static void list_recent(struct lattice__call *call, uint32_t states, struct lattice__page *page)
 {
     struct lattice__server *server = server_of(call);
@@ -93,6 +114,8 @@ static void list_recent(struct lattice__call *call, uint32_t states, struct latt
         }
         if ((states >> next->state & 1) && is_listed(call, next)) {
             PB(Allocation) view = lattice__scheduling_view(&server->scheduling, &call->arena, next);
+            if (((PB(ListAllocationsRequest) *)call->request)->fold && is_pending_task(next))
+                next = fold_into(&view, next, MOST_JOBS_LOOKED_AT);
             lattice__page_add(call, page, &view);
         }
         page->after = next->id;
@@ -146,6 +169,7 @@ static lattice_status merge(struct lattice__inquiry *inquiry, lattice_error *err
                 lattice__scheduling_view(&inquiry->server->scheduling, &call->arena, &job);
             lattice__page_add(call, &page, &view);
         } else {
+            page.after += recent ? recent->n_folded_indices : 0;
             lattice__page_add(call, &page, search->recent.items[recent_at++]);
         }
     }

@@ -82,7 +82,7 @@ void lattice__gate_on_lead_lost(struct lattice__server *server);
 /* control.c: runs the controllers while this member leads, and spreads the state's events. */
 lattice_status lattice__control_open(struct lattice__server *server, lattice_error *error);
 void lattice__control_close(struct lattice__server *server);
-void lattice__control_on_leadership(int is_leading, void *server);
+void lattice__control_on_leadership(int is_leading, void *userdata);
 struct lattice__proposer lattice__control_proposer(struct lattice__server *server);
 void lattice__control_on_event(const lattice_event *event, void *userdata);
 void lattice__control_on_heard(struct lattice__server *server, const char *node);

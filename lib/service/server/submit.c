@@ -28,7 +28,8 @@ static lattice_status find_job(const struct lattice__admission *admission, uint6
     /* A job may wait for its owner's other jobs, though it cannot manage them. */
     if (precursor->job && precursor->job->submission->owner->uid == admission->owner->uid)
         return LATTICE_OK;
-    return lattice__caller_check_access(submitter->call, id, LATTICE__TO_SEE, precursor->job, error);
+    return lattice__caller_check_access(submitter->call, id, LATTICE__TO_SEE, precursor->job,
+                                        error);
 }
 
 static lattice_status open_submitter(struct lattice__call *call, struct submitter **out,
@@ -43,6 +44,7 @@ static lattice_status open_submitter(struct lattice__call *call, struct submitte
         .arena = &call->arena,
         .owner = &submitter->owner,
         .is_admin = claims_of(call)->role == PB_ENUM(ROLE, ADMIN),
+        .is_operator = lattice__caller_is_operator(call),
         .now_ms = lattice__wall_ms(),
         .script_limit_bytes = server_of(call)->config.script_bytes,
         .is_in_group = is_in_group,
@@ -57,7 +59,8 @@ static ProtobufCBinaryData key_for(struct lattice__call *call, ProtobufCBinaryDa
     if (!blob.len)
         return (ProtobufCBinaryData){ 0 };
     struct lattice__blob_key key = lattice__blob_key_of(&server_of(call)->keys, blob);
-    return (ProtobufCBinaryData){ sizeof(key), lattice__arena_memdup(&call->arena, &key, sizeof(key)) };
+    return (ProtobufCBinaryData){ sizeof(key),
+                                  lattice__arena_memdup(&call->arena, &key, sizeof(key)) };
 }
 
 static PB(Submission) submission_of(struct submitter *submitter, PB(AllocationSpec) *spec)
@@ -143,8 +146,8 @@ lattice_status lattice__serve_submit(struct lattice__call *call, lattice_error *
     return lattice__recall(call, wanted, submit, submitter, error);
 }
 
-static lattice_status reply_dag_submitted(struct lattice__call *call, const lattice_verdict *verdict,
-                                          lattice_error *error)
+static lattice_status reply_dag_submitted(struct lattice__call *call,
+                                          const lattice_verdict *verdict, lattice_error *error)
 {
     PB(SubmitDagResponse) *response = call->userdata;
     response->id = verdict->result;
@@ -172,7 +175,8 @@ static PB(DagSubmission) dag_submission_of(struct submitter *submitter, const PB
 lattice_status lattice__serve_submit_dag(struct lattice__call *call, lattice_error *error)
 {
     PB(SubmitDagRequest) *request = call->request;
-    PB(SubmitDagResponse) *response = lattice__message_new(&call->arena, PB_TYPE(submit_dag_response));
+    PB(SubmitDagResponse) *response =
+        lattice__message_new(&call->arena, PB_TYPE(submit_dag_response));
     if (!request->dag)
         request->dag = lattice__message_new(&call->arena, PB_TYPE(dag_spec));
     if (!response || !request->dag)

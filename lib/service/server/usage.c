@@ -83,7 +83,7 @@ static void list_sums(struct lattice__inquiry *inquiry, const lattice_error *fai
         lattice__arena_calloc(&inquiry->arena, tally->sums.count, sizeof(*response->usage));
     for (size_t cursor = 0; response->usage && response->n_usage < tally->sums.count;)
         response->usage[response->n_usage++] = lattice__map_next(&tally->sums, &cursor);
-    if (response->n_usage)
+    if (response->usage)
         qsort(response->usage, response->n_usage, sizeof(*response->usage), by_tenant_and_user);
     lattice__map_clear(&tally->sums);
 }
