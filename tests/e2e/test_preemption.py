@@ -118,3 +118,15 @@ def test_lending_and_borrowing_can_be_turned_off(cluster):
     cluster.refused("submit", "--nodes=2", "--no-preempt", "--", "true")
     cluster.admin("vcluster update default --no-borrow")
     cluster.refused("submit", "--nodes=2", "--", "true")
+
+
+def test_only_operators_may_ask_for_a_class_above_the_sites_limit(one):
+    def tries(role, *words):
+        token = one.run("token", "--role", role).strip()
+        return one.attempt("submit", "--hold", *words, "--", "true", env={"LATTICE_TOKEN": token})
+
+    assert "at most 9" in tries("user", "--priority=10").stderr
+    assert tries("user", "--qos=urgent").returncode == 0
+    one.admin("config", "set", "preemption.max_user_class=4")
+    assert "at most 4" in tries("user", "--qos=urgent").stderr
+    assert tries("operator", "--priority=10").returncode == 0

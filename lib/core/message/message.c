@@ -153,7 +153,7 @@ lattice_status lattice__message_merge_maps(struct lattice__arena *arena, void *m
     for (const ProtobufCFieldDescriptor *field = type->fields;
          field < type->fields + type->n_fields; field++) {
         if (lattice__field_is_map(field) && lattice__field_is_set(message, field) &&
-            is_set(defaults, field))
+            lattice__field_is_set(defaults, field))
             TRY(merge_map(arena, message, defaults, field, error));
     }
     return LATTICE_OK;
