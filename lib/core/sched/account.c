@@ -94,6 +94,10 @@ void lattice__sched_count_job(lattice_scheduler *scheduler, struct user *user, i
     sum_user(user, -1);
     user->account.job_count += (size_t)change;
     user->tenant->account.job_count += (size_t)change;
+    if (user->tenant->account.job_count)
+        lattice__list_append(&scheduler->active_tenants, &user->tenant->active_link);
+    else
+        lattice__list_remove(&user->tenant->active_link);
     sum_user(user, 1);
     sum_tenant(scheduler, user->tenant, 1);
 }
@@ -182,6 +186,10 @@ lattice_status lattice_scheduler_add_run_time(lattice_scheduler *scheduler, cons
         return lattice__fail_nomem(error);
     remember(&known->history, run_ms);
     remember(&scheduler->history, run_ms);
+    if ((double)run_ms >= lattice__sched_longest_run_ms(scheduler, scheduler->clock.latest_ms)) {
+        scheduler->longest_run_ms = run_ms;
+        scheduler->longest_run_at_ms = scheduler->clock.latest_ms;
+    }
     note_change(scheduler);
     return LATTICE_OK;
 }

@@ -4,7 +4,7 @@
 #include "core/sched/decide.h"
 
 #define SECOND_MS UINT64_C(1000)
-#define LONGEST_ADVISED_MS (HOUR_MS * 24 * 365)
+#define LONGEST_ADVISED_MS (365 * DAY_MS)
 
 /* In looks at a queue or at a word of a set of nodes: about a tenth of a second. */
 enum {

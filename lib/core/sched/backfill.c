@@ -176,9 +176,9 @@ lattice_wait_reason lattice__sched_choose(lattice_scheduler *scheduler, const st
         return LATTICE_WAIT_BOOKING;
 
     /* The pool's counts are of no use to a job that has more to it than a number of nodes. */
-    bool is_special = is_booked || job->state == JOB_OWED || queue->required_count ||
-                      queue->most_groups || scheduler->options.power_watts ||
-                      queue->request.storage_bandwidth;
+    bool is_special = is_booked || is_flooding(queue) || job->state == JOB_OWED ||
+                      queue->required_count || queue->most_groups ||
+                      scheduler->options.power_watts || queue->request.storage_bandwidth;
     struct counts own_counts = { 0 };
     struct counts *counts = is_special ? &own_counts : &queue->pool->counts[queue->must_borrow];
     uint64_t overlapped = lattice__sched_find_overlapped(scheduler, job, scheduler->plan.count);

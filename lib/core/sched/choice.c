@@ -7,6 +7,14 @@ static const struct reservation *reservation_at(const struct choice *choice, siz
     return &choice->scheduler->plan.reservations[index];
 }
 
+/* What another tenant's reservation can spare is not for one that floods the queue. */
+static size_t spare_of(const struct choice *choice, size_t index)
+{
+    const struct reservation *reservation = reservation_at(choice, index);
+    bool is_own = reservation->job->queue->user->tenant == choice->queue->user->tenant;
+    return is_own || !is_flooding(choice->queue) ? reservation->spare : 0;
+}
+
 /* Chooses the required nodes, and says whether they are allowed. */
 static bool begin(struct choice *choice)
 {
@@ -18,9 +26,9 @@ static bool begin(struct choice *choice)
         size_t i = take_first(&rest);
         const struct reservation *each = reservation_at(choice, i);
         size_t taken = lattice__sched_count_required(queue, each->shared);
-        if (taken > each->spare || lattice__sched_count_required(queue, each->sealed))
+        if (taken > spare_of(choice, i) || lattice__sched_count_required(queue, each->sealed))
             return false;
-        choice->spare[i] = each->spare - taken;
+        choice->spare[i] = spare_of(choice, i) - taken;
     }
     return lattice__sched_count_required(queue, choice->open) == queue->required_count;
 }
@@ -73,7 +81,7 @@ static size_t count_chosen_from(const struct choice *choice, size_t index)
 static bool is_spared(const struct choice *choice)
 {
     for (uint64_t rest = choice->overlapped; rest;) {
-        size_t i = take_first(&rest), spare = reservation_at(choice, i)->spare;
+        size_t i = take_first(&rest), spare = spare_of(choice, i);
         if (spare < choice->count && count_chosen_from(choice, i) > spare)
             return false;
     }
@@ -84,7 +92,7 @@ static void update_spare(struct choice *choice)
 {
     for (uint64_t rest = choice->overlapped; rest;) {
         size_t i = take_first(&rest);
-        choice->spare[i] = reservation_at(choice, i)->spare - count_chosen_from(choice, i);
+        choice->spare[i] = spare_of(choice, i) - count_chosen_from(choice, i);
     }
 }
 

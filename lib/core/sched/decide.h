@@ -18,6 +18,19 @@ static inline bool goes_by_score(const struct vcluster *vcluster)
     return vcluster->policy != LATTICE_POLICY_FIFO && vcluster->policy != LATTICE_POLICY_EASY;
 }
 
+/* Such a tenant goes last, so its classes give it no claim on the nodes of others. */
+static inline bool is_past_budget(const struct queue *queue)
+{
+    return queue->user->tenant->settings.budget_used > 1;
+}
+
+/* Whether the backfill policy holds the queue's tenant back, for flooding it. */
+static inline bool is_flooding(const struct queue *queue)
+{
+    return queue->user->tenant->excess > 0 && queue->vcluster->policy == LATTICE_POLICY_BACKFILL &&
+           queue->vcluster->weights.of[LATTICE_FACTOR_FAIR_SHARE] > 0;
+}
+
 /* The order of ready jobs. */
 static inline bool job_goes_before(const struct job *a, double a_score, const struct job *b,
                                    double b_score)
@@ -32,11 +45,13 @@ static inline bool job_goes_before(const struct job *a, double a_score, const st
 
 /* How long its jobs are expected to run; 0 if that is unknown. */
 uint64_t lattice__sched_predict_ms(const struct queue *queue);
-/* Until then its reservation goes by predictions. */
+/* Until then its reservation goes by predictions, and shorter jobs backfill before it. */
 uint64_t lattice__sched_patient_until_ms(const lattice_scheduler *scheduler, const struct job *job);
 /* With its head start, if its policy gives one. `score` may be NULL. */
 double lattice__sched_score_job(lattice_scheduler *scheduler, const struct job *job,
                                 lattice_cost_score *score);
+/* What orders the jobs that can only backfill: a score in which shortness replaces the wait. */
+double lattice__sched_score_passing(lattice_scheduler *scheduler, const struct queue *queue);
 /* What orders it within its vCluster, and what sets it against the jobs of others. */
 double lattice__sched_rank_job(lattice_scheduler *scheduler, const struct job *job);
 double lattice__sched_plain_score(lattice_scheduler *scheduler, const struct job *job);
@@ -114,6 +129,8 @@ uint64_t lattice__outlook_choose(struct outlook *outlook);
 /* reservation.c */
 
 void lattice__sched_clear_plan(lattice_scheduler *scheduler);
+/* Whether earlier reservations leave enough nodes unclaimed. */
+bool lattice__sched_has_room_to_reserve(lattice_scheduler *scheduler, const struct queue *queue);
 /* Makes a reservation if earlier ones leave room for it, and says whether it did. */
 bool lattice__sched_reserve(lattice_scheduler *scheduler, struct job *job);
 /* Which of the first `ahead` reservations start before the job would end, and bind it. */

@@ -26,6 +26,8 @@
 
 #define MINUTE_MS UINT64_C(60000)
 #define HOUR_MS (60 * MINUTE_MS)
+#define DAY_MS (24 * HOUR_MS)
+#define WEEK_MS (7 * DAY_MS)
 
 enum {
     MOST_RESERVATIONS = 64, /* A set of them is the bits of a word. */
@@ -109,7 +111,12 @@ struct tenant {
     struct lattice__map users;
     lattice_scheduler_tenant settings; /* Its size is 0 until it is set. */
     struct account account;
-    uint64_t user_shares; /* Of the users that were set or have a job, in millionths. */
+    struct lattice__list active_link; /* Among those that have a job. */
+    uint64_t ready_nodes;             /* That its ready jobs need together. */
+    /* As the tenants were last weighed. */
+    double excess; /* If it floods the queue, what it holds over what it is due; otherwise 0. */
+    uint64_t first_submit_ms; /* Of its ready jobs, if so. */
+    uint64_t user_shares;     /* Of the users that were set or have a job, in millionths. */
     char name[];
 };
 
@@ -158,6 +165,7 @@ struct queue {
     /* During a pass. */
     struct job *contender;
     double contender_score;
+    bool is_passing;             /* Its contender can only backfill, and is scored for that. */
     bool is_hopeful;             /* It might start a job, or preempt for one. */
     uint64_t urgent_in;          /* The pass in which it goes first. */
     lattice_wait_reason verdict; /* Why its jobs wait, */
@@ -298,9 +306,12 @@ struct lattice_scheduler {
     size_t ready_count, ready_by_class[HIGHEST_CLASS + 1], running_by_class[HIGHEST_CLASS + 1];
 
     struct usage usage;
-    struct lattice__list unsettled;
-    struct history history;  /* Of all users together. */
-    uint64_t target_shares;  /* In millionths. */
+    struct lattice__list unsettled, active_tenants;
+    uint64_t longest_run_ms, longest_run_at_ms; /* The longest of late, and when it was told. */
+    double recent_longest_ms;                   /* What is left of that, */
+    uint64_t weighed_revision;                  /* as of this revision. */
+    struct history history;                     /* Of all users together. */
+    uint64_t target_shares;                     /* In millionths. */
     size_t untargeted_count; /* Tenants that were set or have a job, and have no target. */
 
     uint64_t revision; /* Rises whenever anything changes, also within a pass. */
@@ -446,6 +457,11 @@ void lattice__sched_settle_rates(lattice_scheduler *scheduler);
 /* Charges all use up to the present, before the half-life changes. */
 void lattice__sched_settle_all(lattice_scheduler *scheduler);
 double lattice__sched_fair_share(lattice_scheduler *scheduler, struct user *user);
+
+/* Finds the tenants that flood the queue. Scores go by this until it is called again. */
+void lattice__sched_weigh_tenants(lattice_scheduler *scheduler);
+/* The longest run time that it was told, halved for each week since. */
+double lattice__sched_longest_run_ms(const lattice_scheduler *scheduler, uint64_t now_ms);
 
 /* queue.c */
 

@@ -137,6 +137,8 @@ static bool serve(lattice_scheduler *scheduler, struct queue *queue)
 static bool has_better_contender(const void *a, const void *b)
 {
     const struct queue *first = a, *second = b;
+    if (first->is_passing != second->is_passing)
+        return second->is_passing;
     return job_goes_before(first->contender, first->contender_score, second->contender,
                            second->contender_score);
 }
@@ -144,7 +146,7 @@ static bool has_better_contender(const void *a, const void *b)
 static bool find_contender(lattice_scheduler *scheduler, struct queue *queue)
 {
     queue->contender = job_of(lattice__timeline_first(queue->ready));
-    if (queue->contender)
+    if (queue->contender && !queue->is_passing)
         queue->contender_score = lattice__sched_rank_job(scheduler, queue->contender);
     return queue->contender != NULL;
 }
@@ -175,6 +177,7 @@ static size_t line_up(lattice_scheduler *scheduler, enum rank rank, enum pass_ki
                 continue;
             queue->is_hopeful =
                 kind == THOROUGH_PASS || rank != RANK_ORDINARY || is_hopeful(scheduler, queue);
+            queue->is_passing = false;
             hopeful += queue->is_hopeful;
             heap->items[heap->count++] = queue;
         }
@@ -208,6 +211,29 @@ static struct vcluster *find_next_vcluster(lattice_scheduler *scheduler)
     return best;
 }
 
+/* Once all its nodes are claimed, a job can only backfill, and those go shortest first. */
+static bool put_off(lattice_scheduler *scheduler, struct queue *queue)
+{
+    if (queue->is_passing || !queue->is_hopeful || !queue->can_fit || scheduler->plan.count == 0 ||
+        queue->vcluster->policy != LATTICE_POLICY_BACKFILL ||
+        lattice__sched_has_room_to_reserve(scheduler, queue) ||
+        (!is_flooding(queue) &&
+         scheduler->clock.now_ms >= lattice__sched_patient_until_ms(scheduler, queue->contender)))
+        return false;
+    queue->is_passing = true;
+    queue->contender_score = lattice__sched_score_passing(scheduler, queue);
+    return true;
+}
+
+/* Empties a heap of queues, and returns how many of them were hopeful. */
+static size_t dismiss(struct lattice__heap *heap)
+{
+    size_t hopeful = 0;
+    while (heap->count)
+        hopeful += ((const struct queue *)heap->items[--heap->count])->is_hopeful;
+    return hopeful;
+}
+
 static void serve_rank(lattice_scheduler *scheduler, enum rank rank, enum pass_kind kind,
                        bool has_urgent)
 {
@@ -223,12 +249,15 @@ static void serve_rank(lattice_scheduler *scheduler, enum rank rank, enum pass_k
         struct vcluster *vcluster = find_next_vcluster(scheduler);
         struct queue *queue = vcluster->contenders.items[0];
         vcluster->has_leader_score = false;
-        if (serve(scheduler, queue) && find_contender(scheduler, queue)) {
+        if (put_off(scheduler, queue) ||
+            (serve(scheduler, queue) && find_contender(scheduler, queue))) {
             lattice__heap_demote_first(&vcluster->contenders);
         } else {
             hopeful -= queue->is_hopeful;
             lattice__heap_pop(&vcluster->contenders);
         }
+        if (vcluster->blocker && kind == QUICK_PASS)
+            hopeful -= dismiss(&vcluster->contenders);
     }
 }
 
@@ -294,6 +323,7 @@ void lattice__sched_run_pass(lattice_scheduler *scheduler, enum pass_kind kind)
     struct plan *plan = &scheduler->plan;
     scheduler->pass++;
     scheduler->journal.failed |= !bind_waiting_queues(scheduler);
+    lattice__sched_weigh_tenants(scheduler);
     lattice__sched_clear_bookings(scheduler);
     size_t first = scheduler->journal.count;
     for (int round = 0; round < MOST_ROUNDS && !scheduler->journal.failed; round++) {

@@ -169,7 +169,7 @@ static bool is_ordinary(const lattice_scheduler *scheduler, const struct job *jo
 {
     const struct queue *queue = job->queue;
     return job->state != JOB_OWED && !queue->required_count && !queue->most_groups &&
-           !queue->request.storage_bandwidth &&
+           !queue->request.storage_bandwidth && !is_past_budget(queue) &&
            !lattice__sched_drop_booked(scheduler, queue, scheduler->clock.now_ms, NULL);
 }
 

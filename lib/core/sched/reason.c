@@ -119,6 +119,9 @@ lattice_status lattice_scheduler_get_score(lattice_scheduler *scheduler, uint64_
     TRY(lattice__sched_prepare(scheduler, error));
     if (!lattice__sched_bind_queue(scheduler, job->queue))
         return lattice__fail_nomem(error);
+    if (scheduler->weighed_revision != scheduler->revision)
+        lattice__sched_weigh_tenants(scheduler);
+    scheduler->weighed_revision = scheduler->revision;
     lattice__sched_score_job(scheduler, job, score);
     return LATTICE_OK;
 }

@@ -16,10 +16,9 @@ void lattice__sched_clear_plan(lattice_scheduler *scheduler)
     plan->pledged = (struct draw){ 0 };
     plan->sweep++;
     plan->revision++;
-    for (size_t i = 0; i < layout->words; i++) {
-        plan->unclaimed[i] = layout->usable[i];
-        plan->timely[i] = layout->usable[i] & ~layout->endless[i];
-    }
+    lattice__bitset_copy(plan->unclaimed, layout->usable, layout->words);
+    lattice__bitset_copy(plan->timely, layout->usable, layout->words);
+    lattice__bitset_subtract(plan->timely, layout->endless, layout->words);
     scheduler->revision++;
 }
 
@@ -105,11 +104,11 @@ static bool make_timed(lattice_scheduler *scheduler, struct reservation *reserva
     }
     /* Endless nodes too, or a spare node that turned endless would alter later reservations. */
     const uint64_t *reach = lattice__sched_find_reach(scheduler, queue);
-    for (size_t i = 0; i < layout->words; i++) {
-        reservation->shared[i] = outlook.ready[i] & ~reservation->sealed[i];
-        plan->timely[i] &= ~outlook.eligible[i];
-        plan->unclaimed[i] &= ~reach[i];
-    }
+    lattice__bitset_subtract(plan->unclaimed, reach, layout->words);
+    lattice__bitset_subtract(plan->timely, outlook.eligible, layout->words);
+    lattice__bitset_copy(reservation->shared, outlook.ready, layout->words);
+    for (size_t i = 0; i < queue->required_count; i++)
+        lattice__bitset_put(reservation->shared, queue->required[i], false);
     reservation->spare = outlook.ready_count - queue->request.min_nodes;
     return true;
 }
@@ -200,6 +199,14 @@ static bool fits_within(lattice_scheduler *scheduler, const struct queue *queue,
            lattice__sched_count_required(queue, nodes) == queue->required_count;
 }
 
+bool lattice__sched_has_room_to_reserve(lattice_scheduler *scheduler, const struct queue *queue)
+{
+    struct counts *counts = &queue->pool->counts[queue->must_borrow];
+    return fits_within(scheduler, queue, scheduler->plan.unclaimed, &counts->unclaimed) ||
+           (queue->request.time_limit_ms &&
+            fits_within(scheduler, queue, scheduler->plan.timely, &counts->timely));
+}
+
 /* Nothing can delay a job that takes the first whole node to come free. It is given a reservation
  * only at the very front, to show when it will start. */
 static bool could_be_delayed(const lattice_scheduler *scheduler, const struct queue *queue)
@@ -244,7 +251,7 @@ static bool runs_into(const lattice_scheduler *scheduler, const struct queue *qu
                       const struct reservation *reservation)
 {
     uint64_t run_ms = queue->request.time_limit_ms;
-    if (run_ms && reservation->is_predicted)
+    if (run_ms && reservation->is_predicted && !is_flooding(queue))
         run_ms = lattice__sched_predict_ms(queue);
     return end_after(scheduler->clock.now_ms, run_ms) > reservation->start_ms;
 }

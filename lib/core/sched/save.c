@@ -15,6 +15,8 @@ const struct field lattice__saved_scheduler[] = {
     { FIELD_64, offsetof(lattice_scheduler, clock.now_ms) },
     { FIELD_64, offsetof(lattice_scheduler, clock.backlog) },
     { FIELD_64, offsetof(lattice_scheduler, clock.recheck_ms) },
+    { FIELD_64, offsetof(lattice_scheduler, longest_run_ms) },
+    { FIELD_64, offsetof(lattice_scheduler, longest_run_at_ms) },
     { FIELD_FLAG, offsetof(lattice_scheduler, has_changed) },
     { FIELD_END },
 };

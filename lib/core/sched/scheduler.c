@@ -6,7 +6,6 @@
 #include "base/options.h"
 #include "core/sched/model.h"
 
-#define DEFAULT_HALF_LIFE_MS (HOUR_MS * 24 * 7)
 #define DEFAULT_NEAR_COMPLETION_MS (5 * MINUTE_MS)
 
 enum {
@@ -25,7 +24,7 @@ static lattice_status read_options(const lattice_scheduler_options *given,
     TRY(lattice__options_copy(options, sizeof(*options), given, error));
     options->size = sizeof(*options);
     options->reference_wait_ms = or_default(options->reference_wait_ms, HOUR_MS);
-    options->half_life_ms = or_default(options->half_life_ms, DEFAULT_HALF_LIFE_MS);
+    options->half_life_ms = or_default(options->half_life_ms, WEEK_MS);
     options->max_victims = or_default(options->max_victims, DEFAULT_MAX_VICTIMS);
     options->near_completion_ms =
         or_default(options->near_completion_ms, DEFAULT_NEAR_COMPLETION_MS);

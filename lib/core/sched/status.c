@@ -24,18 +24,13 @@ static void enter_timeline(struct entry **timeline, struct entry *entry, uint64_
     lattice__timeline_insert(timeline, entry);
 }
 
-/* A prediction that the job has outlived is doubled, up to the limit. */
+/* A job that has outlived its prediction is expected to take its limit. */
 static uint64_t predict_end(const struct job *job, uint64_t now_ms)
 {
     uint64_t limit_end_ms = job->entry.time_ms;
-    if (limit_end_ms == ENDLESS_MS)
-        return ENDLESS_MS;
-    for (uint64_t run_ms = job->status.predicted_ms; run_ms; run_ms *= 2) {
-        uint64_t end_ms = end_after(job->status.start_ms, run_ms);
-        if (end_ms > now_ms || end_ms >= limit_end_ms)
-            return LESSER(end_ms, limit_end_ms);
-    }
-    return limit_end_ms;
+    uint64_t end_ms = end_after(job->status.start_ms, job->status.predicted_ms);
+    return end_ms > now_ms && limit_end_ms != ENDLESS_MS ? LESSER(end_ms, limit_end_ms)
+                                                         : limit_end_ms;
 }
 
 static void begin_running(lattice_scheduler *scheduler, struct job *job)
@@ -66,6 +61,7 @@ static void begin_ready(lattice_scheduler *scheduler, struct job *job)
     if (!queue->ready)
         lattice__list_append(&queue->vcluster->ready_queues, &queue->ready_link);
     enter_timeline(&queue->ready, &job->entry, job->submit_time_ms);
+    queue->user->tenant->ready_nodes += queue->request.min_nodes;
     scheduler->ready_count++;
     scheduler->ready_by_class[queue->request.priority_class]++;
     scheduler->ready_work += work_of(job);
@@ -77,6 +73,7 @@ static void end_ready(lattice_scheduler *scheduler, struct job *job)
     lattice__timeline_remove(&queue->ready, &job->entry);
     if (!queue->ready)
         lattice__list_remove(&queue->ready_link);
+    queue->user->tenant->ready_nodes -= queue->request.min_nodes;
     scheduler->ready_count--;
     scheduler->ready_by_class[queue->request.priority_class]--;
     scheduler->ready_work -= work_of(job);

@@ -11,9 +11,11 @@
  * tenant gains little by having many. */
 #define USER_PART 0.1
 
+#define FLOOD_IN_CLUSTERS 2
+
 static double decay(const lattice_scheduler *scheduler, uint64_t elapsed_ms)
 {
-    return exp2(-(double)elapsed_ms / (double)scheduler->options.half_life_ms);
+    return exp(-LN_2 * (double)elapsed_ms / (double)scheduler->options.half_life_ms);
 }
 
 static double use_at(const lattice_scheduler *scheduler, struct usage *usage, uint64_t time_ms)
@@ -116,6 +118,60 @@ double lattice__sched_fair_share(lattice_scheduler *scheduler, struct user *user
     lattice_scheduler_share inner = user_share(scheduler, user, scheduler->clock.now_ms);
     return (1 - USER_PART) * lattice_cost_fair_share(outer.target, outer.used) +
            USER_PART * lattice_cost_fair_share(inner.target, inner.used);
+}
+
+static void find_first_submits(lattice_scheduler *scheduler)
+{
+    LIST_FOR_EACH (vcluster, &scheduler->vcluster_list, struct vcluster, link) {
+        LIST_FOR_EACH (queue, &vcluster->ready_queues, struct queue, ready_link) {
+            struct tenant *tenant = queue->user->tenant;
+            uint64_t submit_ms = lattice__timeline_first(queue->ready)->time_ms;
+            tenant->first_submit_ms = LESSER(tenant->first_submit_ms, submit_ms);
+        }
+    }
+}
+
+/* In millionths, so that a sum does not depend on its order. */
+static uint64_t whole_target(const lattice_scheduler *scheduler, const struct tenant *tenant)
+{
+    return (uint64_t)(lattice__sched_tenant_target(scheduler, tenant) * MILLION) + 1;
+}
+
+/* A tenant floods the queue if its waiting jobs would fill the cluster several times, it has used
+ * more than its share, and it holds more than that now among the tenants that have a job. */
+static double find_excess(lattice_scheduler *scheduler, struct tenant *tenant)
+{
+    lattice_scheduler_share share = tenant_share(scheduler, tenant, scheduler->clock.now_ms);
+    if (share.used <= share.target)
+        return 0;
+    uint64_t targets = 0;
+    LIST_FOR_EACH (each, &scheduler->active_tenants, struct tenant, active_link)
+        targets += whole_target(scheduler, each);
+    double due = (double)whole_target(scheduler, tenant) / (double)targets;
+    double held = (double)tenant->account.usage.rate / MILLION / (double)scheduler->nodes.count;
+    return held > due ? held / due : 0;
+}
+
+void lattice__sched_weigh_tenants(lattice_scheduler *scheduler)
+{
+    scheduler->recent_longest_ms =
+        lattice__sched_longest_run_ms(scheduler, scheduler->clock.now_ms);
+    bool does_any_flood = false;
+    LIST_FOR_EACH (tenant, &scheduler->active_tenants, struct tenant, active_link) {
+        bool has_backlog = scheduler->nodes.count &&
+                           tenant->ready_nodes > FLOOD_IN_CLUSTERS * scheduler->nodes.count;
+        tenant->excess = has_backlog ? find_excess(scheduler, tenant) : 0;
+        tenant->first_submit_ms = UINT64_MAX;
+        does_any_flood |= tenant->excess > 0;
+    }
+    if (does_any_flood)
+        find_first_submits(scheduler);
+}
+
+double lattice__sched_longest_run_ms(const lattice_scheduler *scheduler, uint64_t now_ms)
+{
+    uint64_t age_ms = now_ms - LESSER(scheduler->longest_run_at_ms, now_ms);
+    return (double)scheduler->longest_run_ms * exp(-LN_2 * (double)age_ms / (double)WEEK_MS);
 }
 
 lattice_scheduler_share lattice_scheduler_get_share(lattice_scheduler *scheduler,

@@ -26,8 +26,9 @@ struct search {
 
 bool lattice__sched_outranks(const struct queue *queue, const struct queue *other)
 {
-    return (is_claim(queue) || queue->request.priority_class > other->request.priority_class) &&
-           is_preemptible(&other->request, other->vcluster) &&
+    bool is_higher =
+        queue->request.priority_class > other->request.priority_class && !is_past_budget(queue);
+    return (is_claim(queue) || is_higher) && is_preemptible(&other->request, other->vcluster) &&
            !(other->vcluster->flags & LATTICE_VCLUSTER_NO_PREEMPT);
 }
 

@@ -45,7 +45,7 @@ static struct reserved reservation_of(const struct world *world, unsigned id)
 static bool goes_before(const struct world *world, unsigned a, unsigned b)
 {
     double a_score = score_of(world, a), b_score = score_of(world, b);
-    if (a_score != b_score)
+    if (a_score != b_score && !world->is_easy)
         return a_score > b_score;
     uint64_t a_ms = world->jobs[a].submit_ms, b_ms = world->jobs[b].submit_ms;
     return a_ms != b_ms ? a_ms < b_ms : a < b;

@@ -64,7 +64,7 @@ END_TEST
 START_TEST(first_format_is_read)
 {
     static const char bytes[] = "lattice-scheduler 1 "
-                                "1 1 0 0 3 1 0 0 0 0 0 1 0 0 0 0 0 "
+                                "1 1 0 0 3 1 0 0 0 0 0 0 0 1 0 0 0 0 0 "
                                 "1 2 n10 0 0 0 0 8 0 0 0 1 0 "
                                 "0 0 0 0 "
                                 "1 0 0 0 0 8 0 0 0 0 0 0 0 0 1 1 0 0 0 0 0 0 0 0 0 0 0 0 0 "

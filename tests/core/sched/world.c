@@ -108,7 +108,7 @@ static unsigned some_nodes(struct world *world)
 
 static struct world_job invent_job(struct world *world)
 {
-    struct world_job job = { .exists = true, .submit_ms = world->now_ms };
+    struct world_job job = { .exists = true, .submit_ms = world->now_ms - TICK_MS };
     if (!world->is_plain) {
         job.gpus = one_in(world, 3) ? 1 + below(world, 2) : 0;
         job.any_feature = one_in(world, 3) ? below(world, 4) : 0;
@@ -144,7 +144,7 @@ static void submit(struct world *world, unsigned id)
         .features = features,
         .gpus = job.gpus,
         .priority_class = one_in(world, 4) ? 5 : 0,
-        .flags = LATTICE_SCHEDULER_JOB_NO_PREEMPT | (job.is_held ? LATTICE_SCHEDULER_JOB_HELD : 0),
+        .flags = job.is_held ? LATTICE_SCHEDULER_JOB_HELD : 0,
     };
     assert_ok(lattice_scheduler_add_job(world->scheduler, &given, &last_error));
 }
@@ -169,8 +169,18 @@ static void change_job(struct world *world, unsigned id)
 
 void create_world(struct world *world, unsigned number)
 {
-    *world = (struct world){ .number = number, .is_plain = number % 3 == 0, .seed = number };
-    assert_ok(lattice_scheduler_new(NULL, &world->scheduler, &last_error));
+    *world = (struct world){ .number = number,
+                             .is_plain = number % 3 == 0,
+                             .is_easy = number % 2 == 0,
+                             .seed = number,
+                             .now_ms = TICK_MS };
+    /* Once its jobs have waited this long, bin packing is backfill by time limits and scores. */
+    lattice_scheduler_options options = { sizeof(options), .reference_wait_ms = TICK_MS };
+    assert_ok(lattice_scheduler_new(&options, &world->scheduler, &last_error));
+    lattice_scheduler_vcluster vcluster = { sizeof(vcluster),
+                                            .flags = LATTICE_VCLUSTER_NO_PREEMPT };
+    vcluster.policy = world->is_easy ? LATTICE_POLICY_EASY : LATTICE_POLICY_BIN_PACK;
+    assert_ok(lattice_scheduler_set_vcluster(world->scheduler, &vcluster, &last_error));
     for (unsigned i = 0; i < NODE_COUNT; i++)
         set_node(world, i);
 }

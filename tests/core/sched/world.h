@@ -35,6 +35,7 @@ struct world_job {
 struct world {
     unsigned number;
     bool is_plain; /* No job has a constraint. */
+    bool is_easy;  /* Jobs go in the order of submission, not by score. */
     uint64_t seed, now_ms;
     struct world_node nodes[NODE_COUNT];
     struct world_job jobs[JOB_COUNT]; /* By id. */
