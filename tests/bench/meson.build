@@ -1,3 +1,4 @@
+executable('bench-scheduler', 'scheduler.c', c_args: posix_args, dependencies: lattice_public)
 if with_ledger
   executable(
     'bench-ledger',

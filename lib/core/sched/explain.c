@@ -103,6 +103,9 @@ static void explain_priority(lattice_scheduler *scheduler, const struct job *job
         if (shares_budget || (lacks_room && lattice__sched_share_limit(queue, other->queue)))
             add_holder(scheduler, other);
     }
+    /* A job that came later in the pass has taken the nodes that were free. */
+    if (scheduler->explanation.holder_count == 0)
+        explain_nodes(scheduler, job);
 }
 
 static struct limit find_budget(lattice_scheduler *scheduler, const struct job *job,
@@ -113,6 +116,7 @@ static struct limit find_budget(lattice_scheduler *scheduler, const struct job *
         return (struct limit){ reason, "B/s", scheduler->options.storage_bandwidth,
                                scheduler->bandwidth_drawn, job->queue->request.storage_bandwidth };
     lattice__sched_mark_open(scheduler, job);
+    lattice__sched_drop_booked(scheduler, job->queue, scheduler->clock.now_ms, layout->open);
     return (struct limit){ reason, "W", scheduler->options.power_watts, layout->watts_drawn,
                            lattice__sched_mark_frugal(layout, job->queue, layout->open,
                                                       layout->loads) };

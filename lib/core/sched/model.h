@@ -260,6 +260,7 @@ struct plan {
     size_t search_work;
 
     bool has_held_back; /* A job could have started but for one ahead of it. */
+    bool has_regranted; /* Other nodes are now kept for a job. */
     bool has_urgent;    /* A queue has just been made to go first. */
     uint64_t recheck_ms;
 };

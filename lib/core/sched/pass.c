@@ -9,7 +9,8 @@
 #define RECHECK_MS (5 * MINUTE_MS)
 
 enum {
-    MOST_ROUNDS = 3
+    MOST_ROUNDS = 3,
+    MOST_SWEEPS = 16,
 };
 
 enum rank {
@@ -49,17 +50,29 @@ static void block_behind(const struct job *job)
         job->queue->vcluster->blocker = job;
 }
 
-static void serve_owed_job(lattice_scheduler *scheduler, struct job *job)
+static bool try_to_start(lattice_scheduler *scheduler, struct job *job)
 {
     struct choice choice;
+    if (lattice__sched_choose(scheduler, job, &choice) != LATTICE_WAIT_NONE)
+        return false;
+    start(scheduler, job, &choice);
+    return true;
+}
+
+static void serve_owed_job(lattice_scheduler *scheduler, struct job *job)
+{
     bool may_go = lattice__sched_find_bar(scheduler, job->queue) == LATTICE_WAIT_NONE &&
                   has_room(scheduler, job->queue);
-    if (may_go && lattice__sched_choose(scheduler, job, &choice) == LATTICE_WAIT_NONE)
-        start(scheduler, job, &choice);
-    else if (may_go && lattice__sched_preempt(scheduler, job))
-        block_behind(job);
-    else
+    if (may_go && try_to_start(scheduler, job))
+        return;
+    const struct holding *kept = job->status.nodes;
+    if (!may_go || !lattice__sched_preempt(scheduler, job)) {
         lattice__sched_try_status(scheduler, job, (struct status){ 0 });
+        return;
+    }
+    block_behind(job);
+    /* The nodes that it has been given instead may all be free. */
+    scheduler->plan.has_regranted |= job->status.nodes != kept;
 }
 
 static void serve_owed(lattice_scheduler *scheduler, bool are_claims)
@@ -261,8 +274,8 @@ static void serve_rank(lattice_scheduler *scheduler, enum rank rank, enum pass_k
     }
 }
 
-/* Returns how many jobs it started. */
-static size_t sweep(lattice_scheduler *scheduler, enum pass_kind kind, bool has_urgent)
+/* Says whether another sweep could start more. */
+static bool sweep(lattice_scheduler *scheduler, enum pass_kind kind, bool has_urgent)
 {
     const struct journal *journal = &scheduler->journal;
     size_t first = journal->count, started = 0;
@@ -271,6 +284,7 @@ static size_t sweep(lattice_scheduler *scheduler, enum pass_kind kind, bool has_
     LIST_FOR_EACH (vcluster, &scheduler->vcluster_list, struct vcluster, link)
         vcluster->blocker = NULL;
 
+    scheduler->plan.has_regranted = false;
     serve_owed(scheduler, true);
     serve_rank(scheduler, RANK_CLAIM, kind, has_urgent);
     serve_owed(scheduler, false);
@@ -279,7 +293,9 @@ static size_t sweep(lattice_scheduler *scheduler, enum pass_kind kind, bool has_
     serve_rank(scheduler, RANK_ORDINARY, kind, has_urgent);
     for (size_t i = first; i < journal->count; i++)
         started += journal->changes[i].is_start;
-    return started;
+    /* Once an owner's jobs have started, what they leave can be borrowed. */
+    return !journal->failed && (scheduler->plan.has_regranted ||
+                                (started && scheduler->homeless && scheduler->ready_count));
 }
 
 static bool bind_waiting_queues(lattice_scheduler *scheduler)
@@ -331,8 +347,7 @@ void lattice__sched_run_pass(lattice_scheduler *scheduler, enum pass_kind kind)
         plan->has_urgent = plan->has_held_back = false;
         plan->recheck_ms = UINT64_MAX;
         plan->search_work = 0;
-        /* Once an owner's jobs have started, what they leave can be borrowed. */
-        while (sweep(scheduler, kind, round > 0) && scheduler->homeless && scheduler->ready_count)
+        for (int i = 0; i < MOST_SWEEPS && sweep(scheduler, kind, round > 0); i++)
             continue;
         scheduler->clock.recheck_ms = find_recheck_ms(scheduler);
         if (!plan->has_urgent)

@@ -96,6 +96,17 @@ void lattice__sched_drop_kept(lattice_scheduler *scheduler, const struct job *jo
     lattice__bitset_subtract(nodes, layout->part, layout->words);
 }
 
+/* A job may have been stopped for the power of its node, which a newcomer would keep on. */
+static void drop_stopping(const lattice_scheduler *scheduler, uint64_t *nodes)
+{
+    struct cursor cursor;
+    FOR_EACH_JOB (job, &cursor, scheduler->running) {
+        if (!job->status.is_stopping)
+            return;
+        lattice__holding_remove_from(job->status.nodes, nodes);
+    }
+}
+
 void lattice__sched_mark_open(lattice_scheduler *scheduler, const struct job *job)
 {
     struct layout *layout = &scheduler->layout;
@@ -110,5 +121,15 @@ void lattice__sched_mark_open(lattice_scheduler *scheduler, const struct job *jo
                 lattice__bitset_put(layout->open, at, true);
         }
     }
+    if (job->state == JOB_OWED) {
+        /* It goes before reservations that it had to respect, so it takes only what it was given.
+         */
+        lattice__bitset_empty(layout->part, layout->words);
+        lattice__holding_add_to(job->status.nodes, layout->part);
+        lattice__bitset_intersect(layout->open, layout->open, layout->part, layout->words);
+        return;
+    }
     lattice__sched_drop_kept(scheduler, job, layout->open);
+    if (queue->is_packed && scheduler->owed && lattice__sched_has_power_budget(scheduler))
+        drop_stopping(scheduler, layout->open);
 }

@@ -66,6 +66,18 @@ const char *step_at(uint64_t now_ms)
     return count ? text.data : "";
 }
 
+const char *last_preemptions(void)
+{
+    static const char *const reasons[] = { NULL, "priority", "reclaim", "claim", "booking" };
+    const lattice_preemption *each;
+    size_t count = lattice_scheduler_get_preemptions(scheduler, &each);
+    lattice__buffer_truncate(&text, 0);
+    for (size_t i = 0; i < count; i++)
+        lattice__buffer_format(&text, "%s%" PRIu64 " for %" PRIu64 " by %s", i ? ", " : "",
+                               each[i].job_id, each[i].for_id, reasons[each[i].reason]);
+    return count ? text.data : "";
+}
+
 const char *reservation_of(uint64_t id)
 {
     lattice_reservation reservation;

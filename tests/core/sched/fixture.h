@@ -41,17 +41,26 @@ void add_nodes_like(const char *prefix, unsigned count, const lattice_scheduler_
 /* Adds a job that has run since time 0. */
 #define run_on(nodes, ...) \
     assert_ok(lattice_scheduler_add_running_job(scheduler, JOB(__VA_ARGS__), nodes, 0, &last_error))
+#define requeue(id) assert_ok(lattice_scheduler_requeue_job(scheduler, id, &last_error))
+#define check_job(...) lattice_scheduler_check_job(scheduler, JOB(__VA_ARGS__), &last_error)
+#define add_run_time(user, run_ms) \
+    assert_ok(lattice_scheduler_add_run_time(scheduler, NULL, user, run_ms, &last_error))
+#define assert_deadline(time_ms) \
+    ck_assert_uint_eq(lattice_scheduler_get_deadline_ms(scheduler), time_ms)
 #define finish(id) assert_ok(lattice_scheduler_remove_job(scheduler, id, &last_error))
 #define set_availability(name, availability) \
     assert_ok(lattice_scheduler_set_availability(scheduler, name, availability, &last_error))
 
-/* Such as "1:n1,n2 2:n3". This and the next lend their text until either is called again. */
+/* Such as "1:n1,n2 2:n3". This and the next two lend their text until one is called again. */
 const char *step_at(uint64_t now_ms);
+/* Those of the last step, such as "1 for 3 by priority, 2 for 0 by booking". */
+const char *last_preemptions(void);
 /* Such as "n1,n2 at 30" in minutes, "n1,n2 open-ended", or "none". */
 const char *reservation_of(uint64_t id);
 const char *reason_of(uint64_t id);
 
 #define assert_step(now_ms, placements) ck_assert_str_eq(step_at(now_ms), placements)
+#define assert_preempted(preemptions) ck_assert_str_eq(last_preemptions(), preemptions)
 #define assert_reason(id, reason) ck_assert_str_eq(reason_of(id), reason)
 #define assert_reservation(id, reservation) ck_assert_str_eq(reservation_of(id), reservation)
 

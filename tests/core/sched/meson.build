@@ -1,10 +1,17 @@
 engine_tests += {
   'cost': files('cost.c'),
   'scheduler-backfill': files('backfill.c', 'fixture.c'),
+  'scheduler-bookings': files('bookings.c', 'fixture.c'),
   'scheduler-check': files('check.c', 'fixture.c'),
+  'scheduler-explaining': files('explaining.c', 'fixture.c'),
+  'scheduler-invariants': files('invariants.c', 'site.c'),
   'scheduler-placement': files('placement.c', 'fixture.c'),
+  'scheduler-policies': files('policies.c', 'fixture.c'),
+  'scheduler-preemption': files('preemption.c', 'fixture.c'),
   'scheduler-properties': files('properties.c', 'oracle.c', 'world.c'),
   'scheduler-queueing': files('queueing.c', 'fixture.c'),
   'scheduler-rations': files('rations.c', 'fixture.c'),
   'scheduler-saving': files('saving.c', 'fixture.c'),
+  'scheduler-sharing': files('sharing.c', 'fixture.c'),
+  'scheduler-topology': files('topology.c', 'fixture.c'),
 }

@@ -24,6 +24,14 @@ static lattice_status replace_with(const char *bytes, size_t size)
     return LATTICE_OK;
 }
 
+static lattice_status set_network(void)
+{
+    const lattice_scheduler_group *groups[] = {
+        SIZED(lattice_scheduler_group, .name = "a", .parent = "top", .adjacent = NAMES("b")), NULL
+    };
+    return lattice_scheduler_set_network(scheduler, groups, &last_error);
+}
+
 static void add_one_of_everything(void)
 {
     add_nodes("a", 3, .topology_group = "a", .conformance_group = "v1", .gpu_type = "h100",
@@ -36,11 +44,23 @@ static void add_one_of_everything(void)
     submit(.id = 3, .time_limit_ms = MINUTES(5), .required_nodes = NAMES("a3"), .nice = 3);
     submit(.id = 4, .flags = HELD, .excluded_nodes = NAMES("a2"));
     submit(.id = 5, .begin_time_ms = MINUTES(99));
+
+    set(vcluster, .name = "v", .flags = LATTICE_VCLUSTER_SHARED | LATTICE_VCLUSTER_NO_LEND);
+    set(user, .tenant = "physics", .name = "ann", .max_gpus = 9, .share = 2);
+    set(booking, .name = "later", .nodes = NAMES("b1", "v1"), .start_time_ms = HOURS(900));
+    assert_ok(set_network());
+    add_run_time("bo", MINUTES(3));
+    add_nodes("v", 1, .home = "v", .cpus = 2, .power_watts = 5);
+    run_on(NAMES("v1"), .id = 6, .vcluster = "v");
+    run_on(NAMES("v1"), .id = 7, .vcluster = "v");
+    submit(.id = 8, .vcluster = "v", .priority_class = 1, .time_limit_ms = 1,
+           .required_nodes = NAMES("v1"));
 }
 
 static void assert_decides_as_usual(void)
 {
     assert_step(MINUTES(1), "3:a3");
+    assert_preempted("7 for 8 by priority");
     assert_reservation(2, "a1,a2,a3 at 30");
     assert_reason(4, "held");
     assert_reason(5, "begin_time");
@@ -88,7 +108,7 @@ START_TEST(bytes_of_any_other_length_are_refused)
     for (size_t size = 0; size < saved.size; size++)
         ck_assert_int_eq(replace_with(saved.bytes, size), LATTICE_ERR_CORRUPT);
 
-    char longer[4096];
+    char longer[8192];
     ck_assert_uint_lt(saved.size, sizeof(longer));
     memcpy(longer, saved.bytes, saved.size);
     longer[saved.size] = '0';
@@ -129,6 +149,14 @@ enum call {
     STEP,
     GET_REASON,
     GET_RESERVATION,
+    SET_VCLUSTER,
+    SET_USER,
+    SET_BOOKING,
+    SET_NETWORK,
+    ADD_USAGE,
+    UPDATE_JOB,
+    SET_STOPPING,
+    EXPLAIN,
     SAVE,
     RESTORE,
     CALL_COUNT,
@@ -165,6 +193,27 @@ static lattice_status make_call(enum call call, struct saved saved)
         return lattice_scheduler_get_reason(scheduler, 2, &(lattice_wait_reason){ 0 }, error);
     case GET_RESERVATION:
         return lattice_scheduler_get_reservation(scheduler, 2, &(lattice_reservation){ 0 }, error);
+    case SET_VCLUSTER:
+        return lattice_scheduler_set_vcluster(
+            scheduler, SIZED(lattice_scheduler_vcluster, .name = "new"), error);
+    case SET_USER:
+        return lattice_scheduler_set_user(scheduler, SIZED(lattice_scheduler_user, .tenant = "new"),
+                                          error);
+    case SET_BOOKING:
+        return lattice_scheduler_set_booking(
+            scheduler, SIZED(lattice_scheduler_booking, .name = "later", .nodes = NAMES("a3")),
+            error);
+    case SET_NETWORK:
+        return set_network();
+    case ADD_USAGE:
+        return lattice_scheduler_add_usage(scheduler, "new", "new", 1, 1, error);
+    case UPDATE_JOB:
+        return lattice_scheduler_update_job(scheduler, JOB(.id = 3, .nice = 1), error);
+    case SET_STOPPING:
+        return lattice_scheduler_set_stopping(scheduler, 1, 2, error);
+    case EXPLAIN:
+        return lattice_scheduler_explain(scheduler, 2, &(const lattice_explanation *){ NULL },
+                                         error);
     case SAVE:
         TRY(lattice_scheduler_save(scheduler, &bytes, &count, error));
         lattice_free(bytes);
