@@ -75,14 +75,14 @@ static size_t step(struct run *run)
     return count;
 }
 
-/* The step that places every job on an empty cluster. */
-static double time_fill(struct run *run, unsigned jobs)
+/* The step that places every job on an empty cluster. They are smaller if they would not fit. */
+static double time_fill(struct run *run, unsigned nodes, unsigned jobs)
 {
     /* As on a cluster that is up, the nodes have been arranged for an earlier job. */
     submit(run, 1, 0);
     require(step(run) == 1 && !lattice_scheduler_remove_job(run->scheduler, 0, &error));
     for (unsigned i = 0; i < jobs; i++)
-        submit(run, JOB_NODES, 0);
+        submit(run, nodes / jobs < JOB_NODES ? nodes / jobs : JOB_NODES, 0);
     double began_ms = processor_ms();
     require(step(run) == jobs);
     return processor_ms() - began_ms;
@@ -126,8 +126,8 @@ int main(int count, char **words)
         struct run run = { .seed = i };
         require(lattice_scheduler_new(NULL, &run.scheduler, &error) == LATTICE_OK);
         add_nodes(&run, nodes);
-        times_ms[i] =
-            strcmp(words[1], "fill") == 0 ? time_fill(&run, jobs) : time_full(&run, nodes, jobs);
+        times_ms[i] = strcmp(words[1], "fill") == 0 ? time_fill(&run, nodes, jobs)
+                                                    : time_full(&run, nodes, jobs);
         lattice_scheduler_free(run.scheduler);
     }
     qsort(times_ms, rounds, sizeof(*times_ms), compare_times);

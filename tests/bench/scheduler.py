@@ -115,14 +115,9 @@ def main():
 
     print()
     scaled = Report("Larger", "Smaller")
-    wide_fill_ms = measure("fill", 10 * NODES, JOBS)[0]
     for what, larger, smaller in [
-        ("Placing, ten times the nodes, ms", wide_fill_ms, fill_ms),
-        (
-            "Placing, ten times the jobs, ms",
-            measure("fill", 10 * NODES, 10 * JOBS)[0],
-            wide_fill_ms,
-        ),
+        ("Placing, ten times the nodes, ms", measure("fill", 10 * NODES, JOBS)[0], fill_ms),
+        ("Placing, ten times the jobs, ms", measure("fill", NODES, 10 * JOBS)[0], fill_ms),
         ("A full pass, ten times the nodes, ms", measure("full", 10 * NODES, JOBS)[0], full_ms),
         ("A full pass, ten times the jobs, ms", measure("full", NODES, 10 * JOBS)[0], full_ms),
     ]:

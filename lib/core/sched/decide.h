@@ -179,6 +179,12 @@ bool lattice__sched_preempt(lattice_scheduler *scheduler, struct job *job);
 void lattice__sched_override_kept(lattice_scheduler *scheduler, const struct job *claim);
 void lattice__sched_clear_bookings(lattice_scheduler *scheduler);
 
+/* serve.c */
+
+void lattice__sched_serve_owed(lattice_scheduler *scheduler, bool are_claims);
+/* For the first job of a queue. Says whether it has left that, so that the next has a chance. */
+bool lattice__sched_serve(lattice_scheduler *scheduler, struct job *job);
+
 /* pass.c. These write to the journal, which the caller commits or gives up. */
 
 enum pass_kind {

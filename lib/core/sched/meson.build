@@ -33,6 +33,7 @@ engine_sources += files(
   'scheduler.c',
   'score.c',
   'selection.c',
+  'serve.c',
   'status.c',
   'step.c',
   'supply.c',

@@ -140,6 +140,16 @@ struct counts {
     uint64_t allowed_under; /* The reservations that `allowed` was counted under. */
 };
 
+/* A queue's first job in a pass. These lie together, so that ordering them stays in the cache. */
+struct contender {
+    double score;
+    struct job *job;
+    struct queue *queue;
+    bool is_passing; /* It can only backfill, and is scored for that. */
+    bool is_hopeful; /* It might start, or preempt. */
+    bool must_serve; /* The pass goes on until it has been. */
+};
+
 struct pool {
     char *key;
     size_t queue_count;
@@ -163,10 +173,6 @@ struct queue {
     struct pool *pool;
 
     /* During a pass. */
-    struct job *contender;
-    double contender_score;
-    bool is_passing;             /* Its contender can only backfill, and is scored for that. */
-    bool is_hopeful;             /* It might start a job, or preempt for one. */
     uint64_t urgent_in;          /* The pass in which it goes first. */
     lattice_wait_reason verdict; /* Why its jobs wait, */
     size_t ahead;                /* and how many reservations there were by then. */
@@ -239,6 +245,8 @@ struct reservation {
 struct victim {
     struct job *job;
     double cost, gain;
+    uint64_t id;
+    uint32_t priority_class;
     bool is_bursting, is_reclaimed;
 };
 
@@ -327,6 +335,8 @@ struct lattice_scheduler {
     struct plan plan;
     struct journal journal;
 
+    struct contender *lineup;
+    size_t lineup_capacity;
     void **contenders;
     lattice_placement *placements;
     lattice_preemption *preemptions;

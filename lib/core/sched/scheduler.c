@@ -78,11 +78,11 @@ void lattice_scheduler_free(lattice_scheduler *scheduler)
                                     &scheduler->pools,     &scheduler->jobs };
     for (size_t i = 0; i < ARRAY_LENGTH(maps); i++)
         lattice__map_clear(maps[i]);
-    void *arrays[] = { scheduler->contenders,     scheduler->placements,
-                       scheduler->preemptions,    scheduler->placed_names,
-                       scheduler->reserved_names, scheduler->journal.changes,
-                       scheduler->plan.victims,   scheduler->plan.trying,
-                       scheduler->plan.best };
+    void *arrays[] = { scheduler->lineup,          scheduler->contenders,
+                       scheduler->placements,      scheduler->preemptions,
+                       scheduler->placed_names,    scheduler->reserved_names,
+                       scheduler->journal.changes, scheduler->plan.victims,
+                       scheduler->plan.trying,     scheduler->plan.best };
     for (size_t i = 0; i < ARRAY_LENGTH(arrays); i++)
         lattice_free(arrays[i]);
     lattice__network_clear(&scheduler->network);

@@ -134,19 +134,33 @@ static void add_cell(struct group *group, const struct cell *cell)
     }
 }
 
+/* Most cells lie in a word or two, and most words are empty or full. */
+static inline uint32_t count_in_cell(const uint64_t *set, const struct cell *cell)
+{
+    size_t first = cell->first / 64, last = (cell->end - 1) / 64;
+    if (last - first <= 2) {
+        uint64_t middle = set[(first + last) / 2];
+        if (!(set[first] | middle | set[last]))
+            return 0;
+        if ((set[first] & middle & set[last]) == UINT64_MAX)
+            return cell->end - cell->first;
+    }
+    return (uint32_t)lattice__bitset_count_range(set, cell->first, cell->end);
+}
+
 static void fill_bins(const struct selection *selection)
 {
     struct layout *layout = selection->layout;
     empty_groups(layout->topologies, layout->topology_count);
     empty_groups(layout->conformances, layout->conformance_count);
     for (struct cell *cell = layout->cells; cell < layout->cells + layout->cell_count; cell++) {
-        cell->bin = (struct bin){ .candidates = lattice__bitset_count_range(
-                                      selection->candidates, cell->first, cell->end) };
-        if (selection->chosen_before)
-            cell->bin.chosen =
-                lattice__bitset_count_range(selection->chosen, cell->first, cell->end);
-        add_cell(cell->topology, cell);
-        add_cell(cell->conformance, cell);
+        struct bin bin = { count_in_cell(selection->candidates, cell),
+                           selection->chosen_before ? count_in_cell(selection->chosen, cell) : 0 };
+        cell->bin = bin;
+        if (bin.candidates || bin.chosen) {
+            add_cell(cell->topology, cell);
+            add_cell(cell->conformance, cell);
+        }
     }
 }
 

@@ -113,8 +113,13 @@ static bool gather_victims(struct search *search)
         if (!RESERVE(plan->victims, plan->victim_capacity, search->count + 1))
             return false;
         plan->victims[search->count++] =
-            (struct victim){ job, cost_of(job, now_ms), gain,
-                             is_bursting(scheduler, job->queue->user->tenant), is_reclaimed };
+            (struct victim){ job,
+                             cost_of(job, now_ms),
+                             gain,
+                             job->entry.id,
+                             job->queue->request.priority_class,
+                             is_bursting(scheduler, job->queue->user->tenant),
+                             is_reclaimed };
     }
     return RESERVE(plan->trying, plan->trying_capacity, search->count) &&
            RESERVE(plan->best, plan->best_capacity, search->count);
@@ -127,8 +132,7 @@ static struct price price_of(const struct victim *victims, size_t count)
         price.cost += each->cost;
         if (!each->is_reclaimed) {
             price.harms_fair_user |= !each->is_bursting;
-            price.top_class =
-                GREATER(price.top_class, each->job->queue->request.priority_class + 1);
+            price.top_class = GREATER(price.top_class, each->priority_class + 1);
         }
     }
     return price;
@@ -148,7 +152,7 @@ static int compare_by_price(const void *a, const void *b)
 {
     const struct victim *first = a, *second = b;
     int order = compare_prices(price_of(first, 1), price_of(second, 1));
-    return order ? order : first->job->entry.id < second->job->entry.id ? 1 : -1;
+    return order ? order : first->id < second->id ? 1 : -1;
 }
 
 static int compare_by_gain(const void *a, const void *b)
