@@ -184,6 +184,8 @@ void lattice__sched_clear_bookings(lattice_scheduler *scheduler);
 void lattice__sched_serve_owed(lattice_scheduler *scheduler, bool are_claims);
 /* For the first job of a queue. Says whether it has left that, so that the next has a chance. */
 bool lattice__sched_serve(lattice_scheduler *scheduler, struct job *job);
+/* For one that can neither start, preempt nor reserve. */
+void lattice__sched_note_verdict(lattice_scheduler *scheduler, const struct job *job);
 
 /* pass.c. These write to the journal, which the caller commits or gives up. */
 

@@ -119,6 +119,51 @@ static size_t dismiss(struct lattice__heap *heap)
     return to_serve;
 }
 
+static bool is_all_claimed(const lattice_scheduler *scheduler)
+{
+    size_t end = scheduler->layout.node_count;
+    return lattice__bitset_next(scheduler->plan.unclaimed, 0, end) == end &&
+           lattice__bitset_next(scheduler->plan.timely, 0, end) == end;
+}
+
+/* With no room for another reservation, the order of the jobs that cannot start is of no account,
+ * so they are dealt with unsorted. Returns how many had to be served. */
+static size_t thin_out(lattice_scheduler *scheduler, struct lattice__heap *heap,
+                       enum pass_kind kind)
+{
+    size_t kept = 0, served = 0;
+    for (size_t i = 0; i < heap->count; i++) {
+        struct contender *contender = heap->items[i];
+        if (contender->is_hopeful && is_hopeful(scheduler, contender->queue)) {
+            put_off(scheduler, contender);
+            heap->items[kept++] = contender;
+            continue;
+        }
+        if (kind == THOROUGH_PASS)
+            lattice__sched_note_verdict(scheduler, contender->job);
+        served += contender->must_serve;
+    }
+    heap->count = kept;
+    lattice__heap_arrange(heap);
+    return served;
+}
+
+/* Thins out once all is claimed, and again whenever the free nodes are down to a quarter. */
+static size_t review(lattice_scheduler *scheduler, size_t *free_count, enum pass_kind kind)
+{
+    if (scheduler->plan.count == 0 || 4 * scheduler->layout.free_count >= *free_count ||
+        !is_all_claimed(scheduler))
+        return 0;
+    *free_count = scheduler->layout.free_count;
+    size_t served = 0;
+    LIST_FOR_EACH (vcluster, &scheduler->vcluster_list, struct vcluster, link) {
+        if (vcluster->policy != LATTICE_POLICY_FIFO)
+            served += thin_out(scheduler, &vcluster->contenders, kind);
+        vcluster->has_leader_score = false;
+    }
+    return served;
+}
+
 static void serve_rank(lattice_scheduler *scheduler, enum rank rank, enum pass_kind kind,
                        bool has_urgent)
 {
@@ -130,6 +175,7 @@ static void serve_rank(lattice_scheduler *scheduler, enum rank rank, enum pass_k
             find_job(scheduler, vcluster->contenders.items[i]);
         lattice__heap_arrange(&vcluster->contenders);
     }
+    size_t reviewed_free_count = SIZE_MAX;
     while (to_serve && !scheduler->journal.failed) {
         struct vcluster *vcluster = find_next_vcluster(scheduler);
         struct contender *contender = vcluster->contenders.items[0];
@@ -143,6 +189,8 @@ static void serve_rank(lattice_scheduler *scheduler, enum rank rank, enum pass_k
         }
         if (vcluster->blocker && kind == QUICK_PASS)
             to_serve -= dismiss(&vcluster->contenders);
+        if (rank == RANK_ORDINARY)
+            to_serve -= review(scheduler, &reviewed_free_count, kind);
     }
 }
 

@@ -104,17 +104,31 @@ static bool provide_for(lattice_scheduler *scheduler, struct job *job, lattice_w
     return has_preempted;
 }
 
+/* Gives the queue its verdict. False if something bars it, whatever nodes are free. */
+static bool judge(lattice_scheduler *scheduler, const struct job *job, struct choice *choice)
+{
+    struct queue *queue = job->queue;
+    queue->ahead = scheduler->plan.count;
+    queue->verdict = lattice__sched_find_bar(scheduler, queue);
+    if (queue->verdict != LATTICE_WAIT_NONE)
+        return false;
+    queue->verdict = lattice__sched_choose(scheduler, job, choice);
+    return true;
+}
+
+void lattice__sched_note_verdict(lattice_scheduler *scheduler, const struct job *job)
+{
+    struct choice choice;
+    judge(scheduler, job, &choice);
+}
+
 bool lattice__sched_serve(lattice_scheduler *scheduler, struct job *job)
 {
     struct plan *plan = &scheduler->plan;
     struct queue *queue = job->queue;
-    queue->ahead = plan->count;
-    queue->verdict = lattice__sched_find_bar(scheduler, queue);
-    if (queue->verdict != LATTICE_WAIT_NONE)
-        return false;
-
     struct choice choice;
-    queue->verdict = lattice__sched_choose(scheduler, job, &choice);
+    if (!judge(scheduler, job, &choice))
+        return false;
     if (queue->vcluster->blocker) {
         if (queue->verdict == LATTICE_WAIT_NONE)
             queue->verdict = LATTICE_WAIT_PRIORITY;
