@@ -14,8 +14,13 @@
 static struct job {
     uint32_t nodes;
     uint64_t minutes;
-    uint64_t end_minute; /* 0 until it starts. */
-} jobs[JOB_COUNT] = { { 4, 60, 0 }, { 6, 30, 0 }, { 2, 120, 0 }, { 2, 45, 0 }, { 3, 10, 0 } };
+    uint64_t submit_minute;
+    uint32_t priority_class;
+    uint64_t end_minute; /* 0 while it waits. */
+} jobs[JOB_COUNT] = {
+    { 4, 60, 0, 0, 0 }, { 6, 30, 0, 0, 0 },  { 2, 120, 0, 0, 0 },
+    { 2, 45, 0, 0, 0 }, { 3, 10, 20, 5, 0 },
+};
 
 static lattice_error error;
 
@@ -38,7 +43,8 @@ static void describe_cluster(lattice_scheduler *scheduler)
     for (uint64_t id = 0; id < JOB_COUNT; id++) {
         lattice_scheduler_job job = { .size = sizeof(job), .id = id, .min_nodes = jobs[id].nodes };
         job.time_limit_ms = jobs[id].minutes * MINUTE_MS;
-        job.priority_class = id < 2 ? 5 : 0;
+        job.submit_time_ms = job.begin_time_ms = jobs[id].submit_minute * MINUTE_MS;
+        job.priority_class = jobs[id].priority_class;
         check(lattice_scheduler_check_job(scheduler, &job, &error));
         check(lattice_scheduler_add_job(scheduler, &job, &error));
     }
@@ -57,12 +63,31 @@ static void start_jobs(lattice_scheduler *scheduler, uint64_t minute)
             printf(" %s", *node);
         printf("\n");
     }
-    for (uint64_t id = 0; count > 0 && id < JOB_COUNT; id++) {
-        if (jobs[id].end_minute == 0) {
-            lattice_wait_reason reason;
-            check(lattice_scheduler_get_reason(scheduler, id, &reason, &error));
-            printf("            job %" PRIu64 " waits: %s\n", id, lattice_wait_reason_name(reason));
-        }
+}
+
+/* A real manager would requeue each victim once its processes are gone. */
+static size_t stop_victims(lattice_scheduler *scheduler, uint64_t minute)
+{
+    const lattice_preemption *preemptions;
+    size_t count = lattice_scheduler_get_preemptions(scheduler, &preemptions);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t id = preemptions[i].job_id;
+        printf("minute %3" PRIu64 ": job %" PRIu64 " makes way for job %" PRIu64 "\n", minute, id,
+               preemptions[i].for_id);
+        jobs[id].end_minute = 0;
+        check(lattice_scheduler_requeue_job(scheduler, id, &error));
+    }
+    return count;
+}
+
+static void explain_waits(lattice_scheduler *scheduler)
+{
+    for (uint64_t id = 0; id < JOB_COUNT; id++) {
+        const lattice_explanation *why;
+        check(lattice_scheduler_explain(scheduler, id, &why, &error));
+        if (why->reason != LATTICE_WAIT_NONE)
+            printf("            job %" PRIu64 " waits for %s, until minute %" PRIu64 "\n", id,
+                   lattice_wait_reason_name(why->reason), why->expected_start_ms / MINUTE_MS);
     }
 }
 
@@ -78,7 +103,11 @@ int main(void)
                 finished++;
             }
         }
-        start_jobs(scheduler, minute);
+        do
+            start_jobs(scheduler, minute);
+        while (stop_victims(scheduler, minute));
+        if (minute == 0)
+            explain_waits(scheduler);
     }
     lattice_scheduler_free(scheduler);
     return EXIT_SUCCESS;

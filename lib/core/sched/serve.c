@@ -104,6 +104,15 @@ static bool provide_for(lattice_scheduler *scheduler, struct job *job, lattice_w
     return has_preempted;
 }
 
+static bool could_overtake(const struct plan *plan, const struct queue *queue)
+{
+    for (size_t i = 0; i < plan->count; i++) {
+        if (plan->reservations[i].job->queue->vcluster != queue->vcluster)
+            return true;
+    }
+    return goes_by_score(queue->vcluster);
+}
+
 /* Gives the queue its verdict. False if something bars it, whatever nodes are free. */
 static bool judge(lattice_scheduler *scheduler, const struct job *job, struct choice *choice)
 {
@@ -140,7 +149,7 @@ bool lattice__sched_serve(lattice_scheduler *scheduler, struct job *job)
     }
     if (queue->verdict == LATTICE_WAIT_PRIORITY) {
         plan->has_held_back = true;
-        if (goes_by_score(queue->vcluster) || scheduler->vclusters.count > 1)
+        if (could_overtake(plan, queue))
             plan->recheck_ms =
                 LESSER(plan->recheck_ms, end_after(scheduler->clock.now_ms, RECHECK_MS));
     }

@@ -62,12 +62,15 @@ static size_t write_decisions(lattice_scheduler *scheduler)
 
 static lattice_status decide(lattice_scheduler *scheduler, uint64_t now_ms, lattice_error *error)
 {
-    /* While nodes only register, there is no need to arrange them after each. */
-    if (scheduler->jobs.count)
+    /* While no job waits, nodes can come and go without being arranged after each. */
+    bool needs_layout = scheduler->ready_count || scheduler->deferred || scheduler->owed ||
+                        scheduler->layout.packed_count ||
+                        (scheduler->bookings.count && scheduler->running);
+    if (needs_layout)
         TRY(lattice__sched_prepare(scheduler, error));
     struct clock before = scheduler->clock;
     lattice__sched_advance(scheduler, now_ms);
-    if (scheduler->jobs.count && has_use_for_pass(scheduler))
+    if (needs_layout && has_use_for_pass(scheduler))
         lattice__sched_run_pass(scheduler, QUICK_PASS);
     scheduler->journal.failed |= !make_room_for_decisions(scheduler);
     return scheduler->journal.failed ? lattice__sched_give_up(scheduler, before, error)
