@@ -208,5 +208,8 @@ lattice_wait_reason lattice__sched_choose(lattice_scheduler *scheduler, const st
         counts->allowed = (struct memo){ scheduler->revision, allowed };
         counts->allowed_under = overlapped;
     }
-    return choose_allowed(choice, allowed, left.watts) ? LATTICE_WAIT_NONE : LATTICE_WAIT_PRIORITY;
+    if (choose_allowed(choice, allowed, left.watts))
+        return LATTICE_WAIT_NONE;
+    /* With nobody ahead, it is a tight job whose groups draw more than the most frugal nodes. */
+    return overlapped || scheduler->plan.pledged.watts ? LATTICE_WAIT_PRIORITY : LATTICE_WAIT_POWER;
 }

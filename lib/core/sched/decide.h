@@ -79,7 +79,8 @@ bool lattice__sched_share_limit(const struct queue *queue, const struct queue *h
 bool lattice__sched_has_power_budget(const lattice_scheduler *scheduler);
 /* What the budgets leave beside `drawn`. */
 struct draw lattice__sched_budget_left(const lattice_scheduler *scheduler, struct draw drawn);
-/* What `nodes` would add to the power, where those with a load are on already. */
+/* What `nodes` would add to the power, where those with a load are on already. `loads` may be NULL,
+ * for an idle cluster. */
 uint64_t lattice__sched_count_watts(const struct layout *layout, const uint64_t *nodes,
                                     const struct load *loads);
 /* Makes the layout's `trial` those of `nodes` on which a job would add least, and says how much. */

@@ -117,9 +117,12 @@ static struct limit find_budget(lattice_scheduler *scheduler, const struct job *
                                scheduler->bandwidth_drawn, job->queue->request.storage_bandwidth };
     lattice__sched_mark_open(scheduler, job);
     lattice__sched_drop_booked(scheduler, job->queue, scheduler->clock.now_ms, layout->open);
+    struct outlook outlook = lattice__outlook_begin(scheduler, job->queue, layout->open);
+    bool has_nodes = job->queue->least_watts <= scheduler->options.power_watts &&
+                     lattice__sched_is_enough(layout, job->queue, layout->open);
     return (struct limit){ reason, "W", scheduler->options.power_watts, layout->watts_drawn,
-                           lattice__sched_mark_frugal(layout, job->queue, layout->open,
-                                                      layout->loads) };
+                           has_nodes ? lattice__outlook_choose(&outlook)
+                                     : job->queue->least_watts };
 }
 
 static bool counts_against(const struct limit *limit, const struct queue *queue,

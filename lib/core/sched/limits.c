@@ -148,7 +148,7 @@ struct draw lattice__sched_budget_left(const lattice_scheduler *scheduler, struc
 
 static bool is_on(const struct layout *layout, const struct load *loads, size_t position)
 {
-    return lattice__bitset_has(layout->packed, position) && loads[position].job_count;
+    return loads && lattice__bitset_has(layout->packed, position) && loads[position].job_count;
 }
 
 uint64_t lattice__sched_count_watts(const struct layout *layout, const uint64_t *nodes,
@@ -173,7 +173,7 @@ uint64_t lattice__sched_mark_frugal(struct layout *layout, const struct queue *q
 {
     size_t missing = queue->request.min_nodes - queue->required_count;
     lattice__sched_mark_required(layout, queue, layout->trial);
-    BITSET_FOR_EACH (position, layout->packed, queue->is_packed ? layout->node_count : 0) {
+    BITSET_FOR_EACH (position, layout->packed, queue->is_packed && loads ? layout->node_count : 0) {
         if (missing && loads[position].job_count)
             missing -= add_if_among(layout, nodes, position);
     }

@@ -181,8 +181,9 @@ struct queue {
     uint64_t sets_version;
     bool can_fit; /* The pool is large enough, and holds the required nodes. */
     bool must_borrow, is_packed;
-    size_t most_groups; /* 0 unless it is tight. */
-    uint32_t *required; /* Positions; valid if `can_fit`. */
+    size_t most_groups;   /* 0 unless it is tight. */
+    uint64_t least_watts; /* That its nodes draw on an idle cluster. */
+    uint32_t *required;   /* Positions; valid if `can_fit`. */
     size_t required_count;
 
     lattice_scheduler_job request;   /* Without what differs from job to job. */
@@ -267,9 +268,9 @@ struct plan {
     size_t victim_capacity, trying_capacity, best_capacity;
     size_t search_work;
 
-    bool has_held_back; /* A job could have started but for one ahead of it. */
-    bool has_regranted; /* Other nodes are now kept for a job. */
-    bool has_urgent;    /* A queue has just been made to go first. */
+    bool has_held_back;  /* A job could have started but for one ahead of it. */
+    bool may_start_owed; /* Nodes were kept for a job with no victim, and may all be free. */
+    bool has_urgent;     /* A queue has just been made to go first. */
     uint64_t recheck_ms;
 };
 

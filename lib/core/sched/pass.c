@@ -204,7 +204,7 @@ static bool sweep(lattice_scheduler *scheduler, enum pass_kind kind, bool has_ur
     LIST_FOR_EACH (vcluster, &scheduler->vcluster_list, struct vcluster, link)
         vcluster->blocker = NULL;
 
-    scheduler->plan.has_regranted = false;
+    scheduler->plan.may_start_owed = false;
     lattice__sched_serve_owed(scheduler, true);
     serve_rank(scheduler, RANK_CLAIM, kind, has_urgent);
     lattice__sched_serve_owed(scheduler, false);
@@ -214,7 +214,7 @@ static bool sweep(lattice_scheduler *scheduler, enum pass_kind kind, bool has_ur
     for (size_t i = first; i < journal->count; i++)
         started += journal->changes[i].is_start;
     /* Once an owner's jobs have started, what they leave can be borrowed. */
-    return !journal->failed && (scheduler->plan.has_regranted ||
+    return !journal->failed && (scheduler->plan.may_start_owed ||
                                 (started && scheduler->homeless && scheduler->ready_count));
 }
 

@@ -141,6 +141,7 @@ static bool carry_out(struct outlook *outlook, struct job *job, size_t victim_co
         stop(scheduler, victim->job, job->entry.id,
              victim->is_reclaimed ? LATTICE_PREEMPT_RECLAIM : reason);
     }
+    scheduler->plan.may_start_owed |= victim_count == 0;
     lattice__sched_charge_plan(scheduler, job, nodes, 0);
     pledge(scheduler, job, watts);
     return true;

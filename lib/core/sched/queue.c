@@ -1,7 +1,7 @@
 /* Queues and pools, and the nodes that they may use. */
 #include "base/error.h"
 #include "base/memory.h"
-#include "core/sched/model.h"
+#include "core/sched/decide.h"
 
 /* Jobs that agree on these share a pool. */
 const struct field lattice__sched_pool_fields[] = {
@@ -200,6 +200,8 @@ static void measure_needs(lattice_scheduler *scheduler, struct queue *queue)
 {
     struct layout *layout = &scheduler->layout;
     const struct pool *pool = queue->pool;
+    queue->least_watts =
+        layout->by_watts ? lattice__sched_mark_frugal(layout, queue, pool->nodes, NULL) : 0;
     bool is_tight = queue->request.flags & LATTICE_SCHEDULER_JOB_TIGHT;
     if (queue->required_count || is_tight)
         lattice__sched_mark_own(scheduler, queue, layout->trial);

@@ -52,14 +52,10 @@ static void serve_owed_job(lattice_scheduler *scheduler, struct job *job)
                   has_room(scheduler, job->queue);
     if (may_go && try_to_start(scheduler, job))
         return;
-    const struct holding *kept = job->status.nodes;
-    if (!may_go || !lattice__sched_preempt(scheduler, job)) {
+    if (may_go && lattice__sched_preempt(scheduler, job))
+        block_behind(job);
+    else
         lattice__sched_try_status(scheduler, job, (struct status){ 0 });
-        return;
-    }
-    block_behind(job);
-    /* The nodes that it has been given instead may all be free. */
-    scheduler->plan.has_regranted |= job->status.nodes != kept;
 }
 
 void lattice__sched_serve_owed(lattice_scheduler *scheduler, bool are_claims)

@@ -22,6 +22,11 @@ lattice_wait_reason lattice__sched_find_bar(lattice_scheduler *scheduler, const 
     lattice_wait_reason limit = lattice__sched_find_limit(scheduler, queue).reason;
     if (limit != LATTICE_WAIT_NONE)
         return limit;
+    struct draw budget = lattice__sched_budget_left(scheduler, (struct draw){ 0 });
+    if (queue->least_watts > budget.watts)
+        return LATTICE_WAIT_POWER;
+    if (queue->request.storage_bandwidth > budget.bandwidth)
+        return LATTICE_WAIT_STORAGE;
     if (!lattice__sched_is_within_booking(queue, scheduler->clock.now_ms))
         return LATTICE_WAIT_BOOKING;
     return has_usable_nodes(scheduler, queue) ? LATTICE_WAIT_NONE : LATTICE_WAIT_NODES_UNAVAILABLE;
@@ -38,7 +43,24 @@ static void want(lattice_scheduler *scheduler, const struct queue *queue, size_t
 }
 
 /* Two jobs that each need the other's home nodes would wait for each other for ever, so among jobs
- * that must borrow, the order decides. */
+ * that must borrow, the order decides. The same goes for those stuck behind one in a FIFO. */
+static void mark_wanted_by(lattice_scheduler *scheduler, const struct vcluster *vcluster)
+{
+    const struct job *head = NULL;
+    LIST_FOR_EACH (queue, &vcluster->ready_queues, struct queue, ready_link) {
+        if (lattice__sched_find_bar(scheduler, queue) != LATTICE_WAIT_NONE)
+            continue;
+        want(scheduler, queue, 0);
+        const struct job *first = job_of(lattice__timeline_first(queue->ready));
+        if (!head || job_goes_before(first, 0, head, 0))
+            head = first;
+        if (!queue->must_borrow && vcluster->policy != LATTICE_POLICY_FIFO)
+            want(scheduler, queue, 1);
+    }
+    if (head && !head->queue->must_borrow)
+        want(scheduler, head->queue, 1);
+}
+
 void lattice__sched_mark_wanted(lattice_scheduler *scheduler)
 {
     if (!scheduler->homeless)
@@ -46,13 +68,8 @@ void lattice__sched_mark_wanted(lattice_scheduler *scheduler)
     lattice__bitset_empty(scheduler->plan.wanted[0], scheduler->layout.words);
     lattice__bitset_empty(scheduler->plan.wanted[1], scheduler->layout.words);
     LIST_FOR_EACH (vcluster, &scheduler->vcluster_list, struct vcluster, link) {
-        LIST_FOR_EACH (queue, &vcluster->ready_queues, struct queue, ready_link) {
-            if (!vcluster->home || lattice__sched_find_bar(scheduler, queue) != LATTICE_WAIT_NONE)
-                continue;
-            want(scheduler, queue, 0);
-            if (!queue->must_borrow)
-                want(scheduler, queue, 1);
-        }
+        if (vcluster->home)
+            mark_wanted_by(scheduler, vcluster);
     }
 }
 

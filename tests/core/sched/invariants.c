@@ -7,6 +7,8 @@ enum {
     STEP_COUNT = 150,
 };
 
+#define AFTER_ALL_BOOKINGS_MS UINT64_C(86400000)
+
 #define FOR_EACH_JOB(job, site)                                                              \
     for (const struct site_job *(job) = (site)->jobs + 1; (job) <= (site)->jobs + SITE_JOBS; \
          (job)++)
@@ -226,6 +228,51 @@ START_TEST(preemptions_come_to_an_end)
 }
 END_TEST
 
+static bool end_running_jobs(struct site *site)
+{
+    bool has_ended = false;
+    for (unsigned id = 1; id <= SITE_JOBS; id++) {
+        if (site->jobs[id].is_running) {
+            require(site, !lattice_scheduler_remove_job(site->scheduler, id, NULL));
+            site->jobs[id] = (struct site_job){ 0 };
+            has_ended = true;
+        }
+    }
+    return has_ended;
+}
+
+START_TEST(no_jobs_wait_for_each_other_on_an_idle_cluster)
+{
+    for (unsigned number = 0; number < 4 * SITE_COUNT; number++) {
+        struct site site;
+        create_site(&site, number);
+        for (unsigned step = 0; step < STEP_COUNT / 8; step++) {
+            change_site(&site);
+            step_and_check(&site);
+        }
+        for (unsigned i = 0; i < SITE_NODES; i++) {
+            site.availability[i] = LATTICE_AVAILABLE;
+            lattice_scheduler_set_availability(site.scheduler, site.nodes[i].name,
+                                               LATTICE_AVAILABLE, NULL);
+        }
+        site.now_ms += AFTER_ALL_BOOKINGS_MS;
+        do
+            step_and_check(&site);
+        while (end_running_jobs(&site));
+        for (unsigned id = 1; id <= SITE_JOBS; id++) {
+            const struct site_job *job = &site.jobs[id];
+            lattice_status status = lattice_scheduler_check_job(site.scheduler, &job->given, NULL);
+            /* The fewest groups of a tight job may draw more power than the most frugal nodes. */
+            bool is_excused =
+                job->given.flags & LATTICE_SCHEDULER_JOB_HELD ||
+                (job->given.flags & LATTICE_SCHEDULER_JOB_TIGHT && site.options.power_watts);
+            require(&site, !job->given.size || status != LATTICE_OK || is_excused);
+        }
+        lattice_scheduler_free(site.scheduler);
+    }
+}
+END_TEST
+
 static void ask_about(const struct site *site, unsigned id)
 {
     const lattice_explanation *why;
@@ -337,6 +384,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_test(tests, no_step_breaks_a_rule);
     tcase_add_test(tests, preemptions_come_to_an_end);
+    tcase_add_test(tests, no_jobs_wait_for_each_other_on_an_idle_cluster);
     tcase_add_test(tests, no_query_nor_restoring_nor_lack_of_memory_changes_a_decision);
     tcase_add_test(tests, job_that_follows_advice_starts_or_preempts_in_the_next_step);
 }
