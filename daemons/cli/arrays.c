@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <lattice/hostlist.h>
+
 #include "cli.h"
 
 json_t *read_job_id(const struct cli *cli, const char *text)
@@ -17,11 +19,31 @@ json_t *read_job_id(const struct cli *cli, const char *text)
                                 read_number(cli, "a task's index", mark + 1, UINT32_MAX)));
 }
 
+/* A row of `status`, such as 12_[3-9%2], stands for those tasks. */
+static void add_operand(const struct cli *cli, json_t *operands, const char *text)
+{
+    if (!strstr(text, "_[")) {
+        json_array_append_new(operands, checked(json_string(text)));
+        return;
+    }
+    char *list = checked(strdup(text)), *throttle = strchr(list, '%'), **tasks;
+    if (throttle && strchr(throttle, ']'))
+        memmove(throttle, strchr(throttle, ']'), strlen(strchr(throttle, ']')) + 1);
+    size_t count;
+    lattice_status status = lattice_hostlist_expand(list, &tasks, &count, NULL);
+    free(list);
+    if (status != LATTICE_OK)
+        die_of_usage(cli, "\"%s\" is not a list of tasks, such as 12_[3-9,15]", text);
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(operands, checked(json_string(tasks[i])));
+    lattice_free(tasks);
+}
+
 json_t *read_job_ids(const struct cli *cli)
 {
     json_t *operands = checked(json_array());
     for (int i = 0; i < cli->operand_count; i++)
-        json_array_append_new(operands, checked(json_string(cli->operands[i])));
+        add_operand(cli, operands, cli->operands[i]);
     json_t *ids = split_commas(operands);
     json_decref(operands);
     if (cli->operand_count && json_array_size(ids) == 0)

@@ -148,7 +148,7 @@ static void print_dependencies(const struct cli *cli, const json_t *all)
 static void print_holders(const struct cli *cli, json_t *holders)
 {
     static const struct column columns[] = {
-        { "ID", "id" },
+        { "ID", "", format_job_id },
         { "NAME", "name" },
         { "USER", "user" },
         { "TENANT", "tenant" },

@@ -25,6 +25,7 @@ typedef enum lattice_job_flag {
     LATTICE_JOB_CHECK_ONLY = 32, /**< A client asks whether it would be accepted, and gets id 0. */
     LATTICE_JOB_EXCLUSIVE = 64,  /**< Whole nodes, also in a shared vCluster. */
     LATTICE_JOB_NO_PREEMPT = 128,
+    LATTICE_JOB_BEST_EFFORT = 256, /**< Its class is 0, and not the default. */
 } lattice_job_flag;
 
 typedef enum lattice_job_topology {
@@ -102,7 +103,7 @@ typedef struct lattice_job_spec {
     uint32_t gpus_per_node;
     uint32_t gpus_per_task;
 
-    uint32_t priority_class; /**< 0 to 10. */
+    uint32_t priority_class; /**< 1 to 10; 0 selects the site's default. */
     int32_t nice;            /**< Higher waits longer. Only an admin may go below 0. */
     uint32_t requeue;        /**< A lattice_requeue_policy. */
     uint32_t max_requeues;   /**< At most 100; 0 selects 3. */

@@ -38,6 +38,7 @@ service_sources += files(
     'state/hold.c',
     'state/indices.c',
     'state/ledger.c',
+    'state/mutex.c',
     'state/name.c',
     'state/node.c',
     'state/node_set.c',

@@ -166,3 +166,18 @@ def test_an_array_through_rest(cluster):
     assert cluster.curl(f"{path}_4/logs") == (200, "4\n")
     listed = cluster.rest("GET", f"/v1/allocations?array_id={reply['id']}")[1]["allocations"]
     assert [task["state"] for task in listed] == ["Cancelled", "Completed", "Completed"]
+
+
+def test_a_row_of_status_names_its_tasks(cluster):
+    array = cluster.submit_sh("true", "--hold", "--array=1-5%2")
+    cluster.run("cancel", f"{array}_[2-3,5%2]")
+    states = [task["state"] for task in tasks_of(cluster, array)]
+    assert states == ["Pending", "Cancelled", "Cancelled", "Pending", "Cancelled"]
+
+
+def test_what_each_task_repeats_is_bounded(cluster):
+    array = cluster.submit_sh("true", "--hold", "--array=1,5,7")
+    cluster.run("cancel", array)
+    groups = [task["spec"]["task_group"]["indices"] for task in tasks_of(cluster, array)]
+    assert groups == ["1,5,7", "", ""]
+    assert "for each task" in cluster.refused("submit", "--array=1-99999", "--", "true", "x" * 5000)

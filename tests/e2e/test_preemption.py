@@ -42,7 +42,7 @@ def test_processes_that_ignore_sigterm_are_killed_before_the_next_job_starts(new
     cluster = new_cluster.up("--nodes", 1, settings={"kill_grace": "100ms"})
     victim, pids = start_stubborn(cluster, "--requeue=never")
     look = "; ".join(f"[ -e /proc/{pid} ] || echo gone" for pid in pids)
-    assert cluster.output_of(look, "--priority=1") == "gone\ngone\n"
+    assert cluster.output_of(look, "--priority=6") == "gone\ngone\n"
     assert cluster.job(victim).items() >= {"state": "Failed", "reason": "preempted"}.items()
 
 
@@ -127,6 +127,14 @@ def test_only_operators_may_ask_for_a_class_above_the_sites_limit(one):
 
     assert "at most 9" in tries("user", "--priority=10").stderr
     assert tries("user", "--qos=urgent").returncode == 0
-    one.admin("config", "set", "preemption.max_user_class=4")
-    assert "at most 4" in tries("user", "--qos=urgent").stderr
+    one.admin("config", "set", "preemption.max_user_class=6")
+    assert "at most 6" in tries("user", "--qos=urgent").stderr
     assert tries("operator", "--priority=10").returncode == 0
+
+
+def test_a_low_qos_and_class_0_are_below_a_job_that_names_no_class(one):
+    plain = one.occupy()
+    waiting = [one.queue("--qos=low"), one.queue("--priority=0"), one.queue("--qos=normal")]
+    classes = [one.job(job)["spec"]["lifecycle"]["preemption_class"] for job in [plain, *waiting]]
+    assert classes == [5, 1, 0, 5]
+    assert holders(one.why(waiting[2], "resources")) == [plain]

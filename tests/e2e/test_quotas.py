@@ -134,3 +134,16 @@ def test_a_flexible_job_begins_when_energy_is_cheapest(one):
     patient = one.submit_sh("true", "--flexible=6h")
     assert one.why(patient, "begin_time")["expected_start_time_ms"] == cheap_from * 1000
     assert one.placed("--flexible=30m") == ["n1"]
+
+
+def test_a_value_that_the_scheduler_could_not_take_is_refused(one):
+    assert "burst" in one.refused("admin", "tenant", "update", "default", "--burst-allowance=1e10")
+    assert "at most" in one.refused("node", "set", "n1", "--power=2000000000")
+    one.admin("tenant update default --node-hours-budget=1e-300 --burst-allowance=1000")
+    one.admin("user set nobody --share=1000000")
+    largest = 2**63 - 1
+    for key in ["power_budget_watts", "storage_bandwidth_budget"]:
+        one.attempt("admin", "config", "set", f"scheduling.{key}={largest}")
+    for key in ["scheduling.reference_wait", "scheduling.fair_share_half_life"]:
+        one.attempt("admin", "config", "set", f"{key}=100000000d")
+    assert [one.output_of("echo alive") for _ in range(2)] == ["alive\n"] * 2

@@ -117,6 +117,7 @@ def test_settings_change_all_or_none_and_are_audited(one):
 
     one.admin(f"config set {key}=5")
     assert one.rest("GET", "/v1/config?key=preemption")[1]["settings"] == [
+        {"key": "preemption.default_class", "value": "5", "is_default": True},
         {"key": "preemption.max_user_class", "value": "9", "is_default": True},
         {"key": key, "value": "5", "is_default": False},
         {"key": "preemption.near_completion_threshold", "value": "5m", "is_default": True},

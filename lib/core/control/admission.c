@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include <lattice/hostlist.h>
 #include <lattice/script.h>
 
 #include "base/error.h"
@@ -17,6 +18,8 @@ enum {
     /* Of all that a listing shows. It keeps a page of jobs within a message. */
     LARGEST_SPEC_BYTES = 256 << 10,
     LARGEST_ENVIRONMENT_BYTES = 2 << 20,
+    LARGEST_ARRAY_BYTES = 200 << 20,
+    BYTES_PER_NAMED_NODE = 8,
     MOST_REQUEUES = 100,
     LONGEST_WALLTIME_SECONDS = INT32_MAX,
 };
@@ -101,8 +104,8 @@ static lattice_status read_header(struct lattice__admission *admission, PB(Alloc
     return LATTICE_OK;
 }
 
-lattice_status lattice__admit_program(struct lattice__admission *admission, PB(AllocationSpec) *spec,
-                                     lattice_error *error)
+lattice_status lattice__admit_program(struct lattice__admission *admission,
+                                      PB(AllocationSpec) *spec, lattice_error *error)
 {
     TRY(check_program(admission, spec, error));
     if (*spec->script)
@@ -125,7 +128,7 @@ lattice_status lattice__admit_program(struct lattice__admission *admission, PB(A
 
 /* Of two variables with one name, the first is the one that the job gets. */
 lattice_status lattice__admit_environment(struct lattice__admission *admission,
-                                         PB(AllocationSpec) *spec, lattice_error *error)
+                                          PB(AllocationSpec) *spec, lattice_error *error)
 {
     ProtobufCBinaryData *all = &spec->inherited_env;
     if (all->len && all->data[all->len - 1] != '\0')
@@ -255,14 +258,33 @@ static lattice_status settle_array(struct lattice__admission *admission, PB(Allo
                                  error));
         lattice_free(indices.items);
         spec->task_group->concurrency = indices.concurrency;
-        spec->task_group->indices = lattice__arena_memdup(admission->arena, spec->task_group->indices,
-                                                          strcspn(spec->task_group->indices, "%"));
+        spec->task_group->indices = lattice__arena_memdup(
+            admission->arena, spec->task_group->indices, strcspn(spec->task_group->indices, "%"));
         if (admission->arena->failed)
             return lattice__fail_nomem(error);
     }
     admission->task_count = spec->task_group ? indices.count : 0;
     return lattice__check_quotas(lattice__state_tenant(state, spec->tenant), admission->owner->user,
                                  spec, indices.count, error);
+}
+
+/* Each task is scheduled, and goes into the ledger, with all of the options. */
+static lattice_status check_array_size(const struct lattice__admission *admission,
+                                       const PB(AllocationSpec) *spec, lattice_error *error)
+{
+    size_t named, excluded;
+    TRY(lattice_hostlist_count(spec->resources->constraints->nodelist, &named, error));
+    TRY(lattice_hostlist_count(spec->resources->constraints->exclude, &excluded, error));
+    size_t bytes = protobuf_c_message_get_packed_size(&spec->base) - spec->raw_script.len -
+                   spec->inherited_env.len - strlen(spec->task_group->indices) +
+                   (named + excluded) * BYTES_PER_NAMED_NODE;
+    if (bytes * admission->task_count > LARGEST_ARRAY_BYTES)
+        return lattice__fail(
+            error, LATTICE_ERR_LIMIT,
+            "Put a long command in a script, name fewer nodes, or split the array.",
+            "with %zu bytes of options for each task, an array can have %zu tasks", bytes,
+            LARGEST_ARRAY_BYTES / bytes);
+    return LATTICE_OK;
 }
 
 lattice_status lattice__admit(struct lattice__admission *admission, PB(AllocationSpec) *spec,
@@ -289,6 +311,8 @@ lattice_status lattice__admit(struct lattice__admission *admission, PB(Allocatio
     TRY(settle_array(admission, spec, error));
     TRY(lattice__admit_dependencies(admission, spec, error));
     TRY(lattice__admit_policy(admission, spec, error));
+    if (spec->task_group)
+        TRY(check_array_size(admission, spec, error));
     warn_of_signal(admission, spec->lifecycle);
     return admission->arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
 }

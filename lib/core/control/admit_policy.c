@@ -18,17 +18,22 @@ static lattice_status settle_class(struct lattice__admission *admission, PB(Allo
 {
     const struct lattice__config *config = &admission->scheduling->state->records->config;
     const char *mapped = lattice__config_get(config, LATTICE__QOS_KEYS, spec->qos);
-    uint64_t class = 0;
+    uint64_t class = config->default_class;
     if (*spec->qos && !mapped)
         return lattice__fail(error, LATTICE_ERR_NOT_FOUND,
                              "`lattice admin config get qos_mapping` shows them.",
                              "there is no QOS \"%.100s\"", spec->qos);
-    if (mapped && !spec->lifecycle->preemption_class && lattice__text_to_number(mapped, &class))
-        spec->lifecycle->preemption_class = (uint32_t) class;
-    if (spec->lifecycle->preemption_class > config->max_user_class && !admission->is_operator)
+    if (mapped)
+        lattice__text_to_number(mapped, &class);
+    PB(Lifecycle) *lifecycle = spec->lifecycle;
+    if (!lifecycle->has_preemption_class_case)
+        lifecycle->preemption_class = (uint32_t) class;
+    lifecycle->has_preemption_class_case = PB_HAS(LIFECYCLE, PREEMPTION_CLASS);
+    if (lifecycle->preemption_class > GREATER(config->max_user_class, config->default_class) &&
+        !admission->is_operator)
         return lattice__fail(error, LATTICE_ERR_DENIED, "Give a lower one, or ask an operator.",
                              "a user's job may have a priority of at most %" PRIu64,
-                             config->max_user_class);
+                             GREATER(config->max_user_class, config->default_class));
     return LATTICE_OK;
 }
 
@@ -118,7 +123,11 @@ static lattice_status admit_to(struct lattice__admission *admission, PB(Allocati
     PB(Resources) *resources = spec->resources;
     TRY(check_access(admission, rules, spec->tenant, error));
     spec->vcluster = rules->name;
-    if (rules->scheduler == PB_ENUM(POLICY, RESERVATION))
+    bool is_claim = rules->scheduler == PB_ENUM(POLICY, RESERVATION);
+    if (is_claim && spec->task_group)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Claim all of the nodes with one job.",
+                             "a claim in vCluster \"%s\" cannot be an array", rules->name);
+    if (is_claim)
         lifecycle->preemption_class = LATTICE__HIGHEST_CLASS;
     if (!lifecycle->walltime_seconds)
         lifecycle->walltime_seconds = rules->default_walltime_seconds

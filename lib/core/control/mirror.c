@@ -124,10 +124,10 @@ static lattice_status mirror_nodes(struct lattice__scheduling *scheduling, latti
     return LATTICE_OK;
 }
 
-/* A job that is being stopped may have left some of its nodes already. */
-static lattice_status add_running(struct lattice__scheduling *scheduling,
-                                  const struct lattice__allocation *allocation,
-                                  const lattice_scheduler_job *job, lattice_error *error)
+static lattice_status add_on_nodes(struct lattice__scheduling *scheduling,
+                                   const struct lattice__allocation *allocation,
+                                   const lattice_scheduler_job *job, bool takes_vacated,
+                                   lattice_error *error)
 {
     OWNED(lattice_free)
     const char **names = lattice__calloc(allocation->node_count + 1, sizeof(*names));
@@ -136,15 +136,26 @@ static lattice_status add_running(struct lattice__scheduling *scheduling,
     for (size_t i = 0, count = 0; i < allocation->node_count; i++) {
         const struct lattice__node *node =
             lattice__state_node(scheduling->state, allocation->nodes[i]);
-        if (node && lattice__node_occupant(node, allocation->id, allocation->attempt))
+        if (node && (lattice__node_occupant(node, allocation->id, allocation->attempt) ||
+                     (takes_vacated && !lattice__node_is_busy(node))))
             names[count++] = node->name;
     }
+    return lattice_scheduler_add_running_job(scheduling->scheduler, job, names,
+                                             allocation->start_time_ms, error);
+}
+
+/* A job that is being stopped may have left some of its nodes, but its quota still counts them. */
+static lattice_status add_running(struct lattice__scheduling *scheduling,
+                                  const struct lattice__allocation *allocation,
+                                  const lattice_scheduler_job *job, lattice_error *error)
+{
     uint64_t run_ms = scheduling->now_ms - LESSER(scheduling->now_ms, allocation->start_time_ms);
     TRY(lattice_scheduler_add_usage(scheduling->scheduler, job->tenant, job->user,
                                     allocation->millinodes * run_ms / LATTICE__MILLINODES,
                                     scheduling->now_ms - run_ms / 2, error));
-    return lattice_scheduler_add_running_job(scheduling->scheduler, job, names,
-                                             allocation->start_time_ms, error);
+    lattice_status status = add_on_nodes(scheduling, allocation, job, true, error);
+    return status == LATTICE_ERR_STATE ? add_on_nodes(scheduling, allocation, job, false, error)
+                                       : status;
 }
 
 static bool is_kept_back(const struct lattice__allocation *job)

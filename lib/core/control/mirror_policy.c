@@ -28,10 +28,12 @@ lattice_status lattice__mirror_network(struct lattice__scheduling *scheduling, l
     const PB(Topology) *topology = scheduling->state->records->topology.is;
     size_t count = topology ? topology->n_groups : 0;
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    const lattice_scheduler_group **groups = lattice__arena_calloc(&arena, count + 1, sizeof(*groups));
+    const lattice_scheduler_group **groups =
+        lattice__arena_calloc(&arena, count + 1, sizeof(*groups));
     for (size_t i = 0; i < count && !arena.failed; i++) {
         const PB(TopologyGroup) *known = topology->groups[i];
-        const char **adjacent = lattice__arena_calloc(&arena, known->n_adjacent + 1, sizeof(char *));
+        const char **adjacent =
+            lattice__arena_calloc(&arena, known->n_adjacent + 1, sizeof(char *));
         for (size_t j = 0; adjacent && j < known->n_adjacent; j++)
             adjacent[j] = known->adjacent[j];
         lattice_scheduler_group group = { sizeof(group), known->name, known->parent, adjacent };
@@ -47,15 +49,18 @@ lattice_status lattice__mirror_user(const struct lattice__scheduling *scheduling
 {
     const struct lattice__user *known = lattice__tenant_user(tenant, name);
     PB(UserLimits) limits = lattice__user_limits(tenant, known);
-    lattice_scheduler_user user = { sizeof(user),    tenant->name,
-                                    name,            limits.max_running_jobs,
-                                    limits.max_gpus, known ? known->share : 0 };
+    lattice_scheduler_user user = { sizeof(user),
+                                    tenant->name,
+                                    name,
+                                    limits.max_running_jobs,
+                                    limits.max_gpus,
+                                    known ? known->share : 0 };
     return lattice_scheduler_set_user(scheduling->scheduler, &user, error);
 }
 
 static double part_of(double used, double budget)
 {
-    return budget > 0 ? LESSER(used / budget, 1e6) : 0;
+    return budget > 0 ? LESSER(used / budget, 10) : 0;
 }
 
 static lattice_status set_tenant(struct lattice__scheduling *scheduling,
@@ -107,12 +112,12 @@ lattice_status lattice__mirror_vcluster(struct lattice__scheduling *scheduling, 
     PB(Weights) in_force;
     PB(VClusterSpec) spec = lattice__vcluster_in_force(known, &in_force);
     lattice_cost_weights weights = lattice__weights_of(&in_force);
-    lattice_scheduler_vcluster vcluster = {
-        sizeof(vcluster), name, &weights, policies[spec.scheduler],
-        (spec.shared ? LATTICE_VCLUSTER_SHARED : 0) | (spec.lend ? 0 : LATTICE_VCLUSTER_NO_LEND) |
-            (spec.borrow ? 0 : LATTICE_VCLUSTER_NO_BORROW) |
-            (spec.preempt ? 0 : LATTICE_VCLUSTER_NO_PREEMPT)
-    };
+    lattice_scheduler_vcluster vcluster = { sizeof(vcluster), name, &weights,
+                                            policies[spec.scheduler],
+                                            (spec.shared ? LATTICE_VCLUSTER_SHARED : 0) |
+                                                (spec.lend ? 0 : LATTICE_VCLUSTER_NO_LEND) |
+                                                (spec.borrow ? 0 : LATTICE_VCLUSTER_NO_BORROW) |
+                                                (spec.preempt ? 0 : LATTICE_VCLUSTER_NO_PREEMPT) };
     return lattice_scheduler_set_vcluster(scheduling->scheduler, &vcluster, error);
 }
 
@@ -153,7 +158,8 @@ static lattice_status add_past_use(struct lattice__scheduling *scheduling,
     return LATTICE_OK;
 }
 
-lattice_status lattice__mirror_policies(struct lattice__scheduling *scheduling, lattice_error *error)
+lattice_status lattice__mirror_policies(struct lattice__scheduling *scheduling,
+                                        lattice_error *error)
 {
     const struct lattice__records *records = scheduling->state->records;
     TRY(lattice__mirror_config(scheduling, error));

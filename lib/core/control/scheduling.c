@@ -5,7 +5,8 @@
 
 enum {
     /* So that a refusal which would be repeated cannot fill the log. */
-    PAUSE_AFTER_REFUSAL_MS = 20,
+    LEAST_PAUSE_MS = 20,
+    LONGEST_PAUSE_MS = 1000,
     UNRESERVE_AGAIN_MS = 10000,
 };
 
@@ -13,9 +14,9 @@ struct lattice__decision lattice__decision_in(const PB(Command) *command)
 {
     if (command->kind_case == PB_KIND(COMMAND, PREEMPT))
         return (struct lattice__decision){ command->preempt->id, true };
-    return (struct lattice__decision){
-        command->kind_case == PB_KIND(COMMAND, START) ? command->start->id : 0
-    };
+    return (struct lattice__decision){ command->kind_case == PB_KIND(COMMAND, START)
+                                           ? command->start->id
+                                           : 0 };
 }
 
 void lattice__scheduling_on_refused(struct lattice__scheduling *scheduling,
@@ -23,14 +24,20 @@ void lattice__scheduling_on_refused(struct lattice__scheduling *scheduling,
 {
     const struct lattice__allocation *job =
         lattice__state_allocation(scheduling->state, decision.job_id);
-    if (!job || lattice__allocation_has_ended(job) || (decision.is_preemption && job->cause &&
-                                                       lattice__allocation_runs(job)))
+    if (!job || lattice__allocation_has_ended(job) ||
+        (decision.is_preemption && job->cause && lattice__allocation_runs(job)))
         return;
     if (decision.is_preemption)
         lattice_scheduler_spare_job(scheduling->scheduler, job->id, NULL);
     else
         lattice_scheduler_requeue_job(scheduling->scheduler, job->id, NULL);
-    scheduling->paused_until_ms = now_ms + PAUSE_AFTER_REFUSAL_MS;
+    if (scheduling->paused_until_ms)
+        return;
+    scheduling->pause_ms = job->id == scheduling->refused_id
+                               ? LESSER(2 * scheduling->pause_ms, LONGEST_PAUSE_MS)
+                               : LEAST_PAUSE_MS;
+    scheduling->refused_id = job->id;
+    scheduling->paused_until_ms = now_ms + scheduling->pause_ms;
 }
 
 static lattice_status propose(const struct lattice__scheduling *scheduling, PB(Command) command,
@@ -41,7 +48,8 @@ static lattice_status propose(const struct lattice__scheduling *scheduling, PB(C
 
 static lattice_status end_reservations(struct lattice__scheduling *scheduling, lattice_error *error)
 {
-    LIST_FOR_EACH (each, &scheduling->state->records->reservations, struct lattice__reservation, link) {
+    LIST_FOR_EACH (each, &scheduling->state->records->reservations, struct lattice__reservation,
+                   link) {
         uint64_t end_ms = each->is->end_time_ms ? each->is->end_time_ms : LATTICE__NO_DEADLINE;
         if (end_ms <= scheduling->now_ms) {
             PB(Unreserve) unreserve = PB_INIT(UNRESERVE);
@@ -96,7 +104,7 @@ lattice_status lattice__scheduling_step(struct lattice__scheduling *scheduling, 
     /* The last test ends the pause if the clock is set back. */
     if (lattice__is_awaiting_nodes(scheduling) ||
         (now_ms < scheduling->paused_until_ms &&
-         now_ms + PAUSE_AFTER_REFUSAL_MS >= scheduling->paused_until_ms))
+         now_ms + scheduling->pause_ms >= scheduling->paused_until_ms))
         return LATTICE_OK;
     scheduling->paused_until_ms = 0;
     scheduling->now_ms = now_ms;

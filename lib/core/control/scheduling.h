@@ -13,7 +13,7 @@ struct lattice__scheduling {
 
     lattice_scheduler *scheduler;
     uint64_t now_ms; /* Of the last step. */
-    uint64_t paused_until_ms;
+    uint64_t paused_until_ms, pause_ms, refused_id;
     uint64_t refresh_ms; /* When budgets, prices and reservations are next looked at. */
 };
 

@@ -24,19 +24,22 @@ static const struct {
                              "An admin can raise the quota with `lattice admin tenant update`" },
     [LATTICE_WAIT_NODES_UNAVAILABLE] = { "nodes_unavailable",
                                          "it needs nodes that are drained or down",
-                                         .remedy = "An operator can bring nodes back: see `lattice nodes`" },
+                                         .remedy = "An operator can bring nodes back: see `lattice "
+                                                   "nodes`" },
     [LATTICE_WAIT_RESOURCES] = { "resources", "waiting for nodes to come free" },
     [LATTICE_WAIT_PRIORITY] = { "priority", "starting now would delay a job ahead of it" },
     [LATTICE_WAIT_USER_LIMIT] = { "user_limit", "waiting for room in its user's limits", "the user",
                                   "An admin can raise the limit with `lattice admin user set`" },
     [LATTICE_WAIT_BURST] = { "burst", "its tenant has all of its burst allowance", "the tenant",
-                             "An admin can raise the allowance with `lattice admin tenant update`" },
+                             "An admin can raise the allowance with `lattice admin tenant "
+                             "update`" },
     [LATTICE_WAIT_POWER] = { "power", "waiting for room in the power budget", "the cluster",
                              "An admin can raise scheduling.power_budget_watts" },
     [LATTICE_WAIT_STORAGE] = { "storage_bandwidth", "waiting for storage bandwidth", "the cluster",
                                "An admin can raise scheduling.storage_bandwidth_budget" },
     [LATTICE_WAIT_BOOKING] = { "reservation", "waiting because of a reservation" },
-    [LATTICE_WAIT_PREEMPTING] = { "preempting", "other jobs are being stopped to make room for it" },
+    [LATTICE_WAIT_PREEMPTING] = { "preempting",
+                                  "other jobs are being stopped to make room for it" },
     [LATTICE_WAIT_TOPOLOGY] = { "topology", "enough nodes are free, but in too many groups" },
 };
 
@@ -55,7 +58,8 @@ PB(Allocation) lattice__scheduling_view(const struct lattice__scheduling *schedu
                               : NULL;
     for (size_t i = 0; view.borrowed_nodes && i < job->node_count; i++) {
         const struct lattice__node *node = lattice__state_node(scheduling->state, job->nodes[i]);
-        if (node && node->home && node->home != job->vcluster && !*job->submission->spec->reservation)
+        if (node && node->home && node->home != job->vcluster &&
+            !*job->submission->spec->reservation)
             view.borrowed_nodes[view.n_borrowed_nodes++] = job->nodes[i];
     }
     if (!is_queued(job) || arena->failed)
@@ -74,9 +78,9 @@ PB(Allocation) lattice__scheduling_view(const struct lattice__scheduling *schedu
         return view;
     }
     view.reason = (char *)reasons[reason].word;
-    view.message = job->attempt
-                       ? lattice__arena_format(arena, "%s; %s", view.message, reasons[reason].message)
-                       : (char *)reasons[reason].message;
+    view.message =
+        job->attempt ? lattice__arena_format(arena, "%s; %s", view.message, reasons[reason].message)
+                     : (char *)reasons[reason].message;
     if (reservation.start_time_ms != UINT64_MAX)
         view.expected_start_time_ms = reservation.start_time_ms;
     return view;
@@ -96,6 +100,8 @@ static void add_holder(struct account *account, const struct lattice__allocation
     const PB(AllocationSpec) *spec = job->submission->spec;
     PB(Holder) holder = PB_INIT(HOLDER);
     holder.id = job->id;
+    holder.array_id = job->array_id;
+    holder.array_index = job->array_index;
     holder.name = spec->name;
     holder.user = job->submission->owner->user;
     holder.tenant = spec->tenant;
@@ -160,16 +166,18 @@ static void explain_throttle(struct account *account)
             add_holder(account, array->tasks[i]);
     }
     for (uint64_t i = 0; i < account->job->id - array->id; i++)
-        account->is.jobs_ahead += array->tasks[i] && lattice__state_is_waiting(array->tasks[i]->state);
-    extend_message(account, ", ",
-                   lattice__arena_format(account->arena, "which runs %u at a time", array->concurrency));
+        account->is.jobs_ahead +=
+            array->tasks[i] && lattice__state_is_waiting(array->tasks[i]->state);
+    extend_message(
+        account, ", ",
+        lattice__arena_format(account->arena, "which runs %u at a time", array->concurrency));
 }
 
 static void add_awaited(struct account *account, const struct lattice__wait *wait)
 {
-    const struct lattice__array *array = wait->dependency->whole_array
-                                             ? lattice__state_array(account->state, wait->awaited_id)
-                                             : NULL;
+    const struct lattice__array *array =
+        wait->dependency->whole_array ? lattice__state_array(account->state, wait->awaited_id)
+                                      : NULL;
     uint32_t offset = 0;
     if (wait->partner)
         lattice__indices_find(wait->partner->indices, wait->partner->count,
@@ -204,11 +212,11 @@ static void explain_dependencies(struct account *account)
             extend_message(account, ", ", "and more");
             return;
         }
-        const char *who = job->submission->dag_id && each->condition != PB_ENUM(CONDITION, MUTEX)
-                              ? each->ref
-                              : lattice__arena_format(account->arena, "%s %" PRIu64,
-                                                      each->whole_array ? "array" : "job",
-                                                      waits[i].awaited_id);
+        const char *who =
+            job->submission->dag_id && each->condition != PB_ENUM(CONDITION, MUTEX)
+                ? each->ref
+                : lattice__arena_format(account->arena, "%s %" PRIu64,
+                                        each->whole_array ? "array" : "job", waits[i].awaited_id);
         if (!who)
             return;
         extend_message(account,
@@ -233,7 +241,8 @@ static void add_change(struct account *account, lattice_advice advice)
         [LATTICE_ADVICE_NODES] = { "nodes", "with --nodes ", "", true },
         [LATTICE_ADVICE_GPUS] = { "gpus", "with --gpus-per-node ", "", true },
         [LATTICE_ADVICE_NOT_TIGHT] = { "topology", "without --topology=tight" },
-        [LATTICE_ADVICE_PREEMPTIBLE] = { "preemptible", "without --no-preempt, so that it can borrow nodes" },
+        [LATTICE_ADVICE_PREEMPTIBLE] = { "preemptible",
+                                         "without --no-preempt, so that it can borrow nodes" },
     };
     uint64_t value = advice.kind == LATTICE_ADVICE_TIME_LIMIT ? advice.value / 1000 : advice.value;
     /* The gap shrinks while its owner reads this. */
@@ -241,11 +250,11 @@ static void add_change(struct account *account, lattice_advice advice)
         value = value >= 180 ? (value / 60 - 1) * 60 : value * 2 / 3;
     if (advice.kind == LATTICE_ADVICE_TIME_LIMIT && !value)
         return;
-    const char *change = texts[advice.kind].has_value
-                             ? lattice__arena_format(account->arena, "%s%" PRIu64 "%s",
-                                                     texts[advice.kind].before, value,
-                                                     texts[advice.kind].after)
-                             : texts[advice.kind].before;
+    const char *change =
+        texts[advice.kind].has_value
+            ? lattice__arena_format(account->arena, "%s%" PRIu64 "%s", texts[advice.kind].before,
+                                    value, texts[advice.kind].after)
+            : texts[advice.kind].before;
     if (!change)
         return;
     add_advice(account, texts[advice.kind].kind, value,
@@ -268,17 +277,19 @@ static void explain_queueing(struct account *account, const lattice_explanation 
         add_holder(account, lattice__state_allocation(account->state, found->holders[i]));
     if (found->unit && reasons[found->reason].limit_owner)
         extend_message(account, ": ",
-                       lattice__arena_format(
-                           arena, "%s uses %" PRIu64 " of its %" PRIu64 " %s, and this needs %" PRIu64,
-                           reasons[found->reason].limit_owner, found->used, found->limit, found->unit,
-                           found->needed));
+                       lattice__arena_format(arena,
+                                             "%s uses %" PRIu64 " of its %" PRIu64
+                                             " %s, and this needs %" PRIu64,
+                                             reasons[found->reason].limit_owner, found->used,
+                                             found->limit, found->unit, found->needed));
     if (found->booking)
         extend_message(account, ": ",
-                       lattice__arena_format(arena,
-                                             strcmp(found->booking, account->job->submission->spec->reservation) == 0
-                                                 ? "it must start and end within %s"
-                                                 : "it would overlap %s",
-                                             found->booking));
+                       lattice__arena_format(
+                           arena,
+                           strcmp(found->booking, account->job->submission->spec->reservation) == 0
+                               ? "it must start and end within %s"
+                               : "it would overlap %s",
+                           found->booking));
     for (size_t i = 0; i < found->advice_count; i++)
         add_change(account, found->advice[i]);
     if (reasons[found->reason].remedy)

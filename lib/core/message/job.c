@@ -117,6 +117,8 @@ static void copy_lifecycle(const lattice_job_spec *spec, PB(Lifecycle) *lifecycl
     lifecycle->walltime_seconds = spec->walltime_seconds;
     lifecycle->begin_time_ms = spec->begin_time_ms;
     lifecycle->preemption_class = spec->priority_class;
+    if (spec->priority_class || spec->flags & LATTICE_JOB_BEST_EFFORT)
+        lifecycle->has_preemption_class_case = PB_HAS(LIFECYCLE, PREEMPTION_CLASS);
     lifecycle->nice = spec->nice;
     lifecycle->requeue = (PB(RequeuePolicy))spec->requeue;
     lifecycle->max_requeues = spec->max_requeues;

@@ -149,6 +149,7 @@ lattice_status lattice__take_qos(struct lattice__draft *draft, const struct latt
         return lattice__refuse_value(given, "is not UTF-8", "Save or type it as UTF-8.", error);
     draft->spec.qos = *given->value ? given->value : NULL;
     draft->spec.priority_class = 0;
+    draft->spec.flags &= ~(uint64_t)LATTICE_JOB_BEST_EFFORT;
     return LATTICE_OK;
 }
 
@@ -161,6 +162,8 @@ lattice_status lattice__take_priority(struct lattice__draft *draft,
         return lattice__refuse_value(given, "is not a priority class",
                                      "Use 0 to 10, or a QOS such as low, normal or high.", error);
     draft->spec.qos = NULL;
+    draft->spec.flags &= ~(uint64_t)LATTICE_JOB_BEST_EFFORT;
+    draft->spec.flags |= draft->spec.priority_class ? 0 : LATTICE_JOB_BEST_EFFORT;
     return LATTICE_OK;
 }
 

@@ -48,6 +48,7 @@ void lattice__allocation_withdraw(struct lattice__records *records, struct latti
     lattice__waits_free(records, &job->waits, job->submission);
     if (!job->user)
         return;
+    lattice__chains_leave(records, job);
     lattice__count_job(job, -1);
     job->vcluster = NULL;
     lattice__user_drop_if_idle(MOVE(job->user));
@@ -100,9 +101,11 @@ lattice_status lattice__allocation_enrol(lattice_state *state, struct lattice__a
     struct lattice__tenant *tenant;
     TRY(lattice__state_find_tenant(state, spec->tenant, &tenant, error));
     TRY(lattice__state_find_vcluster(state, spec->vcluster, &job->vcluster, error));
-    job->user = lattice__user_ensure(tenant, job->submission->owner->user);
+    if (lattice__map_reserve(&state->records->last_in_chain, LATTICE__CHAIN_COUNT))
+        job->user = lattice__user_ensure(tenant, job->submission->owner->user);
     if (!job->user)
         return lattice__fail_nomem(error);
+    lattice__chains_join(state->records, job);
     lattice__count_job(job, 1);
     return lattice__waits_make(state, job, error);
 }

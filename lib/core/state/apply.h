@@ -60,7 +60,8 @@ void lattice__node_see_again(lattice_state *state, struct lattice__node *node,
                              struct lattice__sighting *sighting, uint64_t time_ms);
 void lattice__stranger_stop_everywhere(lattice_state *state, uint64_t id);
 
-/* These count a live job in or out, and a running one's attempt, for its user, tenant and vCluster. */
+/* These count a live job in or out, and a running one's attempt, for its user, tenant and vCluster.
+ */
 void lattice__count_job(const struct lattice__allocation *job, int sign);
 void lattice__count_attempt(const struct lattice__allocation *job, int sign);
 /* Adds an attempt that has ended to the days. False when memory runs out. */
@@ -81,7 +82,8 @@ lattice_status lattice__vcluster_add(lattice_state *state, const PB(VClusterSpec
                                      lattice_error *error);
 void lattice__vcluster_free(struct lattice__vcluster *vcluster);
 /* NULL if it has none. */
-struct lattice__vcluster *lattice__home_of(const struct lattice__records *records, const char *node);
+struct lattice__vcluster *lattice__home_of(const struct lattice__records *records,
+                                           const char *node);
 lattice_status lattice__apply_create_vcluster(lattice_state *state, const PB(VClusterSpec) *spec,
                                               lattice_error *error);
 lattice_status lattice__apply_update_vcluster(lattice_state *state, const PB(VClusterSpec) *spec,
@@ -155,12 +157,13 @@ lattice_status lattice__apply_lift_hold(lattice_state *state, const PB(HoldChang
 PB(Submission) *lattice__submission_keep(struct lattice__records *records,
                                          const PB(Submission) *submission);
 void lattice__submission_release(struct lattice__records *records, PB(Submission) *submission);
-/* Adds a copy of `draft` that has no blobs, user or waits yet. A task shares its array's submission.
- * NULL when memory runs out. */
+/* Adds a copy of `draft` that has no blobs, user or waits yet. A task shares its array's
+ * submission. NULL when memory runs out. */
 struct lattice__allocation *lattice__allocation_add(struct lattice__records *records,
                                                     const struct lattice__allocation *draft);
 /* These give a live job its user, vCluster and waits, and take them away. */
-void lattice__allocation_withdraw(struct lattice__records *records, struct lattice__allocation *job);
+void lattice__allocation_withdraw(struct lattice__records *records,
+                                  struct lattice__allocation *job);
 lattice_status lattice__allocation_enrol(lattice_state *state, struct lattice__allocation *job,
                                          lattice_error *error);
 void lattice__allocation_free(struct lattice__records *records,
@@ -168,17 +171,19 @@ void lattice__allocation_free(struct lattice__records *records,
 void lattice__allocation_end(lattice_state *state, struct lattice__allocation *allocation,
                              PB(AllocationState) final_state, uint64_t time_ms);
 /* Ends a waiting job as Cancelled, without a word of who did it. */
-void lattice__allocation_drop(lattice_state *state, struct lattice__allocation *job, PB(Cause) cause,
-                              uint64_t time_ms);
-lattice_status lattice__refuse_ended(const struct lattice__allocation *allocation, lattice_error *error);
+void lattice__allocation_drop(lattice_state *state, struct lattice__allocation *job,
+                              PB(Cause) cause, uint64_t time_ms);
+lattice_status lattice__refuse_ended(const struct lattice__allocation *allocation,
+                                     lattice_error *error);
 /* All of those that are live, or none. */
-lattice_status lattice__jobs_cancel(lattice_state *state, struct lattice__jobs jobs, const char *user,
-                                    uint64_t time_ms, lattice_error *error);
+lattice_status lattice__jobs_cancel(lattice_state *state, struct lattice__jobs jobs,
+                                    const char *user, uint64_t time_ms, lattice_error *error);
 lattice_status lattice__apply_release(lattice_state *state, const PB(Release) *release,
                                       lattice_error *error);
 lattice_status lattice__apply_cancel(lattice_state *state, const PB(Cancel) *cancel,
                                      uint64_t time_ms, lattice_error *error);
-lattice_status lattice__apply_update(lattice_state *state, const PB(Update) *update, lattice_error *error);
+lattice_status lattice__apply_update(lattice_state *state, const PB(Update) *update,
+                                     lattice_error *error);
 
 /* A submission goes in two steps, so that a DAG is taken whole or not at all. A draft has the ids
  * from `*next_id` on, which it raises. Then all drafts are either discarded or accepted. */
@@ -199,6 +204,15 @@ void lattice__array_release(struct lattice__records *records, struct lattice__ar
 void lattice__job_pass(lattice_state *state, struct lattice__allocation *job);
 /* A task has started or ended. */
 void lattice__array_note_fate(lattice_state *state, const struct lattice__allocation *task);
+
+lattice_status lattice__check_mutexes(const PB(AllocationSpec) *spec, lattice_error *error);
+/* Joining needs room for LATTICE__CHAIN_COUNT in `last_in_chain`. */
+void lattice__chains_join(struct lattice__records *records, struct lattice__allocation *job);
+void lattice__chains_leave(struct lattice__records *records, struct lattice__allocation *job);
+/* The latest live job before `from`, which is the waiter or a holder, that holds the mutex. */
+struct lattice__allocation *lattice__mutex_holder(const struct lattice__allocation *from,
+                                                  const PB(Submission) *waiter,
+                                                  const PB(Dependency) *mutex);
 
 /* Makes the waits of a job, or of its array, unless they exist. On failure, free the job. */
 lattice_status lattice__waits_make(lattice_state *state, struct lattice__allocation *job,

@@ -92,7 +92,13 @@ static void end_attempt(lattice_state *state, struct lattice__allocation *alloca
     if (outcome->end_time_ms)
         time_ms = LESSER(outcome->end_time_ms, time_ms);
     if (may_requeue(state, allocation)) {
-        allocation->state = is_preempted ? PB_ENUM(ALLOCATION_STATE, SUSPENDED) : PB_ENUM(ALLOCATION_STATE, PENDING);
+        allocation->state = is_preempted ? PB_ENUM(ALLOCATION_STATE, SUSPENDED)
+                                         : PB_ENUM(ALLOCATION_STATE, PENDING);
+        const PB(AllocationSpec) *spec = allocation->submission->spec;
+        if (*spec->reservation && !lattice__spec_lifecycle(spec)->walltime_seconds) {
+            allocation->walltime_seconds = 0; /* Its next start works out a new one. */
+            lattice__emit(state, LATTICE_EVENT_JOB_UPDATED, allocation->id, NULL);
+        }
         lattice__record_later(state->records, allocation, time_ms);
         lattice__emit(state, LATTICE_EVENT_JOB_REQUEUED, allocation->id, NULL);
         return;
@@ -111,7 +117,8 @@ static bool is_first_node(const struct lattice__allocation *allocation,
     return strcmp(allocation->nodes[0], node->name) == 0;
 }
 
-void lattice__attempt_evict(lattice_state *state, const struct lattice__node *node, const struct lattice__occupant *occupant)
+void lattice__attempt_evict(lattice_state *state, const struct lattice__node *node,
+                            const struct lattice__occupant *occupant)
 {
     struct lattice__allocation *allocation = lattice__occupant_allocation(state, occupant);
     if (node->is_unseen)
@@ -126,7 +133,8 @@ void lattice__attempt_evict(lattice_state *state, const struct lattice__node *no
     lattice__emit(state, LATTICE_EVENT_JOB_STOPPING, allocation->id, NULL);
 }
 
-void lattice__attempt_lose(lattice_state *state, const struct lattice__node *node, const struct lattice__occupant *occupant, uint64_t time_ms)
+void lattice__attempt_lose(lattice_state *state, const struct lattice__node *node,
+                           const struct lattice__occupant *occupant, uint64_t time_ms)
 {
     struct lattice__allocation *allocation = lattice__occupant_allocation(state, occupant);
     if (node->is_unseen)
@@ -152,9 +160,9 @@ static void vacate(lattice_state *state, const struct lattice__node *node,
     lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
 }
 
-static lattice_status finish_on_node(lattice_state *state, struct lattice__node *node, struct lattice__occupant *occupant,
-                                     const PB(Outcome) *outcome, uint64_t time_ms,
-                                     lattice_error *error)
+static lattice_status finish_on_node(lattice_state *state, struct lattice__node *node,
+                                     struct lattice__occupant *occupant, const PB(Outcome) *outcome,
+                                     uint64_t time_ms, lattice_error *error)
 {
     OWNED(lattice_free) char *detail = lattice__strdup(outcome->message);
     if (!detail)

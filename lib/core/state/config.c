@@ -27,6 +27,7 @@ static const struct lattice__setting table[] = {
     { "scheduling.storage_bandwidth_budget", AS(SIZE, storage_bandwidth_budget) },
     { "scheduling.energy_prices", AS(TEXT, energy_prices) },
     { "preemption.max_victims", AS(NUMBER, max_victims), 1, 100000 },
+    { "preemption.default_class", AS(NUMBER, default_class), 0, LATTICE__HIGHEST_CLASS - 1 },
     { "preemption.max_user_class", AS(NUMBER, max_user_class), 0, LATTICE__HIGHEST_CLASS },
     { "preemption.near_completion_threshold", AS(DURATION, near_completion_ms) },
     { NULL },
@@ -35,12 +36,13 @@ static const struct lattice__setting table[] = {
 static const struct {
     const char *key, *value;
 } defaults[] = {
+    { "preemption.default_class", "5" },
     { "preemption.max_user_class", "9" },
     { "preemption.max_victims", "3" },
     { "preemption.near_completion_threshold", "5m" },
     { LATTICE__QOS_KEYS "high", "7" },
     { LATTICE__QOS_KEYS "low", "1" },
-    { LATTICE__QOS_KEYS "normal", "4" },
+    { LATTICE__QOS_KEYS "normal", "5" },
     { LATTICE__QOS_KEYS "urgent", "9" },
     { "scheduling.budget_period_days", "90" },
     { DEFAULT_VCLUSTER_KEY, LATTICE__DEFAULT_VCLUSTER },

@@ -1,7 +1,6 @@
 /* Dependencies are decided in the command that ends or starts what they wait for. Later, that job
  * might have left the state. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "core/state/apply.h"
 
@@ -62,7 +61,8 @@ PB(DependencyState) lattice__wait_state(const struct lattice__wait *wait,
     return judge_one(wait->dependency->condition, partner->fate_of[offset]);
 }
 
-/* A bit for each state that a required dependency has, and above those the same for alternatives. */
+/* A bit for each state that a required dependency has, and above those the same for alternatives.
+ */
 enum {
     ALTERNATIVE_SHIFT = 4
 };
@@ -79,7 +79,8 @@ static unsigned summarize(const struct lattice__wait *waits, const PB(Submission
     return summary;
 }
 
-void lattice__job_reconsider(lattice_state *state, struct lattice__allocation *job, uint64_t time_ms)
+void lattice__job_reconsider(lattice_state *state, struct lattice__allocation *job,
+                             uint64_t time_ms)
 {
     if (!job || job->blocker != PB_ENUM(BLOCKER, DEPENDENCY) || lattice__allocation_has_ended(job))
         return;
@@ -91,42 +92,17 @@ void lattice__job_reconsider(lattice_state *state, struct lattice__allocation *j
         lattice__job_pass(state, job);
 }
 
-static bool holds_mutex(const struct lattice__allocation *job, const PB(Submission) *waiter,
-                        const char *name)
-{
-    const PB(AllocationSpec) *spec = job->submission->spec;
-    if (lattice__allocation_has_ended(job) || job->submission->owner->uid != waiter->owner->uid)
-        return false;
-    if (!*name)
-        return strcmp(spec->name, waiter->spec->name) == 0;
-    for (size_t i = 0; i < spec->n_depends_on; i++) {
-        if (spec->depends_on[i]->condition == PB_ENUM(CONDITION, MUTEX) &&
-            strcmp(spec->depends_on[i]->ref, name) == 0)
-            return true;
-    }
-    return false;
-}
-
-static const PB(Submission) *submission_of(const struct lattice__wait *wait)
-{
-    return wait->job ? wait->job->submission : wait->array->submission;
-}
-
 /* It waits for the latest holder before it, and looks on from there when that has ended. */
-static PB(DependencyState) await_mutex(lattice_state *state, struct lattice__wait *wait,
+static PB(DependencyState) await_mutex(struct lattice__wait *wait,
                                        const struct lattice__allocation *from)
 {
-    uint64_t own_id = wait->job ? wait->job->id : wait->array->id;
-    for (struct lattice__list *link = from->link.previous; link != &state->records->allocations;
-         link = link->previous) {
-        struct lattice__allocation *job = CONTAINER_OF(link, struct lattice__allocation, link);
-        if (job->id < own_id && holds_mutex(job, submission_of(wait), wait->dependency->ref)) {
-            wait->awaited_id = job->id;
-            lattice__list_append(&job->dependents, &wait->link);
-            return WAITING;
-        }
-    }
-    return MET;
+    struct lattice__allocation *holder = lattice__mutex_holder(
+        from, wait->job ? wait->job->submission : wait->array->submission, wait->dependency);
+    if (!holder)
+        return MET;
+    wait->awaited_id = holder->id;
+    lattice__list_append(&holder->dependents, &wait->link);
+    return WAITING;
 }
 
 static lattice_status attach(lattice_state *state, struct lattice__wait *wait,
@@ -136,7 +112,7 @@ static lattice_status attach(lattice_state *state, struct lattice__wait *wait,
     if (dependency->state == MET || dependency->state == BROKEN)
         return LATTICE_OK;
     if (dependency->condition == PB_ENUM(CONDITION, MUTEX)) {
-        dependency->state = await_mutex(state, wait, job);
+        dependency->state = await_mutex(wait, job);
         return LATTICE_OK;
     }
     uint64_t id = wait->awaited_id = dependency->id;
@@ -213,7 +189,7 @@ void lattice__dependents_wake(lattice_state *state, struct lattice__allocation *
         if (condition != PB_ENUM(CONDITION, MUTEX))
             decide(state, wait, judge_one(condition, lattice__fate_of(job)), time_ms);
         else if (lattice__allocation_has_ended(job))
-            decide(state, wait, await_mutex(state, wait, job), time_ms);
+            decide(state, wait, await_mutex(wait, job), time_ms);
     }
     if (!job->array)
         return;

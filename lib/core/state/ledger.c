@@ -76,6 +76,12 @@ static bool record_job(lattice_state *state, struct lattice__allocation *job)
         return false;
     job->is_uncharged = false;
     PB(StoredAllocation) stored = lattice__allocation_store(job);
+    PB(Submission) submission = *job->submission;
+    PB(AllocationSpec) spec = *submission.spec;
+    PB(TaskGroup) group;
+    lattice__drop_indices(job, &spec, &group);
+    submission.spec = &spec;
+    stored.submission = &submission;
     struct lattice__leaf *leaf =
         MAKE_LEAF(ALLOCATION, .allocation = &stored, .time_ms = job->end_time_ms);
     if (!leaf)
@@ -88,8 +94,8 @@ static bool record_job(lattice_state *state, struct lattice__allocation *job)
         lattice__blob_release(records, MOVE(job->env));
         job->record = records->frontier.size;
         lattice__list_append(&records->finished, &job->history_link);
-        lattice__allocation_withdraw(records, job);
         lattice__dependents_wake(state, job, job->end_time_ms);
+        lattice__allocation_withdraw(records, job);
         lattice__dag_note_end(state, job);
     } else {
         job->end_time_ms = 0;
@@ -117,7 +123,8 @@ bool lattice__record_jobs(lattice_state *state)
 {
     /* The list grows as the dependents of a job are dropped. */
     for (struct lattice__allocation *job;
-         (job = LIST_FIRST(&state->records->unrecorded, struct lattice__allocation, history_link));) {
+         (job =
+              LIST_FIRST(&state->records->unrecorded, struct lattice__allocation, history_link));) {
         if (!record_job(state, job))
             return false;
     }

@@ -42,11 +42,11 @@ struct lattice__occupant {
 struct lattice__node {
     struct lattice__list link, holds, occupants;
     PB(Register) *registration;
-    PB(NodeOverrides) *overrides;   /* May be NULL, like the next two. */
-    const char *group;              /* By the topology. */
+    PB(NodeOverrides) *overrides; /* May be NULL, like the next two. */
+    const char *group;            /* By the topology. */
     struct lattice__vcluster *home;
-    uint64_t number;                /* Rises in the order that nodes joined. */
-    PB(NodeState) liveness;         /* Ready, Degraded or Down. */
+    uint64_t number;        /* Rises in the order that nodes joined. */
+    PB(NodeState) liveness; /* Ready, Degraded or Down. */
     /* After a restore: it has not reported; no job starts until it has, or is Down. */
     bool is_unseen, is_awaited;
     char name[];
@@ -76,11 +76,12 @@ struct lattice__allocation {
     struct lattice__blob *script, *env; /* which are NULL if empty, and once it has ended. */
     struct lattice__user *user;         /* NULL once its end is recorded, like the next two. */
     struct lattice__vcluster *vcluster;
-    struct lattice__wait *waits;        /* Unless they are its array's. */
-    struct lattice__array *array;       /* NULL in a copy from the ledger, too. */
+    struct lattice__wait *waits;  /* Unless they are its array's. */
+    struct lattice__array *array; /* NULL in a copy from the ledger, too. */
+    struct lattice__chain chains[LATTICE__CHAIN_COUNT];
     uint64_t array_id;
     uint32_t array_index;
-    uint64_t record;                    /* Its entry in the ledger, once it has ended. */
+    uint64_t record; /* Its entry in the ledger, once it has ended. */
 
     char **nodes; /* Of the last attempt; one block, ended by NULL. */
     size_t node_count;
@@ -118,7 +119,7 @@ struct lattice__records {
     uint64_t live_limit, finished_limit, stored_limit_bytes;
     struct lattice__requests requests;
 
-    struct lattice__map arrays_by_id, dags_by_id;
+    struct lattice__map arrays_by_id, dags_by_id, last_in_chain;
     struct lattice__list vclusters, reservations, arrays, dags; /* In the order of creation. */
     uint64_t ended_dag_count, ended_dag_bytes;
     struct lattice__topology topology;
@@ -213,15 +214,27 @@ static inline bool lattice__allocation_would_share(const struct lattice__allocat
            !lattice__spec_resources(allocation->submission->spec)->exclusive;
 }
 
+/* A long list of indices in each task would grow as its square, so only the first keeps it. `spec`
+ * is a copy of the job's, and may point to `group` afterwards. */
+static inline void lattice__drop_indices(const struct lattice__allocation *job,
+                                         PB(AllocationSpec) *spec, PB(TaskGroup) *group)
+{
+    if (!spec->task_group || job->id == job->array_id)
+        return;
+    *group = *spec->task_group;
+    group->indices = "";
+    spec->task_group = group;
+}
+
 /* A job alone, or all the tasks of its array that are in the state. Some may be NULL. */
 struct lattice__jobs {
     struct lattice__allocation **items;
     size_t count;
 };
 /* `*job` is one of them, and a live one if there is any. Fails with NOT_FOUND. */
-lattice_status lattice__state_find_jobs(const lattice_state *state, uint64_t id, bool is_whole_array,
-                                        struct lattice__allocation **job, struct lattice__jobs *jobs,
-                                        lattice_error *error);
+lattice_status lattice__state_find_jobs(const lattice_state *state, uint64_t id,
+                                        bool is_whole_array, struct lattice__allocation **job,
+                                        struct lattice__jobs *jobs, lattice_error *error);
 
 static inline bool lattice__node_is_busy(const struct lattice__node *node)
 {
@@ -233,10 +246,11 @@ struct lattice__node_use {
 };
 struct lattice__node_use lattice__node_use(const struct lattice__node *node);
 
-/* One on the node whose time limit overlaps the reservation, or NULL. */
+/* One on the node whose time limit overlaps the reservation and that cannot give way, or NULL. */
 const struct lattice__allocation *lattice__job_in_the_way(const lattice_state *state,
                                                           const struct lattice__node *node,
-                                                          const PB(Reservation) *reservation);
+                                                          const PB(Reservation) *reservation,
+                                                          bool may_preempt);
 
 /* Alive and not held. It may be busy. */
 bool lattice__node_is_in_service(const struct lattice__node *node);

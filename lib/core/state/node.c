@@ -3,6 +3,10 @@
 
 #include "core/state/apply.h"
 
+enum {
+    MOST_WATTS = 10000000
+};
+
 struct lattice__node *lattice__state_node(const lattice_state *state, const char *name)
 {
     return lattice__map_get_name(&state->records->nodes_by_name, name);
@@ -72,6 +76,9 @@ static lattice_status check_labels(const struct lattice__node *node, lattice_err
     if (attributes.gpu_count > LATTICE__MOST_NODE_GPUS)
         return lattice__fail(error, LATTICE_ERR_LIMIT, "Give the number on one node.",
                              "a node can have at most %d GPUs", LATTICE__MOST_NODE_GPUS);
+    if (attributes.power_watts > MOST_WATTS)
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "Give it in watts, for one node.",
+                             "a node can draw at most %d W", MOST_WATTS);
     for (size_t i = 0; i < attributes.n_gpu_uuids; i++)
         TRY(lattice__name_check("GPU", attributes.gpu_uuids[i], error));
     for (size_t i = 0; i < attributes.n_features; i++)
@@ -235,7 +242,8 @@ lattice_status lattice__apply_remove_nodes(lattice_state *state, const PB(NodeNa
         if (lattice__node_is_busy(node) && node->liveness != PB_ENUM(NODE_STATE, DOWN))
             return lattice__fail(error, LATTICE_ERR_STATE,
                                  "Drain it and wait until it is Drained, or disable it.",
-                                 "node %s is busy with job %" PRIu64, node->name, lattice_state_get_node_owner(state, node->name));
+                                 "node %s is busy with job %" PRIu64, node->name,
+                                 lattice_state_get_node_owner(state, node->name));
     }
     for (size_t i = 0; i < names->n_nodes; i++) {
         struct lattice__node *node = lattice__state_node(state, names->nodes[i]);

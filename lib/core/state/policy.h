@@ -146,8 +146,8 @@ struct lattice__config {
 
     const char *default_vcluster, *energy_prices;
     uint64_t reference_wait_ms, half_life_ms, budget_period_days, max_dag_size, max_array_size;
-    uint64_t power_budget_watts, storage_bandwidth_budget, max_victims, max_user_class,
-        near_completion_ms;
+    uint64_t power_budget_watts, storage_bandwidth_budget, max_victims, default_class,
+        max_user_class, near_completion_ms;
     struct lattice__energy_price *prices; /* By minute. */
     size_t price_count;
 };

@@ -37,7 +37,8 @@ bool lattice__reservation_overlaps(const PB(Reservation) *reservation, uint64_t 
            (!end_ms || end_ms > reservation->start_time_ms);
 }
 
-static const char *common_node(const struct lattice__node_set *set, char *const *nodes, size_t count)
+static const char *common_node(const struct lattice__node_set *set, char *const *nodes,
+                               size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (lattice__node_set_has(set, nodes[i]))
@@ -117,13 +118,22 @@ lattice_status lattice__reservation_add(lattice_state *state, const PB(Reservati
     return LATTICE_OK;
 }
 
+static bool is_preemptible(const struct lattice__allocation *job)
+{
+    PB(Weights) weights;
+    return job->preemption_class < LATTICE__HIGHEST_CLASS &&
+           !lattice__spec_lifecycle(job->submission->spec)->no_preempt &&
+           lattice__vcluster_in_force(job->vcluster, &weights).preempt;
+}
+
 const struct lattice__allocation *lattice__job_in_the_way(const lattice_state *state,
                                                           const struct lattice__node *node,
-                                                          const PB(Reservation) *reservation)
+                                                          const PB(Reservation) *reservation,
+                                                          bool may_preempt)
 {
     LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link) {
         const struct lattice__allocation *job = lattice__occupant_allocation(state, occupant);
-        if (job && !job->cause &&
+        if (job && !job->cause && !(may_preempt && is_preemptible(job)) &&
             lattice__reservation_overlaps(
                 reservation, job->start_time_ms,
                 lattice__limit_ms(job->start_time_ms, job->walltime_seconds)))
@@ -143,14 +153,17 @@ lattice_status lattice__apply_reserve(lattice_state *state, const PB(Reserve) *r
     OWNED(lattice__reservation_free) struct lattice__reservation *made = NULL;
     TRY(lattice__reservation_add(state, reserve->reservation, &made, error));
     TRY(lattice__check_nodes_exist(state, made->nodes.names, made->nodes.count, error));
-    for (size_t i = 0; i < made->nodes.count && !reserve->force; i++) {
+    for (size_t i = 0; i < made->nodes.count; i++) {
         const struct lattice__allocation *job = lattice__job_in_the_way(
-            state, lattice__state_node(state, made->nodes.names[i]), made->is);
+            state, lattice__state_node(state, made->nodes.names[i]), made->is, reserve->force);
         if (job)
-            return lattice__fail(error, LATTICE_ERR_STATE,
-                                 "Start later, or give --force to preempt such jobs at the start.",
-                                 "job %" PRIu64 " may still be running on node %s by then", job->id,
-                                 made->nodes.names[i]);
+            return lattice__fail(
+                error, LATTICE_ERR_STATE,
+                reserve->force
+                    ? "It cannot be preempted: cancel it, or shorten it with `lattice update`."
+                    : "Start later, or give --force to preempt such jobs at the start.",
+                "job %" PRIu64 " may still be running on node %s by then", job->id,
+                made->nodes.names[i]);
     }
     made = NULL;
     lattice__emit(state, LATTICE_EVENT_RESERVATION_CHANGED, 0, reserve->reservation->name);

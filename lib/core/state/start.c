@@ -32,7 +32,8 @@ static lattice_status check_quotas(const struct lattice__allocation *job, size_t
         const char *who, *name, *unit;
         uint64_t most, has, needs;
     } quotas[] = {
-        { "tenant", tenant->name, "nodes", tenant->spec.max_nodes, tenant->tally.nodes, node_count },
+        { "tenant", tenant->name, "nodes", tenant->spec.max_nodes, tenant->tally.nodes,
+          node_count },
         { "tenant", tenant->name, "running jobs", tenant->spec.max_concurrent_allocations,
           tenant->tally.running, 1 },
         { "user", user->name, "running jobs", limits.max_running_jobs, user->tally.running, 1 },
@@ -91,6 +92,18 @@ static void measure(const lattice_state *state, struct lattice__allocation *job)
     }
 }
 
+/* In a reservation, a job that has no limit gets one that ends with that. */
+static uint64_t walltime_from(const lattice_state *state, const struct lattice__allocation *job,
+                              uint64_t time_ms)
+{
+    const struct lattice__reservation *own =
+        lattice__state_reservation(state, job->submission->spec->reservation);
+    if (job->walltime_seconds || !own || !own->is->end_time_ms)
+        return job->walltime_seconds;
+    uint64_t seconds = (own->is->end_time_ms - LESSER(own->is->end_time_ms, time_ms)) / 1000;
+    return LESSER(GREATER(seconds, 1), INT32_MAX);
+}
+
 lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start, uint64_t time_ms,
                                     lattice_error *error)
 {
@@ -99,8 +112,9 @@ lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start
     TRY(check_job(job, start, error));
     TRY(check_quotas(job, start->n_nodes, error));
     TRY(lattice__check_nodes_exist(state, start->nodes, start->n_nodes, error));
+    uint64_t walltime_seconds = walltime_from(state, job, time_ms);
     TRY(lattice__check_reservations(state, job, start->nodes, start->n_nodes, time_ms,
-                                    lattice__limit_ms(time_ms, job->walltime_seconds), error));
+                                    lattice__limit_ms(time_ms, walltime_seconds), error));
     bool is_shared = lattice__allocation_would_share(job);
     uint32_t gpus = is_shared ? lattice__spec_constraints(job->submission->spec)->gpu_count : 0;
     OWNED(lattice_free) char **names = lattice__names_copy(start->nodes, start->n_nodes);
@@ -126,6 +140,7 @@ lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start
     job->state = PB_ENUM(ALLOCATION_STATE, RUNNING);
     job->attempt = start->attempt;
     job->start_time_ms = time_ms;
+    job->walltime_seconds = walltime_seconds;
     job->cause = PB_ENUM(CAUSE, UNSPECIFIED);
     job->exit_code = LATTICE__NO_EXIT_CODE;
     job->failed_node = job->signal = 0;

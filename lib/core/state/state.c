@@ -39,6 +39,7 @@ void lattice__records_free(struct lattice__records *records)
     lattice__arena_clear(&records->config.arena);
     lattice__map_clear(&records->arrays_by_id);
     lattice__map_clear(&records->dags_by_id);
+    lattice__map_clear(&records->last_in_chain);
     LIST_FOR_EACH (leaf, &records->leaves, struct lattice__leaf, link)
         lattice__leaf_free(records, leaf);
     lattice__requests_clear(&records->requests);
@@ -188,7 +189,7 @@ static lattice_status apply_once(lattice_state *state, const PB(Command) *comman
         return LATTICE_OK;
     TRY(lattice__requests_prepare(requests, command->origin, error));
     bool is_audited = command->origin && command->kind_case != PB_KIND(COMMAND, SUBMIT) &&
- command->kind_case != PB_KIND(COMMAND, SUBMIT_DAG);
+                      command->kind_case != PB_KIND(COMMAND, SUBMIT_DAG);
     OWNED(lattice_free)
     struct lattice__leaf *leaf = is_audited ? lattice__leaf_of_action(command) : NULL;
     if (is_audited && !leaf)

@@ -34,7 +34,9 @@ lattice_status lattice__check_quotas(const struct lattice__tenant *tenant, const
     uint32_t most = lattice__user_limits(tenant, user).max_queued_jobs;
     uint64_t queued = user ? user->tally.live - user->tally.running : 0;
     if (most && queued + count > most)
-        return lattice__fail(error, LATTICE_ERR_LIMIT, "Submit it when some have started.",
+        return lattice__fail(error, LATTICE_ERR_LIMIT,
+                             count > most ? "Submit the array in parts."
+                                          : "Submit it when some have started.",
                              "%s may have %u queued jobs in tenant \"%s\": there are %" PRIu64
                              ", and this is %u more",
                              user_name, most, tenant->name, queued, count);
@@ -55,7 +57,7 @@ static lattice_status settle(const lattice_state *state, PB(AllocationSpec) *spe
         if (!spec->depends_on[i]->state)
             spec->depends_on[i]->state = PB_ENUM(DEPENDENCY_STATE, WAITING);
     }
-    return LATTICE_OK;
+    return lattice__check_mutexes(spec, error);
 }
 
 static lattice_status add_jobs(lattice_state *state, struct lattice__allocation *draft,

@@ -37,9 +37,9 @@ static lattice_status check_spec(const PB(TenantSpec) *spec, lattice_error *erro
     if (spec->fair_share_target < 0 || spec->fair_share_target > 1)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Give a part of 1, such as 0.15.",
                              "fair_share_target cannot be %g", spec->fair_share_target);
-    if (spec->burst_allowance != 0 && spec->burst_allowance < 1)
+    if ((spec->burst_allowance != 0 && spec->burst_allowance < 1) || spec->burst_allowance > 1000)
         return lattice__fail(error, LATTICE_ERR_INVALID,
-                             "Give 1 or more, such as 1.5; or 0 for no limit.",
+                             "Give 1 to 1000, such as 1.5; or 0 for no limit.",
                              "burst_allowance cannot be %g", spec->burst_allowance);
     if (spec->gpu_hours_budget < 0 || spec->node_hours_budget < 0)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Give 0 for no budget.",
@@ -115,6 +115,11 @@ lattice_status lattice__apply_delete_tenant(lattice_state *state, const char *na
         return lattice__fail(error, LATTICE_ERR_STATE, "Cancel them, or wait until they end.",
                              "tenant \"%s\" still has %" PRIu64 " pending or running jobs", name,
                              tenant->tally.live);
+    LIST_FOR_EACH (each, &state->records->vclusters, struct lattice__vcluster, link) {
+        if (lattice__comma_list_has(lattice__text_field(each->spec->tenant), name))
+            return lattice__fail(error, LATTICE_ERR_STATE, "Change that one's tenants first.",
+                                 "vCluster \"%s\" names tenant \"%s\"", each->name, name);
+    }
     lattice__map_remove_name(&state->records->tenants_by_name, name);
     lattice__tenant_free(tenant);
     lattice__emit(state, LATTICE_EVENT_TENANT_CHANGED, 0, name);

@@ -1,13 +1,15 @@
-/* An owner's rights are checked here, since the job could start between a request and its command. */
+/* An owner's rights are checked here, since the job could start between a request and its command.
+ */
 #include <inttypes.h>
 
 #include "core/state/apply.h"
 
 static lattice_status check_owners_update(const PB(UpdateRequest) *set,
-                                          const struct lattice__allocation *job, lattice_error *error)
+                                          const struct lattice__allocation *job,
+                                          lattice_error *error)
 {
     if ((set->has_preemption_class_case && set->preemption_class > job->preemption_class) ||
-        (set->has_nice_case && set->nice < LESSER(job->nice, 0)))
+        (set->has_nice_case && set->nice < job->nice))
         return lattice__fail(error, LATTICE_ERR_DENIED, "Ask an operator.",
                              "its owner may only lower the priority of job %" PRIu64, job->id);
     if (!set->has_walltime_seconds_case ||

@@ -5,7 +5,8 @@
 #include "base/error.h"
 #include "core/message/json.h"
 
-static char *describe_preemption(struct lattice__arena *arena, const struct lattice__allocation *job)
+static char *describe_preemption(struct lattice__arena *arena,
+                                 const struct lattice__allocation *job)
 {
     static const char *const reasons[] = {
         [PB_ENUM(PREEMPTION_REASON, UNSPECIFIED)] = "",
@@ -19,7 +20,8 @@ static char *describe_preemption(struct lattice__arena *arena, const struct latt
                                  reasons[job->preemption_reason]);
 }
 
-static char *describe_dependency(struct lattice__arena *arena, const struct lattice__allocation *job)
+static char *describe_dependency(struct lattice__arena *arena,
+                                 const struct lattice__allocation *job)
 {
     const PB(AllocationSpec) *spec = job->submission->spec;
     for (size_t i = 0; i < spec->n_depends_on; i++) {
@@ -120,12 +122,18 @@ static PB(AllocationSpec) *spec_in_force(struct lattice__arena *arena,
     PB(AllocationSpec) *given = job->submission->spec, spec = *given;
     PB(Lifecycle) lifecycle = *lattice__spec_lifecycle(given);
     if (lifecycle.walltime_seconds == job->walltime_seconds && lifecycle.nice == job->nice &&
-        lifecycle.preemption_class == job->preemption_class && !given->n_depends_on)
+        lifecycle.preemption_class == job->preemption_class && !given->n_depends_on &&
+        !given->task_group)
         return given;
     lifecycle.walltime_seconds = job->walltime_seconds;
+    lifecycle.has_preemption_class_case = PB_HAS(LIFECYCLE, PREEMPTION_CLASS);
     lifecycle.preemption_class = job->preemption_class;
     lifecycle.nice = job->nice;
     spec.lifecycle = lattice__arena_memdup(arena, &lifecycle, sizeof(lifecycle));
+    PB(TaskGroup) *group =
+        spec.task_group ? lattice__message_new(arena, PB_TYPE(task_group)) : NULL;
+    if (group)
+        lattice__drop_indices(job, &spec, group);
     if (spec.n_depends_on)
         show_correspondence(arena, job, &spec);
     return lattice__arena_memdup(arena, &spec, sizeof(spec));
@@ -178,7 +186,8 @@ PB(NodeState) lattice__node_state(const struct lattice__node *node)
         return PB_ENUM(NODE_STATE, DOWN);
     if (node->liveness != PB_ENUM(NODE_STATE, READY) || lattice__list_is_empty(&node->holds))
         return node->liveness;
-    return lattice__node_is_busy(node) ? PB_ENUM(NODE_STATE, DRAINING) : PB_ENUM(NODE_STATE, DRAINED);
+    return lattice__node_is_busy(node) ? PB_ENUM(NODE_STATE, DRAINING)
+                                       : PB_ENUM(NODE_STATE, DRAINED);
 }
 
 const struct lattice__vcluster *lattice__node_vcluster(const lattice_state *state,
@@ -192,7 +201,8 @@ const struct lattice__vcluster *lattice__node_vcluster(const lattice_state *stat
     return NULL;
 }
 
-PB(Node) lattice__node_view(struct lattice__arena *arena, const lattice_state *state, const struct lattice__node *node)
+PB(Node) lattice__node_view(struct lattice__arena *arena, const lattice_state *state,
+                            const struct lattice__node *node)
 {
     PB(NodeAttributes) attributes = lattice__node_attributes(node);
     PB(Node) view = PB_INIT(NODE);

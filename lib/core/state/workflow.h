@@ -62,6 +62,18 @@ struct lattice__wait {
     uint64_t awaited_id;
 };
 
+/* A user's live jobs are linked by their name, and by their mutex's, so that a mutex need not look
+ * at any others. Names with one hash share a chain. */
+enum {
+    LATTICE__BY_NAME,
+    LATTICE__BY_MUTEX,
+    LATTICE__CHAIN_COUNT,
+};
+
+struct lattice__chain {
+    struct lattice__allocation *earlier, *later;
+};
+
 /* A cancelled one has that state already while its jobs are being stopped. */
 struct lattice__dag {
     struct lattice__list link;

@@ -27,9 +27,11 @@ static lattice_status pick_nodes(struct lattice__call *call, uint32_t count, boo
     size_t picked = 0;
     for (int takes_busy = 0; takes_busy <= (count && is_forced); takes_busy++) {
         LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link) {
-            if (!count || (picked < count && lattice__node_is_in_service(node) &&
-                           !is_reserved(state, node, reservation) &&
-                           !lattice__job_in_the_way(state, node, reservation) == !takes_busy))
+            if (!count ||
+                (picked < count && lattice__node_is_in_service(node) &&
+                 !is_reserved(state, node, reservation) &&
+                 !lattice__job_in_the_way(state, node, reservation, takes_busy) &&
+                 (!takes_busy || lattice__job_in_the_way(state, node, reservation, false))))
                 names[picked++] = node->name;
         }
     }
@@ -52,9 +54,9 @@ static lattice_status settle_times(const PB(ReservationRequest) *request,
                              "the reservation has both an end and a duration");
     reservation->start_time_ms = request->start_time_ms ? request->start_time_ms : now_ms;
     reservation->end_time_ms =
-        request->duration_seconds
-            ? lattice__limit_ms(reservation->start_time_ms, LESSER(request->duration_seconds, UINT32_MAX))
-            : request->end_time_ms;
+        request->duration_seconds ? lattice__limit_ms(reservation->start_time_ms,
+                                                      LESSER(request->duration_seconds, UINT32_MAX))
+                                  : request->end_time_ms;
     if (reservation->end_time_ms && reservation->end_time_ms <= now_ms)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Give a later time.",
                              "the reservation would have ended already");
@@ -106,8 +108,8 @@ lattice_status lattice__serve_list_reservations(struct lattice__call *call, latt
 {
     struct lattice__page page;
     TRY(lattice__page_open(call, 0, "", &page, error));
-    LIST_FOR_EACH (each, &server_of(call)->state->records->reservations, struct lattice__reservation,
-                   link)
+    LIST_FOR_EACH (each, &server_of(call)->state->records->reservations,
+                   struct lattice__reservation, link)
         lattice__page_add(call, &page, each->is);
     PB(ListReservationsResponse) response = PB_INIT(LIST_RESERVATIONS_RESPONSE);
     response.reservations = (PB(Reservation) **)page.items;

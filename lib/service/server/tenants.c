@@ -3,7 +3,8 @@
 #include "core/state/view.h"
 #include "service/server/handlers.h"
 
-static PB(Tenant) view_of(const struct lattice__server *server, const struct lattice__tenant *tenant)
+static PB(Tenant) view_of(const struct lattice__server *server,
+                          const struct lattice__tenant *tenant)
 {
     PB(Tenant) view = lattice__tenant_view(server->state, tenant, lattice__wall_ms());
     view.fair_share_used =
@@ -101,6 +102,10 @@ lattice_status lattice__serve_set_user(struct lattice__call *call, lattice_error
     PB(UserSpec) *request = call->request;
     if (!*request->tenant)
         request->tenant = LATTICE__DEFAULT_TENANT;
+    const struct lattice__tenant *tenant =
+        lattice__state_tenant(server_of(call)->state, request->tenant);
+    if (tenant && !lattice__tenant_user(tenant, request->name))
+        TRY(lattice__user_id(request->name, &(uint32_t){ 0 }, error));
     return lattice__call_commit(call, &PB_COMMAND(SET_USER, .set_user = request), reply_user, NULL,
                                 error);
 }

@@ -290,6 +290,30 @@ START_TEST(after_any_races_and_restarts_every_job_runs)
 }
 END_TEST
 
+START_TEST(a_new_leader_counts_the_nodes_that_a_stopping_job_has_left_against_its_quota)
+{
+    hear_from("n1");
+    hear_from("n2");
+    assert_ok(APPLY(state, "{'update_tenant': {'name': 'default', 'max_nodes': 2}}"));
+    for (int nodes = 2; nodes > 0; nodes--)
+        assert_ok(APPLY(
+            state, "{'submit': {'owner': {}, 'spec': {'hold': %s, 'resources': {'nodes': %d}}}}",
+            nodes == 1 ? "true" : "false", nodes));
+    advance_to(1);
+    assert_ok(APPLY(state, "{'release': {'id': 2}}"));
+    assert_ok(APPLY(state, "{'cancel': {'id': 1}}"));
+    assert_ok(
+        APPLY(state,
+              "{'finish': {'id': 1, 'attempt': 1, 'node': 'n2', 'outcome': {'kind': 'stopped'}}}"));
+    stop_controllers(0);
+    start_controllers();
+    hear_from("n2");
+    hear_from("n3");
+    step();
+    ck_assert_uint_eq(log_size, first_uncommitted);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -299,4 +323,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_down_node_that_registers_and_stays_silent_goes_down_again);
     tcase_add_test(tests, a_job_goes_only_to_a_node_whose_agent_is_there);
     tcase_add_loop_test(tests, after_any_races_and_restarts_every_job_runs, 0, 100);
+    tcase_add_test(tests,
+                   a_new_leader_counts_the_nodes_that_a_stopping_job_has_left_against_its_quota);
 }

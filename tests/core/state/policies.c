@@ -169,6 +169,25 @@ START_TEST(homes_and_groups_apply_to_nodes_that_join_later)
 }
 END_TEST
 
+START_TEST(a_reservation_is_forced_only_on_jobs_that_can_be_preempted_and_bounds_its_own)
+{
+    SUBMIT("");
+    SUBMIT("'lifecycle': {'no_preempt': true}");
+    assert_ok(start(1, "n1"));
+    assert_ok(start(2, "n2"));
+    assert_fails(
+        APPLY(state,
+              "{'reserve': {'force': true, 'reservation': {'name': 'r', 'nodes': 'n[1-2]'}}}"),
+        LATTICE_ERR_STATE, "job 2 may still");
+    assert_ok(APPLY(state, "{'reserve': {'force': true, 'reservation': {'name': 'r', 'nodes': "
+                           "'n1', 'end_time_ms': 61000}}}"));
+    finish(1, "exited");
+    SUBMIT("'reservation': 'r'");
+    assert_ok(start(3, "n1"));
+    ck_assert_uint_eq(job(3)->walltime_seconds, 60);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -178,4 +197,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, no_other_job_may_overlap_a_reservation);
     tcase_add_test(tests, a_change_of_settings_is_made_whole_or_not_at_all);
     tcase_add_test(tests, homes_and_groups_apply_to_nodes_that_join_later);
+    tcase_add_test(tests,
+                   a_reservation_is_forced_only_on_jobs_that_can_be_preempted_and_bounds_its_own);
 }

@@ -175,7 +175,12 @@ lattice_command random_command(uint64_t *seed, const lattice_state *state)
     int a = pick(seed, 6), b = pick(seed, 6), c = pick(seed, 3);
     switch (pick(seed, 22)) {
     case 16:
-        return command_from("{'submit': %s}", random_submission(seed, "'name': 'x'").is);
+        return command_from(
+            "{'submit': %s}",
+            random_submission(seed, pick(seed, 2)
+                                        ? "'name': 'x'"
+                                        : "'depends_on': {'condition': 'mutex', 'ref': 'm'}")
+                .is);
     case 17:
         return random_workflow(seed, state, id);
     case 18:
