@@ -107,7 +107,7 @@ def main():
         words = output_of(build / "tests/bench/bench-scheduler", what, nodes, jobs, rounds).split()
         return [float(word) for word in words]
 
-    print(f"{output_of('sbatch', '--version').strip()} and Lattice on {os.cpu_count()} cores")
+    print(f"{os.cpu_count()} cores; medians of {ROUNDS} rounds, and of {SLURM_ROUNDS} for Slurm")
     slurm_ms = measure_slurm()
     fill_ms, full_ms = (measure(what, NODES, JOBS)[0] for what in ("fill", "full"))
     beside = Report("Slurm", "Lattice")
@@ -115,13 +115,13 @@ def main():
 
     print()
     scaled = Report("Larger", "Smaller")
-    for what, larger, smaller in [
-        ("Placing, ten times the nodes, ms", measure("fill", 10 * NODES, JOBS)[0], fill_ms),
-        ("Placing, ten times the jobs, ms", measure("fill", NODES, 10 * JOBS)[0], fill_ms),
-        ("A full pass, ten times the nodes, ms", measure("full", 10 * NODES, JOBS)[0], full_ms),
-        ("A full pass, ten times the jobs, ms", measure("full", NODES, 10 * JOBS)[0], full_ms),
-    ]:
-        scaled.add(what, larger, smaller, at_most=15)
+    for what, name in [("fill", "Placing"), ("full", "A full pass")]:
+        for scale, larger in [("nodes", (10 * NODES, JOBS)), ("jobs", (NODES, 10 * JOBS))]:
+            # In turns, since a machine's speed drifts.
+            sizes = larger, (NODES, JOBS)
+            turns = [[measure(what, *size, rounds=3)[0] for size in sizes] for _ in range(ROUNDS)]
+            medians = map(statistics.median, zip(*turns, strict=True))
+            scaled.add(f"{name}, ten times the {scale}, ms", *medians, at_most=15)
 
     print()
     alone = Report("Lattice", "")

@@ -81,8 +81,11 @@ uint64_t lattice__sched_next_booking_ms(const lattice_scheduler *scheduler, uint
 bool lattice__sched_overlaps(const struct booking *booking, const struct queue *queue,
                              uint64_t start_ms)
 {
-    return booking != queue->pool->booking && start_ms < booking->settings.end_time_ms &&
-           end_after(start_ms, queue->request.time_limit_ms) > booking->settings.start_time_ms;
+    const struct booking *own = queue->pool->booking;
+    uint64_t limit_ms = queue->request.time_limit_ms;
+    uint64_t end_ms = own && !limit_ms ? own->settings.end_time_ms : end_after(start_ms, limit_ms);
+    return booking != own && start_ms < booking->settings.end_time_ms &&
+           end_ms > booking->settings.start_time_ms;
 }
 
 bool lattice__sched_drop_booked(const lattice_scheduler *scheduler, const struct queue *queue,

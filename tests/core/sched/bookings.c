@@ -29,6 +29,7 @@ START_TEST(job_in_a_booking_uses_only_its_nodes_and_its_time)
 {
     book_two_of_three();
     set_node(.name = "n1", .home = "other");
+    set(booking, .name = "later", .nodes = NAMES("n1"), .start_time_ms = HOURS(2));
     submit(.id = 1, .booking = "course", .time_limit_ms = HOURS(1) + 1);
     submit(.id = 2, .booking = "course", .max_nodes = 3, .flags = NO_PREEMPT);
     assert_step(0, "");

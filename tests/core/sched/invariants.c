@@ -97,9 +97,12 @@ static void check_limits(const struct site *site, const struct site_job *placed)
 
 static void check_rights(const struct site *site, const struct site_job *job)
 {
+    uint64_t end_ms = job->booking && !job->given.time_limit_ms
+                          ? site->bookings[job->booking].end_time_ms
+                          : end_of(job);
     for (unsigned i = 1; i <= SITE_BOOKINGS; i++) {
         const lattice_scheduler_booking *booking = &site->bookings[i];
-        bool overlaps = site->now_ms < booking->end_time_ms && end_of(job) > booking->start_time_ms;
+        bool overlaps = site->now_ms < booking->end_time_ms && end_ms > booking->start_time_ms;
         if (i != job->booking) {
             require(site, !overlaps || !(job->nodes & site->booked[i]));
             continue;
