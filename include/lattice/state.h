@@ -112,9 +112,11 @@ lattice_status lattice_state_apply(lattice_state *state, const lattice_command *
  * lattice_job_free(). @since 0.1 */
 lattice_status lattice_state_dup_job(const lattice_state *state, uint64_t id, lattice_job **out,
                                      lattice_error *error);
-/** The job whose processes may be on a node, or the oldest of them; 0 if it is free or unknown. @since 0.1 */
+/** The job whose processes may be on a node, or the oldest of them; 0 if it is free or unknown.
+ * @since 0.1 */
 uint64_t lattice_state_get_node_owner(const lattice_state *state, const char *node);
-/** An object of `tenants`, `vclusters`, `nodes` and `allocations`, each a list as the API gives it. Release
+/** An object of `tenants`, `vclusters`, `nodes` and `allocations`, each a list as the API gives it.
+ * Release
  *  `*json` with lattice_free(). @since 0.1 */
 lattice_status lattice_state_dup_json(const lattice_state *state, char **json,
                                       lattice_error *error);

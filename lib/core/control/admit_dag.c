@@ -110,9 +110,9 @@ static lattice_status check_dag(const struct lattice__admission *admission, cons
 {
     uint64_t most = admission->scheduling->state->records->config.max_dag_size;
     if (dag->n_allocations > most)
-        return lattice__fail(error, LATTICE_ERR_LIMIT, "Split it, or raise scheduling.max_dag_size.",
-                             "the DAG has %zu allocations, and the limit is %" PRIu64,
-                             dag->n_allocations, most);
+        return lattice__fail(
+            error, LATTICE_ERR_LIMIT, "Split it, or raise scheduling.max_dag_size.",
+            "the DAG has %zu allocations, and the limit is %" PRIu64, dag->n_allocations, most);
     if (!dag->n_allocations)
         return lattice__fail(error, LATTICE_ERR_INVALID, "List them under `allocations`.",
                              "the DAG has no allocations");
@@ -128,7 +128,8 @@ lattice_status lattice__admit_dag(struct lattice__admission *admission, PB(DagSp
     TRY(check_dag(admission, dag, error));
     if (!dag->defaults)
         dag->defaults = lattice__message_new(admission->arena, PB_TYPE(allocation_spec));
-    struct step *steps = lattice__arena_calloc(admission->arena, dag->n_allocations, sizeof(*steps));
+    struct step *steps =
+        lattice__arena_calloc(admission->arena, dag->n_allocations, sizeof(*steps));
     OWNED(lattice__map_clear) struct lattice__map by_name = { 0 };
     if (!dag->defaults || !steps || !lattice__map_reserve(&by_name, dag->n_allocations))
         return lattice__fail_nomem(error);

@@ -93,10 +93,9 @@ lattice_status lattice__admit_dependencies(struct lattice__admission *admission,
 {
     uint64_t most = admission->scheduling->state->records->config.max_dag_size;
     if (spec->n_depends_on > most)
-        return lattice__fail(error, LATTICE_ERR_LIMIT,
-                             "Depend on an array, or raise scheduling.max_dag_size.",
-                             "the job has %zu dependencies, and the limit is %" PRIu64,
-                             spec->n_depends_on, most);
+        return lattice__fail(
+            error, LATTICE_ERR_LIMIT, "Depend on an array, or raise scheduling.max_dag_size.",
+            "the job has %zu dependencies, and the limit is %" PRIu64, spec->n_depends_on, most);
     for (size_t i = 0; i < spec->n_depends_on; i++) {
         PB(Dependency) *dependency = spec->depends_on[i];
         if (!dependency->condition)
@@ -110,7 +109,8 @@ lattice_status lattice__admit_dependencies(struct lattice__admission *admission,
         else
             TRY(resolve(admission, spec, dependency, error));
         if (dependency->state == PB_ENUM(DEPENDENCY_STATE, BROKEN) && !dependency->alternative)
-            lattice__admission_warn(admission, "the dependency on %s cannot be met, so the job is skipped",
+            lattice__admission_warn(admission,
+                                    "the dependency on %s cannot be met, so the job is skipped",
                                     dependency->ref);
     }
     return LATTICE_OK;

@@ -12,7 +12,8 @@ static uint64_t price_at(const struct lattice__config *config, uint64_t time_ms,
     size_t next = 0, count = config->price_count;
     while (next < count && midnight_ms + prices[next].minute * MINUTE_MS <= time_ms)
         next++;
-    *until_ms = midnight_ms + (next == count ? DAY_MS : 0) + prices[next % count].minute * MINUTE_MS;
+    *until_ms =
+        midnight_ms + (next == count ? DAY_MS : 0) + prices[next % count].minute * MINUTE_MS;
     return prices[(next + count - 1) % count].millionths;
 }
 
@@ -25,8 +26,9 @@ double lattice__energy_price_at(const struct lattice__config *config, uint64_t t
         most = GREATER(most, config->prices[i].millionths);
     }
     *until_ms = UINT64_MAX;
-    return least < most ? (double)(price_at(config, time_ms, until_ms) - least) / (double)(most - least)
-                        : 0;
+    return least < most
+               ? (double)(price_at(config, time_ms, until_ms) - least) / (double)(most - least)
+               : 0;
 }
 
 static double cost_of(const struct lattice__config *config, uint64_t start_ms, uint64_t run_ms)
@@ -39,8 +41,8 @@ static double cost_of(const struct lattice__config *config, uint64_t start_ms, u
     return cost;
 }
 
-/* The cost is least at an end of the span, or where the run starts or ends with a period. Whole days
- * of a run cost the same from any start. */
+/* The cost is least at an end of the span, or where the run starts or ends with a period. Whole
+ * days of a run cost the same from any start. */
 uint64_t lattice__energy_best_start(const struct lattice__config *config, uint64_t earliest_ms,
                                     uint64_t slack_ms, uint64_t run_ms)
 {

@@ -4,7 +4,8 @@
 
 #include "core/state/policy.h"
 
-/* From 0 in the cheapest period to 1 in the dearest. `*until_ms` is UINT64_MAX without a schedule. */
+/* From 0 in the cheapest period to 1 in the dearest. `*until_ms` is UINT64_MAX without a schedule.
+ */
 double lattice__energy_price_at(const struct lattice__config *config, uint64_t time_ms,
                                 uint64_t *until_ms);
 /* The earliest of the cheapest times to start a run within `slack_ms` from `earliest_ms`. A run of

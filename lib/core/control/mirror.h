@@ -7,7 +7,8 @@
 
 /* mirror_policy.c */
 lattice_status lattice__mirror_config(struct lattice__scheduling *scheduling, lattice_error *error);
-lattice_status lattice__mirror_network(struct lattice__scheduling *scheduling, lattice_error *error);
+lattice_status lattice__mirror_network(struct lattice__scheduling *scheduling,
+                                       lattice_error *error);
 /* These three also take the name of one that was deleted. */
 lattice_status lattice__mirror_tenant(struct lattice__scheduling *scheduling, const char *name,
                                       lattice_error *error);
@@ -23,7 +24,8 @@ lattice_status lattice__mirror_user(const struct lattice__scheduling *scheduling
 lattice_status lattice__mirror_refresh(struct lattice__scheduling *scheduling, uint64_t now_ms,
                                        lattice_error *error);
 /* All of the above, and past use. */
-lattice_status lattice__mirror_policies(struct lattice__scheduling *scheduling, lattice_error *error);
+lattice_status lattice__mirror_policies(struct lattice__scheduling *scheduling,
+                                        lattice_error *error);
 
 /* A spec as the scheduler takes it. It borrows from the spec. */
 struct lattice__demand {

@@ -1,5 +1,5 @@
-/* Why a job waits, in words. What these give borrows from the state and from `arena`, and must not be
- * used if `arena->failed` is set. */
+/* Why a job waits, in words. What these give borrows from the state and from `arena`, and must not
+ * be used if `arena->failed` is set. */
 #ifndef LATTICE_CORE_CONTROL_WHY_H
 #define LATTICE_CORE_CONTROL_WHY_H
 

@@ -5,9 +5,9 @@ struct lattice__array *lattice__state_array(const lattice_state *state, uint64_t
     return lattice__map_get(&state->records->arrays_by_id, id);
 }
 
-lattice_status lattice__state_find_jobs(const lattice_state *state, uint64_t id, bool is_whole_array,
-                                        struct lattice__allocation **job, struct lattice__jobs *jobs,
-                                        lattice_error *error)
+lattice_status lattice__state_find_jobs(const lattice_state *state, uint64_t id,
+                                        bool is_whole_array, struct lattice__allocation **job,
+                                        struct lattice__jobs *jobs, lattice_error *error)
 {
     const struct lattice__array *array = is_whole_array ? lattice__state_array(state, id) : NULL;
     *jobs = array ? (struct lattice__jobs){ array->tasks, array->count }

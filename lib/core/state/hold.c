@@ -43,7 +43,8 @@ bool lattice__node_is_disabled(const struct lattice__node *node)
 PB(Hold) **lattice__node_holds(struct lattice__arena *arena, const struct lattice__node *node,
                                size_t *count)
 {
-    PB(Hold) **holds = lattice__arena_calloc(arena, lattice__count_items(&node->holds), sizeof(*holds));
+    PB(Hold) **holds =
+        lattice__arena_calloc(arena, lattice__count_items(&node->holds), sizeof(*holds));
     *count = 0;
     LIST_FOR_EACH (each, &node->holds, struct lattice__hold, link) {
         if (holds)

@@ -55,10 +55,9 @@ lattice_status lattice__array_parse(const PB(TaskGroup) *group, uint64_t most,
                              "Write them as 0-99, 1,5,9 or 0-20:4, and add %20 to run 20 at once.",
                              "\"%.80s\" are not an array's indices", group->indices);
     if (count > most)
-        return lattice__fail(error, LATTICE_ERR_LIMIT,
-                             "Split it, or raise scheduling.max_array_size.",
-                             "the array has %" PRIu64 " tasks, and the limit is %" PRIu64, count,
-                             most);
+        return lattice__fail(
+            error, LATTICE_ERR_LIMIT, "Split it, or raise scheduling.max_array_size.",
+            "the array has %" PRIu64 " tasks, and the limit is %" PRIu64, count, most);
     uint32_t *items = lattice__calloc(count, sizeof(*items)), kept = 0;
     if (!items)
         return lattice__fail_nomem(error);
@@ -68,9 +67,9 @@ lattice_status lattice__array_parse(const PB(TaskGroup) *group, uint64_t most,
         if (!kept || items[i] != items[kept - 1])
             items[kept++] = items[i];
     }
-    *indices = (struct lattice__indices){
-        items, kept, group->concurrency ? group->concurrency : (uint32_t)concurrency
-    };
+    *indices = (struct lattice__indices){ items, kept,
+                                          group->concurrency ? group->concurrency
+                                                             : (uint32_t)concurrency };
     return LATTICE_OK;
 }
 

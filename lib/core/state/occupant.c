@@ -88,7 +88,8 @@ static bool choose_gpus(const struct lattice__node *node, uint32_t node_gpus, ui
         for (size_t i = 0; i < each->is.n_gpus; i++)
             is_taken[each->gpus[i] % LATTICE__MOST_NODE_GPUS] = true;
     }
-    for (uint32_t i = 0; i < LESSER(node_gpus, LATTICE__MOST_NODE_GPUS) && part->n_gpus < wanted; i++) {
+    for (uint32_t i = 0; i < LESSER(node_gpus, LATTICE__MOST_NODE_GPUS) && part->n_gpus < wanted;
+         i++) {
         if (!is_taken[i])
             part->gpus[part->n_gpus++] = i;
     }

@@ -35,8 +35,7 @@ static bool expand_letter(const struct lattice__allocation *allocation, char let
     if (text)
         lattice__buffer_append_text(path, text);
     else if (letter && strchr("jJAant", letter))
-        lattice__buffer_format(path, "%0*" PRIu64, width,
-                               number_for(allocation, letter));
+        lattice__buffer_format(path, "%0*" PRIu64, width, number_for(allocation, letter));
     else
         return false;
     return true;

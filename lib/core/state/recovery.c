@@ -94,8 +94,8 @@ static void take_in_stranger(lattice_state *state, PB(Occupant) *stranger, char 
                          (twin->attempt == stranger->attempt && (twin->is_held || twin_runs));
     if (twin_runs && twin->attempt < stranger->attempt)
         lattice__job_give_up(state, twin);
-    if (!twin || !lattice__state_is_waiting(twin->state) ||
-        twin->attempt >= stranger->attempt || lattice__list_is_linked(&twin->history_link))
+    if (!twin || !lattice__state_is_waiting(twin->state) || twin->attempt >= stranger->attempt ||
+        lattice__list_is_linked(&twin->history_link))
         return;
     lattice_free(twin->nodes);
     twin->nodes = MOVE(*node_list);

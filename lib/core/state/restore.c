@@ -210,7 +210,8 @@ static lattice_status read_dag(struct reader *reader, const PB(Dag) *dag, lattic
     struct lattice__records *records = reader->state.records;
     uint64_t next_id = dag->id + 1;
     for (size_t i = 0; i < dag->n_allocations; next_id += dag->allocations[i++]->tasks) {
-        if (dag->allocations[i]->id != next_id || dag->allocations[i]->tasks > LATTICE__LARGEST_ARRAY)
+        if (dag->allocations[i]->id != next_id ||
+            dag->allocations[i]->tasks > LATTICE__LARGEST_ARRAY)
             return LATTICE_ERR_CORRUPT;
     }
     if (!dag->n_allocations || lattice__map_get(&records->dags_by_id, dag->id))

@@ -134,7 +134,8 @@ static void write_array(struct writer *writer, const struct lattice__array *arra
     WRITE_RECORD(writer, ARRAY, .array = &stored);
 }
 
-static bool is_repeat(const struct lattice__allocation *task, const struct lattice__allocation *next)
+static bool is_repeat(const struct lattice__allocation *task,
+                      const struct lattice__allocation *next)
 {
     return next && lattice__fate_of(task) == LATTICE__UNSTARTED &&
            lattice__fate_of(next) == LATTICE__UNSTARTED && next->is_held == task->is_held &&

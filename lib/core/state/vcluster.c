@@ -171,9 +171,9 @@ static lattice_status check_spec(const PB(VClusterSpec) *spec, lattice_error *er
     return LATTICE_OK;
 }
 
-static lattice_status read_homes(const lattice_state *state, const struct lattice__vcluster *vcluster,
-                                 const char *hostlist, struct lattice__node_set *homes,
-                                 lattice_error *error)
+static lattice_status read_homes(const lattice_state *state,
+                                 const struct lattice__vcluster *vcluster, const char *hostlist,
+                                 struct lattice__node_set *homes, lattice_error *error)
 {
     TRY(lattice__node_set_read(homes, lattice__text_field(hostlist), error));
     for (size_t i = 0; i < homes->count; i++) {
@@ -271,11 +271,10 @@ lattice_status lattice__apply_update_vcluster(lattice_state *state, const PB(VCl
         earlier.weights = NULL;
     lattice__message_fill(&merged, &earlier);
     if (vcluster->running && !merged.shared != !earlier.shared)
-        return lattice__fail(error, LATTICE_ERR_STATE,
-                             "Wait until they end, or make another vCluster.",
-                             "vCluster \"%s\" cannot %s sharing nodes while %" PRIu64
-                             " of its jobs run",
-                             spec->name, merged.shared ? "start" : "stop", vcluster->running);
+        return lattice__fail(
+            error, LATTICE_ERR_STATE, "Wait until they end, or make another vCluster.",
+            "vCluster \"%s\" cannot %s sharing nodes while %" PRIu64 " of its jobs run", spec->name,
+            merged.shared ? "start" : "stop", vcluster->running);
     return put_spec(state, vcluster, &merged, error);
 }
 

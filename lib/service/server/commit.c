@@ -75,7 +75,8 @@ static lattice_status propose_for_caller(struct lattice__call *call, const void 
     bool is_agent = call->method->permission == LATTICE__AGENTS;
     command.origin = is_agent ? NULL : &origin;
     /* These may be what it takes to get room again. */
-    bool is_urgent = is_agent || command.kind_case == PB_KIND(COMMAND, CANCEL) || command.kind_case == PB_KIND(COMMAND, CANCEL_DAG) ||
+    bool is_urgent = is_agent || command.kind_case == PB_KIND(COMMAND, CANCEL) ||
+                     command.kind_case == PB_KIND(COMMAND, CANCEL_DAG) ||
                      (command.kind_case == PB_KIND(COMMAND, NOTE) &&
                       claims_of(call)->role == PB_ENUM(ROLE, ADMIN));
     if (!is_urgent)

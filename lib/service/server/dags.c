@@ -14,7 +14,8 @@ static bool may(const struct lattice__call *call, enum lattice__access access,
     submission.owner = &owner;
     submission.parent = dag->is->parent;
     return lattice__caller_may(
-        call, access, &(struct lattice__allocation){ .id = dag->is->id, .submission = &submission });
+        call, access,
+        &(struct lattice__allocation){ .id = dag->is->id, .submission = &submission });
 }
 
 static lattice_status find_requested(const struct lattice__call *call, enum lattice__access access,
@@ -50,8 +51,8 @@ lattice_status lattice__serve_cancel_dag(struct lattice__call *call, lattice_err
     PB(Cancel) cancel = PB_INIT(CANCEL);
     cancel.id = dag->is->id;
     cancel.user = (char *)claims_of(call)->subject;
-    return lattice__call_commit(call, &PB_COMMAND(CANCEL_DAG, .cancel_dag = &cancel), reply_cancelled,
-                                NULL, error);
+    return lattice__call_commit(call, &PB_COMMAND(CANCEL_DAG, .cancel_dag = &cancel),
+                                reply_cancelled, NULL, error);
 }
 
 lattice_status lattice__serve_list_dags(struct lattice__call *call, lattice_error *error)
@@ -64,7 +65,8 @@ lattice_status lattice__serve_list_dags(struct lattice__call *call, lattice_erro
     PB(ListDagsResponse) response = PB_INIT(LIST_DAGS_RESPONSE);
     LIST_FOR_EACH (dag, &server_of(call)->state->records->dags, struct lattice__dag, link) {
         PB(Dag) view = lattice__dag_summary(dag);
-        if (view.id <= page.after || !(states >> view.state & 1) || !may(call, LATTICE__TO_SEE, dag) ||
+        if (view.id <= page.after || !(states >> view.state & 1) ||
+            !may(call, LATTICE__TO_SEE, dag) ||
             (*filter->user && strcmp(filter->user, view.user) != 0) ||
             (*filter->tenant && strcmp(filter->tenant, view.tenant) != 0))
             continue;

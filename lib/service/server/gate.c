@@ -90,8 +90,9 @@ static lattice_status serve(struct lattice__call *call, const lattice_verdict *c
 {
     (void)confirmation;
     TRY(lattice__caller_check_job(call, error));
-    return call->method->traits & LATTICE__NAMES_JOB ? lattice__recall_then(call, call->method->handle, error)
-                                                     : call->method->handle(call, error);
+    return call->method->traits & LATTICE__NAMES_JOB
+               ? lattice__recall_then(call, call->method->handle, error)
+               : call->method->handle(call, error);
 }
 
 static void on_unreachable(struct lattice__call *call, const lattice_error *failure)

@@ -186,8 +186,7 @@ static ProtobufCBinaryData bytes_of(struct lattice__blob *blob)
 lattice_status lattice__serve_get_script(struct lattice__call *call, lattice_error *error)
 {
     const struct lattice__allocation *job;
-    TRY(lattice__caller_find_job(call, caller_of(call)->job_id,
-                                 LATTICE__TO_MANAGE, &job, error));
+    TRY(lattice__caller_find_job(call, caller_of(call)->job_id, LATTICE__TO_MANAGE, &job, error));
     if (job->submission->owner->uid != claims_of(call)->uid)
         return lattice__fail(error, LATTICE_ERR_DENIED, "Ask its owner.",
                              "the script and the environment of job %" PRIu64 " may hold secrets",

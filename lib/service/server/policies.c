@@ -48,7 +48,8 @@ lattice_status lattice__serve_update_vcluster(struct lattice__call *call, lattic
 
 lattice_status lattice__serve_delete_vcluster(struct lattice__call *call, lattice_error *error)
 {
-    return lattice__call_commit(call, &PB_COMMAND(DELETE_VCLUSTER, .delete_vcluster = call->request),
+    return lattice__call_commit(call,
+                                &PB_COMMAND(DELETE_VCLUSTER, .delete_vcluster = call->request),
                                 lattice__reply_empty, NULL, error);
 }
 
@@ -70,7 +71,8 @@ lattice_status lattice__serve_list_vclusters(struct lattice__call *call, lattice
 lattice_status lattice__serve_get_topology(struct lattice__call *call, lattice_error *error)
 {
     const PB(Topology) *topology = server_of(call)->state->records->topology.is;
-    return lattice__reply_built(call, topology ? topology : &(PB(Topology))PB_INIT(TOPOLOGY), error);
+    return lattice__reply_built(call, topology ? topology : &(PB(Topology))PB_INIT(TOPOLOGY),
+                                error);
 }
 
 lattice_status lattice__serve_set_topology(struct lattice__call *call, lattice_error *error)
@@ -83,7 +85,8 @@ static bool is_asked_for(const struct lattice__call *call, const char *key)
 {
     if (((ProtobufCMessage *)call->request)->descriptor == PB_TYPE(config_request)) {
         const char *start = ((PB(ConfigRequest) *)call->request)->key;
-        return !*start || (lattice__text_starts_with(key, start) && strchr(".", key[strlen(start)]));
+        return !*start ||
+               (lattice__text_starts_with(key, start) && strchr(".", key[strlen(start)]));
     }
     const PB(ConfigChange) *change = call->request;
     for (size_t i = 0; i < change->n_settings; i++) {

@@ -78,7 +78,8 @@ static lattice_status answer(struct lattice__inquiry *inquiry, lattice_error *er
         recalled.items[i].job = keep(call, search->items[i].job);
         recalled.items[i].task = keep(call, search->items[i].task);
     }
-    return call->arena.failed ? lattice__fail_nomem(error) : search->then(call, recalled, search->context, error);
+    return call->arena.failed ? lattice__fail_nomem(error)
+                              : search->then(call, recalled, search->context, error);
 }
 
 static bool is_forgotten(const lattice_state *state, uint64_t id)
@@ -102,14 +103,17 @@ lattice_status lattice__recall(struct lattice__call *call, struct lattice__recal
     if (!needs_index)
         return then(call, (struct lattice__recalled){ 0 }, context, error);
 
-    struct search *search = lattice__calloc(1, sizeof(*search) + wanted.count * sizeof(struct item));
+    struct search *search =
+        lattice__calloc(1, sizeof(*search) + wanted.count * sizeof(struct item));
     if (!search)
         return lattice__fail_nomem(error);
     *search = (struct search){ { .entry_count = state->records->forgotten_size,
                                  .lane = LATTICE__READER,
                                  .query = query,
                                  .answer = answer },
-                               then, context, wanted.count };
+                               then,
+                               context,
+                               wanted.count };
     for (size_t i = 0; i < wanted.count; i++)
         search->items[i].wanted = wanted.items[i];
     return lattice__inquiry_start(server_of(call), call, &search->inquiry, error);
@@ -147,7 +151,8 @@ static struct lattice__recollection named_by(const struct lattice__call *call)
     return (struct lattice__recollection){ *id, has_index ? (int64_t)*index : -1 };
 }
 
-static lattice_status go_on_with_job(struct lattice__call *call, struct lattice__recalled recalled, void *context, lattice_error *error)
+static lattice_status go_on_with_job(struct lattice__call *call, struct lattice__recalled recalled,
+                                     void *context, lattice_error *error)
 {
     const lattice_state *state = server_of(call)->state;
     struct lattice__caller *caller = context;
@@ -168,5 +173,6 @@ lattice_status lattice__recall_then(struct lattice__call *call, lattice__handler
 {
     struct lattice__recollection named = named_by(call);
     caller_of(call)->with_job = then;
-    return lattice__recall(call, (struct lattice__recalled){ &named, 1 }, go_on_with_job, caller_of(call), error);
+    return lattice__recall(call, (struct lattice__recalled){ &named, 1 }, go_on_with_job,
+                           caller_of(call), error);
 }

@@ -21,7 +21,8 @@ struct lattice__recalled {
 };
 
 typedef lattice_status (*lattice__recalled_fn)(struct lattice__call *call,
-                                               struct lattice__recalled recalled, void *context, lattice_error *error);
+                                               struct lattice__recalled recalled, void *context,
+                                               lattice_error *error);
 /* Goes on with `then` as a handler would: at once, if the state has them all. */
 lattice_status lattice__recall(struct lattice__call *call, struct lattice__recalled wanted,
                                lattice__recalled_fn then, void *context, lattice_error *error);

@@ -92,16 +92,16 @@ static lattice_status add_job(const struct inserts *inserts, uint64_t entry,
     if (job->start_time_ms) {
         lattice__statement_bind(inserts->run, "nnnnttnnnn", job->id, (uint64_t)job->attempt, entry,
                                 uid, submission->owner->user, submission->spec->tenant,
-                                job->start_time_ms, job->end_time_ms, job->millinodes,
-                                job->gpus);
+                                job->start_time_ms, job->end_time_ms, job->millinodes, job->gpus);
         TRY(lattice__statement_step(inserts->run, NULL, error));
     }
     if (lattice__state_is_waiting(job->state))
         return LATTICE_OK;
     struct lattice__allocation ended = lattice__allocation_borrow(job);
-    lattice__statement_bind(inserts->job, "nnnttnnnnn", job->id, entry, uid, submission->owner->user,
-                            submission->spec->tenant, submission->parent, (uint64_t)job->state,
-                            job->submit_time_ms, job->end_time_ms, (uint64_t)lattice__fate_of(&ended));
+    lattice__statement_bind(inserts->job, "nnnttnnnnn", job->id, entry, uid,
+                            submission->owner->user, submission->spec->tenant, submission->parent,
+                            (uint64_t)job->state, job->submit_time_ms, job->end_time_ms,
+                            (uint64_t)lattice__fate_of(&ended));
     return lattice__statement_step(inserts->job, NULL, error);
 }
 

@@ -74,7 +74,8 @@ lattice_status lattice__index_count_fates(sqlite3 *index, uint64_t first_id, uin
 {
     OWNED(sqlite3_finalize) sqlite3_stmt *rows = NULL;
     TRY(lattice__statement_new(
-        index, "SELECT fate, count(*) FROM jobs WHERE id >= ? AND id < ? GROUP BY fate", &rows, error));
+        index, "SELECT fate, count(*) FROM jobs WHERE id >= ? AND id < ? GROUP BY fate", &rows,
+        error));
     lattice__statement_bind(rows, "nn", first_id, first_id + count);
     for (;;) {
         bool has_row;
