@@ -115,15 +115,18 @@ static bool is_booked_out(lattice_scheduler *scheduler, const struct queue *queu
 }
 
 /* What the layout's `open` nodes lack, although they are enough. */
-static lattice_wait_reason find_flaw(lattice_scheduler *scheduler, const struct queue *queue)
+static lattice_wait_reason find_flaw(lattice_scheduler *scheduler, struct queue *queue)
 {
     struct layout *layout = &scheduler->layout;
     struct draw left = lattice__sched_budget_left(scheduler, present_draw(scheduler));
     if (!lattice__sched_is_tight_enough(layout, queue, layout->open, queue->request.min_nodes))
         return LATTICE_WAIT_TOPOLOGY;
-    if (lattice__sched_has_power_budget(scheduler) &&
-        lattice__sched_mark_frugal(layout, queue, layout->open, layout->loads) > left.watts)
-        return LATTICE_WAIT_POWER;
+    if (lattice__sched_has_power_budget(scheduler)) {
+        queue->needed_watts =
+            lattice__sched_mark_frugal(layout, queue, layout->open, layout->loads);
+        if (queue->needed_watts > left.watts)
+            return LATTICE_WAIT_POWER;
+    }
     if (queue->request.storage_bandwidth > left.bandwidth)
         return LATTICE_WAIT_STORAGE;
     return LATTICE_WAIT_NONE;
@@ -164,7 +167,7 @@ static lattice_wait_reason find_shortage(lattice_scheduler *scheduler, const str
         if (!lattice__sched_is_enough(layout, queue, layout->open))
             return LATTICE_WAIT_BOOKING;
     }
-    return find_flaw(scheduler, queue);
+    return find_flaw(scheduler, job->queue);
 }
 
 lattice_wait_reason lattice__sched_choose(lattice_scheduler *scheduler, const struct job *job,
@@ -208,8 +211,5 @@ lattice_wait_reason lattice__sched_choose(lattice_scheduler *scheduler, const st
         counts->allowed = (struct memo){ scheduler->revision, allowed };
         counts->allowed_under = overlapped;
     }
-    if (choose_allowed(choice, allowed, left.watts))
-        return LATTICE_WAIT_NONE;
-    /* With nobody ahead, it is a tight job whose groups draw more than the most frugal nodes. */
-    return overlapped || scheduler->plan.pledged.watts ? LATTICE_WAIT_PRIORITY : LATTICE_WAIT_POWER;
+    return choose_allowed(choice, allowed, left.watts) ? LATTICE_WAIT_NONE : LATTICE_WAIT_PRIORITY;
 }

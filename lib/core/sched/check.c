@@ -1,4 +1,5 @@
-/* Whether a job could ever run, and if not, why. Only a claim needs the layout. */
+/* Whether a job could ever run, and if not, why. Only a claim needs the layout, and a tight job
+ * under a power budget. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -188,6 +189,25 @@ static lattice_status check_budgets(struct supply *supply, lattice_error *error)
     return LATTICE_OK;
 }
 
+static lattice_status check_tight_watts(lattice_scheduler *scheduler,
+                                        const lattice_scheduler_job *job, lattice_error *error)
+{
+    struct queue *queue;
+    TRY(lattice__sched_open_queue(scheduler, job, &queue, error));
+    lattice_status status = lattice__sched_prepare(scheduler, error);
+    if (status == LATTICE_OK && !lattice__sched_bind_queue(scheduler, queue))
+        status = lattice__fail_nomem(error);
+    uint64_t watts = queue->least_watts;
+    lattice__sched_close_queue_if_empty(scheduler, queue);
+    if (status != LATTICE_OK || watts <= scheduler->options.power_watts)
+        return status;
+    return lattice__fail(error, LATTICE_ERR_LIMIT,
+                         "Let it span more groups, ask for fewer nodes, or have the budget raised.",
+                         "in the fewest groups the job's nodes draw %" PRIu64
+                         " W, but the power budget is %" PRIu64 " W",
+                         watts, scheduler->options.power_watts);
+}
+
 /* Adds the claim behind all others, tries a step, and takes it out again. */
 static lattice_status check_claim(lattice_scheduler *scheduler,
                                   const lattice_scheduler_job *request, lattice_error *error)
@@ -239,6 +259,8 @@ lattice_status lattice_scheduler_check_job(lattice_scheduler *scheduler,
     TRY(check_supply(&supply, error));
     TRY(check_limits(scheduler, &request, error));
     TRY(check_budgets(&supply, error));
+    if (request.flags & LATTICE_SCHEDULER_JOB_TIGHT && scheduler->options.power_watts)
+        TRY(check_tight_watts(scheduler, job, error));
     if (supply.vcluster && supply.vcluster->policy == LATTICE_POLICY_RESERVATION)
         return check_claim(scheduler, &request, error);
     return LATTICE_OK;

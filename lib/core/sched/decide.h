@@ -13,6 +13,11 @@ static inline size_t take_first(uint64_t *reservations)
     return index;
 }
 
+static inline size_t count_unnamed(const struct queue *queue)
+{
+    return queue->request.min_nodes - queue->required_count;
+}
+
 static inline bool goes_by_score(const struct vcluster *vcluster)
 {
     return vcluster->policy != LATTICE_POLICY_FIFO && vcluster->policy != LATTICE_POLICY_EASY;
@@ -79,11 +84,15 @@ bool lattice__sched_share_limit(const struct queue *queue, const struct queue *h
 bool lattice__sched_has_power_budget(const lattice_scheduler *scheduler);
 /* What the budgets leave beside `drawn`. */
 struct draw lattice__sched_budget_left(const lattice_scheduler *scheduler, struct draw drawn);
+
+/* frugal.c */
+
 /* What `nodes` would add to the power, where those with a load are on already. `loads` may be NULL,
  * for an idle cluster. */
 uint64_t lattice__sched_count_watts(const struct layout *layout, const uint64_t *nodes,
                                     const struct load *loads);
-/* Makes the layout's `trial` those of `nodes` on which a job would add least, and says how much. */
+/* Makes the layout's `trial` those of `nodes` on which a job would add least, and says how much.
+ * For a tight job they lie in few enough groups, if `nodes` allow that. */
 uint64_t lattice__sched_mark_frugal(struct layout *layout, const struct queue *queue,
                                     const uint64_t *nodes, const struct load *loads);
 

@@ -106,23 +106,24 @@ static void explain_priority(lattice_scheduler *scheduler, const struct job *job
     /* A job that came later in the pass has taken the nodes that were free. */
     if (scheduler->explanation.holder_count == 0)
         explain_nodes(scheduler, job);
+    /* Or, past a claim, the power or bandwidth that was kept for it. */
+    bool is_past_claim = scheduler->explanation.holder_count == 0 && is_claim(queue);
+    for (size_t i = 0; is_past_claim && i < scheduler->journal.count; i++) {
+        const struct change *change = &scheduler->journal.changes[i];
+        if (change->before.nodes && !change->before.is_running)
+            add_holder(scheduler, change->job);
+    }
 }
 
-static struct limit find_budget(lattice_scheduler *scheduler, const struct job *job,
+static struct limit find_budget(const lattice_scheduler *scheduler, const struct queue *queue,
                                 lattice_wait_reason reason)
 {
-    struct layout *layout = &scheduler->layout;
     if (reason == LATTICE_WAIT_STORAGE)
         return (struct limit){ reason, "B/s", scheduler->options.storage_bandwidth,
-                               scheduler->bandwidth_drawn, job->queue->request.storage_bandwidth };
-    lattice__sched_mark_open(scheduler, job);
-    lattice__sched_drop_booked(scheduler, job->queue, scheduler->clock.now_ms, layout->open);
-    struct outlook outlook = lattice__outlook_begin(scheduler, job->queue, layout->open);
-    bool has_nodes = job->queue->least_watts <= scheduler->options.power_watts &&
-                     lattice__sched_is_enough(layout, job->queue, layout->open);
-    return (struct limit){ reason, "W", scheduler->options.power_watts, layout->watts_drawn,
-                           has_nodes ? lattice__outlook_choose(&outlook)
-                                     : job->queue->least_watts };
+                               scheduler->bandwidth_drawn, queue->request.storage_bandwidth };
+    uint64_t most = scheduler->options.power_watts;
+    return (struct limit){ reason, "W", most, scheduler->layout.watts_drawn,
+                           queue->least_watts > most ? queue->least_watts : queue->needed_watts };
 }
 
 static bool counts_against(const struct limit *limit, const struct queue *queue,
@@ -184,7 +185,7 @@ static void explain_reason(lattice_scheduler *scheduler, const struct job *job)
     else if (reason == LATTICE_WAIT_BOOKING)
         scheduler->explanation.booking = find_booking(scheduler, job->queue);
     else if (reason == LATTICE_WAIT_POWER || reason == LATTICE_WAIT_STORAGE)
-        explain_limit(scheduler, job, find_budget(scheduler, job, reason));
+        explain_limit(scheduler, job, find_budget(scheduler, job->queue, reason));
     else if (reason == LATTICE_WAIT_QUOTA || reason == LATTICE_WAIT_USER_LIMIT ||
              reason == LATTICE_WAIT_BURST)
         explain_limit(scheduler, job, lattice__sched_find_limit(scheduler, job->queue));

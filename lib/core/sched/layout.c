@@ -104,6 +104,7 @@ static bool allocate(struct layout *layout)
     layout->loads = lattice__arena_calloc(arena, layout->node_count, sizeof(struct load));
     layout->future_loads = lattice__arena_calloc(arena, layout->node_count, sizeof(struct load));
     layout->watts = lattice__arena_calloc(arena, layout->node_count, sizeof(uint64_t));
+    layout->topology_at = lattice__arena_calloc(arena, layout->node_count, sizeof(struct group *));
     layout->runs = lattice__arena_calloc(arena, layout->run_count, sizeof(struct run));
     layout->cells = lattice__arena_calloc(arena, layout->cell_count, sizeof(struct cell));
     layout->ranges = lattice__arena_calloc(arena, layout->cell_count, sizeof(struct range));
@@ -117,7 +118,7 @@ static bool allocate(struct layout *layout)
         &layout->candidates,  &layout->chosen,    &layout->chosen_before, &layout->part,
         &layout->part_chosen, &layout->reach,     &layout->open,          &layout->choosable,
         &layout->tier,        &layout->eligible,  &layout->ready,         &layout->required,
-        &layout->trial,
+        &layout->trial,       &layout->frugal,
     };
     for (size_t i = 0; i < ARRAY_LENGTH(sets); i++)
         *sets[i] = lattice__layout_new_set(layout);
@@ -167,6 +168,7 @@ static void place_nodes(struct layout *layout, const struct census *census)
         const lattice_scheduler_node *description = &node->hardware->description;
         layout->nodes[i] = node;
         layout->names[i] = node->name;
+        layout->topology_at[i] = &layout->topologies[census->members[i].group[BY_TOPOLOGY]];
         layout->watts[i] = description->power_watts;
         layout->capacities[i] = (struct amounts){ description->cpus, description->gpu_count,
                                                   description->memory_bytes };

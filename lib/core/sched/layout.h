@@ -48,7 +48,8 @@ struct group {
     struct cell *cells;
     bool is_picked;
     bool is_far;         /* This selection passes it over for nearer ones. */
-    uint32_t size;       /* These two are for a topology group only. */
+    uint32_t size;       /* These three are for a topology group only. */
+    uint64_t watts;      /* Of its candidates, in a search for frugal groups. */
     struct place *place; /* NULL if the network does not name it. */
 };
 
@@ -87,6 +88,7 @@ struct layout {
     struct amounts *capacities;
     struct load *loads;
     uint64_t *watts;
+    struct group **topology_at;
 
     uint32_t *by_watts; /* Positions, the most frugal first. NULL if no node draws power. */
     struct run *runs;
@@ -109,7 +111,7 @@ struct layout {
 
     /* Room to work in. */
     uint64_t *candidates, *chosen, *chosen_before, *part, *part_chosen;
-    uint64_t *reach, *open, *choosable, *tier, *eligible, *ready, *required, *trial;
+    uint64_t *reach, *open, *choosable, *tier, *eligible, *ready, *required, *trial, *frugal;
     struct load *future_loads;
     void **bins, **picked_bins, **picked_topologies;
     struct range *ranges;

@@ -145,39 +145,3 @@ struct draw lattice__sched_budget_left(const lattice_scheduler *scheduler, struc
     return (struct draw){ room_under(scheduler->options.power_watts, drawn.watts),
                           room_under(scheduler->options.storage_bandwidth, drawn.bandwidth) };
 }
-
-static bool is_on(const struct layout *layout, const struct load *loads, size_t position)
-{
-    return loads && lattice__bitset_has(layout->packed, position) && loads[position].job_count;
-}
-
-uint64_t lattice__sched_count_watts(const struct layout *layout, const uint64_t *nodes,
-                                    const struct load *loads)
-{
-    uint64_t watts = 0;
-    BITSET_FOR_EACH (position, nodes, layout->node_count)
-        watts += is_on(layout, loads, position) ? 0 : layout->watts[position];
-    return watts;
-}
-
-static size_t add_if_among(struct layout *layout, const uint64_t *nodes, size_t position)
-{
-    if (!lattice__bitset_has(nodes, position) || lattice__bitset_has(layout->trial, position))
-        return 0;
-    lattice__bitset_put(layout->trial, position, true);
-    return 1;
-}
-
-uint64_t lattice__sched_mark_frugal(struct layout *layout, const struct queue *queue,
-                                    const uint64_t *nodes, const struct load *loads)
-{
-    size_t missing = queue->request.min_nodes - queue->required_count;
-    lattice__sched_mark_required(layout, queue, layout->trial);
-    BITSET_FOR_EACH (position, layout->packed, queue->is_packed && loads ? layout->node_count : 0) {
-        if (missing && loads[position].job_count)
-            missing -= add_if_among(layout, nodes, position);
-    }
-    for (size_t i = 0; missing && i < layout->node_count; i++)
-        missing -= add_if_among(layout, nodes, layout->by_watts[i]);
-    return lattice__sched_count_watts(layout, layout->trial, loads);
-}

@@ -12,6 +12,7 @@ engine_sources += files(
   'encoding.c',
   'explain.c',
   'forecast.c',
+  'frugal.c',
   'holding.c',
   'job.c',
   'layout.c',

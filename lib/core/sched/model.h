@@ -176,13 +176,14 @@ struct queue {
     uint64_t urgent_in;          /* The pass in which it goes first. */
     lattice_wait_reason verdict; /* Why its jobs wait, */
     size_t ahead;                /* and how many reservations there were by then. */
+    uint64_t needed_watts;       /* On the nodes that were open then, if it waits for power. */
 
     /* These hold for one version of the sets. */
     uint64_t sets_version;
     bool can_fit; /* The pool is large enough, and holds the required nodes. */
     bool must_borrow, is_packed;
     size_t most_groups;   /* 0 unless it is tight. */
-    uint64_t least_watts; /* That its nodes draw on an idle cluster. */
+    uint64_t least_watts; /* On an idle cluster, borrowing only if it must; 0 with no budget. */
     uint32_t *required;   /* Positions; valid if `can_fit`. */
     size_t required_count;
 

@@ -88,8 +88,6 @@ uint64_t lattice__outlook_choose(struct outlook *outlook)
         return watts;
     uint64_t least =
         lattice__sched_mark_frugal(layout, queue, outlook->ready, layout->future_loads);
-    if (!lattice__sched_is_tight_enough(layout, queue, layout->trial, queue->request.min_nodes))
-        return watts;
     lattice__bitset_copy(layout->chosen, layout->trial, layout->words);
     return least;
 }

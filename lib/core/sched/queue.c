@@ -200,20 +200,28 @@ static void measure_needs(lattice_scheduler *scheduler, struct queue *queue)
 {
     struct layout *layout = &scheduler->layout;
     const struct pool *pool = queue->pool;
-    queue->least_watts =
-        layout->by_watts ? lattice__sched_mark_frugal(layout, queue, pool->nodes, NULL) : 0;
+    uint64_t *own = layout->tier;
     bool is_tight = queue->request.flags & LATTICE_SCHEDULER_JOB_TIGHT;
-    if (queue->required_count || is_tight)
-        lattice__sched_mark_own(scheduler, queue, layout->trial);
-    queue->must_borrow =
-        pool->own_count < queue->request.min_nodes ||
-        lattice__sched_count_required(queue, layout->trial) < queue->required_count;
-    if (!is_tight)
+    bool has_budget = lattice__sched_has_power_budget(scheduler);
+    if (queue->required_count || is_tight || has_budget)
+        lattice__sched_mark_own(scheduler, queue, own);
+    queue->must_borrow = pool->own_count < queue->request.min_nodes ||
+                         lattice__sched_count_required(queue, own) < queue->required_count;
+    if (is_tight) {
+        lattice__sched_mark_required(layout, queue, layout->required);
+        queue->most_groups =
+            lattice__layout_count_span(layout, queue->must_borrow ? pool->nodes : own,
+                                       layout->required, queue->request.min_nodes);
+    }
+    queue->least_watts = 0;
+    if (!has_budget)
         return;
-    lattice__sched_mark_required(layout, queue, layout->required);
-    queue->most_groups =
-        lattice__layout_count_span(layout, queue->must_borrow ? pool->nodes : layout->trial,
-                                   layout->required, queue->request.min_nodes);
+    if (!queue->must_borrow) {
+        queue->least_watts = lattice__sched_mark_frugal(layout, queue, own, NULL);
+        queue->must_borrow = queue->least_watts > scheduler->options.power_watts;
+    }
+    if (queue->must_borrow)
+        queue->least_watts = lattice__sched_mark_frugal(layout, queue, pool->nodes, NULL);
 }
 
 bool lattice__sched_bind_queue(lattice_scheduler *scheduler, struct queue *queue)

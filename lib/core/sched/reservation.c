@@ -22,11 +22,6 @@ void lattice__sched_clear_plan(lattice_scheduler *scheduler)
     scheduler->revision++;
 }
 
-static size_t count_unnamed(const struct queue *queue)
-{
-    return queue->request.min_nodes - queue->required_count;
-}
-
 /* Lets the jobs end in turn, and gives the first time from `time_ms` on at which the outlook is
  * enough. ENDLESS_MS: it is not, with all that have a limit gone. */
 static uint64_t await_jobs(struct outlook *outlook, bool is_predicted, uint64_t time_ms)

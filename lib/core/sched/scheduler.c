@@ -99,6 +99,7 @@ lattice_status lattice_scheduler_set_options(lattice_scheduler *scheduler,
     TRY(read_options(options, &given, error));
     if (given.half_life_ms != scheduler->options.half_life_ms)
         lattice__sched_settle_all(scheduler);
+    scheduler->has_sets &= given.power_watts == scheduler->options.power_watts;
     scheduler->options = given;
     note_change(scheduler);
     return LATTICE_OK;

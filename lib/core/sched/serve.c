@@ -127,7 +127,7 @@ void lattice__sched_note_verdict(lattice_scheduler *scheduler, const struct job 
     judge(scheduler, job, &choice);
 }
 
-bool lattice__sched_serve(lattice_scheduler *scheduler, struct job *job)
+static bool serve_ready_job(lattice_scheduler *scheduler, struct job *job)
 {
     struct plan *plan = &scheduler->plan;
     struct queue *queue = job->queue;
@@ -150,4 +150,38 @@ bool lattice__sched_serve(lattice_scheduler *scheduler, struct job *job)
                 LESSER(plan->recheck_ms, end_after(scheduler->clock.now_ms, RECHECK_MS));
     }
     return provide_for(scheduler, job, queue->verdict);
+}
+
+/* What the jobs that have preempted will draw, on nodes that the claim could not take from them. */
+static struct draw count_owed_draw(const lattice_scheduler *scheduler, const struct queue *claim)
+{
+    struct draw draw = { 0 };
+    struct cursor cursor;
+    FOR_EACH_JOB (job, &cursor, scheduler->owed) {
+        if (is_claim(job->queue) ||
+            lattice__holding_count_in(job->status.nodes, claim->pool->nodes))
+            continue;
+        draw.bandwidth += job->queue->request.storage_bandwidth;
+        FOR_EACH_PATCH (patch, job->status.nodes) {
+            for (struct patch rest = *patch; rest.bits;)
+                draw.watts += scheduler->layout.watts[take_position(&rest)];
+        }
+    }
+    return draw;
+}
+
+bool lattice__sched_serve(lattice_scheduler *scheduler, struct job *job)
+{
+    const lattice_scheduler_options *options = &scheduler->options;
+    if (!is_claim(job->queue) || !(options->power_watts || options->storage_bandwidth))
+        return serve_ready_job(scheduler, job);
+
+    /* Claims are served before those jobs have renewed their pledges. */
+    struct draw owed = count_owed_draw(scheduler, job->queue), *pledged = &scheduler->plan.pledged;
+    pledged->watts += owed.watts;
+    pledged->bandwidth += owed.bandwidth;
+    bool has_left = serve_ready_job(scheduler, job);
+    pledged->watts -= owed.watts;
+    pledged->bandwidth -= owed.bandwidth;
+    return has_left;
 }

@@ -265,11 +265,8 @@ START_TEST(no_jobs_wait_for_each_other_on_an_idle_cluster)
         for (unsigned id = 1; id <= SITE_JOBS; id++) {
             const struct site_job *job = &site.jobs[id];
             lattice_status status = lattice_scheduler_check_job(site.scheduler, &job->given, NULL);
-            /* The fewest groups of a tight job may draw more power than the most frugal nodes. */
-            bool is_excused =
-                job->given.flags & LATTICE_SCHEDULER_JOB_HELD ||
-                (job->given.flags & LATTICE_SCHEDULER_JOB_TIGHT && site.options.power_watts);
-            require(&site, !job->given.size || status != LATTICE_OK || is_excused);
+            bool is_held = job->given.flags & LATTICE_SCHEDULER_JOB_HELD;
+            require(&site, !job->given.size || status != LATTICE_OK || is_held);
         }
         lattice_scheduler_free(site.scheduler);
     }

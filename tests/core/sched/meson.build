@@ -7,6 +7,7 @@ engine_tests += {
   'scheduler-invariants': files('invariants.c', 'site.c'),
   'scheduler-placement': files('placement.c', 'fixture.c'),
   'scheduler-policies': files('policies.c', 'fixture.c'),
+  'scheduler-power': files('power.c', 'fixture.c'),
   'scheduler-preemption': files('preemption.c', 'fixture.c'),
   'scheduler-properties': files('properties.c', 'oracle.c', 'world.c'),
   'scheduler-queueing': files('queueing.c', 'fixture.c'),
