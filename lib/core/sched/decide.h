@@ -98,6 +98,8 @@ uint64_t lattice__sched_mark_frugal(struct layout *layout, const struct queue *q
 
 /* supply.c */
 
+/* Notes what the unavailable nodes mean for the queue, for the rest of the pass. */
+void lattice__sched_review_supply(lattice_scheduler *scheduler, struct queue *queue);
 /* What stops every job of the queue, whatever nodes are free. */
 lattice_wait_reason lattice__sched_find_bar(lattice_scheduler *scheduler,
                                             const struct queue *queue);

@@ -158,7 +158,7 @@ struct pool {
     size_t node_count, own_count; /* and how many of them without borrowing. */
     struct amounts largest;       /* The most that any of them has. */
     const struct booking *booking;
-    struct memo usable;
+    struct memo usable[2];         /* By whether only its own nodes count. */
     struct memo beyond_preemption; /* The fewest nodes that no victims were found for, */
     uint64_t preemption_under;     /* under these reservations. */
     struct counts counts[2];       /* By whether a queue must borrow. */
@@ -177,11 +177,13 @@ struct queue {
     lattice_wait_reason verdict; /* Why its jobs wait, */
     size_t ahead;                /* and how many reservations there were by then. */
     uint64_t needed_watts;       /* On the nodes that were open then, if it waits for power. */
+    bool must_borrow;            /* Its own usable nodes will not do, */
+    bool lacks_usable;           /* nor will all the usable ones. */
 
     /* These hold for one version of the sets. */
     uint64_t sets_version;
     bool can_fit; /* The pool is large enough, and holds the required nodes. */
-    bool must_borrow, is_packed;
+    bool always_borrows, is_packed;
     size_t most_groups;   /* 0 unless it is tight. */
     uint64_t least_watts; /* On an idle cluster, borrowing only if it must; 0 with no budget. */
     uint32_t *required;   /* Positions; valid if `can_fit`. */

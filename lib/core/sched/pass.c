@@ -225,12 +225,14 @@ static bool bind_waiting_queues(lattice_scheduler *scheduler)
             if (queue->sets_version != scheduler->sets_version &&
                 !lattice__sched_bind_queue(scheduler, queue))
                 return false;
+            lattice__sched_review_supply(scheduler, queue);
         }
     }
     struct cursor cursor;
     FOR_EACH_JOB (job, &cursor, scheduler->owed) {
         if (!lattice__sched_bind_queue(scheduler, job->queue))
             return false;
+        lattice__sched_review_supply(scheduler, job->queue);
     }
     return RESERVE(scheduler->contenders, scheduler->contender_capacity, scheduler->queues.count) &&
            RESERVE(scheduler->lineup, scheduler->lineup_capacity, scheduler->queues.count);

@@ -205,22 +205,22 @@ static void measure_needs(lattice_scheduler *scheduler, struct queue *queue)
     bool has_budget = lattice__sched_has_power_budget(scheduler);
     if (queue->required_count || is_tight || has_budget)
         lattice__sched_mark_own(scheduler, queue, own);
-    queue->must_borrow = pool->own_count < queue->request.min_nodes ||
-                         lattice__sched_count_required(queue, own) < queue->required_count;
+    queue->always_borrows = pool->own_count < queue->request.min_nodes ||
+                            lattice__sched_count_required(queue, own) < queue->required_count;
     if (is_tight) {
         lattice__sched_mark_required(layout, queue, layout->required);
         queue->most_groups =
-            lattice__layout_count_span(layout, queue->must_borrow ? pool->nodes : own,
+            lattice__layout_count_span(layout, queue->always_borrows ? pool->nodes : own,
                                        layout->required, queue->request.min_nodes);
     }
     queue->least_watts = 0;
     if (!has_budget)
         return;
-    if (!queue->must_borrow) {
+    if (!queue->always_borrows) {
         queue->least_watts = lattice__sched_mark_frugal(layout, queue, own, NULL);
-        queue->must_borrow = queue->least_watts > scheduler->options.power_watts;
+        queue->always_borrows = queue->least_watts > scheduler->options.power_watts;
     }
-    if (queue->must_borrow)
+    if (queue->always_borrows)
         queue->least_watts = lattice__sched_mark_frugal(layout, queue, pool->nodes, NULL);
 }
 

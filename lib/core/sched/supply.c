@@ -1,18 +1,46 @@
 /* Which nodes there are for a job, leaving reservations aside. */
 #include "core/sched/decide.h"
 
-static bool has_usable_nodes(const lattice_scheduler *scheduler, const struct queue *queue)
+static bool might_draw_too_much(const lattice_scheduler *scheduler, const struct queue *queue)
 {
     const struct layout *layout = &scheduler->layout;
-    if (layout->usable_count == layout->node_count)
-        return true;
-    struct memo *memo = &queue->pool->usable;
-    if (memo->revision != scheduler->pass)
-        *memo = (struct memo){ scheduler->pass,
-                               lattice__bitset_count_common(queue->pool->nodes, layout->usable,
-                                                            layout->words) };
-    return memo->count >= queue->request.min_nodes &&
-           lattice__sched_count_required(queue, layout->usable) == queue->required_count;
+    return lattice__sched_has_power_budget(scheduler) &&
+           queue->request.min_nodes * layout->watts[layout->by_watts[layout->node_count - 1]] >
+               scheduler->options.power_watts;
+}
+
+/* Whether the usable nodes of the pool, or of its own part, would do on an idle cluster. */
+static bool do_usable_suffice(lattice_scheduler *scheduler, const struct queue *queue, bool are_own)
+{
+    struct layout *layout = &scheduler->layout;
+    struct memo *memo = &queue->pool->usable[are_own];
+    size_t least = queue->request.min_nodes;
+    bool is_hot = might_draw_too_much(scheduler, queue);
+    if (memo->revision == scheduler->pass && !queue->required_count && !queue->most_groups &&
+        !is_hot)
+        return memo->count >= least;
+
+    uint64_t *nodes = layout->tier;
+    if (are_own)
+        lattice__sched_mark_own(scheduler, queue, nodes);
+    lattice__bitset_intersect(nodes, are_own ? nodes : queue->pool->nodes, layout->usable,
+                              layout->words);
+    *memo = (struct memo){ scheduler->pass, lattice__bitset_count(nodes, layout->words) };
+    return lattice__sched_is_enough(layout, queue, nodes) &&
+           lattice__sched_is_tight_enough(layout, queue, nodes, least) &&
+           (!is_hot || lattice__sched_mark_frugal(layout, queue, nodes, NULL) <=
+                           scheduler->options.power_watts);
+}
+
+void lattice__sched_review_supply(lattice_scheduler *scheduler, struct queue *queue)
+{
+    queue->must_borrow = queue->always_borrows;
+    queue->lacks_usable = false;
+    if (scheduler->layout.usable_count == scheduler->layout.node_count || !queue->can_fit ||
+        (!queue->always_borrows && do_usable_suffice(scheduler, queue, true)))
+        return;
+    queue->must_borrow = true;
+    queue->lacks_usable = !do_usable_suffice(scheduler, queue, false);
 }
 
 lattice_wait_reason lattice__sched_find_bar(lattice_scheduler *scheduler, const struct queue *queue)
@@ -29,7 +57,7 @@ lattice_wait_reason lattice__sched_find_bar(lattice_scheduler *scheduler, const 
         return LATTICE_WAIT_STORAGE;
     if (!lattice__sched_is_within_booking(queue, scheduler->clock.now_ms))
         return LATTICE_WAIT_BOOKING;
-    return has_usable_nodes(scheduler, queue) ? LATTICE_WAIT_NONE : LATTICE_WAIT_NODES_UNAVAILABLE;
+    return queue->lacks_usable ? LATTICE_WAIT_NODES_UNAVAILABLE : LATTICE_WAIT_NONE;
 }
 
 static void want(lattice_scheduler *scheduler, const struct queue *queue, size_t kind)

@@ -244,6 +244,29 @@ static bool end_running_jobs(struct site *site)
     return has_ended;
 }
 
+/* Brings back the nodes of one availability, and runs all the jobs that will start. */
+static void run_dry(struct site *site, lattice_availability ended)
+{
+    for (unsigned i = 0; i < SITE_NODES; i++) {
+        if (site->availability[i] == ended) {
+            site->availability[i] = LATTICE_AVAILABLE;
+            require(site, !lattice_scheduler_set_availability(site->scheduler, site->nodes[i].name,
+                                                              LATTICE_AVAILABLE, NULL));
+        }
+    }
+    do
+        step_and_check(site);
+    while (end_running_jobs(site));
+    FOR_EACH_JOB (job, site) {
+        lattice_wait_reason reason;
+        if (!job->given.size)
+            continue;
+        require(site, !lattice_scheduler_get_reason(site->scheduler, job->given.id, &reason, NULL));
+        require(site, reason != LATTICE_WAIT_RESOURCES && reason != LATTICE_WAIT_TOPOLOGY &&
+                          reason != LATTICE_WAIT_PRIORITY);
+    }
+}
+
 START_TEST(no_jobs_wait_for_each_other_on_an_idle_cluster)
 {
     for (unsigned number = 0; number < 4 * SITE_COUNT; number++) {
@@ -253,15 +276,9 @@ START_TEST(no_jobs_wait_for_each_other_on_an_idle_cluster)
             change_site(&site);
             step_and_check(&site);
         }
-        for (unsigned i = 0; i < SITE_NODES; i++) {
-            site.availability[i] = LATTICE_AVAILABLE;
-            lattice_scheduler_set_availability(site.scheduler, site.nodes[i].name,
-                                               LATTICE_AVAILABLE, NULL);
-        }
         site.now_ms += AFTER_ALL_BOOKINGS_MS;
-        do
-            step_and_check(&site);
-        while (end_running_jobs(&site));
+        run_dry(&site, LATTICE_RELEASING);
+        run_dry(&site, LATTICE_UNAVAILABLE);
         for (unsigned id = 1; id <= SITE_JOBS; id++) {
             const struct site_job *job = &site.jobs[id];
             lattice_status status = lattice_scheduler_check_job(site.scheduler, &job->given, NULL);

@@ -116,6 +116,19 @@ START_TEST(needed_power_is_that_of_the_nodes_that_were_open_to_the_job)
 }
 END_TEST
 
+START_TEST(job_that_can_afford_only_an_unavailable_node_lets_its_home_nodes_be_lent)
+{
+    add_nodes("cool", 2, .home = "own", .power_watts = 100);
+    add_nodes("hot", 1, .home = "own", .power_watts = 300);
+    set(options, .power_watts = 300);
+    set_availability("cool1", LATTICE_UNAVAILABLE);
+    submit(.id = 1, .vcluster = "own", .min_nodes = 2);
+    submit(.id = 2, .vcluster = "other");
+    assert_step(0, "2:cool2");
+    assert_reason(1, "nodes_unavailable");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     use_fresh_scheduler(tests);
@@ -126,4 +139,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, jobs_that_can_afford_only_each_others_nodes_do_not_wait_for_each_other);
     tcase_add_test(tests, claim_on_other_nodes_leaves_the_power_that_was_freed_for_a_job);
     tcase_add_test(tests, needed_power_is_that_of_the_nodes_that_were_open_to_the_job);
+    tcase_add_test(tests, job_that_can_afford_only_an_unavailable_node_lets_its_home_nodes_be_lent);
 }

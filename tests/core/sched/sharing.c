@@ -198,6 +198,21 @@ START_TEST(job_that_waits_for_a_budget_is_passed_only_by_what_does_not_delay_it)
 }
 END_TEST
 
+START_TEST(jobs_that_each_lack_an_unavailable_home_node_do_not_wait_for_each_other)
+{
+    add_nodes("a", 2, .home = "a");
+    add_nodes("b", 2, .home = "b");
+    set_availability("a1", LATTICE_UNAVAILABLE);
+    set_availability("b1", LATTICE_UNAVAILABLE);
+    submit(.id = 1, .vcluster = "a", .min_nodes = 2);
+    submit(.id = 2, .vcluster = "b", .min_nodes = 2);
+    assert_step(0, "1:a2,b2");
+    assert_preempted("");
+    finish(1);
+    assert_step(0, "2:a2,b2");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     use_fresh_scheduler(tests);
@@ -215,4 +230,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, burst_caps_a_tenant_but_lets_one_job_run);
     tcase_add_test(tests, job_takes_frugal_nodes_when_power_is_short);
     tcase_add_test(tests, job_that_waits_for_a_budget_is_passed_only_by_what_does_not_delay_it);
+    tcase_add_test(tests, jobs_that_each_lack_an_unavailable_home_node_do_not_wait_for_each_other);
 }

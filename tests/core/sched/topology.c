@@ -77,6 +77,21 @@ START_TEST(malformed_network_is_refused)
 }
 END_TEST
 
+START_TEST(tight_job_that_needs_an_unavailable_node_stops_no_other_job)
+{
+    add_groups(NAMES("a", "b"));
+    set(vcluster, .policy = LATTICE_POLICY_FIFO);
+    set_availability("a1", LATTICE_UNAVAILABLE);
+    set_availability("b1", LATTICE_UNAVAILABLE);
+    submit(.id = 1, .min_nodes = 2, .flags = TIGHT);
+    submit(.id = 2);
+    assert_step(0, "2:a2");
+    assert_reason(1, "nodes_unavailable");
+    set_availability("b1", LATTICE_AVAILABLE);
+    assert_step(0, "1:b1,b2");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     use_easy_scheduler(tests);
@@ -86,4 +101,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, job_spans_adjacent_groups_and_then_those_under_the_lowest_parent);
     tcase_add_test(tests, fewer_groups_beat_nearer_ones);
     tcase_add_test(tests, malformed_network_is_refused);
+    tcase_add_test(tests, tight_job_that_needs_an_unavailable_node_stops_no_other_job);
 }
