@@ -112,17 +112,19 @@ static bool make_timed(lattice_scheduler *scheduler, struct reservation *reserva
 static void seal_emptiest(const struct layout *layout, uint64_t *sealed, uint64_t *nodes,
                           size_t count)
 {
-    for (; count > 0; count--) {
-        size_t best = SIZE_MAX;
-        BITSET_FOR_EACH (position, nodes, layout->node_count) {
-            if (best == SIZE_MAX ||
-                layout->loads[position].job_count < layout->loads[best].job_count)
-                best = position;
-        }
-        if (best == SIZE_MAX)
+    while (count > 0) {
+        size_t fewest = SIZE_MAX;
+        BITSET_FOR_EACH (position, nodes, layout->node_count)
+            fewest = LESSER(fewest, layout->loads[position].job_count);
+        if (fewest == SIZE_MAX)
             return;
-        lattice__bitset_put(nodes, best, false);
-        lattice__bitset_put(sealed, best, true);
+        BITSET_FOR_EACH (position, nodes, layout->node_count) {
+            if (count == 0 || layout->loads[position].job_count != fewest)
+                continue;
+            lattice__bitset_put(nodes, position, false);
+            lattice__bitset_put(sealed, position, true);
+            count--;
+        }
     }
 }
 

@@ -13,9 +13,17 @@
 
 #define FLOOD_IN_CLUSTERS 2
 
+/* Beyond this, what decays between two steps is lost to rounding, and the new use with it. */
+#define LONGEST_HALF_LIFE_MS (365000 * DAY_MS)
+
+static double half_life_ms(const lattice_scheduler *scheduler)
+{
+    return (double)LESSER(scheduler->options.half_life_ms, LONGEST_HALF_LIFE_MS);
+}
+
 static double decay(const lattice_scheduler *scheduler, uint64_t elapsed_ms)
 {
-    return exp(-LN_2 * (double)elapsed_ms / (double)scheduler->options.half_life_ms);
+    return exp(-LN_2 * (double)elapsed_ms / half_life_ms(scheduler));
 }
 
 static double use_at(const lattice_scheduler *scheduler, struct usage *usage, uint64_t time_ms)
@@ -24,7 +32,7 @@ static double use_at(const lattice_scheduler *scheduler, struct usage *usage, ui
         return usage->node_ms;
     if (usage->known_ms != time_ms + 1) {
         double left = decay(scheduler, time_ms - usage->since_ms);
-        double mean_life_ms = (double)scheduler->options.half_life_ms / LN_2;
+        double mean_life_ms = half_life_ms(scheduler) / LN_2;
         double nodes = (double)usage->charged_rate / MILLION;
         usage->known_node_ms = usage->node_ms * left + nodes * mean_life_ms * (1 - left);
         usage->known_ms = time_ms + 1;

@@ -213,6 +213,30 @@ START_TEST(jobs_that_each_lack_an_unavailable_home_node_do_not_wait_for_each_oth
 }
 END_TEST
 
+START_TEST(use_is_counted_under_the_longest_half_life)
+{
+    add_plain_nodes(4);
+    set(options, .half_life_ms = UINT64_MAX);
+    submit(.id = 1, .tenant = "a");
+    submit(.id = 2, .tenant = "b", .min_nodes = 3);
+    step_at(0);
+    step_at(1000);
+    ck_assert_double_eq_tol(lattice_scheduler_get_share(scheduler, "a", NULL).used, 0.25, 1e-3);
+}
+END_TEST
+
+START_TEST(open_ended_reservation_drains_the_emptiest_shared_nodes)
+{
+    add_nodes("n", 4, .cpus = 4);
+    set(vcluster, .flags = LATTICE_VCLUSTER_SHARED);
+    run_on(NAMES("n1", "n2", "n3", "n4"), .id = 1);
+    run_on(NAMES("n1", "n3"), .id = 2);
+    run_on(NAMES("n1"), .id = 3);
+    submit(.id = 4, .min_nodes = 3, .cpus = 4);
+    assert_reservation(4, "n2,n3,n4 open-ended");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     use_fresh_scheduler(tests);
@@ -231,4 +255,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, job_takes_frugal_nodes_when_power_is_short);
     tcase_add_test(tests, job_that_waits_for_a_budget_is_passed_only_by_what_does_not_delay_it);
     tcase_add_test(tests, jobs_that_each_lack_an_unavailable_home_node_do_not_wait_for_each_other);
+    tcase_add_test(tests, use_is_counted_under_the_longest_half_life);
+    tcase_add_test(tests, open_ended_reservation_drains_the_emptiest_shared_nodes);
 }

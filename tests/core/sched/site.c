@@ -182,6 +182,7 @@ void create_site(struct site *site, unsigned number)
     *site = (struct site){ .number = number, .seed = number };
     site->options = (lattice_scheduler_options){ sizeof(site->options), .max_victims = 3,
                                                  .near_completion_ms = TICK_MS };
+    site->options.power_watts = number % 7 == 6 ? 300 + 100 * (number % 5) : 0;
     must(site, lattice_scheduler_new(&site->options, &site->scheduler, &last_error));
     for (unsigned i = 0; i < SITE_NODES; i++)
         set_node(site, i);
