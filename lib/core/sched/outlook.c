@@ -92,6 +92,16 @@ uint64_t lattice__outlook_choose(struct outlook *outlook)
     return least;
 }
 
+/* Spares the choice of nodes while the power is plainly short. */
+static uint64_t bound_watts(const struct layout *layout, const struct queue *queue)
+{
+    if (queue->is_packed)
+        return 0;
+    if (queue->always_borrows || queue->pool->own_count == queue->pool->node_count)
+        return queue->least_watts;
+    return queue->request.min_nodes * layout->watts[layout->by_watts[0]];
+}
+
 bool lattice__outlook_is_enough(struct outlook *outlook)
 {
     struct layout *layout = &outlook->scheduler->layout;
@@ -103,8 +113,7 @@ bool lattice__outlook_is_enough(struct outlook *outlook)
     struct draw left = lattice__sched_budget_left(outlook->scheduler, outlook->drawn);
     bool has_power_budget = lattice__sched_has_power_budget(outlook->scheduler);
     if (queue->request.storage_bandwidth > left.bandwidth ||
-        (has_power_budget && !queue->is_packed &&
-         least * layout->watts[layout->by_watts[0]] > left.watts))
+        (has_power_budget && bound_watts(layout, queue) > left.watts))
         return false;
     return lattice__sched_is_tight_enough(layout, queue, outlook->ready, least) &&
            (!has_power_budget || lattice__outlook_choose(outlook) <= left.watts);

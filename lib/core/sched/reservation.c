@@ -26,7 +26,11 @@ void lattice__sched_clear_plan(lattice_scheduler *scheduler)
  * enough. ENDLESS_MS: it is not, with all that have a limit gone. */
 static uint64_t await_jobs(struct outlook *outlook, bool is_predicted, uint64_t time_ms)
 {
-    const lattice_scheduler *scheduler = outlook->scheduler;
+    lattice_scheduler *scheduler = outlook->scheduler;
+    /* Or the groups would be counted after each running job, and never be few enough. */
+    if (!lattice__sched_is_tight_enough(&scheduler->layout, outlook->queue, outlook->eligible,
+                                        outlook->queue->request.min_nodes))
+        return ENDLESS_MS;
     struct cursor cursor;
     struct entry *entry =
         lattice__cursor_begin(&cursor, is_predicted ? scheduler->predicted : scheduler->running);
