@@ -12,6 +12,8 @@ enum {
 
 /* A scheduler with nothing to wait for but its own deadlines is given up on after this long. */
 #define LONGEST_STANDSTILL_MS (30 * DAY_MS)
+/* Far from where sums of times would wrap. */
+#define END_OF_TIME_MS (10 * LATEST_MS)
 
 static uint64_t id_of(const struct lattice__simulation *sim, const struct lattice__sim_job *job)
 {
@@ -319,6 +321,14 @@ static lattice_status play(struct lattice__simulation *sim, lattice_error *error
             deadline_ms = UINT64_MAX;
         if (event_ms == UINT64_MAX && deadline_ms > last_event_ms + LONGEST_STANDSTILL_MS)
             break;
+        if (event_ms != UINT64_MAX && event_ms > END_OF_TIME_MS)
+            return lattice__fail(error, LATTICE_ERR_INVALID, "Check the unit of the run times.",
+                                 "the jobs of %s would run for more than 30,000 years",
+                                 sim->trace->name);
+        /* One absurd run time would otherwise cost a step for every few minutes of it. */
+        uint64_t still_ms = sim->meter.now_ms - last_event_ms;
+        if (still_ms > LONGEST_STANDSTILL_MS)
+            deadline_ms = GREATER(deadline_ms, sim->meter.now_ms + still_ms);
         if (event_ms <= deadline_ms)
             last_event_ms = event_ms;
         deadline_ms = GREATER(deadline_ms, sim->meter.now_ms + 1);

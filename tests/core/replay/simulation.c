@@ -199,6 +199,34 @@ START_TEST(the_progress_callback_can_cancel)
 }
 END_TEST
 
+static uint64_t count_readings(void *readings)
+{
+    return ++*(uint64_t *)readings;
+}
+
+START_TEST(a_run_of_centuries_takes_few_steps)
+{
+    start_trace(4);
+    add_job(.tenant = "a", .nodes = 2, .run_ms = 300 * HOURS(24 * 365));
+    add_job(.id = "wide", .tenant = "b", .nodes = 4, .submit_time_ms = 1, .run_ms = 1);
+    add_job(.tenant = "c", .submit_time_ms = HOURS(50), .run_ms = 1);
+    uint64_t readings = 0;
+    run(.clock = count_readings, .userdata = &readings);
+    ck_assert_uint_eq(outcome_of("wide")->start_time_ms, 300 * HOURS(24 * 365));
+    ck_assert_uint_lt(readings, 100000);
+}
+END_TEST
+
+START_TEST(a_replay_stops_before_its_clock_wraps)
+{
+    start_trace(1);
+    for (int i = 0; i < 12; i++)
+        add_job(.run_ms = 3000 * HOURS(24 * 365));
+    assert_fails(lattice_replay_run(trace, NULL, &replay, &last_error), LATTICE_ERR_INVALID,
+                 "more than 30,000 years");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     use_fixture(tests);
@@ -212,4 +240,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, fairness_counts_only_the_time_when_tenants_compete);
     tcase_add_test(tests, weights_decide_the_order_and_must_be_for_some_vcluster);
     tcase_add_test(tests, the_progress_callback_can_cancel);
+    tcase_add_test(tests, a_run_of_centuries_takes_few_steps);
+    tcase_add_test(tests, a_replay_stops_before_its_clock_wraps);
 }
