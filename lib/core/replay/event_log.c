@@ -83,7 +83,17 @@ static uint64_t get_number(struct reader *reader, const json_t *object, const ch
     if (json_is_string(value) && lattice__text_to_number(json_string_value(value), &number) &&
         number <= most)
         return number;
+    if (json_is_real(value) && json_real_value(value) != floor(json_real_value(value)))
+        reject(reader, key, "is not a whole number");
     return get_scaled(reader, value, key, 1, most);
+}
+
+static bool get_flag(struct reader *reader, const json_t *object, const char *key)
+{
+    const json_t *value = get(object, key);
+    if (value && !json_is_boolean(value))
+        reject(reader, key, "is neither true nor false");
+    return json_is_true(value);
 }
 
 /* Text with a unit, or seconds. */
@@ -163,9 +173,9 @@ static lattice_trace_job read_job(struct reader *reader, const json_t *event)
     job.nodes = get(alloc, "nodes") ? (uint32_t)get_number(reader, alloc, "nodes", UINT32_MAX) : 1;
     job.priority_class = (uint32_t)get_number(reader, alloc, "priority", HIGHEST_CLASS);
     if (get(alloc, "shared"))
-        job.flags = json_is_true(get(alloc, "shared")) ? LATTICE_TRACE_JOB_SHARED
-                                                       : LATTICE_TRACE_JOB_EXCLUSIVE;
-    if (json_is_true(get(alloc, "no_preempt")))
+        job.flags = get_flag(reader, alloc, "shared") ? LATTICE_TRACE_JOB_SHARED
+                                                      : LATTICE_TRACE_JOB_EXCLUSIVE;
+    if (get_flag(reader, alloc, "no_preempt"))
         job.flags |= LATTICE_TRACE_JOB_NO_PREEMPT;
     return job;
 }
@@ -260,6 +270,10 @@ lattice_status lattice__event_log_read(struct lattice__rows *rows, lattice_error
         else
             rows->trace->skipped[SKIP_UNFINISHED]++;
     }
+    struct lattice__machine *machine = &rows->trace->inventory.machine;
+    machine->is_plain = true;
+    for (size_t i = 0; i < machine->count; i++)
+        machine->is_plain &= lattice__node_is_plain(&machine->nodes[i]);
     if (reader.matched_by_order)
         lattice__trace_note(rows->trace, NOTE_FORMAT,
                             "Submissions with no id, which were paired with ends in order: %zu.",

@@ -38,6 +38,22 @@ static lattice_status require(const struct lattice__value *map, const char *key,
     return LATTICE_OK;
 }
 
+static lattice_status read_start(const lattice_trace *trace, const struct lattice__value *at,
+                                 uint64_t *after_ms, lattice_error *error)
+{
+    uint64_t date_ms;
+    if (lattice__value_to_duration(at, after_ms, NULL) == LATTICE_OK)
+        return LATTICE_OK;
+    if (!at->text || lattice_time_parse(at->text, 0, &date_ms, NULL) != LATTICE_OK)
+        return lattice__value_fail(at, error, "Write 36h after the first job, or 2026-03-02T08:00.",
+                                   "this is neither a duration nor a date");
+    if (date_ms < trace->first_submit_ms)
+        return lattice__value_fail(at, error, "Write 0 for a node that is down from the start.",
+                                   "this is before the first job");
+    *after_ms = date_ms - trace->first_submit_ms;
+    return LATTICE_OK;
+}
+
 static lattice_status read_outage(lattice_trace *trace, const struct lattice__value *outage,
                                   lattice_error *error)
 {
@@ -46,19 +62,19 @@ static lattice_status read_outage(lattice_trace *trace, const struct lattice__va
     TRY(lattice__value_check_keys(outage, keys, error));
     TRY(require(outage, "nodes", &nodes, error));
     TRY(require(outage, "at", &at, error));
+    for (size_t i = 0; !length && i < outage->count; i++) {
+        if (strcmp(outage->items[i].key, "for") == 0)
+            return lattice__value_fail(&outage->items[i], error,
+                                       "Leave it out for a node that stays down.",
+                                       "this has no value");
+    }
 
-    uint64_t after_ms = 0, down_ms = 0, date_ms;
+    uint64_t after_ms = 0, down_ms = 0;
     TRY(lattice__value_to_duration(length, &down_ms, error));
     if (length && down_ms == 0)
         return lattice__value_fail(length, error, "Leave it out for a node that stays down.",
                                    "this must be more than 0");
-    if (!at->text || lattice_time_parse(at->text, 0, &date_ms, NULL) != LATTICE_OK)
-        TRY(lattice__value_to_duration(at, &after_ms, error));
-    else if (date_ms >= trace->first_submit_ms)
-        after_ms = date_ms - trace->first_submit_ms;
-    else
-        return lattice__value_fail(at, error, "Write 0 for a node that is down from the start.",
-                                   "this is before the first job");
+    TRY(read_start(trace, at, &after_ms, error));
 
     OWNED(lattice_free) char **names = NULL;
     TRY(lattice__value_to_node_names(nodes, &names, error));

@@ -8,6 +8,11 @@
 #include "base/options.h"
 #include "core/replay/trace.h"
 
+bool lattice__node_is_plain(const lattice_scheduler_node *node)
+{
+    return !node->cpus && !node->memory_bytes && !node->gpu_count && !node->gpu_type;
+}
+
 size_t lattice__machine_find(const struct lattice__machine *machine, const char *name)
 {
     const size_t *place = lattice__map_get_name(&machine->places, name);

@@ -59,7 +59,7 @@ static lattice_status read_node_set(struct reader *reader, const struct lattice_
     lattice_scheduler_node node = { .size = sizeof(node) };
     TRY(read_hardware(reader, set, &node, error));
     struct lattice__machine *machine = &reader->inventory.machine;
-    machine->is_plain &= !node.cpus && !node.memory_bytes && !node.gpu_count && !node.gpu_type;
+    machine->is_plain &= lattice__node_is_plain(&node);
 
     OWNED(lattice_free) char **names = NULL;
     TRY(lattice__value_to_node_names(listed, &names, error));

@@ -64,7 +64,9 @@ char *lattice__rows_next(struct lattice__rows *rows)
             stop--;
         *stop = '\0';
         start += strspn(start, " \t");
-        if (start < stop)
+        if (start + strlen(start) < stop)
+            lattice__rows_reject(rows, "it has a NUL byte");
+        else if (start < stop)
             return start;
     }
     return NULL;
@@ -138,8 +140,10 @@ static lattice_status fail_for_lack_of_jobs(const lattice_trace *trace, const ch
 static lattice_status size_by_largest_job(lattice_trace *trace, lattice_error *error)
 {
     uint32_t largest = 1;
-    for (size_t i = 0; i < trace->count; i++)
-        largest = GREATER(largest, LESSER(trace->entries[i].job.nodes, MOST_NODES));
+    for (size_t i = 0; i < trace->count; i++) {
+        if (trace->entries[i].job.nodes <= MOST_NODES)
+            largest = GREATER(largest, trace->entries[i].job.nodes);
+    }
     TRY(lattice_trace_set_node_count(trace, largest, error));
     lattice__trace_note(trace, NOTE_NODES,
                         "The trace does not give the cluster's size, so that of its largest job "

@@ -45,7 +45,8 @@ struct lattice__rows {
     size_t line;
 };
 
-/* The next line that is not blank, without the blanks around it; NULL after the last. */
+/* The next line that is not blank, without the blanks around it; NULL after the last. It rejects
+ * a line that is not text. */
 char *lattice__rows_next(struct lattice__rows *rows);
 /* Counts this row as malformed, and notes why if it is the first. */
 void lattice__rows_reject(struct lattice__rows *rows, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -76,6 +76,7 @@ struct reader {
     struct lattice__map seen, steps_by_id;
     struct steps *first_steps, **last_steps;
     struct lattice__machine machine;
+    size_t first_bad_list; /* Its line, or 0. */
 };
 
 static void clear_reader_at_exit(struct reader *reader)
@@ -264,9 +265,12 @@ static lattice_status learn_nodes(struct reader *reader, lattice_error *error)
 {
     OWNED(lattice_free) char **names = NULL;
     size_t count = 0;
-    if (lattice_hostlist_expand(reader->cells[NODE_LIST], &names, &count, NULL) ==
-        LATTICE_ERR_NOMEM)
+    const char *list = reader->cells[NODE_LIST];
+    lattice_status status = lattice_hostlist_expand(list, &names, &count, NULL);
+    if (status == LATTICE_ERR_NOMEM)
         return lattice__fail_nomem(error);
+    if (status != LATTICE_OK && *list && !reader->first_bad_list)
+        reader->first_bad_list = reader->rows->line;
     for (size_t i = 0; i < count; i++) {
         lattice_scheduler_node node = { .size = sizeof(node), .name = names[i] };
         if (lattice__machine_find(&reader->machine, node.name) == SIZE_MAX)
@@ -336,6 +340,11 @@ static lattice_status read_row(struct reader *reader, lattice_error *error)
         return LATTICE_OK;
     }
     lattice__map_put_name(&reader->seen, key, key);
+    if (end_ms && end_ms < start_ms && is_word(cells[ELAPSED])) {
+        lattice__rows_reject(reader->rows, "End is before Start, as when the clocks go back; "
+                                           "run sacct with TZ=UTC");
+        return LATTICE_OK;
+    }
     job.run_ms = start_ms && end_ms > start_ms ? end_ms - start_ms : 0;
     if ((is_word(cells[SUBMIT]) && !reject_cell(reader, SUBMIT)) ||
         !read_time(reader, SUBMIT, &job.submit_time_ms) ||
@@ -385,7 +394,13 @@ lattice_status lattice__sacct_read(struct lattice__rows *rows, lattice_error *er
     TRY(add_jobs_of_steps(&reader, error));
 
     lattice__machine_swap(&reader.machine, &trace->inventory.machine);
-    if (trace->inventory.machine.count)
+    if (trace->inventory.machine.count && reader.first_bad_list)
+        lattice__trace_note(
+            trace, NOTE_NODES,
+            "The cluster may lack nodes, since NodeList cannot be read on line %zu. "
+            "Set the nodes for a true picture.",
+            reader.first_bad_list);
+    else if (trace->inventory.machine.count)
         lattice__trace_note(trace, NOTE_NODES,
                             "The cluster is taken to be the nodes that the jobs ran on, and each "
                             "job takes whole nodes.");

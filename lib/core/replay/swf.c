@@ -29,21 +29,36 @@ enum {
     LAST_PARTIAL_STATUS = 4,
 };
 
-struct header {
-    uint64_t processors, nodes;
+struct reader {
+    struct lattice__rows *rows;
+    uint64_t processors_per_node;
+    uint64_t processors, nodes;      /* As the header gives them. */
+    size_t width;                    /* Of the first row, since some tools add fields. */
+    struct lattice__map submissions; /* The text of field 2, by that of field 1. */
 };
 
-static void read_header_line(const char *line, struct header *header)
+static void clear_reader_at_exit(struct reader *reader)
+{
+    lattice__map_clear(&reader->submissions);
+}
+
+/* A remark may follow the number, as in "338 (batch partition)", and -1 means unknown. */
+static lattice_status read_header_line(struct reader *reader, const char *line,
+                                       lattice_error *error)
 {
     line += strspn(line, "; \t");
-    uint64_t *value = strncasecmp(line, "MaxProcs", 8) == 0   ? &header->processors
-                      : strncasecmp(line, "MaxNodes", 8) == 0 ? &header->nodes
+    uint64_t *value = strncasecmp(line, "MaxProcs", 8) == 0   ? &reader->processors
+                      : strncasecmp(line, "MaxNodes", 8) == 0 ? &reader->nodes
                                                               : NULL;
-    if (!value)
-        return;
-    line += 8 + strspn(line + 8, ": \t");
-    if (!lattice__text_scan_number(&line, value))
-        *value = 0;
+    const char *rest = value ? line + 8 + strspn(line + 8, ":= \t") : "";
+    if (!isdigit((unsigned char)*rest))
+        return LATTICE_OK;
+    if (!lattice__text_scan_number(&rest, value) || isalpha((unsigned char)*rest) ||
+        (*rest && isdigit((unsigned char)rest[1])))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Write it in digits alone, as in 1024.",
+                             "%s:%zu: \"%.60s\" has no plain number", reader->rows->file_name,
+                             reader->rows->line, line);
+    return LATTICE_OK;
 }
 
 /* Gives a number in thousandths, or UNKNOWN for a negative one. */
@@ -64,7 +79,7 @@ static bool read_thousandths(const char *text, int64_t *thousandths)
     return !*text;
 }
 
-static size_t split(char *line, const char *fields[FIELD_COUNT])
+static size_t split(char *line, char *fields[FIELD_COUNT])
 {
     size_t count = 0;
     for (; *line && *line != ';'; count++) {
@@ -78,17 +93,23 @@ static size_t split(char *line, const char *fields[FIELD_COUNT])
     return count;
 }
 
-static lattice_status read_row(struct lattice__rows *rows, char *line, uint64_t processors_per_node,
-                               lattice_error *error)
+static lattice_status read_row(struct reader *reader, char *line, lattice_error *error)
 {
     static const enum field numbers[] = {
         NUMBER, SUBMIT, RUN, ALLOCATED_PROCESSORS, REQUESTED_PROCESSORS, TIME_LIMIT, STATUS,
     };
-    const char *fields[FIELD_COUNT];
+    struct lattice__rows *rows = reader->rows;
+    char *fields[FIELD_COUNT];
     int64_t values[FIELD_COUNT];
     size_t count = split(line, fields);
     if (count < FIELD_COUNT) {
         lattice__rows_reject(rows, "it has %zu of the 18 fields", count);
+        return LATTICE_OK;
+    }
+    reader->width = reader->width ? reader->width : count;
+    if (count > reader->width) {
+        lattice__rows_reject(rows, "it has %zu fields, and the first row %zu", count,
+                             reader->width);
         return LATTICE_OK;
     }
     for (size_t i = 0; i < ARRAY_LENGTH(numbers); i++) {
@@ -108,11 +129,19 @@ static lattice_status read_row(struct lattice__rows *rows, char *line, uint64_t 
         trace->skipped[SKIP_STEP]++;
         return LATTICE_OK;
     }
+    /* Logs that were joined may overlap, or may each count their jobs from 1. */
+    const char *earlier = lattice__map_get_name(&reader->submissions, fields[NUMBER]);
+    if (values[NUMBER] > 0 && earlier && strcmp(earlier, fields[SUBMIT]) == 0) {
+        trace->skipped[SKIP_DUPLICATE]++;
+        return LATTICE_OK;
+    }
+    if (!lattice__map_put_name(&reader->submissions, fields[NUMBER], fields[SUBMIT]))
+        return lattice__fail_nomem(error);
 
     enum field size =
         values[REQUESTED_PROCESSORS] > 0 ? REQUESTED_PROCESSORS : ALLOCATED_PROCESSORS;
     uint64_t processors = LESSER((uint64_t)(values[size] / 1000), UINT32_MAX);
-    uint64_t nodes = processors ? (processors - 1) / processors_per_node + 1 : 0;
+    uint64_t nodes = processors ? (processors - 1) / reader->processors_per_node + 1 : 0;
     lattice_trace_job job = {
         .size = sizeof(job),
         .id = fields[NUMBER],
@@ -134,17 +163,17 @@ static lattice_status read_row(struct lattice__rows *rows, char *line, uint64_t 
 lattice_status lattice__swf_read(struct lattice__rows *rows, uint64_t processors_per_node,
                                  lattice_error *error)
 {
-    struct header header = { 0 };
+    OWNED(clear_reader) struct reader reader = { rows, processors_per_node };
     rows->trace->format = "swf";
     for (char *line; (line = lattice__rows_next(rows));) {
         if (*line == ';')
-            read_header_line(line, &header);
+            TRY(read_header_line(&reader, line, error));
         else if (*line != '#')
-            TRY(read_row(rows, line, processors_per_node, error));
+            TRY(read_row(&reader, line, error));
     }
 
     uint64_t nodes =
-        header.processors ? (header.processors - 1) / processors_per_node + 1 : header.nodes;
+        reader.processors ? (reader.processors - 1) / processors_per_node + 1 : reader.nodes;
     if (nodes == 0)
         return LATTICE_OK;
     lattice_status status = lattice_trace_set_node_count(rows->trace, nodes, error);

@@ -95,6 +95,8 @@ void lattice__trace_note(lattice_trace *trace, enum lattice__note note, const ch
     PRINTF_LIKE(3, 4);
 lattice_replay_skip lattice__skip_describe(enum lattice__skip cause, uint64_t rows);
 
+/* Whether nothing is known of its hardware. */
+bool lattice__node_is_plain(const lattice_scheduler_node *node);
 /* A node's index, or SIZE_MAX. */
 size_t lattice__machine_find(const struct lattice__machine *machine, const char *name);
 lattice_status lattice__machine_add(lattice_trace *trace, struct lattice__machine *machine,

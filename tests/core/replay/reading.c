@@ -321,6 +321,106 @@ START_TEST(damaged_traces_are_read_or_refused)
 }
 END_TEST
 
+START_TEST(a_size_in_the_header_is_never_read_in_part)
+{
+    static const char *const headers[] = { "; MaxProcs: 1,024", "; MaxProcs: 1 024",
+                                           "; MaxNodes: 4k" };
+    for (size_t i = 0; i < sizeof(headers) / sizeof(*headers); i++)
+        assert_fails(lattice_trace_read(INPUT(headers[i]), NULL, &trace, &last_error),
+                     LATTICE_ERR_INVALID, "has no plain number");
+    read_trace("; MaxNodes: -1\n; MaxProcs = 12 (batch; 16 in all)\n"
+               "1 0 0 10 5 -1 -1 5 100 -1 1 1 1" SWF_TAIL);
+    run();
+    assert_measure(NODES, 12);
+}
+END_TEST
+
+START_TEST(swf_logs_that_were_joined_badly_are_counted)
+{
+    read_trace("1 0 0 10 2 -1 -1 2 100 -1 1 1 1" SWF_TAIL
+               "2 5 0 10 1 0 0 10 2 -1 -1 2 100 -1 1 1 1" SWF_TAIL
+               "1 0 0 10 2 -1 -1 2 100 -1 1 1 1" SWF_TAIL
+               "1 70 0 10 2 -1 -1 2 100 -1 1 1 1" SWF_TAIL);
+    run();
+    assert_measure(JOBS, 2);
+    ck_assert(rows_skipped("malformed") == 1 && rows_skipped("duplicate") == 1);
+}
+END_TEST
+
+START_TEST(an_absurd_job_does_not_size_the_cluster)
+{
+    read_trace("1 0 0 10 2 -1 -1 2 100 -1 1 1 1" SWF_TAIL
+               "2 0 0 10 4294967295 -1 -1 -1 100 -1 1 1 1" SWF_TAIL);
+    run();
+    assert_measure(NODES, 2);
+    ck_assert_uint_eq(rows_skipped("does_not_fit"), 1);
+}
+END_TEST
+
+START_TEST(a_row_behind_nul_bytes_is_counted)
+{
+    char text[700];
+    int size = snprintf(text, sizeof(text),
+                        "JobID|Submit|Elapsed|NNodes\n1|5|7|1%600s\n%c2|5|7|1\n", "", 0);
+    lattice_replay_input input = { sizeof(input), .bytes = text, .byte_count = (size_t)size };
+    assert_ok(lattice_trace_read(&input, NULL, &trace, &last_error));
+    run();
+    assert_contains(report(LATTICE_REPORT_TEXT), "line 3: it has a NUL byte");
+}
+END_TEST
+
+START_TEST(sacct_names_a_change_of_clocks_and_a_list_that_is_cut)
+{
+    read_trace("JobID|Submit|Start|End|NNodes|NodeList\n"
+               "1|2026-10-25T01:00|2026-10-25T02:50|2026-10-25T02:10|1|a\n"
+               "2|2026-10-25T01:00|2026-10-25T04:00|2026-10-25T05:00|1|a\n"
+               "3|2026-10-25T01:00|2026-10-25T04:00|2026-10-25T05:00|4|n[1-+\n");
+    run();
+    assert_contains(report(LATTICE_REPORT_TEXT), "line 2: End is before Start");
+    assert_contains(report(LATTICE_REPORT_TEXT), "NodeList cannot be read on line 4");
+}
+END_TEST
+
+START_TEST(json_values_are_not_rounded_or_taken_as_false)
+{
+    static const char *const cases[][2] = {
+        { "\"gpus\":0.25", "\"gpus\" is not a whole number" },
+        { "\"shared\":\"true\"", "\"shared\" is neither true nor false" },
+        { "\"no_preempt\":1", "\"no_preempt\" is neither true nor false" },
+    };
+    for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+        char text[200];
+        snprintf(text, sizeof(text), "{\"type\":\"submit\",\"ts\":1,\"alloc\":{%s}}", cases[i][0]);
+        assert_fails(lattice_trace_read(INPUT(text), NULL, &trace, &last_error),
+                     LATTICE_ERR_INVALID, "could not be read");
+        assert_contains(last_error.hint, cases[i][1]);
+    }
+}
+END_TEST
+
+START_TEST(json_nodes_with_no_hardware_suit_any_job)
+{
+    read_trace("{\"type\":\"node\",\"name\":\"a\"}\n"
+               "{\"type\":\"submit\",\"ts\":1,\"alloc\":{\"id\":1,\"cpus\":2}}\n"
+               "{\"type\":\"complete\",\"alloc_id\":1,\"duration\":5}\n");
+    run();
+    assert_measure(JOBS, 1);
+}
+END_TEST
+
+START_TEST(a_fault_with_an_unclear_time_is_refused)
+{
+    start_trace(1);
+    assert_fails(
+        lattice_trace_read_faults(trace, INPUT("- nodes: n1\n  at: 1h\n  for:\n"), &last_error),
+        LATTICE_ERR_INVALID, "for: this has no value");
+    assert_fails(
+        lattice_trace_read_faults(trace, INPUT("- {nodes: n1, at: 01/03/2026}"), &last_error),
+        LATTICE_ERR_INVALID, "neither a duration nor a date");
+    assert_contains(last_error.hint, "2026-03-02T08:00");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     use_fixture(tests);
@@ -339,4 +439,12 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, weights_come_by_vcluster_or_alone, 0, 3);
     tcase_add_loop_test(tests, each_lack_of_memory_is_reported, 0, 3);
     tcase_add_loop_test(tests, damaged_traces_are_read_or_refused, 0, 3);
+    tcase_add_test(tests, a_size_in_the_header_is_never_read_in_part);
+    tcase_add_test(tests, swf_logs_that_were_joined_badly_are_counted);
+    tcase_add_test(tests, an_absurd_job_does_not_size_the_cluster);
+    tcase_add_test(tests, a_row_behind_nul_bytes_is_counted);
+    tcase_add_test(tests, sacct_names_a_change_of_clocks_and_a_list_that_is_cut);
+    tcase_add_test(tests, json_values_are_not_rounded_or_taken_as_false);
+    tcase_add_test(tests, json_nodes_with_no_hardware_suit_any_job);
+    tcase_add_test(tests, a_fault_with_an_unclear_time_is_refused);
 }
