@@ -152,6 +152,22 @@ static void describe_inputs(const struct lattice__simulation *sim, lattice_repla
     }
 }
 
+/* A misspelt name, or a date on another clock, would otherwise pass for having had no effect. */
+static void note_unused_inputs(const struct lattice__simulation *sim, lattice_replay *replay)
+{
+    for (size_t i = 0; i < sim->trace->inventory.tenant_count; i++) {
+        const lattice_scheduler_tenant *tenant = &sim->tenants[i].settings;
+        if (sim->tenants[i].used == 0 && tenant->name) {
+            lattice__replay_note(replay,
+                                 "The inventory has tenants that ran no job, such as \"%.80s\".",
+                                 tenant->name);
+            break;
+        }
+    }
+    if (sim->trace->fault_count && sim->node_faults == 0)
+        lattice__replay_note(replay, "No fault falls within the time of these jobs.");
+}
+
 /* A workload's jobs must all have run, or leaving the hard ones out would pass. */
 static void judge(lattice_replay *replay, const lattice_replay_threshold *threshold)
 {
@@ -182,6 +198,7 @@ lattice_status lattice__simulation_conclude(struct lattice__simulation *sim, lat
                                                              : "Check the nodes and the faults.",
                              "no job of %s can run on this cluster", sim->trace->name);
     describe_inputs(sim, replay);
+    note_unused_inputs(sim, replay);
     copy_samples(&sim->meter, replay);
     measure_use(sim, replay->measures);
     measure_fairness(sim, replay);

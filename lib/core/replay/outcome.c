@@ -113,6 +113,10 @@ void lattice__replay_note(lattice_replay *replay, const char *format, ...)
     va_start(arguments, format);
     lattice__text_vformat(note, sizeof(note), format, arguments);
     va_end(arguments);
+    for (size_t i = 0; i < replay->note_count; i++) {
+        if (replay->notes[i] && strcmp(replay->notes[i], note) == 0)
+            return;
+    }
     if (replay->note_count < MOST_NOTES)
         replay->notes[replay->note_count++] = lattice__arena_strdup(&replay->arena, note);
 }

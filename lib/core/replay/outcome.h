@@ -7,7 +7,7 @@
 enum {
     MEASURE_COUNT = LATTICE_MEASURE_LOST_NODE_HOURS + 1,
     SAMPLE_COUNT = 480,
-    MOST_NOTES = NOTE_COUNT + 6,
+    MOST_NOTES = NOTE_COUNT + 12,
 };
 
 enum lattice__unit {

@@ -91,6 +91,24 @@ static lattice_status order_jobs(struct lattice__simulation *sim, lattice_error 
     return LATTICE_OK;
 }
 
+/* One stray date, as of 1970, makes nonsense of the load and the utilization. */
+static void note_long_gap(struct lattice__simulation *sim)
+{
+    uint64_t span_ms = sim->jobs[sim->job_count - 1].entry->job.submit_time_ms -
+                       sim->jobs[0].entry->job.submit_time_ms;
+    for (size_t i = 1; i < sim->job_count; i++) {
+        const lattice_trace_job *before = &sim->jobs[i - 1].entry->job,
+                                *after = &sim->jobs[i].entry->job;
+        uint64_t gap_ms = after->submit_time_ms - before->submit_time_ms;
+        if (gap_ms > GREATER(span_ms / 2, 30 * DAY_MS))
+            lattice__replay_note(sim->replay,
+                                 "Most of the trace is a gap of %s between jobs %.40s and %.40s, "
+                                 "which lowers the utilization. Check their dates.",
+                                 lattice__figure((double)gap_ms / 1000, UNIT_SECONDS).text,
+                                 before->id, after->id);
+    }
+}
+
 /* Gives each distinct name an index, in the order in which they come. */
 static size_t index_of(struct lattice__simulation *sim, struct lattice__map *names,
                        const char *name)
@@ -126,6 +144,10 @@ static lattice_status gather_tenants(struct lattice__simulation *sim, lattice_er
         unclaimed -= inventory->tenants[i].target_share;
         without_share -= inventory->tenants[i].target_share > 0;
     }
+    if (unclaimed < -1e-6)
+        lattice__replay_note(sim->replay,
+                             "The tenants' shares add up to %s, and leave others none.",
+                             lattice__figure(1 - unclaimed, UNIT_PART).text);
     for (size_t i = 0; i < sim->job_count; i++) {
         const char *name = sim->jobs[i].entry->job.tenant;
         sim->jobs[i].tenant = &sim->tenants[index_of(sim, &names, name)];
@@ -288,6 +310,7 @@ lattice_status lattice__simulation_prepare(struct lattice__simulation *sim,
             lattice__replay_note(sim->replay, "%s", sim->trace->notes[i]);
     }
     TRY(order_jobs(sim, error));
+    note_long_gap(sim);
     TRY(lattice_scheduler_new(NULL, &sim->scheduler, error));
     TRY(gather_tenants(sim, error));
     TRY(gather_vclusters(sim, error));

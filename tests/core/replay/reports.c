@@ -126,6 +126,28 @@ START_TEST(tuning_refuses_what_it_cannot_do)
 }
 END_TEST
 
+START_TEST(inputs_that_are_likely_mistakes_get_a_note)
+{
+    start_trace(1);
+    add_job(.id = "stray", .tenant = "art", .run_ms = 1);
+    add_job(.id = "next", .tenant = "physics", .submit_time_ms = HOURS(24 * 400), .run_ms = 1);
+    run();
+    ck_assert(!strstr(report(LATTICE_REPORT_TEXT), "fault"));
+    const char *inventory = "tenants: {art: {share: 0.8}, Physics: {share: 0.8}}\n"
+                            "vclusters: {a: {shared: true}, b: {shared: true}}";
+    assert_ok(lattice_trace_read_nodes(trace, INPUT(inventory), &last_error));
+    assert_ok(lattice_trace_add_fault(trace, "n1", HOURS(24 * 500), 0, &last_error));
+    run();
+    const char *text = report(LATTICE_REPORT_TEXT);
+    assert_contains(text, "a gap of 400.0 d between jobs stray and next");
+    assert_contains(text, "shares add up to 160.0%");
+    assert_contains(text, "ran no job, such as \"Physics\"");
+    assert_contains(text, "No fault falls within");
+    const char *shared = strstr(text, "Shared jobs take whole nodes");
+    ck_assert(shared && !strstr(shared + 1, "Shared jobs take whole nodes"));
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     use_fixture(tests);
@@ -134,4 +156,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, tuning_finds_weights_that_a_replay_of_the_rest_confirms);
     tcase_add_test(tests, tuning_says_so_when_its_gain_does_not_carry_over);
     tcase_add_test(tests, tuning_refuses_what_it_cannot_do);
+    tcase_add_test(tests, inputs_that_are_likely_mistakes_get_a_note);
 }
