@@ -87,9 +87,9 @@ static void print_help(void)
         printf("  %-18s%s\n", workload->name, workload->description);
     puts("\nExamples:\n"
          "  rm-replay --workload steady-state --policy fcfs,easy,lattice --output results\n"
-         "  sacct --allusers --allocations --parsable2 --starttime now-90days \\\n"
-         "      --format JobID,User,Account,Submit,Start,End,Timelimit,NNodes,NodeList > "
-         "jobs.sacct\n"
+         "  TZ=UTC sacct --allusers --allocations --parsable2 --starttime now-90days \\\n"
+         "      --format JobID,User,Account,Partition,Submit,Start,End,Timelimit,NNodes,"
+         "NodeList,AllocTRES \\\n      > jobs.sacct\n"
          "  rm-replay --trace jobs.sacct --policy easy,lattice --output results\n"
          "  rm-replay --trace jobs.sacct --tune --output tuned");
 }

@@ -421,6 +421,20 @@ START_TEST(a_fault_with_an_unclear_time_is_refused)
 }
 END_TEST
 
+START_TEST(sacct_jobs_share_the_nodes_of_an_inventory)
+{
+    read_trace("JobID|Partition|Submit|Elapsed|NNodes|NodeList|AllocTRES\n"
+               "1|gpu|5|60|1|a|cpu=4,gres/gpu=1,mem=1G,node=1\n"
+               "2|gpu|5|60|1|a|cpu=4,gres/gpu=1,mem=1G,node=1\n");
+    const char *shared = "nodes: [{names: a, cpus: 8, memory: 4G, gpus: 2}]\n"
+                         "vclusters: {gpu: {shared: true}}";
+    assert_ok(lattice_trace_read_nodes(trace, INPUT(shared), &last_error));
+    run();
+    assert_measure(MAX_WAIT, 0);
+    assert_measure(GPU_UTILIZATION, 1);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     use_fixture(tests);
@@ -447,4 +461,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, json_values_are_not_rounded_or_taken_as_false);
     tcase_add_test(tests, json_nodes_with_no_hardware_suit_any_job);
     tcase_add_test(tests, a_fault_with_an_unclear_time_is_refused);
+    tcase_add_test(tests, sacct_jobs_share_the_nodes_of_an_inventory);
 }
