@@ -116,6 +116,7 @@ def test_the_power_budget_bounds_the_busy_nodes(new_cluster):
 
 
 def test_the_bandwidth_budget_bounds_the_running_jobs(cluster):
+    assert "at most" in cluster.refused("submit", "--storage-bandwidth=9T", "--", "true")
     cluster.admin("config set scheduling.storage_bandwidth_budget=10G")
     cluster.refused("submit", "--storage-bandwidth=11G", "--", "true")
     first = cluster.occupy("--storage-bandwidth=6G")

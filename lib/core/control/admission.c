@@ -186,6 +186,9 @@ static lattice_status check_text(const PB(AllocationSpec) *spec, lattice_error *
     return check_size("the job's command with its other options", shown, LARGEST_SPEC_BYTES, error);
 }
 
+/* So that the sum over a million jobs cannot overflow. */
+#define MOST_BANDWIDTH_BYTES (UINT64_C(1) << 43)
+
 static lattice_status check_most(const char *what, uint64_t value, uint64_t most,
                                  lattice_error *error)
 {
@@ -306,6 +309,8 @@ lattice_status lattice__admit(struct lattice__admission *admission, PB(Allocatio
     if (admission->arena->failed)
         return lattice__fail_nomem(error);
     TRY(check_lifecycle(admission, spec->lifecycle, error));
+    TRY(check_most("the storage bandwidth", lattice__spec_resources(spec)->storage_bandwidth_bytes,
+                   MOST_BANDWIDTH_BYTES, error));
     TRY(check_limits(spec, error));
     TRY(settle_tenant(admission, spec, error));
     TRY(settle_array(admission, spec, error));

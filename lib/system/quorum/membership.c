@@ -298,8 +298,8 @@ lattice_status lattice_quorum_assign(lattice_quorum *quorum, uint32_t id, lattic
                                  "no other voter can lead now");
     }
     TRY(check_assignment(quorum, id, role, address, error));
-    /* One that is connected has told its own. */
-    if (address && id != quorum->id && !lattice__quorum_get_peer(quorum, id)) {
+    /* Also if it seems connected: that may be to where it was. */
+    if (address && id != quorum->id) {
         struct lattice__endpoint endpoint;
         TRY(lattice__endpoint_parse_tls(address, LATTICE__QUORUM_PORT, &endpoint, error));
         struct lattice__peer_record *peer = lattice__peer_get(quorum, id);
