@@ -13,16 +13,21 @@ cli = static_library(
     'cli/cluster.c',
     'cli/dags.c',
     'cli/format.c',
+    'cli/gpus.c',
     'cli/graph.c',
     'cli/history.c',
+    'cli/impact.c',
     'cli/jobs.c',
     'cli/logs.c',
     'cli/main.c',
     'cli/nodes.c',
     'cli/output.c',
     'cli/pki.c',
+    'cli/probe.c',
     'cli/quorum.c',
+    'cli/receipt.c',
     'cli/reservations.c',
+    'cli/rounds.c',
     'cli/settings.c',
     'cli/status.c',
     'cli/submit.c',
@@ -44,6 +49,8 @@ foreach name, program_sources : {
     'cli/tools/cluster.c',
     'cli/tools/dispatch.c',
     'cli/tools/pki.c',
+    'cli/tools/probe.c',
+    'cli/tools/receipt.c',
     'cli/tools/verify.c',
   ),
 }
@@ -70,6 +77,7 @@ foreach name, program_sources : {
   )
 endforeach
 
+subdir('prober')
 subdir('replay')
 
 install_subdir('deploy', install_dir: get_option('datadir') / 'lattice')

@@ -14,6 +14,10 @@ subdir('core/sched')
 subdir('core/slurm')
 subdir('core/topology')
 subdir('core/replay')
+subdir('core/probing')
+subdir('core/receipt')
+subdir('core/trust')
+subdir('system/probe')
 
 state_fixture = files('core/state/fixture.c', 'core/state/random_command.c')
 service_tests += {

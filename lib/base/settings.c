@@ -41,6 +41,27 @@ static lattice_status find_setting(const struct lattice__settings *settings, con
     return LATTICE_ERR_INVALID;
 }
 
+static lattice_status store_decimal(const struct lattice__setting *setting,
+                                    const struct lattice__value *value, uint64_t *place,
+                                    lattice_error *error)
+{
+    TRY(lattice__value_expect(value, LATTICE__VALUE_TEXT, error));
+    const char *rest = value->text;
+    uint64_t amount;
+    if (!lattice__text_scan_millionths(&rest, &amount) || (*rest && strcmp(rest, "%") != 0))
+        return lattice__value_fail(value, error, "Write it like 0.25, or 25%.",
+                                   "\"%s\" is not a number", value->text);
+    amount /= *rest ? 100 : 1;
+    if (amount < setting->least || amount > setting->most) {
+        char hint[64];
+        snprintf(hint, sizeof(hint), "It must be from %g to %g.", (double)setting->least / 1e6,
+                 (double)setting->most / 1e6);
+        return lattice__value_fail(value, error, hint, "%s is out of range", value->text);
+    }
+    *place = amount;
+    return LATTICE_OK;
+}
+
 static lattice_status store_amount(const struct lattice__setting *setting,
                                    const struct lattice__value *value, uint64_t *place,
                                    lattice_error *error)
@@ -102,6 +123,8 @@ static lattice_status store(const struct lattice__settings *settings,
         return store_list(settings->arena, &value, place, error);
     if (setting->type == LATTICE__SETTING_FLAG)
         return lattice__value_to_flag(&value, place, error);
+    if (setting->type == LATTICE__SETTING_DECIMAL)
+        return store_decimal(setting, &value, place, error);
     if (setting->type != LATTICE__SETTING_TEXT)
         return store_amount(setting, &value, place, error);
 

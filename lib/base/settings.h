@@ -16,13 +16,14 @@ enum lattice__setting_type {
     LATTICE__SETTING_NUMBER,   /* uint64_t */
     LATTICE__SETTING_DURATION, /* uint64_t, in milliseconds */
     LATTICE__SETTING_SIZE,     /* uint64_t, in bytes */
+    LATTICE__SETTING_DECIMAL,  /* uint64_t, in millionths: "0.02", or "2%" */
 };
 
 struct lattice__setting {
     const char *key; /* Dots stand for nesting. A NULL key ends the table. */
     enum lattice__setting_type type;
     size_t offset;
-    uint64_t least, most;       /* For numbers, durations and sizes. `most` 0: no bound. */
+    uint64_t least, most;       /* For each kind of amount. `most` 0: no bound. */
     const char *const *choices; /* For text: the values allowed, ended by NULL. */
 };
 

@@ -76,6 +76,15 @@ bool lattice__text_ends_with(const char *text, const char *suffix)
     return size >= suffix_size && strcmp(text + size - suffix_size, suffix) == 0;
 }
 
+bool lattice__text_spells(const char *text, const char *name)
+{
+    for (; *text && *name; text++, name++) {
+        if (tolower((unsigned char)(*text == '-' ? '_' : *text)) != tolower((unsigned char)*name))
+            return false;
+    }
+    return *text == *name;
+}
+
 bool lattice__text_scan_number(const char **cursor, uint64_t *number)
 {
     const char *at = *cursor;
@@ -89,6 +98,21 @@ bool lattice__text_scan_number(const char **cursor, uint64_t *number)
         return false;
     *cursor = at;
     *number = value;
+    return true;
+}
+
+bool lattice__text_scan_millionths(const char **cursor, uint64_t *millionths)
+{
+    const char *at = *cursor;
+    uint64_t value;
+    if (!lattice__text_scan_number(&at, &value) || value > UINT32_MAX)
+        return false;
+    value *= 1000000;
+    at += *at == '.';
+    for (uint64_t unit = 100000; *at >= '0' && *at <= '9'; unit /= 10)
+        value += unit * (uint64_t)(*at++ - '0');
+    *cursor = at;
+    *millionths = value;
     return true;
 }
 

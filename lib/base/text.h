@@ -20,11 +20,15 @@ void lattice__text_vformat(char *line, size_t capacity, const char *format, va_l
 
 bool lattice__text_starts_with(const char *text, const char *prefix);
 bool lattice__text_ends_with(const char *text, const char *suffix);
+/* Whether `text` is `name`, ignoring case, and taking '-' for '_'. */
+bool lattice__text_spells(const char *text, const char *name);
 
 /* Reads the decimal digits at `*cursor` and moves past them. False if there are none, or too many.
  */
 bool lattice__text_scan_number(const char **cursor, uint64_t *number);
-/* The same for text that must hold nothing else. */
+/* A decimal such as 0.25, without floating point or a locale. Finer digits are dropped. */
+bool lattice__text_scan_millionths(const char **cursor, uint64_t *millionths);
+/* A whole number in text that must hold nothing else. */
 bool lattice__text_to_number(const char *text, uint64_t *number);
 
 /* Finds what a misspelt `word` was meant to be. Set `word`, zero the rest, offer each candidate. */

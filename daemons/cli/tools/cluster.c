@@ -99,3 +99,8 @@ int bring_cluster_down(struct cli *cli)
     return lattice_cluster_down(&options, &error) == LATTICE_OK ? EXIT_SUCCESS
                                                                 : print_error(&error);
 }
+
+int inject_fault(struct cli *cli)
+{
+    die_of_usage(cli, "this build lacks the command");
+}

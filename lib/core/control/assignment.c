@@ -53,6 +53,8 @@ lattice_status lattice__report_propose(const lattice_state *state,
     finish.attempt = report->attempt;
     finish.node = (char *)node;
     finish.outcome = report->outcome;
+    finish.coverage = report->coverage;
+    finish.n_coverage = report->n_coverage;
     PB(Command) command = PB_COMMAND(FINISH, .finish = &finish);
     return proposer->propose(&command, proposer->userdata, error);
 }

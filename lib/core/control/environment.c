@@ -159,23 +159,26 @@ static void set_gpus(struct builder *builder)
 {
     const struct lattice__allocation *allocation = builder->allocation;
     PB(NodeAttributes) node = attributes_of(builder, 0);
-    uint32_t count = allocation->is_shared ? allocation->gpu_index_count : node.gpu_count;
+    const struct lattice__node *first = lattice__state_node(builder->state, allocation->nodes[0]);
+    const struct lattice__occupant *part =
+        first ? lattice__node_occupant(first, allocation->id, allocation->attempt) : NULL;
+    uint32_t count = part ? (uint32_t)part->is.n_gpus : 0;
     set_unless_zero(builder, "LATTICE_GPUS_ON_NODE SLURM_GPUS_ON_NODE", count);
     set_unless_zero(builder, "LATTICE_GPUS_SIMULATED", count && node.gpus_simulated);
 
     struct lattice__buffer indices = { 0 }, devices = { 0 };
     lattice__buffer_append_text(&devices, "");
     for (uint32_t i = 0; i < count; i++) {
-        uint32_t index = allocation->is_shared ? allocation->gpu_indices[i] : i;
+        uint32_t index = part->gpus[i];
         lattice__buffer_format(&indices, "%s%u", i ? "," : "", index);
         /* CUDA numbers devices in an order of its own, so an index is the second best. */
-        if (index < node.n_gpu_uuids)
+        if (index < node.n_gpu_uuids && !node.gpus_simulated)
             lattice__buffer_format(&devices, "%s%s", i ? "," : "", node.gpu_uuids[index]);
         else
             lattice__buffer_format(&devices, "%s%u", i ? "," : "", index);
     }
     set_buffer(builder, "SLURM_JOB_GPUS", &indices);
-    if (allocation->is_shared || count)
+    if (allocation->is_shared || node.gpu_count)
         set_buffer(builder, "CUDA_VISIBLE_DEVICES", &devices);
     lattice__buffer_clear(&devices);
 }

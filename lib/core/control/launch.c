@@ -46,5 +46,21 @@ PB(Launch) lattice__launch_describe(const struct lattice__launch_site *site,
     launch.walltime_seconds = allocation->walltime_seconds;
     launch.signal = lifecycle->signal;
     launch.signal_seconds = lifecycle->signal_seconds;
+    launch.digest_output = *allocation->submission->replay_gpu != '\0';
     return launch;
+}
+
+void lattice__launch_add_gpus(const lattice_state *state, struct lattice__arena *arena,
+                              const struct lattice__allocation *allocation,
+                              const struct lattice__node *node, PB(Launch) *launch)
+{
+    const PB(Occupant) *part =
+        &lattice__node_occupant(node, allocation->id, allocation->attempt)->is;
+    launch->no_probes = allocation->submission->spec->no_probes;
+    launch->gpu_uuids = lattice__arena_calloc(arena, part->n_gpus, sizeof(char *));
+    for (size_t i = 0; launch->gpu_uuids && i < part->n_gpus; i++) {
+        struct lattice__card *card = lattice__node_card(state, node, part->gpus[i]);
+        if (card)
+            launch->gpu_uuids[launch->n_gpu_uuids++] = card->uuid;
+    }
 }

@@ -17,5 +17,9 @@ PB(Launch) lattice__launch_describe(const struct lattice__launch_site *site,
 ProtobufCBinaryData lattice__job_environment(const struct lattice__launch_site *site,
                                              struct lattice__arena *arena,
                                              const struct lattice__allocation *allocation);
+/* What each of its nodes needs to probe around it. Lack of memory sets `arena->failed`. */
+void lattice__launch_add_gpus(const lattice_state *state, struct lattice__arena *arena,
+                              const struct lattice__allocation *allocation,
+                              const struct lattice__node *node, PB(Launch) *launch);
 
 #endif

@@ -14,14 +14,16 @@ struct lattice__enum_name lattice__enum_name(const ProtobufCEnumDescriptor *type
 
     /* Every enum's first value is its prefix followed by this word. */
     const char *word = found->name + strlen(type->values[0].name) - strlen("UNSPECIFIED");
-    for (size_t i = 0; word[i] && i + 1 < sizeof(name.text); i++)
-        name.text[i] = (char)tolower((unsigned char)word[i]);
-    if (lattice__text_ends_with(type->short_name, "State"))
-        name.text[0] = word[0];
+    bool is_state = lattice__text_ends_with(type->short_name, "State");
+    for (size_t i = 0, size = 0; word[i] && size + 1 < sizeof(name.text); i++) {
+        bool is_capital = is_state && (i == 0 || word[i - 1] == '_');
+        if (!is_state || word[i] != '_')
+            name.text[size++] = (char)(is_capital ? word[i] : tolower((unsigned char)word[i]));
+    }
     return name;
 }
 
-/* What the specification and rm-replay call the policies. */
+/* What the specification and rm-replay call some values. */
 static const struct alias {
     const ProtobufCEnumDescriptor *type;
     const char *name;
@@ -33,23 +35,16 @@ static const struct alias {
     { PB_TYPE(policy), "binpack", PB_ENUM(POLICY, BIN_PACK) },
     { PB_TYPE(policy), "interactive_fifo", PB_ENUM(POLICY, FIFO) },
     { PB_TYPE(policy), "sensitive_reservation", PB_ENUM(POLICY, RESERVATION) },
+    { PB_TYPE(trust_state), "deep_test", PB_ENUM(TRUST_STATE, DEEP_TEST) },
+    { PB_TYPE(probe), "tensor_core", PB_ENUM(PROBE, TENSOR) },
+    { PB_TYPE(probe), "register_file", PB_ENUM(PROBE, REGISTERS) },
 };
-
-/* Ignores case, and takes '-' for '_'. */
-static bool spells(const char *text, const char *name)
-{
-    for (; *text && *name; text++, name++) {
-        if (tolower((unsigned char)(*text == '-' ? '_' : *text)) != tolower((unsigned char)*name))
-            return false;
-    }
-    return *text == *name;
-}
 
 lattice_status lattice__enum_read(const ProtobufCEnumDescriptor *type, const char *text, int *value,
                                   lattice_error *error)
 {
     for (const struct alias *alias = aliases; alias < aliases + ARRAY_LENGTH(aliases); alias++) {
-        if (alias->type == type && spells(text, alias->name)) {
+        if (alias->type == type && lattice__text_spells(text, alias->name)) {
             *value = alias->value;
             return LATTICE_OK;
         }
@@ -60,7 +55,7 @@ lattice_status lattice__enum_read(const ProtobufCEnumDescriptor *type, const cha
     for (unsigned i = 0; i < type->n_values; i++) {
         const ProtobufCEnumValue *each = &type->values[i];
         struct lattice__enum_name name = lattice__enum_name(type, each->value);
-        if (spells(text, name.text) || strcmp(text, each->name) == 0) {
+        if (lattice__text_spells(text, name.text) || strcmp(text, each->name) == 0) {
             *value = each->value;
             return LATTICE_OK;
         }

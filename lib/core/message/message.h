@@ -10,6 +10,7 @@
 #include "base/buffer.h"
 #include "lattice/v1/cluster.pb-c.h"
 #include "lattice/v1/history.pb-c.h"
+#include "lattice/v1/impact.pb-c.h"
 #include "lattice/v1/member.pb-c.h"
 #include "lattice/v1/policy.pb-c.h"
 #include "lattice/v1/quorum.pb-c.h"

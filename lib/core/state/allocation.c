@@ -70,6 +70,7 @@ void lattice__allocation_free(struct lattice__records *records,
     lattice__array_release(records, allocation->array);
     lattice_free(allocation->nodes);
     lattice_free(allocation->gpu_indices);
+    lattice_free(allocation->gpu_uuids);
     lattice_free(allocation->detail);
     lattice_free(allocation);
 }

@@ -29,6 +29,8 @@ struct lattice__blob *lattice__blob_share(struct lattice__records *records,
 /* These return NULL when memory runs out. */
 struct lattice__leaf *lattice__leaf_new(const void *entry, size_t size);
 struct lattice__leaf *lattice__leaf_of_action(const PB(Command) *command);
+struct lattice__leaf *lattice__leaf_of_trust(const PB(TrustEvent) *event, uint64_t time_ms);
+struct lattice__leaf *lattice__leaf_of_coverage(const PB(Finish) *finish, uint64_t time_ms);
 void lattice__leaf_free(struct lattice__records *records, struct lattice__leaf *leaf);
 /* Both take the leaf. The second also adds it to the tree. */
 void lattice__leaf_keep(lattice_state *state, struct lattice__leaf *leaf);
@@ -142,6 +144,33 @@ lattice_status lattice__apply_remove_nodes(lattice_state *state, const PB(NodeNa
 lattice_status lattice__check_nodes_exist(const lattice_state *state, char *const *names,
                                           size_t count, lattice_error *error);
 
+/* Makes the cards that a node's registration names for the first time. Free `fresh` either way. */
+lattice_status lattice__cards_prepare(struct lattice__records *records,
+                                      const PB(NodeAttributes) *attributes,
+                                      struct lattice__list *fresh, lattice_error *error);
+void lattice__cards_free(struct lattice__list *cards);
+#define lattice__cards_free_at_exit lattice__cards_free
+/* Before its registration goes, and after it has come. The second empties `fresh`. */
+void lattice__cards_take_out(lattice_state *state, const struct lattice__node *node);
+void lattice__cards_put_in(lattice_state *state, const struct lattice__node *node,
+                           struct lattice__list *fresh);
+PB(StoredGpu) lattice__card_store(const struct lattice__card *card);
+lattice_status lattice__card_restore(lattice_state *state, const PB(StoredGpu) *stored,
+                                     lattice_error *error);
+lattice_status lattice__apply_update_trust(lattice_state *state, const PB(TrustUpdate) *update,
+                                           uint64_t time_ms, lattice_error *error);
+
+/* Leaves `*out` alone if the DAG is no round. */
+lattice_status lattice__round_new(const PB(DagSubmission) *submission, struct lattice__round **out,
+                                  lattice_error *error);
+void lattice__round_note_digest(lattice_state *state, const struct lattice__allocation *job,
+                                const char *digest);
+/* It borrows from the DAG, through `texts`. */
+PB(StoredRound) lattice__round_store(const struct lattice__dag *dag,
+                                     char *texts[2 * LATTICE__ROUND_SIZE]);
+lattice_status lattice__round_restore(lattice_state *state, const PB(StoredRound) *stored,
+                                      lattice_error *error);
+
 /* NULL when memory runs out. */
 struct lattice__hold *lattice__hold_new(const PB(Hold) *hold);
 void lattice__hold_free(struct lattice__hold *hold);
@@ -246,6 +275,8 @@ lattice_status lattice__apply_preempt(lattice_state *state, const PB(Preempt) *p
 /* Has an attempt on the node stopped, if it is not over, as a failure of that node. */
 void lattice__attempt_evict(lattice_state *state, const struct lattice__node *node,
                             const struct lattice__occupant *occupant);
+void lattice__attempt_evict_for(lattice_state *state, const struct lattice__node *node,
+                                const struct lattice__occupant *occupant, PB(Cause) cause);
 /* The same for a node that will never report on it. */
 void lattice__attempt_lose(lattice_state *state, const struct lattice__node *node,
                            const struct lattice__occupant *occupant, uint64_t time_ms);

@@ -74,7 +74,8 @@ static bool may_requeue(const lattice_state *state, const struct lattice__alloca
     if (allocation->cause == PB_ENUM(CAUSE, EXIT_CODE) ||
         allocation->cause == PB_ENUM(CAUSE, SIGNAL))
         return lifecycle->requeue == PB_ENUM(REQUEUE_POLICY, ALWAYS);
-    return allocation->cause == PB_ENUM(CAUSE, NODE_FAILURE);
+    return allocation->cause == PB_ENUM(CAUSE, NODE_FAILURE) ||
+           allocation->cause == PB_ENUM(CAUSE, GPU_QUARANTINED);
 }
 
 static void end_attempt(lattice_state *state, struct lattice__allocation *allocation,
@@ -108,6 +109,8 @@ static void end_attempt(lattice_state *state, struct lattice__allocation *alloca
         final_state = PB_ENUM(ALLOCATION_STATE, COMPLETED);
     if (allocation->cause == PB_ENUM(CAUSE, CANCELLED))
         final_state = PB_ENUM(ALLOCATION_STATE, CANCELLED);
+    if (*allocation->submission->replay_gpu && allocation->gpu_uuid_count && !allocation->cause)
+        lattice__round_note_digest(state, allocation, outcome->digest);
     lattice__allocation_end(state, allocation, final_state, time_ms);
 }
 
@@ -120,12 +123,18 @@ static bool is_first_node(const struct lattice__allocation *allocation,
 void lattice__attempt_evict(lattice_state *state, const struct lattice__node *node,
                             const struct lattice__occupant *occupant)
 {
+    lattice__attempt_evict_for(state, node, occupant, PB_ENUM(CAUSE, NODE_FAILURE));
+}
+
+void lattice__attempt_evict_for(lattice_state *state, const struct lattice__node *node,
+                                const struct lattice__occupant *occupant, PB(Cause) cause)
+{
     struct lattice__allocation *allocation = lattice__occupant_allocation(state, occupant);
     if (node->is_unseen)
         lattice__job_give_up(state, allocation);
     if (!allocation || allocation->cause)
         return;
-    allocation->cause = PB_ENUM(CAUSE, NODE_FAILURE);
+    allocation->cause = cause;
     for (uint32_t i = 0; i < allocation->node_count; i++) {
         if (strcmp(allocation->nodes[i], node->name) == 0)
             allocation->failed_node = i;
@@ -228,5 +237,13 @@ lattice_status lattice__apply_finish(lattice_state *state, const PB(Finish) *fin
     struct lattice__occupant *occupant = occupant_for(node, finish);
     if (!occupant)
         return refuse_stale(finish, error);
-    return finish_on_node(state, node, occupant, finish->outcome, time_ms, error);
+    OWNED(lattice_free)
+    struct lattice__leaf *coverage =
+        finish->n_coverage ? lattice__leaf_of_coverage(finish, time_ms) : NULL;
+    if (finish->n_coverage && !coverage)
+        return lattice__fail_nomem(error);
+    TRY(finish_on_node(state, node, occupant, finish->outcome, time_ms, error));
+    if (coverage)
+        lattice__leaf_add(state, MOVE(coverage));
+    return LATTICE_OK;
 }

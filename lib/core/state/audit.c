@@ -9,6 +9,8 @@
 #include "core/message/json.h"
 #include "core/state/view.h"
 
+#define NO_ACCOUNT UINT32_MAX
+
 static struct lattice__deed deed_of_command(const PB(Command) *command)
 {
     struct lattice__deed deed = { command->origin->user, command->origin->action,
@@ -38,6 +40,14 @@ struct lattice__deed lattice__deed_of(const PB(LedgerRecord) *record)
 {
     if (record->kind_case == PB_KIND(LEDGER_RECORD, ACTION))
         return deed_of_command(record->action);
+    if (record->kind_case == PB_KIND(LEDGER_RECORD, TRUST))
+        return (
+            struct lattice__deed){ "trust", record->trust->action, NO_ACCOUNT,
+                                   0,       &record->trust->node,  *record->trust->node != '\0' };
+    if (record->kind_case == PB_KIND(LEDGER_RECORD, COVERAGE))
+        return (struct lattice__deed){
+            "trust", "JobProbed", NO_ACCOUNT, record->coverage->job, &record->coverage->node, 1
+        };
     const PB(StoredAllocation) *job = record->allocation;
     const PB(Identity) *owner = job->submission->owner;
     const char *action = job->state == PB_ENUM(ALLOCATION_STATE, PENDING)     ? "JobRequeued"
@@ -112,6 +122,21 @@ static char *describe_job(struct lattice__arena *arena, const PB(StoredAllocatio
                                  *view.message ? ": " : "", view.message);
 }
 
+static char *describe(struct lattice__arena *arena, const PB(LedgerRecord) *record)
+{
+    switch (record->kind_case) {
+    case PB_KIND(LEDGER_RECORD, ACTION):
+        return describe_command(arena, record->action);
+    case PB_KIND(LEDGER_RECORD, TRUST):
+        return record->trust->text;
+    case PB_KIND(LEDGER_RECORD, COVERAGE):
+        return lattice__arena_format(arena, "attempt %u, %zu GPUs", record->coverage->attempt,
+                                     record->coverage->n_gpus);
+    default:
+        return describe_job(arena, record->allocation);
+    }
+}
+
 PB(AuditRecord) lattice__audit_view(struct lattice__arena *arena, uint64_t entry,
                                     const PB(LedgerRecord) *record)
 {
@@ -122,9 +147,7 @@ PB(AuditRecord) lattice__audit_view(struct lattice__arena *arena, uint64_t entry
     view.user = (char *)deed.user;
     view.action = (char *)deed.action;
     view.allocation = deed.job;
-    view.detail = record->kind_case == PB_KIND(LEDGER_RECORD, ACTION)
-                      ? describe_command(arena, record->action)
-                      : describe_job(arena, record->allocation);
+    view.detail = describe(arena, record);
 
     OWNED(lattice_free) char *nodes = NULL;
     if (deed.node_count) {

@@ -15,6 +15,11 @@ enum {
     LONGEST_VALUE_BYTES = 4096,
 };
 
+#define ONE UINT64_C(1000000)
+#define YEAR_MS (UINT64_C(366) * 24 * 3600 * 1000)
+
+const char *const lattice__triple_strategies[] = { "suspect_first", "round_robin", "random", NULL };
+
 #define AS(type, member) LATTICE__SETTING_##type, offsetof(struct lattice__config, member)
 static const struct lattice__setting table[] = {
     { DEFAULT_VCLUSTER_KEY, AS(TEXT, default_vcluster) },
@@ -30,6 +35,39 @@ static const struct lattice__setting table[] = {
     { "preemption.default_class", AS(NUMBER, default_class), 0, LATTICE__HIGHEST_CLASS - 1 },
     { "preemption.max_user_class", AS(NUMBER, max_user_class), 0, LATTICE__HIGHEST_CLASS },
     { "preemption.near_completion_threshold", AS(DURATION, near_completion_ms) },
+    { "probes.around_jobs", AS(FLAG, probes.runs_around_jobs) },
+    { "probes.budget", AS(DECIMAL, probes.budget_millionths), 0, ONE / 2 },
+    { "probes.burst_rate", AS(NUMBER, probes.burst_rate), 1, 60000 },
+    { "probes.enabled", AS(FLAG, probes.is_enabled) },
+    { "probes.period.aes", AS(DURATION, probes.periods_ms[3]), 100, YEAR_MS },
+    { "probes.period.fma", AS(DURATION, probes.periods_ms[0]), 100, YEAR_MS },
+    { "probes.period.memory", AS(DURATION, probes.periods_ms[4]), 100, YEAR_MS },
+    { "probes.period.registers", AS(DURATION, probes.periods_ms[5]), 100, YEAR_MS },
+    { "probes.period.shared_memory", AS(DURATION, probes.periods_ms[6]), 100, YEAR_MS },
+    { "probes.period.tensor", AS(DURATION, probes.periods_ms[1]), 100, YEAR_MS },
+    { "probes.period.transcendental", AS(DURATION, probes.periods_ms[2]), 100, YEAR_MS },
+    { "probes.simulated_period", AS(DURATION, probes.simulated_period_ms), 10, YEAR_MS },
+    { "trust.automatic_deep_test", AS(FLAG, trust.starts_deep_tests) },
+    { "trust.burst_runs", AS(NUMBER, trust.burst_runs), 1, UINT32_MAX },
+    { "trust.checkpoint_interval", AS(DURATION, trust.checkpoint_interval_ms), 100, YEAR_MS },
+    { "trust.daily_cap", AS(NUMBER, trust.daily_cap), 0, 1000000 },
+    { "trust.deep_test_delay", AS(DURATION, trust.deep_test_delay_ms), 1, YEAR_MS },
+    { "trust.deep_test_runs", AS(NUMBER, trust.deep_test_runs), 1, UINT32_MAX },
+    { "trust.failed_runs", AS(NUMBER, trust.failed_runs), 1, 100 },
+    { "trust.half_life", AS(DURATION, trust.half_life_ms), 1000, YEAR_MS },
+    { "trust.healthy_from", AS(DECIMAL, trust.healthy_from), 1, ONE - 1 },
+    { "trust.longest_quarantine", AS(DURATION, trust.longest_quarantine_ms), 1000, YEAR_MS },
+    { "trust.prior_alpha", AS(DECIMAL, trust.prior_alpha), ONE / 100, ONE *ONE },
+    { "trust.prior_beta", AS(DECIMAL, trust.prior_beta), ONE / 100, ONE *ONE },
+    { "trust.quarantine_below", AS(DECIMAL, trust.quarantine_below), 1, ONE - 1 },
+    { "trust.require_approval", AS(FLAG, trust.requires_approval) },
+    { "trust.round_interval", AS(DURATION, trust.round_interval_ms), 0, YEAR_MS },
+    { "trust.strike_window", AS(DURATION, trust.strike_window_ms), 1000, YEAR_MS },
+    { "trust.strikes", AS(NUMBER, trust.strikes), 1, 100 },
+    { "trust.suspect_below", AS(DECIMAL, trust.suspect_below), 1, ONE - 1 },
+    { "trust.triple_strategy", AS(TEXT, trust.triple_strategy),
+      .choices = lattice__triple_strategies },
+    { "trust.window", AS(DURATION, trust.window_ms), 1000, YEAR_MS },
     { NULL },
 };
 
@@ -40,6 +78,18 @@ static const struct {
     { "preemption.max_user_class", "9" },
     { "preemption.max_victims", "3" },
     { "preemption.near_completion_threshold", "5m" },
+    { "probes.around_jobs", "true" },
+    { "probes.budget", "2%" },
+    { "probes.burst_rate", "200" },
+    { "probes.enabled", "true" },
+    { "probes.period.aes", "5m" },
+    { "probes.period.fma", "60s" },
+    { "probes.period.memory", "10m" },
+    { "probes.period.registers", "2m" },
+    { "probes.period.shared_memory", "5m" },
+    { "probes.period.tensor", "60s" },
+    { "probes.period.transcendental", "2m" },
+    { "probes.simulated_period", "2s" },
     { LATTICE__QOS_KEYS "high", "7" },
     { LATTICE__QOS_KEYS "low", "1" },
     { LATTICE__QOS_KEYS "normal", "5" },
@@ -53,6 +103,26 @@ static const struct {
     { "scheduling.power_budget_watts", "0" },
     { "scheduling.reference_wait", "1h" },
     { "scheduling.storage_bandwidth_budget", "0" },
+    { "trust.automatic_deep_test", "true" },
+    { "trust.burst_runs", "5000" },
+    { "trust.checkpoint_interval", "10m" },
+    { "trust.daily_cap", "0" },
+    { "trust.deep_test_delay", "1h" },
+    { "trust.deep_test_runs", "50000" },
+    { "trust.failed_runs", "10" },
+    { "trust.half_life", "7d" },
+    { "trust.healthy_from", "0.98" },
+    { "trust.longest_quarantine", "30d" },
+    { "trust.prior_alpha", "100" },
+    { "trust.prior_beta", "1" },
+    { "trust.quarantine_below", "0.80" },
+    { "trust.require_approval", "false" },
+    { "trust.round_interval", "10m" },
+    { "trust.strike_window", "7d" },
+    { "trust.strikes", "3" },
+    { "trust.suspect_below", "0.95" },
+    { "trust.triple_strategy", "suspect_first" },
+    { "trust.window", "5m" },
 };
 
 static bool is_key(const char *key, const char *prefix, const char *name)
@@ -99,15 +169,12 @@ const char *lattice__config_key_naming(const struct lattice__config *config, con
 /* Without floating point, so that every replica reads the same. */
 static bool scan_price(const char *text, struct lattice__energy_price *price)
 {
-    uint64_t hour, minute, whole;
+    uint64_t hour, minute, millionths;
     if (!lattice__text_scan_number(&text, &hour) || *text++ != ':' ||
         !lattice__text_scan_number(&text, &minute) || *text++ != '=' ||
-        !lattice__text_scan_number(&text, &whole) || hour > 23 || minute > 59 || whole > UINT32_MAX)
+        !lattice__text_scan_millionths(&text, &millionths) || hour > 23 || minute > 59)
         return false;
-    *price = (struct lattice__energy_price){ (uint32_t)(hour * 60 + minute), whole * 1000000 };
-    text += *text == '.';
-    for (uint64_t unit = 100000; *text >= '0' && *text <= '9'; unit /= 10)
-        price->millionths += unit * (uint64_t)(*text++ - '0');
+    *price = (struct lattice__energy_price){ (uint32_t)(hour * 60 + minute), millionths };
     return *text == '\0';
 }
 
@@ -214,6 +281,10 @@ lattice_status lattice__apply_set_config(lattice_state *state, const PB(ConfigCh
     for (size_t i = 0; i < made.set.n_settings; i++)
         TRY(assign(state, &made, made.set.settings[i]->key, made.set.settings[i]->value, error));
     TRY(read_prices(&made, error));
+    if (made.trust.quarantine_below >= made.trust.suspect_below ||
+        made.trust.suspect_below > made.trust.healthy_from)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Change them in one command.",
+                             "trust.quarantine_below, suspect_below and healthy_from must rise");
 
     state->records->config = made;
     made = old;

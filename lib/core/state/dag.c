@@ -64,6 +64,7 @@ void lattice__dag_free(struct lattice__records *records, struct lattice__dag *da
     lattice__map_remove(&records->dags_by_id, dag->is->id);
     lattice__list_remove(&dag->link);
     lattice__message_free(dag->is);
+    lattice_free(dag->round);
     lattice_free(dag);
 }
 
@@ -220,6 +221,8 @@ lattice_status lattice__apply_submit_dag(lattice_state *state, const PB(DagSubmi
 {
     if (!submission->n_allocations)
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "the DAG has no allocations");
+    OWNED(lattice_free) struct lattice__round *round = NULL;
+    TRY(lattice__round_new(submission, &round, error));
     uint64_t dag_id = state->records->last_id + 1;
     struct builder builder = { state, .dag = PB_INIT(DAG), .next_id = dag_id + 1 };
     builder.dag.id = dag_id;
@@ -233,6 +236,8 @@ lattice_status lattice__apply_submit_dag(lattice_state *state, const PB(DagSubmi
         lattice__drafts_discard(state, dag_id + 1, builder.next_id);
         return status;
     }
+    struct lattice__dag *dag = lattice__map_get(&state->records->dags_by_id, dag_id);
+    dag->round = MOVE(round);
     lattice__drafts_accept(state, dag_id + 1, builder.next_id);
     *id = dag_id;
     return LATTICE_OK;

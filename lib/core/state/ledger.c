@@ -35,6 +35,22 @@ struct lattice__leaf *lattice__leaf_of_action(const PB(Command) *command)
     return MAKE_LEAF(ACTION, .action = (PB(Command) *)command, .time_ms = command->time_ms);
 }
 
+struct lattice__leaf *lattice__leaf_of_trust(const PB(TrustEvent) *event, uint64_t time_ms)
+{
+    return MAKE_LEAF(TRUST, .trust = (PB(TrustEvent) *)event, .time_ms = time_ms);
+}
+
+struct lattice__leaf *lattice__leaf_of_coverage(const PB(Finish) *finish, uint64_t time_ms)
+{
+    PB(Coverage) coverage = PB_INIT(COVERAGE);
+    coverage.job = finish->id;
+    coverage.attempt = finish->attempt;
+    coverage.node = finish->node;
+    coverage.gpus = finish->coverage;
+    coverage.n_gpus = finish->n_coverage;
+    return MAKE_LEAF(COVERAGE, .coverage = &coverage, .time_ms = time_ms);
+}
+
 void lattice__leaf_free(struct lattice__records *records, struct lattice__leaf *leaf)
 {
     records->leaf_count -= lattice__list_is_linked(&leaf->link);
@@ -176,9 +192,11 @@ lattice_status lattice__record_unpack(struct lattice__arena *arena, const void *
         return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Run the release that wrote it.",
                              "release %s cannot read a ledger entry of version %u",
                              lattice_version(), (*record)->version);
-    bool is_whole = (*record)->kind_case == PB_KIND(LEDGER_RECORD, ALLOCATION)
-                        ? lattice__stored_allocation_is_whole((*record)->allocation)
-                        : (*record)->kind_case && (*record)->action->origin;
+    bool is_whole = (*record)->kind_case != 0;
+    if ((*record)->kind_case == PB_KIND(LEDGER_RECORD, ALLOCATION))
+        is_whole = lattice__stored_allocation_is_whole((*record)->allocation);
+    if ((*record)->kind_case == PB_KIND(LEDGER_RECORD, ACTION))
+        is_whole = (*record)->action->origin != NULL;
     return is_whole ? LATTICE_OK
                     : lattice__fail(error, LATTICE_ERR_CORRUPT, "",
                                     "an entry of the ledger is not a cluster's record");

@@ -8,6 +8,7 @@
 #include "base/map.h"
 #include "core/merkle/tree.h"
 #include "core/message/job.h"
+#include "core/state/card.h"
 #include "core/state/policy.h"
 #include "core/state/requests.h"
 #include "core/state/workflow.h"
@@ -87,7 +88,8 @@ struct lattice__allocation {
     size_t node_count;
     uint64_t gpus, millinodes;
     uint32_t *gpu_indices; /* On its first node, if it shares that. */
-    uint32_t gpu_index_count;
+    char **gpu_uuids;      /* Over all of its nodes; a block like `nodes`, or NULL. */
+    uint32_t gpu_index_count, gpu_uuid_count;
     bool is_shared, is_uncharged;
     uint64_t submit_time_ms, start_time_ms, end_time_ms;
     PB(AllocationState) state;
@@ -124,6 +126,9 @@ struct lattice__records {
     uint64_t ended_dag_count, ended_dag_bytes;
     struct lattice__topology topology;
     struct lattice__config config;
+    struct lattice__map cards_by_uuid;
+    struct lattice__list cards; /* In the order that they were seen. */
+    ProtobufCBinaryData fleet_trust;
     uint32_t behaviour_version;
     uint64_t epoch, awaited_count;
 
@@ -158,6 +163,7 @@ struct lattice__node *lattice__state_node(const lattice_state *state, const char
 struct lattice__allocation *lattice__state_allocation(const lattice_state *state, uint64_t id);
 struct lattice__occupant *lattice__node_occupant(const struct lattice__node *node, uint64_t job,
                                                  uint32_t attempt);
+bool lattice__occupant_has_gpu(const struct lattice__occupant *occupant, uint32_t index);
 /* The allocation, if this is its present attempt. */
 struct lattice__allocation *lattice__occupant_allocation(const lattice_state *state,
                                                          const struct lattice__occupant *occupant);

@@ -2,14 +2,10 @@
 
 #include "core/state/apply.h"
 
-enum {
-    LONGEST_NAME = 128
-};
-
 lattice_status lattice__name_check(const char *what, const char *name, lattice_error *error)
 {
     size_t size = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-");
-    if (size == 0 || name[size] || size > LONGEST_NAME || name[0] == '-' || name[0] == '.')
+    if (size == 0 || name[size] || size > LATTICE__LONGEST_NAME || name[0] == '-' || name[0] == '.')
         return lattice__fail(error, LATTICE_ERR_INVALID,
                              "Use up to 128 letters, digits, '.', '_' and '-', and start with "
                              "neither '.' nor '-'.",

@@ -148,6 +148,8 @@ lattice_status lattice__apply_register(lattice_state *state, const PB(Register) 
     OWNED(lattice__sighting_clear) struct lattice__sighting sighting = { 0 };
     if (is_unseen)
         TRY(lattice__sighting_prepare(&sighting, registration, error));
+    OWNED(lattice__cards_free) struct lattice__list cards = { 0 };
+    TRY(lattice__cards_prepare(state->records, registration->attributes, &cards, error));
     if (node) {
         PB(Register) *copy;
         TRY(copy_registration(registration, &copy, error));
@@ -157,6 +159,7 @@ lattice_status lattice__apply_register(lattice_state *state, const PB(Register) 
                 lattice__occupant_free(occupant);
             }
         }
+        lattice__cards_take_out(state, node);
         lattice__message_free(node->registration);
         node->registration = copy;
         node->liveness = PB_ENUM(NODE_STATE, READY);
@@ -164,6 +167,7 @@ lattice_status lattice__apply_register(lattice_state *state, const PB(Register) 
         TRY(lattice__node_add(state->records, registration, &node, error));
         node->number = ++state->records->last_node_number;
     }
+    lattice__cards_put_in(state, node, &cards);
     if (is_unseen)
         lattice__node_see_again(state, node, &sighting, time_ms);
     lattice__emit(state, LATTICE_EVENT_NODE_DESCRIBED, 0, node->name);
@@ -249,6 +253,7 @@ lattice_status lattice__apply_remove_nodes(lattice_state *state, const PB(NodeNa
         struct lattice__node *node = lattice__state_node(state, names->nodes[i]);
         if (!node) /* It was named twice. */
             continue;
+        lattice__cards_take_out(state, node);
         lattice__node_free(state->records, node);
         lattice__emit(state, LATTICE_EVENT_NODE_REMOVED, 0, names->nodes[i]);
     }

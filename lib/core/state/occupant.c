@@ -14,6 +14,15 @@ struct lattice__occupant *lattice__node_occupant(const struct lattice__node *nod
     return NULL;
 }
 
+bool lattice__occupant_has_gpu(const struct lattice__occupant *occupant, uint32_t index)
+{
+    for (size_t i = 0; i < occupant->is.n_gpus; i++) {
+        if (occupant->gpus[i] == index)
+            return true;
+    }
+    return false;
+}
+
 struct lattice__allocation *lattice__occupant_allocation(const lattice_state *state,
                                                          const struct lattice__occupant *occupant)
 {
@@ -79,21 +88,38 @@ static lattice_status check_company(const struct lattice__node *node,
     return LATTICE_OK;
 }
 
-/* The lowest that are free. False if there are too few. */
-static bool choose_gpus(const struct lattice__node *node, uint32_t node_gpus, uint32_t wanted,
-                        PB(Occupant) *part)
+/* Up to `most` of the lowest that are free and not held, and suspect ones only if it must. */
+static void choose_gpus(const lattice_state *state, const struct lattice__node *node,
+                        const char *replay_gpu, uint32_t most, PB(Occupant) *part)
 {
-    bool is_taken[LATTICE__MOST_NODE_GPUS] = { false };
+    uint32_t count = LESSER(lattice__node_attributes(node).gpu_count, LATTICE__MOST_NODE_GPUS);
+    enum {
+        BARRED,
+        TRUSTED,
+        SUSPECT
+    } kinds[LATTICE__MOST_NODE_GPUS];
+    for (uint32_t i = 0; i < count; i++) {
+        const struct lattice__card *card = lattice__node_card(state, node, i);
+        if (*replay_gpu)
+            kinds[i] = card && strcmp(card->uuid, replay_gpu) == 0 ? TRUSTED : BARRED;
+        else if (lattice__card_state(card) == PB_ENUM(TRUST_STATE, SUSPECT))
+            kinds[i] = SUSPECT;
+        else
+            kinds[i] = lattice__card_is_held(card) ? BARRED : TRUSTED;
+    }
     LIST_FOR_EACH (each, &node->occupants, struct lattice__occupant, link) {
         for (size_t i = 0; i < each->is.n_gpus; i++)
-            is_taken[each->gpus[i] % LATTICE__MOST_NODE_GPUS] = true;
+            kinds[each->gpus[i] % LATTICE__MOST_NODE_GPUS] = BARRED;
     }
-    for (uint32_t i = 0; i < LESSER(node_gpus, LATTICE__MOST_NODE_GPUS) && part->n_gpus < wanted;
-         i++) {
-        if (!is_taken[i])
-            part->gpus[part->n_gpus++] = i;
+    uint32_t suspects_needed = most;
+    for (uint32_t i = 0; i < count; i++)
+        suspects_needed -= suspects_needed && kinds[i] == TRUSTED;
+    for (uint32_t i = 0; i < count && part->n_gpus < most; i++) {
+        if (kinds[i] == BARRED || (kinds[i] == SUSPECT && !suspects_needed))
+            continue;
+        suspects_needed -= kinds[i] == SUSPECT;
+        part->gpus[part->n_gpus++] = i;
     }
-    return part->n_gpus == wanted;
 }
 
 lattice_status lattice__node_occupy(const lattice_state *state, struct lattice__node *node,
@@ -107,15 +133,21 @@ lattice_status lattice__node_occupy(const lattice_state *state, struct lattice__
     part.serial = state->records->command_count + 1;
     part.shared = lattice__allocation_would_share(job);
     part.gpus = gpus;
+    const PB(Constraints) *wanted = lattice__spec_constraints(job->submission->spec);
+    PB(NodeAttributes) all = lattice__node_attributes(node);
+    choose_gpus(state, node, job->submission->replay_gpu,
+                part.shared ? wanted->gpu_count : all.gpu_count, &part);
+    if (!part.shared && part.n_gpus < LESSER(wanted->gpu_count, all.gpu_count))
+        return lattice__fail(error, LATTICE_ERR_STATE, "",
+                             "too many GPUs of node %s are held for job %" PRIu64, node->name,
+                             job->id);
     if (part.shared) {
-        const PB(Constraints) *wanted = lattice__spec_constraints(job->submission->spec);
-        PB(NodeAttributes) all = lattice__node_attributes(node);
         struct lattice__node_use use = lattice__node_use(node);
         part.cpus = GREATER(wanted->cpus, 1);
         part.memory_bytes = wanted->memory_bytes;
         if (use.cpus + part.cpus > all.cpus ||
             part.memory_bytes > all.memory_bytes - LESSER(all.memory_bytes, use.memory_bytes) ||
-            !choose_gpus(node, all.gpu_count, wanted->gpu_count, &part))
+            part.n_gpus < wanted->gpu_count)
             return lattice__fail(error, LATTICE_ERR_STATE, "",
                                  "node %s has no room left for job %" PRIu64, node->name, job->id);
     }

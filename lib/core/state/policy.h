@@ -2,6 +2,7 @@
 #ifndef LATTICE_CORE_STATE_POLICY_H
 #define LATTICE_CORE_STATE_POLICY_H
 
+#include <lattice/probe.h>
 #include <lattice/state.h>
 
 #include "base/list.h"
@@ -140,6 +141,24 @@ struct lattice__energy_price {
     uint64_t millionths;
 };
 
+struct lattice__probe_config {
+    bool is_enabled, runs_around_jobs;
+    uint64_t periods_ms[LATTICE_PROBE_COUNT], simulated_period_ms, budget_millionths, burst_rate;
+};
+
+/* Its first five are in millionths. */
+struct lattice__trust_config {
+    uint64_t prior_alpha, prior_beta, suspect_below, quarantine_below, healthy_from;
+    uint64_t half_life_ms, strikes, failed_runs, strike_window_ms, burst_runs, deep_test_runs,
+        deep_test_delay_ms, longest_quarantine_ms, daily_cap, window_ms, round_interval_ms,
+        checkpoint_interval_ms;
+    const char *triple_strategy;
+    bool requires_approval, starts_deep_tests;
+};
+
+/* In the order of lattice_triple_strategy, and then NULL. */
+extern const char *const lattice__triple_strategies[];
+
 struct lattice__config {
     struct lattice__arena arena;
     PB(ConfigChange) set; /* What differs from the defaults, by key. */
@@ -150,6 +169,8 @@ struct lattice__config {
         max_user_class, near_completion_ms;
     struct lattice__energy_price *prices; /* By minute. */
     size_t price_count;
+    struct lattice__probe_config probes;
+    struct lattice__trust_config trust;
 };
 
 #define LATTICE__PARTITION_KEYS "partition_mapping."

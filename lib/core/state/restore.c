@@ -225,6 +225,7 @@ static lattice_status add_job(struct reader *reader, const PB(StoredAllocation) 
     struct lattice__records *records = reader->state.records;
     draft.nodes = NULL;
     draft.gpu_indices = NULL;
+    draft.gpu_uuids = NULL;
     draft.detail = NULL;
     struct lattice__allocation *job = lattice__allocation_add(records, &draft);
     if (!job)
@@ -233,6 +234,8 @@ static lattice_status add_job(struct reader *reader, const PB(StoredAllocation) 
     job->script = lattice__blob_share(records, blob_numbered(reader, stored->script_blob));
     job->env = lattice__blob_share(records, blob_numbered(reader, stored->env_blob));
     if ((stored->n_nodes && !(job->nodes = lattice__names_copy(stored->nodes, stored->n_nodes))) ||
+        (stored->n_gpu_uuids &&
+         !(job->gpu_uuids = lattice__names_copy(stored->gpu_uuids, stored->n_gpu_uuids))) ||
         (*stored->detail && !(job->detail = lattice__strdup(stored->detail))) ||
         (stored->n_gpu_indices &&
          !(job->gpu_indices =
@@ -337,6 +340,16 @@ static lattice_status read_record(struct reader *reader, lattice_error *error)
         return as_damage(read_array(reader, record->array, error), "array", error);
     case PB_KIND(SNAPSHOT_RECORD, DAG):
         return as_damage(read_dag(reader, record->dag, error), "DAG", error);
+    case PB_KIND(SNAPSHOT_RECORD, GPU):
+        return as_damage(lattice__card_restore(&reader->state, record->gpu, error), "GPU", error);
+    case PB_KIND(SNAPSHOT_RECORD, FLEET_TRUST): {
+        PB(TrustUpdate) update = PB_INIT(TRUST_UPDATE);
+        update.fleet = record->fleet_trust;
+        return lattice__apply_update_trust(&reader->state, &update, 0, error);
+    }
+    case PB_KIND(SNAPSHOT_RECORD, ROUND):
+        return as_damage(lattice__round_restore(&reader->state, record->round, error), "round",
+                         error);
     case PB_KIND(SNAPSHOT_RECORD, NODE):
         return read_node(reader, record->node, error);
     case PB_KIND(SNAPSHOT_RECORD, BLOB):

@@ -108,6 +108,16 @@ static void write_node(struct writer *writer, const struct lattice__node *node)
     WRITE_RECORD(writer, NODE, .node = &stored);
 }
 
+static void write_trust(struct writer *writer, const struct lattice__records *records)
+{
+    LIST_FOR_EACH (card, &records->cards, struct lattice__card, link) {
+        PB(StoredGpu) stored = lattice__card_store(card);
+        WRITE_RECORD(writer, GPU, .gpu = &stored);
+    }
+    if (records->fleet_trust.len)
+        WRITE_RECORD(writer, FLEET_TRUST, .fleet_trust = records->fleet_trust);
+}
+
 /* Writes the blob the first time that it is met. */
 static uint64_t number_blob(struct writer *writer, struct lattice__blob *blob)
 {
@@ -163,8 +173,14 @@ static void write_jobs(struct writer *writer, const struct lattice__records *rec
 {
     LIST_FOR_EACH (array, &records->arrays, struct lattice__array, link)
         write_array(writer, array);
-    LIST_FOR_EACH (dag, &records->dags, struct lattice__dag, link)
+    LIST_FOR_EACH (dag, &records->dags, struct lattice__dag, link) {
         WRITE_RECORD(writer, DAG, .dag = dag->is);
+        if (dag->round) {
+            char *texts[2 * LATTICE__ROUND_SIZE];
+            PB(StoredRound) round = lattice__round_store(dag, texts);
+            WRITE_RECORD(writer, ROUND, .round = &round);
+        }
+    }
     uint64_t written_id = 0;
     LIST_FOR_EACH (job, &records->allocations, struct lattice__allocation, link) {
         if (job->id > written_id)
@@ -201,6 +217,7 @@ lattice_status lattice_state_save(const lattice_state *state, void **bytes, size
     write_policies(&writer, state->records);
     LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link)
         write_node(&writer, node);
+    write_trust(&writer, records);
     write_jobs(&writer, records);
     WRITE_RECORD(&writer, REQUESTS, .requests = lattice__requests_save(&records->requests));
     LIST_FOR_EACH (leaf, &records->leaves, struct lattice__leaf, link)

@@ -53,6 +53,13 @@ static lattice_status check_quotas(const struct lattice__allocation *job, size_t
 }
 
 /* Taking each in turn also catches a node that is named twice. */
+static void vacate_first(const lattice_state *state, const PB(Start) *start, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        lattice__occupant_free(lattice__node_occupant(lattice__state_node(state, start->nodes[i]),
+                                                      start->id, start->attempt));
+}
+
 static lattice_status occupy(lattice_state *state, const struct lattice__allocation *job,
                              const PB(Start) *start, lattice_error *error)
 {
@@ -61,12 +68,42 @@ static lattice_status occupy(lattice_state *state, const struct lattice__allocat
             lattice__node_occupy(state, lattice__state_node(state, start->nodes[i]), job, error);
         if (status == LATTICE_OK)
             continue;
-        while (i--)
-            lattice__occupant_free(lattice__node_occupant(
-                lattice__state_node(state, start->nodes[i]), job->id, start->attempt));
+        vacate_first(state, start, i);
         return status;
     }
     return LATTICE_OK;
+}
+
+/* Only counts them if `uuids` is NULL. */
+static uint32_t list_cards(const lattice_state *state, const PB(Start) *start, char **uuids)
+{
+    uint32_t count = 0;
+    for (size_t i = 0; i < start->n_nodes && state->records->cards_by_uuid.count; i++) {
+        const struct lattice__node *node = lattice__state_node(state, start->nodes[i]);
+        const PB(Occupant) *part = &lattice__node_occupant(node, start->id, start->attempt)->is;
+        for (size_t j = 0; j < part->n_gpus; j++) {
+            struct lattice__card *card = lattice__node_card(state, node, part->gpus[j]);
+            if (card && uuids)
+                uuids[count] = card->uuid;
+            count += card != NULL;
+        }
+    }
+    return count;
+}
+
+/* False, with the job as it was, when memory runs out. */
+static bool note_cards(const lattice_state *state, const PB(Start) *start,
+                       struct lattice__allocation *job)
+{
+    uint32_t count = list_cards(state, start, NULL);
+    OWNED(lattice_free) char **lent = count ? lattice__calloc(count, sizeof(*lent)) : NULL;
+    char **uuids = lent ? lattice__names_copy(lent, list_cards(state, start, lent)) : NULL;
+    if (count && !uuids)
+        return false;
+    lattice_free(job->gpu_uuids);
+    job->gpu_uuids = uuids;
+    job->gpu_uuid_count = count;
+    return true;
 }
 
 static uint64_t fraction(uint64_t part, uint64_t whole)
@@ -86,7 +123,7 @@ static void measure(const lattice_state *state, struct lattice__allocation *job)
         uint64_t of_cpus = fraction(part->cpus, all.cpus),
                  of_gpus = fraction(part->n_gpus, all.gpu_count),
                  of_memory = fraction(part->memory_bytes, all.memory_bytes);
-        job->gpus += part->shared ? part->n_gpus : all.gpu_count;
+        job->gpus += part->n_gpus;
         job->millinodes +=
             part->shared ? GREATER(of_cpus, GREATER(of_gpus, of_memory)) : LATTICE__MILLINODES;
     }
@@ -124,6 +161,10 @@ lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start
     if (!names || (gpus && !gpu_indices))
         return lattice__fail_nomem(error);
     TRY(occupy(state, job, start, error));
+    if (!note_cards(state, start, job)) {
+        vacate_first(state, start, start->n_nodes);
+        return lattice__fail_nomem(error);
+    }
 
     const struct lattice__occupant *first =
         lattice__node_occupant(lattice__state_node(state, names[0]), job->id, start->attempt);

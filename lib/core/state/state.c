@@ -35,6 +35,9 @@ void lattice__records_free(struct lattice__records *records)
         lattice__vcluster_free(vcluster);
     LIST_FOR_EACH (reservation, &records->reservations, struct lattice__reservation, link)
         lattice__reservation_free(reservation);
+    lattice__cards_free(&records->cards);
+    lattice__map_clear(&records->cards_by_uuid);
+    lattice_free(records->fleet_trust.data);
     lattice__topology_clear(&records->topology);
     lattice__arena_clear(&records->config.arena);
     lattice__map_clear(&records->arrays_by_id);
@@ -165,6 +168,8 @@ static lattice_status dispatch(lattice_state *state, const PB(Command) *command,
         return lattice__apply_set_topology(state, command->set_topology, error);
     case PB_KIND(COMMAND, SET_CONFIG):
         return lattice__apply_set_config(state, command->set_config, error);
+    case PB_KIND(COMMAND, UPDATE_TRUST):
+        return lattice__apply_update_trust(state, command->update_trust, time_ms, error);
     case PB_KIND(COMMAND, SET_LIMITS):
         lattice__records_set_limits(state->records, command->set_limits);
         return LATTICE_OK;

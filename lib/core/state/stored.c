@@ -34,6 +34,8 @@ PB(StoredAllocation) lattice__allocation_store(const struct lattice__allocation 
     stored.millinodes = allocation->millinodes;
     stored.gpu_indices = allocation->gpu_indices;
     stored.n_gpu_indices = allocation->gpu_index_count;
+    stored.gpu_uuids = allocation->gpu_uuids;
+    stored.n_gpu_uuids = allocation->gpu_uuid_count;
     return stored;
 }
 
@@ -42,6 +44,7 @@ bool lattice__stored_allocation_is_whole(const PB(StoredAllocation) *stored)
     const PB(Submission) *submission = stored->submission;
     bool needs_nodes = stored->attempt || stored->state == PB_ENUM(ALLOCATION_STATE, RUNNING) ||
                        stored->cause == PB_ENUM(CAUSE, NODE_FAILURE) ||
+                       stored->cause == PB_ENUM(CAUSE, GPU_QUARANTINED) ||
                        stored->cause == PB_ENUM(CAUSE, OUTCOME_LOST);
     return submission && submission->spec && submission->owner && stored->state &&
            (!needs_nodes || stored->failed_node < stored->n_nodes);
@@ -80,5 +83,7 @@ struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation)
         .millinodes = stored->millinodes,
         .gpu_indices = stored->gpu_indices,
         .gpu_index_count = (uint32_t)stored->n_gpu_indices,
+        .gpu_uuids = stored->gpu_uuids,
+        .gpu_uuid_count = (uint32_t)stored->n_gpu_uuids,
     };
 }

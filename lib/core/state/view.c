@@ -59,6 +59,9 @@ static char *describe_cause(struct lattice__arena *arena,
         return lattice__arena_format(arena, "lost node %s%s%s",
                                      allocation->nodes[allocation->failed_node],
                                      *detail ? ": " : "", detail);
+    case PB_ENUM(CAUSE, GPU_QUARANTINED):
+        return lattice__arena_format(arena, "one of its GPUs on %s was quarantined",
+                                     allocation->nodes[allocation->failed_node]);
     case PB_ENUM(CAUSE, OUTCOME_LOST):
         return lattice__arena_format(
             arena, "it ran on %s after the backup that the cluster was restored from",
@@ -168,6 +171,8 @@ PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
     view.gpus = allocation->gpus;
     view.gpu_indices = allocation->gpu_indices;
     view.n_gpu_indices = allocation->gpu_index_count;
+    view.gpu_uuids = allocation->gpu_uuids;
+    view.n_gpu_uuids = allocation->gpu_uuid_count;
     view.shared = allocation->is_shared;
 
     view.nodes = allocation->nodes;
@@ -225,6 +230,11 @@ PB(Node) lattice__node_view(struct lattice__arena *arena, const lattice_state *s
     view.cpus_in_use = (uint32_t)use.cpus;
     view.gpus_in_use = (uint32_t)use.gpus;
     view.memory_in_use_bytes = use.memory_bytes;
+    view.held_gpus = lattice__arena_calloc(arena, attributes.n_gpu_uuids, sizeof(uint32_t));
+    for (uint32_t i = 0; view.held_gpus && i < attributes.n_gpu_uuids; i++) {
+        if (lattice__card_is_held(lattice__node_card(state, node, i)))
+            view.held_gpus[view.n_held_gpus++] = i;
+    }
     view.attributes = lattice__arena_memdup(arena, &attributes, sizeof(attributes));
     return view;
 }

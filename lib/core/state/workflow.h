@@ -79,6 +79,7 @@ struct lattice__dag {
     struct lattice__list link;
     PB(Dag) *is;
     uint64_t live_jobs;
+    struct lattice__round *round; /* NULL unless it is one. */
 };
 
 /* indices.c */

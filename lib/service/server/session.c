@@ -68,6 +68,7 @@ static lattice_status send_assignments(struct lattice__session *session, lattice
     PB(Launch) launch;
     if (plan.to_launch) {
         launch = describe_launch(session, &arena, plan.to_launch);
+        lattice__launch_add_gpus(server->state, &arena, plan.to_launch, node, &launch);
         plan.launching->launch = &launch;
     }
     if (arena.failed)

@@ -1,0 +1,62 @@
+/* The GPUs that the cluster has seen, and what the leader's trust engine last said of them. A card
+ * is known by its UUID, and stays when it leaves its node. */
+#ifndef LATTICE_CORE_STATE_CARD_H
+#define LATTICE_CORE_STATE_CARD_H
+
+#include <lattice/state.h>
+
+#include "base/list.h"
+#include "core/message/message.h"
+
+enum {
+    LATTICE__LONGEST_NAME = 128,
+    LATTICE__LONGEST_DIGEST = 64,
+    LATTICE__ROUND_SIZE = 3,
+};
+
+struct lattice__card {
+    struct lattice__list link;
+    PB(GpuBelief) *belief; /* NULL until the first. */
+    uint64_t number;       /* Rises in the order that cards were seen. */
+    bool is_present;
+    uint32_t index;
+    char node[LATTICE__LONGEST_NAME + 1]; /* Where it is, or was last. */
+    char uuid[];
+};
+
+/* The same work on three cards, as the jobs of one DAG. */
+struct lattice__round {
+    bool is_trusted;
+    PB(Vote) vote; /* Unspecified until the leader has counted it. */
+    char uuids[LATTICE__ROUND_SIZE][LATTICE__LONGEST_NAME + 1];
+    char digests[LATTICE__ROUND_SIZE][LATTICE__LONGEST_DIGEST + 1];
+};
+
+struct lattice__label {
+    char text[LATTICE__LONGEST_NAME + 12];
+};
+
+struct lattice__node;
+
+/* These two return NULL for what is not there. */
+struct lattice__card *lattice__state_card(const lattice_state *state, const char *uuid);
+struct lattice__card *lattice__node_card(const lattice_state *state,
+                                         const struct lattice__node *node, uint32_t index);
+/* By its UUID or its label. Fails with NOT_FOUND. */
+lattice_status lattice__state_find_card(const lattice_state *state, const char *name,
+                                        struct lattice__card **card, lattice_error *error);
+/* Such as "n1:0"; its UUID once it has left. */
+struct lattice__label lattice__card_label(const struct lattice__card *card);
+
+/* These two accept NULL. */
+static inline PB(TrustState) lattice__card_state(const struct lattice__card *card)
+{
+    return card && card->belief ? card->belief->state : PB_ENUM(TRUST_STATE, HEALTHY);
+}
+
+static inline bool lattice__card_is_held(const struct lattice__card *card)
+{
+    return lattice__card_state(card) >= PB_ENUM(TRUST_STATE, QUARANTINED);
+}
+
+#endif

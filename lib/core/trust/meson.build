@@ -1,0 +1,1 @@
+engine_headers += 'trust.h'
