@@ -42,6 +42,7 @@ service_dependencies = {
   'jansson': dependency('jansson', required: services),
   'yaml': dependency('yaml-0.1', required: services),
   'zlib': dependency('zlib', required: services),
+  'xxhash': dependency('libxxhash', required: services).partial_dependency(compile_args: true, includes: true),
   'uv': dependency('libuv', required: services),
   'nghttp2': dependency('libnghttp2', required: services),
   'http_parser': cc.find_library('http_parser', required: services),

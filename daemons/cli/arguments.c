@@ -144,6 +144,16 @@ json_t *split_commas(const json_t *texts)
     return items;
 }
 
+json_t *join_operands(const struct cli *cli)
+{
+    json_t *lists = checked(json_array());
+    for (int i = 0; i < cli->operand_count; i++)
+        json_array_append_new(lists, checked(json_string(cli->operands[i])));
+    json_t *joined = checked(format_plain(lists));
+    json_decref(lists);
+    return joined;
+}
+
 void print_options(const struct cli_option *options)
 {
     for (; options->name; options++) {

@@ -64,6 +64,8 @@ uint64_t read_number(const struct cli *cli, const char *what, const char *text, 
 uint64_t time_option(const struct cli *cli, const char *name, uint64_t otherwise);
 /* Takes the values of a repeated option, or an operand, apart at commas. */
 json_t *split_commas(const json_t *texts);
+/* The operands as one host list. */
+json_t *join_operands(const struct cli *cli);
 void print_options(const struct cli_option *options);
 
 /* calls.c */
@@ -138,6 +140,8 @@ void *checked(void *made);
 void log_to_stderr(lattice_log_level level, const char *message, void *cli);
 /* A line of confirmation, unless --quiet. */
 void say(const struct cli *cli, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Asks on a terminal, unless --yes, and ends with `refusal` if the answer is no. */
+void ask_first(const struct cli *cli, const char *warning, const char *refusal);
 bool format_is(const struct cli *cli, const char *format);
 bool wants_document(const struct cli *cli);
 /* Prints JSON or YAML if that was asked for, and otherwise returns false. */

@@ -2,7 +2,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "cli.h"
 
@@ -51,6 +50,11 @@ static json_t *format_reasons(const json_t *node)
         json_array_append_new(texts,
                               json_sprintf("runs job %" PRIu64 ", from after the restored backup",
                                            number_of(node, "unknown_allocation")));
+    for (size_t i = 0; i < json_array_size(member(node, "held_gpus")); i++)
+        json_array_append_new(
+            texts, json_sprintf("%sGPU %" JSON_INTEGER_FORMAT " is held",
+                                json_array_size(texts) ? " " : "",
+                                json_integer_value(json_array_get(member(node, "held_gpus"), i))));
     for (size_t i = 0; i < json_array_size(holds); i++) {
         const json_t *hold = json_array_get(holds, i);
         const char *user = text_of(hold, "user"), *reason = text_of(hold, "reason");
@@ -84,16 +88,6 @@ static const struct column columns[] = {
     { "REASON", "", format_reasons },
     { NULL },
 };
-
-static json_t *join_operands(const struct cli *cli)
-{
-    json_t *lists = checked(json_array());
-    for (int i = 0; i < cli->operand_count; i++)
-        json_array_append_new(lists, checked(json_string(cli->operands[i])));
-    json_t *joined = checked(format_plain(lists));
-    json_decref(lists);
-    return joined;
-}
 
 static int list_nodes(struct cli *cli)
 {
@@ -133,12 +127,7 @@ static int add_hold(struct cli *cli)
 static int disable(struct cli *cli)
 {
     expect_operands(cli, 1, INT_MAX);
-    if (!option(cli, "yes") && isatty(STDIN_FILENO) && isatty(STDERR_FILENO)) {
-        fputs("This stops the jobs that are running there. Go on? [y/N] ", stderr);
-        char answer[8];
-        if (!fgets(answer, sizeof(answer), stdin) || !strchr("yY", answer[0]))
-            die_saying("", "nothing was disabled");
-    }
+    ask_first(cli, "This stops the jobs that are running there.", "nothing was disabled");
     return add_hold(cli);
 }
 

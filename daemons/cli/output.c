@@ -84,6 +84,16 @@ void log_to_stderr(lattice_log_level level, const char *message, void *cli)
         fprintf(stderr, "%s: %s\n", level == LATTICE_LOG_DEBUG ? "Debug" : "Warning", message);
 }
 
+void ask_first(const struct cli *cli, const char *warning, const char *refusal)
+{
+    if (option(cli, "yes") || !isatty(STDIN_FILENO) || !isatty(STDERR_FILENO))
+        return;
+    fprintf(stderr, "%s Go on? [y/N] ", warning);
+    char answer[8];
+    if (!fgets(answer, sizeof(answer), stdin) || !strchr("yY", answer[0]))
+        die_saying("", "%s", refusal);
+}
+
 bool format_is(const struct cli *cli, const char *format)
 {
     const char *chosen = option(cli, "output");

@@ -208,6 +208,7 @@ static json_t *describe_spec(const lattice_job_spec *spec)
         { "hold", spec->flags & LATTICE_JOB_HOLD ? json_true() : NULL },
         { "exclusive", spec->flags & LATTICE_JOB_EXCLUSIVE ? json_true() : NULL },
         { "no_preempt", spec->flags & LATTICE_JOB_NO_PREEMPT ? json_true() : NULL },
+        { "no_probes", spec->flags & LATTICE_JOB_NO_PROBES ? json_true() : NULL },
         { "append", spec->flags & LATTICE_JOB_APPEND ? json_true() : NULL },
     };
     json_t *job = checked(json_object());

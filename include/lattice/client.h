@@ -91,6 +91,12 @@ lattice_status lattice_client_submit_dag(lattice_client *client, const char *pat
 lattice_status lattice_client_wait_dag(lattice_client *client, uint64_t id, uint64_t timeout_ms,
                                        lattice_job_state *state, lattice_error *error);
 
+/** Runs `spec` on a GPU, such as "n1:0", and on two trusted peers; "any" leaves all three to the
+ *  cluster. `*id` is that of a DAG, whose vote the method GetRound gives. @since 0.1 */
+lattice_status lattice_client_replay(lattice_client *client, const char *gpu,
+                                     const lattice_job_spec *spec, uint64_t *id,
+                                     lattice_error *error);
+
 /** Receives a piece of a stream, valid during the call. Returns 0 to go on; anything else ends the
  *  stream, which then succeeds. Must not use the client. */
 typedef int (*lattice_client_data_fn)(const char *data, size_t size, void *userdata);

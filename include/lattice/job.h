@@ -26,6 +26,7 @@ typedef enum lattice_job_flag {
     LATTICE_JOB_EXCLUSIVE = 64,  /**< Whole nodes, also in a shared vCluster. */
     LATTICE_JOB_NO_PREEMPT = 128,
     LATTICE_JOB_BEST_EFFORT = 256, /**< Its class is 0, and not the default. */
+    LATTICE_JOB_NO_PROBES = 512,   /**< Its GPUs are probed only before and after it. */
 } lattice_job_flag;
 
 typedef enum lattice_job_topology {

@@ -52,6 +52,7 @@ service_sources += files(
     'quorum/storage.c',
     'quorum/survey.c',
     'runtime/cgroup.c',
+    'runtime/digest.c',
     'runtime/family.c',
     'runtime/job_process.c',
     'runtime/spool.c',

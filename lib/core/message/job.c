@@ -163,6 +163,7 @@ lattice_status lattice__spec_to_message(struct lattice__arena *arena, const latt
     message->intent = lattice__text_field(given.intent);
     message->qos = lattice__text_field(given.qos);
     message->reservation = lattice__text_field(given.reservation);
+    message->no_probes = (given.flags & LATTICE_JOB_NO_PROBES) != 0;
     message->hold = (given.flags & LATTICE_JOB_HOLD) != 0;
     message->resources = resources;
     message->lifecycle = lifecycle;

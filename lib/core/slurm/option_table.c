@@ -101,6 +101,8 @@ const struct lattice__option lattice__option_table[] = {
     { "nice", 0, "[N]", "Give way to other jobs; higher waits longer (100)", lattice__take_nice },
     { "no-preempt", 0, NULL, "Never stop it for another job", RAISES(NO_PREEMPT),
       .traits = LATTICE },
+    { "no-probes", 0, NULL, "Probe its GPUs only before and after it", RAISES(NO_PROBES),
+      .traits = LATTICE },
 
     { "array", 'a', "INDEXES", "Run once for each, as 0-99, 1,5,9 or 0-99:2%20",
       lattice__take_array, .variable = "SBATCH_ARRAY_INX", .heading = "Arrays and dependencies" },

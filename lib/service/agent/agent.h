@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "core/control/roster.h"
+#include "core/state/card.h"
 #include "service/agent/config.h"
 #include "service/relay.h"
 #include "service/service.h"
@@ -54,6 +55,7 @@ struct lattice__attempt {
     bool is_orphaned; /* Its supervisor died, and its processes are being killed. */
 
     char message[sizeof(((lattice_error *)0)->message)]; /* Of its outcome. */
+    char digest[LATTICE__LONGEST_DIGEST + 1];
     bool is_synced;
 };
 

@@ -100,6 +100,8 @@ static void learn_fate(struct lattice__attempt *attempt)
     if (status == LATTICE_OK) {
         attempt->duty.outcome = *outcome;
         attempt->duty.outcome.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(PB_TYPE(outcome));
+        lattice__text_format(attempt->digest, sizeof(attempt->digest), "%s", outcome->digest);
+        attempt->duty.outcome.digest = attempt->digest;
         lattice__attempt_end(attempt, outcome->kind, outcome->message);
     } else if (status != LATTICE_ERR_NOT_FOUND) {
         attempt->is_orphaned = true;

@@ -100,6 +100,27 @@ lattice_status lattice_client_submit(lattice_client *client, const lattice_job_s
     return LATTICE_OK;
 }
 
+lattice_status lattice_client_replay(lattice_client *client, const char *gpu,
+                                     const lattice_job_spec *spec, uint64_t *id,
+                                     lattice_error *error)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    lattice_job_spec given;
+    TRY(lattice__options_copy(&given, sizeof(given), spec, error));
+    if (given.flags & LATTICE_JOB_CHECK_ONLY)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Check it as a job.",
+                             "a replay cannot only be checked");
+    PB(ReplayRequest) request = PB_INIT(REPLAY_REQUEST);
+    request.id = lattice__text_field(gpu);
+    TRY(describe(&arena, &given, &request.allocation, error));
+    apply_config(client, request.allocation, request.allocation);
+
+    OWNED(lattice__message_free) PB(Round) *round = NULL;
+    TRY(lattice__client_ask(client, "ReplayOnGpu", &request, &round, error));
+    *id = round->id;
+    return LATTICE_OK;
+}
+
 static int32_t local_offset(int64_t unix_seconds, void *unused)
 {
     (void)unused;

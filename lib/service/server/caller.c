@@ -236,6 +236,18 @@ bool lattice__caller_may(const struct lattice__call *call, enum lattice__access 
            (claims->role == PB_ENUM(ROLE, OPERATOR) && access == LATTICE__TO_SEE);
 }
 
+void lattice__caller_hide_jobs(const struct lattice__call *call, uint64_t *ids, size_t *count)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < *count; i++) {
+        const struct lattice__allocation *job =
+            lattice__state_allocation(server_of(call)->state, ids[i]);
+        if (job && lattice__caller_may(call, LATTICE__TO_SEE, job))
+            ids[kept++] = job->id;
+    }
+    *count = kept;
+}
+
 lattice_status lattice__caller_keep_job(struct lattice__call *call, const PB(StoredAllocation) *job,
                                         lattice_error *error)
 {

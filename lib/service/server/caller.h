@@ -69,6 +69,8 @@ enum lattice__access {
 };
 bool lattice__caller_may(const struct lattice__call *call, enum lattice__access access,
                          const struct lattice__allocation *allocation);
+/* Keeps those of `ids` that the caller may see. */
+void lattice__caller_hide_jobs(const struct lattice__call *call, uint64_t *ids, size_t *count);
 /* Copies a job that has ended, so that the call still finds it when the state has forgotten it. */
 lattice_status lattice__caller_keep_job(struct lattice__call *call, const PB(StoredAllocation) *job,
                                         lattice_error *error);

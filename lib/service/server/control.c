@@ -28,12 +28,16 @@ static lattice_status step_controllers(struct lattice__server *server, lattice_e
 {
     uint64_t monotonic_ms = lattice__monotonic_ms(), wall_ms = lattice__wall_ms();
     TRY(lattice__liveness_step(&server->liveness, monotonic_ms, error));
+    TRY(lattice__trusting_step(&server->trusting, wall_ms, error));
     TRY(lattice__scheduling_step(&server->scheduling, wall_ms, error));
     uint64_t liveness_ms =
         time_until(lattice__liveness_get_deadline_ms(&server->liveness), monotonic_ms);
     uint64_t scheduling_ms =
         time_until(lattice__scheduling_get_deadline_ms(&server->scheduling), wall_ms);
-    lattice__timer_start(server->control_timer, LESSER(liveness_ms, scheduling_ms));
+    uint64_t trusting_ms =
+        time_until(lattice__trusting_get_deadline_ms(&server->trusting), wall_ms);
+    lattice__timer_start(server->control_timer,
+                         LESSER(liveness_ms, LESSER(scheduling_ms, trusting_ms)));
     return LATTICE_OK;
 }
 
@@ -111,10 +115,15 @@ static lattice_status start_controllers(struct lattice__server *server, lattice_
         (struct lattice__liveness){ server->state, proposer, server->config.heartbeat_timeout_ms,
                                     server->config.grace_period_ms };
     server->scheduling = (struct lattice__scheduling){ server->state, &server->liveness, proposer };
+    server->trusting = (struct lattice__trusting){
+        server->state,        &server->liveness,        proposer,
+        &server->service.log, lattice__sessions_replan, lattice__wall_ms()
+    };
     server->lead_start_ms = lattice__monotonic_ms();
 
     TRY(lattice__liveness_open(&server->liveness, server->lead_start_ms, error));
     TRY(lattice__scheduling_open(&server->scheduling, lattice__wall_ms(), error));
+    TRY(lattice__trusting_open(&server->trusting, error));
     run_soon(server);
     return propose_limits(server, error);
 }
@@ -122,6 +131,7 @@ static lattice_status start_controllers(struct lattice__server *server, lattice_
 static void stop_controllers(struct lattice__server *server)
 {
     lattice__task_cancel(&server->control);
+    lattice__trusting_close(&server->trusting);
     lattice__scheduling_close(&server->scheduling);
     lattice__liveness_close(&server->liveness);
 }
@@ -168,6 +178,7 @@ static lattice_status inform_controllers(struct lattice__server *server, const l
                                          lattice_error *error)
 {
     TRY(lattice__liveness_on_event(&server->liveness, event, lattice__monotonic_ms(), error));
+    TRY(lattice__trusting_on_event(&server->trusting, event, error));
     return lattice__scheduling_on_event(&server->scheduling, event, error);
 }
 
@@ -201,9 +212,31 @@ void lattice__control_on_heard(struct lattice__server *server, const char *node)
     }
 }
 
+void lattice__control_on_probes(struct lattice__server *server, const char *node,
+                                const PB(ProbeReport) *report)
+{
+    lattice_error error;
+    if (!server->is_leading)
+        return;
+    stop_on_failure(
+        server,
+        lattice__trusting_on_report(&server->trusting, node, report, lattice__wall_ms(), &error),
+        &error);
+    run_soon(server);
+}
+
+lattice_status lattice__control_step_trust(struct lattice__server *server, lattice_error *error)
+{
+    lattice_status status = lattice__trusting_step(&server->trusting, lattice__wall_ms(), error);
+    stop_on_failure(server, status, error);
+    run_soon(server);
+    return status;
+}
+
 void lattice__control_on_disconnected(struct lattice__server *server, const char *node)
 {
     lattice__liveness_on_disconnected(&server->liveness, node);
+    lattice__trusting_note_use(&server->trusting, node);
     lattice__scheduling_on_connection(&server->scheduling, node);
     run_soon(server);
 }

@@ -37,6 +37,17 @@ lattice_status lattice__serve_get_dag(struct lattice__call *call, lattice_error 
     return lattice__reply_built(call, &view, error);
 }
 
+lattice_status lattice__serve_get_round(struct lattice__call *call, lattice_error *error)
+{
+    struct lattice__dag *dag;
+    TRY(find_requested(call, LATTICE__TO_SEE, &dag, error));
+    if (!dag->round)
+        return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "`lattice dag status` shows it.",
+                             "DAG %" PRIu64 " is not a round", dag->is->id);
+    PB(Round) view = lattice__round_view(server_of(call)->state, &call->arena, dag);
+    return lattice__reply_built(call, &view, error);
+}
+
 static lattice_status reply_cancelled(struct lattice__call *call, const lattice_verdict *verdict,
                                       lattice_error *error)
 {

@@ -6,13 +6,17 @@
 
 /* submit.c */
 lattice__handler lattice__serve_submit, lattice__serve_submit_dag;
+lattice_status lattice__submit_round(struct lattice__call *call, PB(DagSpec) *dag,
+                                     char *const uuids[LATTICE__ROUND_SIZE],
+                                     lattice__committed_fn committed, lattice_error *error);
 
 /* allocations.c */
 lattice__handler lattice__serve_get_allocation, lattice__serve_explain, lattice__serve_cancel,
     lattice__serve_release, lattice__serve_update, lattice__serve_watch;
 
 /* dags.c */
-lattice__handler lattice__serve_get_dag, lattice__serve_list_dags, lattice__serve_cancel_dag;
+lattice__handler lattice__serve_get_dag, lattice__serve_list_dags, lattice__serve_cancel_dag,
+    lattice__serve_get_round;
 
 /* listing.c */
 lattice__handler lattice__serve_list_allocations, lattice__serve_list_queue,
@@ -51,6 +55,16 @@ lattice__handler lattice__serve_get_logs, lattice__serve_stream_logs;
 lattice__handler lattice__serve_list_nodes, lattice__serve_get_node, lattice__serve_drain,
     lattice__serve_undrain, lattice__serve_disable, lattice__serve_enable,
     lattice__serve_update_node, lattice__serve_remove_node;
+/* The nodes of a host list, by name. Fails if one is unknown. */
+lattice_status lattice__select_nodes(const lattice_state *state, const char *hostlist,
+                                     struct lattice__map *named, lattice_error *error);
+/* gpus.c */
+lattice__handler lattice__serve_list_gpus, lattice__serve_get_gpu, lattice__serve_quarantine_gpu,
+    lattice__serve_reinstate_gpu, lattice__serve_approve_gpu, lattice__serve_reject_gpu,
+    lattice__serve_deep_test_gpu, lattice__serve_condemn_gpu, lattice__serve_report_anomaly,
+    lattice__serve_get_trust, lattice__serve_resume_probe;
+/* rounds.c */
+lattice__handler lattice__serve_replay;
 /* tenants.c */
 lattice__handler lattice__serve_create_tenant, lattice__serve_update_tenant,
     lattice__serve_delete_tenant, lattice__serve_get_tenant, lattice__serve_list_tenants,

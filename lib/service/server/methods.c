@@ -3,6 +3,7 @@
 
 #define ALLOCATIONS PB_TYPE(allocation_service)
 #define NODES PB_TYPE(node_service)
+#define TRUST PB_TYPE(trust_service)
 #define ADMIN PB_TYPE(admin_service)
 #define POLICY PB_TYPE(policy_service)
 #define HISTORY PB_TYPE(history_service)
@@ -62,6 +63,28 @@ const struct lattice__method lattice__methods[] = {
     { NODES, "EnableNode", "POST /nodes/{nodes}/enable", OPERATORS, WRITES, lattice__serve_enable },
     { NODES, "UpdateNode", "PATCH /nodes/{nodes}", ADMINS, WRITES, lattice__serve_update_node },
     { NODES, "RemoveNode", "DELETE /nodes/{nodes}", ADMINS, WRITES, lattice__serve_remove_node },
+
+    { TRUST, "ListGpus", "GET /gpus", ANYONE, READS, lattice__serve_list_gpus },
+    { TRUST, "GetGpu", "GET /gpus/{id}", ANYONE, READS, lattice__serve_get_gpu },
+    { TRUST, "QuarantineGpu", "POST /gpus/{id}/quarantine", OPERATORS, WRITES,
+      lattice__serve_quarantine_gpu },
+    { TRUST, "ReinstateGpu", "POST /gpus/{id}/reinstate", OPERATORS, WRITES,
+      lattice__serve_reinstate_gpu },
+    { TRUST, "ApproveGpu", "POST /gpus/{id}/approve", OPERATORS, WRITES,
+      lattice__serve_approve_gpu },
+    { TRUST, "RejectGpu", "POST /gpus/{id}/reject", OPERATORS, WRITES, lattice__serve_reject_gpu },
+    { TRUST, "DeepTestGpu", "POST /gpus/{id}/deep-test", OPERATORS, WRITES,
+      lattice__serve_deep_test_gpu },
+    { TRUST, "CondemnGpu", "POST /gpus/{id}/condemn", OPERATORS, WRITES,
+      lattice__serve_condemn_gpu },
+    { TRUST, "ReportAnomaly", "POST /gpus/{id}/anomalies", ANYONE, WRITES,
+      lattice__serve_report_anomaly },
+    { TRUST, "ReplayOnGpu", "POST /gpus/{id}/replay", PEOPLE, WRITES, lattice__serve_replay,
+      .body_field = "allocation" },
+    { TRUST, "GetRound", "GET /trust/rounds/{id}", ANYONE, READS, lattice__serve_get_round },
+    { TRUST, "GetTrust", "GET /trust", ANYONE, READS, lattice__serve_get_trust },
+    { TRUST, "ResumeProbe", "POST /trust/probes/{probe}/resume", OPERATORS, WRITES,
+      lattice__serve_resume_probe },
 
     { ADMIN, "ListTenants", "GET /tenants", ANYONE, READS, lattice__serve_list_tenants },
     { ADMIN, "GetTenant", "GET /tenants/{name}", ANYONE, READS, lattice__serve_get_tenant },

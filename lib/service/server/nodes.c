@@ -10,14 +10,7 @@ static PB(Node) view_of(struct lattice__call *call, const struct lattice__node *
 {
     struct lattice__server *server = server_of(call);
     PB(Node) view = lattice__node_view(&call->arena, server->state, node);
-    size_t count = view.n_allocations;
-    view.n_allocations = 0;
-    for (size_t i = 0; i < count; i++) {
-        const struct lattice__allocation *job =
-            lattice__state_allocation(server->state, view.allocations[i]);
-        if (job && lattice__caller_may(call, LATTICE__TO_SEE, job))
-            view.allocations[view.n_allocations++] = job->id;
-    }
+    lattice__caller_hide_jobs(call, view.allocations, &view.n_allocations);
 
     const struct lattice__session *session = lattice__session_find(server, node->name);
     if (session) {
@@ -37,8 +30,8 @@ lattice_status lattice__serve_get_node(struct lattice__call *call, lattice_error
     return lattice__reply_built(call, &view, error);
 }
 
-static lattice_status select_named(const lattice_state *state, const char *hostlist,
-                                   struct lattice__map *named, lattice_error *error)
+lattice_status lattice__select_nodes(const lattice_state *state, const char *hostlist,
+                                     struct lattice__map *named, lattice_error *error)
 {
     OWNED(lattice_free) char **names = NULL;
     size_t count;
@@ -46,7 +39,7 @@ static lattice_status select_named(const lattice_state *state, const char *hostl
     for (size_t i = 0; i < count; i++) {
         struct lattice__node *node;
         TRY(lattice__state_find_node(state, names[i], &node, error));
-        if (!lattice__map_put(named, node->number, node))
+        if (!lattice__map_put_name(named, node->name, node))
             return lattice__fail_nomem(error);
     }
     return LATTICE_OK;
@@ -59,7 +52,7 @@ lattice_status lattice__serve_list_nodes(struct lattice__call *call, lattice_err
     struct lattice__page page;
     TRY(lattice__page_open(call, request->page_size, request->page_token, &page, error));
     OWNED(lattice__map_clear) struct lattice__map named = { 0 };
-    TRY(select_named(state, request->nodes, &named, error));
+    TRY(lattice__select_nodes(state, request->nodes, &named, error));
     struct lattice__vcluster *vcluster = NULL;
     if (*request->vcluster)
         TRY(lattice__state_find_vcluster(state, request->vcluster, &vcluster, error));
@@ -68,7 +61,7 @@ lattice_status lattice__serve_list_nodes(struct lattice__call *call, lattice_err
     PB(ListNodesResponse) response = PB_INIT(LIST_NODES_RESPONSE);
     LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link) {
         if (node->number <= page.after || !(states >> lattice__node_state(node) & 1) ||
-            (named.count && !lattice__map_get(&named, node->number)) ||
+            (named.count && !lattice__map_get_name(&named, node->name)) ||
             (vcluster && node->home != vcluster && lattice__node_vcluster(state, node) != vcluster))
             continue;
         if (lattice__page_is_full(&page)) {

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "core/control/scheduling.h"
+#include "core/control/trusting.h"
 #include "service/relay.h"
 #include "service/server/config.h"
 #include "service/server/scribe.h"
@@ -52,6 +53,7 @@ struct lattice__server {
 
     struct lattice__liveness liveness;
     struct lattice__scheduling scheduling;
+    struct lattice__trusting trusting;
     struct lattice__task control;
     struct lattice__timer *control_timer;
 
@@ -86,6 +88,10 @@ void lattice__control_on_leadership(int is_leading, void *userdata);
 struct lattice__proposer lattice__control_proposer(struct lattice__server *server);
 void lattice__control_on_event(const lattice_event *event, void *userdata);
 void lattice__control_on_heard(struct lattice__server *server, const char *node);
+void lattice__control_on_probes(struct lattice__server *server, const char *node,
+                                const PB(ProbeReport) *report);
+/* Has what a caller told the trust engine proposed, ahead of any later command. */
+lattice_status lattice__control_step_trust(struct lattice__server *server, lattice_error *error);
 void lattice__control_on_disconnected(struct lattice__server *server, const char *node);
 
 /* commit.c */

@@ -62,6 +62,13 @@ static lattice_status send_assignments(struct lattice__session *session, lattice
     struct lattice__node *node;
     TRY(lattice__state_find_node(server->state, session->node, &node, error));
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    if (session->is_owed_plan && lattice__node_card(server->state, node, 0)) {
+        PB(ProbePlan) probes = lattice__probe_plan(&session->server->trusting, &arena, node);
+        if (arena.failed)
+            return lattice__fail_nomem(error);
+        lattice__call_send(session->call, &PB_TO_AGENT(PROBE_PLAN, .probe_plan = &probes));
+    }
+    session->is_owed_plan = false;
     struct lattice__node_plan plan = lattice__node_plan_make(
         &arena, server->state, node, lattice__quorum_get_progress(server->quorum).applied_index,
         &session->launched);
@@ -110,6 +117,22 @@ void lattice__session_on_node_changed(struct lattice__server *server, const char
     dismiss(session, &error);
 }
 
+static void replan(struct lattice__session *session)
+{
+    session->is_owed_plan = true;
+    lattice__task_defer(&session->assign, &session->server->service.loop);
+}
+
+void lattice__sessions_replan(const char *node, void *server)
+{
+    const struct lattice__map *sessions = &((struct lattice__server *)server)->sessions;
+    struct lattice__session *session = node ? lattice__session_find(server, node) : NULL;
+    if (session)
+        replan(session);
+    for (size_t cursor = 0; !node && (session = lattice__map_next(sessions, &cursor));)
+        replan(session);
+}
+
 void lattice__session_read(struct lattice__session *session, struct lattice__read *read,
                            PB(ReadOrder) *order)
 {
@@ -146,6 +169,8 @@ static lattice_status on_message(struct lattice__call *call, void *received, lat
                                        message->report, error);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, READ_RESULT))
         on_read_result(session, message->read_result);
+    if (message->kind_case == PB_KIND(AGENT_MESSAGE, PROBE_REPORT))
+        lattice__control_on_probes(session->server, session->node, message->probe_report);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, HEARTBEAT) &&
         message->heartbeat->sequence > session->heartbeat_sequence) {
         session->heartbeat_sequence = message->heartbeat->sequence;
@@ -198,7 +223,7 @@ static lattice_status welcome(struct lattice__call *call, const lattice_verdict 
     lattice__call_send(call, &message);
 
     lattice__map_put_name(&server->sessions, session->node, session);
-    lattice__task_defer(&session->assign, &server->service.loop);
+    replan(session);
     call->on_message = on_message;
     call->on_drained = on_drained;
     call->on_abandoned = detach;

@@ -14,6 +14,7 @@ struct lattice__session {
 
     struct lattice__task assign;
     bool is_owed_assignments; /* They wait until the agent has read what was sent before. */
+    bool is_owed_plan;        /* It goes ahead of them. */
     uint64_t launched;
     struct lattice__list reads;
 };
@@ -23,6 +24,9 @@ struct lattice__session *lattice__session_find(const struct lattice__server *ser
                                                const char *node);
 /* What should run on the node may have changed, or it may have been removed. */
 void lattice__session_on_node_changed(struct lattice__server *server, const char *node);
+
+/* The node's probe plan has changed; with NULL, every node's. */
+void lattice__sessions_replan(const char *node, void *server);
 
 /* A read of a job's output on a node. Take it out of its list to withdraw it. */
 struct lattice__read {

@@ -198,3 +198,20 @@ lattice_status lattice__serve_submit_dag(struct lattice__call *call, lattice_err
     return lattice__call_commit(call, &PB_COMMAND(SUBMIT_DAG, .submit_dag = &submission),
                                 reply_dag_submitted, response, error);
 }
+
+lattice_status lattice__submit_round(struct lattice__call *call, PB(DagSpec) *dag,
+                                     char *const uuids[LATTICE__ROUND_SIZE],
+                                     lattice__committed_fn committed, lattice_error *error)
+{
+    struct submitter *submitter;
+    TRY(open_submitter(call, &submitter, error));
+    TRY(lattice__admit_dag(&submitter->admission, dag, error));
+    PB(DagSubmission) submission = dag_submission_of(submitter, dag);
+    if (call->arena.failed)
+        return lattice__fail_nomem(error);
+    submission.trusted = lattice__caller_is_operator(call);
+    for (size_t i = 0; i < LATTICE__ROUND_SIZE; i++)
+        submission.allocations[i]->replay_gpu = uuids[i];
+    return lattice__call_commit(call, &PB_COMMAND(SUBMIT_DAG, .submit_dag = &submission), committed,
+                                NULL, error);
+}

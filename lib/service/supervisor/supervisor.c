@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "system/os/clock.h"
 #include "system/runtime/cgroup.h"
+#include "system/runtime/digest.h"
 #include "system/runtime/family.h"
 #include "system/runtime/job_process.h"
 #include "system/runtime/spool.h"
@@ -291,6 +292,10 @@ lattice_status lattice_supervisor_run(const char *directory, int control_fd, lat
     while (*order->cgroup && !lattice__cgroup_destroy(order->cgroup))
         lattice__sleep_ms(KILL_AGAIN_MS);
 
+    struct lattice__digest digest = { "" };
+    if (order->launch->digest_output && supervisor.outcome.kind == PB_ENUM(OUTCOME_KIND, EXITED))
+        digest = lattice__digest_output(order->launch);
+    supervisor.outcome.digest = digest.text;
     supervisor.outcome.end_time_ms = lattice__wall_ms();
     TRY(lattice__outcome_write(outcome_fd, &supervisor.outcome, error));
     /* An agent that is there passes it on at once, or else syncs it. */
