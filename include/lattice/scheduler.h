@@ -113,6 +113,21 @@ lattice_status lattice_scheduler_set_availability(lattice_scheduler *scheduler, 
                                                   lattice_availability availability,
                                                   lattice_error *error);
 
+/** What is believed of a node's GPUs. doc/scheduler.md says how that steers the choice of nodes. */
+typedef struct lattice_scheduler_trust {
+    size_t size;           /**< Set to sizeof(lattice_scheduler_trust). */
+    double score;          /**< The lowest of a GPU that is not held, up to 1; 0: none is known. */
+    uint32_t suspect_gpus; /**< These are used last, */
+    uint32_t held_gpus;    /**< and these are unavailable. No GPU counts as both. */
+} lattice_scheduler_trust;
+
+/** Replaces a node's trust, which starts as zeros and outlasts updates of the node. It disturbs no
+ *  job: stop those that are on a held GPU. Takes constant time, and a new score alone gives the
+ * next step no work. Fails only with NOT_FOUND or INVALID. @since 0.1 */
+lattice_status lattice_scheduler_set_trust(lattice_scheduler *scheduler, const char *name,
+                                           const lattice_scheduler_trust *trust,
+                                           lattice_error *error);
+
 /** Where a topology group is in the network. A switch above groups is a group without nodes. */
 typedef struct lattice_scheduler_group {
     size_t size; /**< Set to sizeof(lattice_scheduler_group). */
@@ -246,8 +261,8 @@ typedef struct lattice_scheduler_job {
     uint64_t storage_bandwidth; /**< The bytes a second that it reads and writes. */
 } lattice_scheduler_job;
 
-/** Says whether `job` could ever run on the known nodes, whatever their availability. Fails with
- *  INVALID if it is malformed or no such nodes exist, and with LIMIT if it is larger than a
+/** Says whether `job` could ever run on the known nodes, whatever is unavailable or held. Fails
+ *  with INVALID if it is malformed or no such nodes exist, and with LIMIT if it is larger than a
  *  quota or a budget. A claim fails with STATE if it could not have its nodes now, even by
  *  preempting. The id is ignored. @since 0.1 */
 lattice_status lattice_scheduler_check_job(lattice_scheduler *scheduler,
@@ -262,7 +277,7 @@ typedef struct lattice_scheduler_match {
 } lattice_scheduler_match;
 
 /** Surveys the nodes that meet the constraints of `job` and that it does not exclude, whatever
- *  their availability. Fails with INVALID. @since 0.1 */
+ *  is unavailable or held. Fails with INVALID. @since 0.1 */
 lattice_status lattice_scheduler_match_nodes(const lattice_scheduler *scheduler,
                                              const lattice_scheduler_job *job,
                                              lattice_scheduler_match *match, lattice_error *error);
@@ -346,7 +361,7 @@ typedef enum lattice_wait_reason {
     LATTICE_WAIT_BEGIN_TIME = 2,        /**< No step has reached its begin time. */
     LATTICE_WAIT_NEVER_FITS = 3,        /**< The cluster lacks the nodes that it needs. */
     LATTICE_WAIT_QUOTA = 4,             /**< It would take its tenant past its quota. */
-    LATTICE_WAIT_NODES_UNAVAILABLE = 5, /**< It needs nodes that are unavailable. */
+    LATTICE_WAIT_NODES_UNAVAILABLE = 5, /**< It needs unavailable nodes, or held GPUs. */
     LATTICE_WAIT_RESOURCES = 6,         /**< It needs nodes that are busy or releasing. */
     LATTICE_WAIT_PRIORITY = 7,          /**< It would delay a job ahead of it. */
     LATTICE_WAIT_USER_LIMIT = 8,        /**< It would take its user past a limit. */
@@ -416,6 +431,8 @@ typedef struct lattice_explanation {
     lattice_cost_score score;
     const lattice_advice *advice;
     size_t advice_count;
+    /** For LATTICE_WAIT_NODES_UNAVAILABLE, among the nodes that it lacks. */
+    uint64_t unavailable_nodes, held_gpus;
 } lattice_explanation;
 
 /** Says all about why a job waits, which can take as long as some passes. `*explanation` is lent

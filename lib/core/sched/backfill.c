@@ -77,7 +77,7 @@ static bool fits_beside(const struct layout *layout, size_t position, const stru
 {
     struct amounts own = amounts_of(queue), others = amounts_of(holder);
     const struct amounts *used = &layout->loads[position].used;
-    const struct amounts *capacity = &layout->capacities[position];
+    const struct amounts *capacity = &layout->rooms[position];
     return holder->is_packed && holder->vcluster == queue->vcluster &&
            leaves_room(own.gpus, others.gpus, used->gpus, capacity->gpus) &&
            leaves_room(own.cpus, others.cpus, used->cpus, capacity->cpus) &&
@@ -85,11 +85,13 @@ static bool fits_beside(const struct layout *layout, size_t position, const stru
                        capacity->memory_bytes);
 }
 
-static bool choose_harmless(struct choice *choice, uint64_t overlapped, uint64_t most_watts)
+static bool choose_harmless(struct choice *choice, const uint64_t *nodes)
 {
     struct layout *layout = &choice->scheduler->layout;
-    lattice__bitset_copy(layout->choosable, layout->open, layout->words);
-    while (overlapped) {
+    if (!choice->queue->is_packed || !choice->under)
+        return false;
+    lattice__bitset_copy(layout->choosable, nodes, layout->words);
+    for (uint64_t overlapped = choice->under; overlapped;) {
         const struct reservation *each =
             &choice->scheduler->plan.reservations[take_first(&overlapped)];
         for (size_t i = 0; i < layout->words; i++) {
@@ -103,7 +105,17 @@ static bool choose_harmless(struct choice *choice, uint64_t overlapped, uint64_t
     }
     choice->open = layout->choosable;
     choice->overlapped = 0;
-    return choose_allowed(choice, lattice__choice_count_allowed(choice), most_watts);
+    return choose_allowed(choice, lattice__choice_count_allowed(choice), choice->most_watts);
+}
+
+bool lattice__choice_try(struct choice *choice, const uint64_t *nodes)
+{
+    choice->is_harmless = choose_harmless(choice, nodes);
+    if (choice->is_harmless)
+        return true;
+    choice->open = nodes;
+    choice->overlapped = choice->under;
+    return choose_allowed(choice, lattice__choice_count_allowed(choice), choice->most_watts);
 }
 
 static bool is_booked_out(lattice_scheduler *scheduler, const struct queue *queue)
@@ -198,8 +210,10 @@ lattice_wait_reason lattice__sched_choose(lattice_scheduler *scheduler, const st
     choice->scheduler = scheduler;
     choice->queue = queue;
     choice->watts = 0;
-    choice->is_harmless =
-        queue->is_packed && overlapped && choose_harmless(choice, overlapped, left.watts);
+    choice->under = overlapped;
+    choice->most_watts = left.watts;
+    choice->favours_sound = false;
+    choice->is_harmless = choose_harmless(choice, scheduler->layout.open);
     if (choice->is_harmless)
         return LATTICE_WAIT_NONE;
 

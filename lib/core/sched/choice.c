@@ -162,7 +162,7 @@ static size_t find_fullest(const struct layout *layout, const struct queue *queu
             size_t position = take_position(&rest);
             struct load load = layout->loads[position];
             lattice__load_add(&load, queue);
-            double part = lattice__dominant_part(load.used, &layout->capacities[position]);
+            double part = lattice__dominant_part(load.used, &layout->rooms[position]);
             if (best == SIZE_MAX || part > best_part) {
                 best = position;
                 best_part = part;
@@ -202,6 +202,16 @@ static void take(struct choice *choice, const uint64_t *nodes, size_t count, boo
         update_spare(choice);
 }
 
+static void take_favoured(struct choice *choice, const uint64_t *nodes, size_t count)
+{
+    struct layout *layout = &choice->scheduler->layout;
+    const uint64_t *kinds[] = { layout->sound, layout->unsuspected };
+    for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++) {
+        lattice__bitset_intersect(layout->favoured, nodes, kinds[i], layout->words);
+        take(choice, layout->favoured, count, false);
+    }
+}
+
 /* Takes from `nodes`, which include those tried before. A tight job starts afresh, since its first
  * choice may be in the wrong groups. Says whether the choice is complete. */
 static bool widen(struct choice *choice, const uint64_t *nodes, size_t count)
@@ -209,9 +219,19 @@ static bool widen(struct choice *choice, const uint64_t *nodes, size_t count)
     struct layout *layout = &choice->scheduler->layout;
     if (choice->queue->most_groups)
         begin(choice);
+    if (choice->favours_sound)
+        take_favoured(choice, nodes, count);
     take(choice, nodes, count, nodes == choice->open);
     return choice->count == count &&
            lattice__sched_is_tight_enough(layout, choice->queue, layout->chosen, count);
+}
+
+/* Makes the layout's `tier` the open nodes that need no borrowing. */
+static void mark_own_open(const struct choice *choice)
+{
+    struct layout *layout = &choice->scheduler->layout;
+    lattice__sched_mark_own(choice->scheduler, choice->queue, layout->tier);
+    lattice__bitset_intersect(layout->tier, layout->tier, choice->open, layout->words);
 }
 
 bool lattice__choice_make(struct choice *choice, size_t count)
@@ -223,13 +243,16 @@ bool lattice__choice_make(struct choice *choice, size_t count)
     if (!scheduler->homeless || queue->pool->booking)
         return widen(choice, choice->open, count);
 
+    if (choice->favours_sound && !queue->most_groups) {
+        mark_own_open(choice);
+        take_favoured(choice, layout->tier, count);
+    }
     if (queue->vcluster->home) {
         lattice__bitset_intersect(layout->tier, choice->open, queue->vcluster->home, layout->words);
         if (widen(choice, layout->tier, count))
             return true;
     }
-    lattice__sched_mark_own(scheduler, queue, layout->tier);
-    lattice__bitset_intersect(layout->tier, layout->tier, choice->open, layout->words);
+    mark_own_open(choice);
     if (widen(choice, layout->tier, count))
         return true;
     /* A borrowed node can be taken back, which stops the whole job, so it takes no extra ones. */

@@ -98,7 +98,8 @@ uint64_t lattice__sched_mark_frugal(struct layout *layout, const struct queue *q
 
 /* supply.c */
 
-/* Notes what the unavailable nodes mean for the queue, for the rest of the pass. */
+/* Notes what the unavailable nodes and the held GPUs mean for the queue, for the rest of the pass.
+ */
 void lattice__sched_review_supply(lattice_scheduler *scheduler, struct queue *queue);
 /* What stops every job of the queue, whatever nodes are free. */
 lattice_wait_reason lattice__sched_find_bar(lattice_scheduler *scheduler,
@@ -167,15 +168,32 @@ struct choice {
     size_t count;
     uint64_t watts;
     bool is_harmless; /* It fits beside every reserved job on them. */
+
+    /* What binds every try. */
+    uint64_t under, most_watts;
+    bool favours_sound; /* It takes the layout's `sound` nodes first, and then its `unsuspected`. */
 };
 
 /* Chooses nodes for a job that nothing bars, or says why it must wait. */
 lattice_wait_reason lattice__sched_choose(lattice_scheduler *scheduler, const struct job *job,
                                           struct choice *choice);
+/* Chooses again, among some of the layout's `open` nodes. False if those will not do. */
+bool lattice__choice_try(struct choice *choice, const uint64_t *nodes);
 /* How many of the open nodes the reservations allow. */
 size_t lattice__choice_count_allowed(struct choice *choice);
 /* Chooses the best `count`, which must be allowed. False if they are in too many groups. */
 bool lattice__choice_make(struct choice *choice, size_t count);
+
+/* steering.c */
+
+/* Moves a choice that was just made to nodes that are better for their trust, if there are any. */
+void lattice__choice_steer(struct choice *choice);
+/* Takes doubted nodes out of an outlook that is enough, as far as it stays so. It can then only be
+ * chosen from. */
+void lattice__outlook_steer(struct outlook *outlook);
+/* Leaves out of `nodes`, which a job may have, the doubted ones, if `count` others remain. */
+void lattice__sched_drop_doubted(struct layout *layout, const struct queue *queue, uint64_t *nodes,
+                                 size_t count);
 
 /* victims.c and preemption.c */
 

@@ -64,6 +64,26 @@ static void explain_nodes(lattice_scheduler *scheduler, const struct job *job)
     add_owners(scheduler, queue, lacking);
 }
 
+static void explain_unavailable(lattice_scheduler *scheduler, const struct queue *queue)
+{
+    struct layout *layout = &scheduler->layout;
+    const struct pool *pool = queue->pool;
+    uint64_t *usable = layout->eligible, *lacking = layout->ready;
+    lattice__bitset_intersect(usable, pool->nodes, layout->usable, layout->words);
+    size_t required = lattice__sched_count_required(queue, usable);
+    if (required < queue->required_count &&
+        lattice__bitset_count(usable, layout->words) - required >= count_unnamed(queue))
+        lattice__sched_mark_required(layout, queue, lacking);
+    else
+        lattice__bitset_copy(lacking, pool->all, layout->words);
+    lattice__bitset_subtract(lacking, usable, layout->words);
+    BITSET_FOR_EACH (position, lacking, layout->node_count) {
+        scheduler->explanation.unavailable_nodes += !lattice__bitset_has(layout->usable, position);
+        if (!lattice__bitset_has(pool->nodes, position))
+            scheduler->explanation.held_gpus += layout->trusts[position].held_gpus;
+    }
+}
+
 static void explain_preemption(lattice_scheduler *scheduler, const struct job *job)
 {
     struct layout *layout = &scheduler->layout;
@@ -178,6 +198,8 @@ static void explain_reason(lattice_scheduler *scheduler, const struct job *job)
     lattice_wait_reason reason = scheduler->explanation.reason = lattice__sched_read_verdict(job);
     if (reason == LATTICE_WAIT_RESOURCES || reason == LATTICE_WAIT_TOPOLOGY)
         explain_nodes(scheduler, job);
+    else if (reason == LATTICE_WAIT_NODES_UNAVAILABLE)
+        explain_unavailable(scheduler, job->queue);
     else if (reason == LATTICE_WAIT_PREEMPTING)
         explain_preemption(scheduler, job);
     else if (reason == LATTICE_WAIT_PRIORITY)

@@ -101,6 +101,8 @@ static bool allocate(struct layout *layout)
     layout->nodes = lattice__arena_calloc(arena, layout->node_count, sizeof(struct node *));
     layout->names = lattice__arena_calloc(arena, layout->node_count, sizeof(const char *));
     layout->capacities = lattice__arena_calloc(arena, layout->node_count, sizeof(struct amounts));
+    layout->rooms = lattice__arena_calloc(arena, layout->node_count, sizeof(struct amounts));
+    layout->trusts = lattice__arena_calloc(arena, layout->node_count, sizeof(struct trust));
     layout->loads = lattice__arena_calloc(arena, layout->node_count, sizeof(struct load));
     layout->future_loads = lattice__arena_calloc(arena, layout->node_count, sizeof(struct load));
     layout->watts = lattice__arena_calloc(arena, layout->node_count, sizeof(uint64_t));
@@ -118,10 +120,14 @@ static bool allocate(struct layout *layout)
         &layout->candidates,  &layout->chosen,    &layout->chosen_before, &layout->part,
         &layout->part_chosen, &layout->reach,     &layout->open,          &layout->choosable,
         &layout->tier,        &layout->eligible,  &layout->ready,         &layout->required,
-        &layout->trial,       &layout->frugal,
+        &layout->trial,       &layout->frugal,    &layout->suspect,       &layout->impaired,
+        &layout->unsuspected, &layout->sound,     &layout->favoured,      &layout->steerable,
+        &layout->best,
     };
     for (size_t i = 0; i < ARRAY_LENGTH(sets); i++)
         *sets[i] = lattice__layout_new_set(layout);
+    for (size_t i = 0; i < TRUST_TIERS; i++)
+        layout->in_tier[i] = lattice__layout_new_set(layout);
     void ***lists[] = { &layout->bins, &layout->picked_bins, &layout->picked_topologies };
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++)
         *lists[i] = lattice__arena_calloc(arena, layout->cell_count, sizeof(void *));
@@ -178,6 +184,7 @@ static void place_nodes(struct layout *layout, const struct census *census)
         layout->runs[runs - 1].end = i + 1;
         lattice__bitset_put(layout->idle, i, true);
         lattice__layout_set_availability(layout, i, node->availability);
+        lattice__layout_set_trust(layout, i, node->trust);
     }
 }
 
@@ -241,4 +248,25 @@ void lattice__layout_set_availability(struct layout *layout, size_t position,
     lattice__bitset_put(layout->usable, position, is_usable);
     lattice__bitset_put(layout->available, position, availability == LATTICE_AVAILABLE);
     lattice__bitset_put(layout->free, position, is_free);
+}
+
+static void put_counted(uint64_t *set, size_t *count, size_t position, bool is_member)
+{
+    *count += (size_t)is_member - lattice__bitset_has(set, position);
+    lattice__bitset_put(set, position, is_member);
+}
+
+void lattice__layout_set_trust(struct layout *layout, size_t position, struct trust trust)
+{
+    struct trust *known = &layout->trusts[position];
+    struct amounts *room = &layout->rooms[position];
+    *room = layout->capacities[position];
+    room->gpus -= LESSER(room->gpus, trust.held_gpus);
+    if (is_same_trust(*known, trust))
+        return;
+    *known = trust;
+    put_counted(layout->suspect, &layout->suspect_count, position, trust.suspect_gpus);
+    put_counted(layout->impaired, &layout->impaired_count, position, trust.held_gpus);
+    for (size_t i = 0; i < TRUST_TIERS; i++)
+        put_counted(layout->in_tier[i], &layout->tier_counts[i], position, trust.tier == i + 1);
 }

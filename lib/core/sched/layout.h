@@ -23,6 +23,20 @@ struct amounts {
     uint64_t cpus, gpus, memory_bytes;
 };
 
+enum {
+    TRUST_TIERS = 4
+};
+
+struct trust {
+    uint32_t tier; /* Of its score: from 1, the best, to TRUST_TIERS. 0 if it has none. */
+    uint32_t suspect_gpus, held_gpus;
+};
+
+static inline bool is_same_trust(struct trust a, struct trust b)
+{
+    return a.tier == b.tier && a.suspect_gpus == b.suspect_gpus && a.held_gpus == b.held_gpus;
+}
+
 /* The jobs that share a node. */
 struct load {
     struct amounts used;
@@ -86,6 +100,8 @@ struct layout {
     struct node **nodes; /* NULL once it is removed. */
     const char **names;
     struct amounts *capacities;
+    struct amounts *rooms; /* Without the held GPUs. */
+    struct trust *trusts;
     struct load *loads;
     uint64_t *watts;
     struct group **topology_at;
@@ -109,9 +125,14 @@ struct layout {
     size_t usable_count, free_count, packed_count, kept_count;
     uint64_t watts_drawn;
 
+    uint64_t *suspect, *impaired; /* With a suspect GPU, and with a held one. */
+    uint64_t *in_tier[TRUST_TIERS];
+    size_t suspect_count, impaired_count, tier_counts[TRUST_TIERS];
+
     /* Room to work in. */
     uint64_t *candidates, *chosen, *chosen_before, *part, *part_chosen;
     uint64_t *reach, *open, *choosable, *tier, *eligible, *ready, *required, *trial, *frugal;
+    uint64_t *unsuspected, *sound, *favoured, *steerable, *best;
     struct load *future_loads;
     void **bins, **picked_bins, **picked_topologies;
     struct range *ranges;
@@ -125,6 +146,7 @@ lattice_status lattice__layout_build(struct layout *layout, const struct lattice
 uint64_t *lattice__layout_new_set(struct layout *layout);
 void lattice__layout_set_availability(struct layout *layout, size_t position,
                                       lattice_availability availability);
+void lattice__layout_set_trust(struct layout *layout, size_t position, struct trust trust);
 
 /* Moves `wanted` nodes from `candidates`, which must have that many, to `chosen`. Together with
  * the nodes chosen before, they span the fewest topology groups. The two sets must not overlap. */

@@ -36,6 +36,7 @@ engine_sources += files(
   'selection.c',
   'serve.c',
   'status.c',
+  'steering.c',
   'step.c',
   'supply.c',
   'survey.c',

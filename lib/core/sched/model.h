@@ -52,6 +52,7 @@ struct node {
     uint64_t serial;   /* Rises in the order of adding. */
     uint32_t position; /* In the layout, or NO_POSITION. */
     lattice_availability availability;
+    struct trust trust;
     char name[];
 };
 
@@ -154,9 +155,10 @@ struct pool {
     char *key;
     size_t queue_count;
     uint64_t sets_version;
-    uint64_t *nodes;              /* That it could ever use, */
+    uint64_t *all;                /* The nodes that it could ever use, */
     size_t node_count, own_count; /* and how many of them without borrowing. */
     struct amounts largest;       /* The most that any of them has. */
+    uint64_t *nodes;              /* Those that held GPUs leave it. It is `all` if none is held. */
     const struct booking *booking;
     struct memo usable[2];         /* By whether only its own nodes count. */
     struct memo beyond_preemption; /* The fewest nodes that no victims were found for, */
@@ -433,6 +435,7 @@ lattice_status lattice__sched_prepare(lattice_scheduler *scheduler, lattice_erro
 extern const struct field lattice__sched_hardware_fields[];
 lattice_status lattice__sched_find_node(const lattice_scheduler *scheduler, const char *name,
                                         struct node **node, lattice_error *error);
+void lattice__sched_set_trust(lattice_scheduler *scheduler, struct node *node, struct trust trust);
 void lattice__sched_delete_node(lattice_scheduler *scheduler, struct node *node);
 
 /* booking.c */

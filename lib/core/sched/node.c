@@ -183,6 +183,48 @@ lattice_status lattice_scheduler_set_availability(lattice_scheduler *scheduler, 
     return LATTICE_OK;
 }
 
+void lattice__sched_set_trust(lattice_scheduler *scheduler, struct node *node, struct trust trust)
+{
+    if (is_same_trust(node->trust, trust))
+        return;
+    if (node->trust.held_gpus != trust.held_gpus)
+        scheduler->has_sets = false;
+    /* A tier decides where a job starts and never whether, so it calls for no pass. */
+    if (node->trust.held_gpus != trust.held_gpus || node->trust.suspect_gpus != trust.suspect_gpus)
+        note_change(scheduler);
+    scheduler->revision++;
+    node->trust = trust;
+    if (node->position != NO_POSITION)
+        lattice__layout_set_trust(&scheduler->layout, node->position, trust);
+}
+
+static uint32_t tier_of(double score)
+{
+    /* A new GPU has 0.9705 under the trust engine's default prior. */
+    static const double least_scores[TRUST_TIERS - 1] = { 0.999, 0.99, 0.97 };
+    uint32_t tier = score > 0;
+    while (tier && tier < TRUST_TIERS && score < least_scores[tier - 1])
+        tier++;
+    return tier;
+}
+
+lattice_status lattice_scheduler_set_trust(lattice_scheduler *scheduler, const char *name,
+                                           const lattice_scheduler_trust *trust,
+                                           lattice_error *error)
+{
+    lattice_scheduler_trust given;
+    TRY(lattice__options_copy(&given, sizeof(given), trust, error));
+    if (!(given.score >= 0 && given.score <= 1))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Use a number from 0 to 1.",
+                             "the trust score of node %s is %g", name, given.score);
+    struct node *node;
+    TRY(lattice__sched_find_node(scheduler, name, &node, error));
+    lattice__sched_set_trust(
+        scheduler, node,
+        (struct trust){ tier_of(given.score), given.suspect_gpus, given.held_gpus });
+    return LATTICE_OK;
+}
+
 void lattice__sched_delete_node(lattice_scheduler *scheduler, struct node *node)
 {
     lattice__map_remove_name(&scheduler->nodes, node->name);

@@ -123,6 +123,7 @@ void lattice__sched_override_kept(lattice_scheduler *scheduler, const struct job
 static bool carry_out(struct outlook *outlook, struct job *job, size_t victim_count)
 {
     lattice_scheduler *scheduler = outlook->scheduler;
+    lattice__outlook_steer(outlook);
     uint64_t watts = choose_kept(outlook, job);
     bool is_for_claim = is_claim(job->queue);
     if (is_for_claim)

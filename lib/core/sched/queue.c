@@ -39,7 +39,7 @@ const struct field lattice__sched_queue_fields[] = {
 static void free_pool(struct pool *pool)
 {
     lattice_free(pool->key);
-    lattice_free(pool->nodes);
+    lattice_free(pool->all);
     lattice_free(pool);
 }
 DEFINE_OWNED(struct pool, free_pool)
@@ -135,15 +135,21 @@ void lattice__sched_close_queue_if_empty(lattice_scheduler *scheduler, struct qu
     free_queue(queue);
 }
 
-void lattice__sched_mark_own(const lattice_scheduler *scheduler, const struct queue *queue,
-                             uint64_t *nodes)
+static void mark_own_among(const lattice_scheduler *scheduler, const struct queue *queue,
+                           const uint64_t *among, uint64_t *nodes)
 {
     const uint64_t *home = queue->vcluster->home;
     bool is_all_own = !scheduler->homeless || queue->pool->booking;
     for (size_t i = 0; i < scheduler->layout.words; i++) {
         uint64_t own = is_all_own ? UINT64_MAX : scheduler->homeless[i] | (home ? home[i] : 0);
-        nodes[i] = queue->pool->nodes[i] & own;
+        nodes[i] = among[i] & own;
     }
+}
+
+void lattice__sched_mark_own(const lattice_scheduler *scheduler, const struct queue *queue,
+                             uint64_t *nodes)
+{
+    mark_own_among(scheduler, queue, queue->pool->nodes, nodes);
 }
 
 static void match_hardware(const struct layout *layout, const struct queue *queue)
@@ -154,11 +160,33 @@ static void match_hardware(const struct layout *layout, const struct queue *queu
         const struct run *run = &layout->runs[i];
         if (!lattice__request_is_met_by(&queue->request, &run->hardware->description))
             continue;
-        lattice__bitset_add_range(queue->pool->nodes, run->first, run->end);
+        lattice__bitset_add_range(queue->pool->all, run->first, run->end);
         const struct amounts *each = &layout->capacities[run->first];
         *largest = (struct amounts){ GREATER(largest->cpus, each->cpus),
                                      GREATER(largest->gpus, each->gpus),
                                      GREATER(largest->memory_bytes, each->memory_bytes) };
+    }
+}
+
+/* How many GPUs of each node must not be held. A whole node is given with all that are not, so a
+ * type alone asks for one. */
+static uint64_t count_needed_gpus(const struct queue *queue)
+{
+    const lattice_scheduler_job *request = &queue->request;
+    if (request->gpus || is_packed(request, queue->vcluster))
+        return request->gpus;
+    return request->gpu_type != NULL;
+}
+
+static void drop_held(const struct layout *layout, const struct queue *queue)
+{
+    struct pool *pool = queue->pool;
+    uint64_t needed = count_needed_gpus(queue);
+    pool->nodes = pool->all + layout->words;
+    lattice__bitset_copy(pool->nodes, pool->all, layout->words);
+    BITSET_FOR_EACH (position, layout->impaired, layout->node_count) {
+        if (layout->rooms[position].gpus < needed)
+            lattice__bitset_put(pool->nodes, position, false);
     }
 }
 
@@ -167,11 +195,12 @@ static bool fill_pool(lattice_scheduler *scheduler, const struct queue *queue)
     const lattice_scheduler_job *request = &queue->request;
     struct layout *layout = &scheduler->layout;
     struct pool *pool = queue->pool;
-    uint64_t *nodes = lattice__calloc(layout->words, sizeof(*nodes));
+    uint64_t *nodes =
+        lattice__calloc(layout->words, (layout->impaired_count ? 2 : 1) * sizeof(*nodes));
     if (!nodes)
         return false;
-    lattice_free(pool->nodes);
-    pool->nodes = nodes;
+    lattice_free(pool->all);
+    pool->all = pool->nodes = nodes;
 
     match_hardware(layout, queue);
     for (const char *const *name = request->excluded_nodes; name && *name; name++) {
@@ -192,6 +221,8 @@ static bool fill_pool(lattice_scheduler *scheduler, const struct queue *queue)
         lattice__bitset_empty(nodes, layout->words);
     lattice__bitset_unite(nodes, layout->trial, layout->words);
     pool->node_count = lattice__bitset_count(nodes, layout->words);
+    if (layout->impaired_count)
+        drop_held(layout, queue);
     pool->sets_version = scheduler->sets_version;
     return true;
 }
@@ -204,13 +235,13 @@ static void measure_needs(lattice_scheduler *scheduler, struct queue *queue)
     bool is_tight = queue->request.flags & LATTICE_SCHEDULER_JOB_TIGHT;
     bool has_budget = lattice__sched_has_power_budget(scheduler);
     if (queue->required_count || is_tight || has_budget)
-        lattice__sched_mark_own(scheduler, queue, own);
+        mark_own_among(scheduler, queue, pool->all, own);
     queue->always_borrows = pool->own_count < queue->request.min_nodes ||
                             lattice__sched_count_required(queue, own) < queue->required_count;
     if (is_tight) {
         lattice__sched_mark_required(layout, queue, layout->required);
         queue->most_groups =
-            lattice__layout_count_span(layout, queue->always_borrows ? pool->nodes : own,
+            lattice__layout_count_span(layout, queue->always_borrows ? pool->all : own,
                                        layout->required, queue->request.min_nodes);
     }
     queue->least_watts = 0;
@@ -221,7 +252,7 @@ static void measure_needs(lattice_scheduler *scheduler, struct queue *queue)
         queue->always_borrows = queue->least_watts > scheduler->options.power_watts;
     }
     if (queue->always_borrows)
-        queue->least_watts = lattice__sched_mark_frugal(layout, queue, pool->nodes, NULL);
+        queue->least_watts = lattice__sched_mark_frugal(layout, queue, pool->all, NULL);
 }
 
 bool lattice__sched_bind_queue(lattice_scheduler *scheduler, struct queue *queue)
@@ -237,7 +268,7 @@ bool lattice__sched_bind_queue(lattice_scheduler *scheduler, struct queue *queue
     for (size_t i = 0; queue->can_fit && i < queue->required_count; i++) {
         const struct node *node =
             lattice__map_get_name(&scheduler->nodes, queue->request.required_nodes[i]);
-        queue->can_fit = node && lattice__bitset_has(pool->nodes, node->position);
+        queue->can_fit = node && lattice__bitset_has(pool->all, node->position);
         queue->required[i] = node ? node->position : 0;
     }
     if (queue->can_fit)

@@ -88,6 +88,8 @@ static bool make_timed(lattice_scheduler *scheduler, struct reservation *reserva
         !lattice__sched_is_within_booking(queue, reservation->start_ms))
         return false;
 
+    if (queue->most_groups)
+        lattice__outlook_steer(&outlook);
     bool must_choose = queue->most_groups || lattice__sched_has_power_budget(scheduler);
     uint64_t watts = must_choose ? lattice__outlook_choose(&outlook) : 0;
     reservation->spare_draw = find_spare_draw(&outlook, outlook.drawn, watts);
@@ -319,5 +321,6 @@ void lattice__sched_choose_reserved(lattice_scheduler *scheduler,
                                               missing);
         lattice__bitset_subtract(layout->candidates, layout->chosen, layout->words);
     }
+    lattice__sched_drop_doubted(layout, queue, layout->candidates, missing);
     lattice__layout_select(layout, layout->candidates, layout->chosen, missing);
 }

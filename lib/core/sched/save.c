@@ -40,6 +40,13 @@ const struct field lattice__saved_node[] = {
     { FIELD_END },
 };
 
+const struct field lattice__saved_trust[] = {
+    { FIELD_32, offsetof(struct trust, tier) },
+    { FIELD_32, offsetof(struct trust, suspect_gpus) },
+    { FIELD_32, offsetof(struct trust, held_gpus) },
+    { FIELD_END },
+};
+
 const struct field lattice__saved_group[] = {
     { FIELD_TEXT, offsetof(lattice_scheduler_group, name) },
     { FIELD_TEXT, offsetof(lattice_scheduler_group, parent) },
@@ -114,6 +121,7 @@ static void save_nodes(struct lattice__buffer *out, const lattice_scheduler *sch
         save_item(out, lattice__saved_node, &names);
         lattice__buffer_append_text(out, node->hardware->key);
         lattice__encode_number(out, node->availability);
+        lattice__encode_fields(out, lattice__saved_trust, &node->trust);
     }
     lattice__encode_number(out, NO_MORE);
 }

@@ -9,7 +9,8 @@
 #define SIGNATURE "lattice-scheduler "
 
 enum {
-    FORMAT_VERSION = 1
+    FORMAT_VERSION = 2,
+    FIRST_FORMAT_WITH_TRUST = 2,
 };
 
 /* Each item of a list follows a 1, and a 0 ends the list. */
@@ -22,5 +23,6 @@ extern const struct field lattice__saved_scheduler[], lattice__saved_usage[];
 extern const struct field lattice__saved_node[], lattice__saved_group[], lattice__saved_booking[];
 extern const struct field lattice__saved_vcluster[], lattice__saved_tenant[], lattice__saved_user[];
 extern const struct field lattice__saved_history[], lattice__saved_job[], lattice__saved_run[];
+extern const struct field lattice__saved_trust[];
 
 #endif

@@ -6,9 +6,10 @@
 /* Scores drift with time, so a job that is held back may come to the front with no other change. */
 #define RECHECK_MS (5 * MINUTE_MS)
 
-static void start(lattice_scheduler *scheduler, struct job *job, const struct choice *choice)
+static void start(lattice_scheduler *scheduler, struct job *job, struct choice *choice)
 {
     const struct queue *queue = job->queue;
+    lattice__choice_steer(choice);
     if (is_claim(queue))
         lattice__sched_override_kept(scheduler, job);
     struct status status = {

@@ -36,8 +36,9 @@ void lattice__sched_review_supply(lattice_scheduler *scheduler, struct queue *qu
 {
     queue->must_borrow = queue->always_borrows;
     queue->lacks_usable = false;
-    if (scheduler->layout.usable_count == scheduler->layout.node_count || !queue->can_fit ||
-        (!queue->always_borrows && do_usable_suffice(scheduler, queue, true)))
+    const struct layout *layout = &scheduler->layout;
+    if ((layout->usable_count == layout->node_count && !layout->impaired_count) ||
+        !queue->can_fit || (!queue->always_borrows && do_usable_suffice(scheduler, queue, true)))
         return;
     queue->must_borrow = true;
     queue->lacks_usable = !do_usable_suffice(scheduler, queue, false);
@@ -162,7 +163,7 @@ void lattice__sched_mark_open(lattice_scheduler *scheduler, const struct job *jo
         struct patch rest = { i, reach[i] & layout->packed[i] & layout->available[i] };
         while (rest.bits) {
             size_t at = take_position(&rest);
-            if (lattice__load_has_room(&layout->loads[at], &layout->capacities[at], queue))
+            if (lattice__load_has_room(&layout->loads[at], &layout->rooms[at], queue))
                 lattice__bitset_put(layout->open, at, true);
         }
     }

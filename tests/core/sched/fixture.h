@@ -50,6 +50,9 @@ void add_nodes_like(const char *prefix, unsigned count, const lattice_scheduler_
 #define finish(id) assert_ok(lattice_scheduler_remove_job(scheduler, id, &last_error))
 #define set_availability(name, availability) \
     assert_ok(lattice_scheduler_set_availability(scheduler, name, availability, &last_error))
+#define set_trust(name, ...)               \
+    assert_ok(lattice_scheduler_set_trust( \
+        scheduler, name, SIZED(lattice_scheduler_trust, __VA_ARGS__), &last_error))
 
 /* Such as "1:n1,n2 2:n3". This and the next two lend their text until one is called again. */
 const char *step_at(uint64_t now_ms);

@@ -63,6 +63,7 @@ static void check_node(const struct site *site, const struct site_job *placed, u
     require(site, site->availability[index] == LATTICE_AVAILABLE);
     require(site,
             cpus <= node->cpus && gpus <= node->gpu_count && memory_bytes <= node->memory_bytes);
+    require(site, !placed->given.gpus || gpus + site->trusts[index].held_gpus <= node->gpu_count);
 }
 
 static void check_limits(const struct site *site, const struct site_job *placed)
@@ -244,10 +245,16 @@ static bool end_running_jobs(struct site *site)
     return has_ended;
 }
 
-/* Brings back the nodes of one availability, and runs all the jobs that will start. */
+/* Brings back the nodes of one availability, the held GPUs with those that are unavailable, and
+ * runs all the jobs that will start. */
 static void run_dry(struct site *site, lattice_availability ended)
 {
     for (unsigned i = 0; i < SITE_NODES; i++) {
+        if (ended == LATTICE_UNAVAILABLE) {
+            site->trusts[i].held_gpus = 0;
+            require(site, !lattice_scheduler_set_trust(site->scheduler, site->nodes[i].name,
+                                                       &site->trusts[i], NULL));
+        }
         if (site->availability[i] == ended) {
             site->availability[i] = LATTICE_AVAILABLE;
             require(site, !lattice_scheduler_set_availability(site->scheduler, site->nodes[i].name,
@@ -301,6 +308,8 @@ static void ask_about(const struct site *site, unsigned id)
     lattice_wait_reason explained = why->reason;
     require(site, explained != LATTICE_WAIT_PRIORITY || why->holder_count > 0);
     require(site, explained != LATTICE_WAIT_BOOKING || why->booking);
+    require(site, (explained == LATTICE_WAIT_NODES_UNAVAILABLE) ==
+                      (why->unavailable_nodes || why->held_gpus));
     require(site, !why->unit || why->used + why->needed > why->limit);
     require(site, !lattice_scheduler_get_reason(site->scheduler, id, &reason, NULL));
     require(site, reason == explained);
@@ -318,6 +327,29 @@ static void disturb(struct site *site, uint64_t *seed)
     if (random_below(seed, 4) == 0)
         ask_about(site, 1 + (unsigned)random_below(seed, SITE_JOBS));
 }
+
+START_TEST(equal_trust_everywhere_changes_no_decision)
+{
+    /* These are the sites that set no trust themselves. */
+    for (unsigned number = 0; number < SITE_COUNT / 2; number += 3) {
+        struct site site, twin;
+        create_site(&site, number);
+        create_site(&twin, number);
+        for (unsigned step = 0; step < STEP_COUNT; step++) {
+            change_site(&site);
+            change_site(&twin);
+            lattice_scheduler_trust trust = { sizeof(trust), 1 - 0.001 * (step % 40) };
+            for (unsigned i = 0; i < SITE_NODES; i++)
+                require(&twin, !lattice_scheduler_set_trust(twin.scheduler, twin.nodes[i].name,
+                                                            &trust, NULL));
+            struct outcome expected = step_and_check(&site), outcome = step_and_check(&twin);
+            require(&twin, memcmp(&expected, &outcome, sizeof(outcome)) == 0);
+        }
+        lattice_scheduler_free(site.scheduler);
+        lattice_scheduler_free(twin.scheduler);
+    }
+}
+END_TEST
 
 START_TEST(no_query_nor_restoring_nor_lack_of_memory_changes_a_decision)
 {
@@ -402,6 +434,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, no_step_breaks_a_rule);
     tcase_add_test(tests, preemptions_come_to_an_end);
     tcase_add_test(tests, no_jobs_wait_for_each_other_on_an_idle_cluster);
+    tcase_add_test(tests, equal_trust_everywhere_changes_no_decision);
     tcase_add_test(tests, no_query_nor_restoring_nor_lack_of_memory_changes_a_decision);
     tcase_add_test(tests, job_that_follows_advice_starts_or_preempts_in_the_next_step);
 }

@@ -14,5 +14,6 @@ engine_tests += {
   'scheduler-rations': files('rations.c', 'fixture.c'),
   'scheduler-saving': files('saving.c', 'fixture.c'),
   'scheduler-sharing': files('sharing.c', 'fixture.c'),
+  'scheduler-steering': files('steering.c', 'fixture.c'),
   'scheduler-topology': files('topology.c', 'fixture.c'),
 }

@@ -4,7 +4,7 @@
 
 #include "base/macros.h"
 
-unsigned matching_nodes(const struct world *world, const struct world_job *job)
+static unsigned suited_nodes(const struct world *world, const struct world_job *job)
 {
     unsigned nodes = 0;
     for (unsigned i = 0; i < NODE_COUNT; i++) {
@@ -14,6 +14,16 @@ unsigned matching_nodes(const struct world *world, const struct world_job *job)
             nodes |= 1U << i;
     }
     return nodes & ~job->excluded;
+}
+
+unsigned matching_nodes(const struct world *world, const struct world_job *job)
+{
+    unsigned nodes = suited_nodes(world, job);
+    for (unsigned i = 0; job->gpus && i < NODE_COUNT; i++) {
+        if (world->nodes[i].gpus < job->gpus + world->nodes[i].held_gpus)
+            nodes &= ~(1U << i);
+    }
+    return nodes;
 }
 
 static unsigned nodes_that_are(const struct world *world, lattice_availability availability)
@@ -63,10 +73,14 @@ bool is_placement(const struct world *world, const struct world_job *job, unsign
            !(nodes & ~matching_nodes(world, job));
 }
 
+static bool are_enough(const struct world_job *job, unsigned nodes)
+{
+    return count_of(nodes) >= job->min_nodes && !(job->required & ~nodes);
+}
+
 static bool fits_in(const struct world *world, const struct world_job *job, unsigned nodes)
 {
-    nodes &= matching_nodes(world, job);
-    return count_of(nodes) >= job->min_nodes && !(job->required & ~nodes);
+    return are_enough(job, nodes & matching_nodes(world, job));
 }
 
 lattice_wait_reason plain_reason(const struct world *world, const struct world_job *job)
@@ -75,7 +89,7 @@ lattice_wait_reason plain_reason(const struct world *world, const struct world_j
         return LATTICE_WAIT_HELD;
     if (job->begin_ms > world->now_ms)
         return LATTICE_WAIT_BEGIN_TIME;
-    if (!fits_in(world, job, ALL_NODES))
+    if (!are_enough(job, suited_nodes(world, job)))
         return LATTICE_WAIT_NEVER_FITS;
     if (quota_left(world, job->tenant) < job->min_nodes)
         return LATTICE_WAIT_QUOTA;
@@ -108,4 +122,41 @@ unsigned spread_of(const struct world *world, unsigned nodes)
         }
     }
     return 2 * count_of(topologies) + (count_of(conformances) > 1);
+}
+
+unsigned count_suspect(const struct world *world, const struct world_job *job, unsigned nodes)
+{
+    unsigned count = 0;
+    for (nodes &= ~job->required; nodes; nodes &= nodes - 1)
+        count += world->nodes[__builtin_ctz(nodes)].suspect_gpus != 0;
+    return count;
+}
+
+unsigned count_doubted(const struct world *world, const struct world_job *job, unsigned nodes)
+{
+    unsigned count = 0;
+    for (nodes &= ~job->required; nodes; nodes &= nodes - 1) {
+        const struct world_node *node = &world->nodes[__builtin_ctz(nodes)];
+        count += node->suspect_gpus || node->held_gpus;
+    }
+    return count;
+}
+
+bool has_much_to_lose(const struct world_job *job, unsigned node_count)
+{
+    return node_count >= 4 || !job->limit_ms || node_count * job->limit_ms >= UINT64_C(4) * 3600000;
+}
+
+unsigned tier_rank_of(const struct world *world, const struct world_job *job, unsigned nodes)
+{
+    bool wants_best = has_much_to_lose(job, count_of(nodes));
+    unsigned first = UINT_MAX, last = 0;
+    for (unsigned i = 0; i < NODE_COUNT; i++) {
+        if (!world->nodes[i].exists || !world->nodes[i].tier)
+            continue;
+        unsigned rank = wants_best ? world->nodes[i].tier : 5 - world->nodes[i].tier;
+        first = LESSER(first, rank);
+        last = (nodes & ~job->required) >> i & 1 ? GREATER(last, rank) : last;
+    }
+    return last ? last - first : 0;
 }

@@ -12,6 +12,7 @@ static inline unsigned next_subset(unsigned subset, unsigned nodes)
     return (subset - 1) & nodes;
 }
 
+/* Those that have what it needs, beside their held GPUs. */
 unsigned matching_nodes(const struct world *world, const struct world_job *job);
 unsigned free_nodes(const struct world *world);
 /* The nodes that are not unavailable, and whose job must have ended by `time_ms`. */
@@ -28,5 +29,11 @@ uint64_t earliest_start(const struct world *world, const struct world_job *job);
 
 /* Lower is better: twice the topology groups, and one more for mixed conformance groups. */
 unsigned spread_of(const struct world *world, unsigned nodes);
+/* These leave out the nodes that the job names. Lower is better. */
+unsigned count_suspect(const struct world *world, const struct world_job *job, unsigned nodes);
+unsigned count_doubted(const struct world *world, const struct world_job *job, unsigned nodes);
+/* How far down its liking of the tiers that there are the job had to go. */
+unsigned tier_rank_of(const struct world *world, const struct world_job *job, unsigned nodes);
+bool has_much_to_lose(const struct world_job *job, unsigned node_count);
 
 #endif

@@ -129,13 +129,34 @@ static bool is_alternative(const struct audit *audit, unsigned id, unsigned node
     return true;
 }
 
-static void check_spread(const struct audit *audit, unsigned id, unsigned nodes)
+/* Whether `other` would have been the better choice, by the rules that are exact. */
+static bool is_better(const struct world *world, const struct world_job *job, unsigned other,
+                      unsigned nodes)
+{
+    unsigned suspect = count_suspect(world, job, nodes), doubted = count_doubted(world, job, nodes);
+    if (count_suspect(world, job, other) != suspect)
+        return count_suspect(world, job, other) < suspect;
+    if (count_doubted(world, job, other) != doubted)
+        return count_doubted(world, job, other) < doubted;
+    /* A job that needs doubted nodes takes all the others first, wherever they are. */
+    if (doubted && doubted < count_of(nodes & ~job->required))
+        return false;
+    if (suspect && suspect < doubted)
+        return false;
+    if (spread_of(world, other) != spread_of(world, nodes))
+        return spread_of(world, other) < spread_of(world, nodes);
+    /* Mixed conformance groups are counted by the scheduler, and not here. */
+    return has_much_to_lose(job, count_of(nodes)) && spread_of(world, nodes) % 2 == 0 &&
+           tier_rank_of(world, job, other) < tier_rank_of(world, job, nodes);
+}
+
+static void check_choice(const struct audit *audit, unsigned id, unsigned nodes)
 {
     const struct world *world = audit->world;
-    unsigned unowned = free_nodes(world), spread = spread_of(world, nodes);
+    unsigned unowned = free_nodes(world);
     for (unsigned other = unowned; other; other = next_subset(other, unowned)) {
         if (is_placement(world, &world->jobs[id], other, count_of(nodes)) &&
-            spread_of(world, other) < spread)
+            is_better(world, &world->jobs[id], other, nodes))
             require(world, !is_alternative(audit, id, nodes, other));
     }
 }
@@ -152,8 +173,15 @@ static void check_placement(const struct audit *audit, unsigned id, unsigned nod
     unsigned most = LESSER(job->max_nodes, quota_left(world, job->tenant));
     most = LESSER(most, count_of(unowned & matching_nodes(world, job)));
     require(world, count >= job->min_nodes && count <= most);
-    require(world, audit->head ? !would_delay(world, audit->head, id, nodes) : count == most);
-    check_spread(audit, id, nodes);
+    /* It does without the extra nodes that are more doubted than those that it has. */
+    unsigned left = unowned & matching_nodes(world, job) & ~nodes;
+    bool shuns_rest =
+        count_suspect(world, job, nodes) == 0 &&
+        (count_doubted(world, job, nodes) ? count_suspect(world, job, left)
+                                          : count_doubted(world, job, left)) == count_of(left);
+    require(world, audit->head ? !would_delay(world, audit->head, id, nodes)
+                               : count == most || shuns_rest);
+    check_choice(audit, id, nodes);
 }
 
 static void replay_step(struct audit *audit, const struct decisions *decisions)

@@ -38,6 +38,7 @@ static void add_one_of_everything(void)
               .gpu_count = 4, .features = NAMES("ib", "nvme"));
     add_nodes("b", 2, .cpus = 8);
     set_availability("b2", LATTICE_UNAVAILABLE);
+    set_trust("a2", .score = 0.995, .suspect_gpus = 1, .held_gpus = 2);
     set_tenant(.name = "physics", .max_nodes = 4, .target_share = 0.5);
     run_on(NAMES("a1"), .id = 1, .time_limit_ms = MINUTES(30));
     submit(.id = 2, .tenant = "physics", .min_nodes = 3, .features = NAMES("ib|cxi"));
@@ -96,7 +97,7 @@ END_TEST
 
 START_TEST(newer_format_and_foreign_bytes_are_told_apart)
 {
-    assert_fails(replace_with("lattice-scheduler 2 ", 20), LATTICE_ERR_UNSUPPORTED, "format 2");
+    assert_fails(replace_with("lattice-scheduler 3 ", 20), LATTICE_ERR_UNSUPPORTED, "format 3");
     assert_fails(replace_with("", 0), LATTICE_ERR_CORRUPT, "not a saved scheduler");
 }
 END_TEST

@@ -38,6 +38,7 @@ static void set_node(struct site *site, unsigned index)
         node->gpu_count = 2 + 2 * below(site, 2);
         node->power_watts = 100 + SOMETIMES(site, 3, 100);
         site->availability[index] = LATTICE_AVAILABLE;
+        site->trusts[index] = (lattice_scheduler_trust){ sizeof(site->trusts[index]) };
     }
     node->topology_group = names[below(site, 4)];
     node->conformance_group = names[below(site, 2)];
@@ -45,8 +46,22 @@ static void set_node(struct site *site, unsigned index)
     must(site, lattice_scheduler_set_node(site->scheduler, node, &last_error));
 }
 
+static void set_trust(struct site *site, unsigned index)
+{
+    static const double scores[] = { 0, 0.9995, 0.995, 0.98, 0.9 };
+    lattice_scheduler_trust *trust = &site->trusts[index];
+    trust->score = scores[below(site, ARRAY_LENGTH(scores))];
+    trust->suspect_gpus = SOMETIMES(site, 3, 1);
+    trust->held_gpus = SOMETIMES(site, 3, 1 + below(site, 2));
+    must(site, lattice_scheduler_set_trust(site->scheduler, alone[index][0], trust, &last_error));
+}
+
 static void change_node(struct site *site, unsigned index)
 {
+    if (site->number % 3 == 1 && below(site, 2)) {
+        set_trust(site, index);
+        return;
+    }
     if (below(site, 10)) {
         site->availability[index] = LATTICE_AVAILABLE + SOMETIMES(site, 4, 1 + below(site, 2));
         must(site, lattice_scheduler_set_availability(site->scheduler, alone[index][0],

@@ -33,6 +33,7 @@ struct site {
     lattice_scheduler_options options;
     lattice_scheduler_node nodes[SITE_NODES];
     lattice_availability availability[SITE_NODES];
+    lattice_scheduler_trust trusts[SITE_NODES];
     lattice_scheduler_vcluster vclusters[SITE_VCLUSTERS];
     lattice_scheduler_tenant tenants[SITE_TENANTS];
     lattice_scheduler_booking bookings[SITE_BOOKINGS + 1];

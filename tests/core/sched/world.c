@@ -69,11 +69,26 @@ static void set_node(struct world *world, unsigned index)
     assert_ok(lattice_scheduler_set_node(world->scheduler, &given, &last_error));
 }
 
+static void set_trust(struct world *world, unsigned index)
+{
+    static const double scores[] = { 0, 0.9995, 0.995, 0.98, 0.9 };
+    struct world_node *node = &world->nodes[index];
+    node->tier = below(world, ARRAY_LENGTH(scores));
+    node->suspect_gpus = one_in(world, 4);
+    node->held_gpus = one_in(world, 4) ? 1 + below(world, 2) : 0;
+    lattice_scheduler_trust trust = { sizeof(trust), scores[node->tier], node->suspect_gpus,
+                                      node->held_gpus };
+    assert_ok(
+        lattice_scheduler_set_trust(world->scheduler, node_names[index], &trust, &last_error));
+}
+
 static void change_node(struct world *world, unsigned index)
 {
     struct world_node *node = &world->nodes[index];
     if (!node->exists || one_in(world, 5)) {
         set_node(world, index);
+    } else if (world->has_trust && one_in(world, 2)) {
+        set_trust(world, index);
     } else if (one_in(world, 10)) {
         assert_ok(lattice_scheduler_remove_node(world->scheduler, node_names[index], &last_error));
         node->exists = false;
@@ -171,6 +186,7 @@ void create_world(struct world *world, unsigned number)
 {
     *world = (struct world){ .number = number,
                              .is_plain = number % 3 == 0,
+                             .has_trust = number % 5 < 2,
                              .is_easy = number % 2 == 0,
                              .seed = number,
                              .now_ms = TICK_MS };
@@ -181,8 +197,11 @@ void create_world(struct world *world, unsigned number)
                                             .flags = LATTICE_VCLUSTER_NO_PREEMPT };
     vcluster.policy = world->is_easy ? LATTICE_POLICY_EASY : LATTICE_POLICY_BIN_PACK;
     assert_ok(lattice_scheduler_set_vcluster(world->scheduler, &vcluster, &last_error));
-    for (unsigned i = 0; i < NODE_COUNT; i++)
+    for (unsigned i = 0; i < NODE_COUNT; i++) {
         set_node(world, i);
+        if (world->has_trust)
+            set_trust(world, i);
+    }
 }
 
 void change_world(struct world *world)

@@ -22,6 +22,8 @@ struct world_node {
     lattice_availability availability;
     unsigned topology, conformance; /* Conformance 0: none. */
     unsigned gpus, features;        /* Features are bits. */
+    unsigned suspect_gpus, held_gpus;
+    unsigned tier; /* From 1, the best; 0: it has no score. */
 };
 
 struct world_job {
@@ -35,7 +37,8 @@ struct world_job {
 struct world {
     unsigned number;
     bool is_plain; /* No job has a constraint. */
-    bool is_easy;  /* Jobs go in the order of submission, not by score. */
+    bool has_trust;
+    bool is_easy; /* Jobs go in the order of submission, not by score. */
     uint64_t seed, now_ms;
     struct world_node nodes[NODE_COUNT];
     struct world_job jobs[JOB_COUNT]; /* By id. */
