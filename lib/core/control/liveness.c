@@ -9,7 +9,7 @@ struct observed {
     struct lattice__list link;
     PB(NodeState) liveness; /* Counting the commands that are not committed yet. */
     uint64_t deadline_ms;
-    bool is_connected;
+    bool is_connected, is_inherited; /* The second: from an earlier leader, and not heard since. */
     char name[];
 };
 
@@ -48,7 +48,7 @@ static lattice_status change(struct lattice__liveness *liveness, struct observed
 }
 
 static lattice_status observe(struct lattice__liveness *liveness, const struct lattice__node *known,
-                              uint64_t now_ms, lattice_error *error)
+                              bool is_inherited, uint64_t now_ms, lattice_error *error)
 {
     size_t name_size = strlen(known->name) + 1;
     struct observed *node = lattice__map_reserve(&liveness->nodes, 1)
@@ -57,6 +57,7 @@ static lattice_status observe(struct lattice__liveness *liveness, const struct l
     if (!node)
         return lattice__fail_nomem(error);
     memcpy(node->name, known->name, name_size);
+    node->is_inherited = is_inherited;
     lattice__map_put_name(&liveness->nodes, node->name, node);
     enter(liveness, node, known->liveness, now_ms);
     return LATTICE_OK;
@@ -66,7 +67,7 @@ lattice_status lattice__liveness_open(struct lattice__liveness *liveness, uint64
                                       lattice_error *error)
 {
     LIST_FOR_EACH (known, &liveness->state->records->nodes, struct lattice__node, link)
-        TRY(observe(liveness, known, now_ms, error));
+        TRY(observe(liveness, known, true, now_ms, error));
     return LATTICE_OK;
 }
 
@@ -97,7 +98,8 @@ lattice_status lattice__liveness_on_event(struct lattice__liveness *liveness,
 {
     struct observed *node = lattice__map_get_name(&liveness->nodes, event->name);
     if (event->kind == LATTICE_EVENT_NODE_DESCRIBED && !node)
-        return observe(liveness, lattice__state_node(liveness->state, event->name), now_ms, error);
+        return observe(liveness, lattice__state_node(liveness->state, event->name), false, now_ms,
+                       error);
     /* Registering makes it Ready, but its agent may never be heard from. */
     if (event->kind == LATTICE_EVENT_NODE_DESCRIBED &&
         node->liveness == PB_ENUM(NODE_STATE, DOWN) &&
@@ -120,6 +122,9 @@ lattice_status lattice__liveness_on_heard(struct lattice__liveness *liveness, co
     if (!observed)
         return LATTICE_OK;
     observed->is_connected = true;
+    if (observed->is_inherited)
+        liveness->returning_until_ms = now_ms + liveness->timeout_ms;
+    observed->is_inherited = false;
     return change(liveness, observed, PB_ENUM(NODE_STATE, READY), now_ms, error);
 }
 
@@ -148,7 +153,10 @@ static lattice_status expire(struct lattice__liveness *liveness, struct lattice_
     LIST_FOR_EACH (node, list, struct observed, link) {
         if (node->deadline_ms > now_ms)
             break;
-        TRY(change(liveness, node, next, now_ms, error));
+        /* While others still arrive, this one may be waiting its turn. */
+        bool is_spared = list == &liveness->degraded && node->is_inherited &&
+                         now_ms < liveness->returning_until_ms;
+        TRY(change(liveness, node, is_spared ? node->liveness : next, now_ms, error));
     }
     return LATTICE_OK;
 }

@@ -13,6 +13,7 @@ struct lattice__liveness {
 
     struct lattice__map nodes;
     struct lattice__list ready, degraded, doomed; /* Each in the order of its deadlines. */
+    uint64_t returning_until_ms;                  /* Nodes are still finding this leader. */
 };
 
 /* Takes in the state's nodes, and gives each a full timeout from `now_ms`. */

@@ -132,6 +132,7 @@ static void assert_node(const char *name, PB(NodeState) expected)
 
 START_TEST(a_silent_node_goes_down_only_when_its_grace_period_ends)
 {
+    hear_from("n1");
     advance_to(TIMEOUT_MS - 1);
     assert_node("n1", PB_ENUM(NODE_STATE, READY));
     ck_assert_uint_eq(lattice__liveness_get_deadline_ms(&liveness), TIMEOUT_MS);
@@ -142,6 +143,19 @@ START_TEST(a_silent_node_goes_down_only_when_its_grace_period_ends)
     advance_to(TIMEOUT_MS + GRACE_MS);
     assert_node("n1", PB_ENUM(NODE_STATE, DOWN));
     assert_node("n2", PB_ENUM(NODE_STATE, READY));
+}
+END_TEST
+
+START_TEST(a_new_leader_takes_no_node_down_while_others_are_still_finding_it)
+{
+    advance_to(TIMEOUT_MS);
+    advance_to(TIMEOUT_MS + GRACE_MS - 1);
+    hear_from("n2");
+    advance_to(TIMEOUT_MS + GRACE_MS);
+    assert_node("n1", PB_ENUM(NODE_STATE, DEGRADED));
+    hear_from("n2");
+    advance_to(TIMEOUT_MS + 2 * GRACE_MS);
+    assert_node("n1", PB_ENUM(NODE_STATE, DOWN));
 }
 END_TEST
 
@@ -319,6 +333,7 @@ void add_tests(TCase *tests)
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_silent_node_goes_down_only_when_its_grace_period_ends);
     tcase_add_test(tests, a_server_that_stalled_or_restarted_still_gives_the_whole_grace_period);
+    tcase_add_test(tests, a_new_leader_takes_no_node_down_while_others_are_still_finding_it);
     tcase_add_test(tests, a_node_that_was_removed_and_came_back_outlives_a_late_verdict_on_it);
     tcase_add_test(tests, a_down_node_that_registers_and_stays_silent_goes_down_again);
     tcase_add_test(tests, a_job_goes_only_to_a_node_whose_agent_is_there);
