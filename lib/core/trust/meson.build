@@ -1,1 +1,21 @@
 engine_headers += 'trust.h'
+engine_sources += files(
+  'account.c',
+  'belief.c',
+  'beta.c',
+  'codec.c',
+  'deep_test.c',
+  'engine.c',
+  'events.c',
+  'onset.c',
+  'orders.c',
+  'patterns.c',
+  'results.c',
+  'rounds.c',
+  'saving.c',
+  'states.c',
+  'strikes.c',
+  'timers.c',
+  'triples.c',
+  'witness.c',
+)
