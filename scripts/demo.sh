@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Starts a cluster in a scratch directory, runs the Slurm scripts of examples/ on it, and stops it.
+# Starts a cluster in a scratch directory, runs jobs on it, makes a simulated GPU lie, and stops it.
 # Usage: demo.sh DIRECTORY_OF_THE_PROGRAMS
 set -euo pipefail
 
@@ -15,39 +15,71 @@ clean_up() {
 }
 trap clean_up EXIT
 
+tell() { printf '\n# %s\n' "$*"; }
+
 show() {
     printf '\n$ %s\n' "$*"
     "$@"
 }
 
+wait_for() { # PATTERN COMMAND...
+    local deadline=$((SECONDS + 60))
+    until [[ $("${@:2}") =~ $1 ]]; do
+        if [ "$SECONDS" -ge "$deadline" ]; then
+            echo "Error: \"${*:2}\" never showed $1" >&2
+            exit 1
+        fi
+        sleep 0.1
+    done
+}
+
 cd "$scratch"
 cp "$examples"/*.sbatch .
-show lattice cluster up --dir cluster --nodes 4 --gpus 4
+tell "Real daemons, with simulated GPUs."
+show lattice cluster up --dir cluster --nodes 4 --gpus 2
 # shellcheck source=/dev/null
 show . cluster/env
-show lattice nodes
 
-show lattice submit hello.sbatch
-show lattice wait 1
-show lattice submit train.sbatch
-show lattice submit simulate.sbatch
-show lattice submit hello.sbatch
-printf '\nJob 3 waits for all four nodes. Job 4 is short enough to run before it without delaying it.\n'
-show lattice wait 4
+tell "Two Slurm scripts run to their end. Then a long job starts, on n1."
+show lattice submit --nodelist n2 hello.sbatch
+show lattice submit --nodelist n1 hello.sbatch
+show lattice wait 1 2
+show cat hello-1.out
+lattice node drain --quiet 'n[2-4]'
+show lattice submit --name pretrain --gpus-per-node 2 -- sleep 600
+wait_for Running lattice status 3
+lattice node undrain --quiet 'n[2-4]'
 show lattice status
 
-show lattice logs 2 --follow
-show lattice wait 2 3
-show lattice logs 3
-show cat hello-4.out
+tell "One SM of a GPU under that job starts to get its arithmetic wrong, and raises no error."
+show lattice cluster fault --dir cluster --gpu n1:0 --probe fma --sm 3 --rate 1.0
+wait_for n1:0 lattice gpus --state quarantined
+tell "The probes catch it."
+show lattice gpus
+show lattice trust show n1:0
+
+wait_for 'ATTEMPT:? +2' lattice status 3
+tell "Job 3 has moved, and the jobs that the GPU may have touched are marked."
 show lattice status
+show lattice trust impact n1:0
+
+tell "Job 1 ran elsewhere. Its receipt can be checked with no cluster, and cannot be edited."
+printf '\n$ lattice receipt 1 > receipt.json\n'
+lattice receipt 1 >receipt.json
 show lattice cluster down --dir cluster
+show lattice receipt verify receipt.json --key cluster/ledger.pub
+printf '\n$ sed -i s/n2/n3/ receipt.json\n'
+sed -i 's/"n2"/"n3"/' receipt.json
+if show lattice receipt verify receipt.json --key cluster/ledger.pub 2>&1; then
+    echo "Error: an edited receipt was accepted" >&2
+    exit 1
+fi
 
 cat <<TEXT
 
 That cluster is gone. To start one to keep:
 
     ./dev install ~/.local && export PATH=~/.local/bin:\$PATH
-    lattice cluster up --nodes 4
-    lattice submit examples/hello.sbatch
+    lattice cluster up --nodes 4 --gpus 4
+    lattice submit examples/train.sbatch
 TEXT

@@ -125,7 +125,7 @@ def test_beliefs_outlive_their_leader_and_are_counted_once(new_cluster):
     wait_until(lambda: not gpu(cluster, "n1:0")["orders"])
     before = gpu(cluster, "n1:1")["alpha"]
 
-    cluster.kill(f"server-{cluster.json('admin', 'raft', 'status')['leader']}")
+    cluster.kill(f"server-{cluster.json('admin', 'raft', 'status')['leader_id']}")
     caught = gpu(cluster, "n1:0")
     assert caught["state"] == "Quarantined" and caught["strikes"] >= 3
     assert [unit["sm"] for unit in caught["units"]] == [3]
