@@ -36,17 +36,17 @@ wait_for() { # PATTERN COMMAND...
 cd "$scratch"
 cp "$examples"/*.sbatch .
 tell "Real daemons, with simulated GPUs."
-show lattice cluster up --dir cluster --nodes 4 --gpus 2
+show lattice cluster up --dir cluster --nodes 4 --gpus 4
 # shellcheck source=/dev/null
 show . cluster/env
 
 tell "Two Slurm scripts run to their end. Then a long job starts, on n1."
-show lattice submit --nodelist n2 hello.sbatch
+show lattice submit --nodelist 'n[3-4]' train.sbatch
 show lattice submit --nodelist n1 hello.sbatch
+show lattice logs 1 --follow
 show lattice wait 1 2
-show cat hello-1.out
 lattice node drain --quiet 'n[2-4]'
-show lattice submit --name pretrain --gpus-per-node 2 -- sleep 600
+show lattice submit --name pretrain --gpus-per-node 4 -- sleep 600
 wait_for Running lattice status 3
 lattice node undrain --quiet 'n[2-4]'
 show lattice status
@@ -55,7 +55,7 @@ tell "One SM of a GPU under that job starts to get its arithmetic wrong, and rai
 show lattice cluster fault --dir cluster --gpu n1:0 --probe fma --sm 3 --rate 1.0
 wait_for n1:0 lattice gpus --state quarantined
 tell "The probes catch it."
-show lattice gpus
+show lattice gpus 'n[1-2]'
 show lattice trust show n1:0
 
 wait_for 'ATTEMPT:? +2' lattice status 3
@@ -68,8 +68,8 @@ printf '\n$ lattice receipt 1 > receipt.json\n'
 lattice receipt 1 >receipt.json
 show lattice cluster down --dir cluster
 show lattice receipt verify receipt.json --key cluster/ledger.pub
-printf '\n$ sed -i s/n2/n3/ receipt.json\n'
-sed -i 's/"n2"/"n3"/' receipt.json
+printf '\n$ sed -i s/n3/n2/ receipt.json\n'
+sed -i s/n3/n2/ receipt.json
 if show lattice receipt verify receipt.json --key cluster/ledger.pub 2>&1; then
     echo "Error: an edited receipt was accepted" >&2
     exit 1

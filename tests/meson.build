@@ -30,6 +30,7 @@ service_tests += {
   'state-requests': files('core/state/requests.c') + state_fixture,
   'state-recovery': files('core/state/recovery.c') + state_fixture,
   'controllers': files('core/control/controllers.c') + state_fixture,
+  'trusting': files('core/control/trusting.c') + state_fixture,
   'energy': files('core/control/energy.c') + state_fixture,
   'embedded': files('service/embedded.c'),
   'quorum': files('system/quorum/quorum.c') + state_fixture,

@@ -166,8 +166,9 @@ def test_the_demo_runs_to_its_end(shell, programs):
     assert result.returncode == 0, result.stderr
     for part in (
         "epoch 3 of 3",
-        "has the whole cluster: n[1-4]",
-        "Hello from job 4",
+        "Quarantined",
+        "SM 3",
+        "no evidence of corruption",
         "To start one to keep",
     ):
         assert part in result.stdout
