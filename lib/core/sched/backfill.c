@@ -77,12 +77,12 @@ static bool fits_beside(const struct layout *layout, size_t position, const stru
 {
     struct amounts own = amounts_of(queue), others = amounts_of(holder);
     const struct amounts *used = &layout->loads[position].used;
-    const struct amounts *capacity = &layout->rooms[position];
+    struct amounts room = room_at(layout, position);
     return holder->is_packed && holder->vcluster == queue->vcluster &&
-           leaves_room(own.gpus, others.gpus, used->gpus, capacity->gpus) &&
-           leaves_room(own.cpus, others.cpus, used->cpus, capacity->cpus) &&
+           leaves_room(own.gpus, others.gpus, used->gpus, room.gpus) &&
+           leaves_room(own.cpus, others.cpus, used->cpus, room.cpus) &&
            leaves_room(own.memory_bytes, others.memory_bytes, used->memory_bytes,
-                       capacity->memory_bytes);
+                       room.memory_bytes);
 }
 
 static bool choose_harmless(struct choice *choice, const uint64_t *nodes)

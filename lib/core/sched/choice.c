@@ -162,7 +162,8 @@ static size_t find_fullest(const struct layout *layout, const struct queue *queu
             size_t position = take_position(&rest);
             struct load load = layout->loads[position];
             lattice__load_add(&load, queue);
-            double part = lattice__dominant_part(load.used, &layout->rooms[position]);
+            struct amounts room = room_at(layout, position);
+            double part = lattice__dominant_part(load.used, &room);
             if (best == SIZE_MAX || part > best_part) {
                 best = position;
                 best_part = part;

@@ -80,7 +80,7 @@ static void explain_unavailable(lattice_scheduler *scheduler, const struct queue
     BITSET_FOR_EACH (position, lacking, layout->node_count) {
         scheduler->explanation.unavailable_nodes += !lattice__bitset_has(layout->usable, position);
         if (!lattice__bitset_has(pool->nodes, position))
-            scheduler->explanation.held_gpus += layout->trusts[position].held_gpus;
+            scheduler->explanation.held_gpus += layout->nodes[position]->trust.held_gpus;
     }
 }
 

@@ -101,8 +101,6 @@ static bool allocate(struct layout *layout)
     layout->nodes = lattice__arena_calloc(arena, layout->node_count, sizeof(struct node *));
     layout->names = lattice__arena_calloc(arena, layout->node_count, sizeof(const char *));
     layout->capacities = lattice__arena_calloc(arena, layout->node_count, sizeof(struct amounts));
-    layout->rooms = lattice__arena_calloc(arena, layout->node_count, sizeof(struct amounts));
-    layout->trusts = lattice__arena_calloc(arena, layout->node_count, sizeof(struct trust));
     layout->loads = lattice__arena_calloc(arena, layout->node_count, sizeof(struct load));
     layout->future_loads = lattice__arena_calloc(arena, layout->node_count, sizeof(struct load));
     layout->watts = lattice__arena_calloc(arena, layout->node_count, sizeof(uint64_t));
@@ -184,7 +182,8 @@ static void place_nodes(struct layout *layout, const struct census *census)
         layout->runs[runs - 1].end = i + 1;
         lattice__bitset_put(layout->idle, i, true);
         lattice__layout_set_availability(layout, i, node->availability);
-        lattice__layout_set_trust(layout, i, node->trust);
+        if (!is_same_trust(node->trust, (struct trust){ 0 }))
+            lattice__layout_set_trust(layout, i, node->trust);
     }
 }
 
@@ -258,13 +257,6 @@ static void put_counted(uint64_t *set, size_t *count, size_t position, bool is_m
 
 void lattice__layout_set_trust(struct layout *layout, size_t position, struct trust trust)
 {
-    struct trust *known = &layout->trusts[position];
-    struct amounts *room = &layout->rooms[position];
-    *room = layout->capacities[position];
-    room->gpus -= LESSER(room->gpus, trust.held_gpus);
-    if (is_same_trust(*known, trust))
-        return;
-    *known = trust;
     put_counted(layout->suspect, &layout->suspect_count, position, trust.suspect_gpus);
     put_counted(layout->impaired, &layout->impaired_count, position, trust.held_gpus);
     for (size_t i = 0; i < TRUST_TIERS; i++)

@@ -100,8 +100,6 @@ struct layout {
     struct node **nodes; /* NULL once it is removed. */
     const char **names;
     struct amounts *capacities;
-    struct amounts *rooms; /* Without the held GPUs. */
-    struct trust *trusts;
     struct load *loads;
     uint64_t *watts;
     struct group **topology_at;

@@ -420,6 +420,15 @@ static inline struct amounts amounts_of(const struct queue *queue)
     return (struct amounts){ GREATER(request->cpus, 1), request->gpus, request->memory_bytes };
 }
 
+/* What a node has, without its held GPUs. */
+static inline struct amounts room_at(const struct layout *layout, size_t position)
+{
+    struct amounts room = layout->capacities[position];
+    if (lattice__bitset_has(layout->impaired, position))
+        room.gpus -= LESSER(room.gpus, layout->nodes[position]->trust.held_gpus);
+    return room;
+}
+
 /* scheduler.c */
 
 /* Adds the vCluster if it is new. NULL when memory runs out. */

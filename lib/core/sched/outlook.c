@@ -7,8 +7,8 @@ static void review(struct outlook *outlook, size_t position)
     const struct layout *layout = &outlook->scheduler->layout;
     if (!lattice__bitset_has(outlook->eligible, position))
         return;
-    bool is_ready = lattice__load_has_room(&layout->future_loads[position],
-                                           &layout->rooms[position], outlook->queue);
+    struct amounts room = room_at(layout, position);
+    bool is_ready = lattice__load_has_room(&layout->future_loads[position], &room, outlook->queue);
     outlook->ready_count += (size_t)is_ready - lattice__bitset_has(outlook->ready, position);
     lattice__bitset_put(outlook->ready, position, is_ready);
 }

@@ -185,7 +185,7 @@ static void drop_held(const struct layout *layout, const struct queue *queue)
     pool->nodes = pool->all + layout->words;
     lattice__bitset_copy(pool->nodes, pool->all, layout->words);
     BITSET_FOR_EACH (position, layout->impaired, layout->node_count) {
-        if (layout->rooms[position].gpus < needed)
+        if (room_at(layout, position).gpus < needed)
             lattice__bitset_put(pool->nodes, position, false);
     }
 }

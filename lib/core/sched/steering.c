@@ -50,8 +50,8 @@ static bool needs_suspect(const struct layout *layout, const struct queue *queue
 {
     uint64_t used = lattice__bitset_has(layout->packed, position) ? loads[position].used.gpus : 0;
     return queue->request.gpus &&
-           used + queue->request.gpus + layout->trusts[position].suspect_gpus >
-               layout->rooms[position].gpus;
+           used + queue->request.gpus + layout->nodes[position]->trust.suspect_gpus >
+               room_at(layout, position).gpus;
 }
 
 /* Makes the layout's `unsuspected` those of `nodes` on which the job would have no suspect GPU, and

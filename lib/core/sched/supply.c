@@ -163,7 +163,8 @@ void lattice__sched_mark_open(lattice_scheduler *scheduler, const struct job *jo
         struct patch rest = { i, reach[i] & layout->packed[i] & layout->available[i] };
         while (rest.bits) {
             size_t at = take_position(&rest);
-            if (lattice__load_has_room(&layout->loads[at], &layout->rooms[at], queue))
+            struct amounts room = room_at(layout, at);
+            if (lattice__load_has_room(&layout->loads[at], &room, queue))
                 lattice__bitset_put(layout->open, at, true);
         }
     }
