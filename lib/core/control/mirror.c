@@ -3,9 +3,13 @@
 #include <string.h>
 
 #include <lattice/hostlist.h>
+#include <lattice/trust.h>
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "core/state/card.h"
+
+#define SCORE_CONFIDENCE 0.95
 
 char **lattice__ended_by_null(char *const *items, size_t count)
 {
@@ -91,6 +95,39 @@ static void mirror_availability(struct lattice__scheduling *scheduling, const ch
     lattice_scheduler_set_availability(scheduling->scheduler, name, availability, NULL);
 }
 
+/* Counts the cards that the state looks at when it starts a job. A node that the scheduler does not
+ * have yet gets its trust when it is described. */
+static void mirror_trust(struct lattice__scheduling *scheduling, const char *name)
+{
+    const struct lattice__node *node = lattice__state_node(scheduling->state, name);
+    uint32_t count = node ? lattice__node_attributes(node).gpu_count : 0;
+    lattice_scheduler_trust trust = { .size = sizeof(trust) };
+    const struct lattice__card *card;
+    for (uint32_t i = 0; i < count && (card = lattice__node_card(scheduling->state, node, i));
+         i++) {
+        if (lattice__card_is_held(card)) {
+            trust.held_gpus++;
+            continue;
+        }
+        trust.suspect_gpus += lattice__card_state(card) == PB_ENUM(TRUST_STATE, SUSPECT);
+        double score =
+            card->belief ? card->belief->score_millionths / 1e6 : scheduling->prior_score;
+        score = LESSER(GREATER(score, 1e-6), 1); /* To the scheduler, 0 is no score. */
+        trust.score = trust.score > 0 ? LESSER(trust.score, score) : score;
+    }
+    lattice_scheduler_set_trust(scheduling->scheduler, name, &trust, NULL);
+}
+
+void lattice__mirror_all_trust(struct lattice__scheduling *scheduling)
+{
+    const struct lattice__records *records = scheduling->state->records;
+    scheduling->prior_score =
+        lattice_beta_lower_bound((double)records->config.trust.prior_alpha / 1e6,
+                                 (double)records->config.trust.prior_beta / 1e6, SCORE_CONFIDENCE);
+    LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link)
+        mirror_trust(scheduling, node->name);
+}
+
 static lattice_status mirror_node(struct lattice__scheduling *scheduling,
                                   const struct lattice__node *known, lattice_error *error)
 {
@@ -114,6 +151,7 @@ static lattice_status mirror_node(struct lattice__scheduling *scheduling,
     };
     TRY(lattice_scheduler_set_node(scheduling->scheduler, &node, error));
     mirror_availability(scheduling, known->name);
+    mirror_trust(scheduling, known->name);
     return LATTICE_OK;
 }
 
@@ -179,6 +217,9 @@ static lattice_status mirror_job(struct lattice__scheduling *scheduling,
     TRY(lattice__demand_read(&demand, allocation->submission->spec, user->name, error));
     TRY(lattice__mirror_user(scheduling, user->tenant, user->name, error));
     take_updates(&demand.job, allocation);
+    /* A replay names its node, and may be meant for a held GPU. */
+    if (*allocation->submission->replay_gpu)
+        demand.job.gpu_type = NULL;
     demand.job.submit_time_ms = allocation->submit_time_ms;
     demand.job.flags |= is_kept_back(allocation) ? LATTICE_SCHEDULER_JOB_HELD : 0;
     if (lattice__allocation_runs(allocation))
@@ -218,6 +259,7 @@ lattice_status lattice__scheduling_open(struct lattice__scheduling *scheduling, 
     TRY(lattice_scheduler_new(NULL, &scheduling->scheduler, error));
     TRY(lattice__mirror_policies(scheduling, error));
     TRY(mirror_nodes(scheduling, error));
+    lattice__mirror_all_trust(scheduling);
     LIST_FOR_EACH (job, &records->finished, struct lattice__allocation, history_link)
         TRY(learn_run_time(scheduling, job, error));
     LIST_FOR_EACH (job, &records->allocations, struct lattice__allocation, link) {
@@ -287,6 +329,10 @@ lattice_status lattice__scheduling_on_event(struct lattice__scheduling *scheduli
     case LATTICE_EVENT_NODE_CHANGED:
         mirror_availability(scheduling, event->name);
         return LATTICE_OK;
+    case LATTICE_EVENT_GPU_MOVED:
+    case LATTICE_EVENT_GPU_CHANGED:
+        mirror_trust(scheduling, lattice__state_card(state, event->name)->node);
+        return LATTICE_OK;
     case LATTICE_EVENT_NODE_REMOVED:
         return lattice_scheduler_remove_node(scheduling->scheduler, event->name, error);
     case LATTICE_EVENT_TENANT_CHANGED:
@@ -299,6 +345,7 @@ lattice_status lattice__scheduling_on_event(struct lattice__scheduling *scheduli
         TRY(lattice__mirror_network(scheduling, error));
         return mirror_nodes(scheduling, error);
     case LATTICE_EVENT_CONFIG_CHANGED:
+        lattice__mirror_all_trust(scheduling);
         return lattice__mirror_config(scheduling, error);
     default:
         return LATTICE_OK;

@@ -14,6 +14,7 @@ struct lattice__scheduling {
     lattice_scheduler *scheduler;
     uint64_t now_ms; /* Of the last step. */
     uint64_t paused_until_ms, pause_ms, refused_id;
+    double prior_score;  /* Of a GPU that nothing is believed of yet. */
     uint64_t refresh_ms; /* When budgets, prices and reservations are next looked at. */
 };
 

@@ -48,6 +48,25 @@ static bool is_queued(const struct lattice__allocation *job)
     return lattice__state_is_waiting(job->state) && !job->is_held && !job->blocker;
 }
 
+/* Only a full explanation can tell held GPUs from nodes that are out of service. */
+static const char *message_for(const struct lattice__scheduling *scheduling,
+                               const struct lattice__allocation *job, lattice_wait_reason reason)
+{
+    const PB(Constraints) *constraints = lattice__spec_constraints(job->submission->spec);
+    if (reason == LATTICE_WAIT_NODES_UNAVAILABLE &&
+        scheduling->state->records->cards_by_uuid.count &&
+        (constraints->gpu_count || *constraints->gpu_type))
+        return "it needs nodes that are drained or down, or GPUs that are quarantined";
+    return reasons[reason].message;
+}
+
+/* A job that has run before keeps the story of that in front. */
+static char *after_story(struct lattice__arena *arena, const struct lattice__allocation *job,
+                         const char *story, const char *message)
+{
+    return job->attempt ? lattice__arena_format(arena, "%s; %s", story, message) : (char *)message;
+}
+
 PB(Allocation) lattice__scheduling_view(const struct lattice__scheduling *scheduling,
                                         struct lattice__arena *arena,
                                         const struct lattice__allocation *job)
@@ -78,9 +97,7 @@ PB(Allocation) lattice__scheduling_view(const struct lattice__scheduling *schedu
         return view;
     }
     view.reason = (char *)reasons[reason].word;
-    view.message =
-        job->attempt ? lattice__arena_format(arena, "%s; %s", view.message, reasons[reason].message)
-                     : (char *)reasons[reason].message;
+    view.message = after_story(arena, job, view.message, message_for(scheduling, job, reason));
     if (reservation.start_time_ms != UINT64_MAX)
         view.expected_start_time_ms = reservation.start_time_ms;
     return view;
@@ -267,6 +284,25 @@ static void add_change(struct account *account, lattice_advice advice)
                    : lattice__arena_format(account->arena, "Submit it again %s", change));
 }
 
+static void explain_unavailable(struct account *account, const lattice_explanation *found)
+{
+    struct lattice__arena *arena = account->arena;
+    const char *story = lattice__allocation_view(arena, account->job).message;
+    const char *message = reasons[found->reason].message;
+    if (found->held_gpus)
+        message = lattice__arena_format(
+            arena, "it needs GPUs that are quarantined (%" PRIu64 " on the nodes that suit it)%s",
+            found->held_gpus,
+            found->unavailable_nodes ? ", or nodes that are drained or down" : "");
+    if (arena->failed)
+        return;
+    account->is.message = after_story(arena, account->job, story, message);
+    if (found->held_gpus)
+        add_advice(account, "quarantine", found->held_gpus,
+                   "`lattice gpus` shows them. An operator can bring one back with `lattice trust "
+                   "reinstate`");
+}
+
 static void explain_queueing(struct account *account, const lattice_explanation *found)
 {
     struct lattice__arena *arena = account->arena;
@@ -275,6 +311,8 @@ static void explain_queueing(struct account *account, const lattice_explanation 
         account->is.expected_start_time_ms = found->expected_start_ms;
     for (size_t i = 0; i < found->holder_count; i++)
         add_holder(account, lattice__state_allocation(account->state, found->holders[i]));
+    if (found->reason == LATTICE_WAIT_NODES_UNAVAILABLE)
+        explain_unavailable(account, found);
     if (found->unit && reasons[found->reason].limit_owner)
         extend_message(account, ": ",
                        lattice__arena_format(arena,
@@ -292,7 +330,7 @@ static void explain_queueing(struct account *account, const lattice_explanation 
                            found->booking));
     for (size_t i = 0; i < found->advice_count; i++)
         add_change(account, found->advice[i]);
-    if (reasons[found->reason].remedy)
+    if (reasons[found->reason].remedy && (found->unavailable_nodes || !found->held_gpus))
         add_advice(account, reasons[found->reason].word, found->used + found->needed,
                    reasons[found->reason].remedy);
 }

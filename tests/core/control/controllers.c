@@ -6,6 +6,7 @@
 #include "../state/fixture.h"
 
 #include "core/control/scheduling.h"
+#include "core/control/why.h"
 #include "core/state/view.h"
 
 enum {
@@ -328,6 +329,123 @@ START_TEST(a_new_leader_counts_the_nodes_that_a_stopping_job_has_left_against_it
 }
 END_TEST
 
+static void add_gpus(const char *node, const char *first, const char *second)
+{
+    assert_ok(APPLY(state,
+                    "{'register_node': {'name': '%s', 'attributes': {'cpus': 8, 'gpu_count': 2, "
+                    "'gpu_uuids': ['%s', '%s']}}}",
+                    node, first, second));
+    hear_from(node);
+}
+
+static lattice_command belief(const char *uuid, const char *trust_state, unsigned millionths)
+{
+    return command_from(
+        "{'update_trust': {'gpus': [{'uuid': '%s', 'state': '%s', 'score_millionths': %u}]}}", uuid,
+        trust_state, millionths);
+}
+
+static void submit_for_gpus(int count)
+{
+    assert_ok(APPLY(state,
+                    "{'submit': {'owner': {}, 'spec': {'resources': {'constraints': "
+                    "{'gpu_count': %d}}}}}",
+                    count));
+}
+
+static void assert_why(uint64_t id, const char *text)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(Explanation) why =
+        lattice__scheduling_explain(&scheduling, &arena, lattice__state_allocation(state, id));
+    ck_assert_str_eq(why.reason, "nodes_unavailable");
+    ck_assert_str_eq(why.message, text);
+}
+
+START_TEST(a_job_waits_for_a_quarantined_gpu_under_this_leader_and_the_next)
+{
+    add_gpus("n1", "a", "b");
+    assert_ok(apply(state, belief("a", "quarantined", 500000)));
+    if (_i) {
+        stop_controllers(0);
+        start_controllers();
+        hear_from("n1");
+    }
+    submit_for_gpus(2);
+    step();
+    ck_assert_uint_eq(log_size, first_uncommitted);
+    assert_why(1, "it needs GPUs that are quarantined (1 on the nodes that suit it)");
+
+    add_gpus("n1", "replacement", "b");
+    advance_to(1);
+    ck_assert_uint_eq(lattice_state_get_node_owner(state, "n1"), 1);
+    assert_ok(APPLY(state, "{'register_node': {'name': 'n9', 'attributes': {'gpu_count': 1, "
+                           "'gpu_uuids': ['a']}}}"));
+    assert_ok(APPLY(state, "{'remove_nodes': {'nodes': 'n9'}}"));
+}
+END_TEST
+
+START_TEST(a_long_job_prefers_proven_gpus_to_those_with_only_the_prior)
+{
+    add_gpus("n1", "a", "b");
+    add_gpus("n2", "c", "d");
+    for (const char *const *uuid = (const char *const[]){ "a", "c", "d", NULL }; *uuid; uuid++)
+        assert_ok(apply(state, belief(*uuid, "healthy", 999500)));
+    submit_for_gpus(1);
+    advance_to(1);
+    ck_assert_uint_eq(lattice_state_get_node_owner(state, "n2"), 1);
+}
+END_TEST
+
+START_TEST(a_held_card_that_two_nodes_list_is_soon_avoided_on_both)
+{
+    add_gpus("n1", "a", "b");
+    add_gpus("n2", "a", "c");
+    assert_ok(apply(state, belief("a", "quarantined", 500000)));
+    submit_for_gpus(2);
+    refusal_count = 0;
+    for (int turn = 0; turn < 10; turn++)
+        advance_to(now_ms + 1000);
+    ck_assert_uint_le(refusal_count, 2);
+    assert_why(1, "it needs GPUs that are quarantined (2 on the nodes that suit it)");
+}
+END_TEST
+
+/* Evicted jobs are slow to stop here, and nothing races, so any refusal is the scheduler's fault.
+ */
+START_TEST(no_start_is_refused_while_gpus_are_quarantined_and_reinstated)
+{
+    static const char *const uuids[] = { "a", "b", "c", "d" };
+    static const char *const states[] = { "healthy", "healthy", "suspect", "quarantined" };
+    uint64_t seed = (uint64_t)_i, starts = 0;
+    add_gpus("n1", "a", "b");
+    add_gpus("n2", "c", "d");
+    assert_ok(APPLY(state, "{'update_vcluster': {'name': 'default', 'shared': %s}}",
+                    _i % 2 ? "true" : "false"));
+    refusal_count = 0;
+    for (int turn = 0; turn < 600; turn++) {
+        const char *name = random_below(&seed, 2) ? "n1" : "n2";
+        const struct lattice__occupant *oldest = LIST_FIRST(
+            &lattice__state_node(state, name)->occupants, struct lattice__occupant, link);
+        uint64_t choice = random_below(&seed, 3), which = random_below(&seed, 16);
+        if (choice == 0)
+            submit_for_gpus((int)(which % 3));
+        else if (choice == 1)
+            assert_ok(apply(state, belief(uuids[which / 4], states[which % 4], 980000)));
+        else if (oldest)
+            assert_ok(APPLY(state,
+                            "{'finish': {'id': %" PRIu64 ", 'attempt': %u, 'node': '%s', "
+                            "'outcome': {'kind': 'exited', 'exit_code': 0}}}",
+                            oldest->is.job, oldest->is.attempt, name));
+        step();
+        starts += log_size - first_uncommitted;
+        advance_to(now_ms + 1);
+    }
+    ck_assert_uint_eq(refusal_count, 0);
+    ck_assert_uint_gt(starts, 50);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -337,6 +455,11 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_node_that_was_removed_and_came_back_outlives_a_late_verdict_on_it);
     tcase_add_test(tests, a_down_node_that_registers_and_stays_silent_goes_down_again);
     tcase_add_test(tests, a_job_goes_only_to_a_node_whose_agent_is_there);
+    tcase_add_loop_test(tests, a_job_waits_for_a_quarantined_gpu_under_this_leader_and_the_next, 0,
+                        2);
+    tcase_add_test(tests, a_long_job_prefers_proven_gpus_to_those_with_only_the_prior);
+    tcase_add_test(tests, a_held_card_that_two_nodes_list_is_soon_avoided_on_both);
+    tcase_add_loop_test(tests, no_start_is_refused_while_gpus_are_quarantined_and_reinstated, 0, 6);
     tcase_add_loop_test(tests, after_any_races_and_restarts_every_job_runs, 0, 100);
     tcase_add_test(tests,
                    a_new_leader_counts_the_nodes_that_a_stopping_job_has_left_against_its_quota);
