@@ -3,9 +3,7 @@ service_sources += files(
     'auth/cluster_keys.c',
     'auth/pki.c',
     'auth/token.c',
-    'hardware/gpus.c',
     'hardware/machine.c',
-    'hardware/nvml.c',
     'history/archive.c',
     'history/backup.c',
     'history/blobs.c',
@@ -29,10 +27,8 @@ service_sources += files(
     'net/tls.c',
     'net/transport.c',
     'net/wire.c',
-    'os/clock.c',
     'os/config.c',
     'os/loop.c',
-    'os/process.c',
     'os/reaper.c',
     'os/worker.c',
     'quorum/confirm.c',
@@ -58,7 +54,14 @@ service_sources += files(
     'runtime/spool.c',
 )
 service_headers += ['backup.h', 'pki.h', 'quorum.h']
-engine_sources += files('os/file.c', 'os/random.c')
+engine_sources += files(
+  'hardware/gpus.c',
+  'hardware/nvml.c',
+  'os/clock.c',
+  'os/file.c',
+  'os/process.c',
+  'os/random.c',
+)
 ledger_sources += files(
   'ledger/head_text.c',
   'ledger/keys.c',

@@ -1,1 +1,2 @@
-engine_sources += files('names.c')
+engine_sources += files('block.c', 'judge.c', 'names.c', 'tally.c')
+engine_headers += 'probe.h'

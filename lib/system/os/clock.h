@@ -9,6 +9,7 @@
 uint64_t lattice__wall_ms(void);
 /* For deadlines. */
 uint64_t lattice__monotonic_ms(void);
+uint64_t lattice__monotonic_us(void);
 void lattice__sleep_ms(uint64_t ms);
 
 #endif

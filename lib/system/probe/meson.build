@@ -1,1 +1,1 @@
-engine_headers += 'probe.h'
+engine_sources += files('cpu.c', 'cuda.c', 'host.c', 'prober.c', 'sim.c')
