@@ -19,6 +19,17 @@ static const struct cli_option down_options[] = {
     { NULL },
 };
 
+static const struct cli_option fault_options[] = {
+    { "gpu", 0, "NODE:INDEX", "such as n1:0" },
+    { "probe", 0, "NAME", "the probe that shows the fault, or all; fma by default" },
+    { "sm", 0, "N", "the unit that is wrong; 0 by default" },
+    { "rate", 0, "PART", "of the runs that are wrong, such as 0.1; 1 by default" },
+    { "clear", 0, NULL, "remove the GPU's faults instead" },
+    { "replace", 0, NULL, "swap it for a sound card, which has another UUID" },
+    { "dir", 0, "DIR", "as given to `cluster up`" },
+    { NULL },
+};
+
 const struct command cluster_commands[] = {
     { "cluster up", "", "Start a cluster, or whatever of it has died", run_tool, up_options,
       "  lattice cluster up\n"
@@ -30,5 +41,10 @@ const struct command cluster_commands[] = {
       down_options,
       "  lattice cluster down\n"
       "  lattice cluster down --dir demo\n" },
+    { "cluster fault", "", "Have one of its simulated GPUs compute wrongly", run_tool,
+      fault_options,
+      "  lattice cluster fault --gpu n1:0\n"
+      "  lattice cluster fault --dir demo --gpu n1:0 --probe tensor --sm 3 --rate 0.1\n"
+      "  lattice cluster fault --gpu n1:0 --clear\n" },
     { NULL },
 };

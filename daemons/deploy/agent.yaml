@@ -21,6 +21,7 @@ gpus:
   type: ""
   discover: false # Ask NVIDIA's driver, in place of `count`.
   # visible: 0,1
+  # dcgmi: /usr/bin/dcgmi # For deep tests. Looked for on the PATH unless it is set; "off" skips it.
 power_watts: 0
 features: []
 group: ""

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include <lattice/error.h>
+#include <lattice/probe.h>
 #include <lattice/topology.h>
 
 #ifdef __cplusplus
@@ -43,6 +44,17 @@ lattice_status lattice_cluster_up(const lattice_cluster_options *options, lattic
 /** Stops the daemons and every job, and keeps the data. Jobs that were running count as having lost
  *  their nodes. It reads only `directory` and the log of `options`. @since 0.1 */
 lattice_status lattice_cluster_down(const lattice_cluster_options *options, lattice_error *error);
+
+/** Has a simulated GPU such as "n1:0" compute wrongly from its next probe on, also after its agent
+ *  restarts. `fault` is as for lattice_prober_set_fault(), so NULL removes them all. It needs no
+ *  daemon, and reads only `directory` and the log of `options`. Fails with INVALID or NOT_FOUND, or
+ *  with UNSUPPORTED if the GPUs are real. @since 0.1 */
+lattice_status lattice_cluster_set_fault(const lattice_cluster_options *options, const char *gpu,
+                                         const lattice_probe_fault *fault, lattice_error *error);
+/** Swaps a simulated GPU for a sound one with another UUID, and restarts its agent if that runs.
+ *  Fails likewise, or with STATE while the node has a job. @since 0.1 */
+lattice_status lattice_cluster_replace_gpu(const lattice_cluster_options *options, const char *gpu,
+                                           lattice_error *error);
 
 /** The Unix sockets of the cluster's servers, as an endpoint for a client. `directory` may be NULL.
  * Release

@@ -9,6 +9,7 @@ service_sources += files(
     'cluster/config_files.c',
     'cluster/daemon.c',
     'cluster/env_file.c',
+    'cluster/faults.c',
     'cluster/jobs.c',
     'cluster/servers.c',
     'cluster/sharing.c',

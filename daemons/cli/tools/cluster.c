@@ -100,7 +100,38 @@ int bring_cluster_down(struct cli *cli)
                                                                 : print_error(&error);
 }
 
+static lattice_probe_fault read_fault(struct cli *cli)
+{
+    const char *name = option(cli, "probe"), *rate = option(cli, "rate");
+    lattice_probe probe = LATTICE_PROBE_FMA;
+    bool is_for_all = name && strcmp(name, "all") == 0;
+    lattice_error error;
+    if (name && !is_for_all && lattice_probe_parse(name, &probe, &error) != LATTICE_OK)
+        die(&error);
+    lattice_probe_fault fault = { sizeof(fault), is_for_all ? 0 : probe, .rate = 1 };
+    if (option(cli, "sm"))
+        fault.unit = (uint32_t)read_number(cli, "--sm", option(cli, "sm"), UINT32_MAX);
+    char *rest = "";
+    if (rate)
+        fault.rate = strtod(rate, &rest);
+    if (*rest || !(fault.rate > 0 && fault.rate <= 1))
+        die_of_usage(cli, "--rate must be above 0 and at most 1, not \"%s\"", rate);
+    return fault;
+}
+
 int inject_fault(struct cli *cli)
 {
-    die_of_usage(cli, "this build lacks the command");
+    lattice_cluster_options options = read_options(cli);
+    const char *gpu = option(cli, "gpu");
+    bool clears = option(cli, "clear"), replaces = option(cli, "replace");
+    if (!gpu)
+        die_of_usage(cli, "name a GPU with --gpu, such as n1:0");
+    if (clears + replaces + (option(cli, "probe") || option(cli, "sm") || option(cli, "rate")) > 1)
+        die_of_usage(cli, "give a fault, or --clear, or --replace");
+    lattice_probe_fault fault = read_fault(cli);
+    lattice_error error;
+    lattice_status status =
+        replaces ? lattice_cluster_replace_gpu(&options, gpu, &error)
+                 : lattice_cluster_set_fault(&options, gpu, clears ? NULL : &fault, &error);
+    return status == LATTICE_OK ? EXIT_SUCCESS : print_error(&error);
 }

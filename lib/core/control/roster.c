@@ -29,6 +29,8 @@ static PB(Report) report_of(struct lattice__duty *duty)
     report.allocation = duty->allocation;
     report.attempt = duty->attempt;
     report.outcome = &duty->outcome;
+    report.coverage = duty->coverage;
+    report.n_coverage = duty->coverage_count;
     return report;
 }
 

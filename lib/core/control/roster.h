@@ -16,6 +16,8 @@ struct lattice__duty {
     bool has_walltime; /* The latest assignments gave the time limit in force: */
     uint64_t walltime_seconds;
     PB(Outcome) outcome;
+    PB(GpuCoverage) **coverage; /* For its report. */
+    size_t coverage_count;
     bool is_reported;
     bool is_disowned;   /* Earlier assignments left it out, so no later one can mean it. */
     bool is_in_the_way; /* Of an assignment with the same numbers. */
@@ -32,7 +34,7 @@ struct lattice__roster_ops {
     void (*stop)(struct lattice__duty *duty);
     /* It has never run. */
     void (*end)(struct lattice__duty *duty, PB(OutcomeKind) kind, const char *message);
-    /* False if there is no server to tell. */
+    /* False if there is no server to tell, or it is too early. */
     bool (*report)(struct lattice__duty *duty, PB(Report) *report);
     /* Unlinks and frees it. If it was in the way, the agent has to connect anew. */
     void (*forget)(struct lattice__duty *duty);

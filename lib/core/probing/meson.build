@@ -1,0 +1,1 @@
+service_sources += files('choice.c', 'findings.c', 'probing.c', 'tally.c', 'visit.c')

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "core/state/model.h"
+#include "service/agent/simulation.h"
 #include "system/hardware/gpus.h"
 #include "system/hardware/machine.h"
 #include "system/os/process.h"
@@ -21,6 +22,7 @@ static void close_agent(lattice_service *service)
     lattice__door_close(agent);
     lattice__tls_free(agent->network.tls);
     lattice__attempts_close(agent);
+    lattice__probes_close(agent);
     lattice__reaper_close(&agent->reaper);
     if (agent->spool_lock >= 0)
         close(agent->spool_lock);
@@ -131,6 +133,9 @@ static lattice_status describe_node(struct lattice__agent *agent, lattice_error 
     TRY(open_spool(agent, &spool_id, error));
     if (config->discovers_gpus && !arena->failed)
         TRY(record_gpus(agent, error));
+    if (config->gpus_simulated && config->gpu_count && !arena->failed)
+        TRY(lattice__simulation_name_gpus(config->spool_dir, spool_id.text, config->gpu_count,
+                                          arena, &agent->gpu_uuids, error));
     agent->incarnation = lattice__arena_format(arena, "%s/%s", spool_id.text, machine.boot_id);
     if (!arena->failed)
         TRY(find_cgroup(agent, spool_id.text, error));
@@ -191,6 +196,7 @@ static lattice_status take_up_work(struct lattice__agent *agent, lattice_error *
     TRY(lattice__program_find(&agent->service.arena, agent->config.program_dir,
                               "lattice-supervisor", &agent->supervisor, error));
     TRY(describe_node(agent, error));
+    TRY(lattice__probes_open(agent, error));
     return lattice__attempts_open(agent, error);
 }
 

@@ -15,8 +15,9 @@ struct lattice__agent {
     lattice_service service;
     struct lattice__agent_config config;
     const char *supervisor, *incarnation;
-    const char *cgroup_prefix; /* Followed by ALLOCATION.ATTEMPT. NULL: jobs get no cgroup. */
-    const char **gpu_uuids;    /* NULL unless they were discovered. */
+    const char *cgroup_prefix;      /* Followed by ALLOCATION.ATTEMPT. NULL: jobs get no cgroup. */
+    const char **gpu_uuids;         /* NULL unless they were discovered or are simulated. */
+    struct lattice__probes *probes; /* NULL without such GPUs. */
     int spool_lock;
     struct lattice__reaper reaper;
 
@@ -47,6 +48,7 @@ struct lattice__attempt {
     struct lattice__duty duty;
     struct lattice__agent *agent;
     char *directory;
+    struct lattice__visit *visit; /* NULL if it has no GPU to probe. */
 
     int control; /* To its supervisor, or -1. */
     struct lattice__watch *watch;
@@ -64,6 +66,9 @@ static inline struct lattice__attempt *attempt_of(struct lattice__duty *duty)
 {
     return (struct lattice__attempt *)duty;
 }
+
+#define FOR_EACH_ATTEMPT(attempt, agent) \
+    LIST_FOR_EACH (attempt, &(agent)->roster.duties, struct lattice__attempt, duty.link)
 
 /* door.c: the socket on which this host's users reach the servers. */
 lattice_status lattice__door_open(struct lattice__agent *agent, lattice_error *error);
@@ -102,6 +107,29 @@ void lattice__attempt_end(struct lattice__attempt *attempt, PB(OutcomeKind) kind
                           const char *message);
 /* Kills what an orphaned attempt has left, and ends it once there is nothing. */
 void lattice__attempt_sweep(struct lattice__attempt *attempt);
+
+/* probes.c: probes the GPUs. These and the next do nothing on a node that has none. */
+
+lattice_status lattice__probes_open(struct lattice__agent *agent, lattice_error *error);
+/* After the attempts. */
+void lattice__probes_close(struct lattice__agent *agent);
+void lattice__probes_on_plan(struct lattice__agent *agent, const PB(ProbePlan) *plan);
+void lattice__probes_on_disconnected(struct lattice__agent *agent);
+
+/* coverage.c: the probes around an attempt. When one of its waits is over, the agent reconciles. */
+
+lattice_status lattice__coverage_open(struct lattice__attempt *attempt, const PB(Launch) *launch,
+                                      lattice_error *error);
+lattice_status lattice__coverage_recover(struct lattice__attempt *attempt, lattice_error *error);
+void lattice__coverage_close(struct lattice__attempt *attempt);
+/* False while the job has to wait. */
+bool lattice__coverage_admit(struct lattice__attempt *attempt);
+void lattice__coverage_on_end(struct lattice__attempt *attempt);
+/* False while its report has to wait. */
+bool lattice__coverage_is_complete(const struct lattice__attempt *attempt);
+/* Has the reports of all that have ended wait no longer. */
+void lattice__coverage_hurry(struct lattice__agent *agent);
+void lattice__coverage_save(struct lattice__attempt *attempt);
 
 /* reads.c: reads jobs' output for the server. */
 

@@ -38,6 +38,7 @@ static void disconnect(struct lattice__attempt *attempt)
 void lattice__attempt_free(struct lattice__attempt *attempt)
 {
     disconnect(attempt);
+    lattice__coverage_close(attempt);
     lattice__list_remove(&attempt->duty.link);
     lattice_free(attempt->directory);
     lattice_free(attempt);
@@ -58,6 +59,7 @@ void lattice__attempt_end(struct lattice__attempt *attempt, PB(OutcomeKind) kind
     attempt->duty.outcome.message = attempt->message;
     attempt->is_orphaned = false;
     enter(attempt, LATTICE__PHASE_ENDED);
+    lattice__coverage_on_end(attempt);
     bool is_the_nodes =
         kind == PB_ENUM(OUTCOME_KIND, NODE_FAULT) || kind == PB_ENUM(OUTCOME_KIND, LOST);
     lattice__log(&attempt->agent->service.log, is_the_nodes ? LATTICE_LOG_ERROR : LATTICE_LOG_DEBUG,
@@ -80,7 +82,8 @@ void lattice__attempt_record(struct lattice__attempt *attempt, PB(Launch) *launc
     order.kill_grace_ms = agent->config.kill_grace_ms;
     attempt->told_walltime_seconds = launch->walltime_seconds;
     lattice_error error;
-    if (lattice__order_write(attempt->directory, &order, &error) != LATTICE_OK)
+    if (lattice__order_write(attempt->directory, &order, &error) != LATTICE_OK ||
+        lattice__coverage_open(attempt, launch, &error) != LATTICE_OK)
         lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, NODE_FAULT), error.message);
 }
 
@@ -171,6 +174,7 @@ bool lattice__attempt_update_walltime(struct lattice__attempt *attempt)
 
 lattice_status lattice__attempt_recover(struct lattice__attempt *attempt, lattice_error *error)
 {
+    TRY(lattice__coverage_recover(attempt, error));
     if (connect_control(attempt)) {
         attempt->duty.phase = LATTICE__PHASE_RUNNING;
         lattice__log(&attempt->agent->service.log, LATTICE_LOG_INFO,

@@ -6,9 +6,6 @@ enum {
     CHORE_DELAY_MS = 100
 };
 
-#define FOR_EACH_ATTEMPT(attempt, agent) \
-    LIST_FOR_EACH (attempt, &(agent)->roster.duties, struct lattice__attempt, duty.link)
-
 static struct lattice__duty *make(struct lattice__roster *roster, uint64_t allocation,
                                   uint32_t number)
 {
@@ -24,7 +21,8 @@ static void record(struct lattice__duty *duty, PB(Launch) *launch)
 
 static void start(struct lattice__duty *duty)
 {
-    lattice__attempt_start(attempt_of(duty));
+    if (lattice__coverage_admit(attempt_of(duty)))
+        lattice__attempt_start(attempt_of(duty));
 }
 
 static void stop(struct lattice__duty *duty)
@@ -40,7 +38,8 @@ static void end(struct lattice__duty *duty, PB(OutcomeKind) kind, const char *me
 static bool send_report(struct lattice__duty *duty, PB(Report) *report)
 {
     PB(AgentMessage) message = PB_TO_SERVER(REPORT, .report = report);
-    return lattice__link_send(attempt_of(duty)->agent, &message);
+    return lattice__coverage_is_complete(attempt_of(duty)) &&
+           lattice__link_send(attempt_of(duty)->agent, &message);
 }
 
 static void forget(struct lattice__duty *duty)
@@ -121,6 +120,7 @@ void lattice__attempts_close(struct lattice__agent *agent)
     FOR_EACH_ATTEMPT (attempt, agent) {
         if (needs_sync(attempt))
             lattice__outcome_sync(attempt->directory);
+        lattice__coverage_save(attempt);
         lattice__attempt_free(attempt);
     }
 }

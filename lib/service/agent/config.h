@@ -9,7 +9,7 @@
 /* doc/configuration.md explains each. */
 struct lattice__agent_config {
     const char *name, *server, *spool_dir, *program_dir, *cgroup;
-    const char *gpu_type, *group, *conformance_group, *visible_gpus;
+    const char *gpu_type, *group, *conformance_group, *visible_gpus, *dcgmi;
     const char *socket, *interface;
     const char **features, **servers;
     struct lattice__tls_files tls;

@@ -38,6 +38,8 @@ static lattice_status on_message(void *received, void *userdata, lattice_error *
         return lattice__attempts_assign(agent, message->assignments, error);
     if (message->kind_case == PB_KIND(SERVER_MESSAGE, READ_ORDER))
         lattice__reads_start(agent, message->read_order);
+    if (message->kind_case == PB_KIND(SERVER_MESSAGE, PROBE_PLAN))
+        lattice__probes_on_plan(agent, message->probe_plan);
     if (message->kind_case == PB_KIND(SERVER_MESSAGE, WELCOME))
         on_welcome(agent, message->welcome);
     return LATTICE_OK;
@@ -77,6 +79,7 @@ static void on_end(const lattice_error *failure, void *userdata)
     agent->stream = NULL;
     agent->is_welcome = false;
     lattice__reads_cancel(agent);
+    lattice__probes_on_disconnected(agent);
     if (failure && is_final(failure->status)) {
         lattice__loop_fail(&agent->service.loop, failure);
         return;
@@ -124,6 +127,8 @@ static lattice_status say_hello(struct lattice__agent *agent, lattice_error *err
     hello.attributes = &attributes;
 
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    /* After a reboot, an outcome that the hello leaves out counts as lost. */
+    lattice__coverage_hurry(agent);
     lattice__roster_describe(&agent->roster, &arena, &hello);
     if (arena.failed)
         return lattice__fail_nomem(error);

@@ -3,7 +3,11 @@ service_sources += files(
   'attempt.c',
   'attempts.c',
   'config.c',
+  'coverage.c',
+  'diagnostic.c',
   'door.c',
   'link.c',
+  'probes.c',
   'reads.c',
+  'simulation.c',
 )

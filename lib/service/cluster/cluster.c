@@ -268,3 +268,28 @@ lattice_status lattice_cluster_down(const lattice_cluster_options *options, latt
                  cluster.directory.text);
     return LATTICE_OK;
 }
+
+lattice_status lattice_cluster_set_fault(const lattice_cluster_options *options, const char *gpu,
+                                         const lattice_probe_fault *fault, lattice_error *error)
+{
+    lattice_cluster_options given;
+    TRY(lattice__options_copy(&given, sizeof(given), options, error));
+    OWNED(close_cluster) struct lattice__cluster cluster = { .lock = -1 };
+    TRY(open_cluster(&cluster, &given, false, error));
+    return lattice__cluster_set_fault(&cluster, gpu, fault, error);
+}
+
+lattice_status lattice_cluster_replace_gpu(const lattice_cluster_options *options, const char *gpu,
+                                           lattice_error *error)
+{
+    lattice_cluster_options given;
+    TRY(lattice__options_copy(&given, sizeof(given), options, error));
+    OWNED(close_cluster) struct lattice__cluster cluster = { .lock = -1 };
+    TRY(open_cluster(&cluster, &given, false, error));
+    struct lattice__daemon *agent;
+    TRY(lattice__cluster_replace_gpu(&cluster, gpu, &agent, error));
+    if (!lattice__daemon_is_running(agent))
+        return LATTICE_OK;
+    TRY(lattice__daemon_stop(agent, error));
+    return keep_running(&cluster, agent, error);
+}

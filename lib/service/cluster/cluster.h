@@ -34,6 +34,13 @@ struct lattice__cluster {
     int lock;
 };
 
+/* faults.c: changes to simulated GPUs. */
+
+lattice_status lattice__cluster_set_fault(struct lattice__cluster *cluster, const char *gpu,
+                                          const lattice_probe_fault *fault, lattice_error *error);
+lattice_status lattice__cluster_replace_gpu(struct lattice__cluster *cluster, const char *gpu,
+                                            struct lattice__daemon **agent, lattice_error *error);
+
 /* daemon.c */
 
 /* `settings` are "key=value", ended by NULL. */

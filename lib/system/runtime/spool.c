@@ -11,12 +11,13 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "core/message/field.h"
 #include "system/net/socket.h"
 #include "system/os/file.h"
 
 enum {
     OUTCOME_FILE_BYTES = 512,
-    LARGEST_ORDER_BYTES = 64 << 20,
+    LARGEST_FILE_BYTES = 64 << 20,
 };
 
 DEFINE_OWNED(DIR, closedir)
@@ -66,26 +67,55 @@ void lattice__attempt_directory_remove(const char *directory)
     rmdir(directory);
 }
 
+lattice_status lattice__spool_save(const char *directory, const char *name, const void *message,
+                                   lattice_error *error)
+{
+    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
+    lattice__message_pack(message, &packed);
+    if (packed.failed)
+        return lattice__fail_nomem(error);
+    return lattice__file_replace(lattice__path_join(directory, name).text, packed.data, packed.size,
+                                 0600, false, error);
+}
+
+lattice_status lattice__spool_load(const char *directory, const char *name,
+                                   const ProtobufCMessageDescriptor *type, uint32_t version,
+                                   struct lattice__arena *arena, void *out, lattice_error *error)
+{
+    struct lattice__path path = lattice__path_join(directory, name);
+    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
+    TRY(lattice__file_read(path.text, LARGEST_FILE_BYTES, &packed, error));
+    void *message;
+    lattice_status status =
+        lattice__message_unpack(arena, type, packed.data, packed.size, &message, error);
+    if (status == LATTICE_ERR_NOMEM)
+        return status;
+    uint32_t found = status == LATTICE_OK ? *(uint32_t *)field_member(message, type->fields) : 0;
+    if (found > version)
+        return lattice__fail(
+            error, LATTICE_ERR_UNSUPPORTED, "Use the release that wrote it, or delete it.",
+            "release %s cannot read %s, which has version %u", lattice_version(), path.text, found);
+    if (!found || lattice__message_check(message, NULL) != LATTICE_OK)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Delete it.", "%s is damaged", path.text);
+    memcpy(out, &message, sizeof(message));
+    return LATTICE_OK;
+}
+
 lattice_status lattice__order_write(const char *directory, const PB(SupervisorOrder) *order,
                                     lattice_error *error)
 {
-    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
-    lattice__message_pack(order, &packed);
-    if (packed.failed)
-        return lattice__fail_nomem(error);
     TRY(lattice__directory_make(directory, 0711, error));
     /* Not synced: a node that loses power returns as a new incarnation, and so runs nothing again.
      */
-    return lattice__file_replace(lattice__path_join(directory, "order").text, packed.data,
-                                 packed.size, 0600, false, error);
+    return lattice__spool_save(directory, "order", order, error);
 }
 
 lattice_status lattice__order_read(const char *directory, struct lattice__arena *arena,
                                    PB(SupervisorOrder) **order, lattice_error *error)
 {
     OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
-    TRY(lattice__file_read(lattice__path_join(directory, "order").text, LARGEST_ORDER_BYTES,
-                           &packed, error));
+    TRY(lattice__file_read(lattice__path_join(directory, "order").text, LARGEST_FILE_BYTES, &packed,
+                           error));
     TRY(lattice__message_unpack(arena, PB_TYPE(supervisor_order), packed.data, packed.size, order,
                                 error));
     if ((*order)->version != LATTICE__SUPERVISOR_PROTOCOL_VERSION || !(*order)->launch ||

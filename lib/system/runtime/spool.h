@@ -3,6 +3,7 @@
  *     control  the supervisor's socket
  *     outcome  made before anything runs, so that nothing runs twice and a full disk cannot lose
  *              the result: four bytes of length (0 until the end), an Outcome, and padding
+ *     coverage how its GPUs have been probed
  *     script, token   for the job */
 #ifndef LATTICE_SYSTEM_RUNTIME_SPOOL_H
 #define LATTICE_SYSTEM_RUNTIME_SPOOL_H
@@ -25,6 +26,14 @@ bool lattice__spool_is_busy(const char *spool);
 /* NULL when memory runs out. */
 char *lattice__attempt_directory(const char *spool, uint64_t allocation, uint32_t attempt);
 void lattice__attempt_directory_remove(const char *directory);
+
+/* A file that holds one message of spool.proto. It outlasts its writer, but not a power cut. */
+lattice_status lattice__spool_save(const char *directory, const char *name, const void *message,
+                                   lattice_error *error);
+/* Sets `*(Type **)out`. Fails with NOT_FOUND, or with UNSUPPORTED for a later version. */
+lattice_status lattice__spool_load(const char *directory, const char *name,
+                                   const ProtobufCMessageDescriptor *type, uint32_t version,
+                                   struct lattice__arena *arena, void *out, lattice_error *error);
 
 /* Makes the directory too. */
 lattice_status lattice__order_write(const char *directory, const PB(SupervisorOrder) *order,

@@ -1,5 +1,5 @@
 public_protos = ['admin', 'allocations', 'cluster', 'history', 'impact', 'nodes', 'policy', 'trust']
-internal_protos = ['agent', 'member', 'probing', 'quorum', 'state', 'supervisor']
+internal_protos = ['agent', 'member', 'probing', 'quorum', 'spool', 'state', 'supervisor']
 proto_files = []
 foreach name : public_protos + internal_protos
   proto_files += files(name + '.proto')
