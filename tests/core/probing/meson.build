@@ -1,0 +1,3 @@
+foreach name : ['choosing', 'jobs', 'reporting']
+  service_tests += {'probing-' + name: files(name + '.c', 'fixture.c')}
+endforeach
