@@ -94,7 +94,8 @@ bool lattice__findings_answer(const struct lattice__probed_gpu *gpu,
     for (size_t i = 0; i < gpu->finding_count; i++) {
         const PB(Finding) *finding = gpu->findings[i];
         if (finding->order == order->id && finding->purpose == order->purpose &&
-            finding->probe == order->probe)
+            finding->probe == order->probe &&
+            !must_be_retried(order->probe, (lattice_probe_outcome)finding->outcome))
             return true;
     }
     return false;

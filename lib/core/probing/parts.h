@@ -26,6 +26,15 @@ static inline bool is_repeated(PB(Purpose) purpose, uint32_t probe)
     return probe && (purpose == PB_ENUM(PURPOSE, BURST) || purpose == PB_ENUM(PURPOSE, DEEP_TEST));
 }
 
+/* Whether a run leaves its order as it was. A deep test waits for the vendor's verdict, or for word
+ * that there is none to be had. */
+static inline bool must_be_retried(uint32_t probe, lattice_probe_outcome outcome)
+{
+    bool is_verdict = outcome == LATTICE_PROBE_PASSED || outcome == LATTICE_PROBE_MISMATCH;
+    return probe ? outcome == LATTICE_PROBE_SKIPPED
+                 : outcome != LATTICE_PROBE_SKIPPED && !is_verdict;
+}
+
 /* If it is not yet `time_ms`, asks for a step then. */
 static inline bool has_come(struct lattice__probing *probing, uint64_t time_ms)
 {
@@ -36,7 +45,7 @@ static inline bool has_come(struct lattice__probing *probing, uint64_t time_ms)
 
 /* probing.c */
 
-/* Never 0. */
+/* Never 0, and small enough for any reader of JSON. */
 uint64_t lattice__probing_draw(struct lattice__probing *probing);
 struct lattice__probed_gpu *lattice__probing_find(const struct lattice__probing *probing,
                                                   const char *uuid);

@@ -17,7 +17,8 @@ uint64_t lattice__probing_draw(struct lattice__probing *probing)
     uint64_t bits = probing->random += UINT64_C(0x9e3779b97f4a7c15);
     bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
     bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
-    return (bits ^ bits >> 31) | (bits == 0);
+    bits = (bits ^ bits >> 31) >> 11;
+    return GREATER(bits, 1);
 }
 
 lattice_status lattice__probing_open(struct lattice__probing *probing, const char *const *uuids,
@@ -229,7 +230,7 @@ static void account(struct lattice__probing *probing, struct lattice__probed_gpu
     struct lattice__order *order = order_of_run(gpu);
     if (!order)
         return;
-    if (result->outcome == LATTICE_PROBE_SKIPPED && order->probe) {
+    if (must_be_retried(order->probe, result->outcome)) {
         order->retry_ms = probing->now_ms + RETRY_MS;
         return;
     }

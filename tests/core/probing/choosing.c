@@ -234,6 +234,20 @@ START_TEST(deep_tests_heat_the_gpu_and_take_turns_at_the_diagnostic)
 }
 END_TEST
 
+START_TEST(a_diagnostic_without_a_verdict_is_run_again)
+{
+    settle();
+    devices[0].outcome = LATTICE_PROBE_INCONCLUSIVE;
+    add_order(0, FOR(DEEP_TEST), 0, 0, 1);
+    send_plan();
+    pass_time(SECONDS(1));
+    restart_node();
+    settle();
+    ck_assert_uint_eq(findings[finding_count - 1]->sequence, 2);
+    ck_assert_int_eq(findings[finding_count - 1]->outcome, PB_ENUM(PROBE_OUTCOME, PASSED));
+}
+END_TEST
+
 START_TEST(orders_that_make_no_sense_are_left_out)
 {
     settle();
@@ -267,5 +281,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, other_orders_run_once_each_and_a_vote_waits_for_an_idle_gpu);
     tcase_add_test(tests, a_skipped_order_is_reported_and_tried_again);
     tcase_add_test(tests, deep_tests_heat_the_gpu_and_take_turns_at_the_diagnostic);
+    tcase_add_test(tests, a_diagnostic_without_a_verdict_is_run_again);
     tcase_add_test(tests, orders_that_make_no_sense_are_left_out);
 }
