@@ -45,6 +45,14 @@ static json_t *format_own_id(const json_t *job)
     return number_of(job, "array_id") ? format_plain(member(job, "id")) : json_string("");
 }
 
+static json_t *format_reason(const json_t *job)
+{
+    const char *reason = text_of(job, "reason");
+    return json_is_object(member(job, "recall"))
+               ? json_sprintf("%s%srecalled", reason, *reason ? "," : "")
+               : json_string(reason);
+}
+
 static const struct column columns[] = {
     { "ID", "", format_job_id },
     { "OWN ID", "", format_own_id, IN_DETAILS },
@@ -76,8 +84,11 @@ static const struct column columns[] = {
     { "OUTPUT", "output", .shown = IN_DETAILS },
     { "ERRORS", "", format_separate_errors, IN_DETAILS },
     { "COMMENT", "spec.comment", .shown = IN_DETAILS },
-    { "REASON", "reason" },
+    { "REASON", "", format_reason },
     { "MESSAGE", "message", .shown = IN_DETAILS },
+    { "RECALLED", "recall.message", .shown = IN_DETAILS },
+    { "RERUN AS", "recall.rerun_as", format_positive, IN_DETAILS },
+    { "RERUN OF", "rerun_of", format_positive, IN_DETAILS },
     { NULL },
 };
 

@@ -8,10 +8,13 @@ service_sources += files(
     'history/backup.c',
     'history/blobs.c',
     'history/database.c',
+    'history/dossier.c',
     'history/files.c',
     'history/index.c',
     'history/query.c',
+    'history/receipt.c',
     'history/restore.c',
+    'history/trace.c',
     'net/channel.c',
     'net/dial.c',
     'net/endpoint.c',
@@ -53,7 +56,7 @@ service_sources += files(
     'runtime/job_process.c',
     'runtime/spool.c',
 )
-service_headers += ['backup.h', 'pki.h', 'quorum.h']
+service_headers += ['backup.h', 'pki.h', 'quorum.h', 'receipt.h']
 engine_sources += files(
   'hardware/gpus.c',
   'hardware/nvml.c',

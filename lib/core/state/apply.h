@@ -31,6 +31,7 @@ struct lattice__leaf *lattice__leaf_new(const void *entry, size_t size);
 struct lattice__leaf *lattice__leaf_of_action(const PB(Command) *command);
 struct lattice__leaf *lattice__leaf_of_trust(const PB(TrustEvent) *event, uint64_t time_ms);
 struct lattice__leaf *lattice__leaf_of_coverage(const PB(Finish) *finish, uint64_t time_ms);
+struct lattice__leaf *lattice__leaf_of_recall(const PB(Recall) *recall, uint64_t time_ms);
 void lattice__leaf_free(struct lattice__records *records, struct lattice__leaf *leaf);
 /* Both take the leaf. The second also adds it to the tree. */
 void lattice__leaf_keep(lattice_state *state, struct lattice__leaf *leaf);
@@ -159,6 +160,27 @@ lattice_status lattice__card_restore(lattice_state *state, const PB(StoredGpu) *
                                      lattice_error *error);
 lattice_status lattice__apply_update_trust(lattice_state *state, const PB(TrustUpdate) *update,
                                            uint64_t time_ms, lattice_error *error);
+
+/* Room for so many more, so that the next two cannot fail. */
+bool lattice__marks_reserve(struct lattice__marks *marks, size_t more);
+/* A job that has a mark keeps it, and gains only a rerun. */
+void lattice__marks_add(struct lattice__marks *marks, const struct lattice__card *card,
+                        const PB(Recall) *recall);
+/* Marks a new job if one that it is linked to is marked. */
+void lattice__marks_pass_on(struct lattice__marks *marks, const struct lattice__allocation *job);
+/* Keeps them within their bound. */
+void lattice__marks_trim(struct lattice__marks *marks);
+/* It borrows from the state. */
+PB(Mark) lattice__mark_store(const struct lattice__mark *mark);
+lattice_status lattice__mark_restore(lattice_state *state, const PB(Mark) *stored,
+                                     lattice_error *error);
+/* Accepts NULL, which it refuses. */
+lattice_status lattice__recall_check(const lattice_state *state, const PB(Recall) *recall,
+                                     struct lattice__card **card, lattice_error *error);
+lattice_status lattice__apply_recall(lattice_state *state, const PB(Recall) *recall,
+                                     uint64_t time_ms, lattice_error *error);
+lattice_status lattice__apply_rerun(lattice_state *state, const PB(Rerun) *rerun,
+                                    PB(Origin) *origin, uint64_t time_ms, lattice_error *error);
 
 /* Leaves `*out` alone if the DAG is no round. */
 lattice_status lattice__round_new(const PB(DagSubmission) *submission, struct lattice__round **out,

@@ -11,6 +11,10 @@
 
 #define NO_ACCOUNT UINT32_MAX
 
+enum {
+    MOST_NAMED_JOBS = 20
+};
+
 static struct lattice__deed deed_of_command(const PB(Command) *command)
 {
     struct lattice__deed deed = { command->origin->user, command->origin->action,
@@ -48,6 +52,11 @@ struct lattice__deed lattice__deed_of(const PB(LedgerRecord) *record)
         return (struct lattice__deed){
             "trust", "JobProbed", NO_ACCOUNT, record->coverage->job, &record->coverage->node, 1
         };
+    if (record->kind_case == PB_KIND(LEDGER_RECORD, RECALL)) {
+        const PB(Origin) *origin = record->recall->origin;
+        return origin ? (struct lattice__deed){ origin->user, origin->action, origin->uid }
+                      : (struct lattice__deed){ "trust", "JobsRecalled", NO_ACCOUNT };
+    }
     const PB(StoredAllocation) *job = record->allocation;
     const PB(Identity) *owner = job->submission->owner;
     const char *action = job->state == PB_ENUM(ALLOCATION_STATE, PENDING)     ? "JobRequeued"
@@ -122,6 +131,22 @@ static char *describe_job(struct lattice__arena *arena, const PB(StoredAllocatio
                                  *view.message ? ": " : "", view.message);
 }
 
+static char *describe_recall(struct lattice__arena *arena, const PB(Recall) *recall)
+{
+    OWNED(lattice__buffer_clear) struct lattice__buffer text = { 0 };
+    lattice__buffer_format(&text, "GPU %s:", recall->uuid);
+    for (size_t i = 0; i < LESSER(recall->n_marks, MOST_NAMED_JOBS); i++) {
+        const PB(Mark) *mark = recall->marks[i];
+        lattice__buffer_format(&text, "%s %" PRIu64, i ? "," : "", mark->job);
+        if (mark->rerun_as)
+            lattice__buffer_format(&text, " as %" PRIu64, mark->rerun_as);
+    }
+    if (recall->n_marks > MOST_NAMED_JOBS)
+        lattice__buffer_format(&text, " and %zu more", recall->n_marks - MOST_NAMED_JOBS);
+    arena->failed |= text.failed;
+    return text.failed ? NULL : lattice__arena_strdup(arena, text.data);
+}
+
 static char *describe(struct lattice__arena *arena, const PB(LedgerRecord) *record)
 {
     switch (record->kind_case) {
@@ -132,6 +157,8 @@ static char *describe(struct lattice__arena *arena, const PB(LedgerRecord) *reco
     case PB_KIND(LEDGER_RECORD, COVERAGE):
         return lattice__arena_format(arena, "attempt %u, %zu GPUs", record->coverage->attempt,
                                      record->coverage->n_gpus);
+    case PB_KIND(LEDGER_RECORD, RECALL):
+        return describe_recall(arena, record->recall);
     default:
         return describe_job(arena, record->allocation);
     }

@@ -1,8 +1,15 @@
 /* Takes in what the leader's trust engine has come to: holds cards, and stops the jobs on them. */
+#include <string.h>
+
 #include "core/state/apply.h"
 
+struct change {
+    PB(GpuBelief) *belief;
+    PB(FaultWindow) *window; /* If the belief holds the card. */
+};
+
 struct draft {
-    PB(GpuBelief) **beliefs;
+    struct change *changes;
     size_t count;
     uint8_t *fleet;
     struct lattice__list leaves;
@@ -10,21 +17,55 @@ struct draft {
 
 static void clear_draft_at_exit(struct draft *draft)
 {
-    for (size_t i = 0; i < draft->count; i++)
-        lattice__message_free(draft->beliefs[i]);
-    lattice_free(draft->beliefs);
+    for (size_t i = 0; i < draft->count; i++) {
+        lattice__message_free(draft->changes[i].belief);
+        lattice__message_free(draft->changes[i].window);
+    }
+    lattice_free(draft->changes);
     lattice_free(draft->fleet);
     LIST_FOR_EACH (leaf, &draft->leaves, struct lattice__leaf, link)
         lattice_free(leaf);
 }
 
+static PB(FaultWindow) *new_window(const PB(GpuBelief) *belief)
+{
+    PB(FaultWindow) window = PB_INIT(FAULT_WINDOW);
+    window.since_ms = belief->onset_ms;
+    window.reason = belief->onset_ms ? belief->onset_reason
+                                     : "no probe shows when a fault began, so all counts since the "
+                                       "GPU was last put in service";
+    return lattice__message_clone(&window);
+}
+
+/* It never narrows while the card is held, nor before its jobs are marked. Leaves in `*fresh` the
+ * one that is not kept. */
+static void open_window(struct lattice__card *card, bool was_held, PB(FaultWindow) **fresh,
+                        uint64_t time_ms)
+{
+    PB(FaultWindow) *old = card->window, *window = *fresh;
+    if (was_held && (!window->since_ms || window->since_ms >= old->since_ms))
+        return;
+    if (!window->since_ms)
+        window->since_ms = old ? old->until_ms : 1;
+    if (!lattice__card_awaits_marks(card) || window->since_ms < old->since_ms) {
+        window->held_ms = old ? old->held_ms : 0;
+        window->revision = old ? old->revision : 0;
+        card->window = window;
+        *fresh = old;
+    }
+    if (!was_held)
+        card->window->held_ms = time_ms;
+    card->window->until_ms = 0;
+    card->window->revision++;
+}
+
 static lattice_status make_draft(const lattice_state *state, const PB(TrustUpdate) *update,
                                  uint64_t time_ms, struct draft *draft, lattice_error *error)
 {
-    draft->beliefs = lattice__calloc(update->n_gpus + 1, sizeof(*draft->beliefs));
+    draft->changes = lattice__calloc(update->n_gpus + 1, sizeof(*draft->changes));
     draft->fleet =
         update->fleet.len ? lattice__memdup(update->fleet.data, update->fleet.len) : NULL;
-    if (!draft->beliefs || (update->fleet.len && !draft->fleet))
+    if (!draft->changes || (update->fleet.len && !draft->fleet))
         return lattice__fail_nomem(error);
     for (size_t i = 0; i < update->n_gpus; i++) {
         const PB(GpuBelief) *belief = update->gpus[i];
@@ -33,7 +74,10 @@ static lattice_status make_draft(const lattice_state *state, const PB(TrustUpdat
                                  "there is no GPU \"%.140s\"", belief->uuid);
         if (!belief->state)
             return lattice__fail(error, LATTICE_ERR_INVALID, "", "the belief has no state");
-        if (!(draft->beliefs[draft->count++] = lattice__message_clone(belief)))
+        struct change *change = &draft->changes[draft->count++];
+        if (!(change->belief = lattice__message_clone(belief)) ||
+            (belief->state >= PB_ENUM(TRUST_STATE, QUARANTINED) &&
+             !(change->window = new_window(belief))))
             return lattice__fail_nomem(error);
     }
     for (size_t i = 0; i < update->n_events; i++) {
@@ -45,29 +89,56 @@ static lattice_status make_draft(const lattice_state *state, const PB(TrustUpdat
     return LATTICE_OK;
 }
 
-static void evict_from(lattice_state *state, const struct lattice__node *node, uint32_t index)
+static bool has_card(const struct lattice__allocation *job, const struct lattice__card *card)
+{
+    for (uint32_t i = 0; i < job->gpu_uuid_count; i++) {
+        if (strcmp(job->gpu_uuids[i], card->uuid) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* A node may have numbered its cards anew since a job started, so the job's own list counts too. */
+static void evict_from(lattice_state *state, const struct lattice__node *node,
+                       const struct lattice__card *card, uint32_t index)
 {
     LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link) {
         const struct lattice__allocation *job = lattice__occupant_allocation(state, occupant);
-        if (job && !*job->submission->replay_gpu && lattice__occupant_has_gpu(occupant, index))
+        if (job && !*job->submission->replay_gpu &&
+            (lattice__occupant_has_gpu(occupant, index) || has_card(job, card)))
             lattice__attempt_evict_for(state, node, occupant, PB_ENUM(CAUSE, GPU_QUARANTINED));
     }
 }
 
-static void believe(lattice_state *state, PB(GpuBelief) *belief)
+/* The node that a card came from lists it until it registers again. */
+static void spread_hold(lattice_state *state, const struct lattice__card *card)
 {
-    struct lattice__card *card = lattice__state_card(state, belief->uuid);
+    LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link) {
+        const PB(NodeAttributes) *attributes = node->registration->attributes;
+        uint32_t count = attributes ? (uint32_t)attributes->n_gpu_uuids : 0, index = 0;
+        while (index < count && strcmp(attributes->gpu_uuids[index], card->uuid) != 0)
+            index++;
+        if (index == count && strcmp(node->name, card->node) != 0)
+            continue;
+        if (lattice__card_is_held(card))
+            evict_from(state, node, card, index < count ? index : UINT32_MAX);
+        lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
+    }
+}
+
+static void believe(lattice_state *state, struct change *change, uint64_t time_ms)
+{
+    struct lattice__card *card = lattice__state_card(state, change->belief->uuid);
     bool was_held = lattice__card_is_held(card);
     lattice__message_free(card->belief);
-    card->belief = belief;
-    const struct lattice__node *node =
-        card->is_present ? lattice__state_node(state, card->node) : NULL;
+    card->belief = MOVE(change->belief);
+    if (change->window)
+        open_window(card, was_held, &change->window, time_ms);
+    else if (was_held)
+        card->window->until_ms = GREATER(time_ms, 1);
     lattice__emit(state, LATTICE_EVENT_GPU_CHANGED, 0, card->uuid);
-    if (!node || was_held == lattice__card_is_held(card))
-        return;
-    if (!was_held)
-        evict_from(state, node, card->index);
-    lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
+    if (was_held != lattice__card_is_held(card))
+        spread_hold(state, card);
 }
 
 lattice_status lattice__apply_update_trust(lattice_state *state, const PB(TrustUpdate) *update,
@@ -78,7 +149,7 @@ lattice_status lattice__apply_update_trust(lattice_state *state, const PB(TrustU
     TRY(make_draft(state, update, time_ms, &draft, error));
 
     for (size_t i = 0; i < draft.count; i++)
-        believe(state, MOVE(draft.beliefs[i]));
+        believe(state, &draft.changes[i], time_ms);
     if (draft.fleet) {
         lattice_free(records->fleet_trust.data);
         records->fleet_trust = (ProtobufCBinaryData){ update->fleet.len, MOVE(draft.fleet) };

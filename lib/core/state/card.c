@@ -72,6 +72,7 @@ void lattice__cards_free(struct lattice__list *cards)
     LIST_FOR_EACH (card, cards, struct lattice__card, link) {
         lattice__list_remove(&card->link);
         lattice__message_free(card->belief);
+        lattice__message_free(card->window);
         lattice_free(card);
     }
 }
@@ -139,6 +140,7 @@ PB(StoredGpu) lattice__card_store(const struct lattice__card *card)
     PB(StoredGpu) stored = PB_INIT(STORED_GPU);
     stored.uuid = (char *)card->uuid;
     stored.belief = card->belief;
+    stored.window = card->window;
     stored.node = (char *)card->node;
     stored.index = card->index;
     stored.present = card->is_present;
@@ -151,7 +153,9 @@ lattice_status lattice__card_restore(lattice_state *state, const PB(StoredGpu) *
     TRY(lattice__name_check("GPU", stored->uuid, error));
     TRY(lattice__name_check("node", stored->node, error));
     if (lattice__state_card(state, stored->uuid) || stored->index >= LATTICE__MOST_NODE_GPUS ||
-        (stored->belief && !stored->belief->state))
+        (stored->belief && !stored->belief->state) ||
+        (stored->belief && stored->belief->state >= PB_ENUM(TRUST_STATE, QUARANTINED) &&
+         !stored->window))
         return LATTICE_ERR_CORRUPT;
     struct lattice__card *card =
         lattice__map_reserve(&state->records->cards_by_uuid, 1) ? new_card(stored->uuid) : NULL;
@@ -161,7 +165,8 @@ lattice_status lattice__card_restore(lattice_state *state, const PB(StoredGpu) *
     snprintf(card->node, sizeof(card->node), "%s", stored->node);
     card->index = stored->index;
     card->is_present = stored->present;
-    if (stored->belief && !(card->belief = lattice__message_clone(stored->belief)))
+    if ((stored->belief && !(card->belief = lattice__message_clone(stored->belief))) ||
+        (stored->window && !(card->window = lattice__message_clone(stored->window))))
         return lattice__fail_nomem(error);
     return LATTICE_OK;
 }

@@ -16,8 +16,9 @@ enum {
 
 struct lattice__card {
     struct lattice__list link;
-    PB(GpuBelief) *belief; /* NULL until the first. */
-    uint64_t number;       /* Rises in the order that cards were seen. */
+    PB(GpuBelief) *belief;   /* NULL until the first. */
+    PB(FaultWindow) *window; /* NULL until it is first held. */
+    uint64_t number;         /* Rises in the order that cards were seen. */
     bool is_present;
     uint32_t index;
     char node[LATTICE__LONGEST_NAME + 1]; /* Where it is, or was last. */
@@ -57,6 +58,12 @@ static inline PB(TrustState) lattice__card_state(const struct lattice__card *car
 static inline bool lattice__card_is_held(const struct lattice__card *card)
 {
     return lattice__card_state(card) >= PB_ENUM(TRUST_STATE, QUARANTINED);
+}
+
+/* Whether the leader has yet to mark the jobs in its window. */
+static inline bool lattice__card_awaits_marks(const struct lattice__card *card)
+{
+    return card && card->window && card->window->marked_revision != card->window->revision;
 }
 
 #endif

@@ -51,6 +51,11 @@ struct lattice__leaf *lattice__leaf_of_coverage(const PB(Finish) *finish, uint64
     return MAKE_LEAF(COVERAGE, .coverage = &coverage, .time_ms = time_ms);
 }
 
+struct lattice__leaf *lattice__leaf_of_recall(const PB(Recall) *recall, uint64_t time_ms)
+{
+    return MAKE_LEAF(RECALL, .recall = (PB(Recall) *)recall, .time_ms = time_ms);
+}
+
 void lattice__leaf_free(struct lattice__records *records, struct lattice__leaf *leaf)
 {
     records->leaf_count -= lattice__list_is_linked(&leaf->link);
@@ -98,6 +103,12 @@ static bool record_job(lattice_state *state, struct lattice__allocation *job)
     lattice__drop_indices(job, &spec, &group);
     submission.spec = &spec;
     stored.submission = &submission;
+    const struct lattice__mark *mark = lattice__state_mark(state, job->id);
+    PB(Mark) stored_mark;
+    if (mark) {
+        stored_mark = lattice__mark_store(mark);
+        stored.mark = &stored_mark;
+    }
     struct lattice__leaf *leaf =
         MAKE_LEAF(ALLOCATION, .allocation = &stored, .time_ms = job->end_time_ms);
     if (!leaf)

@@ -9,6 +9,7 @@
 #include "core/merkle/tree.h"
 #include "core/message/job.h"
 #include "core/state/card.h"
+#include "core/state/mark.h"
 #include "core/state/policy.h"
 #include "core/state/requests.h"
 #include "core/state/workflow.h"
@@ -129,6 +130,7 @@ struct lattice__records {
     struct lattice__map cards_by_uuid;
     struct lattice__list cards; /* In the order that they were seen. */
     ProtobufCBinaryData fleet_trust;
+    struct lattice__marks marks;
     uint32_t behaviour_version;
     uint64_t epoch, awaited_count;
 

@@ -347,6 +347,8 @@ static lattice_status read_record(struct reader *reader, lattice_error *error)
         update.fleet = record->fleet_trust;
         return lattice__apply_update_trust(&reader->state, &update, 0, error);
     }
+    case PB_KIND(SNAPSHOT_RECORD, MARK):
+        return as_damage(lattice__mark_restore(&reader->state, record->mark, error), "mark", error);
     case PB_KIND(SNAPSHOT_RECORD, ROUND):
         return as_damage(lattice__round_restore(&reader->state, record->round, error), "round",
                          error);

@@ -1,13 +1,17 @@
 /* A round keeps the digests of its jobs, which may leave the state before the leader counts them.
  */
 #include <stdio.h>
+#include <string.h>
 
 #include "core/state/apply.h"
 
 lattice_status lattice__round_new(const PB(DagSubmission) *submission, struct lattice__round **out,
                                   lattice_error *error)
 {
-    if (!*submission->allocations[0]->replay_gpu)
+    bool has_replay = false;
+    for (size_t i = 0; i < submission->n_allocations; i++)
+        has_replay |= *submission->allocations[i]->replay_gpu != '\0';
+    if (!has_replay)
         return LATTICE_OK;
     OWNED(lattice_free) struct lattice__round *round = lattice__calloc(1, sizeof(*round));
     if (!round)
@@ -19,6 +23,11 @@ lattice_status lattice__round_new(const PB(DagSubmission) *submission, struct la
             each->spec->task_group)
             return lattice__fail(error, LATTICE_ERR_INVALID, "", "a round is three single jobs");
         TRY(lattice__name_check("GPU", each->replay_gpu, error));
+        for (size_t j = 0; j < i; j++) {
+            if (strcmp(round->uuids[j], each->replay_gpu) == 0)
+                return lattice__fail(error, LATTICE_ERR_INVALID, "", "GPU %s would vote twice",
+                                     each->replay_gpu);
+        }
         snprintf(round->uuids[i], sizeof(round->uuids[i]), "%s", each->replay_gpu);
     }
     *out = MOVE(round);
@@ -31,7 +40,9 @@ void lattice__round_note_digest(lattice_state *state, const struct lattice__allo
     const struct lattice__dag *dag =
         lattice__map_get(&state->records->dags_by_id, job->submission->dag_id);
     uint64_t place = job->id - job->submission->dag_id - 1;
+    /* Cut short, two that differ could agree. */
     if (dag && dag->round && place < LATTICE__ROUND_SIZE &&
+        strlen(digest) <= LATTICE__LONGEST_DIGEST &&
         lattice__name_check("digest", digest, NULL) == LATTICE_OK)
         snprintf(dag->round->digests[place], sizeof(dag->round->digests[place]), "%.*s",
                  LATTICE__LONGEST_DIGEST, digest);

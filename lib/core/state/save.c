@@ -116,6 +116,10 @@ static void write_trust(struct writer *writer, const struct lattice__records *re
     }
     if (records->fleet_trust.len)
         WRITE_RECORD(writer, FLEET_TRUST, .fleet_trust = records->fleet_trust);
+    for (size_t i = 0; i < records->marks.count; i++) {
+        PB(Mark) stored = lattice__mark_store(&records->marks.items[i]);
+        WRITE_RECORD(writer, MARK, .mark = &stored);
+    }
 }
 
 /* Writes the blob the first time that it is met. */

@@ -38,6 +38,7 @@ void lattice__records_free(struct lattice__records *records)
     lattice__cards_free(&records->cards);
     lattice__map_clear(&records->cards_by_uuid);
     lattice_free(records->fleet_trust.data);
+    lattice_free(records->marks.items);
     lattice__topology_clear(&records->topology);
     lattice__arena_clear(&records->config.arena);
     lattice__map_clear(&records->arrays_by_id);
@@ -170,6 +171,10 @@ static lattice_status dispatch(lattice_state *state, const PB(Command) *command,
         return lattice__apply_set_config(state, command->set_config, error);
     case PB_KIND(COMMAND, UPDATE_TRUST):
         return lattice__apply_update_trust(state, command->update_trust, time_ms, error);
+    case PB_KIND(COMMAND, RECALL):
+        return lattice__apply_recall(state, command->recall, time_ms, error);
+    case PB_KIND(COMMAND, RERUN):
+        return lattice__apply_rerun(state, command->rerun, command->origin, time_ms, error);
     case PB_KIND(COMMAND, SET_LIMITS):
         lattice__records_set_limits(state->records, command->set_limits);
         return LATTICE_OK;
@@ -193,7 +198,9 @@ static lattice_status apply_once(lattice_state *state, const PB(Command) *comman
     if (lattice__requests_find(requests, command->origin, result))
         return LATTICE_OK;
     TRY(lattice__requests_prepare(requests, command->origin, error));
+    /* These hold scripts and environments, which must stay out of the ledger. */
     bool is_audited = command->origin && command->kind_case != PB_KIND(COMMAND, SUBMIT) &&
+                      command->kind_case != PB_KIND(COMMAND, RERUN) &&
                       command->kind_case != PB_KIND(COMMAND, SUBMIT_DAG);
     OWNED(lattice_free)
     struct lattice__leaf *leaf = is_audited ? lattice__leaf_of_action(command) : NULL;

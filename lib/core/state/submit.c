@@ -71,6 +71,9 @@ static lattice_status add_jobs(lattice_state *state, struct lattice__allocation 
     TRY(lattice__state_find_tenant(state, spec->tenant, &tenant, error));
     TRY(lattice__check_quotas(tenant, submission->owner->user, spec, count, error));
     TRY(check_room(records, spec, count, error));
+    if (records->marks.count && (spec->n_depends_on || submission->parent) &&
+        !lattice__marks_reserve(&records->marks, *next_id + count - records->last_id))
+        return lattice__fail_nomem(error);
 
     struct lattice__allocation *first = NULL;
     for (uint32_t i = 0; i < count; i++) {
@@ -135,6 +138,9 @@ void lattice__drafts_discard(lattice_state *state, uint64_t first_id, uint64_t n
 void lattice__drafts_accept(lattice_state *state, uint64_t first_id, uint64_t next_id)
 {
     state->records->last_id = next_id - 1;
+    for (uint64_t id = first_id; id < next_id && state->records->marks.count; id++)
+        lattice__marks_pass_on(&state->records->marks, lattice__state_allocation(state, id));
+    lattice__marks_trim(&state->records->marks);
     for (uint64_t id = first_id; id < next_id; id++)
         lattice__emit(state, LATTICE_EVENT_JOB_SUBMITTED, id, NULL);
     for (uint64_t id = first_id; id < next_id; id++) {

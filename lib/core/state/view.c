@@ -164,6 +164,7 @@ PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
     view.has_array_index_case = allocation->array_id ? PB_HAS(ALLOCATION, ARRAY_INDEX) : 0;
     view.array_index = allocation->array_index;
     view.dag_id = submission->dag_id;
+    view.rerun_of = submission->rerun_of;
     view.preemptions = allocation->preemptions;
     explain(arena, allocation, &view);
     if (lattice__state_is_waiting(allocation->state))
@@ -182,6 +183,33 @@ PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
         view.has_exit_code_case = PB_HAS(ALLOCATION, EXIT_CODE);
         view.exit_code = allocation->exit_code;
     }
+    return view;
+}
+
+char *lattice__touch_describe(struct lattice__arena *arena, const char *gpu, PB(Touch) touch,
+                              uint64_t via)
+{
+    if (touch == PB_ENUM(TOUCH, RAN))
+        return lattice__arena_format(arena, "ran on GPU %s", gpu);
+    return lattice__arena_format(
+        arena, "%s job %" PRIu64 ", which GPU %s touched",
+        touch == PB_ENUM(TOUCH, DEPENDS) ? "depends on" : "was submitted by", via, gpu);
+}
+
+PB(RecallMark) *lattice__mark_view(struct lattice__arena *arena, const lattice_state *state,
+                                   uint64_t id)
+{
+    const struct lattice__mark *mark = lattice__state_mark(state, id);
+    PB(RecallMark) *view = mark ? lattice__message_new(arena, PB_TYPE(recall_mark)) : NULL;
+    if (!view)
+        return NULL;
+    struct lattice__label label = lattice__card_label(mark->card);
+    view->gpu = lattice__arena_strdup(arena, label.text);
+    view->uuid = (char *)mark->card->uuid;
+    view->touch = mark->touch;
+    view->via = mark->via;
+    view->rerun_as = mark->rerun_as;
+    view->message = lattice__touch_describe(arena, label.text, mark->touch, mark->via);
     return view;
 }
 

@@ -7,6 +7,12 @@
 
 PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
                                         const struct lattice__allocation *allocation);
+/* NULL if the job has no mark. */
+PB(RecallMark) *lattice__mark_view(struct lattice__arena *arena, const lattice_state *state,
+                                   uint64_t id);
+/* Such as "ran on GPU n1:0". */
+char *lattice__touch_describe(struct lattice__arena *arena, const char *gpu, PB(Touch) touch,
+                              uint64_t via);
 PB(Node) lattice__node_view(struct lattice__arena *arena, const lattice_state *state,
                             const struct lattice__node *node);
 PB(Dag) lattice__dag_view(struct lattice__arena *arena, const lattice_state *state,

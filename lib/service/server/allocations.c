@@ -1,7 +1,16 @@
 #include <inttypes.h>
 
 #include "core/control/why.h"
+#include "core/state/view.h"
 #include "service/server/handlers.h"
+
+PB(Allocation) lattice__job_view(const struct lattice__server *server, struct lattice__arena *arena,
+                                 const struct lattice__allocation *job)
+{
+    PB(Allocation) view = lattice__scheduling_view(&server->scheduling, arena, job);
+    view.recall = lattice__mark_view(arena, server->state, job->id);
+    return view;
+}
 
 static lattice_status find_requested(const struct lattice__call *call, enum lattice__access access,
                                      const struct lattice__allocation **allocation,
@@ -14,8 +23,7 @@ lattice_status lattice__serve_get_allocation(struct lattice__call *call, lattice
 {
     const struct lattice__allocation *allocation;
     TRY(find_requested(call, LATTICE__TO_SEE, &allocation, error));
-    PB(Allocation) view =
-        lattice__scheduling_view(&server_of(call)->scheduling, &call->arena, allocation);
+    PB(Allocation) view = lattice__job_view(server_of(call), &call->arena, allocation);
     return lattice__reply_built(call, &view, error);
 }
 
@@ -131,8 +139,7 @@ static void send_change(struct lattice__follower *follower)
         return;
 
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    PB(Allocation) view =
-        lattice__scheduling_view(&server_of(call)->scheduling, &arena, allocation);
+    PB(Allocation) view = lattice__job_view(server_of(call), &arena, allocation);
     if (!arena.failed)
         lattice__call_send(call, &view);
     if (has_ended || arena.failed) {

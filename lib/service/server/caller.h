@@ -21,6 +21,7 @@ enum lattice__trait {
     LATTICE__INFORMS = 4, /* The leader answers if there is one. */
     LATTICE__NAMES_JOB =
         8, /* Its `id` and `array_index` name a job, which may have left the state. */
+    LATTICE__SHOWS_MARKS = 16, /* It waits a moment for those of a GPU that was just quarantined. */
 };
 
 struct lattice__caller {

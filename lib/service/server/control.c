@@ -124,6 +124,7 @@ static lattice_status start_controllers(struct lattice__server *server, lattice_
     TRY(lattice__liveness_open(&server->liveness, server->lead_start_ms, error));
     TRY(lattice__scheduling_open(&server->scheduling, lattice__wall_ms(), error));
     TRY(lattice__trusting_open(&server->trusting, error));
+    lattice__marking_wake(server);
     run_soon(server);
     return propose_limits(server, error);
 }
@@ -154,13 +155,15 @@ lattice_status lattice__control_open(struct lattice__server *server, lattice_err
 {
     server->control = (struct lattice__task){ run_controllers, server };
     server->control_timer = lattice__timer_new(&server->service.loop, run_controllers, server);
-    return server->control_timer ? LATTICE_OK : lattice__fail_nomem(error);
+    return server->control_timer ? lattice__marking_open(server, error)
+                                 : lattice__fail_nomem(error);
 }
 
 void lattice__control_close(struct lattice__server *server)
 {
     stop_controllers(server);
     lattice__timer_free(MOVE(server->control_timer));
+    lattice__marking_close(server);
 }
 
 static void spread_job_event(struct lattice__server *server, const lattice_event *event)
@@ -191,6 +194,9 @@ void lattice__control_on_event(const lattice_event *event, void *userdata)
     if (!server->is_leading)
         return;
     run_soon(server);
+    if (event->kind == LATTICE_EVENT_GPU_CHANGED &&
+        lattice__card_awaits_marks(lattice__state_card(server->state, event->name)))
+        lattice__marking_wake(server);
     if (event->job_id)
         spread_job_event(server, event);
     else if (event->kind >= LATTICE_EVENT_NODE_DESCRIBED &&

@@ -85,14 +85,22 @@ lattice_status lattice__gate_enter(struct lattice__call *call, lattice__handler 
     return enter(call, error);
 }
 
-static lattice_status serve(struct lattice__call *call, const lattice_verdict *confirmation,
-                            lattice_error *error)
+static lattice_status hand_over(struct lattice__call *call, lattice_error *error)
 {
-    (void)confirmation;
     TRY(lattice__caller_check_job(call, error));
     return call->method->traits & LATTICE__NAMES_JOB
                ? lattice__recall_then(call, call->method->handle, error)
                : call->method->handle(call, error);
+}
+
+static lattice_status serve(struct lattice__call *call, const lattice_verdict *confirmation,
+                            lattice_error *error)
+{
+    (void)confirmation;
+    return call->method->traits & LATTICE__SHOWS_MARKS
+               ? lattice__call_wait(call, lattice__marking_is_imminent, LONGEST_HOLD_MS, hand_over,
+                                    error)
+               : hand_over(call, error);
 }
 
 static void on_unreachable(struct lattice__call *call, const lattice_error *failure)

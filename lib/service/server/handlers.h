@@ -6,6 +6,7 @@
 
 /* submit.c */
 lattice__handler lattice__serve_submit, lattice__serve_submit_dag;
+bool lattice__owner_is_in_group(const struct lattice__admission *admission, const char *group);
 lattice_status lattice__submit_round(struct lattice__call *call, PB(DagSpec) *dag,
                                      char *const uuids[LATTICE__ROUND_SIZE],
                                      lattice__committed_fn committed, lattice_error *error);
@@ -13,6 +14,10 @@ lattice_status lattice__submit_round(struct lattice__call *call, PB(DagSpec) *da
 /* allocations.c */
 lattice__handler lattice__serve_get_allocation, lattice__serve_explain, lattice__serve_cancel,
     lattice__serve_release, lattice__serve_update, lattice__serve_watch;
+
+/* With what the scheduler knows of it, and its mark. */
+PB(Allocation) lattice__job_view(const struct lattice__server *server, struct lattice__arena *arena,
+                                 const struct lattice__allocation *job);
 
 /* dags.c */
 lattice__handler lattice__serve_get_dag, lattice__serve_list_dags, lattice__serve_cancel_dag,
@@ -63,6 +68,8 @@ lattice__handler lattice__serve_list_gpus, lattice__serve_get_gpu, lattice__serv
     lattice__serve_reinstate_gpu, lattice__serve_approve_gpu, lattice__serve_reject_gpu,
     lattice__serve_deep_test_gpu, lattice__serve_condemn_gpu, lattice__serve_report_anomaly,
     lattice__serve_get_trust, lattice__serve_resume_probe;
+/* impact.c, impact_rerun.c and receipts.c */
+lattice__handler lattice__serve_impact, lattice__serve_requeue_impact, lattice__serve_receipt;
 /* rounds.c */
 lattice__handler lattice__serve_replay;
 /* tenants.c */

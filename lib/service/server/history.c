@@ -54,8 +54,26 @@ static lattice_status reply_audit(struct lattice__inquiry *inquiry, lattice_erro
 /* A slip would otherwise read as nothing having happened. */
 static lattice_status check_audit(const PB(AuditRequest) *request, lattice_error *error)
 {
-    static const char *const events[] = { "", "JobEnded", "JobRequeued", "ClusterFounded",
-                                          "ClusterRestored" };
+    static const char *const events[] = {
+        "",
+        "JobEnded",
+        "JobRequeued",
+        "JobPreempted",
+        "JobProbed",
+        "JobsRecalled",
+        "ClusterFounded",
+        "ClusterRestored",
+        "GpuHealthy",
+        "GpuSuspect",
+        "GpuQuarantined",
+        "GpuDeepTest",
+        "GpuCondemned",
+        "GpuStrike",
+        "GpuApproval",
+        "TrustPattern",
+        "TrustAlert",
+        "GpuRound",
+    };
     struct lattice__spelling spelling = { .word = request->action };
     bool is_known = false;
     for (size_t i = 0; i < ARRAY_LENGTH(events); i++) {

@@ -1,1 +1,160 @@
-#include "service/server/handlers.h"
+/* Lists the jobs that a GPU touched. Each page is cut from a trace of its own. */
+#include "service/server/impact.h"
+
+#include <inttypes.h>
+
+#include "base/text.h"
+#include "core/state/view.h"
+
+enum {
+    LONGEST_SHOWN_NAME = 100
+};
+
+static void choose_window(const struct lattice__card *card, uint64_t since_ms, PB(Impact) *reply)
+{
+    const PB(FaultWindow) *window = card->window;
+    uint64_t onset_ms = card->belief ? card->belief->onset_ms : 0;
+    bool is_suspect = lattice__card_state(card) == PB_ENUM(TRUST_STATE, SUSPECT);
+    if (since_ms) {
+        reply->since_time_ms = since_ms;
+        reply->reason = "that is what was asked for";
+    } else if (onset_ms && (!window || is_suspect)) {
+        reply->since_time_ms = onset_ms;
+        reply->reason = card->belief->onset_reason;
+    } else if (window) {
+        reply->since_time_ms = window->since_ms;
+        reply->until_time_ms = window->until_ms;
+        reply->reason = window->reason;
+    } else {
+        reply->reason = "there is no sign of a fault";
+    }
+}
+
+lattice_status lattice__impact_start(struct lattice__call *call, struct lattice__impact *impact,
+                                     lattice_error *error)
+{
+    OWNED(lattice_free) struct lattice__impact *owned = impact;
+    const PB(ImpactRequest) *request = call->request;
+    const lattice_state *state = server_of(call)->state;
+    struct lattice__card *card;
+    TRY(lattice__state_find_card(state, request->id, &card, error));
+    TRY(lattice__page_open(call, request->page_size, request->page_token, &impact->page, error));
+    TRY(lattice__history_scope(call, "", &impact->uid, error));
+    struct lattice__label label = lattice__card_label(card);
+    PB(Impact) reply = PB_INIT(IMPACT);
+    reply.gpu = label.text;
+    reply.uuid = card->uuid;
+    choose_window(card, request->since_time_ms, &reply);
+    if (!reply.since_time_ms)
+        return lattice__call_reply(call, &reply);
+
+    struct lattice__arena *arena = &impact->inquiry.arena;
+    const PB(Impact) *copy = lattice__message_copy(arena, &reply);
+    if (copy) {
+        impact->reply = *copy;
+        impact->trace =
+            (struct lattice__trace){ arena, copy->uuid, copy->since_time_ms, copy->until_time_ms };
+        lattice__trace_copy_live(&impact->trace, state);
+    }
+    impact->held_ms = card->window ? card->window->held_ms : 0;
+    impact->inquiry.entry_count = impact->trace.entry_count;
+    impact->inquiry.lane = LATTICE__SCANNER;
+    return lattice__inquiry_start(server_of(call), call, MOVE(owned), error);
+}
+
+lattice_status lattice__impact_update(struct lattice__impact *impact, lattice_error *error)
+{
+    const lattice_state *state = impact->inquiry.server->state;
+    for (size_t i = 0; i < impact->count; i++) {
+        struct lattice__case *each = &impact->cases[i];
+        const struct lattice__allocation *job = lattice__state_allocation(state, each->touched.id);
+        if (job) {
+            PB(StoredAllocation) stored = lattice__allocation_store(job);
+            each->job = lattice__arena_memdup(&impact->inquiry.arena, &stored, sizeof(stored));
+        } else if (!each->job) {
+            return lattice__fail(error, LATTICE_ERR_UNAVAILABLE, "Try again.",
+                                 "job %" PRIu64 " ended while it was being traced",
+                                 each->touched.id);
+        }
+    }
+    return impact->inquiry.arena.failed ? lattice__fail_nomem(error) : LATTICE_OK;
+}
+
+PB(ImpactedJob) lattice__impacted_view(struct lattice__arena *arena, const char *gpu,
+                                       const struct lattice__case *each)
+{
+    const struct lattice__touched *touched = &each->touched;
+    char name[LONGEST_SHOWN_NAME + 1];
+    lattice__text_format(name, sizeof(name), "%s", each->job->submission->spec->name);
+    PB(ImpactedJob) view = PB_INIT(IMPACTED_JOB);
+    view.id = touched->id;
+    view.name = lattice__arena_strdup(arena, name);
+    view.user = lattice__arena_strdup(arena, each->job->submission->owner->user);
+    view.state = each->job->state;
+    view.array_id = touched->array_id;
+    view.has_array_index_case = touched->array_id ? PB_HAS(IMPACTED_JOB, ARRAY_INDEX) : 0;
+    view.array_index = touched->array_index;
+    view.touch = touched->touch;
+    view.attempt = touched->attempt;
+    view.via = touched->via;
+    view.message = touched->attempt && touched->attempt < each->job->attempt
+                       ? lattice__arena_format(arena, "attempt %u of %u ran on GPU %s",
+                                               touched->attempt, each->job->attempt, gpu)
+                       : lattice__touch_describe(arena, gpu, touched->touch, touched->via);
+    view.rerun_as = each->rerun_as;
+    view.outcome = each->outcome;
+    view.note = lattice__arena_strdup(arena, lattice__text_field(each->note));
+    return view;
+}
+
+static lattice_status find_page(struct lattice__inquiry *inquiry, sqlite3 *index,
+                                lattice_error *error)
+{
+    struct lattice__impact *impact = (struct lattice__impact *)inquiry;
+    TRY(lattice__trace_run(&impact->trace, index, error));
+    impact->cases =
+        lattice__arena_calloc(&inquiry->arena, impact->page.room, sizeof(*impact->cases));
+    if (!impact->cases)
+        return lattice__fail_nomem(error);
+    for (size_t i = 0; i < impact->trace.count; i++) {
+        const struct lattice__touched *touched = impact->trace.found[i];
+        if (touched->id <= impact->page.after ||
+            (impact->uid != LATTICE__ANY_UID && impact->uid != touched->uid))
+            continue;
+        if (impact->count == impact->page.room) {
+            impact->reply.next_page_token =
+                lattice__arena_format(&inquiry->arena, "%" PRIu64, impact->page.after);
+            break;
+        }
+        impact->page.after = touched->id;
+        impact->cases[impact->count].touched = *touched;
+        TRY(lattice__trace_read_case(&impact->trace, index, &impact->cases[impact->count++],
+                                     error));
+    }
+    return LATTICE_OK;
+}
+
+static lattice_status reply_page(struct lattice__inquiry *inquiry, lattice_error *error)
+{
+    struct lattice__impact *impact = (struct lattice__impact *)inquiry;
+    struct lattice__call *call = inquiry->call;
+    TRY(lattice__impact_update(impact, error));
+    for (size_t i = 0; i < impact->count; i++) {
+        PB(ImpactedJob) view =
+            lattice__impacted_view(&call->arena, impact->reply.gpu, &impact->cases[i]);
+        lattice__page_add(call, &impact->page, &view);
+    }
+    impact->reply.allocations = (PB(ImpactedJob) **)impact->page.items;
+    impact->reply.n_allocations = impact->page.count;
+    impact->reply.truncated = impact->trace.is_truncated;
+    return lattice__reply_built(call, &impact->reply, error);
+}
+
+lattice_status lattice__serve_impact(struct lattice__call *call, lattice_error *error)
+{
+    struct lattice__impact *impact = lattice__calloc(1, sizeof(*impact));
+    if (!impact)
+        return lattice__fail_nomem(error);
+    impact->inquiry = (struct lattice__inquiry){ .query = find_page, .answer = reply_page };
+    return lattice__impact_start(call, impact, error);
+}

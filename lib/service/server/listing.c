@@ -2,7 +2,6 @@
  */
 #include <string.h>
 
-#include "core/control/why.h"
 #include "service/server/handlers.h"
 
 #define LIVE_STATES                                                                        \
@@ -113,7 +112,7 @@ static void list_recent(struct lattice__call *call, uint32_t states, struct latt
             break;
         }
         if ((states >> next->state & 1) && is_listed(call, next)) {
-            PB(Allocation) view = lattice__scheduling_view(&server->scheduling, &call->arena, next);
+            PB(Allocation) view = lattice__job_view(server, &call->arena, next);
             if (((PB(ListAllocationsRequest) *)call->request)->fold && is_pending_task(next))
                 next = fold_into(&view, next, MOST_JOBS_LOOKED_AT);
             lattice__page_add(call, page, &view);
@@ -165,8 +164,7 @@ static lattice_status merge(struct lattice__inquiry *inquiry, lattice_error *err
             }
             if (!is_listed(call, &job))
                 continue;
-            PB(Allocation) view =
-                lattice__scheduling_view(&inquiry->server->scheduling, &call->arena, &job);
+            PB(Allocation) view = lattice__job_view(inquiry->server, &call->arena, &job);
             lattice__page_add(call, &page, &view);
         } else {
             page.after += recent ? recent->n_folded_indices : 0;

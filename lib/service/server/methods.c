@@ -4,6 +4,7 @@
 #define ALLOCATIONS PB_TYPE(allocation_service)
 #define NODES PB_TYPE(node_service)
 #define TRUST PB_TYPE(trust_service)
+#define IMPACT PB_TYPE(impact_service)
 #define ADMIN PB_TYPE(admin_service)
 #define POLICY PB_TYPE(policy_service)
 #define HISTORY PB_TYPE(history_service)
@@ -20,15 +21,17 @@ enum {
     READS = LATTICE__READS,
     WRITES_JOB = LATTICE__NAMES_JOB,
     READS_JOB = LATTICE__READS | LATTICE__NAMES_JOB,
+    SHOWS_JOBS = READS | LATTICE__SHOWS_MARKS,
+    SHOWS_JOB = READS_JOB | LATTICE__SHOWS_MARKS,
 };
 
 /* A method that comes again has a second route. */
 const struct lattice__method lattice__methods[] = {
     { ALLOCATIONS, "Submit", "POST /allocations", ANYONE, WRITES, lattice__serve_submit,
       .body_field = "allocation" },
-    { ALLOCATIONS, "ListAllocations", "GET /allocations", ANYONE, READS,
+    { ALLOCATIONS, "ListAllocations", "GET /allocations", ANYONE, SHOWS_JOBS,
       lattice__serve_list_allocations },
-    { ALLOCATIONS, "GetAllocation", "GET /allocations/{id}", ANYONE, READS_JOB,
+    { ALLOCATIONS, "GetAllocation", "GET /allocations/{id}", ANYONE, SHOWS_JOB,
       lattice__serve_get_allocation },
     { ALLOCATIONS, "Cancel", "DELETE /allocations/{id}", ANYONE, WRITES_JOB,
       lattice__serve_cancel },
@@ -37,7 +40,7 @@ const struct lattice__method lattice__methods[] = {
     { ALLOCATIONS, "Update", "PATCH /allocations/{id}", ANYONE, WRITES_JOB, lattice__serve_update },
     { ALLOCATIONS, "Explain", "GET /allocations/{id}/why", ANYONE, READS_JOB,
       lattice__serve_explain },
-    { ALLOCATIONS, "ListQueue", "GET /vclusters/{vcluster}/queue", ANYONE, READS,
+    { ALLOCATIONS, "ListQueue", "GET /vclusters/{vcluster}/queue", ANYONE, SHOWS_JOBS,
       lattice__serve_list_queue },
     { ALLOCATIONS, "Watch", "GET /allocations/{id}/watch", ANYONE, READS_JOB, lattice__serve_watch,
       LATTICE__STREAM },
@@ -86,6 +89,12 @@ const struct lattice__method lattice__methods[] = {
     { TRUST, "ResumeProbe", "POST /trust/probes/{probe}/resume", OPERATORS, WRITES,
       lattice__serve_resume_probe },
 
+    { IMPACT, "GetImpact", "GET /gpus/{id}/impact", PEOPLE, READS, lattice__serve_impact },
+    { IMPACT, "RequeueImpact", "POST /gpus/{id}/impact/requeue", PEOPLE, WRITES,
+      lattice__serve_requeue_impact },
+    { IMPACT, "GetReceipt", "GET /allocations/{id}/receipt", ANYONE, READS_JOB,
+      lattice__serve_receipt },
+
     { ADMIN, "ListTenants", "GET /tenants", ANYONE, READS, lattice__serve_list_tenants },
     { ADMIN, "GetTenant", "GET /tenants/{name}", ANYONE, READS, lattice__serve_get_tenant },
     { ADMIN, "CreateTenant", "POST /tenants", ADMINS, WRITES, lattice__serve_create_tenant },
@@ -119,7 +128,7 @@ const struct lattice__method lattice__methods[] = {
     { POLICY, "SetConfig", "PATCH|PUT /config", ADMINS, WRITES, lattice__serve_set_config,
       .body_field = "settings" },
 
-    { HISTORY, "ListHistory", "GET /accounting", ANYONE, READS, lattice__serve_list_history },
+    { HISTORY, "ListHistory", "GET /accounting", ANYONE, SHOWS_JOBS, lattice__serve_list_history },
     { HISTORY, "GetScript", "GET /allocations/{id}/script", ANYONE, READS_JOB,
       lattice__serve_get_script },
     { HISTORY, "GetUsage", "GET /usage", PEOPLE, READS, lattice__serve_usage },

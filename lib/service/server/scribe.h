@@ -20,6 +20,7 @@ enum lattice__lane {
     LATTICE__WRITER,
     LATTICE__READER,  /* Finds one job. */
     LATTICE__SCANNER, /* May read all of the index. */
+    LATTICE__TRACER,  /* Finds the jobs to mark, which reads of jobs wait for. */
     LATTICE__VERIFIER,
     LATTICE__PORTER, /* Uses the shelf of backups, which may be remote. */
 };

@@ -29,6 +29,15 @@ struct lattice__gate {
     uint64_t break_ms;                 /* When to give up on calls that went to an earlier one. */
 };
 
+/* The leader's marking of the jobs that quarantined GPUs touched. */
+struct lattice__marking {
+    struct lattice__timer *timer;
+    uint64_t due_ms; /* Since when some card may await marks; 0 if none does. */
+    uint64_t card;   /* The number of the one that was traced last, */
+    unsigned passes; /* and how often in a row. */
+    bool is_busy;
+};
+
 struct lattice__server {
     lattice_service service;
     struct lattice__server_config config;
@@ -54,6 +63,7 @@ struct lattice__server {
     struct lattice__liveness liveness;
     struct lattice__scheduling scheduling;
     struct lattice__trusting trusting;
+    struct lattice__marking marking;
     struct lattice__task control;
     struct lattice__timer *control_timer;
 
@@ -93,6 +103,21 @@ void lattice__control_on_probes(struct lattice__server *server, const char *node
 /* Has what a caller told the trust engine proposed, ahead of any later command. */
 lattice_status lattice__control_step_trust(struct lattice__server *server, lattice_error *error);
 void lattice__control_on_disconnected(struct lattice__server *server, const char *node);
+
+/* impact_marks.c */
+lattice_status lattice__marking_open(struct lattice__server *server, lattice_error *error);
+void lattice__marking_close(struct lattice__server *server);
+/* Some card may await marks. */
+void lattice__marking_wake(struct lattice__server *server);
+/* Whether a read of jobs had better wait, for marks that are about to come. */
+bool lattice__marking_is_imminent(const struct lattice__call *call);
+
+/* patience.c: goes on with `then` once `must_wait` is false, or after `longest_ms`. Meanwhile it
+ * uses the call's `userdata` and `on_abandoned`. */
+lattice_status lattice__call_wait(struct lattice__call *call,
+                                  bool (*must_wait)(const struct lattice__call *call),
+                                  uint64_t longest_ms, lattice__handler *then,
+                                  lattice_error *error);
 
 /* commit.c */
 

@@ -8,7 +8,7 @@ struct submitter {
     PB(Identity) owner;
 };
 
-static bool is_in_group(const struct lattice__admission *admission, const char *group)
+bool lattice__owner_is_in_group(const struct lattice__admission *admission, const char *group)
 {
     const PB(Identity) *owner = admission->owner;
     uint32_t gid;
@@ -47,7 +47,7 @@ static lattice_status open_submitter(struct lattice__call *call, struct submitte
         .is_operator = lattice__caller_is_operator(call),
         .now_ms = lattice__wall_ms(),
         .script_limit_bytes = server_of(call)->config.script_bytes,
-        .is_in_group = is_in_group,
+        .is_in_group = lattice__owner_is_in_group,
         .find_job = find_job,
         .userdata = submitter,
     };

@@ -11,21 +11,31 @@
 #define INDEX_FILE "index.db"
 
 enum {
-    INDEX_VERSION = 1,
+    INDEX_VERSION = 2,
     ENTRIES_PER_STEP = 8192,
 };
 
 /* An entry's nodes are written as ",n1,n2,". */
-static const char schema[] = "CREATE TABLE covered (size, root);"
-                             "INSERT INTO covered VALUES (0, NULL);"
-                             "CREATE TABLE entries (entry INTEGER PRIMARY KEY, time_ms, uid, user, "
-                             "action, job, nodes, record);"
-                             "CREATE INDEX entries_by_job ON entries (job);"
-                             "CREATE TABLE jobs (id INTEGER PRIMARY KEY, entry, uid, user, tenant, "
-                             "parent, state, submit_ms, end_ms, fate);"
-                             "CREATE INDEX jobs_by_end ON jobs (end_ms);"
-                             "CREATE TABLE runs (job, attempt, entry, uid, user, tenant, start_ms, "
-                             "end_ms, millinodes, gpus, PRIMARY KEY (job, attempt)) WITHOUT ROWID;";
+static const char schema[] =
+    "CREATE TABLE covered (size, root);"
+    "INSERT INTO covered VALUES (0, NULL);"
+    "CREATE TABLE entries (entry INTEGER PRIMARY KEY, time_ms, uid, user, action, job, nodes, "
+    "record);"
+    "CREATE INDEX entries_by_job ON entries (job);"
+    "CREATE TABLE jobs (id INTEGER PRIMARY KEY, entry, uid, user, tenant, parent, state, "
+    "submit_ms, end_ms, fate, array_id);"
+    "CREATE INDEX jobs_by_end ON jobs (end_ms);"
+    "CREATE INDEX jobs_by_array ON jobs (array_id) WHERE array_id > 0;"
+    "CREATE TABLE runs (job, attempt, entry, uid, user, tenant, start_ms, end_ms, millinodes, "
+    "gpus, PRIMARY KEY (job, attempt)) WITHOUT ROWID;"
+    "CREATE TABLE uses (gpu, end_ms, job, attempt, start_ms, entry, uid, array_id, array_index, "
+    "PRIMARY KEY (gpu, end_ms, job, attempt)) WITHOUT ROWID;"
+    "CREATE TABLE links (source, kind, task, job, entry, uid, array_id, array_index, "
+    "PRIMARY KEY (source, kind, task, job)) WITHOUT ROWID;"
+    "CREATE TABLE marks (job, entry, rerun_as, rerun_array_id, PRIMARY KEY (job, entry)) "
+    "WITHOUT ROWID;"
+    "CREATE TABLE verdicts (gpu, entry, time_ms, state, onset_ms, PRIMARY KEY (gpu, entry)) "
+    "WITHOUT ROWID;";
 
 lattice_status lattice__index_open_to_read(const char *directory, sqlite3 **index,
                                            lattice_error *error)
@@ -71,7 +81,7 @@ lattice_status lattice__index_open(const char *directory, lattice_ledger *ledger
 }
 
 struct inserts {
-    sqlite3_stmt *entry, *job, *run, *covered;
+    sqlite3_stmt *entry, *job, *run, *use, *link, *mark, *verdict, *covered;
 };
 
 static void finalize_inserts_at_exit(struct inserts *inserts)
@@ -79,7 +89,59 @@ static void finalize_inserts_at_exit(struct inserts *inserts)
     sqlite3_finalize(inserts->entry);
     sqlite3_finalize(inserts->job);
     sqlite3_finalize(inserts->run);
+    sqlite3_finalize(inserts->use);
+    sqlite3_finalize(inserts->link);
+    sqlite3_finalize(inserts->mark);
+    sqlite3_finalize(inserts->verdict);
     sqlite3_finalize(inserts->covered);
+}
+
+static lattice_status add_uses(const struct inserts *inserts, uint64_t entry,
+                               const PB(StoredAllocation) *job, lattice_error *error)
+{
+    for (size_t i = 0; i < job->n_gpu_uuids && !*job->submission->replay_gpu; i++) {
+        lattice__statement_bind(inserts->use, "tnnnnnnnn", job->gpu_uuids[i], job->end_time_ms,
+                                job->id, (uint64_t)job->attempt, job->start_time_ms, entry,
+                                (uint64_t)job->submission->owner->uid, job->array_id,
+                                (uint64_t)job->array_index);
+        TRY(lattice__statement_step(inserts->use, NULL, error));
+    }
+    return LATTICE_OK;
+}
+
+static lattice_status add_links(const struct inserts *inserts, uint64_t entry,
+                                const PB(StoredAllocation) *job, lattice_error *error)
+{
+    struct lattice__link link;
+    for (size_t at = 0; lattice__link_next(job->submission, &at, &link);) {
+        uint64_t index = job->array_index;
+        lattice__statement_bind(inserts->link, "nnnnnnnn", link.source, (uint64_t)link.kind,
+                                link.kind == LATTICE__ON_TASK ? index : 0, job->id, entry,
+                                (uint64_t)job->submission->owner->uid, job->array_id, index);
+        TRY(lattice__statement_step(inserts->link, NULL, error));
+    }
+    return LATTICE_OK;
+}
+
+static lattice_status add_marks(const struct inserts *inserts, uint64_t entry,
+                                const PB(Recall) *recall, lattice_error *error)
+{
+    for (size_t i = 0; i < recall->n_marks; i++) {
+        const PB(Mark) *mark = recall->marks[i];
+        lattice__statement_bind(inserts->mark, "nnnn", mark->job, entry, mark->rerun_as,
+                                mark->rerun_array_id);
+        TRY(lattice__statement_step(inserts->mark, NULL, error));
+    }
+    return LATTICE_OK;
+}
+
+static lattice_status add_verdict(const struct inserts *inserts, uint64_t entry,
+                                  const PB(LedgerRecord) *record, lattice_error *error)
+{
+    const PB(TrustEvent) *event = record->trust;
+    lattice__statement_bind(inserts->verdict, "tnnnn", event->uuid, entry, record->time_ms,
+                            (uint64_t)event->state, event->onset_ms);
+    return lattice__statement_step(inserts->verdict, NULL, error);
 }
 
 static lattice_status add_job(const struct inserts *inserts, uint64_t entry,
@@ -94,14 +156,17 @@ static lattice_status add_job(const struct inserts *inserts, uint64_t entry,
                                 uid, submission->owner->user, submission->spec->tenant,
                                 job->start_time_ms, job->end_time_ms, job->millinodes, job->gpus);
         TRY(lattice__statement_step(inserts->run, NULL, error));
+        if (sqlite3_changes(sqlite3_db_handle(inserts->run)))
+            TRY(add_uses(inserts, entry, job, error));
     }
     if (lattice__state_is_waiting(job->state))
         return LATTICE_OK;
+    TRY(add_links(inserts, entry, job, error));
     struct lattice__allocation ended = lattice__allocation_borrow(job);
-    lattice__statement_bind(inserts->job, "nnnttnnnnn", job->id, entry, uid,
+    lattice__statement_bind(inserts->job, "nnnttnnnnnn", job->id, entry, uid,
                             submission->owner->user, submission->spec->tenant, submission->parent,
                             (uint64_t)job->state, job->submit_time_ms, job->end_time_ms,
-                            (uint64_t)lattice__fate_of(&ended));
+                            (uint64_t)lattice__fate_of(&ended), job->array_id);
     return lattice__statement_step(inserts->job, NULL, error);
 }
 
@@ -126,25 +191,43 @@ static lattice_status add_entry(const struct inserts *inserts, lattice_ledger *l
                             deed.user, deed.action, deed.job, nodes.data,
                             (ProtobufCBinaryData){ size, data });
     TRY(lattice__statement_step(inserts->entry, NULL, error));
-    return record->kind_case == PB_KIND(LEDGER_RECORD, ALLOCATION)
-               ? add_job(inserts, entry, record->allocation, error)
-               : LATTICE_OK;
+    switch (record->kind_case) {
+    case PB_KIND(LEDGER_RECORD, ALLOCATION):
+        return add_job(inserts, entry, record->allocation, error);
+    case PB_KIND(LEDGER_RECORD, RECALL):
+        return add_marks(inserts, entry, record->recall, error);
+    case PB_KIND(LEDGER_RECORD, TRUST):
+        return add_verdict(inserts, entry, record, error);
+    default:
+        return LATTICE_OK;
+    }
+}
+
+static lattice_status prepare_inserts(sqlite3 *index, struct inserts *inserts, lattice_error *error)
+{
+    const struct {
+        sqlite3_stmt **statement;
+        const char *sql;
+    } all[] = {
+        { &inserts->entry, "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)" },
+        { &inserts->job, "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)" },
+        { &inserts->run, "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)" },
+        { &inserts->use, "INSERT OR IGNORE INTO uses VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)" },
+        { &inserts->link, "INSERT OR IGNORE INTO links VALUES (?, ?, ?, ?, ?, ?, ?, ?)" },
+        { &inserts->mark, "INSERT OR IGNORE INTO marks VALUES (?, ?, ?, ?)" },
+        { &inserts->verdict, "INSERT INTO verdicts VALUES (?, ?, ?, ?, ?)" },
+        { &inserts->covered, "UPDATE covered SET size = ?, root = ?" },
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(all); i++)
+        TRY(lattice__statement_new(index, all[i].sql, all[i].statement, error));
+    return LATTICE_OK;
 }
 
 static lattice_status add_entries(sqlite3 *index, lattice_ledger *ledger, uint64_t first,
                                   uint64_t end, lattice_error *error)
 {
     OWNED(finalize_inserts) struct inserts inserts = { 0 };
-    TRY(lattice__statement_new(index, "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                               &inserts.entry, error));
-    TRY(lattice__statement_new(index,
-                               "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                               &inserts.job, error));
-    TRY(lattice__statement_new(index,
-                               "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                               &inserts.run, error));
-    TRY(lattice__statement_new(index, "UPDATE covered SET size = ?, root = ?", &inserts.covered,
-                               error));
+    TRY(prepare_inserts(index, &inserts, error));
     for (uint64_t entry = first; entry < end; entry++)
         TRY(add_entry(&inserts, ledger, entry, error));
     lattice_hash root;

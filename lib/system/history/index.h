@@ -47,6 +47,7 @@ lattice_status lattice__index_list_jobs(sqlite3 *index,
                                         const struct lattice__history_filter *filter,
                                         struct lattice__arena *arena,
                                         struct lattice__history_page *page, lattice_error *error);
+/* A job's coverage is listed only if the filter names its action. */
 lattice_status lattice__index_list_entries(sqlite3 *index,
                                            const struct lattice__history_filter *filter,
                                            struct lattice__arena *arena,
@@ -55,6 +56,8 @@ lattice_status lattice__index_list_entries(sqlite3 *index,
 /* Of `count` jobs from `first_id` on. */
 lattice_status lattice__index_count_fates(sqlite3 *index, uint64_t first_id, uint64_t count,
                                           struct lattice__fates *fates, lattice_error *error);
+lattice_status lattice__index_count_array_fates(sqlite3 *index, uint64_t array_id,
+                                                struct lattice__fates *fates, lattice_error *error);
 /* Calls `add` for each tenant and user, with what is lent. */
 lattice_status lattice__index_sum_usage(sqlite3 *index,
                                         const struct lattice__history_filter *filter,

@@ -69,13 +69,12 @@ lattice_status lattice__index_list_jobs(sqlite3 *index,
     return fill_page(index, sql, filter, arena, page, error);
 }
 
-lattice_status lattice__index_count_fates(sqlite3 *index, uint64_t first_id, uint64_t count,
-                                          struct lattice__fates *fates, lattice_error *error)
+static lattice_status count_fates(sqlite3 *index, const char *sql, uint64_t first_id,
+                                  uint64_t count, struct lattice__fates *fates,
+                                  lattice_error *error)
 {
     OWNED(sqlite3_finalize) sqlite3_stmt *rows = NULL;
-    TRY(lattice__statement_new(
-        index, "SELECT fate, count(*) FROM jobs WHERE id >= ? AND id < ? GROUP BY fate", &rows,
-        error));
+    TRY(lattice__statement_new(index, sql, &rows, error));
     lattice__statement_bind(rows, "nn", first_id, first_id + count);
     for (;;) {
         bool has_row;
@@ -86,10 +85,25 @@ lattice_status lattice__index_count_fates(sqlite3 *index, uint64_t first_id, uin
     }
 }
 
-#define ENTRIES                                                                                 \
-    "SELECT entry, record FROM entries WHERE entry >= ?12 AND entry < ?1" OF_CALLER(            \
-        "entries") " AND (?5 = '' OR action = ?5 COLLATE NOCASE) AND (?6 = '' OR instr(nodes, " \
-                   "',' || ?6 || ',')) AND time_ms >= ?9 AND time_ms < ?10"
+#define FATES(condition) "SELECT fate, count(*) FROM jobs WHERE " condition " GROUP BY fate"
+
+lattice_status lattice__index_count_fates(sqlite3 *index, uint64_t first_id, uint64_t count,
+                                          struct lattice__fates *fates, lattice_error *error)
+{
+    return count_fates(index, FATES("id >= ? AND id < ?"), first_id, count, fates, error);
+}
+
+lattice_status lattice__index_count_array_fates(sqlite3 *index, uint64_t array_id,
+                                                struct lattice__fates *fates, lattice_error *error)
+{
+    return count_fates(index, FATES("array_id > 0 AND array_id = ?2"), array_id, 0, fates, error);
+}
+
+#define ENTRIES                                                                                  \
+    "SELECT entry, record FROM entries WHERE entry >= ?12 AND entry < ?1 AND "                   \
+    "((?5 = '' AND action != 'JobProbed') OR action = ?5 COLLATE NOCASE) AND "                   \
+    "(?6 = '' OR instr(nodes, ',' || ?6 || ',')) AND time_ms >= ?9 AND time_ms < ?10" OF_CALLER( \
+        "entries")
 
 lattice_status lattice__index_list_entries(sqlite3 *index,
                                            const struct lattice__history_filter *filter,

@@ -42,6 +42,7 @@ START_TEST(every_message_uses_only_what_the_mapping_knows_and_none_is_recursive)
     const ProtobufCServiceDescriptor *services[] = {
         PB_TYPE(allocation_service), PB_TYPE(node_service),  PB_TYPE(admin_service),
         PB_TYPE(trust_service),      PB_TYPE(agent_service), PB_TYPE(policy_service),
+        PB_TYPE(impact_service),
     };
     for (size_t i = 0; i < ARRAY_LENGTH(services); i++) {
         for (unsigned j = 0; j < services[i]->n_methods; j++) {

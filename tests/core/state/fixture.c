@@ -98,6 +98,16 @@ static void check_throttle(const struct lattice__array *array)
         ck_abort_msg("array %" PRIu64 " lets %u tasks through", array->id, through);
 }
 
+static void check_cards(const lattice_state *state, const struct lattice__allocation *job)
+{
+    if (!lattice__allocation_runs(job) || job->cause || *job->submission->replay_gpu)
+        return;
+    for (uint32_t i = 0; i < job->gpu_uuid_count; i++) {
+        if (lattice__card_is_held(lattice__state_card(state, job->gpu_uuids[i])))
+            ck_abort_msg("job %" PRIu64 " goes on with GPU %s", job->id, job->gpu_uuids[i]);
+    }
+}
+
 void assert_consistent(const lattice_state *state)
 {
     const struct lattice__records *records = state->records;
@@ -105,6 +115,10 @@ void assert_consistent(const lattice_state *state)
         check_tally(records, tenant);
     LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link)
         check_occupants(node);
+    for (size_t i = 1; i < records->marks.count; i++) {
+        if (records->marks.items[i - 1].job >= records->marks.items[i].job)
+            ck_abort_msg("the marks are out of order");
+    }
     LIST_FOR_EACH (array, &records->arrays, struct lattice__array, link)
         check_throttle(array);
     LIST_FOR_EACH (job, &records->allocations, struct lattice__allocation, link) {
@@ -114,5 +128,54 @@ void assert_consistent(const lattice_state *state)
                                         job->attempt))
                 ck_abort_msg("job %" PRIu64 " runs on %s but is not there", job->id, job->nodes[i]);
         }
+        check_cards(state, job);
     }
+}
+
+void register_cards(lattice_state *state, const char *node, const char *first, const char *second)
+{
+    assert_ok(APPLY(state,
+                    "{'register_node': {'name': '%s', 'attributes': {'cpus': 8, 'gpu_count': 2, "
+                    "'gpu_uuids': ['%s', '%s']}}}",
+                    node, first, second));
+}
+
+void believe(lattice_state *state, const char *uuid, const char *belief, int onset_ms, int time_ms)
+{
+    assert_ok(APPLY(
+        state,
+        "{'time_ms': %d, 'update_trust': {'gpus': {'uuid': '%s', 'state': '%s', 'onset_ms': %d}, "
+        "'events': {'action': 'Gpu%s', 'uuid': '%s', 'state': '%s', 'onset_ms': %d, 'text': 'it is "
+        "%s'}}}",
+        time_ms, uuid, belief, onset_ms, belief, uuid, belief, onset_ms, belief));
+}
+
+uint64_t submit_with(lattice_state *state, const char *format, ...)
+{
+    char spec[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(spec, sizeof(spec), format, arguments);
+    va_end(arguments);
+    uint64_t id = state->records->last_id + 1;
+    assert_ok(APPLY(state, "{'submit': {'owner': {'user': 'u'}, 'spec': {%s}}}", spec));
+    return id;
+}
+
+void start_on(lattice_state *state, uint64_t id, const char *node, int time_ms)
+{
+    assert_ok(APPLY(state,
+                    "{'time_ms': %d, 'start': {'id': %" PRIu64 ", 'attempt': %u, 'nodes': '%s'}}",
+                    time_ms, id, lattice__state_allocation(state, id)->attempt + 1, node));
+}
+
+void finish_with(lattice_state *state, uint64_t id, int exit_code, int time_ms,
+                 const char *coverage)
+{
+    const struct lattice__allocation *job = lattice__state_allocation(state, id);
+    assert_ok(APPLY(
+        state,
+        "{'time_ms': %d, 'finish': {'id': %" PRIu64 ", 'attempt': %u, 'node': '%s', 'outcome': "
+        "{'kind': 'exited', 'exit_code': %d, 'digest': 'd%" PRIu64 "'}, 'coverage': [%s]}}",
+        time_ms, id, job->attempt, job->nodes[0], exit_code, id, coverage));
 }

@@ -18,9 +18,19 @@ lattice_state *state_with_nodes(int count);
 lattice_command snapshot_of(const lattice_state *state);
 void assert_same_snapshot(const lattice_state *state, lattice_command snapshot);
 
+/* Each of these must be accepted. */
+void register_cards(lattice_state *state, const char *node, const char *first, const char *second);
+void believe(lattice_state *state, const char *uuid, const char *belief, int onset_ms, int time_ms);
+/* Takes the members of its spec, and returns its id. */
+uint64_t submit_with(lattice_state *state, const char *format, ...) PRINTF_LIKE(2, 3);
+void start_on(lattice_state *state, uint64_t id, const char *node, int time_ms);
+void finish_with(lattice_state *state, uint64_t id, int exit_code, int time_ms,
+                 const char *coverage);
+
 /* Any command, sensible or not, about a few nodes, tenants and recent jobs. */
 lattice_command random_command(uint64_t *seed, const lattice_state *state);
-/* No node or GPU has two owners, throttles hold, and each tenant's counts are those of its jobs. */
+/* No node or GPU has two owners, no job goes on with a held GPU, throttles hold, and each tenant's
+ * counts are those of its jobs. */
 void assert_consistent(const lattice_state *state);
 
 #endif

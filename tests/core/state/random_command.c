@@ -18,10 +18,12 @@ static lattice_command random_node_command(uint64_t *seed)
     switch (pick(seed, 10)) {
     case 0:
     case 1:
+        /* Cards change places, and move between nodes. */
         return command_from(
             "{'register_node': {'name': 'n%d', 'incarnation': '%d', 'attributes': {'cpus': 8, "
-            "'gpu_count': 3}}}",
-            node, choice == 0);
+            "'gpu_count': 3, 'gpu_uuids': ['a%d', '%s%d', 'c%d']}}}",
+            node, choice == 0, node, choice == 1 ? "a" : "b", choice == 1 ? other : node,
+            choice == 2 ? other : node);
     case 2:
         return command_from("{'set_liveness': {'node': 'n%d', 'state': '%s'}}", node,
                             states[choice]);
@@ -53,11 +55,13 @@ static lattice_command random_finish(uint64_t *seed, const lattice_state *state)
         node ? LIST_FIRST(&node->occupants, struct lattice__occupant, link) : NULL;
     bool is_everywhere = pick(seed, 5) == 0;
     const char *kind = outcomes[pick(seed, ARRAY_LENGTH(outcomes))];
+    int exit_code = pick(seed, 2);
     return command_from("{'finish': {'id': %" PRIu64
                         ", 'attempt': %u, 'node': '%s', 'outcome': {'kind': '%s', 'exit_code': %d, "
-                        "'message': 'why'}}}",
+                        "'message': 'why', 'digest': 'd'}, 'coverage': [%s]}}",
                         oldest ? oldest->is.job : 1, oldest ? oldest->is.attempt : 1,
-                        is_everywhere ? "" : name, kind, pick(seed, 2));
+                        is_everywhere ? "" : name, kind, exit_code,
+                        exit_code ? "" : "{'uuid': 'a1', 'probes': {'probe': 'fma', 'passed': 1}}");
 }
 
 struct text {
@@ -168,12 +172,60 @@ static lattice_command random_change(uint64_t *seed, const struct lattice__alloc
                         is_whole, id, choice == 6 ? "preemption_class" : "walltime", pick(seed, 4));
 }
 
+static lattice_command random_verdict(uint64_t *seed, const struct lattice__allocation *job)
+{
+    static const char *const states[] = { "Healthy", "Healthy",     "Healthy",
+                                          "Suspect", "Quarantined", "DeepTest" };
+    int a = 1 + pick(seed, 6), b = 1 + pick(seed, 6), onset = pick(seed, 4);
+    const char *first = states[pick(seed, 6)], *second = states[pick(seed, 6)];
+    return command_from(
+        "{'time_ms': %d, 'update_trust': {'gpus': [{'uuid': 'a%d', 'state': '%s', 'onset_ms': %d}, "
+        "{'uuid': 'a%d', 'state': '%s', 'engine': 'AAAA'}], 'fleet': '%s', 'events': {'action': "
+        "'GpuStrike', 'uuid': 'a%d'}, 'round': %" PRIu64 ", 'vote': 'agreed'}}",
+        b, a, first, onset, b, second, onset ? "" : "AAAB", a, job ? job->submission->dag_id : 0);
+}
+
+static lattice_command random_trust(uint64_t *seed, const struct lattice__allocation *job,
+                                    uint64_t id)
+{
+    int a = 1 + pick(seed, 6), b = pick(seed, 3);
+    /* A mark says what its job is, and so cannot be of one that the state has forgotten. */
+    char mark[120];
+    snprintf(mark, sizeof(mark),
+             "{'job': %" PRIu64 ", 'array_id': %" PRIu64 ", 'array_index': %u, 'touch': 'ran'}",
+             job ? id : 0, job ? job->array_id : 0, job ? job->array_index : 0);
+    switch (pick(seed, 6)) {
+    case 0:
+        return command_from("{'recall': {'uuid': 'a%d', 'completes': %d, 'marks': [%s]}}", a, b,
+                            b ? mark : "");
+    case 1:
+        return command_from(
+            "{'origin': {'user': 'u'}, 'rerun': {'blobs': 'AAAA', 'recall': {'uuid': 'a%d', "
+            "'marks': %s}, "
+            "'steps': [{'script_blob': 1, 'submission': {'owner': {'user': 'u'}, 'spec': {}}}, "
+            "{'awaited': %d, 'submission': {'owner': {}, 'spec': {'depends_on': {}}}}]}}",
+            a, mark, b);
+    case 2:
+#define BALLOT(name) \
+    "{'owner': {'user': 'u'}, 'replay_gpu': '" name "%d', 'spec': {'id': '" name "'}}"
+        return command_from(
+            "{'submit_dag': {'allocations': [" BALLOT("a") ", " BALLOT("b") ", " BALLOT("c") "]}}",
+            a, a, a);
+    default:
+        return random_verdict(seed, job);
+    }
+}
+
 lattice_command random_command(uint64_t *seed, const lattice_state *state)
 {
     uint64_t last = state->records->last_id, id = last - random_below(seed, LESSER(last, 8) + 1);
     const struct lattice__allocation *job = lattice__state_allocation(state, id);
     int a = pick(seed, 6), b = pick(seed, 6), c = pick(seed, 3);
-    switch (pick(seed, 22)) {
+    switch (pick(seed, 25)) {
+    case 22:
+    case 23:
+    case 24:
+        return random_trust(seed, job, id);
     case 16:
         return command_from(
             "{'submit': %s}",
@@ -190,10 +242,12 @@ lattice_command random_command(uint64_t *seed, const lattice_state *state)
     case 1:
         return command_from(
             "{'time_ms': %d, 'origin': {'request_id': '%" PRIu64
-            "'}, 'submit': {'owner': {'user': 'u'}, 'spec': {'account': 't%d', 'hold': %s,"
+            "'}, 'submit': {'owner': {'user': 'u'}, 'parent': %" PRIu64
+            ", 'spec': {'account': 't%d', 'hold': %s,"
             " 'raw_script': 'AAA%d', 'inherited_env': 'AAA%d', 'resources': {'nodes': 1, "
             "'max_nodes': 2}, 'lifecycle': {'requeue': '%s'}}}}",
-            a, last - (b == 0), c, a ? "false" : "true", a, b, b % 2 ? "always" : "");
+            a, last - (b == 0), b == 1 ? id : 0, c, a ? "false" : "true", a, b,
+            b % 2 ? "always" : "");
     case 2:
     case 3:
     case 4:

@@ -1,0 +1,21 @@
+/* A state with the nodes n1 (cards a and b) and n2 (c and d), and its ledger and index on disk. */
+#ifndef LATTICE_TESTS_CORE_RECEIPT_HISTORY_H
+#define LATTICE_TESTS_CORE_RECEIPT_HISTORY_H
+
+#include "../state/fixture.h"
+
+#include "system/history/index.h"
+
+extern lattice_state *state;
+extern lattice_ledger *ledger;
+extern sqlite3 *history;
+extern lattice_signing_key key;
+extern lattice_public_key first_key;
+extern struct lattice__arena arena;
+
+void set_up(void);
+void tear_down(void);
+/* Stores and indexes the state's new entries. */
+void catch_up(void);
+
+#endif
