@@ -1,7 +1,6 @@
 #include "history.h"
 
 #include "base/memory.h"
-#include "core/state/model.h"
 #include "system/os/file.h"
 
 lattice_state *state;

@@ -4,7 +4,9 @@
 
 #include "../state/fixture.h"
 
-#include "system/history/index.h"
+#include "core/state/model.h"
+#include "system/history/receipt.h"
+#include "system/history/trace.h"
 
 extern lattice_state *state;
 extern lattice_ledger *ledger;

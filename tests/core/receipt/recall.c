@@ -3,8 +3,6 @@
 
 #include "history.h"
 
-#include "system/history/trace.h"
-
 #define AFTER(id) "'depends_on': {'id': " #id "}"
 #define AFTER_ARRAY(id, condition) \
     "'depends_on': {'id': " #id ", 'whole_array': true, 'condition': '" condition "'}"

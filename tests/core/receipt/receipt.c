@@ -4,12 +4,11 @@
 
 #include "base/memory.h"
 #include "core/message/json.h"
-#include "system/history/receipt.h"
 
 #define PROBED(uuid, counts)                                                                 \
     "{'uuid': '" uuid "', 'simulated': true, 'fingerprint': 'f\u00e9', 'probes': {'probe': " \
-                      "'fma', 'purpose': 'before_job', " counts "}}"
-#define CLEAN PROBED("a", "'passed': 2") ", " PROBED("b", "'passed': '18446744073709551615'")
+    "'fma', 'purpose': 'before_job', " counts "}}"
+#define CLEAN PROBED("a", "'passed': 2") ", " PROBED("b", "'passed': '9223372036854775807'")
 
 static PB(Receipt) receipt;
 static lattice_receipt *summary;
