@@ -179,10 +179,20 @@ void lattice__run_start(struct lattice__probing *probing, struct lattice__probed
     probing->deadline_ms = probing->now_ms;
 }
 
+static void charge(const struct lattice__probing *probing, struct lattice__probed_gpu *gpu,
+                   uint64_t duration_us)
+{
+    if (gpu->run.request.flags & LATTICE_PROBE_BESIDE_JOB) {
+        gpu->beside_end_ms = probing->now_ms;
+        gpu->beside_us = duration_us;
+    }
+}
+
 void lattice__run_cancel(struct lattice__probing *probing, struct lattice__probed_gpu *gpu)
 {
     if (gpu->run.purpose)
         probing->ops->cancel(probing, index_of(probing, gpu));
+    charge(probing, gpu, (probing->now_ms - gpu->run.start_ms) * 1000);
     gpu->run = (struct lattice__run){ 0 };
 }
 
@@ -222,10 +232,7 @@ static PB(GpuReadings) readings_of(const lattice_readings *given)
 static void account(struct lattice__probing *probing, struct lattice__probed_gpu *gpu,
                     const lattice_probe_result *result)
 {
-    if (gpu->run.request.flags & LATTICE_PROBE_BESIDE_JOB) {
-        gpu->beside_end_ms = probing->now_ms;
-        gpu->beside_us = result->duration_us;
-    }
+    charge(probing, gpu, result->duration_us);
     gpu->has_just_repeated = is_repeated(gpu->run.purpose, gpu->run.request.probe);
     struct lattice__order *order = order_of_run(gpu);
     if (!order)

@@ -105,6 +105,23 @@ START_TEST(no_window_beside_a_job_has_more_than_its_budget_and_one_run)
 }
 END_TEST
 
+START_TEST(a_cancelled_run_beside_a_job_is_paid_for_too)
+{
+    probing.is_simulated = true;
+    settle();
+    await_phase(arrive(1, false), LATTICE__VISIT_RUNNING);
+    devices[0].run_ms = 500;
+    PB(ProbeOrder) *order = add_order(0, FOR(BURST), LATTICE_PROBE_FMA, 9, 5000);
+    send_plan();
+    pass_time(100);
+    order->id++;
+    send_plan();
+    pass_time(SECONDS(5));
+    ck_assert_uint_eq(count_runs(0, FOR(BURST), ANY), 2);
+    ck_assert_uint_eq(probing.now_ms - started[started_count - 1].run.start_ms, 100);
+}
+END_TEST
+
 START_TEST(a_burst_beside_a_job_keeps_to_its_rate)
 {
     probing.is_simulated = true;
@@ -272,6 +289,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_least_trusted_go_first_and_the_others_are_not_starved);
     tcase_add_test(tests, a_held_gpu_runs_only_orders_and_is_then_let_go);
     tcase_add_test(tests, no_window_beside_a_job_has_more_than_its_budget_and_one_run);
+    tcase_add_test(tests, a_cancelled_run_beside_a_job_is_paid_for_too);
     tcase_add_test(tests, a_burst_beside_a_job_keeps_to_its_rate);
     tcase_add_test(tests,
                    an_idle_burst_alternates_its_seed_with_a_few_others_and_ends_with_its_order);
