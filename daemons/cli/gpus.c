@@ -97,9 +97,11 @@ static void print_section(const struct cli *cli, const json_t *gpu, const char *
 
 static void print_gpu(const struct cli *cli, json_t *gpu)
 {
-    static const struct column orders[] = {
-        { "ORDERED", "purpose" }, { "PROBE", "probe" }, { "RUNS LEFT", "runs" }, { NULL }
-    };
+    static const struct column orders[] = { { "ORDERED", "purpose" },
+                                            { "PROBE", "probe" },
+                                            { "RUNS LEFT", "runs" },
+                                            { "SEED", "seed" },
+                                            { NULL } };
     static const struct column probes[] = {
         { "PROBE", "probe" },
         { "PURPOSE", "purpose" },

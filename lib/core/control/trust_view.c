@@ -1,4 +1,6 @@
 /* What agents and callers are told of trust. A card's state is the committed one. */
+#include <inttypes.h>
+
 #include "base/memory.h"
 #include "core/control/trusting.h"
 #include "core/state/view.h"
@@ -117,6 +119,23 @@ static char *account_of(struct lattice__trusting *trusting, struct lattice__aren
     return text ? lattice__arena_strdup(arena, text) : NULL;
 }
 
+static void add_orders(struct lattice__trusting *trusting, struct lattice__arena *arena,
+                       const struct lattice__watched *watched, PB(Gpu) *view)
+{
+    size_t count = 0;
+    PB(ProbeOrder) **orders = orders_of(trusting, arena, watched, &count);
+    view->orders = lattice__arena_calloc(arena, count, sizeof(void *));
+    for (size_t i = 0; i < count && !arena->failed; i++) {
+        PB(AwaitedRuns) each = PB_INIT(AWAITED_RUNS);
+        each.purpose = orders[i]->purpose;
+        each.probe = orders[i]->probe;
+        each.runs = orders[i]->runs;
+        if (orders[i]->seed)
+            each.seed = lattice__arena_format(arena, "%" PRIu64, orders[i]->seed);
+        view->orders[view->n_orders++] = lattice__arena_memdup(arena, &each, sizeof(each));
+    }
+}
+
 static void add_units(struct lattice__trusting *trusting, struct lattice__arena *arena,
                       lattice_gpu gpu, uint64_t now_ms, PB(Gpu) *view)
 {
@@ -160,7 +179,7 @@ void lattice__gpu_view_add_details(struct lattice__trusting *trusting, struct la
         view->n_probes = watched->report->n_totals;
     }
     view->account = account_of(trusting, arena, watched->gpu, now_ms);
-    view->orders = orders_of(trusting, arena, watched, &view->n_orders);
+    add_orders(trusting, arena, watched, view);
     add_units(trusting, arena, watched->gpu, now_ms, view);
     add_peers(trusting, arena, watched->gpu, view);
 }

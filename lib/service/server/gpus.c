@@ -81,6 +81,13 @@ static lattice_status commit(struct lattice__call *call, const char *subject, co
         committed, NULL, error);
 }
 
+static lattice_status with_hint(lattice_status status, lattice_error *error)
+{
+    if (status == LATTICE_ERR_STATE && !*error->hint)
+        lattice__error_set_hint(error, "`lattice trust show` tells how things stand.");
+    return status;
+}
+
 static lattice_status act(struct lattice__call *call, lattice_trust_action action,
                           lattice_error *error)
 {
@@ -91,9 +98,11 @@ static lattice_status act(struct lattice__call *call, lattice_trust_action actio
     if (lattice__call_was_done(call, &(uint64_t){ 0 }))
         return lattice__serve_get_gpu(call, error);
     TRY(lattice__quorum_check_room(server->quorum, error));
-    TRY(lattice_trust_act(server->trusting.engine,
-                          lattice__watched_find(&server->trusting, card->uuid)->gpu, action,
-                          claims_of(call)->subject, request->reason, lattice__wall_ms(), error));
+    TRY(with_hint(lattice_trust_act(server->trusting.engine,
+                                    lattice__watched_find(&server->trusting, card->uuid)->gpu,
+                                    action, claims_of(call)->subject, request->reason,
+                                    lattice__wall_ms(), error),
+                  error));
     return commit(call, lattice__card_label(card).text, request->reason, reply_with_gpu, error);
 }
 
@@ -175,6 +184,8 @@ lattice_status lattice__serve_resume_probe(struct lattice__call *call, lattice_e
     if (lattice__call_was_done(call, &(uint64_t){ 0 }))
         return lattice__serve_get_trust(call, error);
     TRY(lattice__quorum_check_room(server->quorum, error));
-    TRY(lattice_trust_resume_probe(server->trusting.engine, probe, lattice__wall_ms(), error));
+    TRY(with_hint(
+        lattice_trust_resume_probe(server->trusting.engine, probe, lattice__wall_ms(), error),
+        error));
     return commit(call, lattice_probe_name(probe), "", reply_with_trust, error);
 }
