@@ -24,9 +24,7 @@ static json_t *format_temperature(const json_t *celsius)
 
 static json_t *format_reason(const json_t *gpu)
 {
-    const char *awaited = text_of(gpu, "awaiting_approval"), *reason = text_of(gpu, "reason");
-    if (*awaited)
-        return json_sprintf("%s awaits approval: %s", awaited, reason);
+    const char *reason = text_of(gpu, "reason");
     if (*text_of(gpu, "unprobed_reason"))
         return json_sprintf("%s%snot probed: %s", reason, *reason ? "; " : "",
                             text_of(gpu, "unprobed_reason"));

@@ -103,6 +103,8 @@ def test_a_deep_test_clears_a_sound_gpu_and_condemns_a_bad_one(new_cluster):
     wait_for_gpu(cluster, "n1:1", state="Quarantined")
     for name in ("n1:0", "n1:1"):
         cluster.run("trust", "test", name)
+    wait_for_gpu(cluster, "n1:0", state="Quarantined", awaiting_approval="Healthy")
+    cluster.run("trust", "approve", "n1:0")
     wait_until(lambda: states(cluster) == {"n1:0": "Healthy", "n1:1": "Condemned"})
     cluster.refused("trust", "reinstate", "n1:1")
 
