@@ -221,9 +221,10 @@ typedef struct lattice_trust_event {
 /** Does what is due. A time earlier than the last counts as the last. Takes constant time if
  *  nothing is. @since 0.1 */
 lattice_status lattice_trust_step(lattice_trust *trust, uint64_t now_ms, lattice_error *error);
-/** When to step, or UINT64_MAX. @since 0.1 */
+/** When to step, or UINT64_MAX. That step may find that nothing is due after all. @since 0.1 */
 uint64_t lattice_trust_get_deadline_ms(const lattice_trust *trust);
-/** Takes the oldest event that any call has raised, lent until the next; or NULL. @since 0.1 */
+/** Takes the oldest event that any call has raised, lent until the next; or NULL. Those of
+ *  ON_ORDERS come after the others, one for each GPU. @since 0.1 */
 const lattice_trust_event *lattice_trust_next_event(lattice_trust *trust);
 
 /** Runs that the GPU should have, until their results have come. Its layout never changes. */

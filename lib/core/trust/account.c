@@ -22,7 +22,7 @@ struct phrase lattice__trust_span(uint64_t ms)
         { DAY_MS, "days" }, { HOUR_MS, "h" }, { 60000, "min" }, { 1000, "s" }, { 1, "ms" }
     };
     size_t i = 0;
-    while (units[i].ms > 1 && ms < 2 * units[i].ms)
+    while (units[i].ms > 1 && ms < (units[i].ms == 1000 ? 1 : 2) * units[i].ms)
         i++;
     struct phrase phrase;
     lattice__text_format(phrase.text, sizeof(phrase.text), "%.0f %s",

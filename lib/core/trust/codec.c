@@ -196,6 +196,7 @@ static void code_dossier(struct codec *codec, struct dossier *dossier)
     code_flag(codec, &dossier->is_by_hand);
     code_flag(codec, &dossier->awaits_test);
     lattice__trust_code_32(codec, &dossier->test_troubles, UINT32_MAX);
+    lattice__trust_code_32(codec, &dossier->test_doubts, UINT32_MAX);
     lattice__trust_code_32(codec, &dossier->vendor_outcome, LATTICE_PROBE_TIMED_OUT);
     CODE_NUMBERS(codec, &dossier->conviction.time_ms, &dossier->deferred_until_ms,
                  &dossier->cleared_ms, &dossier->isolated_ms, &dossier->quarantined_ms,

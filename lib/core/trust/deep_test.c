@@ -10,7 +10,7 @@ void lattice__trust_start_test(lattice_trust *trust, struct gpu *gpu, const char
 {
     struct dossier *dossier = gpu->dossier;
     lattice__trust_enter(trust, gpu, LATTICE_TRUST_DEEP_TEST, "%s", reason);
-    dossier->test_troubles = dossier->vendor_outcome = 0;
+    dossier->test_troubles = dossier->test_doubts = dossier->vendor_outcome = 0;
     uint64_t seeds[PROBE_SLOTS] = { 0 }, runs = trust->options.deep_test_runs;
     for (uint32_t i = 0; i < dossier->evidence.strike_count; i++) {
         struct strike *strike = &dossier->evidence.strikes[i];
@@ -47,7 +47,7 @@ void lattice__trust_fail_test(lattice_trust *trust, struct gpu *gpu, uint32_t pr
 static void finish(lattice_trust *trust, struct gpu *gpu)
 {
     struct dossier *dossier = gpu->dossier;
-    if (dossier->test_troubles >= trust->options.strikes || dossier->evidence.doubt_count) {
+    if (dossier->test_troubles >= trust->options.strikes || dossier->test_doubts) {
         lattice__trust_give_up_test(trust, gpu, "some runs crashed, or failed with no witness");
         return;
     }
@@ -94,6 +94,7 @@ void lattice__trust_count_test_run(lattice_trust *trust, struct gpu *gpu,
         lattice__trust_fail_test(trust, gpu, 0, "the vendor's diagnostic found a fault");
     } else if (!is_skip) {
         gpu->dossier->test_troubles += (uint32_t)LESSER(result->count, MOST_STRIKES);
+        gpu->dossier->test_doubts += result->outcome == LATTICE_PROBE_MISMATCH;
         /* A witness may yet turn some of them into strikes. */
         if (gpu->dossier->test_troubles >= trust->options.failed_runs &&
             !gpu->dossier->evidence.doubt_count)

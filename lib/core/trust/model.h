@@ -120,8 +120,9 @@ struct dossier {
     uint64_t isolated_ms;       /* When it went out of service. */
     uint64_t quarantined_ms;    /* What the longest quarantine runs from. */
     bool is_by_hand;
-    bool awaits_test; /* One starts by itself. */
-    uint32_t test_troubles;
+    bool awaits_test;        /* One starts by itself. */
+    uint32_t test_troubles;  /* Runs of its deep test that neither passed nor struck. */
+    uint32_t test_doubts;    /* Those of them that were wrong. */
     uint32_t vendor_outcome; /* In the latest deep test; 0: none. */
     /* Its latest automatic verdict. The caps are counted from these. */
     struct {

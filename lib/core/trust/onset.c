@@ -101,9 +101,8 @@ static uint64_t onset_by_rate(const struct gpu *gpu, uint32_t probe, char *reaso
                              lattice_probe_name(probe));
         return 0;
     }
-    /* The first strike opened the count, so it is no sample of the rate. */
-    double failures = (double)GREATER(episode->failures - 1, 1);
-    double rate = lattice_beta_lower_bound(failures, (double)episode->passes + 1, 0.95);
+    double rate =
+        lattice_beta_lower_bound((double)episode->failures, (double)episode->passes + 1, 0.95);
     double runs = ceil(log(CHANCE_UNSEEN) / log1p(-rate));
     double onset_ms = go_back(&gpu->record.coverage[probe], (double)episode->first_ms,
                               (runs + 1) * episode->spacing_ms);

@@ -269,6 +269,8 @@ void lattice__trust_strike(lattice_trust *trust, struct gpu *gpu, struct strike 
     } else if (dossier->awaited_state) {
         dossier->awaited_state = 0;
         dossier->quarantined_ms = trust->at_ms;
+        lattice__text_format(dossier->reason, sizeof(dossier->reason), "after its deep test, %s",
+                             text);
         lattice__trust_raise(trust, LATTICE_TRUST_ON_APPROVAL, gpu,
                              "no longer awaits reinstatement: %s", text);
     } else if (strike.is_dissent) {

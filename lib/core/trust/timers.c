@@ -81,7 +81,7 @@ static void expire_orders(lattice_trust *trust, struct gpu *gpu)
                 lattice__trust_replace_witness(trust, gpu, was.probe, was.seed);
         }
     }
-    if (has_stalled_burst)
+    if (has_stalled_burst && gpu->node)
         lattice__trust_raise(trust, LATTICE_TRUST_ON_ALERT, gpu,
                              "stays Suspect, because its burst is not being run");
     if (has_stalled_test)

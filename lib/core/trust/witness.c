@@ -162,8 +162,10 @@ void lattice__trust_witness(lattice_trust *trust, const struct gpu *witness, uin
             size_t index = (size_t)(doubt - evidence->doubts);
             REMOVE_AT(evidence->doubts, evidence->doubt_count, index);
             evidence->unwitnessed -= evidence->unwitnessed > 0;
-            if (strike.purpose == LATTICE_PURPOSE_DEEP_TEST && gpu->dossier->test_troubles)
+            if (strike.purpose == LATTICE_PURPOSE_DEEP_TEST && gpu->dossier->test_doubts) {
+                gpu->dossier->test_doubts--;
                 gpu->dossier->test_troubles--;
+            }
             lattice__trust_index_doubts(trust, gpu);
             lattice__trust_strike(trust, gpu, strike);
         }
