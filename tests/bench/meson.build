@@ -1,4 +1,5 @@
 executable('bench-scheduler', 'scheduler.c', c_args: posix_args, dependencies: lattice_public)
+executable('bench-trust', 'trust.c', 'trust_fleet.c', dependencies: [lattice_public, libm])
 if with_ledger
   executable(
     'bench-ledger',
