@@ -11,6 +11,7 @@ service_sources += files(
     'cluster/env_file.c',
     'cluster/faults.c',
     'cluster/jobs.c',
+    'cluster/key_file.c',
     'cluster/servers.c',
     'cluster/sharing.c',
     'server/allocations.c',

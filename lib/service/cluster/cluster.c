@@ -212,6 +212,7 @@ static lattice_status start_daemons(struct lattice__cluster *cluster, lattice_er
     /* One after another, since nodes are listed and given out in the order that they joined. */
     for (size_t i = 0; i < cluster->agent_count; i++)
         TRY(bring_up(cluster, &cluster->agents[i], client, error));
+    TRY(lattice__cluster_write_key(cluster, error));
     return lattice__cluster_write_env(cluster, client, error);
 }
 

@@ -70,6 +70,10 @@ const char *lattice__cluster_recall_url(struct lattice__cluster *cluster, uint32
 lattice_status lattice__cluster_write_env(struct lattice__cluster *cluster, lattice_client *client,
                                           lattice_error *error);
 
+/* key_file.c */
+lattice_status lattice__cluster_write_key(const struct lattice__cluster *cluster,
+                                          lattice_error *error);
+
 /* servers.c */
 /* A client for one server's socket, or for all if `member` is 0. */
 lattice_status lattice__cluster_connect(struct lattice__cluster *cluster, uint32_t member,
