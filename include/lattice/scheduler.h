@@ -123,7 +123,7 @@ typedef struct lattice_scheduler_trust {
 
 /** Replaces a node's trust, which starts as zeros and outlasts updates of the node. It disturbs no
  *  job: stop those that are on a held GPU. Takes constant time, and a new score alone gives the
- * next step no work. Fails only with NOT_FOUND or INVALID. @since 0.1 */
+ *  next step no work. Fails only with NOT_FOUND or INVALID. @since 0.1 */
 lattice_status lattice_scheduler_set_trust(lattice_scheduler *scheduler, const char *name,
                                            const lattice_scheduler_trust *trust,
                                            lattice_error *error);
