@@ -7,6 +7,7 @@ import sqlite3
 
 import pytest
 from harness import as_user, needs_root, until_exists, wait_until
+from quorum import leader_of
 from restarts import restart, restart_settings
 
 CLEAN = "no evidence of corruption"
@@ -112,7 +113,7 @@ def test_a_lying_gpu_recalls_its_jobs_under_any_leader_and_after_it_has_left(new
     assert "the fma probe" in found["reason"]
     assert "attempt 1 of 2" in found["allocations"][0]["message"]
 
-    cluster.kill(f"server-{cluster.json('admin', 'raft', 'status')['leader']}")
+    cluster.kill(f"server-{leader_of(cluster)}")
     assert marked(cluster) == {moved}
     cluster.write("go", "")
     cluster.run("wait", moved)
@@ -163,6 +164,22 @@ def test_tasks_keep_their_indices_and_a_lost_script_is_named(fleet):
     assert fleet.read("log").split() == ["3", "5", "3", "5"]
 
 
+def test_a_dags_steps_are_recalled_and_rerun_with_their_conditions(fleet):
+    steps = [
+        {"name": "train", "entrypoint": "test -e mended", "resources": {"nodes": 2}},
+        {"name": "report", "entrypoint": "true", "depends_on": [{"train": "success"}]},
+    ]
+    name = fleet.write("dag.json", json.dumps({"name": "d", "allocations": steps}))
+    dag = fleet.json("dag", "submit", name)["id"]
+    assert fleet.finish(dag + 2)["reason"] == "dependency_failed"
+    fleet.run("trust", "quarantine", "n1:0")
+    fleet.write("mended", "")
+    reruns = impact(fleet, "--requeue")
+    assert outcomes(reruns) == {dag + 1: "requeued", dag + 2: "requeued"}
+    fleet.run("trust", "reinstate", "n1:0")
+    fleet.run("wait", reruns[dag + 2]["rerun_as"])
+
+
 @needs_root
 def test_users_see_and_rerun_their_own_and_an_operator_reruns_as_the_owner(fleet):
     user = fleet.on_socket(**as_user("nobody"))
@@ -210,7 +227,9 @@ def test_a_receipt_covers_every_node_and_survives_reformatting_but_no_edit(fleet
         result = verify(fleet, other)
         assert result.returncode == 1 and not result.stdout
     fleet.write("receipt.json", text)
-    assert "not of the ledger" in fleet.refused("receipt", "verify", "receipt.json", "--key", "0" * 64)
+    assert "not of the ledger" in fleet.refused(
+        "receipt", "verify", "receipt.json", "--key", "0" * 64
+    )
     fleet.refused("receipt", "verify", "receipt.json")
 
 

@@ -96,7 +96,7 @@ static void judge_gpu(struct judge *judge, const PB(ReceiptAttempt) *attempt,
         NOTE(judge, gaps, "%s: no pass of %s", place, unpassed);
     const PB(ReceiptEvent) *event = event_against(judge->receipt, attempt, gpu->uuid);
     if (event)
-        NOTE(judge, evidence, "%s: %s", place, event->text);
+        NOTE(judge, evidence, "attempt %u: %s", attempt->attempt, event->text);
 }
 
 static void judge_attempts(struct judge *judge)
