@@ -132,7 +132,8 @@ def test_the_audit_says_who_did_what(cluster):
 
     _, first = cluster.rest("GET", "/v1/audit?page_size=2")
     _, rest = cluster.rest("GET", f"/v1/audit?page_token={first['next_page_token']}")
-    assert [each["entry"] for each in first["records"] + rest["records"]] == list(range(6))
+    assert [each["entry"] for each in first["records"] + rest["records"]] == [0, 1, 2, 3, 4, 6]
+    assert [each["entry"] for each in cluster.json("audit", "query", "--action=JobProbed")] == [5]
 
 
 def test_a_repeated_request_is_done_and_recorded_once(cluster):
@@ -248,10 +249,10 @@ def test_a_changed_or_cut_off_ledger_is_found(cluster):
     cluster.down()
 
     cluster.run("ledger", "verify", "older")
-    assert "entry 3 " in cluster.refused("ledger", "verify", "older", "--head", head)
+    assert "entry 4 " in cluster.refused("ledger", "verify", "older", "--head", head)
     (segment,) = ledger.glob("entries-*")
     segment.write_bytes(segment.read_bytes().replace(b"honest", b"forged"))
-    assert "entry 2 " in cluster.refused("ledger", "verify", ledger)
+    assert "entry 3 " in cluster.refused("ledger", "verify", ledger)
     assert "no ledger" in cluster.refused("ledger", "verify", cluster.work)
     cluster.refused("ledger", "verify", "older", "--head", cluster.write("junk", "junk"))
 

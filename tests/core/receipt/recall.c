@@ -33,7 +33,7 @@ static const char *traced(uint64_t since_ms, uint64_t until_ms)
 
 static void run(uint64_t id, const char *node, int exit_code, int time_ms)
 {
-    start_on(state, id, node, time_ms);
+    start_attempt(state, id, node, time_ms);
     finish_with(state, id, exit_code, time_ms + 10, "");
 }
 
@@ -102,7 +102,7 @@ START_TEST(the_window_takes_each_attempt_that_overlaps_it)
     for (int time_ms = 100; time_ms <= 300; time_ms += 100)
         run(submit_with(state, "'name': 'x'"), "n1", 0, time_ms);
     run(submit_with(state, "'name': 'elsewhere'"), "n2", 0, 200);
-    start_on(state, submit_with(state, "'name': 'live'"), "n1", 400);
+    start_attempt(state, submit_with(state, "'name': 'live'"), "n1", 400);
     ck_assert_str_eq(traced(110, 0), "1 2 3 5");
     ck_assert_str_eq(traced(111, 301), "2 3");
     ck_assert_str_eq(traced(111, 300), "2");
@@ -206,7 +206,7 @@ START_TEST(reruns_wait_for_each_other_and_for_nothing_that_is_over)
     submit_with(state, AFTER(3));
     run(1, "n2", 0, 100);
     run(2, "n1", 0, 200);
-    start_on(state, 3, "n2", 300);
+    start_attempt(state, 3, "n2", 300);
     ck_assert_str_eq(requeue(), "RRR");
     ck_assert_int_eq(rerun_of(2)->blocker, PB_ENUM(BLOCKER, UNSPECIFIED));
     ck_assert_uint_eq(rerun_of(3)->waits->awaited_id, rerun_of(2)->id);
@@ -227,7 +227,7 @@ START_TEST(a_job_that_started_over_is_left_alone_but_not_what_saw_its_first_atte
     submit_with(state, "'name': 'moved'");
     submit_with(state, "'depends_on': {'id': 1, 'condition': 'started'}");
     submit_with(state, AFTER(1));
-    start_on(state, 1, "n1", 100);
+    start_attempt(state, 1, "n1", 100);
     run(2, "n2", 0, 110);
     believe(state, "a", "Quarantined", 1, 200);
     finish_with(state, 1, 143, 210, "");
@@ -243,7 +243,7 @@ START_TEST(what_cannot_be_rerun_holds_back_its_dependents)
     assert_ok(APPLY(state, "{'submit': {'owner': {}, 'spec': {}, 'script_key': 'AAAA'}}"));
     submit_with(state, AFTER(1));
     run(1, "n1", 0, 100);
-    start_on(state, submit_with(state, "'name': 'cancelled'"), "n1", 200);
+    start_attempt(state, submit_with(state, "'name': 'cancelled'"), "n1", 200);
     assert_ok(APPLY(state, "{'cancel': {'id': 3}}"));
     ck_assert_str_eq(requeue(), "BBB");
     assert_contains(plan.cases[0].note, "no longer kept");

@@ -15,7 +15,7 @@ static lattice_receipt *summary;
 
 static void run_job(const char *coverage)
 {
-    start_on(state, submit_with(state, "'name': 'x'"), "n1", 100);
+    start_attempt(state, submit_with(state, "'name': 'x'"), "n1", 100);
     finish_with(state, 1, 0, 200, coverage);
 }
 
@@ -124,7 +124,7 @@ START_TEST(a_recall_is_evidence_also_through_a_dependency)
     run_job(CLEAN);
     assert_ok(APPLY(state, "{'recall': {'uuid': 'a', 'marks': {'job': 1, 'touch': 'ran'}}}"));
     ck_assert_int_eq(claim_of(1), LATTICE_CLAIM_EVIDENCE);
-    start_on(state, submit_with(state, "'depends_on': {'id': 1}"), "n2", 300);
+    start_attempt(state, submit_with(state, "'depends_on': {'id': 1}"), "n2", 300);
     finish_with(state, 2, 0, 400, PROBED("c", "'passed': 1"));
     ck_assert_int_eq(claim_of(2), LATTICE_CLAIM_EVIDENCE);
     assert_contains(summary->evidence[0], "depends on job 1");

@@ -32,7 +32,7 @@ static struct lattice__card *card(const char *name)
 static struct lattice__allocation *running_on(const char *node, const char *spec)
 {
     uint64_t id = submit_with(state, "%s", spec);
-    start_on(state, id, node, 10);
+    start_attempt(state, id, node, 10);
     return lattice__state_allocation(state, id);
 }
 
@@ -155,13 +155,13 @@ START_TEST(a_round_runs_on_a_held_card_and_keeps_the_digests_of_jobs_that_succee
     assert_ok(APPLY(state, "{'set_limits': {'finished_allocations': 1}}"));
     assert_ok(APPLY(state, "{'submit_dag': {'allocations': [" BALLOT("a") ", " BALLOT(
                                "c") ", " BALLOT("d") "]}}"));
-    start_on(state, 2, "n1", 10);
+    start_attempt(state, 2, "n1", 10);
     believe(state, "a", "Quarantined", 5, 20);
     const struct lattice__allocation *job = lattice__state_allocation(state, 2);
     ck_assert(!job->cause && job->gpu_uuid_count == 1);
     finish_with(state, 2, 0, 30, "");
     for (uint64_t id = 3; id <= 4; id++) {
-        start_on(state, id, "n2", 30);
+        start_attempt(state, id, "n2", 30);
         finish_with(state, id, id == 4, 40, "");
     }
     assert_ok(APPLY(state, "{'update_trust': {'round': 1, 'vote': 'inconclusive'}}"));

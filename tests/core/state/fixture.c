@@ -162,7 +162,7 @@ uint64_t submit_with(lattice_state *state, const char *format, ...)
     return id;
 }
 
-void start_on(lattice_state *state, uint64_t id, const char *node, int time_ms)
+void start_attempt(lattice_state *state, uint64_t id, const char *node, int time_ms)
 {
     assert_ok(APPLY(state,
                     "{'time_ms': %d, 'start': {'id': %" PRIu64 ", 'attempt': %u, 'nodes': '%s'}}",

@@ -23,7 +23,7 @@ void register_cards(lattice_state *state, const char *node, const char *first, c
 void believe(lattice_state *state, const char *uuid, const char *belief, int onset_ms, int time_ms);
 /* Takes the members of its spec, and returns its id. */
 uint64_t submit_with(lattice_state *state, const char *format, ...) PRINTF_LIKE(2, 3);
-void start_on(lattice_state *state, uint64_t id, const char *node, int time_ms);
+void start_attempt(lattice_state *state, uint64_t id, const char *node, int time_ms);
 void finish_with(lattice_state *state, uint64_t id, int exit_code, int time_ms,
                  const char *coverage);
 

@@ -85,7 +85,7 @@ END_TEST
 
 START_TEST(a_rerun_cancels_what_is_live_keeps_the_order_and_happens_once)
 {
-    start_on(state, submit_with(state, "'name': 'x'"), "n1", 10);
+    start_attempt(state, submit_with(state, "'name': 'x'"), "n1", 10);
     submit_with(state, "'depends_on': {'id': 1, 'condition': 'any'}");
     static const char rerun[] =
         RERUN(RAN(1) ", " RAN(2), STEP("", "") ", " STEP("1", "'depends_on': {}"));
