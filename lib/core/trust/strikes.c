@@ -59,7 +59,7 @@ static void keep(const lattice_trust *trust, struct evidence *evidence, const st
         while (victim < evidence->strike_count &&
                !is_stopped(trust, evidence->strikes[victim].probe))
             victim++;
-        victim %= evidence->strike_count;
+        victim = victim < evidence->strike_count ? victim : 0;
         REMOVE_AT(evidence->strikes, evidence->strike_count, victim);
     }
     uint32_t at = evidence->strike_count++;

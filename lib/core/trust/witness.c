@@ -136,7 +136,7 @@ size_t lattice__trust_count_doubts(const lattice_trust *trust, const struct gpu 
     size_t count = 0;
     for (size_t i = 0; seed && i < trust->doubter_count; i++) {
         const struct gpu *gpu = gpu_at(trust, trust->doubters[i]);
-        if (gpu != witness && find_doubt(gpu, witness->kin, probe, seed))
+        if (gpu->number != witness->number && find_doubt(gpu, witness->kin, probe, seed))
             count += gpu->dossier->evidence.doubt_count;
     }
     return count;

@@ -2,8 +2,8 @@
 
 #include <lattice/trust.h>
 
+#include "../../support/test.h"
 #include "beta_table.h"
-#include "test.h"
 
 START_TEST(bound_agrees_with_scipy)
 {

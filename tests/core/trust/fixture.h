@@ -4,7 +4,7 @@
 
 #include <lattice/trust.h>
 
-#include "test.h"
+#include "../../support/test.h"
 
 #define MINUTES(count) (UINT64_C(60000) * (count))
 #define HOURS(count) (60 * MINUTES(count))
