@@ -118,7 +118,7 @@ static void mirror_trust(struct lattice__scheduling *scheduling, const char *nam
     lattice_scheduler_set_trust(scheduling->scheduler, name, &trust, NULL);
 }
 
-void lattice__mirror_all_trust(struct lattice__scheduling *scheduling)
+static void mirror_all_trust(struct lattice__scheduling *scheduling)
 {
     const struct lattice__records *records = scheduling->state->records;
     scheduling->prior_score =
@@ -259,7 +259,7 @@ lattice_status lattice__scheduling_open(struct lattice__scheduling *scheduling, 
     TRY(lattice_scheduler_new(NULL, &scheduling->scheduler, error));
     TRY(lattice__mirror_policies(scheduling, error));
     TRY(mirror_nodes(scheduling, error));
-    lattice__mirror_all_trust(scheduling);
+    mirror_all_trust(scheduling);
     LIST_FOR_EACH (job, &records->finished, struct lattice__allocation, history_link)
         TRY(learn_run_time(scheduling, job, error));
     LIST_FOR_EACH (job, &records->allocations, struct lattice__allocation, link) {
@@ -328,6 +328,8 @@ lattice_status lattice__scheduling_on_event(struct lattice__scheduling *scheduli
         return mirror_node(scheduling, lattice__state_node(state, event->name), error);
     case LATTICE_EVENT_NODE_CHANGED:
         mirror_availability(scheduling, event->name);
+        /* Two nodes can list a held card, whose own events name only the later. */
+        mirror_trust(scheduling, event->name);
         return LATTICE_OK;
     case LATTICE_EVENT_GPU_MOVED:
     case LATTICE_EVENT_GPU_CHANGED:
@@ -345,7 +347,7 @@ lattice_status lattice__scheduling_on_event(struct lattice__scheduling *scheduli
         TRY(lattice__mirror_network(scheduling, error));
         return mirror_nodes(scheduling, error);
     case LATTICE_EVENT_CONFIG_CHANGED:
-        lattice__mirror_all_trust(scheduling);
+        mirror_all_trust(scheduling);
         return lattice__mirror_config(scheduling, error);
     default:
         return LATTICE_OK;

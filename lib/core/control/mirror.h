@@ -5,9 +5,6 @@
 
 #include "core/control/scheduling.h"
 
-/* mirror.c */
-void lattice__mirror_all_trust(struct lattice__scheduling *scheduling);
-
 /* mirror_policy.c */
 lattice_status lattice__mirror_config(struct lattice__scheduling *scheduling, lattice_error *error);
 lattice_status lattice__mirror_network(struct lattice__scheduling *scheduling,

@@ -33,9 +33,6 @@ void lattice__scheduling_on_refused(struct lattice__scheduling *scheduling,
         lattice_scheduler_requeue_job(scheduling->scheduler, job->id, NULL);
     if (scheduling->paused_until_ms)
         return;
-    /* Two nodes can list one card, whose events name only the later. */
-    if (job->id == scheduling->refused_id)
-        lattice__mirror_all_trust(scheduling);
     scheduling->pause_ms = job->id == scheduling->refused_id
                                ? LESSER(2 * scheduling->pause_ms, LONGEST_PAUSE_MS)
                                : LEAST_PAUSE_MS;

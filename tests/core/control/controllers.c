@@ -397,16 +397,14 @@ START_TEST(a_long_job_prefers_proven_gpus_to_those_with_only_the_prior)
 }
 END_TEST
 
-START_TEST(a_held_card_that_two_nodes_list_is_soon_avoided_on_both)
+START_TEST(a_held_card_that_two_nodes_list_is_avoided_on_both)
 {
     add_gpus("n1", "a", "b");
     add_gpus("n2", "a", "c");
     assert_ok(apply(state, belief("a", "quarantined", 500000)));
     submit_for_gpus(2);
-    refusal_count = 0;
-    for (int turn = 0; turn < 10; turn++)
-        advance_to(now_ms + 1000);
-    ck_assert_uint_le(refusal_count, 2);
+    step();
+    ck_assert_uint_eq(log_size, first_uncommitted);
     assert_why(1, "it needs GPUs that are quarantined (2 on the nodes that suit it)");
 }
 END_TEST
@@ -458,7 +456,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_job_waits_for_a_quarantined_gpu_under_this_leader_and_the_next, 0,
                         2);
     tcase_add_test(tests, a_long_job_prefers_proven_gpus_to_those_with_only_the_prior);
-    tcase_add_test(tests, a_held_card_that_two_nodes_list_is_soon_avoided_on_both);
+    tcase_add_test(tests, a_held_card_that_two_nodes_list_is_avoided_on_both);
     tcase_add_loop_test(tests, no_start_is_refused_while_gpus_are_quarantined_and_reinstated, 0, 6);
     tcase_add_loop_test(tests, after_any_races_and_restarts_every_job_runs, 0, 100);
     tcase_add_test(tests,
