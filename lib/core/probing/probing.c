@@ -232,7 +232,11 @@ static PB(GpuReadings) readings_of(const lattice_readings *given)
 static void account(struct lattice__probing *probing, struct lattice__probed_gpu *gpu,
                     const lattice_probe_result *result)
 {
-    charge(probing, gpu, result->duration_us);
+    /* A run that broke off could not say how long it had the device. */
+    bool is_broken =
+        result->outcome == LATTICE_PROBE_CRASHED || result->outcome == LATTICE_PROBE_TIMED_OUT;
+    charge(probing, gpu,
+           is_broken ? (probing->now_ms - gpu->run.start_ms) * 1000 : result->duration_us);
     gpu->has_just_repeated = is_repeated(gpu->run.purpose, gpu->run.request.probe);
     struct lattice__order *order = order_of_run(gpu);
     if (!order)

@@ -105,12 +105,13 @@ START_TEST(no_window_beside_a_job_has_more_than_its_budget_and_one_run)
 }
 END_TEST
 
-START_TEST(a_cancelled_run_beside_a_job_is_paid_for_too)
+START_TEST(a_run_beside_a_job_that_is_cancelled_or_hangs_is_paid_for_too)
 {
     probing.is_simulated = true;
     settle();
     await_phase(arrive(1, false), LATTICE__VISIT_RUNNING);
-    devices[0].run_ms = 500;
+    devices[0].run_ms = _i ? 100 : 500;
+    devices[0].outcome = LATTICE_PROBE_TIMED_OUT;
     PB(ProbeOrder) *order = add_order(0, FOR(BURST), LATTICE_PROBE_FMA, 9, 5000);
     send_plan();
     pass_time(100);
@@ -289,7 +290,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_least_trusted_go_first_and_the_others_are_not_starved);
     tcase_add_test(tests, a_held_gpu_runs_only_orders_and_is_then_let_go);
     tcase_add_test(tests, no_window_beside_a_job_has_more_than_its_budget_and_one_run);
-    tcase_add_test(tests, a_cancelled_run_beside_a_job_is_paid_for_too);
+    tcase_add_loop_test(tests, a_run_beside_a_job_that_is_cancelled_or_hangs_is_paid_for_too, 0, 2);
     tcase_add_test(tests, a_burst_beside_a_job_keeps_to_its_rate);
     tcase_add_test(tests,
                    an_idle_burst_alternates_its_seed_with_a_few_others_and_ends_with_its_order);

@@ -162,11 +162,13 @@ static void finish_run(size_t gpu)
                                     { 3, is_wrong ? device->outcome : LATTICE_PROBE_PASSED } };
     device->is_running = false;
     lattice__probing_on_result(
-        &probing, &(lattice_probe_result){
-                      gpu, .outcome = device->outcome, .units = units, .unit_count = 2,
-                      .expected_unit_count = 3, .digest = 77, .duration_us = device->run_ms * 1000,
-                      .readings = { LATTICE_READING_TEMPERATURE, 61 },
-                      .detail = device->outcome == LATTICE_PROBE_PASSED ? "" : "why" });
+        &probing,
+        &(lattice_probe_result){
+            gpu, .outcome = device->outcome, .units = units, .unit_count = 2,
+            .expected_unit_count = 3, .digest = 77,
+            .duration_us = device->outcome == LATTICE_PROBE_TIMED_OUT ? 0 : device->run_ms * 1000,
+            .readings = { LATTICE_READING_TEMPERATURE, 61 },
+            .detail = device->outcome == LATTICE_PROBE_PASSED ? "" : "why" });
 }
 
 /* Moves to the next event, or to `end_ms`. */
