@@ -84,17 +84,23 @@ foreach candidate : ['/usr/bin/python3', 'python3']
   python = find_program(candidate, required: false)
   has_modules = python.found() and run_command(python, '-c', 'import grpc, google.protobuf, pytest, yaml', check: false).returncode() == 0
   if has_modules
-    test(
-      'programs',
-      python,
-      args: ['-B', '-m', 'pytest', '-q', '-rfEs', '-p', 'no:cacheprovider', meson.current_source_dir() / 'e2e'],
-      env: {'LATTICE_BUILD_DIR': meson.project_build_root()},
-      depends: programs + next_release + [lattice_shared],
-      suite: 'e2e',
-      priority: 1,
-      timeout: 1800,
-      verbose: true,
-    )
+    # They mostly wait, so two at a time halve the time.
+    foreach shard : ['1', '2']
+      test(
+        'programs-' + shard,
+        python,
+        args: [
+          '-B', '-m', 'pytest', '-q', '-rfEs', '-p', 'no:cacheprovider',
+          meson.current_source_dir() / 'e2e', '--shard=@0@/2'.format(shard),
+        ],
+        env: {'LATTICE_BUILD_DIR': meson.project_build_root()},
+        depends: programs + next_release + [lattice_shared],
+        suite: 'e2e',
+        priority: 1,
+        timeout: 1800,
+        verbose: true,
+      )
+    endforeach
     subdir_done()
   endif
 endforeach

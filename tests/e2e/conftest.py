@@ -11,6 +11,16 @@ from testbed import Site, why_no_namespaces
 PROGRAMS = ["lattice", "lattice-tools", "lattice-server", "lattice-agent", "lattice-supervisor"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--shard", default="1/1", help="K/N: run the Kth of N parts of the files")
+
+
+def pytest_collection_modifyitems(config, items):
+    shard, count = map(int, config.getoption("shard").split("/"))
+    files = sorted({item.path for item in items})[shard - 1 :: count]
+    items[:] = [item for item in items if item.path in files]
+
+
 @pytest.fixture(scope="session")
 def build_dir():
     return Path(os.environ.get("LATTICE_BUILD_DIR", SOURCE / "build/dev"))
