@@ -49,16 +49,15 @@ static lattice_status restore_settings(struct decoder *in, lattice_scheduler *sc
     return check_decoded(in, error);
 }
 
-static lattice_status restore_node(struct decoder *in, uint64_t version,
-                                   lattice_scheduler *scheduler, lattice_error *error)
+static lattice_status restore_node(struct decoder *in, lattice_scheduler *scheduler,
+                                   lattice_error *error)
 {
     lattice_scheduler_node node = { .size = sizeof(node) };
     lattice__decode_fields(in, lattice__saved_node, &node);
     lattice__decode_fields(in, lattice__sched_hardware_fields, &node);
     lattice_availability availability = lattice__decode_number(in, LATTICE_UNAVAILABLE);
     struct trust trust = { 0 };
-    if (version >= FIRST_FORMAT_WITH_TRUST)
-        lattice__decode_fields(in, lattice__saved_trust, &trust);
+    lattice__decode_fields(in, lattice__saved_trust, &trust);
     in->failed |= trust.tier > TRUST_TIERS;
     TRY(check_decoded(in, error));
     TRY(lattice_scheduler_set_node(scheduler, &node, error));
@@ -173,13 +172,13 @@ static lattice_status restore_queue(struct decoder *in, lattice_scheduler *sched
     return LATTICE_OK;
 }
 
-static lattice_status restore_all(struct decoder *in, uint64_t version,
-                                  lattice_scheduler *scheduler, lattice_error *error)
+static lattice_status restore_all(struct decoder *in, lattice_scheduler *scheduler,
+                                  lattice_error *error)
 {
     TRY(restore_settings(in, scheduler, error));
     bool had_changed = scheduler->has_changed;
     while (has_more(in))
-        TRY(restore_node(in, version, scheduler, error));
+        TRY(restore_node(in, scheduler, error));
     TRY(restore_network(in, scheduler, error));
     while (has_more(in))
         TRY(restore_booking(in, scheduler, error));
@@ -212,7 +211,7 @@ lattice_status lattice_scheduler_restore(const void *bytes, size_t size, lattice
     OWNED(lattice_scheduler_free) lattice_scheduler *scheduler = NULL;
     TRY(lattice_scheduler_new(NULL, &scheduler, error));
     lattice_error cause;
-    lattice_status status = restore_all(&in, version, scheduler, &cause);
+    lattice_status status = restore_all(&in, scheduler, &cause);
     lattice__arena_clear(&in.arena);
     if (status == LATTICE_ERR_NOMEM)
         return lattice__fail_nomem(error);

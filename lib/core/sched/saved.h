@@ -9,8 +9,7 @@
 #define SIGNATURE "lattice-scheduler "
 
 enum {
-    FORMAT_VERSION = 2,
-    FIRST_FORMAT_WITH_TRUST = 2,
+    FORMAT_VERSION = 1
 };
 
 /* Each item of a list follows a 1, and a 0 ends the list. */

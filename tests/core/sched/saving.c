@@ -86,7 +86,7 @@ START_TEST(first_format_is_read)
 {
     static const char bytes[] = "lattice-scheduler 1 "
                                 "1 1 0 0 3 1 0 0 0 0 0 0 0 1 0 0 0 0 0 "
-                                "1 2 n10 0 0 0 0 8 0 0 0 1 0 "
+                                "1 2 n10 0 0 0 0 8 0 0 0 1 0 0 0 0 "
                                 "0 0 0 0 "
                                 "1 0 0 0 0 8 0 0 0 0 0 0 0 0 1 1 0 0 0 0 0 0 0 0 0 0 0 0 0 "
                                 "1 42 0 0 0 0 0 0 0 ";
@@ -97,7 +97,7 @@ END_TEST
 
 START_TEST(newer_format_and_foreign_bytes_are_told_apart)
 {
-    assert_fails(replace_with("lattice-scheduler 3 ", 20), LATTICE_ERR_UNSUPPORTED, "format 3");
+    assert_fails(replace_with("lattice-scheduler 2 ", 20), LATTICE_ERR_UNSUPPORTED, "format 2");
     assert_fails(replace_with("", 0), LATTICE_ERR_CORRUPT, "not a saved scheduler");
 }
 END_TEST
