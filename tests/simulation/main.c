@@ -154,6 +154,10 @@ static bool is_caught(enum plant plant)
                    run.report->detail);
             return true;
         }
+        /* libraft frees twice on finding that a disk has lost a committed entry. */
+        if (run.report->violation == PROCESS_DIED)
+            fprintf(stderr, "that was seed %" PRIu64 ", with %s planted\n", run.report->seed,
+                    bug->name);
     }
     printf("FAILED: planted %s, and no seed saw that %s\n", bug->name,
            violation_names[bug->expected]);
