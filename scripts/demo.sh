@@ -58,7 +58,7 @@ tell "The probes catch it."
 show lattice gpus 'n[1-2]'
 show lattice trust show n1:0
 
-wait_for 'ATTEMPT:? +2' lattice status 3
+wait_for '"attempt": *2' lattice -o json status 3
 tell "Job 3 has moved, and the jobs that the GPU may have touched are marked."
 show lattice status
 show lattice trust impact n1:0
