@@ -3,6 +3,10 @@
 
 #include "cli.h"
 
+enum {
+    LARGEST_PAGE = 10000
+};
+
 static json_t *format_outcome(const json_t *job)
 {
     const char *outcome = text_of(job, "outcome");
@@ -35,6 +39,7 @@ static const struct column requeue_columns[] = {
 
 static json_t *fetch_all(struct cli *cli, json_t *request)
 {
+    json_object_set_new(request, "page_size", checked(json_integer(LARGEST_PAGE)));
     json_t *impact = call(cli, "GetImpact", json_incref(request));
     json_object_set(request, "page_token", member(impact, "next_page_token"));
     json_t *rest = call_for_all(cli, "GetImpact", request, "allocations");

@@ -179,7 +179,9 @@ static void fill_in(struct draft *draft, const struct lattice__case *cases, size
     lifecycle.preemption_class = job->preemption_class;
     lifecycle.nice = job->nice;
     draft->spec.lifecycle = lattice__arena_memdup(arena, &lifecycle, sizeof(lifecycle));
-    draft->spec.hold = job->held;
+    /* Ending lifts a hold, so one that never started may not have been released. */
+    draft->spec.hold =
+        job->held || (draft->spec.hold && !job->attempt && !lattice__state_is_waiting(job->state));
     if (draft->spec.task_group)
         draft->spec.task_group = group_of(draft, cases, count);
     draft->submission.spec = lattice__arena_memdup(arena, &draft->spec, sizeof(draft->spec));

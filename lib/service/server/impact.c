@@ -7,7 +7,10 @@
 #include "core/state/view.h"
 
 enum {
-    LONGEST_SHOWN_NAME = 100
+    LONGEST_SHOWN_NAME = 100,
+    /* More than in other lists, since each page costs a trace. */
+    LARGEST_PAGE = 10000,
+    MOST_HELD_BYTES = 1 << 30,
 };
 
 static void choose_window(const struct lattice__card *card, uint64_t since_ms, PB(Impact) *reply)
@@ -37,8 +40,11 @@ lattice_status lattice__impact_start(struct lattice__call *call, struct lattice_
     const PB(ImpactRequest) *request = call->request;
     const lattice_state *state = server_of(call)->state;
     struct lattice__card *card;
+    struct lattice__page page;
     TRY(lattice__state_find_card(state, request->id, &card, error));
-    TRY(lattice__page_open(call, request->page_size, request->page_token, &impact->page, error));
+    TRY(lattice__page_open(call, request->page_size, request->page_token, &page, error));
+    impact->after = page.after;
+    impact->room = request->page_size ? LESSER(request->page_size, LARGEST_PAGE) : page.room;
     TRY(lattice__history_scope(call, "", &impact->uid, error));
     struct lattice__label label = lattice__card_label(card);
     PB(Impact) reply = PB_INIT(IMPACT);
@@ -49,6 +55,7 @@ lattice_status lattice__impact_start(struct lattice__call *call, struct lattice_
         return lattice__call_reply(call, &reply);
 
     struct lattice__arena *arena = &impact->inquiry.arena;
+    arena->limit_bytes = MOST_HELD_BYTES;
     const PB(Impact) *copy = lattice__message_copy(arena, &reply);
     if (copy) {
         impact->reply = *copy;
@@ -80,8 +87,8 @@ lattice_status lattice__impact_update(struct lattice__impact *impact, lattice_er
     return impact->inquiry.arena.failed ? lattice__fail_nomem(error) : LATTICE_OK;
 }
 
-PB(ImpactedJob) lattice__impacted_view(struct lattice__arena *arena, const char *gpu,
-                                       const struct lattice__case *each)
+PB(ImpactedJob) *lattice__impacted_view(struct lattice__arena *arena, const char *gpu,
+                                        const struct lattice__case *each)
 {
     const struct lattice__touched *touched = &each->touched;
     char name[LONGEST_SHOWN_NAME + 1];
@@ -104,7 +111,7 @@ PB(ImpactedJob) lattice__impacted_view(struct lattice__arena *arena, const char 
     view.rerun_as = each->rerun_as;
     view.outcome = each->outcome;
     view.note = lattice__arena_strdup(arena, lattice__text_field(each->note));
-    return view;
+    return lattice__arena_memdup(arena, &view, sizeof(view));
 }
 
 static lattice_status find_page(struct lattice__inquiry *inquiry, sqlite3 *index,
@@ -112,21 +119,20 @@ static lattice_status find_page(struct lattice__inquiry *inquiry, sqlite3 *index
 {
     struct lattice__impact *impact = (struct lattice__impact *)inquiry;
     TRY(lattice__trace_run(&impact->trace, index, error));
-    impact->cases =
-        lattice__arena_calloc(&inquiry->arena, impact->page.room, sizeof(*impact->cases));
+    impact->cases = lattice__arena_calloc(&inquiry->arena, impact->room, sizeof(*impact->cases));
     if (!impact->cases)
         return lattice__fail_nomem(error);
     for (size_t i = 0; i < impact->trace.count; i++) {
         const struct lattice__touched *touched = impact->trace.found[i];
-        if (touched->id <= impact->page.after ||
+        if (touched->id <= impact->after ||
             (impact->uid != LATTICE__ANY_UID && impact->uid != touched->uid))
             continue;
-        if (impact->count == impact->page.room) {
+        if (impact->count == impact->room) {
             impact->reply.next_page_token =
-                lattice__arena_format(&inquiry->arena, "%" PRIu64, impact->page.after);
+                lattice__arena_format(&inquiry->arena, "%" PRIu64, impact->after);
             break;
         }
-        impact->page.after = touched->id;
+        impact->after = touched->id;
         impact->cases[impact->count].touched = *touched;
         TRY(lattice__trace_read_case(&impact->trace, index, &impact->cases[impact->count++],
                                      error));
@@ -139,13 +145,11 @@ static lattice_status reply_page(struct lattice__inquiry *inquiry, lattice_error
     struct lattice__impact *impact = (struct lattice__impact *)inquiry;
     struct lattice__call *call = inquiry->call;
     TRY(lattice__impact_update(impact, error));
-    for (size_t i = 0; i < impact->count; i++) {
-        PB(ImpactedJob) view =
-            lattice__impacted_view(&call->arena, impact->reply.gpu, &impact->cases[i]);
-        lattice__page_add(call, &impact->page, &view);
-    }
-    impact->reply.allocations = (PB(ImpactedJob) **)impact->page.items;
-    impact->reply.n_allocations = impact->page.count;
+    PB(ImpactedJob) **jobs = lattice__arena_calloc(&call->arena, impact->count, sizeof(*jobs));
+    for (size_t i = 0; i < impact->count && jobs; i++)
+        jobs[i] = lattice__impacted_view(&call->arena, impact->reply.gpu, &impact->cases[i]);
+    impact->reply.allocations = jobs;
+    impact->reply.n_allocations = impact->count;
     impact->reply.truncated = impact->trace.is_truncated;
     return lattice__reply_built(call, &impact->reply, error);
 }

@@ -11,7 +11,8 @@ struct lattice__impact {
     PB(Impact) reply;
     uint64_t uid; /* Whose jobs the caller may see. */
     uint64_t held_ms;
-    struct lattice__page page; /* In the call's arena. */
+    uint64_t after; /* Of the page, like the next. */
+    size_t room;
     struct lattice__case *cases;
     size_t count;
 };
@@ -22,7 +23,8 @@ lattice_status lattice__impact_start(struct lattice__call *call, struct lattice_
                                      lattice_error *error);
 /* Gives each case the state's copy of its job, if that has one. It borrows from the state. */
 lattice_status lattice__impact_update(struct lattice__impact *impact, lattice_error *error);
-PB(ImpactedJob) lattice__impacted_view(struct lattice__arena *arena, const char *gpu,
-                                       const struct lattice__case *each);
+/* NULL when memory runs out. */
+PB(ImpactedJob) *lattice__impacted_view(struct lattice__arena *arena, const char *gpu,
+                                        const struct lattice__case *each);
 
 #endif

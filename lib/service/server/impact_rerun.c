@@ -214,8 +214,8 @@ static lattice_status commit_plan(struct lattice__inquiry *inquiry, lattice_erro
     for (size_t i = 0; i < plan->count && !call->arena.failed; i++) {
         if (planning->uid != LATTICE__ANY_UID && planning->uid != plan->cases[i].touched.uid)
             continue;
-        PB(ImpactedJob) view = lattice__impacted_view(&call->arena, reply->gpu, &plan->cases[i]);
-        jobs[reply->n_allocations++] = lattice__arena_memdup(&call->arena, &view, sizeof(view));
+        jobs[reply->n_allocations++] =
+            lattice__impacted_view(&call->arena, reply->gpu, &plan->cases[i]);
     }
     if (call->arena.failed)
         return lattice__fail_nomem(error);

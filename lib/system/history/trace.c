@@ -193,8 +193,7 @@ static int by_rising_id(const void *first, const void *second)
     return (a > b) - (a < b);
 }
 
-lattice_status lattice__trace_run(struct lattice__trace *trace, sqlite3 *index,
-                                  lattice_error *error)
+static lattice_status run(struct lattice__trace *trace, sqlite3 *index, lattice_error *error)
 {
     OWNED(clear_search) struct search search = { trace };
     /* The latest first, so that it is the oldest that a trace which is cut short lacks. */
@@ -223,6 +222,14 @@ lattice_status lattice__trace_run(struct lattice__trace *trace, sqlite3 *index,
         return lattice__fail_nomem(error);
     qsort(trace->found, trace->count, sizeof(*trace->found), by_rising_id);
     return LATTICE_OK;
+}
+
+/* In one transaction, since taking the file's lock costs more than a look-up. */
+lattice_status lattice__trace_run(struct lattice__trace *trace, sqlite3 *index,
+                                  lattice_error *error)
+{
+    TRY(lattice__database_run(index, "BEGIN", error));
+    return lattice__database_end(index, run(trace, index, error), error);
 }
 
 lattice_status lattice__trace_read_case(const struct lattice__trace *trace, sqlite3 *index,
