@@ -245,3 +245,40 @@ def test_dcgmi_is_stopped_with_its_test(new_cluster, cause):
     else:
         cluster.kill("n1", signal_number=signal.SIGTERM)
     wait_until(lambda: not is_alive(pid))
+
+
+@pytest.fixture
+def machine(new_cluster, build_dir):
+    """Not started yet. Its GPU is the stand-in driver's, which notes who takes a context."""
+    driver = build_dir.resolve() / "tests/system/probe/stand_in"
+    if not (driver / "libcuda.so.1").exists():
+        pytest.skip("this build has no probes for NVIDIA GPUs")
+    new_cluster.write("contexts", "")
+    new_cluster.env |= {
+        "LD_LIBRARY_PATH": str(driver),
+        "STAND_IN_GPUS": "NVIDIA H100",
+        "STAND_IN_CONTEXTS": str(new_cluster.work / "contexts"),
+    }
+    return new_cluster
+
+
+@pytest.mark.parametrize("quirk", ["", "hang"])
+def test_no_probe_has_a_context_when_a_job_starts(machine, quirk):
+    machine.env["STAND_IN_DRIVER"] = quirk
+    machine.up("--this-machine")
+    wait_until(lambda: machine.read("contexts"))
+    job = machine.submit_sh(
+        "for pid in $(cat contexts); do [ ! -e /proc/$pid ] || exit 1; done", "--gpus-per-node=1"
+    )
+    coverage = finish(machine, job)
+    assert not coverage["simulated"] and "stand-in" in coverage["fingerprint"]
+    assert count(coverage, *PASSES, "skipped") == 4
+    assert not quirk or count(coverage, "skipped") == 4
+
+
+def test_an_agent_that_cannot_probe_says_why_and_runs_jobs(machine, programs):
+    (machine.work / "lattice-supervisor").symlink_to(programs / "lattice-supervisor")
+    machine.up("--this-machine", settings={"program_dir": machine.work})
+    assert "lattice-prober" in wait_until(lambda: gpu(machine)["unprobed_reason"])
+    assert "lattice-prober" in finish(machine, hold(machine))["gap"]
+    assert "not probed" in (machine.dir / "n1.log").read_text()
