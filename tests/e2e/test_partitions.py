@@ -56,7 +56,7 @@ def test_a_deposed_leader_that_does_not_know_it_gives_an_agent_no_orders(new_sit
     old.daemon.send_signal(signal.SIGCONT)
     old.wait_for_log("no longer leads")
     site.heal()
-    admin.wait_for_output(job_id, "ready")
+    wait_until(lambda: "ready" in admin.attempt("logs", job_id).stdout)
     assert is_alive(script)
     admin.write("go", "")
     assert admin.finish(job_id).items() >= {"state": "Completed", "attempt": 1}.items()
