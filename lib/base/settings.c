@@ -21,13 +21,13 @@ static void *place_of(const struct lattice__settings *settings,
 static lattice_status find_setting(const struct lattice__settings *settings, const char *key,
                                    const struct lattice__setting **found, lattice_error *error)
 {
+    for (*found = settings->table; (*found)->key; ++*found) {
+        if (strcmp((*found)->key, key) == 0)
+            return LATTICE_OK;
+    }
     struct lattice__spelling spelling = { .word = key };
     const char *in_section = NULL;
     for (const struct lattice__setting *setting = settings->table; setting->key; setting++) {
-        if (strcmp(setting->key, key) == 0) {
-            *found = setting;
-            return LATTICE_OK;
-        }
         lattice__spelling_offer(&spelling, setting->key);
         const char *dot = strrchr(setting->key, '.');
         if (dot && strcmp(dot + 1, key) == 0)
