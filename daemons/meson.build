@@ -67,6 +67,7 @@ foreach name, program_sources : {
   'lattice-server': files('server.c') + service_main,
   'lattice-agent': files('agent.c') + service_main,
   'lattice-supervisor': files('supervisor.c'),
+  'lattice-prober': files('prober.c'),
 }
   programs += executable(
     name,
@@ -77,7 +78,6 @@ foreach name, program_sources : {
   )
 endforeach
 
-subdir('prober')
 subdir('replay')
 
 install_subdir('deploy', install_dir: get_option('datadir') / 'lattice')

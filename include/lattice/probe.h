@@ -64,8 +64,8 @@ typedef struct lattice_prober_options {
      *  CUDA_VISIBLE_DEVICES does. Simulated GPUs get these names; NULL gives one. */
     const char *const *uuids;
     const char *program_dir; /**< Where `lattice-prober` is. NULL: with the other programs. */
-    uint64_t timeout_ms;     /**< Of one run; 0 selects 30 s. */
-    lattice_log_fn log;      /**< Called only from within the caller's own calls. */
+    uint64_t timeout_ms; /**< Of one run; 0 selects 30 s. A deep one uses a third, up to 10 s. */
+    lattice_log_fn log;  /**< Called only from within the caller's own calls. */
     void *userdata;
 } lattice_prober_options;
 
@@ -192,6 +192,12 @@ typedef struct lattice_probe_fault {
  *  INVALID, or with UNSUPPORTED unless the device is simulated. @since 0.1 */
 lattice_status lattice_prober_set_fault(lattice_prober *prober, size_t device,
                                         const lattice_probe_fault *fault, lattice_error *error);
+
+/** All that `lattice-prober` does: runs probes on one GPU for the prober at the other end of the
+ *  socket `fd`, until that closes or the driver fails. It takes the process over: it sets
+ *  CUDA_VISIBLE_DEVICES, and has it killed when its parent ends. Fails with INVALID if `fd` is no
+ *  prober's. @since 0.1 */
+lattice_status lattice_prober_serve(const char *uuid, int fd, lattice_error *error);
 
 #ifdef __cplusplus
 }

@@ -9,6 +9,7 @@ from harness import SOURCE, Cluster, Shell
 from testbed import Site, why_no_namespaces
 
 PROGRAMS = ["lattice", "lattice-tools", "lattice-server", "lattice-agent", "lattice-supervisor"]
+PROGRAMS += ["lattice-prober"]
 
 
 def pytest_addoption(parser):

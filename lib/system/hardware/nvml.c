@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "base/text.h"
 
 #define LIBRARY_NAME "libnvidia-ml.so.1"
@@ -14,8 +15,38 @@ enum {
     NVML_SUCCESS = 0,
     NVML_ERROR_NOT_SUPPORTED = 3,
     NVML_ERROR_NO_PERMISSION = 4,
+    NVML_ERROR_INSUFFICIENT_SIZE = 7,
     NVML_ERROR_DRIVER_NOT_LOADED = 9,
     NVML_DEVICE_MIG_ENABLE = 1,
+    NVML_TEMPERATURE_GPU = 0,
+    NVML_CLOCK_SM = 1,
+    NVML_CLOCK_MEM = 2,
+    NVML_MEMORY_ERROR_TYPE_CORRECTED = 0,
+    NVML_MEMORY_ERROR_TYPE_UNCORRECTED = 1,
+    NVML_VOLATILE_ECC = 0,
+    NVML_COMPUTEMODE_DEFAULT = 0,
+    NVML_FI_DEV_MEMORY_TEMP = 82,
+    NVML_VALUE_TYPE_UNSIGNED_INT = 1,
+};
+
+struct nvml_pci {
+    char short_address[16];
+    unsigned domain, bus, device, model, subsystem;
+    char address[32];
+};
+
+struct nvml_memory {
+    unsigned long long total, free, used;
+};
+
+struct nvml_field {
+    unsigned id, scope;
+    long long timestamp, latency;
+    int type, result;
+    union {
+        unsigned narrow;
+        unsigned long long wide;
+    } value;
 };
 
 struct nvml {
@@ -28,6 +59,20 @@ struct nvml {
     int (*get_uuid)(void *device, char *uuid, unsigned size);
     int (*get_power_limit)(void *device, unsigned *milliwatts);
     int (*get_mig_mode)(void *device, unsigned *current, unsigned *pending);
+    int (*get_driver)(char *version, unsigned size);
+    int (*get_capability)(void *device, int *major, int *minor);
+    int (*get_pci)(void *device, struct nvml_pci *pci);
+    int (*find)(const char *uuid, void **device);
+    int (*get_temperature)(void *device, int sensor, unsigned *celsius);
+    int (*get_fields)(void *device, int count, struct nvml_field *fields);
+    int (*get_power)(void *device, unsigned *milliwatts);
+    int (*get_clock)(void *device, int clock, unsigned *mhz);
+    int (*get_ecc)(void *device, int type, int counter, unsigned long long *count);
+    int (*get_rows)(void *device, unsigned *corrected, unsigned *uncorrected, unsigned *is_pending,
+                    unsigned *has_failed);
+    int (*get_memory)(void *device, struct nvml_memory *memory);
+    int (*get_mode)(void *device, int *mode);
+    int (*get_mps_clients)(void *device, unsigned *count, void *clients);
 };
 
 static const struct symbol {
@@ -44,6 +89,21 @@ static const struct symbol {
     { "nvmlDeviceGetUUID", offsetof(struct nvml, get_uuid) },
     { "nvmlDeviceGetEnforcedPowerLimit", offsetof(struct nvml, get_power_limit) },
     { "nvmlDeviceGetMigMode", offsetof(struct nvml, get_mig_mode), .is_optional = true },
+    { "nvmlSystemGetDriverVersion", offsetof(struct nvml, get_driver), .is_optional = true },
+    { "nvmlDeviceGetCudaComputeCapability", offsetof(struct nvml, get_capability),
+      .is_optional = true },
+    { "nvmlDeviceGetPciInfo_v3", offsetof(struct nvml, get_pci), .is_optional = true },
+    { "nvmlDeviceGetHandleByUUID", offsetof(struct nvml, find), .is_optional = true },
+    { "nvmlDeviceGetTemperature", offsetof(struct nvml, get_temperature), .is_optional = true },
+    { "nvmlDeviceGetFieldValues", offsetof(struct nvml, get_fields), .is_optional = true },
+    { "nvmlDeviceGetPowerUsage", offsetof(struct nvml, get_power), .is_optional = true },
+    { "nvmlDeviceGetClockInfo", offsetof(struct nvml, get_clock), .is_optional = true },
+    { "nvmlDeviceGetTotalEccErrors", offsetof(struct nvml, get_ecc), .is_optional = true },
+    { "nvmlDeviceGetRemappedRows", offsetof(struct nvml, get_rows), .is_optional = true },
+    { "nvmlDeviceGetMemoryInfo", offsetof(struct nvml, get_memory), .is_optional = true },
+    { "nvmlDeviceGetComputeMode", offsetof(struct nvml, get_mode), .is_optional = true },
+    { "nvmlDeviceGetMPSComputeRunningProcesses_v3", offsetof(struct nvml, get_mps_clients),
+      .is_optional = true },
 };
 
 static const char repair_hint[] = "Mend the driver until nvidia-smi works, or to go without the "
@@ -71,6 +131,19 @@ static lattice_status load(struct nvml *nvml, lattice_error *error)
     return cause ? LATTICE_ERR_SYSTEM : LATTICE_OK;
 }
 
+static void describe_setting(const struct nvml *nvml, void *device, struct lattice__gpu *gpu)
+{
+    int major, minor;
+    struct nvml_pci pci;
+    if (nvml->get_driver && nvml->get_driver(gpu->driver, sizeof(gpu->driver)) != NVML_SUCCESS)
+        *gpu->driver = 0;
+    if (nvml->get_capability && nvml->get_capability(device, &major, &minor) == NVML_SUCCESS)
+        lattice__text_format(gpu->architecture, sizeof(gpu->architecture), "sm_%d%d", major, minor);
+    if (nvml->get_pci && nvml->get_pci(device, &pci) == NVML_SUCCESS)
+        lattice__text_format(gpu->pci_address, sizeof(gpu->pci_address), "%04x:%02x:%02x.0",
+                             pci.domain, pci.bus, pci.device);
+}
+
 static int describe(const struct nvml *nvml, void *device, struct lattice__gpu *gpu)
 {
     unsigned milliwatts = 0, mode = 0, pending_mode;
@@ -79,6 +152,7 @@ static int describe(const struct nvml *nvml, void *device, struct lattice__gpu *
         result = nvml->get_name(device, gpu->model, sizeof(gpu->model));
     if (result != NVML_SUCCESS)
         return result;
+    describe_setting(nvml, device, gpu);
     result = nvml->get_power_limit(device, &milliwatts);
     if ((result == NVML_SUCCESS || result == NVML_ERROR_NOT_SUPPORTED) && nvml->get_mig_mode)
         result = nvml->get_mig_mode(device, &mode, &pending_mode);
@@ -136,4 +210,91 @@ lattice_status lattice__nvml_list(struct lattice__arena *arena, const struct lat
     lattice_status status = list(&nvml, arena, log, gpus, count, error);
     nvml.shutdown();
     return status;
+}
+
+struct lattice__sensors {
+    struct nvml nvml;
+    void *device;
+};
+
+struct lattice__sensors *lattice__sensors_open(const char *uuid)
+{
+    OWNED(lattice_free) struct lattice__sensors *sensors = lattice__calloc(1, sizeof(*sensors));
+    if (!sensors || load(&sensors->nvml, NULL) != LATTICE_OK || !sensors->nvml.find ||
+        sensors->nvml.init() != NVML_SUCCESS)
+        return NULL;
+    if (sensors->nvml.find(uuid, &sensors->device) == NVML_SUCCESS)
+        return MOVE(sensors);
+    sensors->nvml.shutdown();
+    return NULL;
+}
+
+void lattice__sensors_close(struct lattice__sensors *sensors)
+{
+    if (sensors)
+        sensors->nvml.shutdown();
+    lattice_free(sensors);
+}
+
+/* Whether the driver has that function, and it succeeds. */
+#define GIVES(sensors, function, ...)         \
+    ((sensors) && (sensors)->nvml.function && \
+     (sensors)->nvml.function((sensors)->device, __VA_ARGS__) == NVML_SUCCESS)
+
+lattice_readings lattice__sensors_read(const struct lattice__sensors *sensors)
+{
+    lattice_readings readings = { 0 };
+    unsigned first, second, is_pending, has_failed;
+    unsigned long long corrected, uncorrected;
+    struct nvml_field field = { .id = NVML_FI_DEV_MEMORY_TEMP };
+    if (GIVES(sensors, get_temperature, NVML_TEMPERATURE_GPU, &first)) {
+        readings.present |= LATTICE_READING_TEMPERATURE;
+        readings.temperature_celsius = (int32_t)first;
+    }
+    if (GIVES(sensors, get_fields, 1, &field) && field.result == NVML_SUCCESS &&
+        field.type == NVML_VALUE_TYPE_UNSIGNED_INT) {
+        readings.present |= LATTICE_READING_MEMORY_TEMPERATURE;
+        readings.memory_temperature_celsius = (int32_t)field.value.narrow;
+    }
+    if (GIVES(sensors, get_power, &first)) {
+        readings.present |= LATTICE_READING_POWER;
+        readings.power_milliwatts = first;
+    }
+    if (GIVES(sensors, get_clock, NVML_CLOCK_SM, &first) &&
+        GIVES(sensors, get_clock, NVML_CLOCK_MEM, &second)) {
+        readings.present |= LATTICE_READING_CLOCKS;
+        readings.unit_clock_mhz = first;
+        readings.memory_clock_mhz = second;
+    }
+    if (GIVES(sensors, get_ecc, NVML_MEMORY_ERROR_TYPE_CORRECTED, NVML_VOLATILE_ECC, &corrected) &&
+        GIVES(sensors, get_ecc, NVML_MEMORY_ERROR_TYPE_UNCORRECTED, NVML_VOLATILE_ECC,
+              &uncorrected)) {
+        readings.present |= LATTICE_READING_ECC;
+        readings.ecc_corrected = corrected;
+        readings.ecc_uncorrected = uncorrected;
+    }
+    if (GIVES(sensors, get_rows, &first, &second, &is_pending, &has_failed)) {
+        readings.present |= LATTICE_READING_REMAPPED_ROWS;
+        readings.remapped_rows = (uint64_t)first + second;
+    }
+    return readings;
+}
+
+bool lattice__sensors_read_use(const struct lattice__sensors *sensors, struct lattice__gpu_use *use)
+{
+    struct nvml_memory memory;
+    int mode;
+    unsigned clients = 0;
+    if (!GIVES(sensors, get_memory, &memory) || !GIVES(sensors, get_mode, &mode))
+        return false;
+    *use = (struct lattice__gpu_use){
+        .free_bytes = memory.free,
+        .total_bytes = memory.total,
+        .is_exclusive = mode != NVML_COMPUTEMODE_DEFAULT,
+        /* It is asked to list them in no room. */
+        .uses_mps = sensors->nvml.get_mps_clients &&
+                    sensors->nvml.get_mps_clients(sensors->device, &clients, NULL) ==
+                        NVML_ERROR_INSUFFICIENT_SIZE,
+    };
+    return true;
 }

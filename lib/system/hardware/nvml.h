@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include <lattice/error.h>
+#include <lattice/probe.h>
 
 #include "base/arena.h"
 #include "base/log.h"
@@ -13,11 +13,29 @@ struct lattice__gpu {
     char uuid[96], model[96];
     uint32_t power_limit_watts; /* 0 if it has none. */
     bool is_partitioned;        /* Into MIG instances. */
+    /* These are empty where the driver does not say. */
+    char architecture[24], driver[80], pci_address[32];
 };
 
 /* Those that this process may open, in nvidia-smi's order. Without a driver there are none, which
  * is logged; a driver that fails is a SYSTEM error. */
 lattice_status lattice__nvml_list(struct lattice__arena *arena, const struct lattice__log *log,
                                   struct lattice__gpu **gpus, size_t *count, lattice_error *error);
+
+/* One GPU, kept open. These calls wait for its driver, which may hang. */
+struct lattice__sensors;
+
+/* NULL if the driver does not give that GPU, which the calls below take as knowing nothing. */
+struct lattice__sensors *lattice__sensors_open(const char *uuid);
+void lattice__sensors_close(struct lattice__sensors *sensors);
+lattice_readings lattice__sensors_read(const struct lattice__sensors *sensors);
+
+struct lattice__gpu_use {
+    uint64_t free_bytes, total_bytes;
+    bool is_exclusive, uses_mps;
+};
+/* Needs no context on the GPU. False if the driver does not say. */
+bool lattice__sensors_read_use(const struct lattice__sensors *sensors,
+                               struct lattice__gpu_use *use);
 
 #endif
