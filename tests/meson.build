@@ -1,4 +1,8 @@
 subdir('bench')
+executable('bench-probes', 'bench/probes.c', c_args: posix_args, dependencies: lattice_public)
+if with_cuda and with_services
+  subdir('system/probe/stand_in')
+endif
 
 check = dependency('check', required: get_option('tests'))
 if not check.found()
