@@ -195,6 +195,13 @@ typedef enum lattice_trust_action {
 lattice_status lattice_trust_act(lattice_trust *trust, lattice_gpu gpu, lattice_trust_action action,
                                  const char *user, const char *reason, uint64_t now_ms,
                                  lattice_error *error);
+/** As LATTICE_ACTION_QUARANTINE, by an operator who knows when the fault began; UINT64_MAX says
+ *  that it spoilt no work. Evidence of an earlier onset prevails. Fails with STATE, or with
+ * INVALID, as for an onset in the future. @since 0.1 */
+lattice_status lattice_trust_quarantine_since(lattice_trust *trust, lattice_gpu gpu,
+                                              const char *user, const char *reason,
+                                              uint64_t onset_ms, uint64_t now_ms,
+                                              lattice_error *error);
 /** Lets a probe convict again after its cap or a pattern stopped it, and forgets the strikes that
  *  were held back. Fails with INVALID or STATE. @since 0.1 */
 lattice_status lattice_trust_resume_probe(lattice_trust *trust, lattice_probe probe,

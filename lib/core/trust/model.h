@@ -106,6 +106,8 @@ struct evidence {
     uint32_t strike_count, doubt_count;
     uint64_t unwitnessed, crashes, anomaly_count;
     uint64_t last_anomaly_ms;
+    uint64_t stated_onset_ms; /* An operator's, if `has_stated_onset`. NEVER: there was none. */
+    bool has_stated_onset;
 };
 
 /* Only a GPU that something has happened to has one. */

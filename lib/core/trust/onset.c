@@ -99,7 +99,7 @@ static uint64_t onset_by_rate(const struct gpu *gpu, uint32_t probe, char *reaso
                              "the %s probe had hardly run before its first strike, so it goes back "
                              "to when the GPU was first seen",
                              lattice_probe_name(probe));
-        return 0;
+        return gpu->record.first_seen_ms;
     }
     double rate =
         lattice_beta_lower_bound((double)episode->failures, (double)episode->passes + 1, 0.95);
@@ -120,34 +120,65 @@ static uint64_t onset_by_rate(const struct gpu *gpu, uint32_t probe, char *reaso
     return since_ms;
 }
 
+/* When the GPU last did work, or `now_ms`. */
+static uint64_t served_until(const struct gpu *gpu, uint64_t now_ms)
+{
+    return is_in_service(gpu) ? now_ms : gpu->dossier->isolated_ms;
+}
+
+static uint64_t onset_by_evidence(const lattice_trust *trust, const struct gpu *gpu,
+                                  uint64_t now_ms, char *reason)
+{
+    const struct episode *episodes = gpu->dossier->evidence.episodes;
+    uint32_t probe =
+        is_in_service(gpu) ? lattice__trust_worst_probe(trust, gpu, now_ms) : gpu->dossier->probe;
+    if (probe && episodes[probe].failures)
+        return onset_by_rate(gpu, probe, reason);
+    if (!episodes[0].failures || !is_live(trust, episodes[0].last_ms, served_until(gpu, now_ms)))
+        return NEVER;
+    uint64_t window_ms = trust->options.strike_window_ms;
+    lattice__text_format(reason, LINE_BYTES,
+                         "no probe has seen the fault, so it goes back up to %s before the "
+                         "GPU was first outvoted",
+                         lattice__trust_span(window_ms).text);
+    return GREATER(earlier_by(episodes[0].first_ms, window_ms), gpu->record.first_seen_ms);
+}
+
+/* For a GPU that was taken out of service with no evidence against it. What a probe finds after
+ * that gives no rate, but it does outweigh an operator's word. */
+static uint64_t onset_by_default(const lattice_trust *trust, const struct gpu *gpu, char *reason)
+{
+    const struct dossier *dossier = gpu->dossier;
+    bool has_failed = false;
+    for (uint32_t probe = 1; probe < PROBE_SLOTS; probe++) {
+        const struct episode *episode = &dossier->evidence.episodes[probe];
+        has_failed |= episode->failures && is_live(trust, episode->last_ms, dossier->isolated_ms);
+    }
+    if (dossier->evidence.has_stated_onset && !has_failed)
+        return NEVER;
+    uint64_t window_ms = trust->options.strike_window_ms;
+    lattice__text_format(
+        reason, LINE_BYTES, "%s, so it goes back up to %s before the GPU was taken out of service",
+        has_failed ? "a probe saw the fault only afterwards" : "no probe has seen a fault",
+        lattice__trust_span(window_ms).text);
+    return GREATER(earlier_by(dossier->isolated_ms, window_ms), gpu->record.first_seen_ms);
+}
+
 uint64_t lattice__trust_onset(const lattice_trust *trust, const struct gpu *gpu, uint64_t now_ms,
                               char *reason)
 {
     *reason = '\0';
-    const struct dossier *dossier = gpu->dossier;
-    if (!dossier)
+    if (!gpu->dossier)
         return NEVER;
-    bool is_out = !is_in_service(gpu);
-    uint32_t probe = is_out ? dossier->probe : lattice__trust_worst_probe(trust, gpu, now_ms);
-    const struct episode *dissents = &dossier->evidence.episodes[0];
-    uint64_t window_ms = trust->options.strike_window_ms, onset_ms;
-    if (probe && dossier->evidence.episodes[probe].failures) {
-        onset_ms = onset_by_rate(gpu, probe, reason);
-    } else if (dissents->failures &&
-               is_live(trust, dissents->last_ms, is_out ? dossier->isolated_ms : now_ms)) {
-        onset_ms = earlier_by(dissents->first_ms, window_ms);
-        lattice__text_format(reason, LINE_BYTES,
-                             "no probe has seen the fault, so it goes back up to %s before the "
-                             "GPU was first outvoted",
-                             lattice__trust_span(window_ms).text);
-    } else if (is_out) {
-        onset_ms = earlier_by(dossier->isolated_ms, window_ms);
-        lattice__text_format(reason, LINE_BYTES,
-                             "no probe has seen a fault, so it goes back up to %s before the GPU "
-                             "was taken out of service",
-                             lattice__trust_span(window_ms).text);
-    } else {
+    const struct evidence *evidence = &gpu->dossier->evidence;
+    uint64_t onset_ms = onset_by_evidence(trust, gpu, now_ms, reason);
+    if (onset_ms == NEVER && is_in_service(gpu))
         return NEVER;
+    if (onset_ms == NEVER)
+        onset_ms = onset_by_default(trust, gpu, reason);
+    if (evidence->has_stated_onset && evidence->stated_onset_ms < onset_ms) {
+        onset_ms = evidence->stated_onset_ms;
+        lattice__text_format(reason, LINE_BYTES, "the operator who quarantined it gave that time");
     }
-    return GREATER(onset_ms, gpu->record.first_seen_ms);
+    return onset_ms;
 }

@@ -213,3 +213,20 @@ lattice_status lattice_trust_act(lattice_trust *trust, lattice_gpu gpu, lattice_
     lattice__trust_reschedule(trust, known);
     return LATTICE_OK;
 }
+
+lattice_status lattice_trust_quarantine_since(lattice_trust *trust, lattice_gpu gpu,
+                                              const char *user, const char *reason,
+                                              uint64_t onset_ms, uint64_t now_ms,
+                                              lattice_error *error)
+{
+    uint64_t latest_ms = GREATER(trust->now_ms, now_ms);
+    if (onset_ms != NEVER && onset_ms > latest_ms)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give a time that has passed, or none.",
+                             "the onset is %s in the future",
+                             lattice__trust_span(onset_ms - latest_ms).text);
+    TRY(lattice_trust_act(trust, gpu, LATTICE_ACTION_QUARANTINE, user, reason, now_ms, error));
+    struct evidence *evidence = &gpu_at(trust, gpu)->dossier->evidence;
+    evidence->stated_onset_ms = onset_ms;
+    evidence->has_stated_onset = true;
+    return LATTICE_OK;
+}

@@ -20,6 +20,12 @@ static uint64_t minutes_recalled(uint64_t passes_between)
     return (now_ms - belief(1)->onset_ms) / MINUTES(1);
 }
 
+static lattice_status quarantine_since(uint64_t onset_ms)
+{
+    return lattice_trust_quarantine_since(trust, 1, "ada", "its fan", onset_ms, now_ms,
+                                          &last_error);
+}
+
 START_TEST(evidence_halves_in_a_half_life_in_whatever_order_it_comes)
 {
     start(2);
@@ -142,6 +148,53 @@ START_TEST(account_tells_the_evidence_the_heat_and_what_comes_next)
 }
 END_TEST
 
+START_TEST(operators_onset_replaces_the_default_until_a_reinstatement)
+{
+    static const uint64_t onsets[] = { START_MS + DAYS(1), START_MS + DAYS(10), UINT64_MAX };
+    for (size_t i = 0; i < 3; i++) {
+        start(1);
+        wait_for(DAYS(10));
+        assert_fails(quarantine_since(now_ms + 1), LATTICE_ERR_INVALID, "1 ms in the future");
+        assert_ok(quarantine_since(onsets[i]));
+        assert_fails(quarantine_since(START_MS), LATTICE_ERR_STATE, "already");
+        save_and_restore(1);
+        ck_assert_str_eq(belief(1)->reason, "quarantined by ada: its fan");
+        ck_assert_uint_eq(belief(1)->onset_ms, onsets[i]);
+        ck_assert_int_eq(strstr(belief(1)->onset_reason, "operator") != NULL, i < 2);
+
+        assert_ok(act(1, LATTICE_ACTION_REINSTATE));
+        assert_ok(act(1, LATTICE_ACTION_QUARANTINE));
+        ck_assert_uint_eq(belief(1)->onset_ms, START_MS + DAYS(3));
+    }
+}
+END_TEST
+
+START_TEST(operators_onset_is_never_later_than_that_of_the_evidence)
+{
+    static const uint64_t onsets[] = { START_MS + 1, START_MS + MINUTES(600), UINT64_MAX };
+    for (size_t i = 0; i < 3; i++) {
+        start(1);
+        probe_for(600);
+        strike(1, FMA, 3);
+        assert_ok(quarantine_since(onsets[i]));
+        ck_assert_uint_eq(belief(1)->onset_ms, i ? now_ms - MINUTES(91) : onsets[0]);
+    }
+}
+END_TEST
+
+START_TEST(fault_that_a_deep_test_finds_outweighs_an_operators_onset)
+{
+    start(1);
+    wait_for(DAYS(10));
+    assert_ok(quarantine_since(UINT64_MAX));
+    wait_for(DAYS(1));
+    assert_ok(act(1, LATTICE_ACTION_DEEP_TEST));
+    convict(1, FMA);
+    ck_assert_uint_eq(belief(1)->onset_ms, START_MS + DAYS(3));
+    assert_contains(belief(1)->onset_reason, "only afterwards");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, NULL, stop);
@@ -154,4 +207,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, replayed_seed_does_not_make_a_fault_look_common);
     tcase_add_test(tests, quarantine_without_evidence_goes_back_one_strike_window);
     tcase_add_test(tests, account_tells_the_evidence_the_heat_and_what_comes_next);
+    tcase_add_test(tests, operators_onset_replaces_the_default_until_a_reinstatement);
+    tcase_add_test(tests, operators_onset_is_never_later_than_that_of_the_evidence);
+    tcase_add_test(tests, fault_that_a_deep_test_finds_outweighs_an_operators_onset);
 }

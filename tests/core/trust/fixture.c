@@ -83,6 +83,15 @@ lattice_status act(lattice_gpu gpu, lattice_trust_action action)
     return lattice_trust_act(trust, gpu, action, "ada", NULL, now_ms, &last_error);
 }
 
+void save_and_restore(lattice_gpu gpu)
+{
+    void *bytes;
+    size_t size;
+    assert_ok(lattice_trust_save_part(trust, gpu, &bytes, &size, &last_error));
+    assert_ok(lattice_trust_restore_part(trust, gpu, bytes, size, &last_error));
+    lattice_free(bytes);
+}
+
 const lattice_belief *belief(lattice_gpu gpu)
 {
     return lattice_trust_get_belief(trust, gpu, now_ms);

@@ -32,6 +32,8 @@ void convict(lattice_gpu gpu, lattice_probe probe);
 void fail_wholly(lattice_gpu gpu, lattice_purpose purpose, uint64_t seed);
 void pass_orders(lattice_gpu gpu);
 lattice_status act(lattice_gpu gpu, lattice_trust_action action);
+/* Replaces what is known of the GPU with its saved part. */
+void save_and_restore(lattice_gpu gpu);
 
 const lattice_belief *belief(lattice_gpu gpu);
 /* Zeroed if there is none. */
