@@ -92,3 +92,33 @@ need_ruff() {
     say "Installing ruff from conda-forge into build/ruff"
     micromamba create -q -y -p "$PWD/build/ruff" -c conda-forge ruff >/dev/null
 }
+
+conda_install() { # DIRECTORY PACKAGE...
+    command -v micromamba >/dev/null || die "this needs ${*:2}, or micromamba to install that"
+    say "Installing from conda-forge into $1: ${*:2}"
+    micromamba create -q -y -p "$PWD/$1" -c conda-forge "${@:2}" >/dev/null
+}
+
+# Prints the first that can compile for sm_100, or nothing.
+find_nvcc() {
+    local each
+    for each in "$(command -v nvcc)" /usr/local/cuda/bin/nvcc "$PWD/build/cuda/bin/nvcc"; do
+        if [[ -x $each && $("$each" --list-gpu-code) == *sm_100* ]]; then
+            echo "$each"
+            return
+        fi
+    done
+}
+
+need_nvcc() {
+    [ -n "$(find_nvcc)" ] || conda_install build/cuda cuda-nvcc-impl 'cuda-version=13.*'
+}
+
+# For the checks of the kernels' machine code, and of what is assumed of NVML.
+need_cuda_tools() {
+    [ -x build/cuda-tools/bin/cuobjdump ] ||
+        conda_install build/cuda-tools cuda-cuobjdump cuda-nvdisasm cuda-nvml-dev 'cuda-version=13.*'
+    PATH=$PWD/build/cuda-tools/bin:$PATH
+    LATTICE_NVML_HEADER=$(find "$PWD/build/cuda-tools" -name nvml.h -print -quit)
+    export LATTICE_NVML_HEADER
+}

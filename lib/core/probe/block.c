@@ -12,6 +12,8 @@ enum {
     DEEP_FACTOR = 8,
 };
 
+_Static_assert(sizeof(struct lattice__launch) == 0x30, "the kernels' parameter has this size");
+
 struct lattice__launch lattice__launch_plan(lattice_device_kind kind, lattice_probe probe,
                                             bool is_deep, uint64_t seed)
 {

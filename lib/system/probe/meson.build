@@ -15,7 +15,7 @@ engine_sources += files(
 # Only the kernels need the toolkit. The driver is opened at run time.
 nvcc_names = get_option('nvcc') == '' ? ['nvcc', '/usr/local/cuda/bin/nvcc'] : [get_option('nvcc')]
 nvcc = find_program(nvcc_names, required: get_option('cuda'))
-no_cuda_reason = get_option('cuda').disabled() ? 'it was built with -Dcuda=disabled' : 'nvcc was not found'
+no_cuda_reason = get_option('cuda').disabled() ? 'CUDA is disabled, as ./dev has it without nvcc 12.8 or later' : 'nvcc was not found'
 with_cuda = false
 if nvcc.found()
   trial = run_command(nvcc, '--ptx', '-arch=compute_100', '-x', 'cu', '/dev/null', '-o', '/dev/null', check: false)
