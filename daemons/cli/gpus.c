@@ -151,6 +151,25 @@ static int act(struct cli *cli)
     return EXIT_SUCCESS;
 }
 
+static int quarantine(struct cli *cli)
+{
+    expect_operands(cli, 1, 1);
+    json_t *gpu = call(cli, "QuarantineGpu",
+                       checked(json_pack("{s:s s:s? s:I s:b}", "id", cli->operands[0], "reason",
+                                         option(cli, "reason"), "since_time_ms",
+                                         (json_int_t)time_option(cli, "since", 0), "no_recall",
+                                         option(cli, "no-recall") != NULL)));
+    json_t *onset = checked(format_time(member(gpu, "onset_time_ms")));
+    if (!print_document(cli, gpu))
+        say(cli, "GPU %s is %s", text_of(gpu, "id"), text_of(gpu, "state"));
+    if (number_of(gpu, "onset_time_ms"))
+        say(cli, "Its jobs since %s are recalled. `lattice trust impact %s` lists them.",
+            json_string_value(onset), text_of(gpu, "id"));
+    json_decref(onset);
+    json_decref(gpu);
+    return EXIT_SUCCESS;
+}
+
 static int condemn(struct cli *cli)
 {
     expect_operands(cli, 1, 1);
@@ -187,6 +206,13 @@ static const struct cli_option reason_options[] = {
     { NULL },
 };
 
+static const struct cli_option quarantine_options[] = {
+    { "reason", 'r', "TEXT", "kept in the GPU's account" },
+    { "since", 0, "TIME", "recall its jobs from then on, in place of the last 7 days" },
+    { "no-recall", 0, NULL, "its past results are not in doubt" },
+    { NULL },
+};
+
 static const struct cli_option condemn_options[] = {
     { "reason", 'r', "TEXT", "kept in the GPU's account" },
     { "yes", 'y', NULL, "do not ask, even on a terminal" },
@@ -202,9 +228,11 @@ const struct command gpu_commands[] = {
       NULL,
       "  lattice trust show\n"
       "  lattice trust show n1:0 -o wide\n" },
-    { "trust quarantine", "GPU", "Take a GPU out of service, and move its jobs", act,
-      reason_options, "  lattice trust quarantine n1:0 --reason 'loss spikes in job 42'\n",
-      "QuarantineGpu" },
+    { "trust quarantine", "GPU",
+      "Take a GPU out of service, move its jobs, and recall its past ones", quarantine,
+      quarantine_options,
+      "  lattice trust quarantine n1:0 --reason 'loss spikes in job 42' --since 2d\n"
+      "  lattice trust quarantine n1:0 --reason 'noisy fan' --no-recall\n" },
     { "trust reinstate", "GPU", "Put it back, with a fresh belief", act, reason_options,
       "  lattice trust reinstate n1:0 --reason 'reseated'\n", "ReinstateGpu" },
     { "trust approve", "GPU", "Let a change happen that waits for approval", act, reason_options,

@@ -31,12 +31,13 @@ static int print_round(const struct cli *cli, json_t *round)
                                                         : EXIT_SUCCESS;
     if (!print_document(cli, round) && !option(cli, "quiet")) {
         print_list(cli, columns, json_incref(member(round, "ballots")));
+        putchar('\n');
         if (exit_code == EXIT_FAILURE)
-            say(cli, "\nGPU %s differs from the other two.", text_of(round, "dissenter"));
+            say(cli, "GPU %s differs from the other two.", text_of(round, "dissenter"));
         else if (exit_code == EXIT_INCONCLUSIVE)
-            say(cli, "\nInconclusive. Each job must succeed, and the work must be deterministic.");
+            say(cli, "Inconclusive. Each job must succeed, and the work must be deterministic.");
         else
-            say(cli, *vote ? "\nAll three agree." : "\nThe round has not ended.");
+            say(cli, *vote ? "All three agree." : "The round has not ended.");
     }
     json_decref(round);
     return exit_code;

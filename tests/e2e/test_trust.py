@@ -79,6 +79,18 @@ def test_a_held_gpu_is_hidden_from_jobs_until_it_is_reinstated(fleet):
     assert {"QuarantineGpu", "ReinstateGpu"} <= set(actions(fleet))
 
 
+def test_an_operator_says_how_far_a_quarantine_recalls(fleet):
+    first, second = (fleet.finish(fleet.submit_sh("true", "--nodelist=n1")) for _ in range(2))
+    assert "recalled" not in fleet.run("trust", "quarantine", "n1:0", "--no-recall")
+    assert not fleet.job(first["id"])["recall"] and not fleet.job(second["id"])["recall"]
+
+    since = {"since_time_ms": first["end_time_ms"] + 1}
+    assert fleet.rest("POST", "/v1/gpus/n1:1/quarantine", since)[0] == 200
+    assert not fleet.job(first["id"])["recall"] and fleet.job(second["id"])["recall"]
+    assert "are recalled" in fleet.run("trust", "quarantine", "n2:0", "--since", "1h")
+    fleet.refused("trust", "quarantine", "n2:1", "--since", "1h", "--no-recall")
+
+
 def test_on_a_shared_node_only_the_job_on_that_gpu_moves(new_cluster):
     cluster = start(new_cluster, "--nodes", 1, "--gpus", 3, "--shared")
     first, second = (cluster.occupy("--gpus-per-node=1") for _ in range(2))
@@ -145,7 +157,7 @@ def test_what_was_found_during_an_outage_is_acted_on_afterwards(fleet):
 
 
 def test_canaries_build_the_trust_graph(new_cluster):
-    cluster = start(new_cluster, "--nodes", 2, round_interval="100ms")
+    cluster = start(new_cluster, "--nodes", 2, round_interval="1s")
     peers = wait_until(lambda: gpu(cluster, "n1:0")["peers"])
     assert all(peer["agreed"] and not peer["disagreed"] for peer in peers)
 
@@ -159,10 +171,14 @@ def test_a_replay_compares_what_three_gpus_print(fleet):
     assert fleet.attempt("trust", "replay", "any", "--", "false").returncode == 3
     assert fleet.attempt("trust", "replay", "any", "--", "true").returncode == 3
 
+    fleet.run("node", "drain", "n1")
+    assert "drained" in fleet.refused("trust", "replay", "n1:0", "--", "true")
+    fleet.run("node", "undrain", "n1")
+
     fleet.run("trust", "quarantine", "n2:0")
     odd = '[ "$SLURMD_NODENAME:$CUDA_VISIBLE_DEVICES" = n2:0 ] && echo 41 || echo 42'
     result = fleet.attempt("trust", "replay", "n2:0", "--", "sh", "-c", odd)
-    assert result.returncode == 1 and "GPU n2:0 differs" in result.stdout
+    assert result.returncode == 1 and "\n\nGPU n2:0 differs" in result.stdout
     assert sum(peer["disagreed"] for peer in gpu(fleet, "n2:0")["peers"]) == 2
 
 
@@ -179,6 +195,8 @@ def test_a_user_can_look_and_replay_but_cannot_convict(fleet):
     odd = '[ "$SLURMD_NODENAME:$CUDA_VISIBLE_DEVICES" = n1:0 ] && echo 41 || echo 42'
     assert user.attempt("trust", "replay", "n1:0", "--", "sh", "-c", odd).returncode == 1
     assert gpu(fleet, "n1:0")["beta"] == pytest.approx(1, abs=0.01)
+    fleet.run("trust", "quarantine", "n1:0")
+    assert "held" in user.refused("trust", "replay", "n1:0", "--", "true")
 
 
 def test_a_job_reports_anomalies_of_its_own_gpus_which_never_quarantine(fleet):
@@ -205,6 +223,7 @@ def test_rest_serves_the_same(fleet):
 def test_settings_that_contradict_each_other_are_refused(fleet):
     assert "must rise" in fleet.refused("admin", "config", "set", "trust.quarantine_below=0.99")
     fleet.refused("admin", "config", "set", "probes.budget=lots")
+    fleet.refused("admin", "config", "set", "trust.round_interval=1ms")
     fleet.refused("trust", "show", "n9:0")
     job = fleet.submit_sh(until_exists("done"), "--no-probes")
     assert fleet.job(job)["spec"]["no_probes"]

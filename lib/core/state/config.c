@@ -281,6 +281,9 @@ lattice_status lattice__apply_set_config(lattice_state *state, const PB(ConfigCh
     for (size_t i = 0; i < made.set.n_settings; i++)
         TRY(assign(state, &made, made.set.settings[i]->key, made.set.settings[i]->value, error));
     TRY(read_prices(&made, error));
+    if (made.trust.round_interval_ms && made.trust.round_interval_ms < 1000)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give 1s or more, or 0 for no rounds.",
+                             "trust.round_interval is too short");
     if (made.trust.quarantine_below >= made.trust.suspect_below ||
         made.trust.suspect_below > made.trust.healthy_from)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Change them in one command.",

@@ -14,25 +14,36 @@ static PB(Gpu) view_of(struct lattice__call *call, const struct lattice__card *c
     return view;
 }
 
-static lattice_status find_requested(const struct lattice__call *call, struct lattice__card **card,
-                                     lattice_error *error)
+static lattice_status find_card(const struct lattice__call *call, const char *id,
+                                const char *reason, struct lattice__card **card,
+                                lattice_error *error)
 {
-    const PB(GpuRequest) *request = call->request;
-    if (strlen(request->reason) > LONGEST_REASON_BYTES)
+    if (strlen(reason) > LONGEST_REASON_BYTES)
         return lattice__fail(error, LATTICE_ERR_LIMIT, "Shorten it.",
                              "the reason is longer than the limit of %d bytes",
                              LONGEST_REASON_BYTES);
-    return lattice__state_find_card(server_of(call)->state, request->id, card, error);
+    return lattice__state_find_card(server_of(call)->state, id, card, error);
+}
+
+static lattice_gpu number_of(const struct lattice__call *call, const struct lattice__card *card)
+{
+    return lattice__watched_find(&server_of(call)->trusting, card->uuid)->gpu;
+}
+
+static lattice_status reply_with_card(struct lattice__call *call, const struct lattice__card *card,
+                                      lattice_error *error)
+{
+    PB(Gpu) view = view_of(call, card);
+    lattice__gpu_view_add_details(&server_of(call)->trusting, &call->arena, &view,
+                                  lattice__wall_ms());
+    return lattice__reply_built(call, &view, error);
 }
 
 lattice_status lattice__serve_get_gpu(struct lattice__call *call, lattice_error *error)
 {
     struct lattice__card *card;
-    TRY(find_requested(call, &card, error));
-    PB(Gpu) view = view_of(call, card);
-    lattice__gpu_view_add_details(&server_of(call)->trusting, &call->arena, &view,
-                                  lattice__wall_ms());
-    return lattice__reply_built(call, &view, error);
+    TRY(find_card(call, ((PB(GpuRequest) *)call->request)->id, "", &card, error));
+    return reply_with_card(call, card, error);
 }
 
 lattice_status lattice__serve_list_gpus(struct lattice__call *call, lattice_error *error)
@@ -68,24 +79,19 @@ static lattice_status reply_with_gpu(struct lattice__call *call, const lattice_v
                                      lattice_error *error)
 {
     (void)verdict;
-    return lattice__serve_get_gpu(call, error);
+    return reply_with_card(call, lattice__state_card(server_of(call)->state, call->userdata),
+                           error);
 }
 
 /* The note is committed after the engine's verdict, and records who asked for it. */
-static lattice_status commit(struct lattice__call *call, const char *subject, const char *reason,
-                             lattice__committed_fn committed, lattice_error *error)
+static lattice_status commit(struct lattice__call *call, const struct lattice__card *card,
+                             const char *reason, lattice_error *error)
 {
     TRY(lattice__control_step_trust(server_of(call), error));
-    return lattice__call_note(
-        call, lattice__arena_format(&call->arena, "%s%s%s", subject, *reason ? ": " : "", reason),
-        committed, NULL, error);
-}
-
-static lattice_status with_hint(lattice_status status, lattice_error *error)
-{
-    if (status == LATTICE_ERR_STATE && !*error->hint)
-        lattice__error_set_hint(error, "`lattice trust show` tells how things stand.");
-    return status;
+    char *uuid = lattice__arena_strdup(&call->arena, card->uuid);
+    char *note = lattice__arena_format(&call->arena, "%s%s%s", lattice__card_label(card).text,
+                                       *reason ? ": " : "", reason);
+    return lattice__call_note(call, uuid ? note : NULL, reply_with_gpu, uuid, error);
 }
 
 static lattice_status act(struct lattice__call *call, lattice_trust_action action,
@@ -94,21 +100,38 @@ static lattice_status act(struct lattice__call *call, lattice_trust_action actio
     struct lattice__server *server = server_of(call);
     const PB(GpuRequest) *request = call->request;
     struct lattice__card *card;
-    TRY(find_requested(call, &card, error));
+    TRY(find_card(call, request->id, request->reason, &card, error));
     if (lattice__call_was_done(call, &(uint64_t){ 0 }))
-        return lattice__serve_get_gpu(call, error);
+        return reply_with_card(call, card, error);
     TRY(lattice__quorum_check_room(server->quorum, error));
-    TRY(with_hint(lattice_trust_act(server->trusting.engine,
-                                    lattice__watched_find(&server->trusting, card->uuid)->gpu,
-                                    action, claims_of(call)->subject, request->reason,
-                                    lattice__wall_ms(), error),
-                  error));
-    return commit(call, lattice__card_label(card).text, request->reason, reply_with_gpu, error);
+    TRY(lattice_trust_act(server->trusting.engine, number_of(call, card), action,
+                          claims_of(call)->subject, request->reason, lattice__wall_ms(), error));
+    return commit(call, card, request->reason, error);
 }
 
 lattice_status lattice__serve_quarantine_gpu(struct lattice__call *call, lattice_error *error)
 {
-    return act(call, LATTICE_ACTION_QUARANTINE, error);
+    struct lattice__server *server = server_of(call);
+    const PB(QuarantineRequest) *request = call->request;
+    uint64_t now_ms = lattice__wall_ms();
+    struct lattice__card *card;
+    TRY(find_card(call, request->id, request->reason, &card, error));
+    if (request->since_time_ms > now_ms || (request->since_time_ms && request->no_recall))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give a past time, or no recall.",
+                             "a recall cannot start then");
+    if (lattice__call_was_done(call, &(uint64_t){ 0 }))
+        return reply_with_card(call, card, error);
+    TRY(lattice__quorum_check_room(server->quorum, error));
+    if (request->since_time_ms || request->no_recall)
+        TRY(lattice_trust_quarantine_since(server->trusting.engine, number_of(call, card),
+                                           claims_of(call)->subject, request->reason,
+                                           request->no_recall ? UINT64_MAX : request->since_time_ms,
+                                           now_ms, error));
+    else
+        TRY(lattice_trust_act(server->trusting.engine, number_of(call, card),
+                              LATTICE_ACTION_QUARANTINE, claims_of(call)->subject, request->reason,
+                              now_ms, error));
+    return commit(call, card, request->reason, error);
 }
 
 lattice_status lattice__serve_reinstate_gpu(struct lattice__call *call, lattice_error *error)
@@ -151,14 +174,14 @@ lattice_status lattice__serve_report_anomaly(struct lattice__call *call, lattice
 {
     struct lattice__server *server = server_of(call);
     struct lattice__card *card;
-    TRY(find_requested(call, &card, error));
+    const PB(GpuRequest) *request = call->request;
+    TRY(find_card(call, request->id, request->reason, &card, error));
     if (!lattice__caller_is_operator(call) && !is_on_card(call, card))
         return lattice__fail(error, LATTICE_ERR_DENIED, "Report it from within the job.",
                              "only an operator, or a job that has GPU %s, may report on it",
                              lattice__card_label(card).text);
-    TRY(lattice_trust_add_anomaly(
-        server->trusting.engine, lattice__watched_find(&server->trusting, card->uuid)->gpu,
-        ((PB(GpuRequest) *)call->request)->reason, lattice__wall_ms(), error));
+    TRY(lattice_trust_add_anomaly(server->trusting.engine, number_of(call, card), request->reason,
+                                  lattice__wall_ms(), error));
     TRY(lattice__control_step_trust(server, error));
     return lattice__reply_empty(call, NULL, error);
 }
@@ -184,8 +207,7 @@ lattice_status lattice__serve_resume_probe(struct lattice__call *call, lattice_e
     if (lattice__call_was_done(call, &(uint64_t){ 0 }))
         return lattice__serve_get_trust(call, error);
     TRY(lattice__quorum_check_room(server->quorum, error));
-    TRY(with_hint(
-        lattice_trust_resume_probe(server->trusting.engine, probe, lattice__wall_ms(), error),
-        error));
-    return commit(call, lattice_probe_name(probe), "", reply_with_trust, error);
+    TRY(lattice_trust_resume_probe(server->trusting.engine, probe, lattice__wall_ms(), error));
+    TRY(lattice__control_step_trust(server, error));
+    return lattice__call_note(call, lattice_probe_name(probe), reply_with_trust, NULL, error);
 }

@@ -53,6 +53,24 @@ static PB(AllocationSpec) *ballot_for(struct lattice__arena *arena, PB(Allocatio
     return lattice__message_copy(arena, &work);
 }
 
+static lattice_status check_target(const struct lattice__call *call,
+                                   const struct lattice__card *card, lattice_error *error)
+{
+    if (!card->is_present)
+        return lattice__fail(error, LATTICE_ERR_STATE, "Put it into a node first.",
+                             "GPU %s has left node %s", card->uuid, card->node);
+    /* Such a job would keep a deep test from running. */
+    if (lattice__card_is_held(card) && !lattice__caller_is_operator(call))
+        return lattice__fail(error, LATTICE_ERR_DENIED, "Ask an operator.", "GPU %s is held",
+                             lattice__card_label(card).text);
+    if (!lattice__node_is_in_service(lattice__state_node(server_of(call)->state, card->node)))
+        return lattice__fail(error, LATTICE_ERR_STATE,
+                             "To keep other jobs off a GPU, quarantine it and leave its node in "
+                             "service.",
+                             "node %s is drained or down, and starts no job", card->node);
+    return LATTICE_OK;
+}
+
 static lattice_status choose(struct lattice__call *call, const char *name, lattice_triple *triple,
                              lattice_error *error)
 {
@@ -60,9 +78,8 @@ static lattice_status choose(struct lattice__call *call, const char *name, latti
     struct lattice__card *card = NULL;
     if (strcmp(name, "any") != 0)
         TRY(lattice__state_find_card(trusting->state, name, &card, error));
-    if (card && !card->is_present)
-        return lattice__fail(error, LATTICE_ERR_STATE, "Put it into a node first.",
-                             "GPU %s has left node %s", card->uuid, card->node);
+    if (card)
+        TRY(check_target(call, card, error));
     lattice__trusting_note_all_use(trusting);
     return lattice_trust_choose_triple(trusting->engine,
                                        card ? lattice__watched_find(trusting, card->uuid)->gpu : 0,
