@@ -124,6 +124,25 @@ def test_a_lying_gpu_recalls_its_jobs_under_any_leader_and_after_it_has_left(new
     assert outcomes(impact(cluster, "--requeue", gpu=found["uuid"])) == {moved: "not_needed"}
 
 
+def lie_unnoticed(cluster):
+    """Only the probes around a job will find it."""
+    cluster.admin("config set", "probes.simulated_period=1h")
+    wait_until(lambda: len(cluster.json("trust", "show", "n1:0")["probes"]) >= 7)
+    cluster.run("cluster", "fault", "--dir", cluster.dir, "--gpu", "n1:0", "--probe", "fma")
+
+
+def test_a_job_that_a_quarantine_forestalls_is_moved_and_not_recalled(fleet):
+    lie_unnoticed(fleet)
+    job = on(fleet, "n1", "echo ran >>log", "--no-requeue")
+    dependent = fleet.submit_sh("true", f"--depends-on={job}")
+    assert fleet.finish(job).items() >= {"state": "Completed", "attempt": 2}.items()
+    fleet.run("wait", dependent)
+    assert fleet.read("log") == "ran\n"
+    assert not marked(fleet) and not impact(fleet)
+    assert claim_of(fleet, job) == CLEAN
+    assert "before its script started" in fleet.json("receipt", job)["gaps"][0]
+
+
 def test_a_requeue_reruns_a_chain_in_order_and_once(fleet):
     first = done_on(fleet, "n1", 'echo "$WORD" >>log', "--env=WORD=first")
     second = on(fleet, "n2", f"{until_exists('go')}; echo second >>log", f"--depends-on={first}")

@@ -99,7 +99,7 @@ static void judge_gpu(struct judge *judge, const PB(ReceiptAttempt) *attempt,
         NOTE(judge, evidence, "attempt %u: %s", attempt->attempt, event->text);
 }
 
-static void judge_attempts(struct judge *judge)
+static void judge_attempts(struct judge *judge, const bool *never_started)
 {
     const PB(Receipt) *receipt = judge->receipt;
     if (!receipt->job->attempts)
@@ -109,21 +109,25 @@ static void judge_attempts(struct judge *judge)
              receipt->job->attempts);
     for (size_t i = 0; i < receipt->n_attempts; i++) {
         const PB(ReceiptAttempt) *attempt = receipt->attempts[i];
+        /* Its results are those of its last attempt. */
+        judge->was_probed = false;
+        if (never_started[i]) {
+            NOTE(judge, gaps, "attempt %u was stopped before its script started", attempt->attempt);
+            continue;
+        }
         if (attempt->n_gpus < attempt->gpu_count)
             NOTE(judge, gaps,
                  "attempt %u: %" PRIu64 " of its GPUs are only declared, and never probed",
                  attempt->attempt, attempt->gpu_count - attempt->n_gpus);
         else if (!attempt->n_gpus)
             NOTE(judge, gaps, "attempt %u had no GPU", attempt->attempt);
-        /* Its results are those of its last attempt. */
-        judge->was_probed = false;
         for (size_t j = 0; j < attempt->n_gpus; j++)
             judge_gpu(judge, attempt, attempt->gpus[j]);
     }
 }
 
 lattice_claim lattice__receipt_judge(struct lattice__arena *arena, PB(Receipt) *receipt,
-                                     const PB(Mark) *mark)
+                                     const bool *never_started, const PB(Mark) *mark)
 {
     struct judge judge = { arena, receipt };
     receipt->evidence = lattice__arena_calloc(arena, MOST_LINES + 1, sizeof(char *));
@@ -134,7 +138,7 @@ lattice_claim lattice__receipt_judge(struct lattice__arena *arena, PB(Receipt) *
         return LATTICE_CLAIM_NOT_PROBED;
     if (touch)
         NOTE(&judge, evidence, "it is recalled: it %s", touch);
-    judge_attempts(&judge);
+    judge_attempts(&judge, never_started);
     lattice_claim claim = receipt->n_evidence ? LATTICE_CLAIM_EVIDENCE
                           : judge.was_probed  ? LATTICE_CLAIM_NO_EVIDENCE
                                               : LATTICE_CLAIM_NOT_PROBED;

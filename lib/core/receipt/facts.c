@@ -18,6 +18,7 @@ struct reading {
     PB(LedgerRecord) **records;
     const PB(StoredAllocation) *job; /* Its last entry. */
     PB(Mark) mark;
+    bool *never_started; /* For each attempt. */
 };
 
 static uint64_t bounded(uint64_t number)
@@ -116,6 +117,7 @@ static lattice_status add_attempt(struct reading *reading, const PB(StoredAlloca
         gpus[attempt->n_gpus++] = gpu;
     }
     add_coverage(reading, job, &by_uuid);
+    reading->never_started[reading->receipt->n_attempts] = job->never_started;
     reading->receipt->attempts[reading->receipt->n_attempts++] = attempt;
     return LATTICE_OK;
 }
@@ -201,6 +203,7 @@ lattice_status lattice__receipt_derive(struct lattice__arena *arena, PB(Receipt)
     size_t count = receipt->n_entries;
     struct reading reading = { arena, receipt,
                                lattice__arena_calloc(arena, count, sizeof(void *)) };
+    reading.never_started = lattice__arena_calloc(arena, count, sizeof(bool));
     receipt->format = LATTICE__RECEIPT_FORMAT;
     receipt->attempts = lattice__arena_calloc(arena, count, sizeof(void *));
     receipt->trust_events = lattice__arena_calloc(arena, count, sizeof(void *));
@@ -217,6 +220,7 @@ lattice_status lattice__receipt_derive(struct lattice__arena *arena, PB(Receipt)
     describe_job(&reading);
     read_verdicts(&reading);
     if (!arena->failed)
-        *claim = lattice__receipt_judge(arena, receipt, reading.mark.job ? &reading.mark : NULL);
+        *claim = lattice__receipt_judge(arena, receipt, reading.never_started,
+                                        reading.mark.job ? &reading.mark : NULL);
     return arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
 }

@@ -17,6 +17,6 @@ lattice_status lattice__receipt_derive(struct lattice__arena *arena, PB(Receipt)
 
 /* claim.c. Needs the rest of the facts. `mark` is NULL unless the job is recalled. */
 lattice_claim lattice__receipt_judge(struct lattice__arena *arena, PB(Receipt) *receipt,
-                                     const PB(Mark) *mark);
+                                     const bool *never_started, const PB(Mark) *mark);
 
 #endif

@@ -59,17 +59,25 @@ static PB(Cause) cause_of(const struct lattice__allocation *allocation, const PB
     return PB_ENUM(CAUSE, NODE_FAILURE);
 }
 
+static bool was_turned_away(const struct lattice__allocation *allocation)
+{
+    return allocation->has_never_started && allocation->cause == PB_ENUM(CAUSE, GPU_QUARANTINED);
+}
+
 static bool may_requeue(const lattice_state *state, const struct lattice__allocation *allocation)
 {
     const PB(Lifecycle) *lifecycle = lattice__spec_lifecycle(allocation->submission->spec);
     uint32_t most = lifecycle->max_requeues ? lifecycle->max_requeues : DEFAULT_MAX_REQUEUES;
     const char *reservation = allocation->submission->spec->reservation;
-    if (lifecycle->requeue == PB_ENUM(REQUEUE_POLICY, NEVER) ||
-        (*reservation && !lattice__state_reservation(state, reservation)))
+    if (*reservation && !lattice__state_reservation(state, reservation))
+        return false;
+    if (was_turned_away(allocation))
+        return true;
+    if (lifecycle->requeue == PB_ENUM(REQUEUE_POLICY, NEVER))
         return false;
     if (allocation->cause == PB_ENUM(CAUSE, PREEMPTED))
         return true;
-    if (allocation->attempt - allocation->preemptions > most)
+    if (allocation->attempt - allocation->preemptions - allocation->free_requeues > most)
         return false;
     if (allocation->cause == PB_ENUM(CAUSE, EXIT_CODE) ||
         allocation->cause == PB_ENUM(CAUSE, SIGNAL))
@@ -87,6 +95,8 @@ static void end_attempt(lattice_state *state, struct lattice__allocation *alloca
     allocation->signal = outcome->signal;
     bool is_preempted = allocation->cause == PB_ENUM(CAUSE, PREEMPTED);
     allocation->preemptions += is_preempted;
+    allocation->has_never_started = outcome->never_started;
+    allocation->free_requeues += was_turned_away(allocation);
     allocation->is_uncharged = true;
     lattice__count_attempt(allocation, -1);
     /* The node's own time counts, since its report may have waited through an outage. */

@@ -12,6 +12,7 @@ enum {
     LATTICE__LONGEST_NAME = 128,
     LATTICE__LONGEST_DIGEST = 64,
     LATTICE__ROUND_SIZE = 3,
+    LATTICE__LONGEST_START_MS = 60000, /* Well above what an agent lets probes delay one. */
 };
 
 struct lattice__card {
@@ -64,6 +65,15 @@ static inline bool lattice__card_is_held(const struct lattice__card *card)
 static inline bool lattice__card_awaits_marks(const struct lattice__card *card)
 {
     return card && card->window && card->window->marked_revision != card->window->revision;
+}
+
+/* Whether the card was held so soon after an attempt was placed on it that the script may never
+ * have started. Only the attempt's end tells, so its mark waits for that. */
+static inline bool lattice__card_may_have_forestalled(const struct lattice__card *card,
+                                                      uint64_t start_ms)
+{
+    return card && card->window && card->window->held_ms >= start_ms &&
+           card->window->held_ms - start_ms < LATTICE__LONGEST_START_MS;
 }
 
 #endif

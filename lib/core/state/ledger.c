@@ -90,6 +90,17 @@ void lattice__record_later(struct lattice__records *records, struct lattice__all
     lattice__list_append(&records->unrecorded, &allocation->history_link);
 }
 
+static void ask_for_marks(lattice_state *state, const struct lattice__allocation *job)
+{
+    for (uint32_t i = 0; i < job->gpu_uuid_count && !job->has_never_started; i++) {
+        struct lattice__card *card = lattice__state_card(state, job->gpu_uuids[i]);
+        if (!lattice__card_may_have_forestalled(card, job->start_time_ms))
+            continue;
+        card->window->revision++;
+        lattice__emit(state, LATTICE_EVENT_GPU_CHANGED, 0, card->uuid);
+    }
+}
+
 static bool record_job(lattice_state *state, struct lattice__allocation *job)
 {
     struct lattice__records *records = state->records;
@@ -128,6 +139,7 @@ static bool record_job(lattice_state *state, struct lattice__allocation *job)
         job->end_time_ms = 0;
     }
     lattice__leaf_add(state, leaf);
+    ask_for_marks(state, job);
     return true;
 }
 

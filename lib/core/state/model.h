@@ -102,7 +102,8 @@ struct lattice__allocation {
     uint32_t preemption_class;
     int32_t nice;
 
-    uint32_t preemptions;
+    bool has_never_started; /* Its last attempt was stopped before its script started. */
+    uint32_t free_requeues, preemptions;
     PB(PreemptionReason) preemption_reason;
     uint64_t preempted_for;
 

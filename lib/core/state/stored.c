@@ -28,6 +28,8 @@ PB(StoredAllocation) lattice__allocation_store(const struct lattice__allocation 
     stored.preemption_class = allocation->preemption_class;
     stored.nice = allocation->nice;
     stored.preemptions = allocation->preemptions;
+    stored.never_started = allocation->has_never_started;
+    stored.free_requeues = allocation->free_requeues;
     stored.preempted_for = allocation->preempted_for;
     stored.preemption_reason = allocation->preemption_reason;
     stored.shared = allocation->is_shared;
@@ -77,6 +79,8 @@ struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation)
         .preemption_class = stored->preemption_class,
         .nice = stored->nice,
         .preemptions = stored->preemptions,
+        .has_never_started = stored->never_started,
+        .free_requeues = stored->free_requeues,
         .preempted_for = stored->preempted_for,
         .preemption_reason = stored->preemption_reason,
         .is_shared = stored->shared,

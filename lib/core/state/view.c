@@ -60,8 +60,9 @@ static char *describe_cause(struct lattice__arena *arena,
                                      allocation->nodes[allocation->failed_node],
                                      *detail ? ": " : "", detail);
     case PB_ENUM(CAUSE, GPU_QUARANTINED):
-        return lattice__arena_format(arena, "one of its GPUs on %s was quarantined",
-                                     allocation->nodes[allocation->failed_node]);
+        return lattice__arena_format(arena, "one of its GPUs on %s was quarantined%s",
+                                     allocation->nodes[allocation->failed_node],
+                                     allocation->has_never_started ? " before it started" : "");
     case PB_ENUM(CAUSE, OUTCOME_LOST):
         return lattice__arena_format(
             arena, "it ran on %s after the backup that the cluster was restored from",

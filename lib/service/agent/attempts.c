@@ -32,6 +32,8 @@ static void stop(struct lattice__duty *duty)
 
 static void end(struct lattice__duty *duty, PB(OutcomeKind) kind, const char *message)
 {
+    /* Without a visit there may be no record of the attempt, and so no telling. */
+    duty->outcome.never_started = duty->phase == LATTICE__PHASE_WAITING && attempt_of(duty)->visit;
     lattice__attempt_end(attempt_of(duty), kind, message);
 }
 

@@ -93,7 +93,8 @@ static lattice_status start_pass(struct lattice__server *server, const struct la
                            .revision = card->window->revision };
     struct lattice__arena *arena = &pass->inquiry.arena;
     pass->trace = (struct lattice__trace){ arena, lattice__arena_strdup(arena, card->uuid),
-                                           card->window->since_ms, card->window->until_ms };
+                                           card->window->since_ms, card->window->until_ms,
+                                           .omits_unsure = true };
     if (!arena->failed)
         lattice__trace_copy_live(&pass->trace, server->state);
     pass->inquiry.entry_count = pass->trace.entry_count;

@@ -99,7 +99,9 @@ static void finalize_inserts_at_exit(struct inserts *inserts)
 static lattice_status add_uses(const struct inserts *inserts, uint64_t entry,
                                const PB(StoredAllocation) *job, lattice_error *error)
 {
-    for (size_t i = 0; i < job->n_gpu_uuids && !*job->submission->replay_gpu; i++) {
+    if (job->never_started || *job->submission->replay_gpu)
+        return LATTICE_OK;
+    for (size_t i = 0; i < job->n_gpu_uuids; i++) {
         lattice__statement_bind(inserts->use, "tnnnnnnnn", job->gpu_uuids[i], job->end_time_ms,
                                 job->id, (uint64_t)job->attempt, job->start_time_ms, entry,
                                 (uint64_t)job->submission->owner->uid, job->array_id,

@@ -53,12 +53,14 @@ static void copy_links(struct lattice__trace *trace, const struct lattice__alloc
 /* Only counts them while there is no room. */
 static void copy_all(struct lattice__trace *trace, const lattice_state *state)
 {
+    const struct lattice__card *card = lattice__state_card(state, trace->uuid);
     const struct lattice__array *last_array = NULL;
     trace->live_use_count = trace->live_link_count = 0;
     LIST_FOR_EACH (job, &state->records->allocations, struct lattice__allocation, link) {
         if (lattice__allocation_has_ended(job))
             continue;
-        if (lattice__allocation_runs(job))
+        if (lattice__allocation_runs(job) &&
+            !(trace->omits_unsure && lattice__card_may_have_forestalled(card, job->start_time_ms)))
             copy_use(trace, job);
         if (!job->array || job->array != last_array)
             copy_links(trace, job);

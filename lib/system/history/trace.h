@@ -10,11 +10,12 @@ enum {
     LATTICE__MOST_TRACED = 200000
 };
 
-/* Set the first four members, and zero the rest. */
+/* Set the members before the first gap, and zero the rest. */
 struct lattice__trace {
     struct lattice__arena *arena;
     const char *uuid;
     uint64_t since_ms, until_ms; /* The second may be 0. */
+    bool omits_unsure;           /* Live attempts whose scripts may never have started. */
 
     uint64_t entry_count;
     struct lattice__touched *live_uses;

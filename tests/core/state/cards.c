@@ -200,6 +200,28 @@ START_TEST(coverage_is_recorded_once)
 }
 END_TEST
 
+START_TEST(an_attempt_that_a_quarantine_forestalls_is_requeued_for_free)
+{
+    struct lattice__allocation *job = running_on("n1", _i ? "'lifecycle': {'max_requeues': 1}"
+                                                          : "'lifecycle': {'requeue': 'never'}");
+    believe(state, "a", "Quarantined", 5, 20);
+    assert_ok(APPLY(state, "{'recall': {'uuid': 'a', 'completes': 1}}"));
+    assert_ok(APPLY(state, "{'finish': {'id': 1, 'attempt': 1, 'node': 'n1', 'outcome': {'kind': "
+                           "'stopped', 'never_started': true}}}"));
+    ck_assert_int_eq(job->state, PB_ENUM(ALLOCATION_STATE, PENDING));
+    ck_assert(!lattice__card_awaits_marks(card("a")));
+    restart();
+
+    start_attempt(state, 1, "n2", 30);
+    believe(state, "c", "Quarantined", 5, 40);
+    assert_ok(APPLY(state, "{'recall': {'uuid': 'c', 'completes': 1}}"));
+    finish_with(state, 1, 143, 50, "");
+    ck_assert_int_eq(lattice__state_allocation(state, 1)->state,
+                     _i ? PB_ENUM(ALLOCATION_STATE, PENDING) : PB_ENUM(ALLOCATION_STATE, FAILED));
+    ck_assert(lattice__card_awaits_marks(card("c")));
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -213,4 +235,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_round_runs_on_a_held_card_and_keeps_the_digests_of_jobs_that_succeed);
     tcase_add_test(tests, a_round_needs_three_different_cards);
     tcase_add_test(tests, coverage_is_recorded_once);
+    tcase_add_loop_test(tests, an_attempt_that_a_quarantine_forestalls_is_requeued_for_free, 0, 2);
 }
