@@ -5,7 +5,7 @@
 
 struct change {
     PB(GpuBelief) *belief;
-    PB(FaultWindow) *window; /* If the belief holds the card. */
+    PB(FaultWindow) *window; /* If the belief holds the card, and has an onset. */
 };
 
 struct draft {
@@ -31,29 +31,25 @@ static PB(FaultWindow) *new_window(const PB(GpuBelief) *belief)
 {
     PB(FaultWindow) window = PB_INIT(FAULT_WINDOW);
     window.since_ms = belief->onset_ms;
-    window.reason = belief->onset_ms ? belief->onset_reason
-                                     : "no probe shows when a fault began, so all counts since the "
-                                       "GPU was last put in service";
+    window.reason = belief->onset_reason;
     return lattice__message_clone(&window);
 }
 
 /* It never narrows while the card is held, nor before its jobs are marked. Leaves in `*fresh` the
  * one that is not kept. */
-static void open_window(struct lattice__card *card, bool was_held, PB(FaultWindow) **fresh,
+static void open_window(struct lattice__card *card, bool was_open, PB(FaultWindow) **fresh,
                         uint64_t time_ms)
 {
     PB(FaultWindow) *old = card->window, *window = *fresh;
-    if (was_held && (!window->since_ms || window->since_ms >= old->since_ms))
+    if (was_open && window->since_ms >= old->since_ms)
         return;
-    if (!window->since_ms)
-        window->since_ms = old ? old->until_ms : 1;
     if (!lattice__card_awaits_marks(card) || window->since_ms < old->since_ms) {
         window->held_ms = old ? old->held_ms : 0;
         window->revision = old ? old->revision : 0;
         card->window = window;
         *fresh = old;
     }
-    if (!was_held)
+    if (!was_open)
         card->window->held_ms = time_ms;
     card->window->until_ms = 0;
     card->window->revision++;
@@ -76,7 +72,7 @@ static lattice_status make_draft(const lattice_state *state, const PB(TrustUpdat
             return lattice__fail(error, LATTICE_ERR_INVALID, "", "the belief has no state");
         struct change *change = &draft->changes[draft->count++];
         if (!(change->belief = lattice__message_clone(belief)) ||
-            (belief->state >= PB_ENUM(TRUST_STATE, QUARANTINED) &&
+            (belief->state >= PB_ENUM(TRUST_STATE, QUARANTINED) && belief->onset_ms &&
              !(change->window = new_window(belief))))
             return lattice__fail_nomem(error);
     }
@@ -129,12 +125,12 @@ static void spread_hold(lattice_state *state, const struct lattice__card *card)
 static void believe(lattice_state *state, struct change *change, uint64_t time_ms)
 {
     struct lattice__card *card = lattice__state_card(state, change->belief->uuid);
-    bool was_held = lattice__card_is_held(card);
+    bool was_held = lattice__card_is_held(card), was_open = lattice__card_has_open_window(card);
     lattice__message_free(card->belief);
     card->belief = MOVE(change->belief);
     if (change->window)
-        open_window(card, was_held, &change->window, time_ms);
-    else if (was_held)
+        open_window(card, was_open, &change->window, time_ms);
+    else if (was_open && !lattice__card_is_held(card))
         card->window->until_ms = GREATER(time_ms, 1);
     lattice__emit(state, LATTICE_EVENT_GPU_CHANGED, 0, card->uuid);
     if (was_held != lattice__card_is_held(card))

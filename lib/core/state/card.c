@@ -155,7 +155,7 @@ lattice_status lattice__card_restore(lattice_state *state, const PB(StoredGpu) *
     if (lattice__state_card(state, stored->uuid) || stored->index >= LATTICE__MOST_NODE_GPUS ||
         (stored->belief && !stored->belief->state) ||
         (stored->belief && stored->belief->state >= PB_ENUM(TRUST_STATE, QUARANTINED) &&
-         !stored->window))
+         stored->belief->onset_ms && !stored->window))
         return LATTICE_ERR_CORRUPT;
     struct lattice__card *card =
         lattice__map_reserve(&state->records->cards_by_uuid, 1) ? new_card(stored->uuid) : NULL;

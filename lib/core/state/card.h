@@ -18,7 +18,7 @@ enum {
 struct lattice__card {
     struct lattice__list link;
     PB(GpuBelief) *belief;   /* NULL until the first. */
-    PB(FaultWindow) *window; /* NULL until it is first held. */
+    PB(FaultWindow) *window; /* NULL until it is first held with an onset. */
     uint64_t number;         /* Rises in the order that cards were seen. */
     bool is_present;
     uint32_t index;
@@ -59,6 +59,12 @@ static inline PB(TrustState) lattice__card_state(const struct lattice__card *car
 static inline bool lattice__card_is_held(const struct lattice__card *card)
 {
     return lattice__card_state(card) >= PB_ENUM(TRUST_STATE, QUARANTINED);
+}
+
+/* A card that is held with no onset has none, and recalls nothing. */
+static inline bool lattice__card_has_open_window(const struct lattice__card *card)
+{
+    return card->window && !card->window->until_ms;
 }
 
 /* Whether the leader has yet to mark the jobs in its window. */

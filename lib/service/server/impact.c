@@ -13,10 +13,12 @@ enum {
     MOST_HELD_BYTES = 1 << 30,
 };
 
-static void choose_window(const struct lattice__card *card, uint64_t since_ms, PB(Impact) *reply)
+static void choose_window(struct lattice__arena *arena, const struct lattice__card *card,
+                          uint64_t since_ms, PB(Impact) *reply)
 {
     const PB(FaultWindow) *window = card->window;
     uint64_t onset_ms = card->belief ? card->belief->onset_ms : 0;
+    bool is_held = lattice__card_is_held(card);
     bool is_suspect = lattice__card_state(card) == PB_ENUM(TRUST_STATE, SUSPECT);
     if (since_ms) {
         reply->since_time_ms = since_ms;
@@ -28,8 +30,13 @@ static void choose_window(const struct lattice__card *card, uint64_t since_ms, P
         reply->since_time_ms = window->since_ms;
         reply->until_time_ms = window->until_ms;
         reply->reason = window->reason;
+        if (is_held && window->until_ms)
+            reply->reason = lattice__arena_format(
+                arena, "%s. It is now quarantined with no recall; --since lists its later jobs",
+                window->reason);
     } else {
-        reply->reason = "there is no sign of a fault";
+        reply->reason =
+            is_held ? "it is quarantined with no recall" : "there is no sign of a fault";
     }
 }
 
@@ -50,7 +57,9 @@ lattice_status lattice__impact_start(struct lattice__call *call, struct lattice_
     PB(Impact) reply = PB_INIT(IMPACT);
     reply.gpu = label.text;
     reply.uuid = card->uuid;
-    choose_window(card, request->since_time_ms, &reply);
+    choose_window(&call->arena, card, request->since_time_ms, &reply);
+    if (call->arena.failed)
+        return lattice__fail_nomem(error);
     if (!reply.since_time_ms)
         return lattice__call_reply(call, &reply);
 

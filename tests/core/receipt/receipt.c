@@ -74,6 +74,7 @@ START_TEST(a_clean_job_has_no_evidence_against_it_and_its_gaps_are_named)
     believe(state, "a", "Healthy", 0, 20);
     run_job(CLEAN);
     believe(state, "c", "Quarantined", 1, 300);
+    believe(state, "a", "Quarantined", 0, 290);
     believe(state, "a", "Quarantined", 201, 300);
     ck_assert_int_eq(claim_of(1), LATTICE_CLAIM_NO_EVIDENCE);
     ck_assert(summary->job_id == 1 && summary->issue_time_ms == 999 && summary->is_simulated);

@@ -136,17 +136,21 @@ START_TEST(a_window_only_widens_until_the_card_is_put_back)
 }
 END_TEST
 
-START_TEST(without_an_onset_a_window_starts_when_the_card_was_put_in_service)
+START_TEST(a_hold_without_an_onset_opens_no_window_until_it_has_one)
 {
     believe(state, "a", "Quarantined", 0, 100);
+    restart();
+    ck_assert(lattice__card_is_held(card("a")) && !card("a")->window);
+    believe(state, "a", "DeepTest", 50, 150);
+    believe(state, "a", "DeepTest", 0, 160);
+    ck_assert(lattice__card_has_open_window(card("a")));
+    assert_ok(APPLY(state, "{'recall': {'uuid': 'a', 'completes': 1}}"));
     believe(state, "a", "Healthy", 0, 200);
     believe(state, "a", "Quarantined", 0, 300);
-    ck_assert_msg(card("a")->window->since_ms == 1, "the first window was dropped unmarked");
-    assert_ok(APPLY(state, "{'recall': {'uuid': 'a', 'completes': 2}}"));
     believe(state, "a", "Healthy", 0, 400);
-    believe(state, "a", "Quarantined", 0, 500);
-    ck_assert_uint_eq(card("a")->window->since_ms, 400);
-    ck_assert_uint_eq(card("a")->window->until_ms, 0);
+    ck_assert(!lattice__card_awaits_marks(card("a")));
+    ck_assert_uint_eq(card("a")->window->since_ms, 50);
+    ck_assert_uint_eq(card("a")->window->until_ms, 200);
 }
 END_TEST
 
@@ -231,7 +235,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_job_is_moved_although_its_card_has_a_new_index);
     tcase_add_test(tests, a_job_is_moved_although_another_node_has_claimed_its_card);
     tcase_add_test(tests, a_window_only_widens_until_the_card_is_put_back);
-    tcase_add_test(tests, without_an_onset_a_window_starts_when_the_card_was_put_in_service);
+    tcase_add_test(tests, a_hold_without_an_onset_opens_no_window_until_it_has_one);
     tcase_add_test(tests, a_round_runs_on_a_held_card_and_keeps_the_digests_of_jobs_that_succeed);
     tcase_add_test(tests, a_round_needs_three_different_cards);
     tcase_add_test(tests, coverage_is_recorded_once);
