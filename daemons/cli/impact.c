@@ -86,6 +86,9 @@ static void print_window(const struct cli *cli, const json_t *impact)
         text_of(impact, "reason"));
     json_decref(since);
     json_decref(until);
+    size_t count = json_array_size(member(impact, "earlier_windows"));
+    if (count)
+        say(cli, "Those of %zu earlier quarantine%s are listed too.", count, count == 1 ? "" : "s");
 }
 
 static int show_impact(struct cli *cli)

@@ -143,6 +143,18 @@ def test_a_job_that_a_quarantine_forestalls_is_moved_and_not_recalled(fleet):
     assert "before its script started" in fleet.json("receipt", job)["gaps"][0]
 
 
+def test_the_jobs_of_an_earlier_quarantine_are_still_listed_and_rerun(fleet):
+    first = done_on(fleet, "n1")
+    fleet.run("trust", "quarantine", "n1:0")
+    fleet.run("trust", "reinstate", "n1:0")
+    second = done_on(fleet, "n1")
+    fleet.run("trust", "quarantine", "n1:0")
+    restart(fleet, from_snapshot=True)
+    assert set(impact(fleet)) == marked(fleet) == {first, second}
+    assert "1 earlier quarantine" in fleet.run("trust", "impact", "n1:0")
+    assert outcomes(impact(fleet, "--requeue")) == {first: "requeued", second: "requeued"}
+
+
 def test_a_requeue_reruns_a_chain_in_order_and_once(fleet):
     first = done_on(fleet, "n1", 'echo "$WORD" >>log', "--env=WORD=first")
     second = on(fleet, "n2", f"{until_exists('go')}; echo second >>log", f"--depends-on={first}")

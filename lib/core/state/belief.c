@@ -35,24 +35,19 @@ static PB(FaultWindow) *new_window(const PB(GpuBelief) *belief)
     return lattice__message_clone(&window);
 }
 
-/* It never narrows while the card is held, nor before its jobs are marked. Leaves in `*fresh` the
- * one that is not kept. */
+/* It never narrows while it is open. Leaves in `*fresh` the one that is not kept. */
 static void open_window(struct lattice__card *card, bool was_open, PB(FaultWindow) **fresh,
                         uint64_t time_ms)
 {
     PB(FaultWindow) *old = card->window, *window = *fresh;
     if (was_open && window->since_ms >= old->since_ms)
         return;
-    if (!lattice__card_awaits_marks(card) || window->since_ms < old->since_ms) {
-        window->held_ms = old ? old->held_ms : 0;
-        window->revision = old ? old->revision : 0;
-        card->window = window;
-        *fresh = old;
-    }
-    if (!was_open)
-        card->window->held_ms = time_ms;
-    card->window->until_ms = 0;
-    card->window->revision++;
+    if (old && old->since_ms < window->since_ms)
+        lattice__windows_add(&card->earlier, old);
+    window->held_ms = was_open ? old->held_ms : time_ms;
+    window->revision = old ? old->revision + 1 : 1;
+    card->window = window;
+    *fresh = old;
 }
 
 static lattice_status make_draft(const lattice_state *state, const PB(TrustUpdate) *update,

@@ -135,12 +135,28 @@ void lattice__cards_put_in(lattice_state *state, const struct lattice__node *nod
     }
 }
 
+void lattice__windows_add(struct lattice__windows *windows, const PB(FaultWindow) *window)
+{
+    uint64_t *ends_ms = windows->ends_ms;
+    while (windows->count && ends_ms[2 * windows->count - 2] >= window->since_ms)
+        windows->count--;
+    if (windows->count == LATTICE__MOST_WINDOWS) {
+        memmove(ends_ms + 1, ends_ms + 3, sizeof(windows->ends_ms) - 3 * sizeof(*ends_ms));
+        windows->count--;
+    }
+    ends_ms[2 * windows->count] = window->since_ms;
+    ends_ms[2 * windows->count + 1] = window->until_ms;
+    windows->count++;
+}
+
 PB(StoredGpu) lattice__card_store(const struct lattice__card *card)
 {
     PB(StoredGpu) stored = PB_INIT(STORED_GPU);
     stored.uuid = (char *)card->uuid;
     stored.belief = card->belief;
     stored.window = card->window;
+    stored.earlier_windows_ms = (uint64_t *)card->earlier.ends_ms;
+    stored.n_earlier_windows_ms = 2 * card->earlier.count;
     stored.node = (char *)card->node;
     stored.index = card->index;
     stored.present = card->is_present;
@@ -153,6 +169,8 @@ lattice_status lattice__card_restore(lattice_state *state, const PB(StoredGpu) *
     TRY(lattice__name_check("GPU", stored->uuid, error));
     TRY(lattice__name_check("node", stored->node, error));
     if (lattice__state_card(state, stored->uuid) || stored->index >= LATTICE__MOST_NODE_GPUS ||
+        stored->n_earlier_windows_ms % 2 ||
+        stored->n_earlier_windows_ms / 2 > LATTICE__MOST_WINDOWS ||
         (stored->belief && !stored->belief->state) ||
         (stored->belief && stored->belief->state >= PB_ENUM(TRUST_STATE, QUARANTINED) &&
          stored->belief->onset_ms && !stored->window))
@@ -165,6 +183,9 @@ lattice_status lattice__card_restore(lattice_state *state, const PB(StoredGpu) *
     snprintf(card->node, sizeof(card->node), "%s", stored->node);
     card->index = stored->index;
     card->is_present = stored->present;
+    card->earlier.count = stored->n_earlier_windows_ms / 2;
+    for (size_t i = 0; i < stored->n_earlier_windows_ms; i++)
+        card->earlier.ends_ms[i] = stored->earlier_windows_ms[i];
     if ((stored->belief && !(card->belief = lattice__message_clone(stored->belief))) ||
         (stored->window && !(card->window = lattice__message_clone(stored->window))))
         return lattice__fail_nomem(error);

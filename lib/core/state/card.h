@@ -12,14 +12,25 @@ enum {
     LATTICE__LONGEST_NAME = 128,
     LATTICE__LONGEST_DIGEST = 64,
     LATTICE__ROUND_SIZE = 3,
+    LATTICE__MOST_WINDOWS = 8,
     LATTICE__LONGEST_START_MS = 60000, /* Well above what an agent lets probes delay one. */
 };
+
+/* Closed fault windows, the oldest first. */
+struct lattice__windows {
+    size_t count;
+    uint64_t ends_ms[2 * LATTICE__MOST_WINDOWS]; /* The start and the end of each. */
+};
+
+/* When there is no room, the oldest two become one that spans both, so that no job is lost. */
+void lattice__windows_add(struct lattice__windows *windows, const PB(FaultWindow) *window);
 
 struct lattice__card {
     struct lattice__list link;
     PB(GpuBelief) *belief;   /* NULL until the first. */
     PB(FaultWindow) *window; /* NULL until it is first held with an onset. */
-    uint64_t number;         /* Rises in the order that cards were seen. */
+    struct lattice__windows earlier;
+    uint64_t number; /* Rises in the order that cards were seen. */
     bool is_present;
     uint32_t index;
     char node[LATTICE__LONGEST_NAME + 1]; /* Where it is, or was last. */

@@ -40,6 +40,27 @@ static void choose_window(struct lattice__arena *arena, const struct lattice__ca
     }
 }
 
+/* The jobs of earlier quarantines are still marked, so they are still listed. */
+static struct lattice__windows add_earlier_windows(struct lattice__arena *arena,
+                                                   const struct lattice__card *card,
+                                                   PB(Impact) *reply)
+{
+    struct lattice__windows earlier = card->earlier;
+    if (card->window && card->window->since_ms < reply->since_time_ms)
+        lattice__windows_add(&earlier, card->window);
+    while (earlier.count && earlier.ends_ms[2 * earlier.count - 2] >= reply->since_time_ms)
+        earlier.count--;
+    reply->earlier_windows = lattice__arena_calloc(arena, earlier.count, sizeof(void *));
+    for (size_t i = 0; i < earlier.count && !arena->failed; i++) {
+        PB(ImpactWindow) view = PB_INIT(IMPACT_WINDOW);
+        view.since_time_ms = earlier.ends_ms[2 * i];
+        view.until_time_ms = earlier.ends_ms[2 * i + 1];
+        reply->earlier_windows[reply->n_earlier_windows++] =
+            lattice__arena_memdup(arena, &view, sizeof(view));
+    }
+    return earlier;
+}
+
 lattice_status lattice__impact_start(struct lattice__call *call, struct lattice__impact *impact,
                                      lattice_error *error)
 {
@@ -58,6 +79,9 @@ lattice_status lattice__impact_start(struct lattice__call *call, struct lattice_
     reply.gpu = label.text;
     reply.uuid = card->uuid;
     choose_window(&call->arena, card, request->since_time_ms, &reply);
+    struct lattice__windows earlier = { 0 };
+    if (!request->since_time_ms)
+        earlier = add_earlier_windows(&call->arena, card, &reply);
     if (call->arena.failed)
         return lattice__fail_nomem(error);
     if (!reply.since_time_ms)
@@ -68,8 +92,8 @@ lattice_status lattice__impact_start(struct lattice__call *call, struct lattice_
     const PB(Impact) *copy = lattice__message_copy(arena, &reply);
     if (copy) {
         impact->reply = *copy;
-        impact->trace =
-            (struct lattice__trace){ arena, copy->uuid, copy->since_time_ms, copy->until_time_ms };
+        impact->trace = (struct lattice__trace){ arena, copy->uuid, copy->since_time_ms,
+                                                 copy->until_time_ms, earlier };
         lattice__trace_copy_live(&impact->trace, state);
     }
     impact->held_ms = card->window ? card->window->held_ms : 0;

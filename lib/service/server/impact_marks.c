@@ -92,8 +92,11 @@ static lattice_status start_pass(struct lattice__server *server, const struct la
     *pass = (struct pass){ { .lane = LATTICE__TRACER, .query = run_trace, .conclude = conclude },
                            .revision = card->window->revision };
     struct lattice__arena *arena = &pass->inquiry.arena;
-    pass->trace = (struct lattice__trace){ arena, lattice__arena_strdup(arena, card->uuid),
-                                           card->window->since_ms, card->window->until_ms,
+    pass->trace = (struct lattice__trace){ arena,
+                                           lattice__arena_strdup(arena, card->uuid),
+                                           card->window->since_ms,
+                                           card->window->until_ms,
+                                           card->earlier,
                                            .omits_unsure = true };
     if (!arena->failed)
         lattice__trace_copy_live(&pass->trace, server->state);

@@ -131,6 +131,15 @@ static lattice_status add_rows(struct search *search, sqlite3_stmt *rows, PB(Tou
     return LATTICE_OK;
 }
 
+static lattice_status add_uses(struct search *search, uint64_t since_ms, uint64_t until_ms,
+                               lattice_error *error)
+{
+    const struct lattice__trace *trace = search->trace;
+    lattice__statement_bind(search->uses, "tnnn", trace->uuid, since_ms,
+                            until_ms ? until_ms : UINT64_MAX, trace->entry_count);
+    return add_rows(search, search->uses, PB_ENUM(TOUCH, RAN), 0, error);
+}
+
 static int compare_links(const void *first, const void *second)
 {
     const struct lattice__link *a = first, *b = second;
@@ -212,9 +221,10 @@ static lattice_status run(struct lattice__trace *trace, sqlite3 *index, lattice_
     qsort(trace->live_links, trace->live_link_count, sizeof(*trace->live_links), compare_links);
     for (size_t i = 0; i < trace->live_use_count; i++)
         add(&search, trace->live_uses[i]);
-    lattice__statement_bind(search.uses, "tnnn", trace->uuid, trace->since_ms,
-                            trace->until_ms ? trace->until_ms : UINT64_MAX, trace->entry_count);
-    TRY(add_rows(&search, search.uses, PB_ENUM(TOUCH, RAN), 0, error));
+    TRY(add_uses(&search, trace->since_ms, trace->until_ms, error));
+    for (size_t i = trace->earlier.count; i--;)
+        TRY(add_uses(&search, trace->earlier.ends_ms[2 * i], trace->earlier.ends_ms[2 * i + 1],
+                     error));
     for (size_t i = 0; i < trace->count && !trace->is_truncated; i++)
         TRY(spread(&search, search.queue[i], error));
 

@@ -14,8 +14,9 @@ enum {
 struct lattice__trace {
     struct lattice__arena *arena;
     const char *uuid;
-    uint64_t since_ms, until_ms; /* The second may be 0. */
-    bool omits_unsure;           /* Live attempts whose scripts may never have started. */
+    uint64_t since_ms, until_ms;     /* The second may be 0. */
+    struct lattice__windows earlier; /* None ends after `until_ms`. */
+    bool omits_unsure;               /* Live attempts whose scripts may never have started. */
 
     uint64_t entry_count;
     struct lattice__touched *live_uses;

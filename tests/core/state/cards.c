@@ -226,6 +226,21 @@ START_TEST(an_attempt_that_a_quarantine_forestalls_is_requeued_for_free)
 }
 END_TEST
 
+START_TEST(earlier_windows_are_kept_and_the_oldest_merge_at_the_bound)
+{
+    for (int i = 1; i <= LATTICE__MOST_WINDOWS + 2; i++) {
+        believe(state, "a", "Quarantined", 100 * i, 100 * i + 10);
+        believe(state, "a", "Healthy", 0, 100 * i + 20);
+    }
+    restart();
+    const struct lattice__windows *earlier = &card("a")->earlier;
+    static const uint64_t first_ms[] = { 100, 220, 300, 320 };
+    ck_assert_uint_eq(earlier->count, LATTICE__MOST_WINDOWS);
+    ck_assert_mem_eq(earlier->ends_ms, first_ms, sizeof(first_ms));
+    ck_assert_uint_eq(earlier->ends_ms[2 * earlier->count - 1], card("a")->window->until_ms - 100);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -240,4 +255,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_round_needs_three_different_cards);
     tcase_add_test(tests, coverage_is_recorded_once);
     tcase_add_loop_test(tests, an_attempt_that_a_quarantine_forestalls_is_requeued_for_free, 0, 2);
+    tcase_add_test(tests, earlier_windows_are_kept_and_the_oldest_merge_at_the_bound);
 }
