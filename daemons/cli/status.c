@@ -48,9 +48,10 @@ static json_t *format_own_id(const json_t *job)
 static json_t *format_reason(const json_t *job)
 {
     const char *reason = text_of(job, "reason");
-    return json_is_object(member(job, "recall"))
-               ? json_sprintf("%s%srecalled", reason, *reason ? "," : "")
-               : json_string(reason);
+    const char *doubt = json_is_object(member(job, "recall")) ? "recalled"
+                        : number_of(job, "probe_mismatches")  ? "probe_mismatch"
+                                                              : "";
+    return json_sprintf("%s%s%s", reason, *reason && *doubt ? "," : "", doubt);
 }
 
 static const struct column columns[] = {
@@ -86,6 +87,7 @@ static const struct column columns[] = {
     { "COMMENT", "spec.comment", .shown = IN_DETAILS },
     { "REASON", "", format_reason },
     { "MESSAGE", "message", .shown = IN_DETAILS },
+    { "PROBE MISMATCHES", "probe_mismatches", format_positive, IN_DETAILS },
     { "RECALLED", "recall.message", .shown = IN_DETAILS },
     { "RERUN AS", "recall.rerun_as", format_positive, IN_DETAILS },
     { "RERUN OF", "rerun_of", format_positive, IN_DETAILS },

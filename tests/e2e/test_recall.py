@@ -155,6 +155,19 @@ def test_the_jobs_of_an_earlier_quarantine_are_still_listed_and_rerun(fleet):
     assert outcomes(impact(fleet, "--requeue")) == {first: "requeued", second: "requeued"}
 
 
+def test_a_mismatch_on_a_gpu_that_is_not_held_shows_in_the_jobs_status(fleet):
+    fleet.admin("config set", "trust.require_approval=true")
+    job = on(fleet, "n1", f"echo ready; {until_exists('go')}")
+    fleet.wait_for_output(job, "ready")
+    lie_unnoticed(fleet)
+    fleet.write("go", "")
+    ended = fleet.finish(job)
+    assert ended["state"] == "Completed" and ended["probe_mismatches"] and not ended["recall"]
+    assert not fleet.job(done_on(fleet, "n2"))["probe_mismatches"]
+    assert fleet.run("status", "--all").count("probe_mismatch") == 1
+    assert "probe mismatches" in fleet.run("status", job).lower()
+
+
 def test_a_requeue_reruns_a_chain_in_order_and_once(fleet):
     first = done_on(fleet, "n1", 'echo "$WORD" >>log', "--env=WORD=first")
     second = on(fleet, "n2", f"{until_exists('go')}; echo second >>log", f"--depends-on={first}")

@@ -236,6 +236,18 @@ static lattice_status finish_everywhere(lattice_state *state, const PB(Finish) *
     return LATTICE_OK;
 }
 
+/* The job may have ended already, with the report of its first node. */
+static void count_mismatches(lattice_state *state, const PB(Finish) *finish)
+{
+    struct lattice__allocation *job = lattice__state_allocation(state, finish->id);
+    if (!job || job->attempt != finish->attempt)
+        return;
+    for (size_t i = 0; i < finish->n_coverage; i++) {
+        for (size_t j = 0; j < finish->coverage[i]->n_probes; j++)
+            job->probe_mismatches += finish->coverage[i]->probes[j]->mismatched;
+    }
+}
+
 lattice_status lattice__apply_finish(lattice_state *state, const PB(Finish) *finish,
                                      uint64_t time_ms, lattice_error *error)
 {
@@ -253,6 +265,7 @@ lattice_status lattice__apply_finish(lattice_state *state, const PB(Finish) *fin
     if (finish->n_coverage && !coverage)
         return lattice__fail_nomem(error);
     TRY(finish_on_node(state, node, occupant, finish->outcome, time_ms, error));
+    count_mismatches(state, finish);
     if (coverage)
         lattice__leaf_add(state, MOVE(coverage));
     return LATTICE_OK;

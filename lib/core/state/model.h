@@ -91,6 +91,7 @@ struct lattice__allocation {
     uint32_t *gpu_indices; /* On its first node, if it shares that. */
     char **gpu_uuids;      /* Over all of its nodes; a block like `nodes`, or NULL. */
     uint32_t gpu_index_count, gpu_uuid_count;
+    uint64_t probe_mismatches; /* As far as the nodes of its last attempt have reported. */
     bool is_shared, is_uncharged;
     uint64_t submit_time_ms, start_time_ms, end_time_ms;
     PB(AllocationState) state;

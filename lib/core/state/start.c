@@ -186,6 +186,7 @@ lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start
     job->exit_code = LATTICE__NO_EXIT_CODE;
     job->failed_node = job->signal = 0;
     job->has_never_started = false;
+    job->probe_mismatches = 0;
     measure(state, job);
     lattice__count_attempt(job, 1);
     lattice__emit(state, LATTICE_EVENT_JOB_STARTED, job->id, NULL);

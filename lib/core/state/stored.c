@@ -30,6 +30,7 @@ PB(StoredAllocation) lattice__allocation_store(const struct lattice__allocation 
     stored.preemptions = allocation->preemptions;
     stored.never_started = allocation->has_never_started;
     stored.free_requeues = allocation->free_requeues;
+    stored.probe_mismatches = allocation->probe_mismatches;
     stored.preempted_for = allocation->preempted_for;
     stored.preemption_reason = allocation->preemption_reason;
     stored.shared = allocation->is_shared;
@@ -81,6 +82,7 @@ struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation)
         .preemptions = stored->preemptions,
         .has_never_started = stored->never_started,
         .free_requeues = stored->free_requeues,
+        .probe_mismatches = stored->probe_mismatches,
         .preempted_for = stored->preempted_for,
         .preemption_reason = stored->preemption_reason,
         .is_shared = stored->shared,

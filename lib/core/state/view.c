@@ -175,6 +175,7 @@ PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
     view.n_gpu_indices = allocation->gpu_index_count;
     view.gpu_uuids = allocation->gpu_uuids;
     view.n_gpu_uuids = allocation->gpu_uuid_count;
+    view.probe_mismatches = allocation->has_never_started ? 0 : allocation->probe_mismatches;
     view.shared = allocation->is_shared;
 
     view.nodes = allocation->nodes;
