@@ -67,6 +67,17 @@ static uint64_t take_seed(struct lattice__probing *probing, uint32_t probe, bool
     return seeds->present;
 }
 
+/* A burst's other runs estimate a rate, of which a seed that is known to fail says nothing. */
+static bool is_seed_spent(const struct lattice__probing *probing,
+                          const struct lattice__probed_gpu *gpu, const struct lattice__order *order)
+{
+    const struct lattice__seeds *seeds = &probing->seeds[order->probe - 1];
+    bool has_failed =
+        seeds->present == order->seed || seeds->present == gpu->failed_seeds[order->probe - 1];
+    return (has_failed && order->purpose == PB_ENUM(PURPOSE, BURST)) ||
+           probing->now_ms - seeds->since_ms >= REPEATED_SEED_MS;
+}
+
 static void start_order(struct lattice__probing *probing, struct lattice__probed_gpu *gpu,
                         struct lattice__order *order, enum use use)
 {
@@ -74,9 +85,7 @@ static void start_order(struct lattice__probing *probing, struct lattice__probed
                                       .flags = flags_for(use),
                                       .seed = order->seed };
     if (order->probe && (!order->seed || order->run_count % 2))
-        request.seed = take_seed(probing, order->probe,
-                                 probing->now_ms - probing->seeds[order->probe - 1].since_ms >=
-                                     REPEATED_SEED_MS);
+        request.seed = take_seed(probing, order->probe, is_seed_spent(probing, gpu, order));
     if (order->purpose == PB_ENUM(PURPOSE, DEEP_TEST) && order->run_count % RUNS_PER_DEEP_RUN == 0)
         request.flags |= LATTICE_PROBE_DEEP;
     order->last_ms = probing->now_ms;

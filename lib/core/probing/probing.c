@@ -237,6 +237,10 @@ static void account(struct lattice__probing *probing, struct lattice__probed_gpu
         result->outcome == LATTICE_PROBE_CRASHED || result->outcome == LATTICE_PROBE_TIMED_OUT;
     charge(probing, gpu,
            is_broken ? (probing->now_ms - gpu->run.start_ms) * 1000 : result->duration_us);
+    const lattice_probe_request *request = &gpu->run.request;
+    if (result->outcome == LATTICE_PROBE_MISMATCH && request->probe &&
+        request->seed == probing->seeds[request->probe - 1].present)
+        gpu->failed_seeds[request->probe - 1] = request->seed;
     gpu->has_just_repeated = is_repeated(gpu->run.purpose, gpu->run.request.probe);
     struct lattice__order *order = order_of_run(gpu);
     if (!order)

@@ -65,10 +65,11 @@ struct lattice__probed_gpu {
     uint64_t release_ms;
     struct {
         uint64_t time_ms, seed;
-    } scheduled[LATTICE_PROBE_COUNT];    /* The last run of each probe. */
-    uint64_t beside_end_ms, beside_us;   /* Of the last run beside a job. */
-    uint64_t repeat_start_ms, repeat_us; /* Of the last run of a burst or a deep test. */
-    uint64_t failure_count, failure_ms;  /* Of such runs, lately. */
+    } scheduled[LATTICE_PROBE_COUNT];           /* The last run of each probe. */
+    uint64_t beside_end_ms, beside_us;          /* Of the last run beside a job. */
+    uint64_t repeat_start_ms, repeat_us;        /* Of the last run of a burst or a deep test. */
+    uint64_t failure_count, failure_ms;         /* Of such runs, lately. */
+    uint64_t failed_seeds[LATTICE_PROBE_COUNT]; /* The last of the node's to mismatch here. */
     bool has_just_repeated;
 
     struct lattice__tallies totals;

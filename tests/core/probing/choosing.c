@@ -281,6 +281,23 @@ START_TEST(orders_that_make_no_sense_are_left_out)
 }
 END_TEST
 
+START_TEST(a_bursts_other_runs_repeat_no_seed_that_has_failed)
+{
+    settle();
+    devices[0].outcome = LATTICE_PROBE_MISMATCH;
+    probing.seeds[LATTICE_PROBE_FMA - 1].since_ms = probing.now_ms;
+    add_order(0, FOR(BURST), LATTICE_PROBE_FMA, probing.seeds[LATTICE_PROBE_FMA - 1].present, 5000);
+    send_plan();
+    pass_time(100);
+    ck_assert_uint_ge(started_count, 10);
+    for (size_t i = 1; i < started_count; i += 2) {
+        ck_assert(started[i].was_prepared);
+        for (size_t j = 0; j < i; j++)
+            ck_assert_uint_ne(started[i].run.request.seed, started[j].run.request.seed);
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, open_node, close_node);
@@ -302,4 +319,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, deep_tests_heat_the_gpu_and_take_turns_at_the_diagnostic);
     tcase_add_test(tests, a_diagnostic_without_a_verdict_is_run_again);
     tcase_add_test(tests, orders_that_make_no_sense_are_left_out);
+    tcase_add_test(tests, a_bursts_other_runs_repeat_no_seed_that_has_failed);
 }
