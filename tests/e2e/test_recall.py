@@ -298,3 +298,15 @@ def test_a_restored_cluster_keeps_marks_reruns_and_receipts(fleet):
     assert impact(fleet) == before and marked(fleet) == {ran, dependent}
     assert set(outcomes(impact(fleet, "--requeue")).values()) == {"already_requeued"}
     assert [claim_of(fleet, job) for job in (ran, dependent, rerun)] == [EVIDENCE, EVIDENCE, CLEAN]
+
+
+def test_an_agent_warns_of_a_quarantine_that_a_restore_has_lost(fleet):
+    backup = shutil.move(fleet.json("admin", "backup", "create")["path"], fleet.work)
+    job = on(fleet, "n1", until_exists("go"), "--no-requeue")
+    fleet.run("trust", "quarantine", "n1:0")
+    fleet.finish(job)
+    fleet.kill("server-1")
+    shutil.rmtree(fleet.dir / "server-1")
+    fleet.run("admin", "backup", "restore", backup, "--data-dir", fleet.dir / "server-1")
+    fleet.up()
+    wait_until(lambda: "quarantine it again" in fleet.log("n1"))

@@ -117,6 +117,7 @@ static void take_gpu_plan(struct lattice__probing *probing, const PB(GpuPlan) *p
     struct lattice__probed_gpu *gpu = lattice__probing_find(probing, plan->uuid);
     if (!gpu)
         return;
+    gpu->was_put_back = is_held(gpu) && plan->state < PB_ENUM(TRUST_STATE, QUARANTINED);
     if (gpu->state != plan->state)
         gpu->failure_count = 0;
     gpu->is_planned = true;
@@ -161,6 +162,18 @@ void lattice__probing_on_plan(struct lattice__probing *probing, const PB(ProbePl
     if (!probing->is_connected)
         probing->urgent_ms = probing->now_ms;
     probing->is_connected = true;
+}
+
+void lattice__probing_on_epoch(struct lattice__probing *probing, bool is_new)
+{
+    FOR_EACH_GPU (gpu, probing) {
+        if (gpu->was_put_back && is_new)
+            lattice__log(probing->log, LATTICE_LOG_WARNING,
+                         "GPU %s was held before the cluster was restored, and is now in service; "
+                         "quarantine it again",
+                         gpu->uuid);
+        gpu->was_put_back = false;
+    }
 }
 
 void lattice__run_start(struct lattice__probing *probing, struct lattice__probed_gpu *gpu,

@@ -56,6 +56,7 @@ struct lattice__probed_gpu {
 
     bool is_planned;
     PB(TrustState) state;
+    bool was_put_back; /* By a plan, since the epoch was last told. */
     double score;
     struct lattice__order orders[LATTICE__MOST_ORDERS];
     size_t order_count;
@@ -154,6 +155,8 @@ lattice_status lattice__probing_open(struct lattice__probing *probing, const cha
 /* Free the visits first. */
 void lattice__probing_close(struct lattice__probing *probing);
 void lattice__probing_on_plan(struct lattice__probing *probing, const PB(ProbePlan) *plan);
+/* After each plan: whether it came from a cluster that has been restored since the one before. */
+void lattice__probing_on_epoch(struct lattice__probing *probing, bool is_new);
 void lattice__probing_on_result(struct lattice__probing *probing,
                                 const lattice_probe_result *result);
 /* Starts and stops runs, moves visits on, and sets `deadline_ms`. */

@@ -1,4 +1,4 @@
-#include "service/agent/agent.h"
+#include "service/agent/probes.h"
 #include "system/runtime/spool.h"
 
 /* Most outcomes are committed and forgotten well within this, and so never need a sync. */
@@ -90,6 +90,9 @@ static void do_chores(void *userdata)
 lattice_status lattice__attempts_assign(struct lattice__agent *agent,
                                         const PB(Assignments) *assignments, lattice_error *error)
 {
+    if (agent->probes)
+        lattice__probing_on_epoch(&agent->probes->probing,
+                                  assignments->epoch > agent->roster.epoch);
     TRY(lattice__roster_assign(&agent->roster, assignments, error));
     lattice__task_defer(&agent->reconcile, &agent->service.loop);
     return LATTICE_OK;

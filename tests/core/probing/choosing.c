@@ -298,6 +298,23 @@ START_TEST(a_bursts_other_runs_repeat_no_seed_that_has_failed)
 }
 END_TEST
 
+START_TEST(a_hold_that_a_restore_has_lost_is_warned_of)
+{
+    gpu_plans[0].state = gpu_plans[1].state = gpu_plans[2].state =
+        PB_ENUM(TRUST_STATE, QUARANTINED);
+    send_plan();
+    gpu_plans[0].state = PB_ENUM(TRUST_STATE, HEALTHY);
+    send_plan();
+    lattice__probing_on_epoch(&probing, false);
+    ck_assert_uint_eq(warning_count, 0);
+
+    gpu_plans[1].state = PB_ENUM(TRUST_STATE, HEALTHY);
+    send_plan();
+    lattice__probing_on_epoch(&probing, true);
+    ck_assert_uint_eq(warning_count, 1);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, open_node, close_node);
@@ -320,4 +337,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_diagnostic_without_a_verdict_is_run_again);
     tcase_add_test(tests, orders_that_make_no_sense_are_left_out);
     tcase_add_test(tests, a_bursts_other_runs_repeat_no_seed_that_has_failed);
+    tcase_add_test(tests, a_hold_that_a_restore_has_lost_is_warned_of);
 }
