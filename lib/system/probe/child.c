@@ -108,9 +108,13 @@ static void report_death(struct lattice__child *child, const struct lattice__run
     bool has_ended = wait_for(child->process, run->cancel_fd, until_ms) == READABLE &&
                      lattice__child_end(child, -1, until_ms);
     int status = child->exit_status;
-    if (has_ended && WIFEXITED(status) && WEXITSTATUS(status) == EXIT_OTHER_BUILD) {
-        fail(child, LATTICE_PROBE_SKIPPED,
-             "lattice-prober refused the run: after an upgrade, restart this program");
+    /* A fault of the GPU comes as a report or a signal. This is a refusal, or a failure to load. */
+    if (has_ended && WIFEXITED(status) && WEXITSTATUS(status) != 0) {
+        lattice__text_format(
+            reason, sizeof(reason),
+            "lattice-prober exited with %d: after an upgrade, restart this program",
+            WEXITSTATUS(status));
+        fail(child, LATTICE_PROBE_SKIPPED, reason);
         return;
     }
     if (has_ended && WIFSIGNALED(status))

@@ -13,10 +13,6 @@ extern const size_t lattice__kernels_size;
 /* Differs between builds that might give other bits, or lay these packets out otherwise. */
 uint64_t lattice__probe_build(void);
 
-enum {
-    EXIT_OTHER_BUILD = 1 /* What `lattice-prober` exits with when serving fails. */
-};
-
 /* A packet of one byte instead asks for the present run to end soon. It still gets its report. */
 struct lattice__order {
     uint64_t build;

@@ -48,19 +48,21 @@ static lattice_status open_sim(const lattice_prober_options *options, struct lat
                              options->units);
     static const char *const one[] = { "SIM-0", NULL };
     const char *const *uuids = options->uuids ? options->uuids : one;
-    while (uuids[devices->count])
-        devices->count++;
+    size_t count = 0;
+    while (uuids[count])
+        count++;
     struct sim *sim = lattice__arena_calloc(arena, 1, sizeof(*sim));
-    struct faults *faults = lattice__arena_calloc(arena, devices->count + 1, sizeof(*faults));
+    struct faults *faults = lattice__arena_calloc(arena, count + 1, sizeof(*faults));
     const char *fingerprint = lattice__arena_format(arena, "simulated, probes %d", PROBE_REVISION);
-    devices->list = lattice__arena_calloc(arena, devices->count + 1, sizeof(*devices->list));
+    devices->list = lattice__arena_calloc(arena, count + 1, sizeof(*devices->list));
     if (arena->failed)
         return lattice__fail_nomem(error);
     sim->units = options->units ? options->units : DEFAULT_UNITS;
     sim->faults = faults;
     pthread_mutex_init(&sim->lock, NULL);
     devices->state = sim;
-    for (size_t i = 0; i < devices->count; i++) {
+    devices->count = count;
+    for (size_t i = 0; i < count; i++) {
         devices->list[i] = (lattice_device){
             .kind = LATTICE_DEVICE_SIM,
             .uuid = lattice__arena_strdup(arena, uuids[i]),

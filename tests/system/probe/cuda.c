@@ -255,6 +255,16 @@ START_TEST(a_driver_that_lacks_a_function_is_a_skip_that_names_it)
 }
 END_TEST
 
+START_TEST(a_child_that_refuses_its_order_is_no_fault_of_the_gpu)
+{
+    ck_assert_int_eq(symlink("/bin/false", in_scratch("lattice-prober")), 0);
+    open_prober((lattice_prober_options){ .program_dir = scratch_directory });
+    const lattice_probe_result *result = run_probe(REQUEST(SFU));
+    assert_outcome(result, SKIPPED);
+    assert_contains(result->detail, "exited with 1");
+}
+END_TEST
+
 START_TEST(gpus_are_chosen_by_uuid_or_by_what_is_visible)
 {
     setenv("CUDA_VISIBLE_DEVICES", "1", true);
@@ -301,6 +311,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_deep_run_finds_what_needs_heat_and_can_be_cancelled);
     tcase_add_test(tests, an_answer_that_was_pushed_out_is_worked_out_again);
     tcase_add_test(tests, a_driver_that_lacks_a_function_is_a_skip_that_names_it);
+    tcase_add_test(tests, a_child_that_refuses_its_order_is_no_fault_of_the_gpu);
     tcase_add_test(tests, gpus_are_chosen_by_uuid_or_by_what_is_visible);
     tcase_add_test(tests, making_a_prober_survives_each_failed_allocation);
 }

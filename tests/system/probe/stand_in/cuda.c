@@ -39,7 +39,7 @@ static struct CUmod_st {
     struct CUfunc_st {
         uint32_t kernel;
     } functions[HEAT_KERNEL + 1];
-} module;
+} kernels;
 static struct {
     void *start;
     size_t bytes;
@@ -71,13 +71,13 @@ CUresult cuInit(unsigned flags)
     return (CUresult)setting("init", 0);
 }
 
-CUresult cuGetErrorName(CUresult error, const char **name)
+CUresult cuGetErrorName(CUresult error, const char **pStr)
 {
-    *name = error == CUDA_ERROR_OUT_OF_MEMORY        ? "CUDA_ERROR_OUT_OF_MEMORY"
+    *pStr = error == CUDA_ERROR_OUT_OF_MEMORY        ? "CUDA_ERROR_OUT_OF_MEMORY"
             : error == CUDA_ERROR_DEVICE_UNAVAILABLE ? "CUDA_ERROR_DEVICE_UNAVAILABLE"
             : error == CUDA_ERROR_ILLEGAL_ADDRESS    ? "CUDA_ERROR_ILLEGAL_ADDRESS"
                                                      : NULL;
-    return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    return *pStr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuDeviceGetCount(int *count)
@@ -130,10 +130,10 @@ CUresult cuCtxSetCurrent(CUcontext ctx)
     return CUDA_SUCCESS;
 }
 
-CUresult cuModuleLoadData(CUmodule *loaded, const void *image)
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     NEED_CONTEXT();
-    *loaded = &module;
+    *module = &kernels;
     if ((uintptr_t)image % 8 || (*(const uint32_t *)image & INT32_MAX) != FATBIN_MAGIC)
         return CUDA_ERROR_INVALID_IMAGE;
     return (CUresult)quirk("module", 0);
