@@ -181,7 +181,8 @@ static void code_evidence(struct codec *codec, struct evidence *evidence)
         codec->failed |= doubt->strike.is_dissent || !doubt->strike.seed;
     }
     CODE_NUMBERS(codec, &evidence->unwitnessed, &evidence->crashes, &evidence->anomaly_count,
-                 &evidence->last_anomaly_ms, &evidence->stated_onset_ms);
+                 &evidence->last_anomaly_ms, &evidence->stated_onset_ms,
+                 &evidence->dismissed_onset_ms, &evidence->dismissed_ms);
     code_flag(codec, &evidence->has_stated_onset);
 }
 

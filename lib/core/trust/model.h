@@ -108,6 +108,9 @@ struct evidence {
     uint64_t last_anomaly_ms;
     uint64_t stated_onset_ms; /* An operator's, if `has_stated_onset`. NEVER: there was none. */
     bool has_stated_onset;
+    /* The onset that strikes gave before an operator dismissed them at `dismissed_ms` (0: never).
+     */
+    uint64_t dismissed_onset_ms, dismissed_ms;
 };
 
 /* Only a GPU that something has happened to has one. */
@@ -317,6 +320,10 @@ double lattice__trust_score(struct beta belief);
 void lattice__trust_note_runs(struct coverage *coverage, const lattice_trust_result *result);
 void lattice__trust_note_failure(lattice_trust *trust, struct gpu *gpu,
                                  const struct strike *strike);
+/* The onset to keep when the strikes of `probe` (0: any) are dismissed, or NEVER. */
+uint64_t lattice__trust_onset_at_stake(const lattice_trust *trust, const struct gpu *gpu,
+                                       uint32_t probe);
+void lattice__trust_keep_onset(const lattice_trust *trust, struct gpu *gpu, uint64_t onset_ms);
 /* `reason` has LINE_BYTES. */
 uint64_t lattice__trust_onset(const lattice_trust *trust, const struct gpu *gpu, uint64_t now_ms,
                               char *reason);

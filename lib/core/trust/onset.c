@@ -108,15 +108,16 @@ static uint64_t onset_by_rate(const struct gpu *gpu, uint32_t probe, char *reaso
                               (runs + 1) * episode->spacing_ms);
     bool is_cut = !(onset_ms > (double)gpu->record.first_seen_ms && onset_ms < 0x1p64);
     uint64_t since_ms = is_cut ? gpu->record.first_seen_ms : (uint64_t)onset_ms;
-    lattice__text_format(
-        reason, LINE_BYTES,
-        "the %s probe failed %" PRIu64 " of %" PRIu64 " runs, so the fault may show "
-        "in as few as %.2g%% and pass %.0f in a row, at one every %s; that goes "
-        "back %s before the first strike%s",
-        lattice_probe_name(probe), episode->failures, later_by(episode->failures, episode->passes),
-        100 * rate, runs, lattice__trust_span((uint64_t)fmin(episode->spacing_ms, 0x1p62)).text,
-        lattice__trust_span(earlier_by(episode->first_ms, since_ms)).text,
-        is_cut ? ", to when the GPU was first seen" : "");
+    lattice__text_format(reason, LINE_BYTES,
+                         "the %s probe failed %" PRIu64 " of %" PRIu64
+                         " runs with a fresh seed, so the fault may show "
+                         "in as few as %.2g%% and pass %.0f in a row, at one every %s; that goes "
+                         "back %s before the first strike%s",
+                         lattice_probe_name(probe), episode->failures,
+                         later_by(episode->failures, episode->passes), 100 * rate, runs,
+                         lattice__trust_span((uint64_t)fmin(episode->spacing_ms, 0x1p62)).text,
+                         lattice__trust_span(earlier_by(episode->first_ms, since_ms)).text,
+                         is_cut ? ", to when the GPU was first seen" : "");
     return since_ms;
 }
 
@@ -164,6 +165,33 @@ static uint64_t onset_by_default(const lattice_trust *trust, const struct gpu *g
     return GREATER(earlier_by(dossier->isolated_ms, window_ms), gpu->record.first_seen_ms);
 }
 
+/* A dismissal was wrong if the GPU strikes again soon after it. */
+static uint64_t dismissed_onset(const lattice_trust *trust, const struct evidence *evidence)
+{
+    for (uint32_t slot = 0; evidence->dismissed_ms && slot < PROBE_SLOTS; slot++) {
+        const struct episode *episode = &evidence->episodes[slot];
+        if (episode->failures && is_live(trust, evidence->dismissed_ms, episode->first_ms))
+            return evidence->dismissed_onset_ms;
+    }
+    return NEVER;
+}
+
+uint64_t lattice__trust_onset_at_stake(const lattice_trust *trust, const struct gpu *gpu,
+                                       uint32_t probe)
+{
+    char reason[LINE_BYTES];
+    const struct evidence *evidence = &gpu->dossier->evidence;
+    if (!probe || !evidence->episodes[probe].failures)
+        return lattice__trust_onset(trust, gpu, trust->at_ms, reason);
+    return LESSER(onset_by_rate(gpu, probe, reason), dismissed_onset(trust, evidence));
+}
+
+void lattice__trust_keep_onset(const lattice_trust *trust, struct gpu *gpu, uint64_t onset_ms)
+{
+    gpu->dossier->evidence.dismissed_onset_ms = onset_ms;
+    gpu->dossier->evidence.dismissed_ms = trust->at_ms;
+}
+
 uint64_t lattice__trust_onset(const lattice_trust *trust, const struct gpu *gpu, uint64_t now_ms,
                               char *reason)
 {
@@ -176,6 +204,11 @@ uint64_t lattice__trust_onset(const lattice_trust *trust, const struct gpu *gpu,
         return NEVER;
     if (onset_ms == NEVER)
         onset_ms = onset_by_default(trust, gpu, reason);
+    if (dismissed_onset(trust, evidence) < onset_ms) {
+        onset_ms = evidence->dismissed_onset_ms;
+        lattice__text_format(reason, LINE_BYTES,
+                             "earlier strikes, which an operator dismissed, went back that far");
+    }
     if (evidence->has_stated_onset && evidence->stated_onset_ms < onset_ms) {
         onset_ms = evidence->stated_onset_ms;
         lattice__text_format(reason, LINE_BYTES, "the operator who quarantined it gave that time");

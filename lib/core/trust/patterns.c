@@ -214,8 +214,9 @@ void lattice__trust_convict(lattice_trust *trust, struct gpu *gpu, bool has_wait
     }
 }
 
-static bool forget_probe(struct gpu *gpu, uint32_t probe)
+static bool forget_probe(const lattice_trust *trust, struct gpu *gpu, uint32_t probe)
 {
+    uint64_t onset_ms = lattice__trust_onset_at_stake(trust, gpu, probe);
     struct evidence *evidence = &gpu->dossier->evidence;
     uint32_t before = evidence->strike_count;
     for (uint32_t i = before; i-- > 0;) {
@@ -224,6 +225,7 @@ static bool forget_probe(struct gpu *gpu, uint32_t probe)
     }
     if (evidence->strike_count == before)
         return false;
+    lattice__trust_keep_onset(trust, gpu, onset_ms);
     evidence->failures[probe] = (struct tally){ 0 };
     evidence->episodes[probe] = (struct episode){ 0 };
     if (gpu->dossier->probe == probe)
@@ -238,7 +240,9 @@ lattice_status lattice_trust_resume_probe(lattice_trust *trust, lattice_probe pr
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "there is no probe %d", (int)probe);
     const char *name = lattice_probe_name(probe);
     if (!is_stopped(trust, probe))
-        return lattice__fail(error, LATTICE_ERR_STATE, "", "the %s probe is not stopped", name);
+        return lattice__fail(error, LATTICE_ERR_STATE,
+                             "Only a probe that a pattern has stopped can be resumed.",
+                             "the %s probe is not stopped", name);
     /* One event for each GPU. */
     TRY(lattice__trust_prepare(trust, NULL, trust->gpu_count / EVENTS_PER_CHANGE + 2, error));
 
@@ -251,7 +255,7 @@ lattice_status lattice_trust_resume_probe(lattice_trust *trust, lattice_probe pr
     for (size_t i = 0; i < trust->gpu_count; i++) {
         struct gpu *gpu = trust->gpus[i];
         if (!gpu->dossier || !is_in_service(gpu) || gpu->dossier->awaited_state ||
-            !forget_probe(gpu, probe))
+            !forget_probe(trust, gpu, probe))
             continue;
         if (lattice__trust_is_clearable(trust, gpu))
             lattice__trust_enter(trust, gpu, LATTICE_TRUST_HEALTHY,

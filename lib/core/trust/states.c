@@ -171,7 +171,9 @@ static void decide(lattice_trust *trust, struct gpu *gpu, bool is_approved, cons
             dossier->is_by_hand = true;
             dossier->quarantined_ms = trust->at_ms;
         } else {
+            uint64_t onset_ms = lattice__trust_onset_at_stake(trust, gpu, 0);
             forget_evidence(trust, gpu);
+            lattice__trust_keep_onset(trust, gpu, onset_ms);
         }
     }
 }

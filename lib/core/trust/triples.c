@@ -1,4 +1,6 @@
 /* Chooses the GPUs of a round. */
+#include <string.h>
+
 #include "core/trust/model.h"
 
 /* The lowest is chosen; the class counts first. */
@@ -29,7 +31,12 @@ static struct rank rank_of(const struct search *search, const struct gpu *gpu)
     double waited = (double)earlier_by(trust->fleet.last_turn, gpu->record.turn) + 1;
     if (search->has_target) {
         struct beta belief = lattice__trust_beta(trust, gpu, search->now_ms, true);
-        return (struct rank){ 2 * is_suspect + (gpu->use != LATTICE_GPU_IDLE),
+        /* Two GPUs of one node can share a fault of its power or its software. */
+        bool is_neighbour = false;
+        for (size_t i = 0; i < search->count; i++)
+            is_neighbour |=
+                search->chosen[i]->node && strcmp(search->chosen[i]->node, gpu->node) == 0;
+        return (struct rank){ 4 * is_suspect + 2 * (gpu->use != LATTICE_GPU_IDLE) + is_neighbour,
                               belief.beta / belief.alpha };
     }
     if (trust->options.triple_strategy == LATTICE_TRIPLE_ROUND_ROBIN)

@@ -40,6 +40,35 @@ START_TEST(two_of_four_are_quarantined_at_once_and_the_cap_holds_the_third)
 }
 END_TEST
 
+START_TEST(dismissed_strikes_keep_their_onset_while_the_fault_may_return)
+{
+    start(16, .daily_cap = 1, .flags = LATTICE_TRUST_MANUAL_DEEP_TEST);
+    for (int i = 0; i < 100; i++) {
+        wait_for(MINUTES(1));
+        run(5, .probe = FMA);
+        run(9, .probe = FMA);
+    }
+    convict(1, FMA);
+    strike(9, FMA, 1);
+    convict(5, FMA);
+    uint64_t onset_ms = belief(5)->onset_ms, dismissed_ms = now_ms;
+    resume(FMA);
+    for (uint64_t minute = 0; minute < DAYS(8) / MINUTES(1); minute++) {
+        wait_for(MINUTES(1));
+        run(5, .probe = FMA);
+        run(9, .probe = FMA);
+        if (minute == DAYS(2) / MINUTES(1)) {
+            save_and_restore(5);
+            convict(5, FMA);
+        }
+    }
+    convict(9, FMA);
+    ck_assert_uint_eq(belief(5)->onset_ms, onset_ms);
+    assert_contains(belief(5)->onset_reason, "dismissed");
+    ck_assert_uint_gt(belief(9)->onset_ms, dismissed_ms);
+}
+END_TEST
+
 START_TEST(cap_forgets_after_a_day)
 {
     start(16);
@@ -132,6 +161,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, NULL, stop);
     tcase_add_test(tests, two_of_four_are_quarantined_at_once_and_the_cap_holds_the_third);
+    tcase_add_test(tests, dismissed_strikes_keep_their_onset_while_the_fault_may_return);
     tcase_add_test(tests, cap_forgets_after_a_day);
     tcase_add_test(tests, stopped_probe_hides_no_other_fault_and_condemns_nobody);
     tcase_add_test(tests, third_verdict_in_a_node_awaits_approval);

@@ -128,7 +128,7 @@ START_TEST(suspect_is_in_every_round)
 }
 END_TEST
 
-START_TEST(target_gets_the_best_trusted_peers)
+START_TEST(target_gets_the_best_trusted_peers_on_other_nodes_first)
 {
     start(6);
     convict(1, FMA);
@@ -136,7 +136,7 @@ START_TEST(target_gets_the_best_trusted_peers)
     run(4, .probe = FMA, .count = 10);
     run(5, .probe = FMA, .count = 100);
     lattice_trust_set_use(trust, 5, LATTICE_GPU_BUSY);
-    ck_assert_mem_eq(choose(1).gpus, ((lattice_gpu[]){ 1, 4, 3 }), sizeof(lattice_triple));
+    ck_assert_mem_eq(choose(1).gpus, ((lattice_gpu[]){ 1, 6, 4 }), sizeof(lattice_triple));
     for (lattice_gpu gpu = 2; gpu <= 6; gpu++)
         lattice_trust_set_use(trust, gpu, gpu == 5 ? LATTICE_GPU_BUSY : LATTICE_GPU_UNREACHABLE);
     lattice_triple triple;
@@ -156,5 +156,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, graph_is_bounded_and_keeps_disagreements);
     tcase_add_test(tests, each_strategy_reaches_every_idle_gpu_with_two_like_peers);
     tcase_add_test(tests, suspect_is_in_every_round);
-    tcase_add_test(tests, target_gets_the_best_trusted_peers);
+    tcase_add_test(tests, target_gets_the_best_trusted_peers_on_other_nodes_first);
 }
