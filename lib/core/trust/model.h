@@ -108,8 +108,7 @@ struct evidence {
     uint64_t last_anomaly_ms;
     uint64_t stated_onset_ms; /* An operator's, if `has_stated_onset`. NEVER: there was none. */
     bool has_stated_onset;
-    /* The onset that strikes gave before an operator dismissed them at `dismissed_ms` (0: never).
-     */
+    /* The onset that strikes gave, and when an operator dismissed them (0: never). */
     uint64_t dismissed_onset_ms, dismissed_ms;
 };
 
