@@ -4,6 +4,7 @@ import base64
 import json
 import shutil
 import sqlite3
+from datetime import datetime, timedelta
 
 import pytest
 from harness import as_user, needs_root, until_exists, wait_until
@@ -147,8 +148,10 @@ def test_the_jobs_of_an_earlier_quarantine_are_still_listed_and_rerun(fleet):
     first = done_on(fleet, "n1")
     fleet.run("trust", "quarantine", "n1:0")
     fleet.run("trust", "reinstate", "n1:0")
+    since = datetime.now().replace(microsecond=0) + timedelta(seconds=1)
+    wait_until(lambda: datetime.now() >= since)
     second = done_on(fleet, "n1")
-    fleet.run("trust", "quarantine", "n1:0")
+    fleet.run("trust", "quarantine", "n1:0", "--since", since.isoformat())
     restart(fleet, from_snapshot=True)
     assert set(impact(fleet)) == marked(fleet) == {first, second}
     assert "1 earlier quarantine" in fleet.run("trust", "impact", "n1:0")
@@ -309,4 +312,4 @@ def test_an_agent_warns_of_a_quarantine_that_a_restore_has_lost(fleet):
     shutil.rmtree(fleet.dir / "server-1")
     fleet.run("admin", "backup", "restore", backup, "--data-dir", fleet.dir / "server-1")
     fleet.up()
-    wait_until(lambda: "quarantine it again" in fleet.log("n1"))
+    wait_until(lambda: "quarantine it again" in (fleet.dir / "n1.log").read_text())

@@ -3,6 +3,8 @@
 
 #include "core/state/apply.h"
 
+#define NO_INDEX UINT32_MAX
+
 struct change {
     PB(GpuBelief) *belief;
     PB(FaultWindow) *window; /* If the belief holds the card, and has an onset. */
@@ -89,14 +91,16 @@ static bool has_card(const struct lattice__allocation *job, const struct lattice
     return false;
 }
 
-/* A node may have numbered its cards anew since a job started, so the job's own list counts too. */
+/* With NO_INDEX it goes by the cards that a job had at its start, and looks once at each job. */
 static void evict_from(lattice_state *state, const struct lattice__node *node,
                        const struct lattice__card *card, uint32_t index)
 {
     LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link) {
         const struct lattice__allocation *job = lattice__occupant_allocation(state, occupant);
-        if (job && !*job->submission->replay_gpu &&
-            (lattice__occupant_has_gpu(occupant, index) || has_card(job, card)))
+        if (!job || *job->submission->replay_gpu)
+            continue;
+        if (index == NO_INDEX ? strcmp(job->nodes[0], node->name) == 0 && has_card(job, card)
+                              : lattice__occupant_has_gpu(occupant, index))
             lattice__attempt_evict_for(state, node, occupant, PB_ENUM(CAUSE, GPU_QUARANTINED));
     }
 }
@@ -111,9 +115,14 @@ static void spread_hold(lattice_state *state, const struct lattice__card *card)
             index++;
         if (index == count && strcmp(node->name, card->node) != 0)
             continue;
-        if (lattice__card_is_held(card))
-            evict_from(state, node, card, index < count ? index : UINT32_MAX);
+        if (lattice__card_is_held(card) && index < count)
+            evict_from(state, node, card, index);
         lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
+    }
+    /* A node may have numbered its cards anew since a job started, or no longer list this one. */
+    LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link) {
+        if (lattice__card_is_held(card))
+            evict_from(state, node, card, NO_INDEX);
     }
 }
 

@@ -190,8 +190,9 @@ lattice_status lattice_trust_act(lattice_trust *trust, lattice_gpu gpu, lattice_
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "an action needs a user's name");
     const char *obstacle = obstacle_to(known, action);
     if (obstacle)
-        return lattice__fail(error, LATTICE_ERR_STATE, "", "GPU %s is %s, and %s", known->label,
-                             lattice_trust_state_name(known->record.state), obstacle);
+        return lattice__fail(error, LATTICE_ERR_STATE,
+                             "Its account says how it came to this state.", "GPU %s is %s, and %s",
+                             known->label, lattice_trust_state_name(known->record.state), obstacle);
     TRY(lattice__trust_prepare(trust, known, 1, error));
 
     advance_to(trust, now_ms);
