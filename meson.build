@@ -46,6 +46,7 @@ service_dependencies = {
   'uv': dependency('libuv', required: services),
   'nghttp2': dependency('libnghttp2', required: services),
   'http_parser': cc.find_library('http_parser', required: services),
+  'wslay': cc.find_library('wslay', required: services),
   'crypto': dependency('libcrypto', required: services),
   'sodium': dependency('libsodium', required: services),
     # Opened when it is first used.
@@ -64,6 +65,18 @@ endforeach
 if with_services and not with_ledger
     error('the services keep their history in the ledger: enable it, or disable them too')
 endif
+
+# Opened when a rank first asks for it.
+pmix = dependency('pmix', required: get_option('pmix').disable_auto_if(not with_services))
+if pmix.found()
+  service_dependencies += {'pmix': pmix.partial_dependency(compile_args: true, includes: true)}
+  add_project_arguments('-DLATTICE_WITH_PMIX', language: 'c')
+endif
+pam = cc.find_library(
+  'pam',
+  has_headers: 'security/pam_modules.h',
+  required: get_option('pam').disable_auto_if(not with_services),
+)
 
 generated_sources = []
 generated_headers = []

@@ -2,45 +2,7 @@ program_options = {'c_args': posix_args, 'install': true}
 program_common = static_library('program', 'program.c', c_args: posix_args, dependencies: lattice_public)
 service_main = files('service_main.c')
 
-cli = static_library(
-  'cli',
-  files(
-    'cli/admin.c',
-    'cli/arguments.c',
-    'cli/arrays.c',
-    'cli/backup.c',
-    'cli/calls.c',
-    'cli/cluster.c',
-    'cli/dags.c',
-    'cli/format.c',
-    'cli/gpus.c',
-    'cli/graph.c',
-    'cli/history.c',
-    'cli/impact.c',
-    'cli/jobs.c',
-    'cli/logs.c',
-    'cli/main.c',
-    'cli/nodes.c',
-    'cli/output.c',
-    'cli/pki.c',
-    'cli/probe.c',
-    'cli/quorum.c',
-    'cli/receipt.c',
-    'cli/reservations.c',
-    'cli/rounds.c',
-    'cli/settings.c',
-    'cli/status.c',
-    'cli/submit.c',
-    'cli/table.c',
-    'cli/tenants.c',
-    'cli/topology.c',
-    'cli/trace.c',
-    'cli/vclusters.c',
-    'cli/why.c',
-  ),
-  c_args: posix_args,
-  dependencies: [lattice_public, service_dependencies['jansson'], service_dependencies['yaml']],
-)
+subdir('cli')
 
 programs = []
 foreach name, program_sources : {
@@ -78,6 +40,8 @@ foreach name, program_sources : {
   )
 endforeach
 
+subdir('pam')
 subdir('replay')
+subdir('slurm')
 
 install_subdir('deploy', install_dir: get_option('datadir') / 'lattice')

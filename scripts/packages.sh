@@ -5,7 +5,8 @@
 {
     BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config protobuf-compiler protobuf-c-compiler
         libprotobuf-c-dev libraft-dev libuv1-dev libnghttp2-dev libhttp-parser-dev libssl-dev
-        libyaml-dev libjansson-dev libsodium-dev libsqlite3-dev libxxhash-dev zlib1g-dev)
+        libyaml-dev libjansson-dev libsodium-dev libsqlite3-dev libxxhash-dev zlib1g-dev libwslay-dev
+        libpmix-dev libpam0g-dev)
     TEST_PACKAGES=(check g++ curl procps util-linux iproute2 python3 python3-pytest python3-grpcio
         python3-protobuf python3-yaml)
     LINT_PACKAGES=(clang-format clang-tidy shellcheck binutils git)

@@ -21,6 +21,9 @@ subdir('core/replay')
 subdir('core/probing')
 subdir('core/receipt')
 subdir('core/trust')
+subdir('core/pmi')
+subdir('core/step')
+subdir('service/step')
 subdir('system/probe')
 
 state_fixture = files('core/state/fixture.c', 'core/state/random_command.c')
@@ -38,6 +41,7 @@ service_tests += {
   'energy': files('core/control/energy.c') + state_fixture,
   'embedded': files('service/embedded.c'),
   'quorum': files('system/quorum/quorum.c') + state_fixture,
+  'conduit': files('system/net/conduit.c'),
   'pki': files('system/auth/pki.c'),
   'tls': files('system/auth/tls.c', 'system/quorum/fixture.c'),
 }

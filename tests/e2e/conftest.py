@@ -8,9 +8,6 @@ import pytest
 from harness import SOURCE, Cluster, Shell
 from testbed import Site, why_no_namespaces
 
-PROGRAMS = ["lattice", "lattice-tools", "lattice-server", "lattice-agent", "lattice-supervisor"]
-PROGRAMS += ["lattice-prober"]
-
 
 def pytest_addoption(parser):
     parser.addoption("--shard", default="1/1", help="K/N: run the Kth of N parts of the files")
@@ -32,9 +29,14 @@ def programs(build_dir):
     """Copies that every user can reach, wherever the checkout is."""
     with tempfile.TemporaryDirectory(prefix="lattice-programs-") as directory:
         os.chmod(directory, 0o755)
-        for name in PROGRAMS:
-            shutil.copyfile(build_dir / "daemons" / name, f"{directory}/{name}")
-            os.chmod(f"{directory}/{name}", 0o755)
+        built = build_dir / "daemons"
+        for each in [*built.glob("lattice*"), *built.glob("slurm/*")]:
+            if each.is_file():
+                copy = Path(directory) / each.relative_to(built)
+                copy.parent.mkdir(exist_ok=True)
+                copy.parent.chmod(0o755)
+                shutil.copy(each, copy, follow_symlinks=False)
+                copy.chmod(0o755)
         yield Path(directory)
 
 

@@ -33,6 +33,8 @@
     PB_OF_KIND(ServerMessage, server_message, PB_KIND(SERVER_MESSAGE, KIND), __VA_ARGS__)
 #define PB_TO_SERVER(KIND, ...) \
     PB_OF_KIND(AgentMessage, agent_message, PB_KIND(AGENT_MESSAGE, KIND), __VA_ARGS__)
+#define PB_PACKET(KIND, ...) \
+    PB_OF_KIND(StepPacket, step_packet, PB_KIND(STEP_PACKET, KIND), __VA_ARGS__)
 
 /* The bytes of a fixed-size object, and the inverse, which is false if their sizes differ. */
 #define PB_BYTES_OF(object) ((ProtobufCBinaryData){ sizeof(object), (uint8_t *)&(object) })

@@ -1,5 +1,5 @@
-public_protos = ['admin', 'allocations', 'cluster', 'history', 'impact', 'nodes', 'policy', 'trust']
-internal_protos = ['agent', 'member', 'probing', 'quorum', 'spool', 'state', 'supervisor']
+public_protos = ['admin', 'allocations', 'cluster', 'history', 'impact', 'nodes', 'policy', 'steps', 'trust']
+internal_protos = ['agent', 'member', 'probing', 'quorum', 'spool', 'state', 'step_tree', 'supervisor']
 proto_files = []
 foreach name : public_protos + internal_protos
   proto_files += files(name + '.proto')

@@ -1,0 +1,18 @@
+service_sources += files(
+  'channel.c',
+  'conduit.c',
+  'dial.c',
+  'endpoint.c',
+  'http.c',
+  'http1.c',
+  'http2.c',
+  'http2_session.c',
+  'listener.c',
+  'openssl.c',
+  'rest.c',
+  'rpc.c',
+  'socket.c',
+  'tls.c',
+  'transport.c',
+  'wire.c',
+)

@@ -1,0 +1,30 @@
+/* What a lattice-step is started with. Its supervisor has put it in the job's cgroup and
+ * namespaces, in a session of its own, as the job's user and with the job's limits. It has no
+ * arguments, and its standard streams are /dev/null. Its environment holds only variables that
+ * every rank must get.
+ *
+ * SIGTERM means that the job is being stopped, and that the ranks have had one too. */
+#ifndef LATTICE_SYSTEM_RUNTIME_STEP_FILES_H
+#define LATTICE_SYSTEM_RUNTIME_STEP_FILES_H
+
+#include <signal.h>
+#include <stdint.h>
+
+#include "system/os/file.h"
+
+enum {
+    LATTICE__STEP_PROTOCOL_VERSION = 1,
+
+    /* A listening Unix stream socket, for conduits from the agent: its own, and its tunnels. */
+    LATTICE__STEP_LISTENER_FD = 3,
+    LATTICE__STEP_ORDER_FD = 4, /* To read to its end: a StepOrder. */
+    LATTICE__STEP_END_FD = 5,   /* A root writes its StepEnd here, with one write. */
+};
+
+/* Queued by the supervisor. Its value is a signal for this node's ranks. It starts out blocked. */
+#define LATTICE__STEP_RELAY_SIGNAL SIGRTMIN
+
+/* That socket, in the attempt's directory. */
+struct lattice__path lattice__step_socket_path(const char *attempt_directory, uint32_t step);
+
+#endif
