@@ -36,7 +36,20 @@ extern const struct command submit_commands[], status_commands[], job_commands[]
     node_commands[], admin_commands[], history_commands[], quorum_commands[], backup_commands[],
     pki_commands[], cluster_commands[], tenant_commands[], vcluster_commands[],
     reservation_commands[], setting_commands[], topology_commands[], dag_commands[], why_commands[],
-    gpu_commands[], impact_commands[], round_commands[], probe_commands[], receipt_commands[];
+    gpu_commands[], impact_commands[], round_commands[], probe_commands[], receipt_commands[],
+    compat_commands[], completion_commands[];
+
+/* commands.c */
+
+struct group {
+    const char *title;              /* NULL goes on under the one before. */
+    const struct command *commands; /* NULL ends the list. */
+};
+extern const struct group command_groups[];
+/* How many of `words` spell the start of the command's name. */
+int count_matching(const char *name, char **words, bool *is_whole);
+/* Sets `*used` to the length of the best match, also if that is only a start such as "node". */
+const struct command *find_command(char **words, int *used);
 
 struct cli {
     const struct command *command;

@@ -4,70 +4,10 @@
 
 #include "cli.h"
 
-static const struct group {
-    const char *title;
-    const struct command *commands;
-} groups[] = {
-    { "Jobs", submit_commands },
-    { NULL, status_commands },
-    { NULL, log_commands },
-    { NULL, job_commands },
-    { NULL, why_commands },
-    { "Workflows", dag_commands },
-    { "Nodes", node_commands },
-    { NULL, topology_commands },
-    { "GPUs", gpu_commands },
-    { NULL, impact_commands },
-    { NULL, round_commands },
-    { NULL, receipt_commands },
-    { NULL, probe_commands },
-    { "Sharing the cluster", tenant_commands },
-    { NULL, vcluster_commands },
-    { NULL, reservation_commands },
-    { NULL, setting_commands },
-    { "Identity", admin_commands },
-    { "History", history_commands },
-    { "Servers", quorum_commands },
-    { NULL, backup_commands },
-    { NULL, pki_commands },
-    { "A cluster on this machine", cluster_commands },
-    { NULL },
-};
-
-/* How many of `words` spell the start of the command's name. */
-static int count_matching(const char *name, char **words, bool *is_whole)
-{
-    int count = 0;
-    for (size_t size; *name; name += size + (name[size] == ' '), count++) {
-        size = strcspn(name, " ");
-        if (!words[count] || strlen(words[count]) != size || strncmp(name, words[count], size) != 0)
-            break;
-    }
-    *is_whole = *name == '\0';
-    return count;
-}
-
-/* Sets `*used` to the length of the best match, also if that is only a start such as "node". */
-static const struct command *find_command(char **words, int *used)
-{
-    *used = 0;
-    for (const struct group *group = groups; group->commands; group++) {
-        for (const struct command *command = group->commands; command->name; command++) {
-            bool is_whole;
-            int count = count_matching(command->name, words, &is_whole);
-            if (is_whole || count > *used)
-                *used = count;
-            if (is_whole)
-                return command;
-        }
-    }
-    return NULL;
-}
-
 /* Those that start with the first `count` words. */
 static void print_commands(FILE *stream, char **words, int count)
 {
-    for (const struct group *group = groups; group->commands; group++) {
+    for (const struct group *group = command_groups; group->commands; group++) {
         if (group->title && count == 0)
             fprintf(stream, "\n%s:\n", group->title);
         for (const struct command *command = group->commands; command->name; command++) {

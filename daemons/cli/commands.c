@@ -1,0 +1,60 @@
+#include <string.h>
+
+#include "cli.h"
+
+const struct group command_groups[] = {
+    { "Jobs", submit_commands },
+    { NULL, status_commands },
+    { NULL, log_commands },
+    { NULL, job_commands },
+    { NULL, why_commands },
+    { "Workflows", dag_commands },
+    { "Nodes", node_commands },
+    { NULL, topology_commands },
+    { "GPUs", gpu_commands },
+    { NULL, impact_commands },
+    { NULL, round_commands },
+    { NULL, receipt_commands },
+    { NULL, probe_commands },
+    { "Sharing the cluster", tenant_commands },
+    { NULL, vcluster_commands },
+    { NULL, reservation_commands },
+    { NULL, setting_commands },
+    { "Identity", admin_commands },
+    { "History", history_commands },
+    { "Servers", quorum_commands },
+    { NULL, backup_commands },
+    { NULL, pki_commands },
+    { "A cluster on this machine", cluster_commands },
+    { "Your shell", compat_commands },
+    { NULL, completion_commands },
+    { NULL },
+};
+
+int count_matching(const char *name, char **words, bool *is_whole)
+{
+    int count = 0;
+    for (size_t size; *name; name += size + (name[size] == ' '), count++) {
+        size = strcspn(name, " ");
+        if (!words[count] || strlen(words[count]) != size || strncmp(name, words[count], size) != 0)
+            break;
+    }
+    *is_whole = *name == '\0';
+    return count;
+}
+
+const struct command *find_command(char **words, int *used)
+{
+    *used = 0;
+    for (const struct group *group = command_groups; group->commands; group++) {
+        for (const struct command *command = group->commands; command->name; command++) {
+            bool is_whole;
+            int count = count_matching(command->name, words, &is_whole);
+            if (is_whole || count > *used)
+                *used = count;
+            if (is_whole)
+                return command;
+        }
+    }
+    return NULL;
+}
