@@ -1,0 +1,40 @@
+slurm_dir = get_option('libexecdir') / 'lattice' / 'slurm'
+slurm = executable(
+  'lattice-slurm',
+  files(
+    'calls.c',
+    'main.c',
+    'options.c',
+    'sbatch.c',
+    'submission.c',
+    'voice.c',
+  ),
+  link_with: [cli, program_common],
+  dependencies: [lattice_public, service_dependencies['jansson'], service_dependencies['yaml']],
+  install_dir: slurm_dir,
+  kwargs: program_options,
+)
+programs += slurm
+
+ln = find_program('ln')
+foreach name : [
+  'sacct',
+  'sacctmgr',
+  'salloc',
+  'sbatch',
+  'scancel',
+  'scontrol',
+  'sinfo',
+  'squeue',
+  'srun',
+  'sshare',
+]
+  programs += custom_target(
+    'link-' + name,
+    output: name,
+    command: [ln, '-sf', slurm.name(), '@OUTPUT@'],
+    depends: slurm,
+    build_by_default: true,
+  )
+  install_symlink(name, pointing_to: slurm.name(), install_dir: slurm_dir)
+endforeach

@@ -20,6 +20,9 @@ typedef struct lattice_submission lattice_submission;
 typedef enum lattice_dialect {
     LATTICE_DIALECT_LATTICE = 0, /**< The options of `lattice submit`. */
     LATTICE_DIALECT_SBATCH = 1,  /**< The options of Slurm's `sbatch`. */
+    /** The same without a script or SBATCH_* variables. What follows them, if anything, is the
+     *  spec's command. */
+    LATTICE_DIALECT_SALLOC = 2,
 } lattice_dialect;
 
 /** The seconds by which local time is ahead of UTC at a moment since the Unix epoch: `tm_gmtoff`
@@ -100,6 +103,19 @@ lattice_status lattice_submission_dup_directives(const lattice_submission *submi
  *  caller's. Release `*text` with lattice_free(). Fails with NOMEM. @since 0.1 */
 lattice_status lattice_submission_dup_help(lattice_dialect dialect, char **text,
                                            lattice_error *error);
+
+/** Its layout never changes, and its texts last for ever. */
+typedef struct lattice_submission_option {
+    const char *name;
+    const char *value_name; /**< NULL: it takes no value. In brackets: the value is optional. */
+    const char *help;       /**< NULL for an option that has no effect. */
+    char letter;            /**< Or 0. */
+} lattice_submission_option;
+
+/** Gives the options of a dialect's command line by their index from 0, and returns 0 after the
+ *  last. @since 0.1 */
+int lattice_submission_find_option(lattice_dialect dialect, size_t index,
+                                   lattice_submission_option *option);
 
 #ifdef __cplusplus
 }

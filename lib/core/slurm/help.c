@@ -75,3 +75,19 @@ lattice_status lattice_submission_dup_help(lattice_dialect dialect, char **text,
     *text = written;
     return LATTICE_OK;
 }
+
+int lattice_submission_find_option(lattice_dialect dialect, size_t index,
+                                   lattice_submission_option *option)
+{
+    struct lattice__words words = { .place.source = LATTICE__FROM_COMMAND_LINE,
+                                    .dialect = dialect };
+    for (const struct lattice__option *row = lattice__option_table; row->name; row++) {
+        if (!lattice__option_is_known(row, &words) || index-- > 0)
+            continue;
+        bool has_letter = row->letter && lattice__option_lettered(&words, row->letter) == row;
+        *option = (lattice_submission_option){ row->name, row->value_name, row->help,
+                                               (char)(has_letter ? row->letter : 0) };
+        return 1;
+    }
+    return 0;
+}

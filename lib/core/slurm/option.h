@@ -13,6 +13,7 @@ enum lattice__option_trait {
     LATTICE__NOT_IN_HEADER = 4,      /* Known there, and ignored with a warning. */
     LATTICE__NOT_AFTER_SUBMIT = 8,   /* A later row has the name on lattice's command line. */
     LATTICE__NEVER_ABBREVIATED = 16, /* So that it spoils no abbreviation of an older option. */
+    LATTICE__NEEDS_SCRIPT = 32,      /* So salloc lacks it. */
 };
 
 struct lattice__option {
@@ -55,6 +56,8 @@ const struct lattice__option *lattice__option_named(const struct lattice__words 
                                                     const char *name);
 const struct lattice__option *lattice__option_lettered(const struct lattice__words *words,
                                                        char letter);
+bool lattice__option_is_known(const struct lattice__option *option,
+                              const struct lattice__words *words);
 bool lattice__option_needs_value(const struct lattice__option *option);
 
 /* values.c */

@@ -11,6 +11,7 @@ enum {
     SBATCH = LATTICE__SBATCH_ONLY,
     COMMAND_LINE = LATTICE__NOT_IN_HEADER,
     NEWER = LATTICE__NEVER_ABBREVIATED,
+    BATCH = LATTICE__NEEDS_SCRIPT,
 };
 
 static const char all_cores[] = "no cores are set aside for the system";
@@ -43,7 +44,7 @@ const struct lattice__option lattice__option_table[] = {
     { "comment", 0, "TEXT", "A note that is kept with the job", SETS(text, spec.comment) },
     { "tag", 0, "KEY=VALUE", "A label; may be repeated", lattice__take_tag, .traits = LATTICE },
     { "wrap", 0, "COMMANDS", "Run these with /bin/sh, in place of a script", lattice__take_wrap,
-      .traits = COMMAND_LINE },
+      .traits = COMMAND_LINE | BATCH },
 
     { "nodes", 'N', "N[-MAX]", "How many nodes; a range takes as many as are free",
       lattice__take_nodes, .heading = "Resources" },
@@ -105,7 +106,8 @@ const struct lattice__option lattice__option_table[] = {
       .traits = LATTICE },
 
     { "array", 'a', "INDEXES", "Run once for each, as 0-99, 1,5,9 or 0-99:2%20",
-      lattice__take_array, .variable = "SBATCH_ARRAY_INX", .heading = "Arrays and dependencies" },
+      lattice__take_array, .variable = "SBATCH_ARRAY_INX", .heading = "Arrays and dependencies",
+      .traits = BATCH },
     { "task-group", 0, "INDEXES", "The same as --array", lattice__take_array, .traits = LATTICE },
     { "depends-on", 0, "LIST", "Wait for jobs, as 12:success,13:any or mutex",
       lattice__take_depends_on, .traits = LATTICE },
@@ -118,8 +120,9 @@ const struct lattice__option lattice__option_table[] = {
       .variable = "SBATCH_TIMELIMIT", .heading = "Time" },
     { "walltime", 0, "TIME", "The time limit to the second, as 90s, 1h30m or 72h",
       lattice__take_walltime, .traits = LATTICE },
-    { "signal", 0, "B:SIGNAL[@SECONDS]", "Signal the script this long before its limit (60)",
-      lattice__take_signal, .variable = "SBATCH_SIGNAL" },
+    { "signal", 0, "SIGNAL[@SECONDS]",
+      "Signal the ranks, or with B: the script, before the limit (60)", lattice__take_signal,
+      .variable = "SBATCH_SIGNAL" },
     { "begin", 'b', "WHEN", "Not before now+1hour, 16:00 or 2030-01-02T03:04",
       lattice__take_begin },
     { "flexible", 0, "DURATION", "It may begin this much later, when energy is cheaper",
@@ -152,15 +155,16 @@ const struct lattice__option lattice__option_table[] = {
 
     { "output", 'o', "FORMAT", "Print as table, wide, json or yaml", lattice__take_format,
       .heading = "Submitting", .traits = LATTICE | COMMAND_LINE },
-    { "parsable", 0, NULL, "Print only the job's id", SETS(switch, switches.parsable) },
+    { "parsable", 0, NULL, "Print only the job's id", SETS(switch, switches.parsable),
+      .traits = BATCH },
     { "wait", 'W', NULL, "Wait for the job, and exit as it did", SETS(switch, switches.wait),
-      .variable = "SBATCH_WAIT" },
+      .variable = "SBATCH_WAIT", .traits = BATCH },
     { "dry-run", 0, NULL, "Show what would be submitted, and submit nothing",
       SETS(switch, switches.dry_run), .traits = LATTICE },
     { "test-only", 0, NULL, "Ask the server if it would accept the job",
       SETS(switch, switches.test_only) },
     { "ignore-pbs", 0, NULL, "Do not warn of #PBS and #BSUB lines",
-      SETS(switch, ignores_foreign_lines), .variable = "SBATCH_IGNORE_PBS" },
+      SETS(switch, ignores_foreign_lines), .variable = "SBATCH_IGNORE_PBS", .traits = BATCH },
     { "quiet", 'q', NULL, "Print less", SETS(switch, switches.quiet), .traits = LATTICE },
     { "quiet", 'Q', NULL, "Print less", SETS(switch, switches.quiet) },
     { "verbose", 'v', NULL, "Print more", SETS(switch, switches.verbose),

@@ -22,10 +22,13 @@ static bool is_out_of_place(const struct lattice__option *option,
     return option->traits & LATTICE__NOT_IN_HEADER && is_header(place);
 }
 
-static bool is_known(const struct lattice__option *option, const struct lattice__words *words)
+bool lattice__option_is_known(const struct lattice__option *option,
+                              const struct lattice__words *words)
 {
     uint64_t barred =
-        words->dialect == LATTICE_DIALECT_SBATCH ? LATTICE__LATTICE_ONLY : LATTICE__SBATCH_ONLY;
+        words->dialect == LATTICE_DIALECT_LATTICE ? LATTICE__SBATCH_ONLY : LATTICE__LATTICE_ONLY;
+    if (words->dialect == LATTICE_DIALECT_SALLOC)
+        barred |= LATTICE__NEEDS_SCRIPT;
     if (words->dialect == LATTICE_DIALECT_LATTICE && !is_header(&words->place))
         barred |= LATTICE__NOT_AFTER_SUBMIT;
     return !(option->traits & barred);
@@ -40,7 +43,7 @@ const struct lattice__option *lattice__option_named(const struct lattice__words 
                                                     const char *name)
 {
     for (const struct lattice__option *option = lattice__option_table; option->name; option++) {
-        if (is_known(option, words) && strcmp(option->name, name) == 0)
+        if (lattice__option_is_known(option, words) && strcmp(option->name, name) == 0)
             return option;
     }
     return NULL;
@@ -50,7 +53,7 @@ const struct lattice__option *lattice__option_lettered(const struct lattice__wor
                                                        char letter)
 {
     for (const struct lattice__option *option = lattice__option_table; option->name; option++) {
-        if (option->letter == letter && is_known(option, words))
+        if (option->letter == letter && lattice__option_is_known(option, words))
             return option;
     }
     return NULL;
@@ -62,7 +65,8 @@ static lattice_status find_abbreviated(const struct lattice__words *words, const
     char candidates[sizeof(error->hint)] = "";
     size_t count = 0;
     for (const struct lattice__option *option = lattice__option_table; option->name; option++) {
-        if (!is_known(option, words) || option->traits & LATTICE__NEVER_ABBREVIATED ||
+        if (!lattice__option_is_known(option, words) ||
+            option->traits & LATTICE__NEVER_ABBREVIATED ||
             !lattice__text_starts_with(option->name, name) ||
             lattice__option_named(words, option->name) != option)
             continue;
@@ -161,7 +165,7 @@ static void suggest(const struct lattice__words *words, const char *word, char *
     /* Older releases of Slurm had that name. */
     struct lattice__spelling spelling = { strcmp(name, "workdir") == 0 ? "chdir" : name };
     for (const struct lattice__option *option = lattice__option_table; option->name; option++) {
-        if (is_known(option, words) && !is_out_of_place(option, &words->place))
+        if (lattice__option_is_known(option, words) && !is_out_of_place(option, &words->place))
             lattice__spelling_offer(&spelling, option->name);
     }
     if (spelling.nearest)

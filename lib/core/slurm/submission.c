@@ -35,7 +35,7 @@ static struct lattice__draft *draft_new(const lattice_submission *submission)
         return NULL;
     draft->context = &submission->options;
     draft->spec.size = sizeof(draft->spec);
-    if (submission->options.dialect == LATTICE_DIALECT_SBATCH)
+    if (submission->options.dialect != LATTICE_DIALECT_LATTICE)
         draft->spec.flags = LATTICE_JOB_SLURM;
     return draft;
 }
@@ -86,7 +86,8 @@ static lattice_status complete(lattice_submission *submission, struct lattice__d
     struct lattice__draft *draft = *owned;
     struct lattice__directives directives = lattice__directives_of(draft);
     struct lattice__words command_line = submission->command_line;
-    if (draft->spec.flags & LATTICE_JOB_SLURM)
+    if (draft->spec.flags & LATTICE_JOB_SLURM &&
+        submission->options.dialect != LATTICE_DIALECT_SALLOC)
         TRY(lattice__apply_variables(draft, error));
     TRY(lattice__apply_words(draft, &command_line, error));
 
@@ -125,7 +126,8 @@ static lattice_status complete_without_script(lattice_submission *submission, co
         return lattice__fail_nomem(error);
     if (wrap)
         draft->spec.script = lattice__arena_format(&draft->arena, "#!/bin/sh\n%s\n", wrap);
-    return complete(submission, &draft, wrap ? "wrap" : submission->command[0], error);
+    const char *name = wrap ? "wrap" : submission->command ? submission->command[0] : "interactive";
+    return complete(submission, &draft, name, error);
 }
 
 /* `operands` are the words after the options. */
@@ -145,6 +147,10 @@ static lattice_status find_what_to_run(lattice_submission *submission, const cha
     if (wrap)
         return complete_without_script(submission, wrap, error);
 
+    if (submission->options.dialect == LATTICE_DIALECT_SALLOC) {
+        submission->command = *operands ? operands : NULL;
+        return complete_without_script(submission, NULL, error);
+    }
     if (has_dashes && submission->options.dialect == LATTICE_DIALECT_LATTICE) {
         if (!*operands || !**operands)
             return lattice__fail(error, LATTICE_ERR_INVALID, "Write -- PROGRAM [ARGUMENT...].",
@@ -194,7 +200,7 @@ static lattice_status copy_options(lattice_submission *submission,
     lattice_submission_options *options = &submission->options;
     struct lattice__arena *arena = &submission->arena;
     TRY(lattice__options_copy(options, sizeof(*options), given, error));
-    if (options->dialect > LATTICE_DIALECT_SBATCH)
+    if (options->dialect > LATTICE_DIALECT_SALLOC)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Use a value of lattice_dialect.",
                              "%" PRIu64 " is not a dialect", options->dialect);
     if (options->current_dir && options->current_dir[0] != '/')
