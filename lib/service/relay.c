@@ -21,6 +21,7 @@ struct passage {
     struct lattice__call *call;
     struct lattice__stream *stream;
     void (*on_unreachable)(struct lattice__call *call, const lattice_error *failure);
+    struct lattice__task drained;
     bool has_replied;
 };
 
@@ -68,6 +69,9 @@ static lattice_status pass_reply(void *message, void *userdata, lattice_error *e
 {
     (void)error;
     struct passage *passage = userdata;
+    /* Until now a dialogue could have begun anew with another server. */
+    if (!passage->has_replied)
+        lattice__call_pause(passage->call, false);
     passage->has_replied = true;
     lattice__call_send(passage->call, message);
     if (lattice__call_is_behind(passage->call))
@@ -80,6 +84,7 @@ static void pass_end(const lattice_error *failure, void *userdata)
     struct passage *passage = userdata;
     struct lattice__call *call = passage->call;
     call->on_abandoned = call->on_drained = NULL;
+    lattice__task_cancel(&passage->drained);
     if (failure && failure->status == LATTICE_ERR_UNAVAILABLE && !passage->has_replied)
         passage->on_unreachable(call, failure);
     else
@@ -93,7 +98,36 @@ static void resume(struct lattice__call *call)
 
 static void cancel(struct lattice__call *call)
 {
-    lattice__stream_cancel(((struct passage *)call->userdata)->stream);
+    struct passage *passage = call->userdata;
+    lattice__task_cancel(&passage->drained);
+    if (passage->has_replied)
+        lattice__stream_leave(passage->stream);
+    else
+        lattice__stream_cancel(passage->stream);
+}
+
+static lattice_status pass_request(struct lattice__call *call, void *message, lattice_error *error)
+{
+    (void)error;
+    struct passage *passage = call->userdata;
+    lattice__stream_send(passage->stream, message, false);
+    if (lattice__stream_is_behind(passage->stream)) {
+        lattice__call_pause(call, true);
+        lattice__stream_notify_drained(passage->stream, &passage->drained);
+    }
+    return LATTICE_OK;
+}
+
+static void take_more_requests(void *call)
+{
+    lattice__call_pause(call, false);
+}
+
+static lattice_status pass_last_request(struct lattice__call *call, lattice_error *error)
+{
+    (void)error;
+    lattice__stream_finish(((struct passage *)call->userdata)->stream);
+    return LATTICE_OK;
 }
 
 static void write_voucher(const PB(Voucher) *voucher, struct lattice__buffer *text)
@@ -129,7 +163,8 @@ lattice_status lattice__relay_call(struct lattice__relay *relay, struct lattice_
     if (voucher.failed || !passage || !channel)
         return lattice__fail_nomem(error);
 
-    *passage = (struct passage){ call, .on_unreachable = errand->on_unreachable };
+    *passage = (struct passage){ call, .on_unreachable = errand->on_unreachable,
+                                 .drained = { take_more_requests, call } };
     const ProtobufCServiceDescriptor *service = call->method->service;
     struct lattice__channel_call onward = {
         .service = service,
@@ -142,8 +177,10 @@ lattice_status lattice__relay_call(struct lattice__relay *relay, struct lattice_
         .voucher = voucher.data,
     };
     TRY(lattice__channel_start(channel, &onward, &passage->stream, error));
-    lattice__stream_send(passage->stream, call->request, true);
+    lattice__stream_send(passage->stream, call->request, call->method->kind != LATTICE__DIALOGUE);
     call->userdata = passage;
+    call->on_message = pass_request;
+    call->on_last_message = pass_last_request;
     call->on_drained = resume;
     call->on_abandoned = cancel;
     return LATTICE_OK;

@@ -19,7 +19,7 @@ struct lattice__errand {
     void (*on_unreachable)(struct lattice__call *call, const lattice_error *failure);
 };
 
-/* It uses the call's `userdata`, `on_drained` and `on_abandoned` meanwhile. */
+/* It uses the call's `userdata` and callbacks meanwhile. */
 lattice_status lattice__relay_call(struct lattice__relay *relay, struct lattice__call *call,
                                    const struct lattice__endpoint *server,
                                    const struct lattice__errand *errand, lattice_error *error);

@@ -70,9 +70,12 @@ static struct lattice__method *list_methods(struct lattice__arena *arena)
     struct lattice__method *methods = lattice__arena_calloc(arena, count + 1, sizeof(*methods));
     for (size_t i = 0; methods && lattice__public_services[i]; i++) {
         const ProtobufCServiceDescriptor *service = lattice__public_services[i];
-        for (size_t j = 0; j < service->n_methods; j++)
+        for (size_t j = 0; j < service->n_methods; j++) {
+            bool is_attach = service->methods[j].input == PB_TYPE(step_input);
             methods[--count] =
-                (struct lattice__method){ service, service->methods[j].name, .handle = pass_on };
+                (struct lattice__method){ service, service->methods[j].name, .handle = pass_on,
+                                          .kind = is_attach ? LATTICE__DIALOGUE : LATTICE__UNARY };
+        }
     }
     return methods;
 }

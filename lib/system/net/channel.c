@@ -39,7 +39,8 @@ struct lattice__stream {
     struct lattice__grpc_frames replies;
     struct lattice__buffer requests;
     size_t requests_sent, unacknowledged_bytes;
-    bool has_last_request, has_verdict, is_paused, is_over;
+    struct lattice__task *drained;
+    bool has_last_request, has_verdict, is_paused, is_over, is_leaving;
     lattice_error verdict;
 };
 
@@ -85,6 +86,14 @@ void lattice__stream_cancel(struct lattice__stream *stream)
         return;
     stream->is_over = true;
     reset(stream);
+}
+
+void lattice__stream_leave(struct lattice__stream *stream)
+{
+    if (!stream)
+        return;
+    stream->is_over = stream->is_leaving = true;
+    lattice__transport_wake(&stream->channel->transport);
 }
 
 /* NULL once its call is over. */
@@ -220,14 +229,17 @@ static ssize_t read_requests(nghttp2_session *session, int32_t id, uint8_t *byte
     if (stream->requests.failed)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     size_t size = LESSER(room, stream->requests.size - stream->requests_sent);
-    if (size == 0)
+    if (size == 0 && !stream->has_last_request)
         return NGHTTP2_ERR_DEFERRED;
-    memcpy(bytes, stream->requests.data + stream->requests_sent, size);
+    if (size)
+        memcpy(bytes, stream->requests.data + stream->requests_sent, size);
     stream->requests_sent += size;
     if (stream->requests_sent == stream->requests.size) {
         lattice__buffer_clear(&stream->requests);
         stream->requests_sent = 0;
         *flags |= stream->has_last_request ? NGHTTP2_DATA_FLAG_EOF : 0;
+        if (stream->drained && !stream->is_over)
+            lattice__task_defer(MOVE(stream->drained), stream->channel->transport.loop);
     }
     return (ssize_t)size;
 }
@@ -239,9 +251,16 @@ static bool pump(struct lattice__transport *transport)
         channel->heard_ms = lattice__monotonic_ms();
         channel->awaits_ping = false;
     }
-    return lattice__http2_receive(channel->session, transport) &&
-           lattice__http2_send(channel->session, transport) &&
-           nghttp2_session_want_read(channel->session);
+    if (!lattice__http2_receive(channel->session, transport) ||
+        !lattice__http2_send(channel->session, transport))
+        return false;
+    /* Only now, since a reset overtakes data. */
+    LIST_FOR_EACH (stream, &channel->streams, struct lattice__stream, link) {
+        if (stream->is_leaving)
+            reset(stream);
+        stream->is_leaving = false;
+    }
+    return nghttp2_session_want_read(channel->session);
 }
 
 void lattice__channel_break(struct lattice__channel *channel, const char *cause)
@@ -360,6 +379,11 @@ bool lattice__channel_has_connected(const struct lattice__channel *channel)
     return channel->has_connected;
 }
 
+int lattice__channel_get_fd(const struct lattice__channel *channel)
+{
+    return channel->transport.watch ? channel->transport.fd : -1;
+}
+
 const char *lattice__channel_get_leader(const struct lattice__channel *channel)
 {
     return channel->leader;
@@ -433,4 +457,23 @@ void lattice__stream_send(struct lattice__stream *stream, const void *message, b
     stream->has_last_request = is_last;
     nghttp2_session_resume_data(channel->session, stream->id);
     lattice__transport_wake(&channel->transport);
+}
+
+void lattice__stream_finish(struct lattice__stream *stream)
+{
+    stream->has_last_request = true;
+    nghttp2_session_resume_data(stream->channel->session, stream->id);
+    lattice__transport_wake(&stream->channel->transport);
+}
+
+bool lattice__stream_is_behind(const struct lattice__stream *stream)
+{
+    return stream->requests.size >= LATTICE__TRANSPORT_FULL_BYTES;
+}
+
+void lattice__stream_notify_drained(struct lattice__stream *stream, struct lattice__task *task)
+{
+    stream->drained = stream->requests.size ? task : NULL;
+    if (!stream->drained)
+        lattice__task_defer(task, stream->channel->transport.loop);
 }

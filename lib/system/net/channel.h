@@ -38,6 +38,8 @@ bool lattice__channel_is_broken(const struct lattice__channel *channel);
 bool lattice__channel_has_room(const struct lattice__channel *channel);
 /* Whether the server has ever answered on it. */
 bool lattice__channel_has_connected(const struct lattice__channel *channel);
+/* Its socket, or -1 while it has none. */
+int lattice__channel_get_fd(const struct lattice__channel *channel);
 /* Where the server last said that the leader is; empty if it has not. */
 const char *lattice__channel_get_leader(const struct lattice__channel *channel);
 
@@ -45,9 +47,17 @@ lattice_status lattice__channel_start(struct lattice__channel *channel,
                                       const struct lattice__channel_call *call,
                                       struct lattice__stream **stream, lattice_error *error);
 void lattice__stream_send(struct lattice__stream *stream, const void *message, bool is_last);
+/* Says that the last request has been sent. */
+void lattice__stream_finish(struct lattice__stream *stream);
+/* Whether so many requests wait for the server that a producer should stop. */
+bool lattice__stream_is_behind(const struct lattice__stream *stream);
+/* Defers `task` once, when no request waits any more, unless the call is over by then. */
+void lattice__stream_notify_drained(struct lattice__stream *stream, struct lattice__task *task);
 /* While it is paused, the server can send only a window's worth more. */
 void lattice__stream_pause(struct lattice__stream *stream, bool is_paused);
 /* Calls nothing back. Accepts NULL. */
 void lattice__stream_cancel(struct lattice__stream *stream);
+/* The same, after those of its requests that the connection takes at once. */
+void lattice__stream_leave(struct lattice__stream *stream);
 
 #endif

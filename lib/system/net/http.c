@@ -90,6 +90,22 @@ void lattice__exchange_wake(struct lattice__exchange *exchange)
     lattice__transport_wake(&exchange->connection->transport);
 }
 
+void lattice__exchange_pause(struct lattice__exchange *exchange, bool is_paused)
+{
+    if (exchange->is_paused && !is_paused)
+        lattice__exchange_wake(exchange);
+    exchange->is_paused = is_paused;
+    exchange->was_paused |= is_paused;
+}
+
+void lattice__exchange_resume(struct lattice__exchange *exchange)
+{
+    if (exchange->is_paused || !exchange->was_paused)
+        return;
+    exchange->was_paused = false;
+    exchange->connection->server->handler->received(exchange, "", 0);
+}
+
 void lattice__exchange_keep_alive(struct lattice__exchange *exchange)
 {
     exchange->connection->active_count += !exchange->is_active;

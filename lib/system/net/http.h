@@ -27,6 +27,8 @@ struct lattice__exchange {
     void *handler_data;
 
     bool is_open, is_active, has_sent_head;
+    bool is_paused, was_paused;
+    size_t withheld_bytes; /* Of HTTP/2's window. */
     int32_t stream_id;
     struct lattice__list link;
 };
@@ -55,6 +57,9 @@ lattice_status lattice__http_listen(struct lattice__http_server *server,
 void lattice__http_close(struct lattice__http_server *server);
 
 void lattice__exchange_wake(struct lattice__exchange *exchange);
+/* While it is paused, the client can send only a window's worth more. Afterwards `received` is
+ * called, with no bytes if need be. */
+void lattice__exchange_pause(struct lattice__exchange *exchange, bool is_paused);
 /* Keeps the connection from being closed as idle until the exchange is over. */
 void lattice__exchange_keep_alive(struct lattice__exchange *exchange);
 /* The connection's descriptor if it is a Unix socket, or else -1. */

@@ -40,7 +40,19 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream_id, c
     struct lattice__exchange *exchange = exchange_of(session, stream_id);
     if (exchange && exchange->is_open)
         connection->server->handler->received(exchange, bytes, size);
-    return 0;
+    if (exchange)
+        exchange->withheld_bytes += size;
+    return nghttp2_session_consume_connection(session, size) ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
+}
+
+static bool reopen_window(nghttp2_session *session, struct lattice__exchange *exchange)
+{
+    lattice__exchange_resume(exchange);
+    if (!exchange->withheld_bytes || (exchange->is_paused && !exchange->is_finished))
+        return true;
+    size_t size = exchange->withheld_bytes;
+    exchange->withheld_bytes = 0;
+    return nghttp2_session_consume_stream(session, exchange->stream_id, size) == 0;
 }
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *userdata)
@@ -125,7 +137,7 @@ static bool pump(struct lattice__http_connection *connection)
     if (!lattice__http2_receive(session, &connection->transport))
         return false;
     LIST_FOR_EACH (exchange, &connection->exchanges, struct lattice__exchange, link) {
-        if (!respond(session, exchange))
+        if (!reopen_window(session, exchange) || !respond(session, exchange))
             return false;
     }
     if (!lattice__http2_send(session, &connection->transport))
@@ -137,17 +149,21 @@ static bool pump(struct lattice__http_connection *connection)
 
 static bool open_http2(struct lattice__http_connection *connection)
 {
-    nghttp2_session_callbacks *callbacks;
-    if (nghttp2_session_callbacks_new(&callbacks) != 0)
-        return false;
-    nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
-    nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
-    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
-    nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
-    nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_close);
-    nghttp2_session *session;
-    int result = nghttp2_session_server_new(&session, callbacks, connection);
+    nghttp2_session_callbacks *callbacks = NULL;
+    nghttp2_option *options = NULL;
+    nghttp2_session *session = NULL;
+    int result = nghttp2_session_callbacks_new(&callbacks) | nghttp2_option_new(&options);
+    if (result == 0) {
+        nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
+        nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
+        nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
+        nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
+        nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_close);
+        nghttp2_option_set_no_auto_window_update(options, 1);
+        result = nghttp2_session_server_new2(&session, callbacks, connection, options);
+    }
     nghttp2_session_callbacks_del(callbacks);
+    nghttp2_option_del(options);
     if (result != 0)
         return false;
     connection->protocol_data = session;

@@ -34,6 +34,8 @@ bool lattice__exchange_take_header(struct lattice__exchange *exchange, const cha
                                    const char *value, size_t value_size);
 /* Hands the request to the handler, once its headers are complete. */
 void lattice__exchange_open(struct lattice__exchange *exchange);
+/* Has the handler go on with what it holds, if a pause is over. */
+void lattice__exchange_resume(struct lattice__exchange *exchange);
 /* Notes that more of the body has been sent, and tells the handler once all of it has. */
 void lattice__exchange_advance(struct lattice__exchange *exchange, size_t sent);
 

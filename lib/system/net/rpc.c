@@ -66,6 +66,11 @@ bool lattice__call_is_behind(const struct lattice__call *call)
     return call->exchange->body.size >= LATTICE__TRANSPORT_FULL_BYTES;
 }
 
+void lattice__call_pause(struct lattice__call *call, bool is_paused)
+{
+    lattice__exchange_pause(call->exchange, is_paused);
+}
+
 void lattice__call_end(struct lattice__call *call, const lattice_error *failure)
 {
     if (call->is_grpc)
@@ -170,10 +175,18 @@ static lattice_status unpack_request(const struct lattice__call *call, struct la
     return status;
 }
 
+static lattice_status route(struct lattice__call *call, lattice_error *error)
+{
+    if (call->method->kind == LATTICE__DIALOGUE)
+        lattice__call_pause(call, true);
+    return (call->server->route ? call->server->route : call->method->handle)(call, error);
+}
+
 static lattice_status take_frame(struct lattice__call *call, const char *bytes, size_t size,
                                  lattice_error *error)
 {
-    if (call->method->kind == LATTICE__TWO_WAY) {
+    bool is_dialogue = call->method->kind == LATTICE__DIALOGUE;
+    if (call->method->kind == LATTICE__TWO_WAY || (is_dialogue && call->request)) {
         /* Unchecked, since a newer peer may add fields. */
         OWNED(lattice__arena_clear)
         struct lattice__arena arena = lattice__message_arena(call->input.limit_bytes);
@@ -185,10 +198,22 @@ static lattice_status take_frame(struct lattice__call *call, const char *bytes, 
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "%s takes one request",
                              call->method->name);
     TRY(unpack_request(call, &call->arena, bytes, size, &call->request, error));
-    return lattice__message_check(call->request, error);
+    TRY(lattice__message_check(call->request, error));
+    call->first_bytes = size;
+    return is_dialogue ? route(call, error) : LATTICE_OK;
 }
 
-static lattice_status take_input(struct lattice__call *call, lattice_error *error)
+/* Only what a call holds counts, and not what has passed through it. */
+static void count_input(struct lattice__call *call)
+{
+    if (!call->usage)
+        return;
+    call->usage->request_bytes -= call->request_bytes;
+    call->request_bytes = call->first_bytes + call->input.bytes.size;
+    call->usage->request_bytes += call->request_bytes;
+}
+
+static lattice_status check_input(const struct lattice__call *call, lattice_error *error)
 {
     if (call->input.bytes.failed)
         return lattice__fail_nomem(error);
@@ -201,30 +226,7 @@ static lattice_status take_input(struct lattice__call *call, lattice_error *erro
         return lattice__fail(error, LATTICE_ERR_LIMIT, "Send less, or raise limits.message.",
                              "the body is larger than the limit of %zu bytes",
                              call->input.limit_bytes);
-    while (call->is_grpc && live_call(call->exchange)) {
-        const char *bytes;
-        size_t size;
-        TRY(lattice__grpc_next_frame(&call->input, &bytes, &size, error));
-        if (!bytes)
-            break;
-        TRY(take_frame(call, bytes, size, error));
-    }
     return LATTICE_OK;
-}
-
-static void on_received(struct lattice__exchange *exchange, const void *bytes, size_t size)
-{
-    struct lattice__call *call = live_call(exchange);
-    if (!call)
-        return;
-    if (call->usage) {
-        call->usage->request_bytes += size;
-        call->request_bytes += size;
-    }
-    lattice__buffer_append(&call->input.bytes, bytes, size);
-    lattice_error error;
-    if (take_input(call, &error) != LATTICE_OK)
-        lattice__call_abort(call, &error);
 }
 
 static lattice_status dispatch(struct lattice__call *call, lattice_error *error)
@@ -238,16 +240,55 @@ static lattice_status dispatch(struct lattice__call *call, lattice_error *error)
         TRY(lattice__rest_read_request(call, error));
     } else if (!call->request || call->input.bytes.size) {
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "the request is missing or cut short");
+    } else if (call->method->kind == LATTICE__DIALOGUE) {
+        return call->on_last_message(call, error);
     }
     lattice__buffer_clear(&call->input.bytes);
-    return (call->server->route ? call->server->route : call->method->handle)(call, error);
+    return route(call, error);
+}
+
+static bool takes_input(const struct lattice__call *call)
+{
+    return live_call(call->exchange) && !call->exchange->is_paused;
+}
+
+static lattice_status take_input(struct lattice__call *call, lattice_error *error)
+{
+    while (call->is_grpc && takes_input(call)) {
+        const char *bytes;
+        size_t size;
+        TRY(lattice__grpc_next_frame(&call->input, &bytes, &size, error));
+        if (!bytes)
+            break;
+        TRY(take_frame(call, bytes, size, error));
+    }
+    count_input(call);
+    if (!call->has_whole_input || !takes_input(call))
+        return LATTICE_OK;
+    call->has_whole_input = false;
+    return dispatch(call, error);
+}
+
+static void on_received(struct lattice__exchange *exchange, const void *bytes, size_t size)
+{
+    struct lattice__call *call = live_call(exchange);
+    if (!call)
+        return;
+    lattice__buffer_append(&call->input.bytes, bytes, size);
+    count_input(call);
+    lattice_error error;
+    if (check_input(call, &error) != LATTICE_OK || take_input(call, &error) != LATTICE_OK)
+        lattice__call_abort(call, &error);
 }
 
 static void on_request_ended(struct lattice__exchange *exchange)
 {
     struct lattice__call *call = live_call(exchange);
+    if (!call)
+        return;
+    call->has_whole_input = true;
     lattice_error error;
-    if (call && dispatch(call, &error) != LATTICE_OK)
+    if (take_input(call, &error) != LATTICE_OK)
         lattice__call_abort(call, &error);
 }
 

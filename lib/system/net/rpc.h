@@ -13,6 +13,9 @@ enum lattice__method_kind {
     LATTICE__STREAM,      /* Over REST: server-sent events. */
     LATTICE__TEXT_STREAM, /* Over REST: the bytes of each reply's first field, as they are. */
     LATTICE__TWO_WAY,     /* gRPC only. Requests go to `on_message`. */
+    /* Its first request is handled like any other, with the call paused. The rest go to
+     * `on_message`. It must answer the first unprompted. Over REST: a WebSocket. */
+    LATTICE__DIALOGUE,
 };
 
 struct lattice__method {
@@ -43,6 +46,8 @@ struct lattice__call {
     struct lattice__list link; /* For the server. The call leaves its list when it ends. */
     void *userdata;
     lattice_status (*on_message)(struct lattice__call *call, void *message, lattice_error *error);
+    /* The client of a dialogue will send no more, but still listens. */
+    lattice_status (*on_last_message)(struct lattice__call *call, lattice_error *error);
     void (*on_drained)(struct lattice__call *call);
     /* The client left, or the call failed without its handler having ended it. */
     void (*on_abandoned)(struct lattice__call *call);
@@ -50,8 +55,8 @@ struct lattice__call {
     struct lattice__exchange *exchange;
     struct lattice__grpc_frames input;
     struct lattice__usage *usage;
-    size_t request_bytes;
-    bool is_grpc;
+    size_t request_bytes, first_bytes;
+    bool is_grpc, has_whole_input;
 };
 
 struct lattice__rpc_server {
@@ -78,6 +83,8 @@ lattice_status lattice__call_charge(struct lattice__call *call, uint32_t uid, la
 void lattice__call_send(struct lattice__call *call, const void *message);
 /* Whether earlier replies still wait for the client. If so, `on_drained` will be called. */
 bool lattice__call_is_behind(const struct lattice__call *call);
+/* While a dialogue is paused, no message is delivered, and its client is held back. */
+void lattice__call_pause(struct lattice__call *call, bool is_paused);
 /* Tells a gRPC client, with the call's end, where the leader is. Copies `endpoint`. */
 void lattice__call_name_leader(struct lattice__call *call, const char *endpoint);
 /* `failure` is NULL for success. */
