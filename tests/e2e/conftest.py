@@ -36,7 +36,8 @@ def programs(build_dir):
                 copy.parent.mkdir(exist_ok=True)
                 copy.parent.chmod(0o755)
                 shutil.copy(each, copy, follow_symlinks=False)
-                copy.chmod(0o755)
+                if not copy.is_symlink():
+                    copy.chmod(0o755)
         yield Path(directory)
 
 

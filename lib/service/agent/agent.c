@@ -196,6 +196,7 @@ static lattice_status take_up_work(struct lattice__agent *agent, lattice_error *
     TRY(lattice__program_find(&agent->service.arena, agent->config.program_dir,
                               "lattice-supervisor", &agent->supervisor, error));
     TRY(describe_node(agent, error));
+    TRY(lattice__surroundings_open(agent, error));
     TRY(lattice__probes_open(agent, error));
     return lattice__attempts_open(agent, error);
 }

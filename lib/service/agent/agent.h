@@ -8,6 +8,7 @@
 #include "service/agent/config.h"
 #include "service/relay.h"
 #include "service/service.h"
+#include "service/tunnel/outlet.h"
 #include "system/auth/account.h"
 #include "system/os/reaper.h"
 
@@ -15,6 +16,10 @@ struct lattice__agent {
     lattice_service service;
     struct lattice__agent_config config;
     const char *supervisor, *incarnation;
+    const char *step_program;
+    const char *slurm_directory; /* Empty if Slurm's commands are not installed. */
+    ProtobufCBinaryData mpi_variables;
+    char step_address[INET6_ADDRSTRLEN];
     const char *cgroup_prefix;      /* Followed by ALLOCATION.ATTEMPT. NULL: jobs get no cgroup. */
     const char **gpu_uuids;         /* NULL unless they were discovered or are simulated. */
     struct lattice__probes *probes; /* NULL without such GPUs. */
@@ -40,6 +45,8 @@ struct lattice__agent {
 
     struct lattice__roster roster;
     struct lattice__list reads;
+    struct lattice__list steps, waiting_steps;
+    struct lattice__outlets outlets;
     struct lattice__task reconcile;
     struct lattice__timer *chore_timer;
 };
@@ -53,7 +60,7 @@ struct lattice__attempt {
     int control; /* To its supervisor, or -1. */
     struct lattice__watch *watch;
     uint64_t told_walltime_seconds; /* Its supervisor's limit. UINT64_MAX: unknown. */
-    bool was_spawned_here, has_launched;
+    bool was_spawned_here, has_launched, is_slurm;
     bool is_orphaned; /* Its supervisor died, and its processes are being killed. */
 
     char message[sizeof(((lattice_error *)0)->message)]; /* Of its outcome. */
@@ -65,6 +72,11 @@ struct lattice__attempt {
 static inline struct lattice__attempt *attempt_of(struct lattice__duty *duty)
 {
     return (struct lattice__attempt *)duty;
+}
+
+static inline bool is_unwanted(const struct lattice__attempt *attempt)
+{
+    return attempt->duty.wish == LATTICE__WISH_STOP || attempt->duty.wish == LATTICE__WISH_GONE;
 }
 
 #define FOR_EACH_ATTEMPT(attempt, agent) \
@@ -107,6 +119,36 @@ void lattice__attempt_end(struct lattice__attempt *attempt, PB(OutcomeKind) kind
                           const char *message);
 /* Kills what an orphaned attempt has left, and ends it once there is nothing. */
 void lattice__attempt_sweep(struct lattice__attempt *attempt);
+
+/* steps.c: the server's orders about steps. */
+
+void lattice__steps_on_order(struct lattice__agent *agent, const PB(StepOrder) *order);
+void lattice__steps_on_plan(struct lattice__agent *agent, const PB(StepPlan) *plan);
+void lattice__steps_on_abandon(struct lattice__agent *agent, const PB(StepReport) *report);
+void lattice__steps_on_recorded(struct lattice__agent *agent, const PB(StepId) *id);
+void lattice__steps_on_signal(struct lattice__agent *agent, const PB(SignalOrder) *order);
+/* Starts those that waited for their attempt. False if that has to be tried again. */
+bool lattice__steps_advance(struct lattice__agent *agent);
+/* Adds the ends that are not known to be recorded. Lack of memory sets `arena->failed`. */
+void lattice__steps_describe(struct lattice__agent *agent, struct lattice__arena *arena,
+                             PB(Hello) *hello);
+/* Sends what has happened since the hello. */
+void lattice__steps_on_welcome(struct lattice__agent *agent);
+lattice_status lattice__steps_recover(struct lattice__attempt *attempt, lattice_error *error);
+/* Reports their ends, ahead of the attempt's. */
+void lattice__steps_on_attempt_end(struct lattice__attempt *attempt);
+/* These leave their processes and their files. */
+void lattice__steps_drop(struct lattice__attempt *attempt);
+void lattice__steps_close(struct lattice__agent *agent);
+
+/* surroundings.c: what this node adds to its jobs. */
+
+lattice_status lattice__surroundings_open(struct lattice__agent *agent, lattice_error *error);
+/* Sets `step_address`, from the socket that is connected to the server. */
+void lattice__surroundings_find_address(struct lattice__agent *agent, int server_fd);
+/* For the front of a job's PATH; may be empty. */
+char *lattice__surroundings_path_prefix(const struct lattice__attempt *attempt);
+ProtobufCBinaryData lattice__surroundings_default_env(const struct lattice__attempt *attempt);
 
 /* probes.c: probes the GPUs. These and the next do nothing on a node that has none. */
 

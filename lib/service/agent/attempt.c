@@ -38,6 +38,7 @@ static void disconnect(struct lattice__attempt *attempt)
 void lattice__attempt_free(struct lattice__attempt *attempt)
 {
     disconnect(attempt);
+    lattice__steps_drop(attempt);
     lattice__coverage_close(attempt);
     lattice__list_remove(&attempt->duty.link);
     lattice_free(attempt->directory);
@@ -59,6 +60,7 @@ void lattice__attempt_end(struct lattice__attempt *attempt, PB(OutcomeKind) kind
     attempt->duty.outcome.message = attempt->message;
     attempt->is_orphaned = false;
     enter(attempt, LATTICE__PHASE_ENDED);
+    lattice__steps_on_attempt_end(attempt);
     lattice__coverage_on_end(attempt);
     bool is_the_nodes =
         kind == PB_ENUM(OUTCOME_KIND, NODE_FAULT) || kind == PB_ENUM(OUTCOME_KIND, LOST);
@@ -80,6 +82,10 @@ void lattice__attempt_record(struct lattice__attempt *attempt, PB(Launch) *launc
     order.cgroup = cgroup.text;
     order.endpoint = (char *)agent->job_endpoint;
     order.kill_grace_ms = agent->config.kill_grace_ms;
+    attempt->is_slurm = launch->slurm;
+    order.step_program = (char *)agent->step_program;
+    order.path_prefix = lattice__surroundings_path_prefix(attempt);
+    order.default_env = lattice__surroundings_default_env(attempt);
     attempt->told_walltime_seconds = launch->walltime_seconds;
     lattice_error error;
     if (lattice__order_write(attempt->directory, &order, &error) != LATTICE_OK ||
@@ -172,10 +178,20 @@ bool lattice__attempt_update_walltime(struct lattice__attempt *attempt)
     return true;
 }
 
+static bool was_ordered_as_slurm(const struct lattice__attempt *attempt)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(SupervisorOrder) *order;
+    return lattice__order_read(attempt->directory, &arena, &order, NULL) == LATTICE_OK &&
+           order->launch->slurm;
+}
+
 lattice_status lattice__attempt_recover(struct lattice__attempt *attempt, lattice_error *error)
 {
     TRY(lattice__coverage_recover(attempt, error));
+    TRY(lattice__steps_recover(attempt, error));
     if (connect_control(attempt)) {
+        attempt->is_slurm = was_ordered_as_slurm(attempt);
         attempt->duty.phase = LATTICE__PHASE_RUNNING;
         lattice__log(&attempt->agent->service.log, LATTICE_LOG_INFO,
                      "attempt %u of job %" PRIu64 " is still running", attempt->duty.attempt,

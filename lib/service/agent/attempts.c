@@ -62,7 +62,7 @@ static void reconcile(void *userdata)
 {
     struct lattice__agent *agent = userdata;
     lattice__roster_reconcile(&agent->roster);
-    bool has_chores = false;
+    bool has_chores = !lattice__steps_advance(agent);
     FOR_EACH_ATTEMPT (attempt, agent) {
         has_chores |= !lattice__attempt_update_walltime(attempt);
         has_chores |= attempt->is_orphaned || needs_sync(attempt);
@@ -122,6 +122,7 @@ void lattice__attempts_close(struct lattice__agent *agent)
 {
     lattice__task_cancel(&agent->reconcile);
     lattice__timer_free(MOVE(agent->chore_timer));
+    lattice__steps_close(agent);
     FOR_EACH_ATTEMPT (attempt, agent) {
         if (needs_sync(attempt))
             lattice__outcome_sync(attempt->directory);

@@ -1,5 +1,7 @@
 #include "service/agent/config.h"
 
+#include <arpa/inet.h>
+
 #include "base/error.h"
 #include "system/net/socket.h"
 
@@ -20,6 +22,7 @@ const struct lattice__setting lattice__agent_settings[] = {
     { "tls.cert", AS(TEXT, tls.cert) },
     { "tls.key", AS(TEXT, tls.key) },
     { "interface", AS(TEXT, interface) },
+    { "address", AS(TEXT, address) },
     { "socket", AS(TEXT, socket) },
     { "login", AS(FLAG, is_login) },
     { "spool_dir", AS(TEXT, spool_dir) },
@@ -41,9 +44,21 @@ const struct lattice__setting lattice__agent_settings[] = {
     { NULL },
 };
 
+static bool is_host_address(const char *text)
+{
+    struct in6_addr address = IN6ADDR_ANY_INIT;
+    return (inet_pton(AF_INET, text, &address) == 1 || inet_pton(AF_INET6, text, &address) == 1) &&
+           !IN6_IS_ADDR_UNSPECIFIED(&address);
+}
+
 lattice_status lattice__agent_config_check(const struct lattice__agent_config *config,
                                            lattice_error *error)
 {
+    if (config->address && !is_host_address(config->address))
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "Give the one at which other nodes reach it, such as 10.0.0.7.",
+                             "address must be an IP address of this node, not \"%s\"",
+                             config->address);
     if (config->discovers_gpus && (config->gpu_count || config->gpus_simulated))
         return lattice__fail(
             error, LATTICE_ERR_INVALID,

@@ -10,7 +10,7 @@
 struct lattice__agent_config {
     const char *name, *server, *spool_dir, *program_dir, *cgroup;
     const char *gpu_type, *group, *conformance_group, *visible_gpus, *dcgmi;
-    const char *socket, *interface;
+    const char *socket, *interface, *address;
     const char **features, **servers;
     struct lattice__tls_files tls;
     uint64_t cpus, memory_bytes, gpu_count, power_watts, kill_grace_ms;

@@ -28,20 +28,49 @@ static void on_welcome(struct lattice__agent *agent, const PB(Welcome) *welcome)
                                                 agent->heartbeat_interval_ms, lattice__wall_ms()));
     lattice__log(&agent->service.log, LATTICE_LOG_INFO, "%s has joined the cluster at %s",
                  agent->config.name, agent->endpoint.text);
+    lattice__surroundings_find_address(agent, lattice__channel_get_fd(agent->channel));
+    agent->outlets =
+        (struct lattice__outlets){ &agent->service.loop, agent->stream, agent->config.spool_dir };
+    lattice__steps_on_welcome(agent);
 }
 
 static lattice_status on_message(void *received, void *userdata, lattice_error *error)
 {
     struct lattice__agent *agent = userdata;
     const PB(ServerMessage) *message = received;
-    if (message->kind_case == PB_KIND(SERVER_MESSAGE, ASSIGNMENTS))
+    switch (message->kind_case) {
+    case PB_KIND(SERVER_MESSAGE, ASSIGNMENTS):
         return lattice__attempts_assign(agent, message->assignments, error);
-    if (message->kind_case == PB_KIND(SERVER_MESSAGE, READ_ORDER))
-        lattice__reads_start(agent, message->read_order);
-    if (message->kind_case == PB_KIND(SERVER_MESSAGE, PROBE_PLAN))
-        lattice__probes_on_plan(agent, message->probe_plan);
-    if (message->kind_case == PB_KIND(SERVER_MESSAGE, WELCOME))
+    case PB_KIND(SERVER_MESSAGE, WELCOME):
         on_welcome(agent, message->welcome);
+        break;
+    case PB_KIND(SERVER_MESSAGE, READ_ORDER):
+        lattice__reads_start(agent, message->read_order);
+        break;
+    case PB_KIND(SERVER_MESSAGE, PROBE_PLAN):
+        lattice__probes_on_plan(agent, message->probe_plan);
+        break;
+    case PB_KIND(SERVER_MESSAGE, STEP_ORDER):
+        lattice__steps_on_order(agent, message->step_order);
+        break;
+    case PB_KIND(SERVER_MESSAGE, STEP_PLAN):
+        lattice__steps_on_plan(agent, message->step_plan);
+        break;
+    case PB_KIND(SERVER_MESSAGE, STEP_ABANDON):
+        lattice__steps_on_abandon(agent, message->step_abandon);
+        break;
+    case PB_KIND(SERVER_MESSAGE, STEP_RECORDED):
+        lattice__steps_on_recorded(agent, message->step_recorded);
+        break;
+    case PB_KIND(SERVER_MESSAGE, SIGNAL_ORDER):
+        lattice__steps_on_signal(agent, message->signal_order);
+        break;
+    case PB_KIND(SERVER_MESSAGE, TUNNEL):
+        lattice__outlets_take(&agent->outlets, message->tunnel);
+        break;
+    default:
+        break;
+    }
     return LATTICE_OK;
 }
 
@@ -79,6 +108,7 @@ static void on_end(const lattice_error *failure, void *userdata)
     agent->stream = NULL;
     agent->is_welcome = false;
     lattice__reads_cancel(agent);
+    lattice__outlets_close(&agent->outlets);
     lattice__probes_on_disconnected(agent);
     if (failure && is_final(failure->status)) {
         lattice__loop_fail(&agent->service.loop, failure);
@@ -130,6 +160,7 @@ static lattice_status say_hello(struct lattice__agent *agent, lattice_error *err
     /* After a reboot, an outcome that the hello leaves out counts as lost. */
     lattice__coverage_hurry(agent);
     lattice__roster_describe(&agent->roster, &arena, &hello);
+    lattice__steps_describe(agent, &arena, &hello);
     if (arena.failed)
         return lattice__fail_nomem(error);
     PB(AgentMessage) message = PB_TO_SERVER(HELLO, .hello = &hello);
@@ -188,6 +219,7 @@ lattice_status lattice__link_open(struct lattice__agent *agent, lattice_error *e
 void lattice__link_close(struct lattice__agent *agent)
 {
     lattice__reads_cancel(agent);
+    lattice__outlets_close(&agent->outlets);
     lattice__channel_free(MOVE(agent->channel));
     lattice__timer_free(MOVE(agent->link_timer));
 }

@@ -10,4 +10,7 @@ service_sources += files(
   'probes.c',
   'reads.c',
   'simulation.c',
+  'step.c',
+  'steps.c',
+  'surroundings.c',
 )

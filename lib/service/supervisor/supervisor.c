@@ -8,12 +8,12 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "service/supervisor/steps.h"
 #include "system/os/clock.h"
 #include "system/runtime/cgroup.h"
 #include "system/runtime/digest.h"
@@ -35,11 +35,14 @@ enum {
 };
 
 struct supervisor {
+    const char *directory;
     const PB(SupervisorOrder) *order;
+    struct lattice__kept_steps steps;
     struct pollfd watched[WATCHED_COUNT];
     pid_t first_pid; /* 0 once it has been reaped, and on a node that runs no script. */
     uint64_t start_ms, warn_at_ms, limit_at_ms, kill_at_ms;
-    bool has_children, has_warned;
+    uint64_t unused_at_ms; /* When a session gives up waiting for its first step. */
+    bool has_children, has_warned, is_furnished;
     PB(Outcome) outcome; /* The first cause to set its kind stands. */
     lattice_error launch_failure;
 };
@@ -53,20 +56,27 @@ static void stop(struct supervisor *supervisor, PB(OutcomeKind) kind, uint64_t g
     uint64_t kill_at_ms =
         lattice__monotonic_ms() + (grace_ms ? grace_ms : supervisor->order->kill_grace_ms);
     supervisor->kill_at_ms = LESSER(supervisor->kill_at_ms, kill_at_ms);
-    supervisor->warn_at_ms = supervisor->limit_at_ms = NEVER;
+    supervisor->warn_at_ms = supervisor->limit_at_ms = supervisor->unused_at_ms = NEVER;
+}
+
+static bool has_program(const PB(Launch) *job)
+{
+    return job->script.len || job->n_command;
 }
 
 static void set_walltime(struct supervisor *supervisor, uint64_t seconds)
 {
     const PB(Launch) *job = supervisor->order->launch;
-    if (!supervisor->first_pid || supervisor->kill_at_ms != NEVER)
+    if (supervisor->kill_at_ms != NEVER)
         return;
     supervisor->warn_at_ms = supervisor->limit_at_ms = NEVER;
     if (seconds == 0 || seconds > (NEVER - supervisor->start_ms) / 1000)
         return;
-    supervisor->limit_at_ms = supervisor->start_ms + seconds * 1000;
+    uint64_t limit_at_ms = supervisor->start_ms + seconds * 1000;
+    if (job->is_first || has_program(job))
+        supervisor->limit_at_ms = limit_at_ms;
     /* At least a second in, since a job needs a moment to set its trap. */
-    uint64_t warn_at_ms = supervisor->limit_at_ms - LESSER(job->signal_seconds, seconds - 1) * 1000;
+    uint64_t warn_at_ms = limit_at_ms - LESSER(job->signal_seconds, seconds - 1) * 1000;
     /* A job is warned again only if its limit has moved beyond the warning's reach. */
     if (job->signal && (!supervisor->has_warned || warn_at_ms > lattice__monotonic_ms()))
         supervisor->warn_at_ms = warn_at_ms;
@@ -127,6 +137,8 @@ static void reap(struct supervisor *supervisor)
     while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
         if (pid == supervisor->first_pid)
             note_exit(supervisor, status);
+        else
+            lattice__kept_steps_on_exit(&supervisor->steps, pid);
     }
     supervisor->has_children = pid == 0;
     /* What the script left in the background ends with it. */
@@ -155,37 +167,135 @@ static void accept_client(struct supervisor *supervisor)
     announce_launch(supervisor, fd);
 }
 
-static void read_request(struct supervisor *supervisor, struct pollfd *client)
+/* Put off until a process needs it, since most nodes of many jobs never have one. */
+static lattice_status make_welcome(struct supervisor *supervisor, lattice_error *error)
 {
-    uint8_t packet[256];
-    ssize_t size = recv(client->fd, packet, sizeof(packet), 0);
-    if (size == 0 || (size < 0 && errno != EAGAIN))
-        stop_watching(client);
-    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    PB(SupervisorRequest) *request;
-    if (size <= 0 || lattice__message_unpack(&arena, PB_TYPE(supervisor_request), packet,
-                                             (size_t)size, &request, NULL) != LATTICE_OK)
+    if (supervisor->outcome.kind)
+        return lattice__fail(error, LATTICE_ERR_STATE, "", "the job is ending");
+    if (!supervisor->is_furnished)
+        TRY(lattice__job_furnish(supervisor->directory, supervisor->order, error));
+    supervisor->is_furnished = true;
+    return LATTICE_OK;
+}
+
+static void start_step(struct supervisor *supervisor, uint32_t number, const int *files)
+{
+    lattice_error error;
+    int end_fd = files[LATTICE__STEP_FILE_COUNT - 1];
+    if (end_fd < 0)
         return;
+    if (make_welcome(supervisor, &error) != LATTICE_OK ||
+        lattice__kept_steps_start(&supervisor->steps, supervisor->directory, supervisor->order,
+                                  number, files, &error) != LATTICE_OK) {
+        lattice__step_refuse(end_fd, error.message);
+        return;
+    }
+    supervisor->has_children = true;
+    supervisor->unused_at_ms = NEVER;
+}
+
+static void pass_signal(const struct supervisor *supervisor, const PB(SignalRequest) *request)
+{
+    int signal = (int)request->signal;
+    if (request->has_step_case) {
+        lattice__kept_steps_signal(&supervisor->steps, &request->step, signal);
+        return;
+    }
+    if (request->scope != PB_ENUM(SIGNAL_SCOPE, SCRIPT))
+        lattice__kept_steps_signal(&supervisor->steps, NULL, signal);
+    if (!supervisor->first_pid || request->scope == PB_ENUM(SIGNAL_SCOPE, UNSPECIFIED))
+        return;
+    /* Just after its start, it has no process group yet. */
+    if (request->scope == PB_ENUM(SIGNAL_SCOPE, SCRIPT) ||
+        killpg(supervisor->first_pid, signal) != 0)
+        kill(supervisor->first_pid, signal);
+}
+
+static lattice_status admit_guest(struct supervisor *supervisor, int client, bool joins,
+                                  lattice_error *error)
+{
+    const char *cgroup = supervisor->order->cgroup;
+    if (!*cgroup)
+        return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "", "the job has no cgroup");
+    TRY(make_welcome(supervisor, error));
+    struct ucred peer;
+    if (joins &&
+        (getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) != 0 ||
+         !lattice__cgroup_add(cgroup, peer.pid ? peer.pid : -1)))
+        return lattice__fail_errno(error, errno, "", "cannot join the job's cgroup");
+    return LATTICE_OK;
+}
+
+static void answer_guest(struct supervisor *supervisor, int client, const PB(Guest) *guest)
+{
+    lattice_error error;
+    PB(GuestAnswer) answer = PB_INIT(GUEST_ANSWER);
+    answer.version = LATTICE__SUPERVISOR_PROTOCOL_VERSION;
+    if (admit_guest(supervisor, client, guest->joins, &error) != LATTICE_OK)
+        answer.refusal = error.message;
+    uint8_t packet[sizeof(error.message) + 16];
+    send(client, packet, protobuf_c_message_pack(&answer.base, packet), MSG_NOSIGNAL);
+}
+
+static void obey(struct supervisor *supervisor, int client, const PB(SupervisorRequest) *request,
+                 const int *files)
+{
     if (request->stop == PB_ENUM(OUTCOME_KIND, LOST))
         shut_down(supervisor, request->kill_grace_ms);
     else if (request->stop)
         stop(supervisor, request->stop, request->kill_grace_ms);
     else if (request->has_walltime_seconds_case)
         set_walltime(supervisor, request->walltime_seconds);
+    else if (request->has_new_step_case)
+        start_step(supervisor, request->new_step, files);
+    else if (request->signal)
+        pass_signal(supervisor, request->signal);
+    else if (request->guest)
+        answer_guest(supervisor, client, request->guest);
+}
+
+static void read_request(struct supervisor *supervisor, struct pollfd *client)
+{
+    uint8_t packet[256];
+    int files[LATTICE__STEP_FILE_COUNT];
+    ssize_t size = lattice__control_receive(client->fd, packet, sizeof(packet), files);
+    if (size == 0 || (size < 0 && errno != EAGAIN))
+        stop_watching(client);
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(SupervisorRequest) *request;
+    if (size > 0 && lattice__message_unpack(&arena, PB_TYPE(supervisor_request), packet,
+                                            (size_t)size, &request, NULL) == LATTICE_OK)
+        obey(supervisor, client->fd, request, files);
+    for (int i = 0; i < LATTICE__STEP_FILE_COUNT; i++)
+        lattice__close_at_exit(&files[i]);
+}
+
+static void warn(struct supervisor *supervisor)
+{
+    const PB(Launch) *job = supervisor->order->launch;
+    if (job->signal_steps)
+        lattice__kept_steps_signal(&supervisor->steps, NULL, (int)job->signal);
+    else if (supervisor->first_pid)
+        kill(supervisor->first_pid, (int)job->signal);
+    supervisor->warn_at_ms = NEVER;
+    supervisor->has_warned = true;
 }
 
 static void keep_deadlines(struct supervisor *supervisor)
 {
     uint64_t now_ms = lattice__monotonic_ms();
-    if (now_ms >= supervisor->warn_at_ms && supervisor->first_pid) {
-        kill(supervisor->first_pid, (int)supervisor->order->launch->signal);
-        supervisor->warn_at_ms = NEVER;
-        supervisor->has_warned = true;
+    if (now_ms >= supervisor->warn_at_ms)
+        warn(supervisor);
+    if (now_ms >= supervisor->unused_at_ms) {
+        supervisor->outcome.message = "the step that it was made for never came";
+        stop(supervisor, PB_ENUM(OUTCOME_KIND, LAUNCH_FAILED), 0);
     }
     if (now_ms >= supervisor->limit_at_ms) {
         stop(supervisor, PB_ENUM(OUTCOME_KIND, TIMED_OUT), 0);
-        supervisor->has_children |=
-            lattice__job_note(supervisor->order->launch, "the job has reached its time limit");
+        const PB(Launch) *job = supervisor->order->launch;
+        if (has_program(job))
+            supervisor->has_children |=
+                lattice__job_note(job, "the job has reached its time limit");
     }
     if (now_ms >= supervisor->kill_at_ms) {
         if (*supervisor->order->cgroup)
@@ -199,8 +309,8 @@ static void wait_for_news(struct supervisor *supervisor)
 {
     struct pollfd *watched = supervisor->watched;
     uint64_t now_ms = lattice__monotonic_ms();
-    uint64_t next_ms =
-        LESSER(supervisor->warn_at_ms, LESSER(supervisor->limit_at_ms, supervisor->kill_at_ms));
+    uint64_t next_ms = LESSER(LESSER(supervisor->warn_at_ms, supervisor->unused_at_ms),
+                              LESSER(supervisor->limit_at_ms, supervisor->kill_at_ms));
     watched[LISTENER].events = watched[WATCHED_COUNT - 1].fd < 0 ? POLLIN : 0;
     if (poll(watched, WATCHED_COUNT,
              next_ms > now_ms ? (int)LESSER(next_ms - now_ms, INT32_MAX) : 0) <= 0)
@@ -232,26 +342,36 @@ static lattice_status take_over_process(struct supervisor *supervisor, lattice_e
     return LATTICE_OK;
 }
 
-static lattice_status launch(struct supervisor *supervisor, struct lattice__arena *arena,
-                             const char *directory, lattice_error *error)
+static lattice_status start_program(struct supervisor *supervisor, struct lattice__arena *arena,
+                                    lattice_error *error)
 {
-    const PB(SupervisorOrder) *order = supervisor->order;
-    const PB(Launch) *job = order->launch;
-    TRY(take_over_process(supervisor, error));
-    if (!job->script.len && !job->n_command)
-        return LATTICE_OK;
-    umask(022);
-    if (*order->cgroup && mkdir(order->cgroup, 0755) != 0)
-        return lattice__fail_errno(error, errno, "", "cannot make the cgroup %s", order->cgroup);
-
     struct lattice__job_process process;
-    TRY(lattice__job_process_start(arena, directory, order, &process, error));
+    TRY(make_welcome(supervisor, error));
+    TRY(lattice__job_process_start(arena, supervisor->directory, supervisor->order, &process,
+                                   error));
     supervisor->first_pid = process.pid;
     supervisor->has_children = true;
     supervisor->watched[LAUNCH_REPORT].fd = process.report_fd;
+    return LATTICE_OK;
+}
+
+static lattice_status launch(struct supervisor *supervisor, struct lattice__arena *arena,
+                             lattice_error *error)
+{
+    const PB(Launch) *job = supervisor->order->launch;
+    TRY(take_over_process(supervisor, error));
+    if (has_program(job))
+        TRY(start_program(supervisor, arena, error));
     supervisor->start_ms = lattice__monotonic_ms();
+    if (job->step_wait_seconds)
+        supervisor->unused_at_ms = supervisor->start_ms + job->step_wait_seconds * UINT64_C(1000);
     set_walltime(supervisor, job->walltime_seconds);
     return LATTICE_OK;
+}
+
+static bool is_over(const struct supervisor *supervisor)
+{
+    return supervisor->outcome.kind && !supervisor->has_children;
 }
 
 static bool has_client(struct supervisor *supervisor)
@@ -273,7 +393,9 @@ lattice_status lattice_supervisor_run(const char *directory, int control_fd, lat
     TRY(lattice__outcome_reserve(directory, &outcome_fd, error));
 
     struct supervisor supervisor = {
+        .directory = directory,
         .order = order,
+        .unused_at_ms = NEVER,
         .warn_at_ms = NEVER,
         .limit_at_ms = NEVER,
         .kill_at_ms = NEVER,
@@ -281,14 +403,15 @@ lattice_status lattice_supervisor_run(const char *directory, int control_fd, lat
     };
     for (int i = 0; i < WATCHED_COUNT; i++)
         supervisor.watched[i] = (struct pollfd){ i == LISTENER ? control_fd : -1, POLLIN };
-    if (launch(&supervisor, &arena, directory, &supervisor.launch_failure) != LATTICE_OK) {
+    if (launch(&supervisor, &arena, &supervisor.launch_failure) != LATTICE_OK) {
         supervisor.outcome.kind = PB_ENUM(OUTCOME_KIND, NODE_FAULT);
         supervisor.outcome.message = supervisor.launch_failure.message;
     }
-    while (!supervisor.outcome.kind || supervisor.has_children) {
-        keep_deadlines(&supervisor);
+    while (!is_over(&supervisor)) {
         wait_for_news(&supervisor);
+        keep_deadlines(&supervisor);
     }
+    lattice__kept_steps_clear(&supervisor.steps);
     while (*order->cgroup && !lattice__cgroup_destroy(order->cgroup))
         lattice__sleep_ms(KILL_AGAIN_MS);
 

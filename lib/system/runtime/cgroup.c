@@ -87,6 +87,13 @@ pid_t lattice__cgroup_fork(const char *directory)
     return pid;
 }
 
+bool lattice__cgroup_add(const char *directory, pid_t pid)
+{
+    char number[16];
+    snprintf(number, sizeof(number), "%d", pid);
+    return write_to(directory, "cgroup.procs", number);
+}
+
 static int remove_if_directory(const char *path, const struct stat *status, int type,
                                struct FTW *place)
 {

@@ -12,6 +12,8 @@ lattice_status lattice__cgroup_check_parent(const char *parent, lattice_error *e
 /* Like fork(), with the child in the cgroup from its first instruction. For a process of one
  * thread. */
 pid_t lattice__cgroup_fork(const char *directory);
+/* Moves a process there. False leaves the cause in errno. */
+bool lattice__cgroup_add(const char *directory, pid_t pid);
 
 /* Kills what is in it and removes it. False while processes are still dying: call it again. */
 bool lattice__cgroup_destroy(const char *directory);

@@ -14,7 +14,7 @@
 #include "base/error.h"
 #include "core/message/limit.h"
 #include "system/runtime/cgroup.h"
-#include "system/runtime/family.h"
+#include "system/runtime/job_environment.h"
 
 /* As a shell exits. */
 enum {
@@ -94,29 +94,6 @@ static void make_arguments(struct lattice__arena *arena, const PB(Launch) *launc
         *next++ = launch->command[i];
 }
 
-static void make_environment(struct lattice__arena *arena, const PB(SupervisorOrder) *order,
-                             const char *directory, struct program *program)
-{
-    ProtobufCBinaryData given = order->launch->env;
-    char *added[] = {
-        lattice__arena_format(arena, "LATTICE_ENDPOINT=%s", order->endpoint),
-        lattice__arena_format(arena, "LATTICE_TOKEN_FILE=%s/token", directory),
-        lattice__arena_format(arena, LATTICE__ATTEMPT_VARIABLE "=%s", directory),
-        program->pid_variable,
-    };
-    size_t count = 0;
-    for (size_t at = 0; at < given.len; at++)
-        count += given.data[at] == '\0';
-    program->environment =
-        lattice__arena_calloc(arena, count + ARRAY_LENGTH(added) + 1, sizeof(char *));
-    if (!program->environment)
-        return;
-    char *variable = (char *)given.data;
-    for (size_t i = 0; i < count; i++, variable += strlen(variable) + 1)
-        program->environment[i] = variable;
-    memcpy(program->environment + count, added, sizeof(added));
-}
-
 static void unlock_memory(void)
 {
     struct rlimit limit = { RLIM_INFINITY, RLIM_INFINITY };
@@ -125,7 +102,7 @@ static void unlock_memory(void)
 }
 
 /* The submitter names these, so none may pass the node's hard limit. */
-static void set_limits(const PB(Launch) *launch)
+void lattice__job_set_limits(const PB(Launch) *launch)
 {
     for (size_t i = 0; i < launch->n_limits; i++) {
         int resource = lattice__limit_resource(launch->limits[i]->key);
@@ -169,20 +146,24 @@ static lattice_status enter_directory(const PB(Launch) *launch, lattice_error *e
     return LATTICE_OK;
 }
 
-static lattice_status prepare(const PB(Launch) *launch, lattice_error *error)
+lattice_status lattice__job_enter(const PB(Launch) *launch, lattice_error *error)
 {
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
     setsid();
     /* Nothing of the agent's stays within the job's reach, not even as /dev/stderr. */
     TRY(open_as(STDIN_FILENO, "/dev/null", O_RDWR, error));
     dup2(STDIN_FILENO, STDOUT_FILENO);
     dup2(STDIN_FILENO, STDERR_FILENO);
     unlock_memory();
-    TRY(lattice__become(launch->identity, error));
-
     umask(launch->umask);
+    return lattice__become(launch->identity, error);
+}
+
+static lattice_status prepare(const PB(Launch) *launch, lattice_error *error)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    TRY(lattice__job_enter(launch, error));
     lattice_status status = open_outputs(launch, error);
     /* An output file usually cannot be made because the directory is missing, so say that. */
     if (status == LATTICE_OK || access(launch->working_dir, X_OK) != 0)
@@ -190,7 +171,7 @@ static lattice_status prepare(const PB(Launch) *launch, lattice_error *error)
     TRY(status);
     if (*launch->input)
         TRY(open_as(STDIN_FILENO, launch->input, O_RDONLY, error));
-    set_limits(launch);
+    lattice__job_set_limits(launch);
     return LATTICE_OK;
 }
 
@@ -234,6 +215,28 @@ static _Noreturn void run_child(const PB(Launch) *launch, struct program *progra
     _exit(exit_code);
 }
 
+lattice_status lattice__job_furnish(const char *directory, const PB(SupervisorOrder) *order,
+                                    lattice_error *error)
+{
+    const PB(Launch) *launch = order->launch;
+    umask(022);
+    if (*order->cgroup && mkdir(order->cgroup, 0755) != 0)
+        return lattice__fail_errno(error, errno, "", "cannot make the cgroup %s", order->cgroup);
+    struct lattice__path token = lattice__path_join(directory, "token");
+    lattice_status status =
+        give_file(token.text, launch->token, strlen(launch->token), 0400, launch->identity, error);
+    if (status != LATTICE_OK) {
+        unlink(token.text);
+        rmdir(order->cgroup);
+    }
+    return status;
+}
+
+pid_t lattice__job_fork(const PB(SupervisorOrder) *order)
+{
+    return *order->cgroup ? lattice__cgroup_fork(order->cgroup) : fork();
+}
+
 lattice_status lattice__job_process_start(struct lattice__arena *arena, const char *directory,
                                           const PB(SupervisorOrder) *order,
                                           struct lattice__job_process *process,
@@ -244,18 +247,17 @@ lattice_status lattice__job_process_start(struct lattice__arena *arena, const ch
     if (launch->script.len)
         TRY(give_file(script.text, launch->script.data, launch->script.len, 0500, launch->identity,
                       error));
-    TRY(give_file(lattice__path_join(directory, "token").text, launch->token, strlen(launch->token),
-                  0400, launch->identity, error));
     struct program program = { 0 };
     make_arguments(arena, launch, script.text, &program);
-    make_environment(arena, order, directory, &program);
+    program.environment =
+        lattice__script_environment(arena, directory, order, program.pid_variable);
     if (arena->failed)
         return lattice__fail_nomem(error);
 
     int report[2];
     if (pipe2(report, O_CLOEXEC | O_NONBLOCK) != 0)
         return lattice__fail_errno(error, errno, "", "cannot make a pipe");
-    pid_t pid = *order->cgroup ? lattice__cgroup_fork(order->cgroup) : fork();
+    pid_t pid = lattice__job_fork(order);
     if (pid == 0)
         run_child(launch, &program, report[1]);
     int cause = errno;

@@ -12,6 +12,15 @@ struct lattice__job_process {
     int report_fd;
 };
 
+/* Makes what any process of the job needs: its cgroup and its token's file. */
+lattice_status lattice__job_furnish(const char *directory, const PB(SupervisorOrder) *order,
+                                    lattice_error *error);
+/* Like fork(), into the job's cgroup. */
+pid_t lattice__job_fork(const PB(SupervisorOrder) *order);
+/* For that child: takes a session of its own, /dev/null for its streams, and the job's user. */
+lattice_status lattice__job_enter(const PB(Launch) *launch, lattice_error *error);
+void lattice__job_set_limits(const PB(Launch) *launch);
+
 /* A failure here is the node's. One that is the job's comes through `report_fd`. */
 lattice_status lattice__job_process_start(struct lattice__arena *arena, const char *directory,
                                           const PB(SupervisorOrder) *order,

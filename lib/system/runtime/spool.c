@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -189,11 +190,51 @@ int lattice__control_connect(const char *directory)
     return lattice__unix_connect(lattice__path_join(directory, "control").text, SOCK_SEQPACKET);
 }
 
-static bool send_request(int fd, PB(SupervisorRequest) *request)
+union file_space {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(LATTICE__STEP_FILE_COUNT * sizeof(int))];
+};
+
+/* `files` may be NULL. */
+static bool send_request(int fd, PB(SupervisorRequest) *request, const int *files)
 {
     uint8_t packet[64];
     request->version = LATTICE__SUPERVISOR_PROTOCOL_VERSION;
-    return send(fd, packet, protobuf_c_message_pack(&request->base, packet), MSG_NOSIGNAL) > 0;
+    struct iovec bytes = { packet, protobuf_c_message_pack(&request->base, packet) };
+    struct msghdr message = { .msg_iov = &bytes, .msg_iovlen = 1 };
+    union file_space space = { .bytes = { 0 } };
+    if (files) {
+        space.header = (struct cmsghdr){ CMSG_LEN(LATTICE__STEP_FILE_COUNT * sizeof(int)),
+                                         SOL_SOCKET, SCM_RIGHTS };
+        memcpy(CMSG_DATA(&space.header), files, LATTICE__STEP_FILE_COUNT * sizeof(int));
+        message.msg_control = &space;
+        message.msg_controllen = sizeof(space);
+    }
+    return sendmsg(fd, &message, MSG_NOSIGNAL) > 0;
+}
+
+ssize_t lattice__control_receive(int fd, void *packet, size_t capacity,
+                                 int files[LATTICE__STEP_FILE_COUNT])
+{
+    union file_space space;
+    struct msghdr message = {
+        .msg_iov = &(struct iovec){ packet, capacity },
+        .msg_iovlen = 1,
+        .msg_control = &space,
+        .msg_controllen = CMSG_LEN(LATTICE__STEP_FILE_COUNT * sizeof(int)),
+    };
+    ssize_t size = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
+    for (int i = 0; i < LATTICE__STEP_FILE_COUNT; i++)
+        files[i] = -1;
+    if (size >= 0 && CMSG_FIRSTHDR(&message) && space.header.cmsg_type == SCM_RIGHTS)
+        memcpy(files, CMSG_DATA(&space.header), space.header.cmsg_len - CMSG_LEN(0));
+    return size;
+}
+
+/* The kernel calls such a socket writable only while three quarters of its buffer are free. */
+bool lattice__control_has_room(int fd)
+{
+    return poll(&(struct pollfd){ fd, POLLOUT }, 1, 0) == 1;
 }
 
 void lattice__control_send_stop(int fd, PB(OutcomeKind) kind, uint64_t kill_grace_ms)
@@ -201,7 +242,7 @@ void lattice__control_send_stop(int fd, PB(OutcomeKind) kind, uint64_t kill_grac
     PB(SupervisorRequest) request = PB_INIT(SUPERVISOR_REQUEST);
     request.stop = kind;
     request.kill_grace_ms = kill_grace_ms;
-    send_request(fd, &request);
+    send_request(fd, &request, NULL);
 }
 
 bool lattice__control_send_walltime(int fd, uint64_t walltime_seconds)
@@ -209,5 +250,32 @@ bool lattice__control_send_walltime(int fd, uint64_t walltime_seconds)
     PB(SupervisorRequest) request = PB_INIT(SUPERVISOR_REQUEST);
     request.has_walltime_seconds_case = PB_HAS(SUPERVISOR_REQUEST, WALLTIME_SECONDS);
     request.walltime_seconds = walltime_seconds;
-    return send_request(fd, &request);
+    return send_request(fd, &request, NULL);
+}
+
+bool lattice__control_send_signal(int fd, const PB(SignalRequest) *signal)
+{
+    /* Without any field of a later release, which might not fit. */
+    PB(SignalRequest) known = *signal;
+    known.base.n_unknown_fields = 0;
+    PB(SupervisorRequest) request = PB_INIT(SUPERVISOR_REQUEST);
+    request.signal = &known;
+    return send_request(fd, &request, NULL);
+}
+
+bool lattice__control_send_guest(int fd, bool joins)
+{
+    PB(Guest) guest = PB_INIT(GUEST);
+    guest.joins = joins;
+    PB(SupervisorRequest) request = PB_INIT(SUPERVISOR_REQUEST);
+    request.guest = &guest;
+    return send_request(fd, &request, NULL);
+}
+
+bool lattice__control_send_step(int fd, uint32_t step, const int files[LATTICE__STEP_FILE_COUNT])
+{
+    PB(SupervisorRequest) request = PB_INIT(SUPERVISOR_REQUEST);
+    request.has_new_step_case = PB_HAS(SUPERVISOR_REQUEST, NEW_STEP);
+    request.new_step = step;
+    return send_request(fd, &request, files);
 }

@@ -4,11 +4,14 @@
  *     outcome  made before anything runs, so that nothing runs twice and a full disk cannot lose
  *              the result: four bytes of length (0 until the end), an Outcome, and padding
  *     coverage how its GPUs have been probed
- *     script, token   for the job */
+ *     script, token   for the job
+ *     step-N   the socket of a lattice-step
+ *     step-N.end or, if it is not the step's root, step-N.why: its StepEnd */
 #ifndef LATTICE_SYSTEM_RUNTIME_SPOOL_H
 #define LATTICE_SYSTEM_RUNTIME_SPOOL_H
 
 #include "core/message/message.h"
+#include "system/runtime/step_files.h"
 
 enum {
     LATTICE__SUPERVISOR_PROTOCOL_VERSION = 1
@@ -55,7 +58,16 @@ int lattice__control_listen(const char *directory);
 int lattice__control_connect(const char *directory);
 /* If this is lost, the supervisor has gone, which its socket will show. */
 void lattice__control_send_stop(int fd, PB(OutcomeKind) kind, uint64_t kill_grace_ms);
-/* False if it was not sent. */
+/* These are false if it was not sent. */
 bool lattice__control_send_walltime(int fd, uint64_t walltime_seconds);
+bool lattice__control_send_signal(int fd, const PB(SignalRequest) *signal);
+bool lattice__control_send_guest(int fd, bool joins);
+bool lattice__control_send_step(int fd, uint32_t step, const int files[LATTICE__STEP_FILE_COUNT]);
+/* Whether a request can be sent and still leave room for a stop. */
+bool lattice__control_has_room(int fd);
+
+/* Like recv(). Each of `files` is -1 unless it came with the packet. */
+ssize_t lattice__control_receive(int fd, void *packet, size_t capacity,
+                                 int files[LATTICE__STEP_FILE_COUNT]);
 
 #endif

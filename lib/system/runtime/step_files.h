@@ -3,7 +3,8 @@
  * arguments, and its standard streams are /dev/null. Its environment holds only variables that
  * every rank must get.
  *
- * SIGTERM means that the job is being stopped, and that the ranks have had one too. */
+ * SIGTERM means that the job is being stopped, and that the ranks have had one too. Unless it exits
+ * with 0, all that it has started is killed. */
 #ifndef LATTICE_SYSTEM_RUNTIME_STEP_FILES_H
 #define LATTICE_SYSTEM_RUNTIME_STEP_FILES_H
 
@@ -18,7 +19,8 @@ enum {
     /* A listening Unix stream socket, for conduits from the agent: its own, and its tunnels. */
     LATTICE__STEP_LISTENER_FD = 3,
     LATTICE__STEP_ORDER_FD = 4, /* To read to its end: a StepOrder. */
-    LATTICE__STEP_END_FD = 5,   /* A root writes its StepEnd here, with one write. */
+    LATTICE__STEP_END_FD = 5,   /* For one StepEnd: a root's, or why any other could not start. */
+    LATTICE__STEP_FILE_COUNT = 3,
 };
 
 /* Queued by the supervisor. Its value is a signal for this node's ranks. It starts out blocked. */
