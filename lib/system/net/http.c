@@ -22,7 +22,9 @@ struct lattice__exchange *lattice__exchange_new(struct lattice__http_connection 
         return NULL;
     exchange->connection = connection;
     exchange->method = exchange->target = exchange->content_type = exchange->authorization = "";
-    exchange->request_id = exchange->voucher = "";
+    exchange->request_id = exchange->voucher = exchange->host = exchange->origin = "";
+    exchange->upgrade = exchange->websocket_key = exchange->websocket_version = "";
+    exchange->websocket_protocols = "";
     exchange->is_http2 = connection->protocol == &lattice__http2;
     lattice__list_append(&connection->exchanges, &exchange->link);
     return exchange;
@@ -53,6 +55,12 @@ bool lattice__exchange_take_header(struct lattice__exchange *exchange, const cha
         { "authorization", &exchange->authorization },
         { LATTICE__REQUEST_ID_HEADER, &exchange->request_id },
         { LATTICE__VOUCHER_HEADER, &exchange->voucher },
+        { "host", &exchange->host },
+        { "origin", &exchange->origin },
+        { "upgrade", &exchange->upgrade },
+        { "sec-websocket-key", &exchange->websocket_key },
+        { "sec-websocket-version", &exchange->websocket_version },
+        { "sec-websocket-protocol", &exchange->websocket_protocols },
     };
     const char **place = NULL;
     for (size_t i = 0; i < ARRAY_LENGTH(known) && !place; i++)

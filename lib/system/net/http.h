@@ -15,10 +15,13 @@ struct lattice__exchange {
     struct lattice__arena arena;
     /* Each is empty if absent. */
     const char *method, *target, *content_type, *authorization, *request_id, *voucher;
+    const char *host, *origin, *upgrade, *websocket_key, *websocket_version, *websocket_protocols;
     bool is_http2;
+    bool asks_upgrade; /* An HTTP/1.1 request whose Connection header says so. */
 
-    unsigned status;                                /* Setting it starts the response. */
-    struct lattice__header headers[4], trailers[6]; /* Each up to the first NULL name. */
+    /* Setting it starts the response. After 101, bytes pass both ways as they are. */
+    unsigned status;
+    struct lattice__header headers[5], trailers[6]; /* Each up to the first NULL name. */
     struct lattice__buffer body;
     size_t body_sent;
     bool is_finished;

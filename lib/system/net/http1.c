@@ -6,6 +6,10 @@
 #include "base/memory.h"
 #include "system/net/http_connection.h"
 
+enum {
+    SWITCHING_PROTOCOLS = 101
+};
+
 struct http1 {
     http_parser parser;
     struct lattice__http_connection *connection;
@@ -65,7 +69,8 @@ static int on_headers_complete(http_parser *parser)
     struct http1 *http1 = http1_of(parser);
     if (!finish_header(http1))
         return -1;
-    parser->upgrade = 0; /* Declined, by carrying on. */
+    http1->exchange->asks_upgrade = parser->upgrade && parser->http_minor > 0;
+    parser->upgrade = 0; /* Only the handler's answer makes it one. */
     http1->exchange->method = http_method_str(parser->method);
     lattice__exchange_open(http1->exchange);
     if (http1->expects_continue && !http1->exchange->status)
@@ -101,13 +106,18 @@ static void write_head(struct http1 *http1, struct lattice__buffer *output)
     for (const struct lattice__header *header = exchange->headers; header->name; header++)
         lattice__buffer_format(output, "%s: %s\r\n", header->name, header->value);
 
+    exchange->has_sent_head = true;
+    if (exchange->status == SWITCHING_PROTOCOLS) {
+        http1->is_chunked = http1->keeps_alive = false;
+        lattice__buffer_append_text(output, "\r\n");
+        return;
+    }
     http1->is_chunked = !exchange->is_finished && http1->parser.http_minor > 0;
     if (exchange->is_finished)
         lattice__buffer_format(output, "content-length: %zu\r\n", exchange->body.size);
     if (http1->is_chunked)
         lattice__buffer_append_text(output, "transfer-encoding: chunked\r\n");
     lattice__buffer_append_text(output, http1->keeps_alive ? "\r\n" : "connection: close\r\n\r\n");
-    exchange->has_sent_head = true;
 }
 
 static void write_body(struct http1 *http1, struct lattice__buffer *output)
@@ -160,6 +170,21 @@ static void reject_malformed(struct http1 *http1)
     transport->is_ending = true;
 }
 
+static bool has_switched(const struct http1 *http1)
+{
+    return http1->exchange && http1->exchange->status == SWITCHING_PROTOCOLS;
+}
+
+static void pass_raw_input(struct http1 *http1)
+{
+    struct lattice__buffer *input = &http1->connection->transport.input;
+    lattice__exchange_resume(http1->exchange);
+    if (!input->size || http1->exchange->is_paused)
+        return;
+    http1->connection->server->handler->received(http1->exchange, input->data, input->size);
+    lattice__buffer_truncate(input, 0);
+}
+
 static bool pump(struct lattice__http_connection *connection)
 {
     static const http_parser_settings callbacks = {
@@ -179,7 +204,11 @@ static bool pump(struct lattice__http_connection *connection)
                 input, http_parser_execute(&http1->parser, &callbacks, input->data, input->size));
         if (http1->parser.http_errno != HPE_OK && http1->parser.http_errno != HPE_PAUSED)
             reject_malformed(http1);
+        if (has_switched(http1))
+            pass_raw_input(http1);
     } while (respond(http1));
+    connection->transport.is_paused =
+        has_switched(http1) && input->size && http1->exchange->is_paused;
     return true;
 }
 

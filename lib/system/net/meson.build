@@ -14,5 +14,8 @@ service_sources += files(
   'socket.c',
   'tls.c',
   'transport.c',
+  'websocket.c',
+  'websocket_attach.c',
+  'websocket_handshake.c',
   'wire.c',
 )

@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "core/message/field.h"
-#include "core/message/json.h"
 
 /* The part of the target after the version, or NULL. */
 static const char *path_of(const struct lattice__exchange *exchange)
@@ -88,14 +87,13 @@ static lattice_status add_pair(json_t *object, char *key, char *value, lattice_e
     return LATTICE_OK;
 }
 
-static lattice_status read_query(struct lattice__call *call, lattice_error *error)
+static lattice_status read_query(struct lattice__call *call, json_t *object, lattice_error *error)
 {
     const char *mark = strchr(call->exchange->target, '?');
     if (!mark)
         return LATTICE_OK;
-    OWNED(json_decref) json_t *object = json_object();
     char *query = lattice__arena_strdup(&call->arena, mark + 1), *pair;
-    if (!object || !query)
+    if (!query)
         return lattice__fail_nomem(error);
     for (char *plus = query; (plus = strchr(plus, '+'));)
         *plus = ' ';
@@ -104,22 +102,33 @@ static lattice_status read_query(struct lattice__call *call, lattice_error *erro
         if (*key)
             TRY(add_pair(object, key, pair ? pair : (char[]){ "true" }, error));
     }
-    return lattice__json_read(&call->arena, object, call->request, error);
+    return LATTICE_OK;
 }
 
-static lattice_status read_path(struct lattice__call *call, lattice_error *error)
+static lattice_status read_path(struct lattice__call *call, json_t *object, lattice_error *error)
 {
     struct parameter parameter = { 0 };
     const char *path = path_of(call->exchange);
     if (!path || !path_matches(call->method->route, path, &parameter) || !parameter.name)
         return LATTICE_OK;
-    OWNED(json_decref) json_t *object = json_object();
     char *name = lattice__arena_memdup(&call->arena, parameter.name, parameter.name_size);
     char *value = lattice__arena_memdup(&call->arena, parameter.value, parameter.value_size);
-    if (!object || !name || !value)
+    if (!name || !value)
         return lattice__fail_nomem(error);
-    TRY(add_pair(object, name, value, error));
-    return lattice__json_read(&call->arena, object, call->request, error);
+    json_object_del(object, name);
+    return add_pair(object, name, value, error);
+}
+
+lattice_status lattice__rest_read_url(struct lattice__call *call, json_t **out,
+                                      lattice_error *error)
+{
+    OWNED(json_decref) json_t *object = json_object();
+    if (!object)
+        return lattice__fail_nomem(error);
+    TRY(read_query(call, object, error));
+    TRY(read_path(call, object, error));
+    *out = MOVE(object);
+    return LATTICE_OK;
 }
 
 static lattice_status read_body(struct lattice__call *call, lattice_error *error)
@@ -137,9 +146,10 @@ static lattice_status read_body(struct lattice__call *call, lattice_error *error
 
 lattice_status lattice__rest_read_request(struct lattice__call *call, lattice_error *error)
 {
+    OWNED(json_decref) json_t *url = NULL;
     TRY(read_body(call, error));
-    TRY(read_query(call, error));
-    return read_path(call, error);
+    TRY(lattice__rest_read_url(call, &url, error));
+    return lattice__json_read(&call->arena, url, call->request, error);
 }
 
 static void start(struct lattice__exchange *exchange, unsigned status, const char *content_type)
@@ -159,6 +169,7 @@ static void start_success(struct lattice__call *call)
         [LATTICE__UNARY] = "application/json",
         [LATTICE__STREAM] = "text/event-stream",
         [LATTICE__TEXT_STREAM] = "text/plain; charset=utf-8",
+        [LATTICE__DIALOGUE] = "application/json",
     };
     start(call->exchange, 200, content_types[call->method->kind]);
 }
@@ -179,7 +190,7 @@ void lattice__rest_write_reply(struct lattice__call *call, const void *message)
     lattice__buffer_append_text(body, is_event ? "\n\n" : "\n");
 }
 
-static void write_failure(const lattice_error *failure, struct lattice__buffer *body)
+void lattice__rest_write_failure(const lattice_error *failure, struct lattice__buffer *body)
 {
     lattice__buffer_format(
         body, "{\"error\":{\"status\":\"%s\",\"message\":", lattice_status_name(failure->status));
@@ -196,10 +207,10 @@ void lattice__rest_write_end(struct lattice__call *call, const lattice_error *fa
         start_success(call);
     } else if (!exchange->status) {
         start(exchange, lattice__http_code(failure->status), "application/json");
-        write_failure(failure, &exchange->body);
+        lattice__rest_write_failure(failure, &exchange->body);
     } else if (call->method->kind == LATTICE__STREAM) {
         lattice__buffer_append_text(&exchange->body, "event: error\ndata: ");
-        write_failure(failure, &exchange->body);
+        lattice__rest_write_failure(failure, &exchange->body);
         lattice__buffer_append_text(&exchange->body, "\n");
     } else {
         exchange->is_aborted = true;

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "system/net/rest.h"
+#include "system/net/websocket.h"
 
 enum {
     MOST_CALLS_OF_CALLER = 4096,
@@ -17,6 +18,11 @@ enum {
 static const ProtobufCMessageDescriptor *request_type(const struct lattice__method *method)
 {
     return protobuf_c_service_descriptor_get_method_by_name(method->service, method->name)->input;
+}
+
+static bool is_websocket(const struct lattice__call *call)
+{
+    return !call->is_grpc && call->method && call->method->kind == LATTICE__DIALOGUE;
 }
 
 static void start_grpc(struct lattice__exchange *exchange)
@@ -48,6 +54,8 @@ void lattice__call_send(struct lattice__call *call, const void *message)
     if (call->is_grpc) {
         start_grpc(call->exchange);
         lattice__grpc_write_frame(message, &call->exchange->body);
+    } else if (is_websocket(call)) {
+        call->server->websocket->write_reply(call, message);
     } else {
         lattice__rest_write_reply(call, message);
     }
@@ -75,6 +83,8 @@ void lattice__call_end(struct lattice__call *call, const lattice_error *failure)
 {
     if (call->is_grpc)
         write_grpc_end(call->exchange, failure);
+    else if (is_websocket(call))
+        call->server->websocket->write_end(call, failure);
     else
         lattice__rest_write_end(call, failure);
     lattice__list_remove(&call->link);
@@ -130,8 +140,10 @@ static lattice_status admit(struct lattice__call *call, lattice_error *error)
     lattice_error unknown;
     lattice_status found = call->is_grpc ? find_grpc_method(call, &unknown)
                                          : lattice__rest_find_method(call, &unknown);
-    TRY(call->server->admit(call, *token ? token + strlen(scheme) : NULL,
-                            lattice__exchange_get_unix_fd(call->exchange), error));
+    token = *token ? token + strlen(scheme) : NULL;
+    if (is_websocket(call))
+        found = call->server->websocket->check(call, &token, &unknown);
+    TRY(call->server->admit(call, token, lattice__exchange_get_unix_fd(call->exchange), error));
     if (call->usage && ++call->usage->calls > MOST_CALLS_OF_CALLER)
         return lattice__fail(error, LATTICE_ERR_LIMIT, "Let some of them end.",
                              "you are at the limit of %d calls at once", MOST_CALLS_OF_CALLER);
@@ -254,7 +266,7 @@ static bool takes_input(const struct lattice__call *call)
 
 static lattice_status take_input(struct lattice__call *call, lattice_error *error)
 {
-    while (call->is_grpc && takes_input(call)) {
+    while ((call->is_grpc || call->websocket) && takes_input(call)) {
         const char *bytes;
         size_t size;
         TRY(lattice__grpc_next_frame(&call->input, &bytes, &size, error));
@@ -274,11 +286,18 @@ static void on_received(struct lattice__exchange *exchange, const void *bytes, s
     struct lattice__call *call = live_call(exchange);
     if (!call)
         return;
-    lattice__buffer_append(&call->input.bytes, bytes, size);
+    lattice_error error, later;
+    lattice_status status = LATTICE_OK;
+    if (call->websocket)
+        status = call->server->websocket->receive(call, bytes, size, &later);
+    else
+        lattice__buffer_append(&call->input.bytes, bytes, size);
     count_input(call);
-    lattice_error error;
     if (check_input(call, &error) != LATTICE_OK || take_input(call, &error) != LATTICE_OK)
         lattice__call_abort(call, &error);
+    else if (status != LATTICE_OK &&
+             live_call(exchange)) /* What came before it has had its turn. */
+        lattice__call_abort(call, &later);
 }
 
 static void on_request_ended(struct lattice__exchange *exchange)
@@ -286,9 +305,10 @@ static void on_request_ended(struct lattice__exchange *exchange)
     struct lattice__call *call = live_call(exchange);
     if (!call)
         return;
-    call->has_whole_input = true;
+    call->has_whole_input = !is_websocket(call);
     lattice_error error;
-    if (take_input(call, &error) != LATTICE_OK)
+    if ((is_websocket(call) && call->server->websocket->open(call, &error) != LATTICE_OK) ||
+        take_input(call, &error) != LATTICE_OK)
         lattice__call_abort(call, &error);
 }
 
@@ -311,6 +331,8 @@ static void on_closed(struct lattice__exchange *exchange)
         call->usage->calls--;
         call->usage->request_bytes -= call->request_bytes;
     }
+    if (call->websocket)
+        call->server->websocket->close(call);
     lattice__buffer_clear(&call->input.bytes);
     lattice__arena_clear(&call->arena);
 }

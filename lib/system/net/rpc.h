@@ -54,6 +54,7 @@ struct lattice__call {
 
     struct lattice__exchange *exchange;
     struct lattice__grpc_frames input;
+    struct lattice__websocket *websocket; /* NULL unless it is a dialogue over REST. */
     struct lattice__usage *usage;
     size_t request_bytes, first_bytes;
     bool is_grpc, has_whole_input;
@@ -70,6 +71,8 @@ struct lattice__rpc_server {
     /* If not NULL, it gets each whole request in place of the method's handler. */
     lattice_status (*route)(struct lattice__call *call, lattice_error *error);
     void *userdata;
+    /* Needed if a dialogue has a route. A server without it does not load its libraries. */
+    const struct lattice__websocket_ops *websocket;
 
     struct lattice__map usage; /* By uid. */
 };

@@ -86,7 +86,7 @@ static const char *exchange(struct lattice__transport *transport)
     /* Closing with input unread would reset the connection, and could lose the reply. */
     if (transport->is_ending && !has_more)
         shutdown(transport->fd, SHUT_WR);
-    lattice__watch_set(transport->watch, true, has_more || was_full);
+    lattice__watch_set(transport->watch, !transport->is_paused, has_more || was_full);
     return cause;
 }
 
@@ -122,7 +122,7 @@ static const char *receive(struct lattice__transport *transport)
 
 static void turn(struct lattice__transport *transport, bool must_read)
 {
-    const char *cause = must_read ? receive(transport) : NULL;
+    const char *cause = must_read && !transport->is_paused ? receive(transport) : NULL;
     if (!cause)
         cause = exchange(transport);
     if (cause)

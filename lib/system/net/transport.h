@@ -36,6 +36,8 @@ struct lattice__transport {
     struct lattice__task flush;
     int fd;
     bool is_ending; /* Set by the owner: send what is there, and then wait for the peer to close. */
+    bool
+        is_paused; /* Set by `pump`: read nothing. Only sending can then show that the peer left. */
 
     struct lattice__dial *dial; /* While it connects. */
     struct lattice__tls *tls;

@@ -8,6 +8,12 @@
 #define LATTICE__VOUCHER_HEADER "lattice-voucher"
 #define LATTICE__LEADER_HEADER "lattice-leader"
 
+/* The messages of Attach. */
+#define PB_FROM_CLIENT(KIND, ...) \
+    PB_OF_KIND(StepInput, step_input, PB_KIND(STEP_INPUT, KIND), __VA_ARGS__)
+#define PB_TO_CLIENT(KIND, ...) \
+    PB_OF_KIND(StepOutput, step_output, PB_KIND(STEP_OUTPUT, KIND), __VA_ARGS__)
+
 enum {
     LATTICE__DEFAULT_MESSAGE_BYTES = 8 << 20
 };
