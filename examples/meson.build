@@ -1,5 +1,5 @@
 # Built here so that they stay compilable. The tests also build them against an installed copy.
-examples = ['probe', 'scheduler', 'trust']
+examples = ['mpiexec', 'probe', 'scheduler', 'trust']
 if with_ledger
   examples += 'ledger'
 endif

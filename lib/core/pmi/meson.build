@@ -1,0 +1,10 @@
+engine_headers += 'pmi.h'
+engine_sources += files(
+  'exchange.c',
+  'mapping.c',
+  'pmi1.c',
+  'pmi2.c',
+  'server.c',
+  'store.c',
+  'wire.c',
+)
