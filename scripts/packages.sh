@@ -7,8 +7,10 @@
         libprotobuf-c-dev libraft-dev libuv1-dev libnghttp2-dev libhttp-parser-dev libssl-dev
         libyaml-dev libjansson-dev libsodium-dev libsqlite3-dev libxxhash-dev zlib1g-dev libwslay-dev
         libpmix-dev libpam0g-dev)
+    MPI_PACKAGES=(mpich libmpich-dev openmpi-bin libopenmpi-dev libpmi2-0-dev)
     TEST_PACKAGES=(check g++ curl procps util-linux iproute2 python3 python3-pytest python3-grpcio
-        python3-protobuf python3-yaml)
+        python3-protobuf python3-yaml python3-websocket "${MPI_PACKAGES[@]}" slurm-wlm munge zsh fish
+        pamtester)
     LINT_PACKAGES=(clang-format clang-tidy shellcheck binutils git)
     JOBS_BENCH_PACKAGES=(python3 slurm-wlm munge)
     QUORUM_BENCH_PACKAGES=(python3 etcd-server etcd-client)
@@ -122,4 +124,11 @@ need_cuda_tools() {
     PATH=$PWD/build/cuda-tools/bin:$PATH
     LATTICE_NVML_HEADER=$(find "$PWD/build/cuda-tools" -name nvml.h -print -quit)
     export LATTICE_NVML_HEADER
+}
+
+# The newest MPIs, and tools that drive Slurm, which the tests run unchanged.
+need_outside_clients() {
+    [ -x build/mpich/bin/mpiexec ] || conda_install build/mpich mpich
+    [ -x build/openmpi/bin/mpiexec ] || conda_install build/openmpi openmpi
+    [ -x build/clients/bin/python ] || conda_install build/clients python submitit dask-jobqueue
 }
