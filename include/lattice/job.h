@@ -25,8 +25,11 @@ typedef enum lattice_job_flag {
     LATTICE_JOB_CHECK_ONLY = 32, /**< A client asks whether it would be accepted, and gets id 0. */
     LATTICE_JOB_EXCLUSIVE = 64,  /**< Whole nodes, also in a shared vCluster. */
     LATTICE_JOB_NO_PREEMPT = 128,
-    LATTICE_JOB_BEST_EFFORT = 256, /**< Its class is 0, and not the default. */
-    LATTICE_JOB_NO_PROBES = 512,   /**< Its GPUs are probed only before and after it. */
+    LATTICE_JOB_BEST_EFFORT = 256,   /**< Its class is 0, and not the default. */
+    LATTICE_JOB_NO_PROBES = 512,     /**< Its GPUs are probed only before and after it. */
+    LATTICE_JOB_SIGNAL_STEPS = 1024, /**< `signal` is for the ranks of its steps. */
+    LATTICE_JOB_SESSION = 2048,      /**< It has nothing to run, and holds its nodes for steps. */
+    LATTICE_JOB_SESSION_FOR_STEP = 4096, /**< The same, but it ends if no step comes in 90 s. */
 } lattice_job_flag;
 
 typedef enum lattice_job_topology {
@@ -150,6 +153,8 @@ typedef enum lattice_job_change_field {
     LATTICE_CHANGE_WALLTIME = 1,
     LATTICE_CHANGE_PRIORITY_CLASS = 2,
     LATTICE_CHANGE_NICE = 4,
+    LATTICE_CHANGE_NAME = 8,
+    LATTICE_CHANGE_COMMENT = 16,
 } lattice_job_change_field;
 
 typedef struct lattice_job_change {
@@ -158,6 +163,8 @@ typedef struct lattice_job_change {
     uint64_t walltime_seconds; /**< 0: no limit. */
     uint32_t priority_class;
     int32_t nice;
+    const char *name;
+    const char *comment;
 } lattice_job_change;
 
 /** One part of a job's score. Its layout never changes. */

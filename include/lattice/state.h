@@ -71,6 +71,8 @@ typedef enum lattice_event_kind {
     LATTICE_EVENT_CONFIG_CHANGED = 17,
     LATTICE_EVENT_GPU_MOVED = 18,   /**< It may have come or gone. Its name is its UUID. */
     LATTICE_EVENT_GPU_CHANGED = 19, /**< There is a new belief about it. */
+    LATTICE_EVENT_STEP_STARTED = 20,
+    LATTICE_EVENT_STEP_CHANGED = 21, /**< One of the job's steps was launched, or has ended. */
 } lattice_event_kind;
 
 /** Made by the library, so it may gain members at its end. Ignore kinds that you do not know. */

@@ -13,11 +13,8 @@
 
 enum {
     MOST_WARNINGS = 64,
-    LONGEST_LABEL_BYTES = 1024,
-    LONGEST_PATH_BYTES = 4000,
     /* Of all that a listing shows. It keeps a page of jobs within a message. */
     LARGEST_SPEC_BYTES = 256 << 10,
-    LARGEST_ENVIRONMENT_BYTES = 2 << 20,
     LARGEST_ARRAY_BYTES = 200 << 20,
     BYTES_PER_NAMED_NODE = 8,
     MOST_REQUEUES = 100,
@@ -45,7 +42,8 @@ void lattice__admission_warn(struct lattice__admission *admission, const char *f
     admission->warnings[admission->warning_count++] = lattice__arena_strdup(admission->arena, line);
 }
 
-static lattice_status check_size(const char *what, size_t size, size_t limit, lattice_error *error)
+lattice_status lattice__check_size(const char *what, size_t size, size_t limit,
+                                   lattice_error *error)
 {
     if (size > limit)
         return lattice__fail(error, LATTICE_ERR_LIMIT,
@@ -68,8 +66,8 @@ static lattice_status check_program(const struct lattice__admission *admission,
         return lattice__fail(error, LATTICE_ERR_INVALID,
                              "Give each word apart, or give the line as --wrap or entrypoint.",
                              "\"%.100s\" is a command line, not the name of a program", program);
-    return check_size("the script", strlen(spec->script) + spec->raw_script.len,
-                      admission->script_limit_bytes, error);
+    return lattice__check_size("the script", strlen(spec->script) + spec->raw_script.len,
+                               admission->script_limit_bytes, error);
 }
 
 static lattice_status read_header(struct lattice__admission *admission, PB(AllocationSpec) *spec,
@@ -104,9 +102,31 @@ static lattice_status read_header(struct lattice__admission *admission, PB(Alloc
     return LATTICE_OK;
 }
 
+static lattice_status admit_session(const struct lattice__admission *admission,
+                                    PB(AllocationSpec) *spec, lattice_error *error)
+{
+    const char *surplus = NULL;
+    if (*spec->script || spec->raw_script.len || *spec->entrypoint || spec->n_command)
+        surplus = "have something to run";
+    else if (*spec->input || *spec->output || *spec->error_output)
+        surplus = "have files for input and output";
+    else if (spec->task_group)
+        surplus = "be an array";
+    else if (admission->is_in_dag)
+        surplus = "be part of a DAG";
+    if (surplus)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Launch steps in it, or submit a job.",
+                             "a session cannot %s", surplus);
+    if (!*spec->name)
+        spec->name = "session";
+    return LATTICE_OK;
+}
+
 lattice_status lattice__admit_program(struct lattice__admission *admission,
                                       PB(AllocationSpec) *spec, lattice_error *error)
 {
+    if (spec->session)
+        return admit_session(admission, spec, error);
     TRY(check_program(admission, spec, error));
     if (*spec->script)
         TRY(read_header(admission, spec, error));
@@ -126,25 +146,37 @@ lattice_status lattice__admit_program(struct lattice__admission *admission,
     return admission->arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
 }
 
+lattice_status lattice__check_variable_name(const char *name, lattice_error *error)
+{
+    if (!*name || strchr(name, '='))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "A name is not empty, and has no '='.",
+                             "\"%s\" cannot name a variable", name);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__check_variables(ProtobufCBinaryData all, lattice_error *error)
+{
+    if (all.len && all.data[all.len - 1] != '\0')
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "End each NAME=value with a NUL, or use env.",
+                             "inherited_env does not end with a NUL");
+    return LATTICE_OK;
+}
+
 /* Of two variables with one name, the first is the one that the job gets. */
 lattice_status lattice__admit_environment(struct lattice__admission *admission,
                                           PB(AllocationSpec) *spec, lattice_error *error)
 {
     ProtobufCBinaryData *all = &spec->inherited_env;
-    if (all->len && all->data[all->len - 1] != '\0')
-        return lattice__fail(error, LATTICE_ERR_INVALID,
-                             "End each NAME=value with a NUL, or use env.",
-                             "inherited_env does not end with a NUL");
+    TRY(lattice__check_variables(*all, error));
     OWNED(lattice__buffer_clear) struct lattice__buffer joined = { 0 };
     for (size_t i = 0; i < spec->n_env; i++) {
         const char *name = spec->env[i]->key;
-        if (!*name || strchr(name, '='))
-            return lattice__fail(error, LATTICE_ERR_INVALID, "A name is not empty, and has no '='.",
-                                 "\"%s\" cannot name a variable", name);
+        TRY(lattice__check_variable_name(name, error));
         lattice__buffer_format(&joined, "%s=%s%c", name, spec->env[i]->value, '\0');
     }
     lattice__buffer_append(&joined, all->data, all->len);
-    TRY(check_size("the environment", joined.size, LARGEST_ENVIRONMENT_BYTES, error));
+    TRY(lattice__check_size("the environment", joined.size, LATTICE__LARGEST_ENVIRONMENT, error));
 
     *all = (ProtobufCBinaryData){ 0, lattice__arena_calloc(admission->arena, joined.size, 1) };
     if (joined.failed || !all->data)
@@ -160,37 +192,44 @@ lattice_status lattice__admit_environment(struct lattice__admission *admission,
     return LATTICE_OK;
 }
 
+lattice_status lattice__check_working_dir(const char *path, lattice_error *error)
+{
+    TRY(lattice__check_size("the working directory", strlen(path), LATTICE__LONGEST_PATH, error));
+    if (*path != '/')
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Start it with '/'.",
+                             "the working directory \"%s\" is not absolute", path);
+    return LATTICE_OK;
+}
+
 static lattice_status check_text(const PB(AllocationSpec) *spec, lattice_error *error)
 {
     const struct {
         const char *what, *text;
         size_t limit;
     } texts[] = {
-        { "the name", spec->name, LONGEST_LABEL_BYTES },
-        { "the account", spec->account, LONGEST_LABEL_BYTES },
-        { "the project", spec->project, LONGEST_LABEL_BYTES },
-        { "the id", spec->id, LONGEST_LABEL_BYTES },
-        { "the working directory", spec->working_dir, LONGEST_PATH_BYTES },
-        { "the input path", spec->input, LONGEST_PATH_BYTES },
-        { "the output path", spec->output, LONGEST_PATH_BYTES },
-        { "the error path", spec->error_output, LONGEST_PATH_BYTES },
+        { "the name", spec->name, LATTICE__LONGEST_LABEL },
+        { "the account", spec->account, LATTICE__LONGEST_LABEL },
+        { "the project", spec->project, LATTICE__LONGEST_LABEL },
+        { "the id", spec->id, LATTICE__LONGEST_LABEL },
+        { "the input path", spec->input, LATTICE__LONGEST_PATH },
+        { "the output path", spec->output, LATTICE__LONGEST_PATH },
+        { "the error path", spec->error_output, LATTICE__LONGEST_PATH },
     };
     for (size_t i = 0; i < ARRAY_LENGTH(texts); i++)
-        TRY(check_size(texts[i].what, strlen(texts[i].text), texts[i].limit, error));
-    if (spec->working_dir[0] != '/')
-        return lattice__fail(error, LATTICE_ERR_INVALID, "Start it with '/'.",
-                             "the working directory \"%s\" is not absolute", spec->working_dir);
+        TRY(lattice__check_size(texts[i].what, strlen(texts[i].text), texts[i].limit, error));
+    TRY(lattice__check_working_dir(spec->working_dir, error));
 
     size_t shown = protobuf_c_message_get_packed_size(&spec->base) - spec->raw_script.len -
                    spec->inherited_env.len;
-    return check_size("the job's command with its other options", shown, LARGEST_SPEC_BYTES, error);
+    return lattice__check_size("the job's command with its other options", shown,
+                               LARGEST_SPEC_BYTES, error);
 }
 
 /* So that the sum over a million jobs cannot overflow. */
 #define MOST_BANDWIDTH_BYTES (UINT64_C(1) << 43)
 
-static lattice_status check_most(const char *what, uint64_t value, uint64_t most,
-                                 lattice_error *error)
+lattice_status lattice__check_most(const char *what, uint64_t value, uint64_t most,
+                                   lattice_error *error)
 {
     if (value <= most)
         return LATTICE_OK;
@@ -202,12 +241,13 @@ static lattice_status check_most(const char *what, uint64_t value, uint64_t most
 static lattice_status check_lifecycle(struct lattice__admission *admission,
                                       const PB(Lifecycle) *lifecycle, lattice_error *error)
 {
-    TRY(check_most("the priority", lifecycle->preemption_class, LATTICE__HIGHEST_CLASS, error));
-    TRY(check_most("max_requeues", lifecycle->max_requeues, MOST_REQUEUES, error));
-    TRY(check_most("the signal", lifecycle->signal, NSIG - 1, error));
-    TRY(check_most("the walltime in seconds", lifecycle->walltime_seconds, LONGEST_WALLTIME_SECONDS,
-                   error));
-    TRY(check_most("the begin time", lifecycle->begin_time_ms, INT64_MAX, error));
+    TRY(lattice__check_most("the priority", lifecycle->preemption_class, LATTICE__HIGHEST_CLASS,
+                            error));
+    TRY(lattice__check_most("max_requeues", lifecycle->max_requeues, MOST_REQUEUES, error));
+    TRY(lattice__check_most("the signal", lifecycle->signal, NSIG - 1, error));
+    TRY(lattice__check_most("the walltime in seconds", lifecycle->walltime_seconds,
+                            LONGEST_WALLTIME_SECONDS, error));
+    TRY(lattice__check_most("the begin time", lifecycle->begin_time_ms, INT64_MAX, error));
     if (lifecycle->nice < 0 && !admission->is_admin)
         return lattice__fail(error, LATTICE_ERR_DENIED, "Use 0 or more.",
                              "only an admin may set nice to %d", lifecycle->nice);
@@ -223,17 +263,20 @@ static void warn_of_signal(struct lattice__admission *admission, const PB(Lifecy
             admission, "the signal is due before the job starts, so it comes after one second");
 }
 
+lattice_status lattice__check_limit(const char *name, int64_t value, lattice_error *error)
+{
+    if (lattice__limit_resource(name) < 0 || value < -1)
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "Name it as setrlimit(2) does, such as \"nofile\"; -1 is unlimited.",
+                             "\"%s\" cannot be limited to %" PRId64, name, value);
+    return LATTICE_OK;
+}
+
 static lattice_status check_limits(const PB(AllocationSpec) *spec, lattice_error *error)
 {
-    for (size_t i = 0; i < spec->n_limits; i++) {
-        if (lattice__limit_resource(spec->limits[i]->key) < 0 || spec->limits[i]->value < -1)
-            return lattice__fail(
-                error, LATTICE_ERR_INVALID,
-                "Name it as setrlimit(2) does, such as \"nofile\"; -1 is unlimited.",
-                "\"%s\" cannot be limited to %" PRId64, spec->limits[i]->key,
-                spec->limits[i]->value);
-    }
-    return check_most("the umask", spec->has_umask_case ? spec->umask : 0, 0777, error);
+    for (size_t i = 0; i < spec->n_limits; i++)
+        TRY(lattice__check_limit(spec->limits[i]->key, spec->limits[i]->value, error));
+    return lattice__check_most("the umask", spec->has_umask_case ? spec->umask : 0, 0777, error);
 }
 
 static lattice_status settle_tenant(struct lattice__admission *admission, PB(AllocationSpec) *spec,
@@ -309,8 +352,9 @@ lattice_status lattice__admit(struct lattice__admission *admission, PB(Allocatio
     if (admission->arena->failed)
         return lattice__fail_nomem(error);
     TRY(check_lifecycle(admission, spec->lifecycle, error));
-    TRY(check_most("the storage bandwidth", lattice__spec_resources(spec)->storage_bandwidth_bytes,
-                   MOST_BANDWIDTH_BYTES, error));
+    TRY(lattice__check_most("the storage bandwidth",
+                            lattice__spec_resources(spec)->storage_bandwidth_bytes,
+                            MOST_BANDWIDTH_BYTES, error));
     TRY(check_limits(spec, error));
     TRY(settle_tenant(admission, spec, error));
     TRY(settle_array(admission, spec, error));

@@ -4,6 +4,11 @@
 
 #include "core/control/mirror.h"
 
+enum {
+    LATTICE__LONGEST_PATH = 4000,
+    LATTICE__LARGEST_ENVIRONMENT = 2 << 20,
+};
+
 /* What is known of a job that another would depend on. */
 struct lattice__precursor {
     const struct lattice__allocation *job; /* It may be a copy from the ledger. */
@@ -51,6 +56,16 @@ lattice_status lattice__task_id(const lattice_state *state, uint64_t array_id,
 /* The first step, which reads a script's header. It may be taken beforehand. */
 lattice_status lattice__admit_program(struct lattice__admission *admission,
                                       PB(AllocationSpec) *spec, lattice_error *error);
+
+/* The checks that a job and a step share. */
+lattice_status lattice__check_size(const char *what, size_t size, size_t limit,
+                                   lattice_error *error);
+lattice_status lattice__check_most(const char *what, uint64_t value, uint64_t most,
+                                   lattice_error *error);
+lattice_status lattice__check_variable_name(const char *name, lattice_error *error);
+lattice_status lattice__check_variables(ProtobufCBinaryData all, lattice_error *error);
+lattice_status lattice__check_limit(const char *name, int64_t value, lattice_error *error);
+lattice_status lattice__check_working_dir(const char *path, lattice_error *error);
 
 /* For the steps of admission. */
 lattice_status lattice__admit_environment(struct lattice__admission *admission,

@@ -1,7 +1,5 @@
 #include "core/control/assignment.h"
 
-#include <string.h>
-
 #include "base/error.h"
 
 struct lattice__node_plan lattice__node_plan_make(struct lattice__arena *arena,
@@ -23,7 +21,7 @@ struct lattice__node_plan lattice__node_plan_make(struct lattice__arena *arena,
         assignment->allocation = occupant->is.job;
         assignment->attempt = occupant->is.attempt;
         assignment->stop = job ? job->cause != 0 : !occupant->is.stranger;
-        if (job && strcmp(job->nodes[0], node->name) == 0) {
+        if (job) {
             assignment->has_walltime_seconds_case = PB_HAS(ASSIGNMENT, WALLTIME_SECONDS);
             assignment->walltime_seconds = job->walltime_seconds;
         }

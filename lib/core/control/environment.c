@@ -14,6 +14,11 @@ enum {
     LONGEST_VARIABLE_BYTES = 128 * 1024 - 64
 };
 
+#define NODE_NAMES "LATTICE_NODE SLURMD_NODENAME SLURM_TOPOLOGY_ADDR"
+#define NODE_CPUS "LATTICE_CPUS_ON_NODE SLURM_CPUS_ON_NODE"
+#define NODE_GPUS "LATTICE_GPUS_ON_NODE SLURM_GPUS_ON_NODE"
+#define RANK_NUMBERS "SLURM_PROCID SLURM_LOCALID SLURM_NODEID SLURM_GTIDS"
+
 struct builder {
     const lattice_state *state;
     const struct lattice__allocation *allocation;
@@ -21,6 +26,7 @@ struct builder {
     struct lattice__arena names;
     struct lattice__map claimed;
     struct lattice__buffer variables;
+    struct lattice__buffer unset; /* The names that were claimed without a value. */
 };
 
 static bool claim(struct builder *builder, const char *name, size_t size)
@@ -38,8 +44,12 @@ static void set(struct builder *builder, const char *names, const char *value)
 {
     for (size_t size; *names; names += size + (names[size] == ' ')) {
         size = strcspn(names, " ");
-        if (claim(builder, names, size) && value)
+        if (!claim(builder, names, size))
+            continue;
+        if (value)
             lattice__buffer_format(&builder->variables, "%.*s=%s%c", (int)size, names, value, '\0');
+        else
+            lattice__buffer_format(&builder->unset, "%.*s%c", (int)size, names, '\0');
     }
 }
 
@@ -74,9 +84,7 @@ static PB(NodeAttributes) attributes_of(const struct builder *builder, size_t in
 
 static uint32_t cpus_on_node(const struct builder *builder, size_t index)
 {
-    if (builder->allocation->is_shared)
-        return GREATER(lattice__spec_constraints(builder->spec)->cpus, 1);
-    return attributes_of(builder, index).cpus;
+    return lattice__job_cpus(builder->allocation, attributes_of(builder, index).cpus);
 }
 
 static uint32_t tasks_on_node(const struct builder *builder, size_t index)
@@ -114,7 +122,7 @@ static void set_job(struct builder *builder, const char *cluster_name)
     const PB(AllocationSpec) *spec = builder->spec;
     const PB(Identity) *owner = allocation->submission->owner;
     set_number(builder, "LATTICE_ALLOC_ID SLURM_JOB_ID SLURM_JOBID", allocation->id);
-    set(builder, "LATTICE_JOB_NAME SLURM_JOB_NAME", spec->name);
+    set(builder, "LATTICE_JOB_NAME SLURM_JOB_NAME", lattice__job_name(allocation));
     set_number(builder, "LATTICE_ATTEMPT", allocation->attempt);
     set_unless_zero(builder, "SLURM_RESTART_COUNT", allocation->attempt - 1);
     set(builder, "LATTICE_SUBMIT_DIR SLURM_SUBMIT_DIR", spec->submit_dir);
@@ -129,9 +137,8 @@ static void set_job(struct builder *builder, const char *cluster_name)
     set(builder, "SLURM_JOB_USER", owner->user);
     set_number(builder, "SLURM_JOB_UID", owner->uid);
     set_number(builder, "SLURM_JOB_GID", owner->gid);
-    set(builder, "SLURM_PROCID SLURM_LOCALID SLURM_NODEID SLURM_GTIDS SLURM_PRIO_PROCESS", "0");
-    set(builder, "ENVIRONMENT", "BATCH");
-    set(builder, "PWD", spec->working_dir);
+    set(builder, "SLURM_PRIO_PROCESS", "0");
+    set(builder, "ENVIRONMENT", spec->session ? NULL : "BATCH");
 }
 
 static void set_nodes(struct builder *builder)
@@ -147,40 +154,59 @@ static void set_nodes(struct builder *builder)
         lattice__buffer_format(&joined, "%s%s", i ? "," : "", allocation->nodes[i]);
     set_buffer(builder, "LATTICE_NODELIST", &joined);
     set_number(builder, "LATTICE_NNODES SLURM_NNODES SLURM_JOB_NUM_NODES", allocation->node_count);
-    set(builder, "LATTICE_NODE SLURMD_NODENAME SLURM_TOPOLOGY_ADDR HOSTNAME", allocation->nodes[0]);
     set(builder, "SLURM_TOPOLOGY_ADDR_PATTERN", "node");
     set(builder, "SLURM_NODE_ALIASES", "(null)");
-
-    set_number(builder, "LATTICE_CPUS_ON_NODE SLURM_CPUS_ON_NODE", cpus_on_node(builder, 0));
     set_counts(builder, "SLURM_JOB_CPUS_PER_NODE", cpus_on_node);
 }
 
-static void set_gpus(struct builder *builder)
+static void set_indices(struct builder *builder, const char *names, struct lattice__gpu_list gpus)
 {
-    const struct lattice__allocation *allocation = builder->allocation;
-    PB(NodeAttributes) node = attributes_of(builder, 0);
-    const struct lattice__node *first = lattice__state_node(builder->state, allocation->nodes[0]);
-    const struct lattice__occupant *part =
-        first ? lattice__node_occupant(first, allocation->id, allocation->attempt) : NULL;
-    uint32_t count = part ? (uint32_t)part->is.n_gpus : 0;
-    set_unless_zero(builder, "LATTICE_GPUS_ON_NODE SLURM_GPUS_ON_NODE", count);
-    set_unless_zero(builder, "LATTICE_GPUS_SIMULATED", count && node.gpus_simulated);
+    struct lattice__buffer text = { 0 };
+    for (size_t i = 0; i < gpus.count; i++)
+        lattice__buffer_format(&text, "%s%u", i ? "," : "", gpus.indices[i]);
+    set_buffer(builder, names, &text);
+}
 
-    struct lattice__buffer indices = { 0 }, devices = { 0 };
+char *lattice__gpu_device(struct lattice__arena *arena, const PB(NodeAttributes) *node,
+                          uint32_t index)
+{
+    /* CUDA numbers devices in an order of its own, so an index is the second best. */
+    return index < node->n_gpu_uuids && !node->gpus_simulated
+               ? node->gpu_uuids[index]
+               : lattice__arena_format(arena, "%u", index);
+}
+
+struct lattice__gpu_list lattice__job_gpus(const struct lattice__node *node,
+                                           const struct lattice__allocation *job)
+{
+    const struct lattice__occupant *part =
+        node ? lattice__node_occupant(node, job->id, job->attempt) : NULL;
+    return (struct lattice__gpu_list){ part ? part->is.gpus : NULL, part ? part->is.n_gpus : 0 };
+}
+
+static struct lattice__gpu_list gpus_on_node(const struct builder *builder, size_t index)
+{
+    const struct lattice__allocation *job = builder->allocation;
+    return lattice__job_gpus(lattice__state_node(builder->state, job->nodes[index]), job);
+}
+
+static void set_own_node(struct builder *builder, size_t index, struct lattice__gpu_list visible)
+{
+    PB(NodeAttributes) node = attributes_of(builder, index);
+    set(builder, NODE_NAMES " HOSTNAME", builder->allocation->nodes[index]);
+    set_number(builder, NODE_CPUS, cpus_on_node(builder, index));
+    set_unless_zero(builder, NODE_GPUS, visible.count);
+    set_unless_zero(builder, "LATTICE_GPUS_SIMULATED", visible.count && node.gpus_simulated);
+    set_indices(builder, "SLURM_JOB_GPUS", gpus_on_node(builder, index));
+    if (!builder->allocation->is_shared && !node.gpu_count)
+        return;
+    struct lattice__buffer devices = { 0 };
     lattice__buffer_append_text(&devices, "");
-    for (uint32_t i = 0; i < count; i++) {
-        uint32_t index = part->gpus[i];
-        lattice__buffer_format(&indices, "%s%u", i ? "," : "", index);
-        /* CUDA numbers devices in an order of its own, so an index is the second best. */
-        if (index < node.n_gpu_uuids && !node.gpus_simulated)
-            lattice__buffer_format(&devices, "%s%s", i ? "," : "", node.gpu_uuids[index]);
-        else
-            lattice__buffer_format(&devices, "%s%u", i ? "," : "", index);
-    }
-    set_buffer(builder, "SLURM_JOB_GPUS", &indices);
-    if (allocation->is_shared || node.gpu_count)
-        set_buffer(builder, "CUDA_VISIBLE_DEVICES", &devices);
-    lattice__buffer_clear(&devices);
+    for (size_t i = 0; i < visible.count; i++)
+        lattice__buffer_format(
+            &devices, "%s%s", i ? "," : "",
+            lattice__text_field(lattice__gpu_device(&builder->names, &node, visible.indices[i])));
+    set_buffer(builder, "CUDA_VISIBLE_DEVICES", &devices);
 }
 
 static void set_array(struct builder *builder)
@@ -226,46 +252,127 @@ static void set_request(struct builder *builder)
     set_counts(builder, "SLURM_TASKS_PER_NODE", tasks_on_node);
 }
 
-static void inherit(struct builder *builder, const struct lattice__blob *inherited)
+static void set_common(struct builder *builder, const char *cluster_name)
 {
-    for (size_t at = 0, size; inherited && at < inherited->size; at += size + 1) {
-        const char *variable = (const char *)inherited->bytes + at;
-        size = strnlen(variable, inherited->size - at);
+    set_job(builder, cluster_name);
+    set_nodes(builder);
+    set_array(builder);
+    set_request(builder);
+    /* Unless they are set by now, they belong to another node or rank. */
+    set(builder,
+        NODE_NAMES " " NODE_CPUS " " NODE_GPUS " " RANK_NUMBERS
+                   " LATTICE_GPUS_SIMULATED SLURM_JOB_GPUS SLURM_STEP_GPUS SLURM_TASK_PID",
+        NULL);
+}
+
+static void inherit(struct builder *builder, ProtobufCBinaryData inherited)
+{
+    for (size_t at = 0, size; at < inherited.len; at += size + 1) {
+        const char *variable = (const char *)inherited.data + at;
+        size = strnlen(variable, inherited.len - at);
         const char *equals = memchr(variable, '=', size);
         if (equals && claim(builder, variable, (size_t)(equals - variable)))
             lattice__buffer_format(&builder->variables, "%.*s%c", (int)size, variable, '\0');
     }
 }
 
+/* `given` may be NULL. */
+static void set_process(struct builder *builder, const char *working_dir, const PB(StepSpec) *given)
+{
+    const PB(Identity) *owner = builder->allocation->submission->owner;
+    struct lattice__blob *stored = builder->allocation->env;
+    set(builder, "PWD", working_dir);
+    /* The supervisor sets these. */
+    set(builder, "LATTICE_ENDPOINT LATTICE_ENDPOINTS LATTICE_TOKEN_FILE LATTICE_ATTEMPT_DIR", NULL);
+    set(builder, "LATTICE_TOKEN", NULL);
+    for (size_t i = 0; given && i < given->n_env; i++) {
+        const char *name = given->env[i]->key;
+        if (claim(builder, name, strlen(name)))
+            lattice__buffer_format(&builder->variables, "%s=%s%c", name, given->env[i]->value,
+                                   '\0');
+    }
+    if (given && given->inherited_env.len)
+        inherit(builder, given->inherited_env);
+    else if (stored)
+        inherit(builder, (ProtobufCBinaryData){ stored->size, stored->bytes });
+    set(builder, "USER LOGNAME", owner->user);
+    set(builder, "HOME", owner->home);
+    set(builder, "SHELL", owner->shell);
+    set(builder, "PATH", "/usr/local/bin:/usr/bin:/bin");
+    set(builder, "TMPDIR", "/tmp");
+}
+
+static ProtobufCBinaryData keep(struct lattice__arena *arena, const struct lattice__buffer *text)
+{
+    arena->failed |= text->failed;
+    return (ProtobufCBinaryData){ text->size,
+                                  lattice__arena_memdup(arena, text->data, text->size) };
+}
+
+static ProtobufCBinaryData finish(struct builder *builder, struct lattice__arena *arena)
+{
+    ProtobufCBinaryData variables = keep(arena, &builder->variables);
+    arena->failed |= builder->names.failed || builder->unset.failed;
+    lattice__buffer_clear(&builder->variables);
+    lattice__buffer_clear(&builder->unset);
+    lattice__map_clear(&builder->claimed);
+    lattice__arena_clear(&builder->names);
+    return variables;
+}
+
 ProtobufCBinaryData lattice__job_environment(const struct lattice__launch_site *site,
                                              struct lattice__arena *arena,
                                              const struct lattice__allocation *allocation)
 {
-    const PB(Identity) *owner = allocation->submission->owner;
     struct builder builder = { site->state, allocation, allocation->submission->spec };
-    set_job(&builder, site->cluster_name);
-    set_nodes(&builder);
-    set_gpus(&builder);
-    set_array(&builder);
-    set_request(&builder);
-    /* The supervisor sets these. */
-    set(&builder,
-        "LATTICE_ENDPOINT LATTICE_ENDPOINTS LATTICE_TOKEN_FILE LATTICE_ATTEMPT_DIR SLURM_TASK_PID",
-        NULL);
-    inherit(&builder, allocation->env);
-    set(&builder, "USER LOGNAME", owner->user);
-    set(&builder, "HOME", owner->home);
-    set(&builder, "SHELL", owner->shell);
-    set(&builder, "PATH", "/usr/local/bin:/usr/bin:/bin");
-    set(&builder, "TMPDIR", "/tmp");
+    set(&builder, RANK_NUMBERS, "0");
+    set_own_node(&builder, 0, gpus_on_node(&builder, 0));
+    set_common(&builder, site->cluster_name);
+    set_process(&builder, builder.spec->working_dir, NULL);
+    return finish(&builder, arena);
+}
 
-    ProtobufCBinaryData variables = {
-        builder.variables.size,
-        lattice__arena_memdup(arena, builder.variables.data, builder.variables.size),
-    };
-    arena->failed |= builder.variables.failed;
-    lattice__buffer_clear(&builder.variables);
-    lattice__map_clear(&builder.claimed);
-    lattice__arena_clear(&builder.names);
-    return variables;
+ProtobufCBinaryData lattice__step_environment(const struct lattice__launch_site *site,
+                                              struct lattice__arena *arena,
+                                              const struct lattice__allocation *allocation,
+                                              const PB(StepSpec) *spec)
+{
+    struct builder builder = { site->state, allocation, allocation->submission->spec };
+    set_common(&builder, site->cluster_name);
+    set_process(&builder, spec->working_dir, spec);
+    return finish(&builder, arena);
+}
+
+ProtobufCBinaryData lattice__node_environment(const lattice_state *state,
+                                              struct lattice__arena *arena,
+                                              const struct lattice__allocation *allocation,
+                                              size_t node, struct lattice__gpu_list step_gpus)
+{
+    struct builder builder = { state, allocation, allocation->submission->spec };
+    set_own_node(&builder, node, step_gpus);
+    set_indices(&builder, "SLURM_STEP_GPUS", step_gpus);
+    return finish(&builder, arena);
+}
+
+static char **split(struct lattice__arena *arena, ProtobufCBinaryData texts, size_t *count)
+{
+    size_t most = 0;
+    for (size_t at = 0; !arena->failed && at < texts.len; at++)
+        most += !texts.data[at];
+    char **items = lattice__arena_calloc(arena, most, sizeof(*items));
+    for (char *text = (char *)texts.data; items && *count < most; text += strlen(text) + 1)
+        items[(*count)++] = text;
+    return items;
+}
+
+PB(Environment) lattice__shell_environment(const struct lattice__launch_site *site,
+                                           struct lattice__arena *arena,
+                                           const struct lattice__allocation *allocation)
+{
+    struct builder builder = { site->state, allocation, allocation->submission->spec };
+    set_common(&builder, site->cluster_name);
+    PB(Environment) environment = PB_INIT(ENVIRONMENT);
+    environment.unset = split(arena, keep(arena, &builder.unset), &environment.n_unset);
+    environment.set = split(arena, finish(&builder, arena), &environment.n_set);
+    return environment;
 }

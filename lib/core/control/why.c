@@ -119,7 +119,7 @@ static void add_holder(struct account *account, const struct lattice__allocation
     holder.id = job->id;
     holder.array_id = job->array_id;
     holder.array_index = job->array_index;
-    holder.name = spec->name;
+    holder.name = lattice__job_name(job);
     holder.user = job->submission->owner->user;
     holder.tenant = spec->tenant;
     holder.vcluster = spec->vcluster;

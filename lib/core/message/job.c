@@ -124,6 +124,7 @@ static void copy_lifecycle(const lattice_job_spec *spec, PB(Lifecycle) *lifecycl
     lifecycle->max_requeues = spec->max_requeues;
     lifecycle->signal = spec->signal;
     lifecycle->signal_seconds = spec->signal_seconds;
+    lifecycle->signal_steps = (spec->flags & LATTICE_JOB_SIGNAL_STEPS) != 0;
     lifecycle->no_preempt = (spec->flags & LATTICE_JOB_NO_PREEMPT) != 0;
     lifecycle->flexible_seconds = spec->flexible_seconds;
 }
@@ -140,6 +141,10 @@ static void copy_process(const lattice_job_spec *spec, PB(AllocationSpec) *messa
     message->error_output = lattice__text_field(spec->error_output);
     message->append = (spec->flags & LATTICE_JOB_APPEND) != 0;
     message->slurm = (spec->flags & LATTICE_JOB_SLURM) != 0;
+    if (spec->flags & LATTICE_JOB_SESSION_FOR_STEP)
+        message->session = PB_ENUM(SESSION_KIND, FOR_STEP);
+    else if (spec->flags & LATTICE_JOB_SESSION)
+        message->session = PB_ENUM(SESSION_KIND, HELD);
 }
 
 lattice_status lattice__spec_to_message(struct lattice__arena *arena, const lattice_job_spec *spec,

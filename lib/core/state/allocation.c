@@ -68,6 +68,8 @@ void lattice__allocation_free(struct lattice__records *records,
     else
         lattice__submission_release(records, allocation->submission);
     lattice__array_release(records, allocation->array);
+    lattice__job_relabel(records, allocation, NULL);
+    lattice__steps_free(records, allocation);
     lattice_free(allocation->nodes);
     lattice_free(allocation->gpu_indices);
     lattice_free(allocation->gpu_uuids);
@@ -115,7 +117,7 @@ void lattice__allocation_end(lattice_state *state, struct lattice__allocation *a
                              PB(AllocationState) final_state, uint64_t time_ms)
 {
     allocation->state = final_state;
-    allocation->is_held = false;
+    allocation->is_held = allocation->is_held_next = false;
     lattice__record_later(state->records, allocation, time_ms);
     state->records->finished_count++;
     lattice__emit(state, LATTICE_EVENT_JOB_ENDED, allocation->id, NULL);
@@ -137,23 +139,12 @@ lattice_status lattice__refuse_ended(const struct lattice__allocation *allocatio
                          lattice__enum_name(PB_TYPE(allocation_state), allocation->state).text);
 }
 
-lattice_status lattice__apply_release(lattice_state *state, const PB(Release) *release,
-                                      lattice_error *error)
+void lattice__job_stop(lattice_state *state, struct lattice__allocation *job, PB(Cause) cause)
 {
-    struct lattice__allocation *job;
-    struct lattice__jobs jobs;
-    TRY(lattice__state_find_jobs(state, release->id, release->whole_array, &job, &jobs, error));
-    if (!lattice__is_live(job))
-        return lattice__refuse_ended(job, error);
-    for (size_t i = 0; i < jobs.count; i++) {
-        struct lattice__allocation *each = jobs.items[i];
-        if (!each || !each->is_held)
-            continue;
-        each->is_held = false;
-        if (each->blocker != PB_ENUM(BLOCKER, DEPENDENCY))
-            lattice__job_pass(state, each);
-    }
-    return LATTICE_OK;
+    bool has_begun = job->cause;
+    job->cause = cause;
+    if (!has_begun)
+        lattice__emit(state, LATTICE_EVENT_JOB_STOPPING, job->id, NULL);
 }
 
 static bool can_cancel(const struct lattice__allocation *job)

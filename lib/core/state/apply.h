@@ -229,12 +229,38 @@ lattice_status lattice__refuse_ended(const struct lattice__allocation *allocatio
 /* All of those that are live, or none. */
 lattice_status lattice__jobs_cancel(lattice_state *state, struct lattice__jobs jobs,
                                     const char *user, uint64_t time_ms, lattice_error *error);
+/* Has a running job stopped, unless that has begun. Either way `cause` is now the reason. */
+void lattice__job_stop(lattice_state *state, struct lattice__allocation *job, PB(Cause) cause);
+lattice_status lattice__apply_hold_job(lattice_state *state, const PB(Pause) *pause,
+                                       lattice_error *error);
+lattice_status lattice__apply_requeue(lattice_state *state, const PB(Pause) *pause,
+                                      lattice_error *error);
 lattice_status lattice__apply_release(lattice_state *state, const PB(Release) *release,
                                       lattice_error *error);
 lattice_status lattice__apply_cancel(lattice_state *state, const PB(Cancel) *cancel,
                                      uint64_t time_ms, lattice_error *error);
 lattice_status lattice__apply_update(lattice_state *state, const PB(Update) *update,
                                      lattice_error *error);
+/* Takes `labels`, which may be NULL, in place of the job's. */
+void lattice__job_relabel(struct lattice__records *records, struct lattice__allocation *job,
+                          PB(Labels) *labels);
+
+lattice_status lattice__apply_start_step(lattice_state *state, const PB(StartStep) *start,
+                                         uint64_t time_ms, uint64_t *result, lattice_error *error);
+lattice_status lattice__apply_step_launched(lattice_state *state, const PB(StepReady) *root,
+                                            lattice_error *error);
+lattice_status lattice__apply_end_step(lattice_state *state, const PB(StepReport) *report,
+                                       uint64_t time_ms, lattice_error *error);
+lattice_status lattice__apply_end_session(lattice_state *state, const PB(EndSession) *end,
+                                          uint64_t time_ms, lattice_error *error);
+/* Their attempt has ended. */
+void lattice__steps_cancel(struct lattice__records *records, struct lattice__allocation *job,
+                           uint64_t time_ms);
+void lattice__steps_free(struct lattice__records *records, struct lattice__allocation *job);
+bool lattice__steps_are_whole(const PB(StoredAllocation) *stored);
+/* False when memory runs out. */
+bool lattice__steps_restore(struct lattice__records *records, struct lattice__allocation *job,
+                            const PB(StoredAllocation) *stored);
 
 /* A submission goes in two steps, so that a DAG is taken whole or not at all. A draft has the ids
  * from `*next_id` on, which it raises. Then all drafts are either discarded or accepted. */
@@ -253,6 +279,8 @@ lattice_status lattice__array_add(struct lattice__records *records, uint64_t id,
 void lattice__array_release(struct lattice__records *records, struct lattice__array *array);
 /* Its dependencies are met, or its hold is lifted: it joins the queue, or the throttle's line. */
 void lattice__job_pass(lattice_state *state, struct lattice__allocation *job);
+/* Holds a waiting job, which gives up any place that the throttle gave it. */
+void lattice__job_hold(lattice_state *state, struct lattice__allocation *job);
 /* A task has started or ended. */
 void lattice__array_note_fate(lattice_state *state, const struct lattice__allocation *task);
 

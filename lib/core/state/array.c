@@ -109,6 +109,19 @@ void lattice__job_pass(lattice_state *state, struct lattice__allocation *job)
     }
 }
 
+void lattice__job_hold(lattice_state *state, struct lattice__allocation *job)
+{
+    bool has_place = job->array && job->array->concurrency && !job->blocker;
+    job->is_held = true;
+    if (has_place)
+        job->blocker = PB_ENUM(BLOCKER, ARRAY_THROTTLE);
+    lattice__emit(state, LATTICE_EVENT_JOB_HELD, job->id, NULL);
+    if (has_place) {
+        job->array->admitted--;
+        admit_next(state, job->array);
+    }
+}
+
 void lattice__array_note_fate(lattice_state *state, const struct lattice__allocation *task)
 {
     struct lattice__array *array = task->array;

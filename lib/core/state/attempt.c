@@ -44,7 +44,8 @@ lattice_status lattice__apply_preempt(lattice_state *state, const PB(Preempt) *p
 static PB(Cause) cause_of(const struct lattice__allocation *allocation, const PB(Outcome) *outcome)
 {
     bool has_exited = outcome->kind == PB_ENUM(OUTCOME_KIND, EXITED);
-    if (allocation->cause == PB_ENUM(CAUSE, CANCELLED))
+    if (allocation->cause == PB_ENUM(CAUSE, CANCELLED) ||
+        allocation->cause == PB_ENUM(CAUSE, REQUESTED))
         return allocation->cause;
     if (has_exited && outcome->has_exit_code_case && outcome->exit_code == 0)
         return PB_ENUM(CAUSE, UNSPECIFIED);
@@ -71,8 +72,13 @@ static bool may_requeue(const lattice_state *state, const struct lattice__alloca
     const char *reservation = allocation->submission->spec->reservation;
     if (*reservation && !lattice__state_reservation(state, reservation))
         return false;
-    if (was_turned_away(allocation))
+    if (was_turned_away(allocation) || allocation->cause == PB_ENUM(CAUSE, REQUESTED))
         return true;
+    /* Nobody would come back to it, unless they were told to. */
+    PB(SessionKind) session = allocation->submission->spec->session;
+    if (session && !lifecycle->requeue)
+        return session == PB_ENUM(SESSION_KIND, HELD) &&
+               allocation->cause == PB_ENUM(CAUSE, PREEMPTED);
     if (lifecycle->requeue == PB_ENUM(REQUEUE_POLICY, NEVER))
         return false;
     if (allocation->cause == PB_ENUM(CAUSE, PREEMPTED))
@@ -86,32 +92,59 @@ static bool may_requeue(const lattice_state *state, const struct lattice__alloca
            allocation->cause == PB_ENUM(CAUSE, GPU_QUARANTINED);
 }
 
+static void take_outcome(struct lattice__allocation *allocation, const PB(Outcome) *outcome)
+{
+    if (allocation->cause != PB_ENUM(CAUSE, SESSION_ENDED)) {
+        allocation->cause = cause_of(allocation, outcome);
+        allocation->exit_code =
+            outcome->has_exit_code_case ? outcome->exit_code : LATTICE__NO_EXIT_CODE;
+        allocation->signal = outcome->signal;
+    } else if (!allocation->exit_code) {
+        allocation->cause = PB_ENUM(CAUSE, UNSPECIFIED);
+    } else if (outcome->kind == PB_ENUM(OUTCOME_KIND, TIMED_OUT)) {
+        /* Its step was stopped by that, and reported first. */
+        allocation->cause = PB_ENUM(CAUSE, WALLTIME_EXCEEDED);
+    } else {
+        allocation->cause = allocation->signal ? PB_ENUM(CAUSE, SIGNAL) : PB_ENUM(CAUSE, EXIT_CODE);
+    }
+}
+
+static void wait_again(lattice_state *state, struct lattice__allocation *allocation,
+                       uint64_t time_ms)
+{
+    allocation->state = allocation->cause == PB_ENUM(CAUSE, PREEMPTED)
+                            ? PB_ENUM(ALLOCATION_STATE, SUSPENDED)
+                            : PB_ENUM(ALLOCATION_STATE, PENDING);
+    const PB(AllocationSpec) *spec = allocation->submission->spec;
+    if (*spec->reservation && !lattice__spec_lifecycle(spec)->walltime_seconds) {
+        allocation->walltime_seconds = 0; /* Its next start works out a new one. */
+        lattice__emit(state, LATTICE_EVENT_JOB_UPDATED, allocation->id, NULL);
+    }
+    lattice__record_later(state->records, allocation, time_ms);
+    lattice__emit(state, LATTICE_EVENT_JOB_REQUEUED, allocation->id, NULL);
+    if (allocation->is_held_next) {
+        allocation->is_held_next = false;
+        lattice__job_hold(state, allocation);
+    }
+}
+
 static void end_attempt(lattice_state *state, struct lattice__allocation *allocation,
                         const PB(Outcome) *outcome, uint64_t time_ms)
 {
-    allocation->cause = cause_of(allocation, outcome);
-    allocation->exit_code =
-        outcome->has_exit_code_case ? outcome->exit_code : LATTICE__NO_EXIT_CODE;
-    allocation->signal = outcome->signal;
-    bool is_preempted = allocation->cause == PB_ENUM(CAUSE, PREEMPTED);
-    allocation->preemptions += is_preempted;
+    bool was_ended = allocation->cause == PB_ENUM(CAUSE, SESSION_ENDED);
+    take_outcome(allocation, outcome);
+    allocation->preemptions += allocation->cause == PB_ENUM(CAUSE, PREEMPTED);
     allocation->has_never_started = outcome->never_started;
-    allocation->free_requeues += was_turned_away(allocation);
+    allocation->free_requeues +=
+        was_turned_away(allocation) || allocation->cause == PB_ENUM(CAUSE, REQUESTED);
     allocation->is_uncharged = true;
     lattice__count_attempt(allocation, -1);
     /* The node's own time counts, since its report may have waited through an outage. */
     if (outcome->end_time_ms)
         time_ms = LESSER(outcome->end_time_ms, time_ms);
-    if (may_requeue(state, allocation)) {
-        allocation->state = is_preempted ? PB_ENUM(ALLOCATION_STATE, SUSPENDED)
-                                         : PB_ENUM(ALLOCATION_STATE, PENDING);
-        const PB(AllocationSpec) *spec = allocation->submission->spec;
-        if (*spec->reservation && !lattice__spec_lifecycle(spec)->walltime_seconds) {
-            allocation->walltime_seconds = 0; /* Its next start works out a new one. */
-            lattice__emit(state, LATTICE_EVENT_JOB_UPDATED, allocation->id, NULL);
-        }
-        lattice__record_later(state->records, allocation, time_ms);
-        lattice__emit(state, LATTICE_EVENT_JOB_REQUEUED, allocation->id, NULL);
+    lattice__steps_cancel(state->records, allocation, time_ms);
+    if (!was_ended && may_requeue(state, allocation)) {
+        wait_again(state, allocation, time_ms);
         return;
     }
     PB(AllocationState) final_state = PB_ENUM(ALLOCATION_STATE, FAILED);

@@ -15,19 +15,37 @@ enum {
     MOST_NAMED_JOBS = 20
 };
 
+static uint64_t job_named_by(const PB(Command) *command)
+{
+    switch (command->kind_case) {
+    case PB_KIND(COMMAND, CANCEL):
+    case PB_KIND(COMMAND, CANCEL_DAG):
+        return command->cancel->id;
+    case PB_KIND(COMMAND, UPDATE):
+        return command->update->set ? command->update->set->id : 0;
+    case PB_KIND(COMMAND, RELEASE):
+        return command->release->id;
+    case PB_KIND(COMMAND, HOLD_JOB):
+    case PB_KIND(COMMAND, REQUEUE):
+        return command->requeue->id;
+    case PB_KIND(COMMAND, START_STEP):
+        return command->start_step->id;
+    case PB_KIND(COMMAND, END_SESSION):
+        return command->end_session->id;
+    case PB_KIND(COMMAND, NOTE):
+        return command->note->job;
+    default:
+        return 0;
+    }
+}
+
 static struct lattice__deed deed_of_command(const PB(Command) *command)
 {
     struct lattice__deed deed = { command->origin->user, command->origin->action,
                                   command->origin->uid };
-    if (command->kind_case == PB_KIND(COMMAND, CANCEL) ||
-        command->kind_case == PB_KIND(COMMAND, CANCEL_DAG)) {
-        deed.job = command->cancel->id;
-    } else if (command->kind_case == PB_KIND(COMMAND, UPDATE) && command->update->set) {
-        deed.job = command->update->set->id;
-    } else if (command->kind_case == PB_KIND(COMMAND, RELEASE)) {
-        deed.job = command->release->id;
-    } else if (command->kind_case == PB_KIND(COMMAND, ADD_HOLD) ||
-               command->kind_case == PB_KIND(COMMAND, LIFT_HOLD)) {
+    deed.job = job_named_by(command);
+    if (command->kind_case == PB_KIND(COMMAND, ADD_HOLD) ||
+        command->kind_case == PB_KIND(COMMAND, LIFT_HOLD)) {
         deed.nodes = command->add_hold->nodes;
         deed.node_count = command->add_hold->n_nodes;
     } else if (command->kind_case == PB_KIND(COMMAND, OVERRIDE_NODES)) {
@@ -76,6 +94,16 @@ static char *as_json(struct lattice__arena *arena, const void *message)
     return json.failed ? NULL : lattice__arena_strdup(arena, json.data);
 }
 
+static char *describe_step(struct lattice__arena *arena, const PB(StartStep) *start)
+{
+    const PB(Step) *step = start->step ? start->step->step : NULL;
+    if (!step)
+        return "";
+    return lattice__arena_format(
+        arena, "%u task%s%s on %s: %s", step->tasks, step->tasks == 1 ? "" : "s",
+        step->terminal ? " with a terminal" : "", step->nodelist, start->command);
+}
+
 static char *describe_command(struct lattice__arena *arena, const PB(Command) *command)
 {
     switch (command->kind_case) {
@@ -102,6 +130,10 @@ static char *describe_command(struct lattice__arena *arena, const PB(Command) *c
         return lattice__arena_format(arena, "%zu groups", command->set_topology->n_groups);
     case PB_KIND(COMMAND, DELETE_TENANT):
         return command->delete_tenant->name;
+    case PB_KIND(COMMAND, START_STEP):
+        return describe_step(arena, command->start_step);
+    case PB_KIND(COMMAND, END_SESSION):
+        return lattice__arena_format(arena, "exit code %d", command->end_session->exit_code);
     case PB_KIND(COMMAND, NOTE):
         return command->note->text;
     case PB_KIND(COMMAND, FINALIZE):

@@ -12,6 +12,7 @@
 #include "core/state/mark.h"
 #include "core/state/policy.h"
 #include "core/state/requests.h"
+#include "core/state/step.h"
 #include "core/state/workflow.h"
 
 #define LATTICE__OPERATOR_HOLD "operator"
@@ -24,6 +25,7 @@ enum {
     LATTICE__RECORD_VERSION = 1,
     LATTICE__FIRST_EPOCH = 1,
     LATTICE__NO_EXIT_CODE = -1,
+    LATTICE__LONGEST_LABEL = 1024,
     LATTICE__MOST_NODE_GPUS = 1024,
     LATTICE__DEFAULT_LIVE_ALLOCATIONS = 1000000,
     LATTICE__DEFAULT_FINISHED_ALLOCATIONS = 4096,
@@ -87,7 +89,7 @@ struct lattice__allocation {
 
     char **nodes; /* Of the last attempt; one block, ended by NULL. */
     size_t node_count;
-    uint64_t gpus, millinodes;
+    uint64_t cpus, gpus, millinodes;
     uint32_t *gpu_indices; /* On its first node, if it shares that. */
     char **gpu_uuids;      /* Over all of its nodes; a block like `nodes`, or NULL. */
     uint32_t gpu_index_count, gpu_uuid_count;
@@ -96,12 +98,16 @@ struct lattice__allocation {
     uint64_t submit_time_ms, start_time_ms, end_time_ms;
     PB(AllocationState) state;
     uint32_t attempt;
-    bool is_held;
+    bool is_held, is_held_next; /* The second while it runs. */
     PB(Blocker) blocker;
 
     uint64_t walltime_seconds; /* These three stand in place of the spec's. */
     uint32_t preemption_class;
     int32_t nice;
+    PB(Labels) *labels; /* So do these, unless this is NULL. */
+
+    PB(StoredStep) **steps; /* Of the last attempt, by rising number. */
+    uint32_t kept_step_count, step_count;
 
     bool has_never_started; /* Its last attempt was stopped before its script started. */
     uint32_t free_requeues, preemptions;
@@ -120,7 +126,7 @@ struct lattice__records {
     struct lattice__list tenants, nodes, allocations; /* Each in the order of creation. */
     struct lattice__list finished;                    /* In the order of ending. */
     uint64_t last_id, last_node_number, command_count, finished_count;
-    uint64_t stored_bytes; /* Of specs and blobs. */
+    uint64_t stored_bytes; /* Of specs, blobs, labels and steps. */
     uint64_t live_limit, finished_limit, stored_limit_bytes;
     struct lattice__requests requests;
 
@@ -204,6 +210,18 @@ static inline bool lattice__allocation_has_ended(const struct lattice__allocatio
 static inline bool lattice__is_live(const struct lattice__allocation *allocation)
 {
     return allocation && !lattice__allocation_has_ended(allocation);
+}
+
+static inline char *lattice__job_name(const struct lattice__allocation *job)
+{
+    return job->labels ? job->labels->name : job->submission->spec->name;
+}
+
+/* Of the CPUs of one of its nodes, those that a job has. */
+static inline uint32_t lattice__job_cpus(const struct lattice__allocation *job, uint32_t node_cpus)
+{
+    return job->is_shared ? GREATER(lattice__spec_constraints(job->submission->spec)->cpus, 1)
+                          : node_cpus;
 }
 
 /* When it would reach its time limit; 0 if it has none. */

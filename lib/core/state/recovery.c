@@ -78,7 +78,7 @@ static bool was_sighted(const struct lattice__sighting *sighting, const PB(Occup
 void lattice__job_give_up(lattice_state *state, struct lattice__allocation *job)
 {
     if (!job || job->cause == PB_ENUM(CAUSE, CANCELLED) ||
-        job->cause == PB_ENUM(CAUSE, OUTCOME_LOST))
+        job->cause == PB_ENUM(CAUSE, SESSION_ENDED) || job->cause == PB_ENUM(CAUSE, OUTCOME_LOST))
         return;
     job->cause = PB_ENUM(CAUSE, OUTCOME_LOST);
     lattice__emit(state, LATTICE_EVENT_JOB_STOPPING, job->id, NULL);
@@ -97,6 +97,7 @@ static void take_in_stranger(lattice_state *state, PB(Occupant) *stranger, char 
     if (!twin || !lattice__state_is_waiting(twin->state) || twin->attempt >= stranger->attempt ||
         lattice__list_is_linked(&twin->history_link))
         return;
+    lattice__steps_free(state->records, twin);
     lattice_free(twin->nodes);
     twin->nodes = MOVE(*node_list);
     twin->node_count = 1;

@@ -227,13 +227,19 @@ static lattice_status add_job(struct reader *reader, const PB(StoredAllocation) 
     draft.gpu_indices = NULL;
     draft.gpu_uuids = NULL;
     draft.detail = NULL;
+    draft.labels = NULL;
+    draft.steps = NULL;
+    draft.kept_step_count = 0;
     struct lattice__allocation *job = lattice__allocation_add(records, &draft);
     if (!job)
         return lattice__fail_nomem(error);
     reader->last_id = job->id;
     job->script = lattice__blob_share(records, blob_numbered(reader, stored->script_blob));
     job->env = lattice__blob_share(records, blob_numbered(reader, stored->env_blob));
-    if ((stored->n_nodes && !(job->nodes = lattice__names_copy(stored->nodes, stored->n_nodes))) ||
+    if (stored->labels)
+        lattice__job_relabel(records, job, lattice__message_clone(stored->labels));
+    if ((stored->labels && !job->labels) || !lattice__steps_restore(records, job, stored) ||
+        (stored->n_nodes && !(job->nodes = lattice__names_copy(stored->nodes, stored->n_nodes))) ||
         (stored->n_gpu_uuids &&
          !(job->gpu_uuids = lattice__names_copy(stored->gpu_uuids, stored->n_gpu_uuids))) ||
         (*stored->detail && !(job->detail = lattice__strdup(stored->detail))) ||

@@ -1,5 +1,6 @@
 /* Writes a snapshot: a series of SnapshotRecord, each after its length in four bytes, low first. */
 #include <endian.h>
+#include <string.h>
 
 #include "core/state/apply.h"
 
@@ -148,13 +149,19 @@ static void write_array(struct writer *writer, const struct lattice__array *arra
     WRITE_RECORD(writer, ARRAY, .array = &stored);
 }
 
+static bool are_same(const PB(Labels) *a, const PB(Labels) *b)
+{
+    return a && b ? strcmp(a->name, b->name) == 0 && strcmp(a->comment, b->comment) == 0 : a == b;
+}
+
 static bool is_repeat(const struct lattice__allocation *task,
                       const struct lattice__allocation *next)
 {
     return next && lattice__fate_of(task) == LATTICE__UNSTARTED &&
            lattice__fate_of(next) == LATTICE__UNSTARTED && next->is_held == task->is_held &&
            next->blocker == task->blocker && next->walltime_seconds == task->walltime_seconds &&
-           next->preemption_class == task->preemption_class && next->nice == task->nice;
+           next->preemption_class == task->preemption_class && next->nice == task->nice &&
+           are_same(next->labels, task->labels);
 }
 
 /* Returns the last id that the record covers. */

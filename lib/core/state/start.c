@@ -115,7 +115,7 @@ static uint64_t fraction(uint64_t part, uint64_t whole)
 
 static void measure(const lattice_state *state, struct lattice__allocation *job)
 {
-    job->gpus = job->millinodes = 0;
+    job->cpus = job->gpus = job->millinodes = 0;
     for (size_t i = 0; i < job->node_count; i++) {
         const struct lattice__node *node = lattice__state_node(state, job->nodes[i]);
         const PB(Occupant) *part = &lattice__node_occupant(node, job->id, job->attempt)->is;
@@ -123,6 +123,7 @@ static void measure(const lattice_state *state, struct lattice__allocation *job)
         uint64_t of_cpus = fraction(part->cpus, all.cpus),
                  of_gpus = fraction(part->n_gpus, all.gpu_count),
                  of_memory = fraction(part->memory_bytes, all.memory_bytes);
+        job->cpus += lattice__job_cpus(job, all.cpus);
         job->gpus += part->n_gpus;
         job->millinodes +=
             part->shared ? GREATER(of_cpus, GREATER(of_gpus, of_memory)) : LATTICE__MILLINODES;
@@ -170,6 +171,7 @@ lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start
         lattice__node_occupant(lattice__state_node(state, names[0]), job->id, start->attempt);
     for (uint32_t i = 0; i < gpus; i++)
         gpu_indices[i] = first->gpus[i];
+    lattice__steps_free(state->records, job);
     lattice_free(job->nodes);
     lattice_free(job->gpu_indices);
     lattice_free(MOVE(job->detail));

@@ -175,6 +175,18 @@ static lattice_status dispatch(lattice_state *state, const PB(Command) *command,
         return lattice__apply_recall(state, command->recall, time_ms, error);
     case PB_KIND(COMMAND, RERUN):
         return lattice__apply_rerun(state, command->rerun, command->origin, time_ms, error);
+    case PB_KIND(COMMAND, START_STEP):
+        return lattice__apply_start_step(state, command->start_step, time_ms, job_id, error);
+    case PB_KIND(COMMAND, STEP_LAUNCHED):
+        return lattice__apply_step_launched(state, command->step_launched, error);
+    case PB_KIND(COMMAND, END_STEP):
+        return lattice__apply_end_step(state, command->end_step, time_ms, error);
+    case PB_KIND(COMMAND, END_SESSION):
+        return lattice__apply_end_session(state, command->end_session, time_ms, error);
+    case PB_KIND(COMMAND, HOLD_JOB):
+        return lattice__apply_hold_job(state, command->hold_job, error);
+    case PB_KIND(COMMAND, REQUEUE):
+        return lattice__apply_requeue(state, command->requeue, error);
     case PB_KIND(COMMAND, SET_LIMITS):
         lattice__records_set_limits(state->records, command->set_limits);
         return LATTICE_OK;

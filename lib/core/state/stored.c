@@ -39,6 +39,12 @@ PB(StoredAllocation) lattice__allocation_store(const struct lattice__allocation 
     stored.n_gpu_indices = allocation->gpu_index_count;
     stored.gpu_uuids = allocation->gpu_uuids;
     stored.n_gpu_uuids = allocation->gpu_uuid_count;
+    stored.steps = allocation->steps;
+    stored.n_steps = allocation->kept_step_count;
+    stored.step_count = allocation->step_count;
+    stored.held_next = allocation->is_held_next;
+    stored.labels = allocation->labels;
+    stored.cpus = allocation->cpus;
     return stored;
 }
 
@@ -50,7 +56,8 @@ bool lattice__stored_allocation_is_whole(const PB(StoredAllocation) *stored)
                        stored->cause == PB_ENUM(CAUSE, GPU_QUARANTINED) ||
                        stored->cause == PB_ENUM(CAUSE, OUTCOME_LOST);
     return submission && submission->spec && submission->owner && stored->state &&
-           (!needs_nodes || stored->failed_node < stored->n_nodes);
+           (!needs_nodes || stored->failed_node < stored->n_nodes) &&
+           lattice__steps_are_whole(stored);
 }
 
 struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation) *stored)
@@ -91,5 +98,11 @@ struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation)
         .gpu_index_count = (uint32_t)stored->n_gpu_indices,
         .gpu_uuids = stored->gpu_uuids,
         .gpu_uuid_count = (uint32_t)stored->n_gpu_uuids,
+        .steps = stored->steps,
+        .kept_step_count = (uint32_t)stored->n_steps,
+        .step_count = stored->step_count,
+        .is_held_next = stored->held_next,
+        .labels = stored->labels,
+        .cpus = stored->cpus,
     };
 }

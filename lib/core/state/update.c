@@ -1,6 +1,7 @@
 /* An owner's rights are checked here, since the job could start between a request and its command.
  */
 #include <inttypes.h>
+#include <string.h>
 
 #include "core/state/apply.h"
 
@@ -36,6 +37,77 @@ static lattice_status check_job(const lattice_state *state, const PB(Update) *up
                                        error);
 }
 
+static size_t weigh(const PB(Labels) *labels)
+{
+    return labels ? protobuf_c_message_get_packed_size(&labels->base) : 0;
+}
+
+void lattice__job_relabel(struct lattice__records *records, struct lattice__allocation *job,
+                          PB(Labels) *labels)
+{
+    records->stored_bytes += weigh(labels) - weigh(job->labels);
+    lattice__message_free(job->labels);
+    job->labels = labels;
+}
+
+static PB(Labels) labels_after(const PB(UpdateRequest) *set, const struct lattice__allocation *job)
+{
+    PB(Labels) labels = PB_INIT(LABELS);
+    labels.name = set->has_name_case ? set->name : lattice__job_name(job);
+    labels.comment = job->labels ? job->labels->comment : job->submission->spec->comment;
+    if (set->has_comment_case)
+        labels.comment = set->comment;
+    return labels;
+}
+
+static lattice_status check_labels(const struct lattice__records *records,
+                                   const PB(UpdateRequest) *set, struct lattice__jobs jobs,
+                                   lattice_error *error)
+{
+    if ((set->has_name_case && (!*set->name || strlen(set->name) > LATTICE__LONGEST_LABEL)) ||
+        (set->has_comment_case && strlen(set->comment) > LATTICE__LONGEST_LABEL))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "A name cannot be empty.",
+                             "a new name or comment has at most %d bytes", LATTICE__LONGEST_LABEL);
+    uint64_t bytes = records->stored_bytes;
+    for (size_t i = 0; i < jobs.count; i++) {
+        if (!lattice__is_live(jobs.items[i]))
+            continue;
+        PB(Labels) labels = labels_after(set, jobs.items[i]);
+        bytes += weigh(&labels) - weigh(jobs.items[i]->labels);
+    }
+    if (bytes > GREATER(records->stored_limit_bytes, records->stored_bytes))
+        return lattice__fail(error, LATTICE_ERR_LIMIT, "Use less text, or raise limits.stored.",
+                             "the jobs would pass the limit of %" PRIu64 " bytes",
+                             records->stored_limit_bytes);
+    return LATTICE_OK;
+}
+
+/* All of those that are live, or none. */
+static lattice_status relabel(struct lattice__records *records, const PB(UpdateRequest) *set,
+                              struct lattice__jobs jobs, lattice_error *error)
+{
+    TRY(check_labels(records, set, jobs, error));
+    OWNED(lattice_free) PB(Labels) **made = lattice__calloc(jobs.count, sizeof(void *));
+    if (!made)
+        return lattice__fail_nomem(error);
+    for (size_t i = 0; i < jobs.count; i++) {
+        if (!lattice__is_live(jobs.items[i]))
+            continue;
+        PB(Labels) labels = labels_after(set, jobs.items[i]);
+        made[i] = lattice__message_clone(&labels);
+        if (made[i])
+            continue;
+        while (i--)
+            lattice__message_free(made[i]);
+        return lattice__fail_nomem(error);
+    }
+    for (size_t i = 0; i < jobs.count; i++) {
+        if (made[i])
+            lattice__job_relabel(records, jobs.items[i], made[i]);
+    }
+    return LATTICE_OK;
+}
+
 lattice_status lattice__apply_update(lattice_state *state, const PB(Update) *update,
                                      lattice_error *error)
 {
@@ -52,6 +124,8 @@ lattice_status lattice__apply_update(lattice_state *state, const PB(Update) *upd
         if (lattice__is_live(jobs.items[i]))
             TRY(check_job(state, update, jobs.items[i], error));
     }
+    if (set->has_name_case || set->has_comment_case)
+        TRY(relabel(state->records, set, jobs, error));
     for (size_t i = 0; i < jobs.count; i++) {
         struct lattice__allocation *each = jobs.items[i];
         if (!lattice__is_live(each))

@@ -67,6 +67,10 @@ static char *describe_cause(struct lattice__arena *arena,
         return lattice__arena_format(
             arena, "it ran on %s after the backup that the cluster was restored from",
             allocation->nodes[0]);
+    case PB_ENUM(CAUSE, REQUESTED):
+        return "a requeue was asked for";
+    case PB_ENUM(CAUSE, SESSION_ENDED):
+        return "the session was ended";
     default:
         return (char *)detail;
     }
@@ -127,8 +131,12 @@ static PB(AllocationSpec) *spec_in_force(struct lattice__arena *arena,
     PB(Lifecycle) lifecycle = *lattice__spec_lifecycle(given);
     if (lifecycle.walltime_seconds == job->walltime_seconds && lifecycle.nice == job->nice &&
         lifecycle.preemption_class == job->preemption_class && !given->n_depends_on &&
-        !given->task_group)
+        !given->task_group && !job->labels)
         return given;
+    if (job->labels) {
+        spec.name = job->labels->name;
+        spec.comment = job->labels->comment;
+    }
     lifecycle.walltime_seconds = job->walltime_seconds;
     lifecycle.has_preemption_class_case = PB_HAS(LIFECYCLE, PREEMPTION_CLASS);
     lifecycle.preemption_class = job->preemption_class;
@@ -149,16 +157,20 @@ PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
     const PB(Submission) *submission = allocation->submission;
     PB(Allocation) view = PB_INIT(ALLOCATION);
     view.id = allocation->id;
-    view.name = submission->spec->name;
+    view.name = lattice__job_name(allocation);
     view.state = allocation->state;
     view.attempt = allocation->attempt;
     view.user = submission->owner->user;
     view.uid = submission->owner->uid;
+    view.gid = submission->owner->gid;
+    view.step_count = allocation->step_count;
     view.tenant = submission->spec->tenant;
     view.submit_time_ms = allocation->submit_time_ms;
     view.end_time_ms = allocation->end_time_ms;
-    view.output = lattice__output_path(arena, allocation, false);
-    view.error_output = lattice__output_path(arena, allocation, true);
+    if (!submission->spec->session) {
+        view.output = lattice__output_path(arena, allocation, false);
+        view.error_output = lattice__output_path(arena, allocation, true);
+    }
     view.spec = spec_in_force(arena, allocation);
     view.vcluster = submission->spec->vcluster;
     view.array_id = allocation->array_id;
@@ -170,6 +182,7 @@ PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
     explain(arena, allocation, &view);
     if (lattice__state_is_waiting(allocation->state))
         return view;
+    view.cpus = allocation->cpus;
     view.gpus = allocation->gpus;
     view.gpu_indices = allocation->gpu_indices;
     view.n_gpu_indices = allocation->gpu_index_count;
@@ -181,11 +194,21 @@ PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
     view.nodes = allocation->nodes;
     view.n_nodes = allocation->node_count;
     view.start_time_ms = allocation->start_time_ms;
-    if (allocation->exit_code != LATTICE__NO_EXIT_CODE) {
+    if (allocation->exit_code != LATTICE__NO_EXIT_CODE && !lattice__allocation_runs(allocation)) {
         view.has_exit_code_case = PB_HAS(ALLOCATION, EXIT_CODE);
         view.exit_code = allocation->exit_code;
+        view.signal = allocation->signal;
     }
     return view;
+}
+
+void lattice__view_add_steps(struct lattice__arena *arena, const struct lattice__allocation *job,
+                             PB(Allocation) *view)
+{
+    if (job->kept_step_count)
+        view->steps = lattice__arena_calloc(arena, job->kept_step_count, sizeof(void *));
+    for (; view->steps && view->n_steps < job->kept_step_count; view->n_steps++)
+        view->steps[view->n_steps] = job->steps[view->n_steps]->step;
 }
 
 char *lattice__touch_describe(struct lattice__arena *arena, const char *gpu, PB(Touch) touch,

@@ -7,6 +7,8 @@
 
 PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
                                         const struct lattice__allocation *allocation);
+void lattice__view_add_steps(struct lattice__arena *arena, const struct lattice__allocation *job,
+                             PB(Allocation) *view);
 /* NULL if the job has no mark. */
 PB(RecallMark) *lattice__mark_view(struct lattice__arena *arena, const lattice_state *state,
                                    uint64_t id);

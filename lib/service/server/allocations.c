@@ -24,6 +24,7 @@ lattice_status lattice__serve_get_allocation(struct lattice__call *call, lattice
     const struct lattice__allocation *allocation;
     TRY(find_requested(call, LATTICE__TO_SEE, &allocation, error));
     PB(Allocation) view = lattice__job_view(server_of(call), &call->arena, allocation);
+    lattice__view_add_steps(&call->arena, allocation, &view);
     return lattice__reply_built(call, &view, error);
 }
 
@@ -43,8 +44,8 @@ lattice_status lattice__serve_explain(struct lattice__call *call, lattice_error 
     return lattice__reply_built(call, &explanation, error);
 }
 
-static lattice_status reply_changed(struct lattice__call *call, const lattice_verdict *verdict,
-                                    lattice_error *error)
+lattice_status lattice__reply_with_job(struct lattice__call *call, const lattice_verdict *verdict,
+                                       lattice_error *error)
 {
     (void)verdict;
     if (caller_of(call)->ended_job)
@@ -53,7 +54,8 @@ static lattice_status reply_changed(struct lattice__call *call, const lattice_ve
     return lattice__recall_then(call, lattice__serve_get_allocation, error);
 }
 
-static bool is_whole_array(const struct lattice__call *call, const struct lattice__allocation *job)
+bool lattice__call_names_array(const struct lattice__call *call,
+                               const struct lattice__allocation *job)
 {
     return job->array_id == job->id && !caller_of(call)->names_task;
 }
@@ -63,8 +65,9 @@ static lattice_status commit_unless_ended(struct lattice__call *call,
                                           const struct lattice__allocation *job,
                                           PB(Command) *command, lattice_error *error)
 {
-    const struct lattice__array *array =
-        is_whole_array(call, job) ? lattice__state_array(server_of(call)->state, job->id) : NULL;
+    const struct lattice__array *array = lattice__call_names_array(call, job)
+                                             ? lattice__state_array(server_of(call)->state, job->id)
+                                             : NULL;
     bool has_live_tasks = array && lattice__fates_live(&array->fates);
     bool is_repeat =
         command->kind_case == PB_KIND(COMMAND, CANCEL) && !has_live_tasks &&
@@ -74,7 +77,7 @@ static lattice_status commit_unless_ended(struct lattice__call *call,
     if (job == caller_of(call)->ended_job && !has_live_tasks)
         return lattice__fail(error, LATTICE_ERR_STATE, "`lattice status` shows how.",
                              "job %" PRIu64 " has already ended", job->id);
-    return lattice__call_commit(call, command, reply_changed, NULL, error);
+    return lattice__call_commit(call, command, lattice__reply_with_job, NULL, error);
 }
 
 lattice_status lattice__serve_cancel(struct lattice__call *call, lattice_error *error)
@@ -84,7 +87,7 @@ lattice_status lattice__serve_cancel(struct lattice__call *call, lattice_error *
     PB(Cancel) cancel = PB_INIT(CANCEL);
     cancel.id = job->id;
     cancel.user = (char *)claims_of(call)->subject;
-    cancel.whole_array = is_whole_array(call, job);
+    cancel.whole_array = lattice__call_names_array(call, job);
     return commit_unless_ended(call, job, &PB_COMMAND(CANCEL, .cancel = &cancel), error);
 }
 
@@ -94,8 +97,46 @@ lattice_status lattice__serve_release(struct lattice__call *call, lattice_error 
     TRY(find_requested(call, LATTICE__TO_MANAGE, &job, error));
     PB(Release) release = PB_INIT(RELEASE);
     release.id = job->id;
-    release.whole_array = is_whole_array(call, job);
+    release.whole_array = lattice__call_names_array(call, job);
     return commit_unless_ended(call, job, &PB_COMMAND(RELEASE, .release = &release), error);
+}
+
+static lattice_status commit_pause(struct lattice__call *call, PB(Command) command, bool must_hold,
+                                   lattice_error *error)
+{
+    const struct lattice__allocation *job;
+    TRY(find_requested(call, LATTICE__TO_MANAGE, &job, error));
+    PB(Pause) pause = PB_INIT(PAUSE);
+    pause.id = job->id;
+    pause.whole_array = lattice__call_names_array(call, job);
+    pause.hold = must_hold;
+    command.requeue = &pause; /* The members of the oneof are one pointer. */
+    return commit_unless_ended(call, job, &command, error);
+}
+
+lattice_status lattice__serve_hold(struct lattice__call *call, lattice_error *error)
+{
+    return commit_pause(call, PB_COMMAND(HOLD_JOB), true, error);
+}
+
+lattice_status lattice__serve_requeue(struct lattice__call *call, lattice_error *error)
+{
+    return commit_pause(call, PB_COMMAND(REQUEUE), ((PB(RequeueRequest) *)call->request)->hold,
+                        error);
+}
+
+lattice_status lattice__serve_end_session(struct lattice__call *call, lattice_error *error)
+{
+    const struct lattice__allocation *job;
+    TRY(find_requested(call, LATTICE__TO_MANAGE, &job, error));
+    if (job->submission->spec->session &&
+        (lattice__allocation_has_ended(job) || job->cause == PB_ENUM(CAUSE, SESSION_ENDED)))
+        return lattice__serve_get_allocation(call, error);
+    PB(EndSession) end = PB_INIT(END_SESSION);
+    end.id = job->id;
+    end.exit_code = ((PB(EndSessionRequest) *)call->request)->exit_code;
+    end.user = (char *)claims_of(call)->subject;
+    return commit_unless_ended(call, job, &PB_COMMAND(END_SESSION, .end_session = &end), error);
 }
 
 lattice_status lattice__serve_update(struct lattice__call *call, lattice_error *error)
@@ -106,11 +147,13 @@ lattice_status lattice__serve_update(struct lattice__call *call, lattice_error *
     update.by_owner = !lattice__caller_is_operator(call);
     const struct lattice__allocation *job;
     TRY(find_requested(call, LATTICE__TO_SEE, &job, error));
-    if (!set.has_walltime_seconds_case && !set.has_preemption_class_case && !set.has_nice_case)
-        return lattice__fail(error, LATTICE_ERR_INVALID, "Give a walltime, a priority or nice.",
+    if (!set.has_walltime_seconds_case && !set.has_preemption_class_case && !set.has_nice_case &&
+        !set.has_name_case && !set.has_comment_case)
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "Give a walltime, a priority, nice, a name or a comment.",
                              "there is nothing to update");
     set.id = job->id;
-    update.whole_array = is_whole_array(call, job);
+    update.whole_array = lattice__call_names_array(call, job);
     return commit_unless_ended(call, job, &PB_COMMAND(UPDATE, .update = &update), error);
 }
 
@@ -140,6 +183,7 @@ static void send_change(struct lattice__follower *follower)
 
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     PB(Allocation) view = lattice__job_view(server_of(call), &arena, allocation);
+    lattice__view_add_steps(&arena, allocation, &view);
     if (!arena.failed)
         lattice__call_send(call, &view);
     if (has_ended || arena.failed) {

@@ -66,9 +66,8 @@ lattice_status lattice__call_await(struct lattice__call *call, lattice__start_fn
     return LATTICE_OK;
 }
 
-static lattice_status propose_for_caller(struct lattice__call *call, const void *argument,
-                                         lattice_verdict_fn done, void *userdata,
-                                         lattice_error *error)
+lattice_status lattice__call_propose(struct lattice__call *call, const void *argument,
+                                     lattice_verdict_fn done, void *userdata, lattice_error *error)
 {
     PB(Command) command = *(const PB(Command) *)argument;
     PB(Origin) origin = origin_of(call);
@@ -77,6 +76,7 @@ static lattice_status propose_for_caller(struct lattice__call *call, const void 
     /* These may be what it takes to get room again. */
     bool is_urgent = is_agent || command.kind_case == PB_KIND(COMMAND, CANCEL) ||
                      command.kind_case == PB_KIND(COMMAND, CANCEL_DAG) ||
+                     command.kind_case == PB_KIND(COMMAND, END_SESSION) ||
                      (command.kind_case == PB_KIND(COMMAND, NOTE) &&
                       claims_of(call)->role == PB_ENUM(ROLE, ADMIN));
     if (!is_urgent)
@@ -88,7 +88,7 @@ lattice_status lattice__call_commit(struct lattice__call *call, PB(Command) *com
                                     lattice__committed_fn committed, void *context,
                                     lattice_error *error)
 {
-    return lattice__call_await(call, propose_for_caller, command, committed, context, error);
+    return lattice__call_await(call, lattice__call_propose, command, committed, context, error);
 }
 
 PB(Origin) *lattice__call_dup_origin(const struct lattice__call *call)

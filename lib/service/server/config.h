@@ -18,6 +18,7 @@ struct lattice__server_config {
     uint64_t snapshot_entries, election_timeout_ms, reserve_bytes, verify_interval_ms;
     uint64_t token_generation;
     uint64_t backup_interval_ms, backup_keep, backup_keep_daily;
+    uint64_t attach_keepalive_ms, attach_idle_ms, attachments_per_user, launch_timeout_ms;
     uint64_t message_bytes, script_bytes, stored_bytes, live_allocations, finished_allocations;
 };
 

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
 #include "core/message/json.h"
-#include "service/server/session.h"
+#include "service/server/steps.h"
 
 /* The wall clock can be set while the timer runs. */
 enum {
@@ -124,6 +124,7 @@ static lattice_status start_controllers(struct lattice__server *server, lattice_
     TRY(lattice__liveness_open(&server->liveness, server->lead_start_ms, error));
     TRY(lattice__scheduling_open(&server->scheduling, lattice__wall_ms(), error));
     TRY(lattice__trusting_open(&server->trusting, error));
+    TRY(lattice__launches_open(server, error));
     lattice__marking_wake(server);
     run_soon(server);
     return propose_limits(server, error);
@@ -132,6 +133,7 @@ static lattice_status start_controllers(struct lattice__server *server, lattice_
 static void stop_controllers(struct lattice__server *server)
 {
     lattice__task_cancel(&server->control);
+    lattice__launches_close(server);
     lattice__trusting_close(&server->trusting);
     lattice__scheduling_close(&server->scheduling);
     lattice__liveness_close(&server->liveness);
@@ -171,7 +173,7 @@ static void spread_job_event(struct lattice__server *server, const lattice_event
     const struct lattice__allocation *job = lattice__state_allocation(server->state, event->job_id);
     for (size_t i = 0; i < job->node_count; i++)
         lattice__session_on_node_changed(server, job->nodes[i]);
-    lattice__followers_notify(server, job->id);
+    lattice__followers_notify(server, job->id, false);
     if (event->kind == LATTICE_EVENT_JOB_REQUEUED)
         lattice__log(&server->service.log, LATTICE_LOG_INFO, "job %" PRIu64 " is requeued: %s",
                      job->id, lattice__enum_name(PB_TYPE(cause), job->cause).text);
@@ -185,10 +187,29 @@ static lattice_status inform_controllers(struct lattice__server *server, const l
     return lattice__scheduling_on_event(&server->scheduling, event, error);
 }
 
+/* Neither the controllers nor the assignments of a job's many nodes have a part in these. */
+static void on_step_event(struct lattice__server *server, const lattice_event *event)
+{
+    const struct lattice__allocation *job = lattice__state_allocation(server->state, event->job_id);
+    lattice_error error;
+    if (event->kind == LATTICE_EVENT_STEP_CHANGED)
+        lattice__followers_notify(server, job->id, true);
+    else
+        stop_on_failure(
+            server,
+            lattice__launch_expect(server, job, job->steps[job->kept_step_count - 1], &error),
+            &error);
+}
+
 void lattice__control_on_event(const lattice_event *event, void *userdata)
 {
     struct lattice__server *server = userdata;
     lattice_error error;
+    if (server->is_leading &&
+        (event->kind == LATTICE_EVENT_STEP_STARTED || event->kind == LATTICE_EVENT_STEP_CHANGED)) {
+        on_step_event(server, event);
+        return;
+    }
     if (server->is_leading)
         stop_on_failure(server, inform_controllers(server, event, &error), &error);
     if (!server->is_leading)

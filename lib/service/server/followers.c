@@ -24,10 +24,12 @@ void lattice__follower_remove(struct lattice__server *server, struct lattice__fo
         lattice_free(lattice__map_remove(&server->followers, follower->job_id));
 }
 
-void lattice__followers_notify(struct lattice__server *server, uint64_t job_id)
+void lattice__followers_notify(struct lattice__server *server, uint64_t job_id, bool is_about_step)
 {
     /* The list is freed with its last follower, after which the walk no longer looks at it. */
     const struct lattice__list *list = lattice__map_get(&server->followers, job_id);
-    LIST_FOR_EACH (follower, list, struct lattice__follower, link)
-        follower->on_change(follower);
+    LIST_FOR_EACH (follower, list, struct lattice__follower, link) {
+        if (!is_about_step || follower->follows_steps)
+            follower->on_change(follower);
+    }
 }

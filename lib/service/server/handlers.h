@@ -5,7 +5,7 @@
 #include "service/server/recall.h"
 
 /* submit.c */
-lattice__handler lattice__serve_submit, lattice__serve_submit_dag;
+lattice__handler lattice__serve_submit, lattice__serve_create_session, lattice__serve_submit_dag;
 bool lattice__owner_is_in_group(const struct lattice__admission *admission, const char *group);
 lattice_status lattice__submit_round(struct lattice__call *call, PB(DagSpec) *dag,
                                      char *const uuids[LATTICE__ROUND_SIZE],
@@ -13,11 +13,21 @@ lattice_status lattice__submit_round(struct lattice__call *call, PB(DagSpec) *da
 
 /* allocations.c */
 lattice__handler lattice__serve_get_allocation, lattice__serve_explain, lattice__serve_cancel,
-    lattice__serve_release, lattice__serve_update, lattice__serve_watch;
+    lattice__serve_release, lattice__serve_update, lattice__serve_watch, lattice__serve_hold,
+    lattice__serve_requeue, lattice__serve_end_session;
+/* Whether the call means all the tasks of this job's array. */
+bool lattice__call_names_array(const struct lattice__call *call,
+                               const struct lattice__allocation *job);
+/* A `committed` that replies with the job that the call names. */
+lattice_status lattice__reply_with_job(struct lattice__call *call, const lattice_verdict *verdict,
+                                       lattice_error *error);
 
 /* With what the scheduler knows of it, and its mark. */
 PB(Allocation) lattice__job_view(const struct lattice__server *server, struct lattice__arena *arena,
                                  const struct lattice__allocation *job);
+
+/* steps.c and signals.c */
+lattice__handler lattice__serve_launch_tasks, lattice__serve_get_environment, lattice__serve_signal;
 
 /* dags.c */
 lattice__handler lattice__serve_get_dag, lattice__serve_list_dags, lattice__serve_cancel_dag,
@@ -25,7 +35,7 @@ lattice__handler lattice__serve_get_dag, lattice__serve_list_dags, lattice__serv
 
 /* listing.c */
 lattice__handler lattice__serve_list_allocations, lattice__serve_list_queue,
-    lattice__serve_list_history;
+    lattice__serve_list_history, lattice__serve_list_sessions;
 
 /* policies.c */
 lattice__handler lattice__serve_create_vcluster, lattice__serve_update_vcluster,

@@ -2,6 +2,7 @@
  */
 #include <string.h>
 
+#include "core/state/view.h"
 #include "service/server/handlers.h"
 
 #define LIVE_STATES                                                                        \
@@ -62,11 +63,21 @@ static bool is_listed(const struct lattice__call *call,
     return lattice__caller_may(call, LATTICE__TO_SEE, allocation) &&
            (!filter->mine || submission->owner->uid == claims_of(call)->uid) &&
            (!*filter->user || strcmp(filter->user, submission->owner->user) == 0) &&
+           (call->method->handle != lattice__serve_list_sessions || submission->spec->session) &&
+           (!*filter->name || strcmp(filter->name, lattice__job_name(allocation)) == 0) &&
            (!*filter->tenant || strcmp(filter->tenant, submission->spec->tenant) == 0) &&
            (!*filter->vcluster || strcmp(filter->vcluster, submission->spec->vcluster) == 0) &&
            (!filter->until_time_ms || allocation->submit_time_ms < filter->until_time_ms) &&
            (!lattice__allocation_has_ended(allocation) ||
             allocation->end_time_ms >= filter->since_time_ms);
+}
+
+static PB(Allocation) view_of(struct lattice__call *call, const struct lattice__allocation *job)
+{
+    PB(Allocation) view = lattice__job_view(server_of(call), &call->arena, job);
+    if (((PB(ListAllocationsRequest) *)call->request)->steps)
+        lattice__view_add_steps(&call->arena, job, &view);
+    return view;
 }
 
 static struct lattice__allocation *first_after(const lattice_state *state, uint64_t id)
@@ -112,7 +123,7 @@ static void list_recent(struct lattice__call *call, uint32_t states, struct latt
             break;
         }
         if ((states >> next->state & 1) && is_listed(call, next)) {
-            PB(Allocation) view = lattice__job_view(server, &call->arena, next);
+            PB(Allocation) view = view_of(call, next);
             if (((PB(ListAllocationsRequest) *)call->request)->fold && is_pending_task(next))
                 next = fold_into(&view, next, MOST_JOBS_LOOKED_AT);
             lattice__page_add(call, page, &view);
@@ -164,7 +175,7 @@ static lattice_status merge(struct lattice__inquiry *inquiry, lattice_error *err
             }
             if (!is_listed(call, &job))
                 continue;
-            PB(Allocation) view = lattice__job_view(inquiry->server, &call->arena, &job);
+            PB(Allocation) view = view_of(call, &job);
             lattice__page_add(call, &page, &view);
         } else {
             page.after += recent ? recent->n_folded_indices : 0;
@@ -229,4 +240,10 @@ lattice_status lattice__serve_list_queue(struct lattice__call *call, lattice_err
 lattice_status lattice__serve_list_history(struct lattice__call *call, lattice_error *error)
 {
     return list(call, ~LIVE_STATES, error);
+}
+
+lattice_status lattice__serve_list_sessions(struct lattice__call *call, lattice_error *error)
+{
+    bool has_states = ((PB(ListAllocationsRequest) *)call->request)->n_state;
+    return list(call, has_states ? UINT32_MAX : LIVE_STATES, error);
 }

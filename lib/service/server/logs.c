@@ -11,7 +11,6 @@ enum {
     WAIT_ON_NODE_MS = 5000,
     RETRY_MS = 100,
     READ_TIMEOUT_MS = 25000,
-    AGENTS_RETURN_MS = 5000, /* How long they may take to dial a new leader. */
 };
 
 struct log_stream {
@@ -98,7 +97,7 @@ static lattice_status try_to_advance(struct log_stream *stream, lattice_error *e
     if (session && !lattice__call_is_behind(session->call))
         ask_node(stream, session, job);
     else if (session || !stream->is_last_pass ||
-             lattice__monotonic_ms() < server->lead_start_ms + AGENTS_RETURN_MS)
+             lattice__monotonic_ms() < server->lead_start_ms + LATTICE__AGENTS_RETURN_MS)
         lattice__timer_start(stream->timer, RETRY_MS);
     else
         return fail_on_node(stream, error);
@@ -197,6 +196,9 @@ lattice_status lattice__serve_get_logs(struct lattice__call *call, lattice_error
     const struct lattice__allocation *job;
     request->id = caller_of(call)->job_id;
     TRY(lattice__caller_find_job(call, request->id, LATTICE__TO_MANAGE, &job, error));
+    if (job->submission->spec->session)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Its steps write to their clients.",
+                             "job %" PRIu64 " is a session, which has no output file", job->id);
     TRY(keep_if_ended(call, job->id, error));
     struct log_stream *stream = lattice__arena_calloc(&call->arena, 1, sizeof(*stream));
     if (!stream)

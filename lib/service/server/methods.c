@@ -2,6 +2,7 @@
 #include "service/server/handlers.h"
 
 #define ALLOCATIONS PB_TYPE(allocation_service)
+#define STEPS PB_TYPE(step_service)
 #define NODES PB_TYPE(node_service)
 #define TRUST PB_TYPE(trust_service)
 #define IMPACT PB_TYPE(impact_service)
@@ -37,6 +38,9 @@ const struct lattice__method lattice__methods[] = {
       lattice__serve_cancel },
     { ALLOCATIONS, "Release", "POST /allocations/{id}/release", ANYONE, WRITES_JOB,
       lattice__serve_release },
+    { ALLOCATIONS, "Hold", "POST /allocations/{id}/hold", ANYONE, WRITES_JOB, lattice__serve_hold },
+    { ALLOCATIONS, "Requeue", "POST /allocations/{id}/requeue", ANYONE, WRITES_JOB,
+      lattice__serve_requeue },
     { ALLOCATIONS, "Update", "PATCH /allocations/{id}", ANYONE, WRITES_JOB, lattice__serve_update },
     { ALLOCATIONS, "Explain", "GET /allocations/{id}/why", ANYONE, READS_JOB,
       lattice__serve_explain },
@@ -55,6 +59,19 @@ const struct lattice__method lattice__methods[] = {
     { ALLOCATIONS, "GetDag", "GET /dags/{id}", ANYONE, READS, lattice__serve_get_dag },
     { ALLOCATIONS, "GetDag", "GET /dags/{id}/graph", ANYONE, READS, lattice__serve_get_dag },
     { ALLOCATIONS, "CancelDag", "DELETE /dags/{id}", ANYONE, WRITES, lattice__serve_cancel_dag },
+
+    { STEPS, "LaunchTasks", "POST /allocations/{id}/tasks", ANYONE, WRITES_JOB,
+      lattice__serve_launch_tasks, .body_field = "step" },
+    { STEPS, "Signal", "POST /allocations/{id}/signal", ANYONE, WRITES_JOB, lattice__serve_signal },
+    { STEPS, "GetEnvironment", "GET /allocations/{id}/environment", ANYONE, READS_JOB,
+      lattice__serve_get_environment },
+    { STEPS, "CreateSession", "POST /sessions", ANYONE, WRITES, lattice__serve_create_session,
+      .body_field = "allocation" },
+    { STEPS, "ListSessions", "GET /sessions", ANYONE, SHOWS_JOBS, lattice__serve_list_sessions },
+    { ALLOCATIONS, "GetAllocation", "GET /sessions/{id}", ANYONE, SHOWS_JOB,
+      lattice__serve_get_allocation },
+    { STEPS, "EndSession", "DELETE /sessions/{id}", ANYONE, WRITES_JOB,
+      lattice__serve_end_session },
 
     { NODES, "ListNodes", "GET /nodes", ANYONE, READS, lattice__serve_list_nodes },
     { NODES, "GetNode", "GET /nodes/{id}", ANYONE, READS, lattice__serve_get_node },

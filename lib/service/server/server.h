@@ -70,6 +70,10 @@ struct lattice__server {
     struct lattice__map sessions;  /* Of agents, by node. */
     struct lattice__map followers; /* Lists of them, by job. */
     uint64_t last_read_id;
+
+    struct lattice__list attachments; /* Calls of Attach. */
+    struct lattice__list proposed_steps, launches;
+    struct lattice__map launches_by_name;
 };
 
 extern const struct lattice__method lattice__methods[];
@@ -159,6 +163,9 @@ lattice_status lattice__server_note(struct lattice__server *server, PB(Origin) *
 typedef lattice_status (*lattice__start_fn)(struct lattice__call *call, const void *argument,
                                             lattice_verdict_fn done, void *userdata,
                                             lattice_error *error);
+/* The `start` of lattice__call_commit(). Its argument is the command. */
+lattice_status lattice__call_propose(struct lattice__call *call, const void *argument,
+                                     lattice_verdict_fn done, void *userdata, lattice_error *error);
 lattice_status lattice__call_await(struct lattice__call *call, lattice__start_fn start,
                                    const void *argument, lattice__committed_fn committed,
                                    void *context, lattice_error *error);
@@ -170,11 +177,12 @@ struct lattice__follower {
     uint64_t job_id;
     /* May remove this follower, and no other. */
     void (*on_change)(struct lattice__follower *follower);
+    bool follows_steps; /* It is also told when one of the job's steps is launched, or ends. */
 };
 lattice_status lattice__follower_add(struct lattice__server *server,
                                      struct lattice__follower *follower, lattice_error *error);
 void lattice__follower_remove(struct lattice__server *server, struct lattice__follower *follower);
-void lattice__followers_notify(struct lattice__server *server, uint64_t job_id);
+void lattice__followers_notify(struct lattice__server *server, uint64_t job_id, bool is_about_step);
 
 /* page.c: a page's token is the number of the last item that was looked at. */
 

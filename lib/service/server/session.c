@@ -4,6 +4,7 @@
 
 #include "core/control/launch.h"
 #include "service/server/handlers.h"
+#include "service/server/steps.h"
 
 struct lattice__session *lattice__session_find(const struct lattice__server *server,
                                                const char *node)
@@ -35,15 +36,12 @@ static void dismiss(struct lattice__session *session, const lattice_error *why)
 }
 
 static PB(Launch) describe_launch(struct lattice__session *session, struct lattice__arena *arena,
-                                  const struct lattice__allocation *job)
+                                  const struct lattice__allocation *job,
+                                  const struct lattice__node *node)
 {
     struct lattice__server *server = session->server;
-    PB(Launch) launch = PB_INIT(LAUNCH);
-    launch.identity = job->submission->owner;
-    if (strcmp(job->nodes[0], session->node) != 0)
-        return launch;
-
     struct lattice__launch_site site = { server->state, server->config.cluster_name };
+    PB(Launch) launch = lattice__launch_describe(&site, arena, job, node);
     struct lattice__claims claims = {
         .subject = launch.identity->user,
         .uid = launch.identity->uid,
@@ -51,7 +49,6 @@ static PB(Launch) describe_launch(struct lattice__session *session, struct latti
         .job = job->id,
         .attempt = job->attempt,
     };
-    launch = lattice__launch_describe(&site, arena, job);
     launch.token = lattice__token_sign(&server->token_key, arena, &claims);
     return launch;
 }
@@ -74,8 +71,7 @@ static lattice_status send_assignments(struct lattice__session *session, lattice
         &session->launched);
     PB(Launch) launch;
     if (plan.to_launch) {
-        launch = describe_launch(session, &arena, plan.to_launch);
-        lattice__launch_add_gpus(server->state, &arena, plan.to_launch, node, &launch);
+        launch = describe_launch(session, &arena, plan.to_launch, node);
         plan.launching->launch = &launch;
     }
     if (arena.failed)
@@ -167,6 +163,10 @@ static lattice_status on_message(struct lattice__call *call, void *received, lat
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, REPORT))
         return lattice__report_propose(session->server->state, &proposer, session->node,
                                        message->report, error);
+    if (message->kind_case == PB_KIND(AGENT_MESSAGE, STEP_READY))
+        return lattice__launch_on_ready(session, message->step_ready, error);
+    if (message->kind_case == PB_KIND(AGENT_MESSAGE, STEP_REPORT))
+        return lattice__step_on_report(session->server, session->node, message->step_report, error);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, READ_RESULT))
         on_read_result(session, message->read_result);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, PROBE_REPORT))
@@ -201,6 +201,15 @@ static void displace(struct lattice__session *session, const PB(Hello) *newcomer
     dismiss(session, &why);
 }
 
+static lattice_status take_step_reports(const struct lattice__session *session,
+                                        lattice_error *error)
+{
+    for (size_t i = 0; i < session->hello->n_step_reports; i++)
+        TRY(lattice__step_on_report(session->server, session->node, session->hello->step_reports[i],
+                                    error));
+    return LATTICE_OK;
+}
+
 static lattice_status welcome(struct lattice__call *call, const lattice_verdict *verdict,
                               lattice_error *error)
 {
@@ -230,7 +239,9 @@ static lattice_status welcome(struct lattice__call *call, const lattice_verdict 
     lattice__log(&server->service.log, LATTICE_LOG_INFO, "the agent of %s has connected",
                  session->node);
     note_heartbeat(session);
-    return LATTICE_OK;
+    /* Again, now that they can be answered. */
+    TRY(take_step_reports(session, error));
+    return lattice__launches_on_connected(session, error);
 }
 
 /* Two live agents with one name would take turns at ending each other's jobs. */
@@ -255,6 +266,7 @@ static lattice_status join(struct lattice__call *call, lattice_error *error)
     struct lattice__server *server = session->server;
     struct lattice__proposer proposer = lattice__control_proposer(server);
     TRY(check_for_rival(server, session->hello, error));
+    TRY(take_step_reports(session, error)); /* Or their attempts' ends would cancel them. */
     TRY(lattice__hello_propose_reports(server->state, &proposer, session->hello, error));
     PB(Register) registration;
     if (!lattice__hello_needs_registration(server->state, session->hello, &registration))

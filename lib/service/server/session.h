@@ -5,6 +5,10 @@
 #include "core/control/assignment.h"
 #include "service/server/server.h"
 
+enum {
+    LATTICE__AGENTS_RETURN_MS = 5000 /* How long they may take to dial a new leader. */
+};
+
 struct lattice__session {
     struct lattice__server *server;
     struct lattice__call *call;

@@ -146,6 +146,18 @@ lattice_status lattice__serve_submit(struct lattice__call *call, lattice_error *
     return lattice__recall(call, wanted, submit, submitter, error);
 }
 
+lattice_status lattice__serve_create_session(struct lattice__call *call, lattice_error *error)
+{
+    PB(SubmitRequest) *request = call->request;
+    if (!request->allocation)
+        request->allocation = lattice__message_new(&call->arena, PB_TYPE(allocation_spec));
+    if (!request->allocation)
+        return lattice__fail_nomem(error);
+    if (!request->allocation->session)
+        request->allocation->session = PB_ENUM(SESSION_KIND, HELD);
+    return lattice__serve_submit(call, error);
+}
+
 static lattice_status reply_dag_submitted(struct lattice__call *call,
                                           const lattice_verdict *verdict, lattice_error *error)
 {

@@ -108,3 +108,11 @@ struct lattice__blob_key lattice__blob_key_of(const struct lattice__cluster_keys
     derive(keys, "lattice blob", blob, PB_BYTES_OF(key));
     return key;
 }
+
+void lattice__step_key_of(const struct lattice__cluster_keys *keys, uint64_t epoch,
+                          const PB(StepId) *step, ProtobufCBinaryData key)
+{
+    uint64_t input[] = { htole64(epoch), htole64(step->allocation), htole64(step->attempt),
+                         htole64(step->step) };
+    derive(keys, "lattice step", PB_BYTES_OF(input), key);
+}

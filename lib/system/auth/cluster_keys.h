@@ -35,5 +35,8 @@ struct lattice__token_key lattice__token_key_of(const struct lattice__cluster_ke
                                                 uint64_t generation);
 struct lattice__blob_key lattice__blob_key_of(const struct lattice__cluster_keys *keys,
                                               ProtobufCBinaryData blob);
+/* Fills `key`. Each `epoch` gives another, since a restore can give out a step's number again. */
+void lattice__step_key_of(const struct lattice__cluster_keys *keys, uint64_t epoch,
+                          const PB(StepId) *step, ProtobufCBinaryData key);
 
 #endif
