@@ -332,7 +332,7 @@ ProtobufCBinaryData lattice__job_environment(const struct lattice__launch_site *
     return finish(&builder, arena);
 }
 
-ProtobufCBinaryData lattice__step_environment(const struct lattice__launch_site *site,
+ProtobufCBinaryData lattice__plan_environment(const struct lattice__launch_site *site,
                                               struct lattice__arena *arena,
                                               const struct lattice__allocation *allocation,
                                               const PB(StepSpec) *spec)

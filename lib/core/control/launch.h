@@ -39,7 +39,7 @@ ProtobufCBinaryData lattice__job_environment(const struct lattice__launch_site *
                                              struct lattice__arena *arena,
                                              const struct lattice__allocation *allocation);
 /* What all ranks of a step have, and what those on one of the allocation's nodes have besides. */
-ProtobufCBinaryData lattice__step_environment(const struct lattice__launch_site *site,
+ProtobufCBinaryData lattice__plan_environment(const struct lattice__launch_site *site,
                                               struct lattice__arena *arena,
                                               const struct lattice__allocation *allocation,
                                               const PB(StepSpec) *spec);

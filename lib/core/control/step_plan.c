@@ -204,7 +204,7 @@ lattice_status lattice__step_plan(const struct lattice__launch_site *site,
     slim.inherited_env.len = slim.n_env = 0;
     plan->spec = lattice__message_copy(arena, &slim);
     if (plan->spec)
-        plan->spec->inherited_env = lattice__step_environment(site, arena, job, spec);
+        plan->spec->inherited_env = lattice__plan_environment(site, arena, job, spec);
     plan->job_name = lattice__arena_strdup(arena, lattice__job_name(job));
     plan->user = lattice__arena_strdup(arena, job->submission->owner->user);
     plan->array_id = job->array_id;
