@@ -28,6 +28,8 @@ PB(Allocation) lattice__job_view(const struct lattice__server *server, struct la
 
 /* steps.c and signals.c */
 lattice__handler lattice__serve_launch_tasks, lattice__serve_get_environment, lattice__serve_signal;
+/* ../tunnel/attach.c */
+lattice__handler lattice__serve_attach;
 
 /* dags.c */
 lattice__handler lattice__serve_get_dag, lattice__serve_list_dags, lattice__serve_cancel_dag,

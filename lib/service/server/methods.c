@@ -62,6 +62,10 @@ const struct lattice__method lattice__methods[] = {
 
     { STEPS, "LaunchTasks", "POST /allocations/{id}/tasks", ANYONE, WRITES_JOB,
       lattice__serve_launch_tasks, .body_field = "step" },
+    { STEPS, "Attach", "GET /allocations/{id}/attach", ANYONE, READS, lattice__serve_attach,
+      LATTICE__DIALOGUE },
+    { STEPS, "Attach", "GET /sessions/{id}/terminal", ANYONE, READS, lattice__serve_attach,
+      LATTICE__DIALOGUE },
     { STEPS, "Signal", "POST /allocations/{id}/signal", ANYONE, WRITES_JOB, lattice__serve_signal },
     { STEPS, "GetEnvironment", "GET /allocations/{id}/environment", ANYONE, READS_JOB,
       lattice__serve_get_environment },

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "service/server/handlers.h"
+#include "system/net/websocket.h"
 
 static void close_server(lattice_service *service)
 {
@@ -116,6 +117,7 @@ static lattice_status open_api(struct lattice__server *server, lattice_error *er
         .admit = lattice__caller_admit,
         .route = lattice__gate_route,
         .userdata = server,
+        .websocket = &lattice__websocket,
     };
     lattice__rpc_open(&server->rpc, &server->network);
     if (server->config.tls_listen)

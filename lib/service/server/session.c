@@ -22,6 +22,7 @@ static void detach(struct lattice__call *call)
         lattice__list_remove(&read->link);
         read->done(read, NULL);
     }
+    lattice__trunk_close(&session->trunk);
     if (server->is_leading) {
         lattice__log(&server->service.log, LATTICE_LOG_INFO, "the agent of %s has gone",
                      session->node);
@@ -96,6 +97,7 @@ static void on_drained(struct lattice__call *call)
     struct lattice__session *session = call->userdata;
     if (session->is_owed_assignments)
         lattice__task_defer(&session->assign, &session->server->service.loop);
+    lattice__trunk_on_drained(&session->trunk);
 }
 
 void lattice__session_on_node_changed(struct lattice__server *server, const char *node)
@@ -167,6 +169,8 @@ static lattice_status on_message(struct lattice__call *call, void *received, lat
         return lattice__launch_on_ready(session, message->step_ready, error);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, STEP_REPORT))
         return lattice__step_on_report(session->server, session->node, message->step_report, error);
+    if (message->kind_case == PB_KIND(AGENT_MESSAGE, TUNNEL))
+        lattice__trunk_take(&session->trunk, message->tunnel);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, READ_RESULT))
         on_read_result(session, message->read_result);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, PROBE_REPORT))

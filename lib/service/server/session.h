@@ -4,6 +4,7 @@
 
 #include "core/control/assignment.h"
 #include "service/server/server.h"
+#include "service/tunnel/trunk.h"
 
 enum {
     LATTICE__AGENTS_RETURN_MS = 5000 /* How long they may take to dial a new leader. */
@@ -21,6 +22,7 @@ struct lattice__session {
     bool is_owed_plan;        /* It goes ahead of them. */
     uint64_t launched;
     struct lattice__list reads;
+    struct lattice__trunk trunk;
 };
 
 /* NULL unless the node's agent is connected. */

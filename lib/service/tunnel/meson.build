@@ -1,1 +1,8 @@
-service_sources += files('outlet.c', 'trunk.c')
+service_sources += files(
+  'attach.c',
+  'attachment.c',
+  'notice.c',
+  'outlet.c',
+  'traffic.c',
+  'trunk.c',
+)
