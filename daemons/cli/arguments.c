@@ -1,5 +1,6 @@
 #include <getopt.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -9,7 +10,7 @@
 #include "cli.h"
 
 enum {
-    MOST_OPTIONS = 48,
+    MOST_OPTIONS = 64,
     FIRST_CODE = 256, /* For an option without a letter. */
 };
 
@@ -63,7 +64,7 @@ const char *option(const struct cli *cli, const char *name)
 
 struct getopt_table {
     struct option options[MOST_OPTIONS + 1];
-    char letters[2 * MOST_OPTIONS + 2];
+    char letters[2 * MOST_OPTIONS + 3];
     int count;
 };
 
@@ -92,7 +93,8 @@ static void check_format(const struct cli *cli)
 
 void read_arguments(struct cli *cli, int count, char **words)
 {
-    struct getopt_table table = { .letters = ":" };
+    struct getopt_table table = { 0 };
+    snprintf(table.letters, sizeof(table.letters), "%s:", cli->command->runs_operands ? "+" : "");
     add_to_table(&table, cli->command->options);
     add_to_table(&table, global_options);
     for (int code; (code = getopt_long(count, words, table.letters, table.options, NULL)) != -1;) {
@@ -129,6 +131,18 @@ uint64_t read_number(const struct cli *cli, const char *what, const char *text, 
     if (number > most)
         die_of_usage(cli, "%s must be at most %" PRIu64 ", not %s", what, most, text);
     return number;
+}
+
+int find_signal(const char *text)
+{
+    if (*text && !text[strspn(text, "0123456789")])
+        return strtoul(text, NULL, 10) < NSIG ? (int)strtoul(text, NULL, 10) : -1;
+    text += strncasecmp(text, "SIG", 3) == 0 ? 3 : 0;
+    for (int number = 1; number < NSIG; number++) {
+        if (sigabbrev_np(number) && strcasecmp(text, sigabbrev_np(number)) == 0)
+            return number;
+    }
+    return -1;
 }
 
 json_t *split_commas(const json_t *texts)

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include <lattice/client.h>
+#include <lattice/script.h>
 
 #include "../program.h"
 
@@ -30,6 +31,7 @@ struct command {
     const char *examples;
     const char *method; /* For a `run` that several commands share. */
     bool reads_own_options;
+    bool runs_operands; /* So its options end at the first of them. */
 };
 
 extern const struct command submit_commands[], status_commands[], job_commands[], log_commands[],
@@ -37,7 +39,7 @@ extern const struct command submit_commands[], status_commands[], job_commands[]
     pki_commands[], cluster_commands[], tenant_commands[], vcluster_commands[],
     reservation_commands[], setting_commands[], topology_commands[], dag_commands[], why_commands[],
     gpu_commands[], impact_commands[], round_commands[], probe_commands[], receipt_commands[],
-    compat_commands[], completion_commands[];
+    compat_commands[], completion_commands[], launch_commands[];
 
 /* commands.c */
 
@@ -73,6 +75,8 @@ void add_option(struct cli *cli, const char *name, const char *value);
 const char *option(const struct cli *cli, const char *name);
 void expect_operands(const struct cli *cli, int least, int most);
 uint64_t read_number(const struct cli *cli, const char *what, const char *text, uint64_t most);
+/* The number of a signal such as "10", "usr1" or "SIGUSR1"; -1 if there is none. */
+int find_signal(const char *text);
 /* A date and time in the local zone, or a duration before now; `otherwise` if it was not given. */
 uint64_t time_option(const struct cli *cli, const char *name, uint64_t otherwise);
 /* Takes the values of a repeated option, or an operand, apart at commas. */
@@ -130,8 +134,17 @@ uint64_t timeout_option(const struct cli *cli);
 /* Waits for each, and returns the exit code of the first that did not succeed. */
 int wait_for_jobs(struct cli *cli, const json_t *ids, uint64_t timeout_ms);
 
-/* submit.c: the caller frees it. */
+/* submit.c */
+
+/* The caller frees it. */
 char *current_directory(void);
+/* Adds "--NAME=VALUE" to a list; without "=" for a NULL `value`. */
+void add_word(json_t *words, const char *name, const char *value);
+/* Lends the texts of both lists. The caller frees the result, which like `rest` ends with NULL. */
+const char **join_words(const json_t *words, char *const *rest);
+/* Reads options that ask for a job, with this process's variables, directory and time. */
+lattice_status read_words(const char *const *words, lattice_dialect dialect,
+                          lattice_submission **submission, lattice_error *error);
 
 /* graph.c: these take a DAG's steps. */
 

@@ -8,6 +8,7 @@ const struct group command_groups[] = {
     { NULL, log_commands },
     { NULL, job_commands },
     { NULL, why_commands },
+    { "Tasks and terminals", launch_commands },
     { "Workflows", dag_commands },
     { "Nodes", node_commands },
     { NULL, topology_commands },

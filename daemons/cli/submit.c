@@ -5,8 +5,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include <lattice/script.h>
-
 #include "cli.h"
 
 /* More than any server takes, so that the server is the one to name its limit. */
@@ -78,21 +76,52 @@ char *current_directory(void)
     return directory;
 }
 
-static lattice_submission *read_submission(const struct cli *cli)
+void add_word(json_t *words, const char *name, const char *value)
+{
+    /* Not with json_sprintf(), since it need not be UTF-8. */
+    char *word;
+    if (asprintf(&word, "--%s%s%s", name, value ? "=" : "", value ? value : "") < 0)
+        checked(NULL);
+    json_array_append_new(words, checked(json_string_nocheck(word)));
+    free(word);
+}
+
+const char **join_words(const json_t *words, char *const *rest)
+{
+    size_t count = json_array_size(words), rest_count = 0;
+    while (rest[rest_count])
+        rest_count++;
+    const char **list = checked(calloc(count + rest_count + 1, sizeof(*list)));
+    for (size_t i = 0; i < count; i++)
+        list[i] = json_string_value(json_array_get(words, i));
+    memcpy(list + count, rest, rest_count * sizeof(*list));
+    return list;
+}
+
+lattice_status read_words(const char *const *words, lattice_dialect dialect,
+                          lattice_submission **submission, lattice_error *error)
 {
     char *directory = current_directory();
     lattice_submission_options options = {
         .size = sizeof(options),
-        .arguments = (const char *const *)cli->operands,
+        .arguments = words,
         .environment = (const char *const *)environ,
         .current_dir = directory,
         .utc_offset = utc_offset,
         .now_ms = now_ms(),
+        .dialect = dialect,
     };
+    lattice_status status = lattice_submission_new(&options, submission, error);
+    free(directory);
+    return status;
+}
+
+static lattice_submission *read_submission(const struct cli *cli)
+{
     lattice_submission *submission;
     lattice_error error;
-    lattice_status status = lattice_submission_new(&options, &submission, &error);
-    free(directory);
+    lattice_status status = read_words((const char *const *)cli->operands, LATTICE_DIALECT_LATTICE,
+                                       &submission, &error);
     if (status != LATTICE_OK) {
         print_error(&error);
         exit(EXIT_USAGE);

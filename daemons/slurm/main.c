@@ -8,7 +8,9 @@ static const struct {
     const char *name;
     slurm_main_fn *run;
 } commands[] = {
+    { "salloc", salloc_main },
     { "sbatch", sbatch_main },
+    { "srun", srun_main },
 };
 
 static int run(size_t index, int count, char **words)

@@ -96,16 +96,6 @@ void read_options(struct cli *cli, int count, char **words, const struct cli_opt
         continue;
 }
 
-static void add_word(json_t *words, const char *name, const char *value)
-{
-    /* Not with json_sprintf(), since it need not be UTF-8. */
-    char *word;
-    if (asprintf(&word, "--%s%s%s", name, value ? "=" : "", value ? value : "") < 0)
-        checked(NULL);
-    json_array_append_new(words, checked(json_string_nocheck(word)));
-    free(word);
-}
-
 lattice_submission *read_allocation(struct cli *cli, int count, char **words,
                                     const struct cli_option *own, const char *const *defaults,
                                     const char *usage)
@@ -126,11 +116,7 @@ lattice_submission *read_allocation(struct cli *cli, int count, char **words,
     }
     add_word(given, "", NULL);
 
-    size_t size = json_array_size(given);
-    const char **list = checked(calloc(size + (size_t)cli->operand_count + 1, sizeof(*list)));
-    for (size_t i = 0; i < size; i++)
-        list[i] = json_string_value(json_array_get(given, i));
-    memcpy(list + size, cli->operands, (size_t)cli->operand_count * sizeof(*list));
+    const char **list = join_words(given, cli->operands);
     lattice_submission *submission = submission_of(list, LATTICE_DIALECT_SALLOC);
     free(list);
     json_decref(given);

@@ -47,6 +47,11 @@ void lattice_client_free(lattice_client *client);
  *  NULL if there is none, and for "token". @since 0.1 */
 const char *lattice_client_get_setting(const lattice_client *client, const char *key);
 
+/** While `fd` is readable, the calls that wait for a job, a DAG or a step fail with CANCELLED. A
+ *  signal handler or another thread can so end them through a pipe. It is never read, and is made
+ *  non-blocking. -1 selects none. @since 0.1 */
+void lattice_client_set_interrupt_fd(lattice_client *client, int fd);
+
 /** Returns once the job is durable. An array takes an id for each task, from `*id` on. @since 0.1
  */
 lattice_status lattice_client_submit(lattice_client *client, const lattice_job_spec *spec,
@@ -58,8 +63,12 @@ lattice_status lattice_client_dup_job(lattice_client *client, uint64_t id, latti
  *  `timeout_ms` (0: never). The caller releases `*out` with lattice_job_free(). @since 0.1 */
 lattice_status lattice_client_wait(lattice_client *client, uint64_t id, uint64_t timeout_ms,
                                    lattice_job **out, lattice_error *error);
-/** The same for all the tasks of an array, where lattice_client_wait() takes its id to mean the
- *  first. `*out` is the first that did not complete, or else the last. @since 0.1 */
+/** The same, until the job runs or has ended. @since 0.1 */
+lattice_status lattice_client_wait_for_start(lattice_client *client, uint64_t id,
+                                             uint64_t timeout_ms, lattice_job **out,
+                                             lattice_error *error);
+/** Waits for the end of all the tasks of an array, where lattice_client_wait() takes its id to mean
+ * the first. `*out` is the first that did not complete, or else the last. @since 0.1 */
 lattice_status lattice_client_wait_array(lattice_client *client, uint64_t array_id,
                                          uint64_t timeout_ms, lattice_job **out,
                                          lattice_error *error);
@@ -70,12 +79,28 @@ lattice_status lattice_client_find_task(lattice_client *client, uint64_t array_i
 lattice_status lattice_client_explain(lattice_client *client, uint64_t id,
                                       lattice_job_explanation **out, lattice_error *error);
 
-/* Given an array's id, these three act on all of its tasks that have not ended. */
+/* Given an array's id, these six act on all of its tasks that have not ended. */
 
 /** A running job stays Running until its processes are gone. @since 0.1 */
 lattice_status lattice_client_cancel(lattice_client *client, uint64_t id, lattice_error *error);
 /** Lets a held job start. @since 0.1 */
 lattice_status lattice_client_release(lattice_client *client, uint64_t id, lattice_error *error);
+/** Keeps a waiting job from starting. @since 0.1 */
+lattice_status lattice_client_hold(lattice_client *client, uint64_t id, lattice_error *error);
+/** Stops a job, and has it wait to run again; if `hold` is 1, until it is released. @since 0.1 */
+lattice_status lattice_client_requeue(lattice_client *client, uint64_t id, uint32_t hold,
+                                      lattice_error *error);
+
+typedef enum lattice_signal_scope {
+    LATTICE_SIGNAL_STEPS = 0,  /**< The ranks of every step. */
+    LATTICE_SIGNAL_SCRIPT = 1, /**< Only the job's first process. */
+    LATTICE_SIGNAL_ALL = 2,    /**< The ranks, the first process, and its children. */
+} lattice_signal_scope;
+
+/** `step` is the number of the only step to signal, or -1. @since 0.1 */
+lattice_status lattice_client_signal(lattice_client *client, uint64_t id, uint32_t signal,
+                                     lattice_signal_scope scope, int32_t step,
+                                     lattice_error *error);
 /** Fails with DENIED for a change that only an operator may make. @since 0.1 */
 lattice_status lattice_client_update(lattice_client *client, uint64_t id,
                                      const lattice_job_change *change, lattice_error *error);

@@ -2,6 +2,7 @@
 #include "service/client/client.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <string.h>
 
 #include "base/options.h"
@@ -46,6 +47,15 @@ static void on_timeout(void *userdata)
     on_end(&error, client);
 }
 
+static void on_interrupt(void *userdata)
+{
+    lattice_client *client = userdata;
+    if (client->request->is_done)
+        return;
+    client->request->was_interrupted = true;
+    on_end(&(lattice_error){ LATTICE_ERR_CANCELLED }, client);
+}
+
 static lattice_status open_tls(lattice_client *client, lattice_error *error)
 {
     if (!client->config.tls.ca)
@@ -65,6 +75,7 @@ lattice_status lattice_client_new(const lattice_client_options *options, lattice
     if (!client)
         return lattice__fail_nomem(error);
     client->log = (struct lattice__log){ given.log, given.log_userdata };
+    client->interrupt_fd = -1;
     client->timeout_ms = given.timeout_ms ? given.timeout_ms : DEFAULT_TIMEOUT_MS;
     TRY(lattice__client_config_load(&client->config, &client->arena, &given, error));
     TRY(lattice__endpoints_parse(client->config.api_url, &client->arena, &client->servers, error));
@@ -96,6 +107,11 @@ const char *lattice_client_get_setting(const lattice_client *client, const char 
     return lattice__client_config_get(&client->config, key);
 }
 
+void lattice_client_set_interrupt_fd(lattice_client *client, int fd)
+{
+    client->interrupt_fd = fd;
+}
+
 lattice_status lattice__client_find_method(const char *name, struct lattice__channel_call *call,
                                            lattice_error *error)
 {
@@ -116,6 +132,16 @@ lattice_status lattice__client_find_method(const char *name, struct lattice__cha
     return LATTICE_ERR_UNSUPPORTED;
 }
 
+struct lattice__channel *lattice__client_dial(const lattice_client *client,
+                                              const struct lattice__network *network, size_t server)
+{
+    const struct lattice__endpoints *servers = &client->servers;
+    uint64_t patience_ms = servers->count > 1 ? PATIENCE_AMONG_SEVERAL_MS
+                           : servers->has_tls ? PATIENCE_OVER_TLS_MS
+                                              : 0;
+    return lattice__channel_new(network, &servers->items[server], patience_ms);
+}
+
 static lattice_status connect_if_needed(lattice_client *client, lattice_error *error)
 {
     /* The server may have closed it since the last call. */
@@ -124,13 +150,8 @@ static lattice_status connect_if_needed(lattice_client *client, lattice_error *e
     if (client->channel && lattice__channel_has_room(client->channel))
         return LATTICE_OK;
 
-    const struct lattice__endpoints *servers = &client->servers;
-    uint64_t patience_ms = servers->count > 1 ? PATIENCE_AMONG_SEVERAL_MS
-                           : servers->has_tls ? PATIENCE_OVER_TLS_MS
-                                              : 0;
     lattice__channel_free(client->channel);
-    client->channel =
-        lattice__channel_new(&client->network, &servers->items[servers->current], patience_ms);
+    client->channel = lattice__client_dial(client, &client->network, client->servers.current);
     return client->channel ? LATTICE_OK : lattice__fail_nomem(error);
 }
 
@@ -140,12 +161,21 @@ void lattice__client_move_on(lattice_client *client)
     client->servers.current = (client->servers.current + 1) % client->servers.count;
 }
 
+DEFINE_OWNED(struct lattice__watch, lattice__watch_free)
+
 static lattice_status try_once(lattice_client *client, const struct lattice__channel_call *call,
                                struct lattice__request *request, uint64_t timeout_ms,
                                lattice_error *error)
 {
     struct lattice__stream *stream;
     TRY(connect_if_needed(client, error));
+    OWNED(lattice__watch_free) struct lattice__watch *interrupt = NULL;
+    if (request->is_interruptible && client->interrupt_fd >= 0) {
+        interrupt = lattice__watch_new(&client->loop, client->interrupt_fd, on_interrupt, client);
+        if (!interrupt)
+            return lattice__fail(error, LATTICE_ERR_INVALID, "Give a pipe, or an eventfd.",
+                                 "cannot watch the descriptor %d", client->interrupt_fd);
+    }
     TRY(lattice__channel_start(client->channel, call, &stream, error));
     lattice__stream_send(stream, request->message, true);
     if (request->timeout_ms)
@@ -166,6 +196,8 @@ static lattice_status try_once(lattice_client *client, const struct lattice__cha
     else if (status != LATTICE_OK || result == LATTICE_ERR_CANCELLED)
         lattice__channel_free(MOVE(client->channel));
     TRY(status);
+    if (request->was_interrupted)
+        return lattice__client_fail_interrupted(error);
     return result && result != LATTICE_ERR_CANCELLED ? lattice__error_copy(error, &request->result)
                                                      : LATTICE_OK;
 }
@@ -203,7 +235,9 @@ lattice_status lattice__client_request(lattice_client *client, struct lattice__r
         if (pause_ms == FIRST_RETRY_MS)
             lattice__log(&client->log, LATTICE_LOG_WARNING, "%s; waiting for it to return",
                          cause.message);
-        lattice__sleep_ms(pause_ms);
+        struct pollfd interrupt = { request->is_interruptible ? client->interrupt_fd : -1, POLLIN };
+        if (poll(&interrupt, 1, (int)pause_ms) > 0)
+            return lattice__client_fail_interrupted(error);
         pause_ms = LESSER(pause_ms * 2, LONGEST_RETRY_MS);
     }
 }

@@ -20,6 +20,7 @@ struct lattice_client {
     struct lattice__channel *channel; /* To the current one of `servers`. */
     bool has_reached_server;          /* If so, a server that has gone is expected back. */
     struct lattice__request *request;
+    int interrupt_fd; /* Or -1. */
 };
 
 DEFINE_OWNED(lattice_client, lattice_client_free)
@@ -33,9 +34,10 @@ struct lattice__request {
     uint64_t timeout_ms; /* Over all tries. 0: none. */
     bool is_repeatable;  /* False for a stream that cannot go on from where it broke off. */
     bool is_impatient;   /* It tries each server only once. */
+    bool is_interruptible;
 
     lattice_error result;
-    bool is_done, has_reply;
+    bool is_done, has_reply, was_interrupted;
 };
 
 /* For `on_reply`: hands data to the caller, who may end the call. */
@@ -47,6 +49,18 @@ static inline lattice_status lattice__client_give(lattice_client_data_fn take, c
                : LATTICE_OK;
 }
 
+static inline lattice_status lattice__client_fail_interrupted(lattice_error *error)
+{
+    return lattice__fail(error, LATTICE_ERR_CANCELLED, "", "the wait was interrupted");
+}
+
+/* A connection to one of the client's servers. NULL when memory runs out. */
+struct lattice__channel *lattice__client_dial(const lattice_client *client,
+                                              const struct lattice__network *network,
+                                              size_t server);
+/* A spec's message, with what it inherits from this process. It borrows the text of `spec`. */
+lattice_status lattice__client_describe(struct lattice__arena *arena, const lattice_job_spec *spec,
+                                        PB(AllocationSpec) **out, lattice_error *error);
 lattice_status lattice__client_find_method(const char *name, struct lattice__channel_call *call,
                                            lattice_error *error);
 /* Has the next call go to the next server. */

@@ -1,6 +1,8 @@
 /* The typed calls about jobs that exist. */
 #include <inttypes.h>
 
+#include <lattice/launch.h>
+
 #include "base/options.h"
 #include "core/message/job.h"
 #include "service/client/client.h"
@@ -32,6 +34,49 @@ lattice_status lattice_client_release(lattice_client *client, uint64_t id, latti
     return ask_about(client, "Release", id, NULL, error);
 }
 
+lattice_status lattice_client_hold(lattice_client *client, uint64_t id, lattice_error *error)
+{
+    return ask_about(client, "Hold", id, NULL, error);
+}
+
+static lattice_status act(lattice_client *client, const char *method, const void *request,
+                          lattice_error *error)
+{
+    OWNED(lattice__message_free) PB(Allocation) *allocation = NULL;
+    return lattice__client_ask(client, method, request, &allocation, error);
+}
+
+lattice_status lattice_client_requeue(lattice_client *client, uint64_t id, uint32_t hold,
+                                      lattice_error *error)
+{
+    PB(RequeueRequest) request = PB_INIT(REQUEUE_REQUEST);
+    request.id = id;
+    request.hold = hold != 0;
+    return act(client, "Requeue", &request, error);
+}
+
+lattice_status lattice_client_signal(lattice_client *client, uint64_t id, uint32_t signal,
+                                     lattice_signal_scope scope, int32_t step, lattice_error *error)
+{
+    PB(SignalRequest) request = PB_INIT(SIGNAL_REQUEST);
+    request.id = id;
+    request.signal = signal;
+    request.scope = (PB(SignalScope))scope;
+    request.step = (uint32_t)step;
+    if (step >= 0)
+        request.has_step_case = PB_HAS(SIGNAL_REQUEST, STEP);
+    return act(client, "Signal", &request, error);
+}
+
+lattice_status lattice_client_end_session(lattice_client *client, uint64_t id, int32_t exit_code,
+                                          lattice_error *error)
+{
+    PB(EndSessionRequest) request = PB_INIT(END_SESSION_REQUEST);
+    request.id = id;
+    request.exit_code = exit_code;
+    return act(client, "EndSession", &request, error);
+}
+
 lattice_status lattice_client_find_task(lattice_client *client, uint64_t array_id, uint32_t index,
                                         uint64_t *id, lattice_error *error)
 {
@@ -60,7 +105,7 @@ lattice_status lattice_client_update(lattice_client *client, uint64_t id,
 {
     lattice_job_change given;
     TRY(lattice__options_copy(&given, sizeof(given), change, error));
-    if (given.fields >= (uint64_t)2 * LATTICE_CHANGE_NICE)
+    if (given.fields >= (uint64_t)2 * LATTICE_CHANGE_COMMENT)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Use values of lattice_job_change_field.",
                              "%#" PRIx64 " names an unknown field", given.fields);
     PB(UpdateRequest) request = PB_INIT(UPDATE_REQUEST);
@@ -74,8 +119,13 @@ lattice_status lattice_client_update(lattice_client *client, uint64_t id,
         request.has_preemption_class_case = PB_HAS(UPDATE_REQUEST, PREEMPTION_CLASS);
     if (given.fields & LATTICE_CHANGE_NICE)
         request.has_nice_case = PB_HAS(UPDATE_REQUEST, NICE);
-    OWNED(lattice__message_free) PB(Allocation) *changed = NULL;
-    return lattice__client_ask(client, "Update", &request, &changed, error);
+    request.name = lattice__text_field(given.name);
+    request.comment = lattice__text_field(given.comment);
+    if (given.fields & LATTICE_CHANGE_NAME)
+        request.has_name_case = PB_HAS(UPDATE_REQUEST, NAME);
+    if (given.fields & LATTICE_CHANGE_COMMENT)
+        request.has_comment_case = PB_HAS(UPDATE_REQUEST, COMMENT);
+    return act(client, "Update", &request, error);
 }
 
 struct log_reader {

@@ -3,7 +3,11 @@ service_sources += files(
   'config.c',
   'generic.c',
   'jobs.c',
+  'step.c',
+  'step_link.c',
+  'step_spec.c',
+  'step_streams.c',
   'submit.c',
   'waiting.c',
 )
-service_headers += 'client.h'
+service_headers += ['client.h', 'launch.h']

@@ -49,8 +49,8 @@ static void inherit_limits(struct lattice__arena *arena, PB(AllocationSpec) *spe
     }
 }
 
-static lattice_status describe(struct lattice__arena *arena, const lattice_job_spec *spec,
-                               PB(AllocationSpec) **out, lattice_error *error)
+lattice_status lattice__client_describe(struct lattice__arena *arena, const lattice_job_spec *spec,
+                                        PB(AllocationSpec) **out, lattice_error *error)
 {
     TRY(lattice__spec_to_message(arena, spec, out, error));
     if (spec->flags & LATTICE_JOB_INHERIT_UMASK)
@@ -90,7 +90,7 @@ lattice_status lattice_client_submit(lattice_client *client, const lattice_job_s
     TRY(lattice__options_copy(&given, sizeof(given), spec, error));
     PB(SubmitRequest) request = PB_INIT(SUBMIT_REQUEST);
     request.check_only = (given.flags & LATTICE_JOB_CHECK_ONLY) != 0;
-    TRY(describe(&arena, &given, &request.allocation, error));
+    TRY(lattice__client_describe(&arena, &given, &request.allocation, error));
     apply_config(client, request.allocation, request.allocation);
 
     OWNED(lattice__message_free) PB(SubmitResponse) *response = NULL;
@@ -112,7 +112,7 @@ lattice_status lattice_client_replay(lattice_client *client, const char *gpu,
                              "a replay cannot only be checked");
     PB(ReplayRequest) request = PB_INIT(REPLAY_REQUEST);
     request.id = lattice__text_field(gpu);
-    TRY(describe(&arena, &given, &request.allocation, error));
+    TRY(lattice__client_describe(&arena, &given, &request.allocation, error));
     apply_config(client, request.allocation, request.allocation);
 
     OWNED(lattice__message_free) PB(Round) *round = NULL;
@@ -162,7 +162,7 @@ static lattice_status read_dag(const lattice_client *client, struct lattice__are
 
     PB(AllocationSpec) *submitter;
     char *directory = slash ? lattice__arena_memdup(arena, path, (size_t)(slash - path)) : ".";
-    TRY(describe(arena, defaults, &submitter, error));
+    TRY(lattice__client_describe(arena, defaults, &submitter, error));
     struct lattice__dag_reader reader = {
         .arena = arena,
         .context = {

@@ -1,4 +1,4 @@
-/* Waits for a job, an array or a DAG to end. */
+/* Waits for a job, an array or a DAG to end, or for a job to start. */
 #include <inttypes.h>
 
 #include "core/message/job.h"
@@ -41,6 +41,7 @@ static lattice_status ask(const struct wait *wait, const char *method, const voi
     uint64_t spent_ms = LESSER(lattice__monotonic_ms() - wait->start_ms, wait->timeout_ms);
     uint64_t left_ms = GREATER(wait->timeout_ms - spent_ms, SHORTEST_CALL_MS);
     struct lattice__request request = { method, message, .is_repeatable = true,
+                                        .is_interruptible = true,
                                         .timeout_ms = wait->timeout_ms ? left_ms : 0 };
     return lattice__client_last_reply(wait->client, &request, reply, error);
 }
@@ -67,6 +68,44 @@ static bool has_ended(PB(AllocationState) state)
     return state == PB_ENUM(ALLOCATION_STATE, COMPLETED) ||
            state == PB_ENUM(ALLOCATION_STATE, FAILED) ||
            state == PB_ENUM(ALLOCATION_STATE, CANCELLED);
+}
+
+static lattice_status keep_unless_waiting(void *reply, void *kept, lattice_error *error)
+{
+    const PB(Allocation) *job = reply;
+    if (job->state != PB_ENUM(ALLOCATION_STATE, RUNNING) && !has_ended(job->state))
+        return LATTICE_OK;
+    TRY(lattice__job_from_message(job, kept, error));
+    return lattice__fail(error, LATTICE_ERR_CANCELLED, "", "the job no longer waits");
+}
+
+DEFINE_OWNED(lattice_job, lattice_job_free)
+
+lattice_status lattice_client_wait_for_start(lattice_client *client, uint64_t id,
+                                             uint64_t timeout_ms, lattice_job **out,
+                                             lattice_error *error)
+{
+    PB(AllocationRequest) message = PB_INIT(ALLOCATION_REQUEST);
+    message.id = id;
+    OWNED(lattice_job_free) lattice_job *job = NULL;
+    struct lattice__request request = {
+        "Watch",
+        &message,
+        keep_unless_waiting,
+        &job,
+        timeout_ms,
+        .is_repeatable = true,
+        .is_interruptible = true,
+    };
+    lattice_status status = lattice__client_request(client, &request, error);
+    if (status == LATTICE_ERR_TIMEOUT)
+        lattice__describe(error, status, "It goes on waiting; wait again, or cancel it.",
+                          "job %" PRIu64 " has not started in the time allowed", id);
+    TRY(status);
+    if (!job)
+        return lattice__fail(error, LATTICE_ERR_CORRUPT, "", "the server sent no reply to Watch");
+    *out = MOVE(job);
+    return LATTICE_OK;
 }
 
 /* Keeps in `*kept` the first job that did not complete, or else the last. */

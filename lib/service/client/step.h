@@ -1,0 +1,75 @@
+/* A client's side of a step. */
+#ifndef LATTICE_SERVICE_CLIENT_STEP_H
+#define LATTICE_SERVICE_CLIENT_STEP_H
+
+#include <lattice/launch.h>
+
+#include "core/step/window.h"
+#include "service/client/client.h"
+#include "system/net/conduit.h"
+#include "system/os/random.h"
+
+#define PB_STEP_INPUT(KIND, ...) \
+    PB_OF_KIND(StepInput, step_input, PB_KIND(STEP_INPUT, KIND), __VA_ARGS__)
+
+/* How a step is reached: first by the call that launches it, and then by a conduit or a tunnel. */
+struct lattice__step_link {
+    struct lattice__arena arena; /* Holds the two messages. */
+    PB(LaunchRequest) request;
+    PB(LaunchResponse) *launched;
+    struct lattice__random_id request_id;
+
+    struct lattice__network network;
+    size_t server; /* Among the client's. */
+    struct lattice__channel *channel;
+    struct lattice__stream *stream;
+    struct lattice__conduit *conduit;
+    struct lattice__task connect, flush;
+    struct lattice__timer *retry, *keepalive;
+
+    uint64_t pause_ms, lost_since_ms;
+    size_t failures;
+    bool is_direct, expects_server, is_attached, has_started, has_said_busy, has_said_lost;
+};
+
+struct lattice_step {
+    lattice_client *client;
+    struct lattice__loop loop;
+    struct lattice__step_link link;
+    struct lattice__window window;
+    struct lattice__step_streams *streams;
+
+    struct lattice__list events;
+    size_t event_bytes;
+    struct lattice__queued_event *lent;
+    lattice_error failure;
+    bool has_closed_input, is_hanging_up;
+    bool is_over; /* Its end or its failure is known, though events may wait before that. */
+};
+
+/* step.c */
+
+/* Copies `event`. `sequence` is acknowledged once the caller is done with it. */
+void lattice__step_queue(lattice_step *step, lattice_step_event event, uint64_t sequence);
+void lattice__step_notice(lattice_step *step, const char *format, ...) PRINTF_LIKE(2, 3);
+/* For each message but `attached`. */
+void lattice__step_receive(lattice_step *step, const PB(StepOutput) *output);
+void lattice__step_end_hung_up(lattice_step *step);
+void lattice__step_fail(lattice_step *step, const lattice_error *failure);
+
+/* step_spec.c: the message lives in `arena`. */
+lattice_status lattice__step_describe(struct lattice__arena *arena, const lattice_step_spec *spec,
+                                      PB(StepSpec) **out, lattice_error *error);
+
+/* step_link.c */
+
+lattice_status lattice__step_link_open(lattice_step *step, uint64_t job_id,
+                                       const lattice_step_spec *spec, lattice_error *error);
+void lattice__step_link_close(lattice_step *step);
+/* Soon sends what the window holds or owes. */
+void lattice__step_link_wake(lattice_step *step);
+
+/* step_streams.c: accepts NULL. */
+void lattice__step_streams_free(struct lattice__step_streams *streams);
+
+#endif
