@@ -1,6 +1,7 @@
 service_sources += files(
+  'guest.c',
   'read.c',
   'steps.c',
   'supervisor.c',
 )
-service_headers += 'supervisor.h'
+service_headers += ['guest.h', 'supervisor.h']

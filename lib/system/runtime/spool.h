@@ -13,6 +13,8 @@
 #include "core/message/message.h"
 #include "system/runtime/step_files.h"
 
+#define LATTICE__USUAL_SPOOL "/var/lib/lattice/agent"
+
 enum {
     LATTICE__SUPERVISOR_PROTOCOL_VERSION = 1
 };

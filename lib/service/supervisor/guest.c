@@ -1,0 +1,128 @@
+#include <lattice/guest.h>
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "system/runtime/spool.h"
+
+enum {
+    ANSWER_WAIT_MS = 10000
+};
+
+struct candidate {
+    uint64_t allocation;
+    uint32_t attempt;
+};
+
+struct search {
+    uint32_t uid;
+    struct candidate *found;
+    size_t count, capacity;
+};
+
+static void clear_search_at_exit(struct search *search)
+{
+    lattice_free(search->found);
+}
+
+static lattice_status note_if_owned(const char *directory, uint64_t allocation, uint32_t attempt,
+                                    void *userdata, lattice_error *error)
+{
+    struct search *search = userdata;
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(SupervisorOrder) *order;
+    if (lattice__order_read(directory, &arena, &order, NULL) != LATTICE_OK ||
+        order->launch->identity->uid != search->uid)
+        return LATTICE_OK;
+    if (!RESERVE(search->found, search->capacity, search->count + 1))
+        return lattice__fail_nomem(error);
+    search->found[search->count++] = (struct candidate){ allocation, attempt };
+    return LATTICE_OK;
+}
+
+static int newest_first(const void *left, const void *right)
+{
+    const struct candidate *a = left, *b = right;
+    return (a->allocation < b->allocation) - (a->allocation > b->allocation);
+}
+
+/* Fails with NOT_FOUND if the supervisor has gone. */
+static lattice_status await_answer(int control, lattice_error *error)
+{
+    uint8_t packet[512];
+    ssize_t size;
+    /* A single byte says only that the job has started. */
+    do {
+        if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){ control, POLLIN }, 1, ANSWER_WAIT_MS)) != 1)
+            return lattice__fail(error, LATTICE_ERR_DENIED, "", "its supervisor does not answer");
+        size = recv(control, packet, sizeof(packet), 0);
+    } while (size == 1);
+    if (size <= 0)
+        return LATTICE_ERR_NOT_FOUND;
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(GuestAnswer) *answer;
+    TRY(lattice__message_unpack(&arena, PB_TYPE(guest_answer), packet, (size_t)size, &answer,
+                                error));
+    if (*answer->refusal)
+        return lattice__fail(error, LATTICE_ERR_DENIED, "", "%s", answer->refusal);
+    return LATTICE_OK;
+}
+
+static lattice_status ask(const char *spool, struct candidate job, bool joins, lattice_error *error)
+{
+    OWNED(lattice_free)
+    char *directory = lattice__attempt_directory(spool, job.allocation, job.attempt);
+    if (!directory)
+        return lattice__fail_nomem(error);
+    OWNED(close) int control = lattice__control_connect(directory);
+    if (control < 0 || !lattice__control_send_guest(control, joins))
+        return LATTICE_ERR_NOT_FOUND;
+    return await_answer(control, error);
+}
+
+static lattice_status visit(const char *spool, uint32_t uid, bool joins, uint64_t *job_id,
+                            lattice_error *error)
+{
+    if (!job_id)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "", "job_id is NULL");
+    spool = spool ? spool : LATTICE__USUAL_SPOOL;
+    OWNED(clear_search) struct search search = { uid };
+    TRY(lattice__spool_for_each(spool, note_if_owned, &search, error));
+    if (search.count)
+        qsort(search.found, search.count, sizeof(*search.found), newest_first);
+
+    lattice_error refusal, cause;
+    lattice__describe(&refusal, LATTICE_ERR_DENIED,
+                      "Get one with `lattice session`, or submit a job.",
+                      "you have no running job on this node");
+    for (size_t i = 0; i < search.count; i++) {
+        lattice_status status = ask(spool, search.found[i], joins, &cause);
+        if (status == LATTICE_OK) {
+            *job_id = search.found[i].allocation;
+            return LATTICE_OK;
+        }
+        if (status != LATTICE_ERR_NOT_FOUND)
+            lattice__describe(&refusal, LATTICE_ERR_DENIED,
+                              "`lattice attach` opens a terminal in a job.",
+                              "you cannot log in to job %" PRIu64 ": %s",
+                              search.found[i].allocation, cause.message);
+    }
+    return lattice__error_copy(error, &refusal);
+}
+
+lattice_status lattice_guest_find_job(const char *spool_dir, uint32_t uid, uint64_t *job_id,
+                                      lattice_error *error)
+{
+    return visit(spool_dir, uid, false, job_id, error);
+}
+
+lattice_status lattice_guest_join_job(const char *spool_dir, uint32_t uid, uint64_t *job_id,
+                                      lattice_error *error)
+{
+    return visit(spool_dir, uid, true, job_id, error);
+}
