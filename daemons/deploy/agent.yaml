@@ -11,6 +11,9 @@ kill_grace: 30s
 # socket: /run/lattice/agent.sock
 login: false
 
+# Where steps listen for other nodes. Unless it is set: the address from which the server is reached.
+# address: 10.0.0.7
+
 # These three are found on the machine unless they are set.
 # name: node01
 # cpus: 64

@@ -42,6 +42,7 @@ engine_sources += files(
   'hardware/gpus.c',
   'hardware/nvml.c',
   'os/clock.c',
+  'os/disguise.c',
   'os/file.c',
   'os/process.c',
   'os/random.c',

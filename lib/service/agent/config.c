@@ -4,12 +4,14 @@
 
 #include "base/error.h"
 #include "system/net/socket.h"
+#include "system/runtime/spool.h"
 
 const struct lattice__agent_config lattice__agent_defaults = {
     .server = "unix:" LATTICE__SYSTEM_SOCKET,
-    .spool_dir = "/var/lib/lattice/agent",
+    .spool_dir = LATTICE__USUAL_SPOOL,
     .cgroup = "auto",
     .kill_grace_ms = 30000,
+    .has_own_host_name = true,
 };
 
 #define AS(type, member) LATTICE__SETTING_##type, offsetof(struct lattice__agent_config, member)
@@ -29,6 +31,7 @@ const struct lattice__setting lattice__agent_settings[] = {
     { "program_dir", AS(TEXT, program_dir) },
     { "cgroup", AS(TEXT, cgroup) },
     { "kill_grace", AS(DURATION, kill_grace_ms) },
+    { "local_host_names", AS(FLAG, has_own_host_name) },
     { "cpus", AS(NUMBER, cpus), .least = 1, .most = UINT32_MAX },
     { "memory", AS(SIZE, memory_bytes), .least = 1 << 20 },
     { "gpus.count", AS(NUMBER, gpu_count), .most = 1024 },

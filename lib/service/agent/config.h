@@ -15,6 +15,7 @@ struct lattice__agent_config {
     struct lattice__tls_files tls;
     uint64_t cpus, memory_bytes, gpu_count, power_watts, kill_grace_ms;
     bool gpus_simulated, discovers_gpus, is_login;
+    bool has_own_host_name; /* Only a local cluster heeds it, when it starts the agent. */
 };
 
 extern const struct lattice__agent_config lattice__agent_defaults;

@@ -10,6 +10,7 @@
 
 #define LATTICE__SERVER_CONFIG "server.yaml"
 #define LATTICE__AGENT_CONFIG "agent.yaml"
+#define LATTICE__HOSTS_FILE "nodes.hosts"
 
 enum {
     LATTICE__MOST_DAEMON_SETTINGS = 10
@@ -29,7 +30,8 @@ struct lattice__cluster {
     struct lattice__path directory;
     struct lattice__daemon *servers, *agents;
     size_t server_count, agent_count;
-    bool has_usual_size; /* It is new, and no number of nodes was asked for. */
+    bool has_usual_size;   /* It is new, and no number of nodes was asked for. */
+    bool lacks_namespaces; /* The kernel has refused them, and that has been said. */
     const char *program_dir;
     int lock;
 };
@@ -69,6 +71,10 @@ lattice_status lattice__cluster_check_env(const struct lattice__cluster *cluster
 const char *lattice__cluster_recall_url(struct lattice__cluster *cluster, uint32_t member);
 lattice_status lattice__cluster_write_env(struct lattice__cluster *cluster, lattice_client *client,
                                           lattice_error *error);
+
+/* hosts_file.c: while that file exists, each agent is started under its node's name. */
+lattice_status lattice__cluster_write_hosts(const struct lattice__cluster *cluster, bool is_wanted,
+                                            lattice_error *error);
 
 /* key_file.c */
 lattice_status lattice__cluster_write_key(const struct lattice__cluster *cluster,

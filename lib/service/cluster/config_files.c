@@ -190,6 +190,7 @@ lattice_status lattice__cluster_configure(struct lattice__cluster *cluster,
         TRY(check_machine(cluster, &agent_values, is_real, error));
     TRY(save(cluster, &server, error));
     TRY(save(cluster, &agent, error));
+    TRY(lattice__cluster_write_hosts(cluster, agent_values.has_own_host_name, error));
     *is_server_changed = server.is_changed;
     *is_agent_changed = agent.is_changed;
     return LATTICE_OK;

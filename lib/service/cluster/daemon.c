@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "service/cluster/cluster.h"
 #include "system/os/clock.h"
+#include "system/os/disguise.h"
 #include "system/os/process.h"
 
 enum {
@@ -81,6 +82,34 @@ static lattice_status wait_for_lock(const struct lattice__daemon *daemon, lattic
     }
 }
 
+/* 0 if none runs. */
+static pid_t find_any_agent(const struct lattice__cluster *cluster)
+{
+    pid_t pid = 0;
+    for (size_t i = 0; !pid && i < cluster->agent_count; i++)
+        pid = find_pid(&cluster->agents[i]);
+    return pid;
+}
+
+/* False if it has to be started under the machine's own name. */
+static bool spawn_as_node(struct lattice__cluster *cluster, struct lattice__daemon *agent,
+                          const char *const *argv, int log)
+{
+    struct lattice__path hosts = lattice__path_join(cluster->directory.text, LATTICE__HOSTS_FILE);
+    if (cluster->lacks_namespaces || access(hosts.text, F_OK) != 0)
+        return false;
+    struct lattice__disguise disguise = { agent->name, hosts.text, find_any_agent(cluster) };
+    if (lattice__spawn_disguised(&disguise, argv, log, &agent->child))
+        return true;
+    cluster->lacks_namespaces = true;
+    lattice__log(
+        &cluster->log, LATTICE_LOG_WARNING,
+        "names such as %s will not resolve in jobs, since the nodes get no namespaces (%s); "
+        "add them to /etc/hosts, and set local_host_names=false",
+        agent->name, strerrordesc_np(errno));
+    return false;
+}
+
 lattice_status lattice__daemon_start(struct lattice__cluster *cluster,
                                      struct lattice__daemon *daemon, const char *const *settings,
                                      lattice_error *error)
@@ -110,7 +139,8 @@ lattice_status lattice__daemon_start(struct lattice__cluster *cluster,
     int log = open(log_path.text, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (log < 0)
         return lattice__fail_errno(error, errno, "", "cannot open %s", log_path.text);
-    TRY(lattice__spawn(argv, (int[]){ -1, log, log }, &daemon->child, error));
+    if (daemon->member || !spawn_as_node(cluster, daemon, argv, log))
+        TRY(lattice__spawn(argv, (int[]){ -1, log, log }, &daemon->child, error));
     lattice__log(&cluster->log, LATTICE_LOG_DEBUG, "started %s as process %d", daemon->name,
                  daemon->child);
 

@@ -4,6 +4,7 @@ service_sources += files(
   'daemon.c',
   'env_file.c',
   'faults.c',
+  'hosts_file.c',
   'jobs.c',
   'key_file.c',
   'servers.c',
