@@ -29,6 +29,7 @@ foreach name, program_sources : {
   'lattice-server': files('server.c') + service_main,
   'lattice-agent': files('agent.c') + service_main,
   'lattice-supervisor': files('supervisor.c'),
+  'lattice-step': files('step.c'),
   'lattice-prober': files('prober.c'),
 }
   programs += executable(

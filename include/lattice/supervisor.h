@@ -1,5 +1,6 @@
-/* The bodies of lattice-supervisor, which an agent starts. Unlike the rest of the library, each of
- * these takes over the process, which must have one thread and should exit afterwards. */
+/* The bodies of lattice-supervisor, which an agent starts, and of lattice-step. Unlike the rest of
+ * the library, each of these takes over the process, which must have one thread and should exit
+ * afterwards. */
 #ifndef LATTICE_SUPERVISOR_H
 #define LATTICE_SUPERVISOR_H
 
@@ -17,6 +18,10 @@ lattice_status lattice_supervisor_run(const char *directory, int control_fd, lat
 /** Answers one request, on the socket `fd`, for a piece of a job's output. It reads the file as the
  *  job's owner. @since 0.1 */
 lattice_status lattice_supervisor_read(int fd, lattice_error *error);
+
+/** Runs one node's part of a step, from the descriptors 3 to 5 that a supervisor gave the process.
+ *  Returns OK once that has ended, however its ranks fared. @since 0.1 */
+lattice_status lattice_supervisor_step(lattice_error *error);
 
 #ifdef __cplusplus
 }

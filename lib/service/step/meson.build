@@ -1,0 +1,15 @@
+service_sources += files(
+  'course.c',
+  'entrance.c',
+  'exits.c',
+  'feed.c',
+  'files.c',
+  'links.c',
+  'outlet.c',
+  'pty.c',
+  'ranks.c',
+  'runner.c',
+  'spawn.c',
+  'streams.c',
+  'viewer.c',
+)

@@ -1,0 +1,3 @@
+foreach name : ['ranks']
+  service_tests += {'step-' + name: files(name + '.c', 'fixture.c')}
+endforeach

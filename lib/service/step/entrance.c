@@ -1,0 +1,121 @@
+/* Accepts connections, and hands each on once its first packet has said what it is for. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "core/pmi/exchange.h"
+#include "service/step/runner.h"
+#include "system/net/socket.h"
+#include "system/runtime/step_files.h"
+
+enum {
+    PATIENCE_MS = 60000,
+    /* A fence carries the keys of every rank. */
+    LARGEST_PACKET_BYTES = LATTICE__EXCHANGE_LIMIT_BYTES + 4096,
+};
+
+struct lattice__conduit_options lattice__entrance_options(struct lattice__runner *runner,
+                                                          bool is_tcp)
+{
+    return (struct lattice__conduit_options){
+        .loop = &runner->loop,
+        .key = is_tcp ? runner->order->key.data : NULL,
+        .limit_bytes = LARGEST_PACKET_BYTES,
+        .patience_ms = PATIENCE_MS,
+    };
+}
+
+static void forget(struct lattice__entrance *entrance, const struct lattice__conduit *conduit)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(entrance->callers); i++) {
+        if (entrance->callers[i] == conduit)
+            entrance->callers[i] = NULL;
+    }
+}
+
+static void on_first_packet(struct lattice__conduit *conduit, PB(StepPacket) *packet,
+                            void *userdata)
+{
+    struct lattice__entrance *entrance = userdata;
+    struct lattice__runner *runner = entrance->runner;
+    bool is_root = lattice__runner_is_root(runner);
+    forget(entrance, conduit);
+    if (packet->kind_case == PB_KIND(STEP_PACKET, ADOPT) && !entrance->is_tcp) {
+        lattice__course_adopt_agent(runner, conduit);
+    } else if (packet->kind_case == PB_KIND(STEP_PACKET, INPUT) && is_root &&
+               packet->input->kind_case == PB_KIND(STEP_INPUT, START)) {
+        lattice__viewer_adopt(runner, conduit, packet->input, entrance->is_tcp);
+    } else if (packet->kind_case == PB_KIND(STEP_PACKET, PLAN) && entrance->is_tcp && !is_root) {
+        lattice__entrance_close(entrance);
+        lattice__links_adopt_parent(runner, conduit);
+        lattice__course_take_plan(runner, packet->plan);
+    } else {
+        lattice__conduit_free(conduit);
+    }
+}
+
+static void on_closed(struct lattice__conduit *conduit, const char *cause, void *userdata)
+{
+    (void)cause;
+    forget(userdata, conduit);
+    lattice__conduit_free(conduit);
+}
+
+static void accept_caller(void *userdata)
+{
+    static const struct lattice__conduit_ops ops = { on_first_packet, on_closed };
+    struct lattice__entrance *entrance = userdata;
+    /* The oldest makes way, so that strangers who connect and say nothing keep nobody out. */
+    struct lattice__conduit **caller =
+        &entrance->callers[entrance->next_caller++ % ARRAY_LENGTH(entrance->callers)];
+    lattice__conduit_free(MOVE(*caller));
+    int fd = lattice__socket_accept(entrance->fd, entrance->is_tcp);
+    if (fd < 0)
+        return;
+    struct lattice__conduit_options options =
+        lattice__entrance_options(entrance->runner, entrance->is_tcp);
+    options.ops = &ops;
+    options.userdata = entrance;
+    *caller = lattice__conduit_open(&options, fd);
+}
+
+static lattice_status open_entrance(struct lattice__runner *runner,
+                                    struct lattice__entrance *entrance, int fd, bool is_tcp,
+                                    lattice_error *error)
+{
+    *entrance = (struct lattice__entrance){ .runner = runner, .fd = fd, .is_tcp = is_tcp };
+    entrance->watch = lattice__watch_new(&runner->loop, fd, accept_caller, entrance);
+    if (!entrance->watch)
+        return lattice__fail(error, LATTICE_ERR_SYSTEM, "", "cannot watch the step's socket");
+    return LATTICE_OK;
+}
+
+lattice_status lattice__entrance_open_local(struct lattice__runner *runner, lattice_error *error)
+{
+    return open_entrance(runner, &runner->local, LATTICE__STEP_LISTENER_FD, false, error);
+}
+
+lattice_status lattice__entrance_open_network(struct lattice__runner *runner, lattice_error *error)
+{
+    const char *address = runner->order->address;
+    char text[300];
+    snprintf(text, sizeof(text), strchr(address, ':') ? "[%s]:0" : "%s:0", address);
+    struct lattice__endpoint endpoint;
+    TRY(lattice__endpoint_parse_tls(text, 0, &endpoint, error));
+    int fd;
+    TRY(lattice__socket_listen(&endpoint, NULL, &fd, error));
+    runner->port = endpoint.port;
+    return open_entrance(runner, &runner->network, fd, true, error);
+}
+
+void lattice__entrance_close(struct lattice__entrance *entrance)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(entrance->callers); i++)
+        lattice__conduit_free(MOVE(entrance->callers[i]));
+    lattice__watch_free(MOVE(entrance->watch));
+    if (entrance->fd >= 0)
+        close(lattice__move_fd(&entrance->fd));
+}

@@ -1,0 +1,36 @@
+/* The files that a step names by patterns. */
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/error.h"
+#include "core/step/file_pattern.h"
+#include "service/step/runner.h"
+
+lattice_status lattice__rank_file_open(const struct lattice__runner *runner, const char *pattern,
+                                       uint32_t rank, int flags, int *fd, lattice_error *error)
+{
+    const PB(StepPlan) *plan = runner->plan;
+    struct lattice__pattern_values values = {
+        .job = runner->order->id->allocation,
+        .array_id = plan->array_id,
+        .array_index = plan->array_index,
+        .job_name = plan->job_name,
+        .user = plan->user,
+        .node_name = lattice__runner_node_name(runner),
+        .is_step = true,
+        .step = runner->order->id->step,
+        .node = runner->order->index,
+        .rank = rank,
+    };
+    OWNED(lattice__buffer_clear) struct lattice__buffer path = { 0 };
+    lattice__pattern_expand(&values, plan->spec->working_dir, pattern, &path);
+    if (path.failed)
+        return lattice__fail_nomem(error);
+    /* Opening a FIFO could wait for ever. */
+    *fd = open(path.data, flags | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0666);
+    if (*fd < 0)
+        return lattice__fail_errno(error, errno, "", "cannot open the %s file %s",
+                                   flags == O_RDONLY ? "input" : "output", path.data);
+    fcntl(*fd, F_SETFL, flags);
+    return LATTICE_OK;
+}

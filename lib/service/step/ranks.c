@@ -1,0 +1,177 @@
+/* Starts this node's ranks. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "core/step/rank_env.h"
+#include "service/step/runner.h"
+#include "system/os/file.h"
+
+/* As a shell exits. */
+enum {
+    EXIT_NOT_EXECUTABLE = 126,
+    EXIT_NOT_FOUND = 127,
+};
+
+struct launch {
+    struct lattice__rank_site site;
+    struct lattice__buffer shared_env;
+    char **argv;
+};
+
+static lattice_status enter_directory(struct lattice__runner *runner, lattice_error *error)
+{
+    const PB(StepPlan) *plan = runner->plan;
+    runner->directory = plan->spec->working_dir;
+    if (chdir(runner->directory) == 0)
+        return LATTICE_OK;
+    lattice__describe_errno(error, errno, "", "cannot enter the directory %s", runner->directory);
+    runner->directory = "/tmp";
+    if ((!plan->slurm && !plan->spec->terminal) || chdir(runner->directory) != 0)
+        return LATTICE_ERR_SYSTEM;
+    lattice__outlet_notify(runner, "on %s: %s; going to %s instead",
+                           lattice__runner_node_name(runner), error->message, runner->directory);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__ranks_prepare(struct lattice__runner *runner, lattice_error *error)
+{
+    const PB(StepPlan) *plan = runner->plan;
+    struct lattice__ranks *ranks = &runner->ranks;
+    size_t count = 0;
+    for (size_t number = 0; number < plan->n_rank_nodes; number++)
+        count += plan->rank_nodes[number] == runner->order->index;
+    ranks->items = lattice__arena_calloc(&runner->arena, count, sizeof(*ranks->items));
+    if (!ranks->items)
+        return lattice__fail_nomem(error);
+    for (uint32_t number = 0; number < plan->n_rank_nodes; number++) {
+        if (plan->rank_nodes[number] == runner->order->index)
+            ranks->items[ranks->count++] = (struct lattice__rank){ runner, number };
+    }
+    if (plan->spec->has_umask_case)
+        umask(plan->spec->umask);
+    lattice__spawn_limits_apply(&ranks->limits, plan->spec);
+    return enter_directory(runner, error);
+}
+
+static void fail_to_run(const struct lattice__rank *rank, struct lattice__spawn_result result)
+{
+    struct lattice__runner *runner = rank->runner;
+    const char *program = runner->plan->spec->command[0];
+    bool is_missing = result.number == ENOENT;
+    const char *why = strerrordesc_np(result.number);
+    if (is_missing && !strchr(program, '/'))
+        why = "it is not on the PATH";
+    else if (is_missing && access(program, F_OK) == 0)
+        why = "its interpreter is missing";
+    struct lattice__fate cause =
+        lattice__fate_of_failure("rank %u on %s cannot run %.300s: %s", rank->number,
+                                 lattice__runner_node_name(runner), program, why);
+    if (result.pid > 0)
+        cause.exit_code = is_missing ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
+    cause.has_rank = true;
+    cause.rank = rank->number;
+    lattice__course_fail(runner, cause);
+}
+
+static void close_all(int (*fds)[4])
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(*fds); i++)
+        lattice__close_at_exit(&(*fds)[i]);
+}
+#define close_all_at_exit close_all
+
+static lattice_status start_rank(struct lattice__rank *rank, const struct launch *launch,
+                                 lattice_error *error)
+{
+    struct lattice__runner *runner = rank->runner;
+    OWNED(close_all) int fds[4] = { -1, -1, -1, -1 };
+    OWNED(lattice__buffer_clear) struct lattice__buffer env = { 0 };
+    TRY(lattice__feed_open(rank, &fds[0], error));
+    TRY(lattice__streams_open(rank, &fds[1], error));
+    TRY(lattice__wireup_add_rank(runner->wireup, rank->number, LATTICE__WIREUP_FD, &env, &fds[3],
+                                 error));
+    lattice__rank_env_add_own(&launch->site, rank->number, (uint32_t)(rank - runner->ranks.items),
+                              &env);
+    lattice__buffer_format(&env, "SLURM_TASK_PID=%*s%c", LATTICE__PID_DIGITS, "", '\0');
+
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    struct lattice__spawn_request request = {
+        .argv = launch->argv,
+        .environment = lattice__rank_env_merge(&arena, &env, &launch->shared_env),
+        /* This process's own input is /dev/null. */
+        .streams = { GREATER(fds[0], STDIN_FILENO), fds[1], fds[2] < 0 ? fds[1] : fds[2] },
+        .wireup_fd = fds[3],
+        .has_terminal = runner->pty.master >= 0 && rank->number == 0,
+        .limits = &runner->ranks.limits,
+    };
+    if (!request.environment)
+        return lattice__fail_nomem(error);
+    request.pid_text = env.data + env.size - (LATTICE__PID_DIGITS + 1);
+    struct lattice__spawn_result result = lattice__spawn_rank(&request);
+    runner->ranks.has_children |= result.pid > 0;
+    if (result.number != 0) {
+        fail_to_run(rank, result);
+        return LATTICE_OK;
+    }
+    rank->pid = result.pid;
+    runner->ranks.running++;
+    if (request.has_terminal)
+        runner->pty.leader = rank->pid;
+    return LATTICE_OK;
+}
+
+static void fail_wireup(int64_t rank, int exit_code, const char *why, void *userdata)
+{
+    struct lattice__fate cause = lattice__fate_of_failure("%s", why);
+    cause.exit_code = exit_code;
+    cause.has_rank = rank >= 0;
+    cause.rank = (uint32_t)GREATER(rank, 0);
+    lattice__course_fail(userdata, cause);
+}
+
+static lattice_status start_all(struct lattice__runner *runner, struct launch *launch,
+                                lattice_error *error)
+{
+    const PB(StepSpec) *spec = runner->plan->spec;
+    lattice__rank_env_add_shared(&launch->site, &launch->shared_env);
+    launch->argv = lattice__arena_calloc(&runner->arena, spec->n_command + 1, sizeof(char *));
+    /* execvpe() searches the caller's PATH. There is no other thread yet. */
+    if (launch->shared_env.failed || !launch->argv ||
+        setenv("PATH", lattice__rank_env_find(&launch->shared_env, "PATH"), true) != 0)
+        return lattice__fail_nomem(error);
+    memcpy(launch->argv, spec->command, spec->n_command * sizeof(char *));
+
+    struct lattice__wireup_host host = {
+        .loop = &runner->loop,
+        .plan = runner->plan,
+        .node = runner->order->index,
+        .send = lattice__links_send_wireup,
+        .fail = fail_wireup,
+        .userdata = runner,
+    };
+    TRY(lattice__wireup_new(&host, &runner->wireup, error));
+    for (size_t i = 0; i < runner->ranks.count && !runner->is_stopping; i++)
+        TRY(start_rank(&runner->ranks.items[i], launch, error));
+    return LATTICE_OK;
+}
+
+void lattice__ranks_start(struct lattice__runner *runner)
+{
+    if (!runner->plan || runner->ranks.has_started || runner->is_stopping)
+        return;
+    runner->ranks.has_started = true;
+    struct launch launch = { { runner->plan, runner->order, runner->directory, environ } };
+    lattice_error error;
+    if (start_all(runner, &launch, &error) != LATTICE_OK)
+        lattice__course_fail_here(runner, &error);
+    lattice__buffer_clear(&launch.shared_env);
+    for (uint32_t signal = 1; signal <= 64; signal++) {
+        if (runner->ranks.early_signals >> (signal - 1) & 1)
+            lattice__exits_signal(runner, signal, false);
+    }
+    lattice__course_wake(runner);
+}
