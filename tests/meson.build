@@ -32,6 +32,8 @@ service_tests += {
   'state-commands': files('core/state/commands.c') + state_fixture,
   'state-policies': files('core/state/policies.c') + state_fixture,
   'state-workflows': files('core/state/workflows.c') + state_fixture,
+  'state-steps': files('core/state/steps.c') + state_fixture,
+  'layout': files('core/control/layout.c'),
   'state-properties': files('core/state/properties.c') + state_fixture,
   'state-ledger': files('core/state/ledger.c') + state_fixture,
   'state-requests': files('core/state/requests.c') + state_fixture,

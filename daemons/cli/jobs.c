@@ -1,4 +1,4 @@
-/* wait, cancel, release and update. */
+/* wait, and the commands that change a job. */
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -126,11 +126,12 @@ static int wait_command(struct cli *cli)
 static void confirm(const struct cli *cli, const json_t *id, const json_t *job, const char *done)
 {
     json_t *label = checked(format_job_id(job));
+    bool is_stopping = strcmp(text_of(job, "reason"), "stopping") == 0 &&
+                       strcmp(cli->command->method, "Cancel") == 0;
     if (names_array(id, job))
         say(cli, "%s array %" PRIu64, done, number_of(id, ""));
     else
-        say(cli, "%s job %s", strcmp(text_of(job, "reason"), "stopping") == 0 ? "Stopping" : done,
-            text_of(label, ""));
+        say(cli, "%s job %s", is_stopping ? "Stopping" : done, text_of(label, ""));
     json_decref(label);
 }
 
@@ -209,6 +210,50 @@ static int release(struct cli *cli)
     return change_jobs(cli, read_job_ids(cli), NULL, "Released");
 }
 
+static int hold(struct cli *cli)
+{
+    expect_operands(cli, 1, INT_MAX);
+    return change_jobs(cli, read_job_ids(cli), NULL, "Held");
+}
+
+static int requeue(struct cli *cli)
+{
+    expect_operands(cli, 1, INT_MAX);
+    json_t *ids = read_job_ids(cli);
+    return change_jobs(cli, ids, checked(json_pack("{s:b}", "hold", option(cli, "hold") != NULL)),
+                       "Requeued");
+}
+
+static int send_signal(struct cli *cli)
+{
+    expect_operands(cli, 2, INT_MAX);
+    int number = find_signal(cli->operands[0]);
+    if (number <= 0)
+        die_of_usage(cli, "there is no signal \"%s\"", cli->operands[0]);
+    const char *step = option(cli, "step"), *scope = option(cli, "to");
+    if (step && scope)
+        die_of_usage(cli, "give either --step or --to");
+    if (scope && strcmp(scope, "script") != 0 && strcmp(scope, "steps") != 0 &&
+        strcmp(scope, "all") != 0)
+        die_of_usage(cli, "--to must be script, steps or all, not \"%s\"", scope);
+    uint64_t step_number = step ? read_number(cli, "--step", step, UINT32_MAX) : 0;
+    struct cli rest = *cli;
+    rest.operands++;
+    rest.operand_count--;
+    json_t *ids = read_job_ids(&rest), *change = checked(json_pack("{s:i}", "signal", number));
+    if (step)
+        json_object_set_new(change, "step", checked(json_integer((json_int_t)step_number)));
+    else if (!scope || strcmp(scope, "steps") != 0)
+        json_object_set_new(change, "scope", checked(json_string(scope ? scope : "all")));
+    return change_jobs(cli, ids, change, "Signalled");
+}
+
+static void add_text_change(const struct cli *cli, json_t *change, const char *name)
+{
+    if (option(cli, name))
+        json_object_set_new(change, name, checked(json_string(option(cli, name))));
+}
+
 /* The value is read as `lattice submit` reads the option of that name. */
 static void add_change(const struct cli *cli, json_t *change, const char *name, const char *key)
 {
@@ -242,8 +287,10 @@ static int update(struct cli *cli)
     add_change(cli, change, "walltime", "walltime_seconds");
     add_change(cli, change, "priority", "preemption_class");
     add_change(cli, change, "nice", "nice");
+    add_text_change(cli, change, "name");
+    add_text_change(cli, change, "comment");
     if (json_object_size(change) == 0)
-        die_of_usage(cli, "give --walltime, --priority or --nice");
+        die_of_usage(cli, "give --walltime, --priority, --nice, --name or --comment");
     return change_jobs(cli, ids, change, "Updated");
 }
 
@@ -262,6 +309,19 @@ static const struct cli_option update_options[] = {
     { "walltime", 0, "TIME", "the whole time limit, as 90m, 2:00:00 or unlimited" },
     { "priority", 0, "CLASS", "0 to 10; only an operator may raise it" },
     { "nice", 0, "N", "higher waits longer" },
+    { "name", 0, "NAME", "its output files keep the one that it had" },
+    { "comment", 0, "TEXT", "any note" },
+    { NULL },
+};
+
+static const struct cli_option requeue_options[] = {
+    { "hold", 0, NULL, "then wait for `lattice release`" },
+    { NULL },
+};
+
+static const struct cli_option signal_options[] = {
+    { "to", 0, "WHOM", "script, steps, or by default all of the job's processes" },
+    { "step", 0, "N", "only the ranks of that step" },
     { NULL },
 };
 
@@ -273,9 +333,16 @@ const struct command job_commands[] = {
       "  lattice cancel 42 50_3\n"
       "  lattice cancel --all-mine --state pending\n",
       "Cancel" },
-    { "release", "ID...", "Let jobs start that were submitted with --hold", release, NULL,
-      "  lattice release 42\n", "Release" },
-    { "update", "ID...", "Change the time limit or the priority of jobs", update, update_options,
+    { "signal", "SIGNAL ID...", "Send a signal to running jobs", send_signal, signal_options,
+      "  lattice signal USR1 42 --to script\n"
+      "  lattice signal KILL 42 --step 3\n",
+      "Signal" },
+    { "hold", "ID...", "Keep jobs from starting", hold, NULL, "  lattice hold 42\n", "Hold" },
+    { "release", "ID...", "Let held jobs start", release, NULL, "  lattice release 42\n",
+      "Release" },
+    { "requeue", "ID...", "Stop jobs, and have them run again", requeue, requeue_options,
+      "  lattice requeue 42\n", "Requeue" },
+    { "update", "ID...", "Change the time limit, priority or name of jobs", update, update_options,
       "  lattice update 42 --walltime 2h\n"
       "  lattice update 42 --priority 1 --nice 100\n",
       "Update" },

@@ -54,11 +54,45 @@ static json_t *format_reason(const json_t *job)
     return json_sprintf("%s%s%s", reason, *reason && *doubt ? "," : "", doubt);
 }
 
+static json_t *format_session(const json_t *kind)
+{
+    bool is_session =
+        strcmp(text_of(kind, ""), "held") == 0 || strcmp(text_of(kind, ""), "for_step") == 0;
+    return json_string(is_session ? "yes" : "");
+}
+
+static json_t *format_cpu_time(const json_t *usage)
+{
+    if (!json_is_object(usage))
+        return json_string("");
+    return format_duration((number_of(usage, "user_ms") + number_of(usage, "system_ms")) / 1000);
+}
+
+static json_t *format_memory(const json_t *bytes)
+{
+    return json_integer_value(bytes) ? format_size(bytes) : json_string("");
+}
+
+static const struct column step_columns[] = {
+    { "STEP", "number" },
+    { "NAME", "name" },
+    { "STATE", "state" },
+    { "TASKS", "tasks" },
+    { "NODELIST", "nodelist" },
+    { "ELAPSED", "", format_elapsed },
+    { "CPU TIME", "usage", format_cpu_time, WHEN_WIDE },
+    { "MAX RSS", "usage.max_rss_bytes", format_memory, WHEN_WIDE },
+    { "EXIT", "exit_code" },
+    { "MESSAGE", "message" },
+    { NULL },
+};
+
 static const struct column columns[] = {
     { "ID", "", format_job_id },
     { "OWN ID", "", format_own_id, IN_DETAILS },
     { "NAME", "name" },
     { "USER", "user" },
+    { "SESSION", "spec.session", format_session, IN_DETAILS },
     { "TENANT", "tenant", .shown = WHEN_WIDE },
     { "PROJECT", "spec.project", .shown = WHEN_WIDE },
     { "STATE", "state" },
@@ -76,6 +110,7 @@ static const struct column columns[] = {
     { "DEPENDS ON", "spec.depends_on", format_dependencies, IN_DETAILS },
     { "ATTEMPT", "attempt", .shown = WHEN_WIDE },
     { "PREEMPTIONS", "preemptions", format_positive, IN_DETAILS },
+    { "STEPS", "step_count", format_positive, IN_DETAILS },
     { "EXIT", "exit_code", .shown = WHEN_WIDE },
     { "SUBMITTED", "submit_time_ms", format_time, WHEN_WIDE },
     { "EXPECTED START", "expected_start_time_ms", format_time, IN_DETAILS },
@@ -103,6 +138,15 @@ static void add_matching(struct cli *cli, struct listing *listing, json_t *reque
     listing_add(listing, fold_tasks(&fold, NULL));
 }
 
+static void print_job(const struct cli *cli, json_t *job)
+{
+    print_details(cli, columns, json_incref(job));
+    if (wants_document(cli) || !json_array_size(member(job, "steps")))
+        return;
+    putchar('\n');
+    print_list(cli, step_columns, json_incref(member(job, "steps")));
+}
+
 static int print_named(struct cli *cli)
 {
     json_t *ids = read_job_ids(cli);
@@ -120,7 +164,7 @@ static int print_named(struct cli *cli)
         else if (is_list)
             listing_add(&listing, checked(json_pack("[O]", job)));
         else
-            print_details(cli, columns, json_incref(job));
+            print_job(cli, job);
         json_decref(job);
     }
     if (is_list)

@@ -7,6 +7,7 @@
 #include <lattice/hostlist.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "core/control/launch.h"
 
 /* Linux refuses to run a program that has a longer one. */
@@ -138,7 +139,8 @@ static void set_job(struct builder *builder, const char *cluster_name)
     set_number(builder, "SLURM_JOB_UID", owner->uid);
     set_number(builder, "SLURM_JOB_GID", owner->gid);
     set(builder, "SLURM_PRIO_PROCESS", "0");
-    set(builder, "ENVIRONMENT", spec->session ? NULL : "BATCH");
+    if (!spec->session)
+        set(builder, "ENVIRONMENT", "BATCH");
 }
 
 static void set_nodes(struct builder *builder)
@@ -263,6 +265,19 @@ static void set_common(struct builder *builder, const char *cluster_name)
         NODE_NAMES " " NODE_CPUS " " NODE_GPUS " " RANK_NUMBERS
                    " LATTICE_GPUS_SIMULATED SLURM_JOB_GPUS SLURM_STEP_GPUS SLURM_TASK_PID",
         NULL);
+    set(builder,
+        "LATTICE_LAUNCH_ID LATTICE_STEP_ID LATTICE_RANK LATTICE_LOCAL_RANK LATTICE_LOCAL_SIZE "
+        "LATTICE_NODE_RANK SLURM_DISTRIBUTION SLURM_UMASK",
+        NULL);
+}
+
+/* Whether it ties a process to the step that its submitter ran in. */
+static bool is_of_outer_step(const char *variable)
+{
+    return lattice__text_starts_with(variable, "SLURM_STEP") ||
+           lattice__text_starts_with(variable, "PMI_") ||
+           (lattice__text_starts_with(variable, "PMIX_") &&
+            !lattice__text_starts_with(variable, "PMIX_MCA_"));
 }
 
 static void inherit(struct builder *builder, ProtobufCBinaryData inherited)
@@ -271,7 +286,8 @@ static void inherit(struct builder *builder, ProtobufCBinaryData inherited)
         const char *variable = (const char *)inherited.data + at;
         size = strnlen(variable, inherited.len - at);
         const char *equals = memchr(variable, '=', size);
-        if (equals && claim(builder, variable, (size_t)(equals - variable)))
+        if (equals && !is_of_outer_step(variable) &&
+            claim(builder, variable, (size_t)(equals - variable)))
             lattice__buffer_format(&builder->variables, "%.*s%c", (int)size, variable, '\0');
     }
 }

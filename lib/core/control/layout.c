@@ -322,8 +322,9 @@ static lattice_status refuse_size(const struct planner *planner, lattice_error *
     uint64_t tasks =
         want->tasks ? want->tasks : (uint64_t)GREATER(want->tasks_per_node, 1) * want->nodes;
     lattice__describe(error, LATTICE_ERR_INVALID, "",
-                      "%" PRIu64 " tasks of %u CPUs%s do not fit on %u of the job's nodes", tasks,
-                      want->cpus_per_task, wants_gpus ? ", with their GPUs," : "", want->max_nodes);
+                      "%" PRIu64 " tasks of %u CPU%s%s do not fit on %u of the job's nodes", tasks,
+                      want->cpus_per_task, want->cpus_per_task == 1 ? "" : "s",
+                      wants_gpus ? ", with their GPUs," : "", want->max_nodes);
     lattice__error_set_hint(error, "It has %u CPUs and %u GPUs on %.130s. Ask for fewer%s.",
                             first->cpus, first->gpu_count, first->name,
                             want->overcommit || wants_gpus ? "" : ", or use --overcommit");

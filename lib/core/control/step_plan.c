@@ -58,6 +58,7 @@ static void settle_program(struct lattice__arena *arena, const struct lattice__a
         char *words[] = { lattice__arena_strdup(arena, *shell ? shell : "/bin/sh"), "-l" };
         spec->command = lattice__arena_memdup(arena, words, sizeof(words));
         spec->n_command = ARRAY_LENGTH(words);
+        spec->pmi = PB_ENUM(PMI, NONE);
     }
     if (arena->failed)
         return;
@@ -196,7 +197,9 @@ lattice_status lattice__step_plan(const struct lattice__launch_site *site,
     PB(StepLayout) layout = *spec->layout;
     layout.tasks = step->step->tasks;
     layout.nodes = step->step->nodes;
-    layout.cpus_per_task = step->cpus_per_task;
+    /* It stays 0 if neither the step nor the job has asked for it. */
+    if (step->cpus_per_task == lattice__spec_resources(job->submission->spec)->cpus_per_task)
+        layout.cpus_per_task = step->cpus_per_task;
     layout.gpus_per_task = step->gpus_per_task;
     layout.nodelist = layout.exclude = "";
     PB(StepSpec) slim = *spec;

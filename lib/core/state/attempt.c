@@ -75,10 +75,8 @@ static bool may_requeue(const lattice_state *state, const struct lattice__alloca
     if (was_turned_away(allocation) || allocation->cause == PB_ENUM(CAUSE, REQUESTED))
         return true;
     /* Nobody would come back to it, unless they were told to. */
-    PB(SessionKind) session = allocation->submission->spec->session;
-    if (session && !lifecycle->requeue)
-        return session == PB_ENUM(SESSION_KIND, HELD) &&
-               allocation->cause == PB_ENUM(CAUSE, PREEMPTED);
+    if (allocation->submission->spec->session && !lifecycle->requeue)
+        return allocation->cause == PB_ENUM(CAUSE, PREEMPTED);
     if (lifecycle->requeue == PB_ENUM(REQUEUE_POLICY, NEVER))
         return false;
     if (allocation->cause == PB_ENUM(CAUSE, PREEMPTED))

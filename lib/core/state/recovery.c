@@ -6,6 +6,8 @@ enum {
     LEAST_SKIPPED_IDS = 1000000,
     /* More than a cluster gives out, so that a later restore of one backup skips further still. */
     SKIPPED_IDS_PER_MS = 10,
+    LEAST_SKIPPED_STEPS = 1000,
+    MOST_SKIPPED_STEPS = 100000000,
 };
 
 lattice_status lattice__apply_found(lattice_state *state, const PB(Found) *found, uint64_t time_ms,
@@ -20,6 +22,13 @@ lattice_status lattice__apply_found(lattice_state *state, const PB(Found) *found
     uint64_t age_ms = time_ms - LESSER(time_ms, found->backup_time_ms);
     records->epoch = GREATER(records->epoch + 1, time_ms);
     records->last_id += LEAST_SKIPPED_IDS + SKIPPED_IDS_PER_MS * age_ms;
+    /* A node would take a new step for one that it had since the backup. */
+    LIST_FOR_EACH (job, &records->allocations, struct lattice__allocation, link) {
+        if (lattice__allocation_runs(job))
+            job->step_count = (uint32_t)LESSER(
+                job->step_count + LESSER(LEAST_SKIPPED_STEPS + age_ms, MOST_SKIPPED_STEPS),
+                UINT32_MAX);
+    }
     records->awaited_count = 0;
     LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link) {
         node->is_unseen = true;

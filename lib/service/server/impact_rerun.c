@@ -120,6 +120,10 @@ static lattice_status vet(struct lattice__call *call, struct planning *planning,
         each->obstacle = "it belongs to another user";
         return LATTICE_OK;
     }
+    if (submission->spec->session) {
+        each->obstacle = "it is a session, which has no script to run again";
+        return LATTICE_OK;
+    }
     if (!lattice__state_reservation(server_of(call)->state, submission->spec->reservation))
         submission->spec->reservation = "";
     TRY(renew_owner(call, arena, submission, error));

@@ -11,7 +11,9 @@
 #include "system/net/conduit.h"
 
 enum {
-    LONGEST_ADDRESS = 255
+    LONGEST_ADDRESS = 255,
+    /* Up to this, a plan is kept for a while, in case its root's agent did not get it. */
+    MOST_KEPT_PLAN_BYTES = 256 << 20,
 };
 
 struct launch_name {
@@ -34,7 +36,7 @@ struct launch {
     PB(StepPlan) plan; /* It has no spec until a caller brings one. */
     struct member *members;
     struct lattice__map members_by_name;
-    size_t ready_count;
+    size_t ready_count, plan_bytes;
     bool is_launched, is_abandoned;
 };
 
@@ -53,6 +55,7 @@ static struct launch *find(const struct lattice__server *server, const PB(StepId
 
 static void launch_free(struct launch *launch)
 {
+    launch->server->plan_bytes -= launch->plan_bytes;
     lattice__list_remove(&launch->link);
     lattice__map_remove_name(&launch->server->launches_by_name, launch->name.text);
     lattice__follower_remove(launch->server, &launch->follower);
@@ -222,6 +225,8 @@ lattice_status lattice__launch_dispatch(struct lattice__server *server,
     PB(StepPlan) plan = launch->plan;
     TRY(lattice__step_plan(&site, &launch->arena, job, step, spec, &plan, error));
     launch->plan = plan;
+    launch->plan_bytes = launch->arena.used_bytes;
+    server->plan_bytes += launch->plan_bytes;
     lattice__timer_start(launch->timer, server->config.launch_timeout_ms);
     for (size_t i = 0; i < plan.n_nodes; i++)
         TRY(send_order(launch, i, error));
@@ -244,6 +249,8 @@ static lattice_status send_plan_if_due(struct launch *launch, lattice_error *err
                                     error));
     launch->is_launched = true;
     send_to(launch, 0, &PB_TO_AGENT(STEP_PLAN, .step_plan = &launch->plan));
+    if (launch->server->plan_bytes > MOST_KEPT_PLAN_BYTES)
+        lattice__timer_start(launch->timer, 0);
     return LATTICE_OK;
 }
 

@@ -74,6 +74,7 @@ struct lattice__server {
     struct lattice__list attachments; /* Calls of Attach. */
     struct lattice__list proposed_steps, launches;
     struct lattice__map launches_by_name;
+    size_t plan_bytes; /* Of those launches. */
 };
 
 extern const struct lattice__method lattice__methods[];

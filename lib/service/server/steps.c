@@ -234,7 +234,12 @@ static void look_again(void *userdata)
 static void on_change(struct lattice__follower *follower)
 {
     struct launcher *launcher = CONTAINER_OF(follower, struct launcher, follower);
-    lattice__task_defer(&launcher->look, &server_of(launcher->call)->service.loop);
+    struct lattice__loop *loop = &server_of(launcher->call)->service.loop;
+    /* Thousands may wait for room, and each lays its step out again. */
+    if (launcher->has_step)
+        lattice__task_defer(&launcher->look, loop);
+    else
+        lattice__task_defer_slow(&launcher->look, loop, false);
 }
 
 static lattice_status launch(struct lattice__call *call, PB(StepSpec) *spec,

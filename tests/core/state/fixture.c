@@ -108,6 +108,18 @@ static void check_cards(const lattice_state *state, const struct lattice__alloca
     }
 }
 
+static void check_steps(const struct lattice__allocation *job)
+{
+    if (!lattice__allocation_runs(job) &&
+        (job->is_held_next || job->cause == PB_ENUM(CAUSE, SESSION_ENDED)))
+        ck_abort_msg("job %" PRIu64 " keeps what only a running one has", job->id);
+    for (size_t i = 0; i < job->kept_step_count; i++) {
+        if (job->steps[i]->step->number >= job->step_count ||
+            (lattice__step_runs(job->steps[i]) && !lattice__allocation_runs(job)))
+            ck_abort_msg("job %" PRIu64 " has a stray step", job->id);
+    }
+}
+
 void assert_consistent(const lattice_state *state)
 {
     const struct lattice__records *records = state->records;
@@ -129,6 +141,7 @@ void assert_consistent(const lattice_state *state)
                 ck_abort_msg("job %" PRIu64 " runs on %s but is not there", job->id, job->nodes[i]);
         }
         check_cards(state, job);
+        check_steps(job);
     }
 }
 

@@ -54,6 +54,7 @@ END_TEST
 START_TEST(replaying_the_log_gives_the_same_state_from_the_start_or_from_any_snapshot)
 {
     uint64_t seed = (uint64_t)_i;
+    uint64_t launches = 0;
     lattice_command log[STEPS];
     lattice_state *original = state_with_nodes(6), *restarting = state_with_nodes(6);
     for (int step = 0; step < STEPS; step++) {
@@ -63,6 +64,7 @@ START_TEST(replaying_the_log_gives_the_same_state_from_the_start_or_from_any_sna
         if (memcmp(&ours.refusal, &theirs.refusal, sizeof(ours.refusal)) != 0 ||
             ours.result != theirs.result)
             ck_abort_msg("the verdicts differ at step %d", step);
+        launches += ours.result > UINT32_MAX;
         if (random_below(&seed, 20) == 0) {
             lattice_command snapshot = snapshot_of(restarting);
             lattice_state_free(restarting);
@@ -70,6 +72,7 @@ START_TEST(replaying_the_log_gives_the_same_state_from_the_start_or_from_any_sna
             lattice_free(snapshot.data);
         }
     }
+    ck_assert_msg(launches > 0, "no job ever had a step");
     lattice_state *replayed = state_with_nodes(6);
     for (int step = 0; step < STEPS; step++)
         apply(replayed, log[step]);
@@ -77,6 +80,7 @@ START_TEST(replaying_the_log_gives_the_same_state_from_the_start_or_from_any_sna
     lattice_command snapshot = snapshot_of(original);
     assert_same_snapshot(replayed, snapshot);
     assert_same_snapshot(restarting, snapshot);
+    ck_assert_uint_eq(restarting->records->stored_bytes, original->records->stored_bytes);
     char *ours, *theirs;
     assert_ok(lattice_state_dup_json(original, &ours, &last_error));
     assert_ok(lattice_state_dup_json(restarting, &theirs, &last_error));

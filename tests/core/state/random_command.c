@@ -216,12 +216,77 @@ static lattice_command random_trust(uint64_t *seed, const struct lattice__alloca
     }
 }
 
+/* Few of the other starts are accepted. */
+static lattice_command start_for_steps(const lattice_state *state)
+{
+    const struct lattice__allocation *last =
+        lattice__state_allocation(state, state->records->last_id);
+    if (!last || !last->submission->spec->session || !lattice__state_is_waiting(last->state))
+        return command_from("{'submit': {'owner': {'user': 's'}, 'spec': {'session': 'held'}}}");
+    const char *name = "n1";
+    LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link) {
+        if (lattice__node_is_in_service(node) && !lattice__node_is_busy(node))
+            name = node->name;
+    }
+    return command_from("{'start': {'id': %" PRIu64 ", 'attempt': %u, 'nodes': '%s'}}", last->id,
+                        last->attempt + 1, name);
+}
+
+static lattice_command random_step(uint64_t *seed, const lattice_state *state, uint64_t id)
+{
+    const struct lattice__allocation *job = NULL;
+    LIST_FOR_EACH (each, &state->records->allocations, struct lattice__allocation, link) {
+        if (lattice__allocation_runs(each) && !each->cause && (!job || pick(seed, 2)))
+            job = each;
+    }
+    if (!job && pick(seed, 4))
+        return start_for_steps(state);
+    id = job && pick(seed, 4) ? job->id : id;
+    uint32_t attempt = job ? job->attempt : 1, count = job ? job->step_count : 0;
+    int a = pick(seed, 2);
+    const char *is_so = pick(seed, 2) ? "true" : "false";
+    char step[96];
+    snprintf(step, sizeof(step), "{'allocation': %" PRIu64 ", 'attempt': %u, 'step': %u}", id,
+             attempt, count - 1 - (uint32_t)a);
+    switch (pick(seed, 12)) {
+    case 0:
+        return command_from("{'hold_job': {'id': %" PRIu64 ", 'whole_array': %s}}", id, is_so);
+    case 1:
+        return command_from("{'requeue': {'id': %" PRIu64 ", 'whole_array': %s, 'hold': %s}}", id,
+                            is_so, a ? "true" : "false");
+    case 2:
+        return command_from("{'end_session': {'id': %" PRIu64 ", 'exit_code': %d}}", id, a);
+    case 3:
+        return command_from("{'update': {'whole_array': %s, 'set': {'id': %" PRIu64
+                            ", '%s': 'y'}}}",
+                            is_so, id, a ? "name" : "comment");
+    case 4:
+    case 5:
+        return command_from("{'step_launched': {'id': %s, 'address': 'a', 'port': 1}}", step);
+    case 6:
+    case 7:
+        return command_from("{'end_step': {'id': %s, 'end': {'state': 'Failed', 'exit_code': %d, "
+                            "'message': 'why', 'usage': {'user_ms': 1}}}}",
+                            step, a);
+    default:
+        return command_from("{'origin': {}, 'start_step': {'id': %" PRIu64 ", 'attempt': %u, "
+                            "'step': {'step': {'name': 's'}, 'nodes': [%d], 'tasks': [2], "
+                            "'gpu_counts': [1], 'gpus': [0], 'ends_session': %s}}}",
+                            id, attempt, a, is_so);
+    }
+}
+
 lattice_command random_command(uint64_t *seed, const lattice_state *state)
 {
     uint64_t last = state->records->last_id, id = last - random_below(seed, LESSER(last, 8) + 1);
     const struct lattice__allocation *job = lattice__state_allocation(state, id);
     int a = pick(seed, 6), b = pick(seed, 6), c = pick(seed, 3);
-    switch (pick(seed, 25)) {
+    switch (pick(seed, 29)) {
+    case 25:
+    case 26:
+    case 27:
+    case 28:
+        return random_step(seed, state, id);
     case 22:
     case 23:
     case 24:
