@@ -257,7 +257,7 @@ static bool conclude(struct lattice__runner *runner)
     if (runner->phase == LATTICE__RUNNER_RECORDED ||
         (runner->phase == LATTICE__RUNNER_REPORTED && !runner->agent)) {
         lattice__timer_stop(runner->deadline);
-        lattice__viewer_add(runner, &PB_STEP_OUTPUT(END, .end = &runner->summary.end));
+        lattice__viewer_add(runner, &PB_TO_CLIENT(END, .end = &runner->summary.end));
         runner->phase = LATTICE__RUNNER_ANNOUNCED;
     }
     lattice__viewer_pump(runner);

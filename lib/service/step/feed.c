@@ -190,12 +190,12 @@ static void feed_branch(const struct lattice__feed *feed, struct lattice__taker 
     ProtobufCBinaryData data;
     while ((data = next_for(feed, taker)).len > 0 && taker->unpaid_bytes < LATTICE__CREDIT_BYTES) {
         lattice__conduit_send(conduit,
-                              &PB_PACKET(INPUT, .input = &PB_STEP_INPUT(DATA, .data = data)));
+                              &PB_PACKET(INPUT, .input = &PB_FROM_CLIENT(DATA, .data = data)));
         taker->position += data.len;
         taker->unpaid_bytes += data.len;
     }
     if (data.len == 0 && feed->has_ended) {
-        PB(StepInput) end = PB_STEP_INPUT(END_OF_INPUT, .end_of_input = true);
+        PB(StepInput) end = PB_FROM_CLIENT(END_OF_INPUT, .end_of_input = true);
         lattice__conduit_send(conduit, &PB_PACKET(INPUT, .input = &end));
         close_taker(taker);
     }

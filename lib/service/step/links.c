@@ -69,6 +69,9 @@ static void on_parent_closed(struct lattice__conduit *conduit, const char *cause
     lattice__conduit_free(MOVE(runner->parent));
     lattice__links_dismiss_children(runner);
     lattice__course_stop(runner);
+    /* Even in a job that is being stopped, since no rank can be heard any more. */
+    if (!lattice__exits_are_over(runner))
+        lattice__exits_force(runner);
     lattice__course_wake(runner);
 }
 

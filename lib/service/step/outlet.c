@@ -47,7 +47,7 @@ void lattice__outlet_notify(struct lattice__runner *runner, const char *format, 
     va_start(arguments, format);
     lattice__text_vformat(text, sizeof(text), format, arguments);
     va_end(arguments);
-    lattice__outlet_add(runner, NULL, &PB_STEP_OUTPUT(NOTICE, .notice = text));
+    lattice__outlet_add(runner, NULL, &PB_TO_CLIENT(NOTICE, .notice = text));
 }
 
 void lattice__outlet_write(struct lattice__runner *runner, int file, const void *bytes, size_t size)

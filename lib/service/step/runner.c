@@ -11,7 +11,6 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "system/net/wire.h"
 #include "system/runtime/step_files.h"
 
 static lattice_status read_order(struct lattice__runner *runner, lattice_error *error)

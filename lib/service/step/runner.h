@@ -11,6 +11,7 @@
 #include "service/step/spawn.h"
 #include "service/wireup/wireup.h"
 #include "system/net/conduit.h"
+#include "system/net/wire.h"
 
 enum {
     /* How much data may be on its way over one link of the tree, in each direction. */
@@ -18,11 +19,6 @@ enum {
 };
 
 struct lattice__runner;
-
-#define PB_STEP_INPUT(KIND, ...) \
-    PB_OF_KIND(StepInput, step_input, PB_KIND(STEP_INPUT, KIND), __VA_ARGS__)
-#define PB_STEP_OUTPUT(KIND, ...) \
-    PB_OF_KIND(StepOutput, step_output, PB_KIND(STEP_OUTPUT, KIND), __VA_ARGS__)
 
 /* A listening socket, and the connections that have not yet said what they are for. */
 struct lattice__entrance {

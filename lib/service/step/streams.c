@@ -62,8 +62,8 @@ static void pass_on(struct lattice__stream *stream, bool is_last)
             continue;
         }
         ProtobufCBinaryData data = { piece.size, (uint8_t *)piece.data };
-        PB(StepOutput) output = stream->is_error ? PB_STEP_OUTPUT(ERROR_DATA, .error_data = data)
-                                                 : PB_STEP_OUTPUT(DATA, .data = data);
+        PB(StepOutput) output = stream->is_error ? PB_TO_CLIENT(ERROR_DATA, .error_data = data)
+                                                 : PB_TO_CLIENT(DATA, .data = data);
         output.rank = stream->rank->number;
         lattice__outlet_add(runner, NULL, &output);
     }

@@ -26,7 +26,7 @@ static void turn_away(struct lattice__conduit *conduit, const char *why)
     struct lattice__fate fate = lattice__fate_of_failure("%s", why);
     fate.state = PB_ENUM(ALLOCATION_STATE, CANCELLED);
     PB(StepEnd) end = lattice__fate_to_end(&fate);
-    lattice__conduit_send(conduit, &PB_PACKET(OUTPUT, .output = &PB_STEP_OUTPUT(END, .end = &end)));
+    lattice__conduit_send(conduit, &PB_PACKET(OUTPUT, .output = &PB_TO_CLIENT(END, .end = &end)));
     lattice__conduit_free(conduit);
 }
 
@@ -38,7 +38,7 @@ static void give_up(void *userdata)
     lattice__conduit_free(MOVE(viewer->conduit));
     lattice__window_clear(&viewer->window);
     lattice__timer_stop(viewer->patience);
-    lattice__course_obey(runner, &PB_STEP_INPUT(HANG_UP, .hang_up = true));
+    lattice__course_obey(runner, &PB_FROM_CLIENT(HANG_UP, .hang_up = true));
     lattice__course_wake(runner);
 }
 
@@ -124,8 +124,8 @@ void lattice__viewer_adopt(struct lattice__runner *runner, struct lattice__condu
     else if (start->received == 0)
         lattice__window_finish(window, window->arrived);
     lattice__window_resume(window, start->received);
-    send_output(viewer, &PB_STEP_OUTPUT(ATTACHED, .attached = runner->order->id->step,
-                                        .received = window->received));
+    send_output(viewer, &PB_TO_CLIENT(ATTACHED, .attached = runner->order->id->step,
+                                      .received = window->received));
     lattice__conduit_pause(conduit, !runner->plan);
     if (!is_direct)
         lattice__timer_start(viewer->keepalive, KEEPALIVE_MS);

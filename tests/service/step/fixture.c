@@ -185,6 +185,7 @@ void start_nodes(void)
 void send_plan(void)
 {
     lattice__conduit_send(nodes[0].agent, &PB_PACKET(PLAN, .plan = &plan));
+    RUN_UNTIL(!nodes[0].agent || lattice__conduit_get_backlog(nodes[0].agent) == 0);
 }
 
 static void pump(struct client *who)
@@ -235,8 +236,7 @@ void attach(struct client *who, bool is_direct)
     static const struct lattice__conduit_ops ops = { on_output, on_client_closed };
     PB(AttachStart) start = PB_INIT(ATTACH_START);
     start.resumable = true;
-    PB(StepInput) input = PB_OF_KIND(StepInput, step_input, PB_KIND(STEP_INPUT, START),
-                                     .start = &start, .received = who->window.received);
+    PB(StepInput) input = PB_FROM_CLIENT(START, .start = &start, .received = who->window.received);
     who->conduit = call(&nodes[0], is_direct, &ops, who);
     lattice__conduit_send(who->conduit, &PB_PACKET(INPUT, .input = &input));
 }
@@ -314,10 +314,10 @@ const PB(StepEnd) *run(void)
     return finish();
 }
 
-size_t count_in(const struct lattice__buffer *text, const char *part)
+size_t count_in(const char *text, const char *part)
 {
     size_t count = 0;
-    for (const char *at = text->data; at && (at = strstr(at, part)); at++)
+    for (const char *at = text; (at = strstr(at, part)); at++)
         count++;
     return count;
 }
@@ -327,6 +327,11 @@ const char *read_file(const char *name)
     OWNED(lattice__buffer_clear) struct lattice__buffer text = { 0 };
     lattice__file_read(name, 64 << 20, &text, NULL);
     return text.size ? lattice__arena_memdup(&arena, text.data, text.size) : "";
+}
+
+void write_file(const char *name, const char *text)
+{
+    assert_ok(lattice__file_replace(name, text, strlen(text), 0700, false, &last_error));
 }
 
 static int compare_lines(const void *a, const void *b)

@@ -10,6 +10,11 @@
 #include "../../support/test.h"
 #include "core/step/window.h"
 #include "system/net/conduit.h"
+#include "system/net/wire.h"
+
+#define COMPLETED PB_ENUM(ALLOCATION_STATE, COMPLETED)
+#define FAILED PB_ENUM(ALLOCATION_STATE, FAILED)
+#define CANCELLED PB_ENUM(ALLOCATION_STATE, CANCELLED)
 
 enum {
     DEEP = 19, /* Nodes of a tree with two levels: n17 and n18 are under n1. */
@@ -58,8 +63,7 @@ const PB(StepEnd) *finish(void);
 const PB(StepEnd) *run(void);
 
 void send_input(PB(StepInput) input);
-#define SEND(KIND, ...) \
-    send_input(PB_OF_KIND(StepInput, step_input, PB_KIND(STEP_INPUT, KIND), __VA_ARGS__))
+#define SEND(KIND, ...) send_input(PB_FROM_CLIENT(KIND, __VA_ARGS__))
 void type(const char *text);
 void kill_node(struct node *node);
 
@@ -67,12 +71,13 @@ void turn(void);
 #define RUN_UNTIL(condition) \
     while (!(condition))     \
     turn()
-size_t count_in(const struct lattice__buffer *text, const char *part);
-#define AWAIT_OUTPUT(part, times) RUN_UNTIL(count_in(&client.out, part) >= (times))
+size_t count_in(const char *text, const char *part);
+#define AWAIT_OUTPUT(part, times) RUN_UNTIL(count_in(client.out.data, part) >= (times))
 
 /* These lend their result until the test ends. A file that is missing is empty. */
 const char *read_file(const char *name);
 const char *sorted(const char *text);
+void write_file(const char *name, const char *text);
 bool is_alive(long pid);
 
 #endif

@@ -1,3 +1,3 @@
-foreach name : ['ranks']
+foreach name : ['endings', 'ranks', 'streams', 'terminals']
   service_tests += {'step-' + name: files(name + '.c', 'fixture.c')}
 endforeach

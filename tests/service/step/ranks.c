@@ -3,9 +3,6 @@
 #include <sys/stat.h>
 
 #include "fixture.h"
-#include "system/os/file.h"
-
-#define COMPLETED PB_ENUM(ALLOCATION_STATE, COMPLETED)
 
 START_TEST(each_rank_of_a_deep_tree_learns_its_place)
 {
@@ -14,7 +11,7 @@ START_TEST(each_rank_of_a_deep_tree_learns_its_place)
             " $SLURM_LOCALID/$LATTICE_LOCAL_SIZE $SLURM_GTIDS $SLURM_STEP_NODELIST"
             " $SLURM_TASKS_PER_NODE $LATTICE_LAUNCH_ID $PMI_RANK $(($$ - SLURM_TASK_PID))");
     ck_assert_int_eq(run()->state, COMPLETED);
-    ck_assert_uint_eq(count_in(&client.out, "\n"), DEEP + 1);
+    ck_assert_uint_eq(count_in(client.out.data, "\n"), DEEP + 1);
     assert_contains(client.out.data, "1/20 n0 0/19 1/2 0,1 n[0-18] 2,1(x18) 42.7 1 0\n");
     assert_contains(client.out.data, "19/20 n18 18/19 0/1 19 n[0-18] 2,1(x18) 42.7 19 0\n");
     ck_assert_str_eq(client.err.data, "");
@@ -23,9 +20,8 @@ END_TEST
 
 START_TEST(program_is_sought_on_the_path_of_the_rank)
 {
-    static const char script[] = "echo $FROM $LATTICE_ENDPOINT $1\n";
     ck_assert_int_eq(mkdir("bin", 0700), 0);
-    assert_ok(lattice__file_replace("bin/mine", script, strlen(script), 0700, false, &last_error));
+    write_file("bin/mine", "echo $FROM $LATTICE_ENDPOINT $1\n");
     lay_out(1, 1, "");
     spec.command = (char *[]){ "mine", "argument" };
     spec.n_command = 2;
@@ -48,7 +44,7 @@ static const struct {
 
 START_TEST(program_that_cannot_run_is_named)
 {
-    assert_ok(lattice__file_replace("script", "#!/no/such\n", 11, 0700, false, &last_error));
+    write_file("script", "#!/no/such\n");
     lay_out(2, 4, "");
     spec.command = (char *[]){ bad_programs[_i].program };
     spec.n_command = 1;
@@ -84,7 +80,7 @@ START_TEST(hundreds_of_ranks_start_under_a_low_limit_on_files)
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 128, limit.rlim_max });
     lay_out(1, MOST_RANKS, "ulimit -n");
     ck_assert_int_eq(run()->state, COMPLETED);
-    ck_assert_uint_eq(count_in(&client.out, "128\n"), MOST_RANKS);
+    ck_assert_uint_eq(count_in(client.out.data, "128\n"), MOST_RANKS);
 }
 END_TEST
 
@@ -104,7 +100,7 @@ START_TEST(missing_directory_gives_way_to_tmp_under_slurm)
     plan.slurm = true;
     ck_assert_int_eq(run()->state, COMPLETED);
     ck_assert_str_eq(client.out.data, "/tmp\n/tmp\n");
-    ck_assert_uint_eq(count_in(&client.notices, "going to /tmp instead"), 2);
+    ck_assert_uint_eq(count_in(client.notices.data, "going to /tmp instead"), 2);
 }
 END_TEST
 
@@ -118,8 +114,7 @@ START_TEST(fence_crosses_a_deep_tree_while_the_client_is_stalled)
     spec.command[0] = "bash";
     client.is_stalled = true;
     start();
-    RUN_UNTIL(count_in(&(struct lattice__buffer){ (char *)read_file("passed") }, "barrier_out") ==
-              DEEP);
+    RUN_UNTIL(count_in(read_file("passed"), "barrier_out") == DEEP);
     client.is_stalled = false;
     ck_assert_int_eq(finish()->state, COMPLETED);
 }
