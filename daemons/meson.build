@@ -31,6 +31,7 @@ foreach name, program_sources : {
   'lattice-supervisor': files('supervisor.c'),
   'lattice-step': files('step.c'),
   'lattice-prober': files('prober.c'),
+  'lattice-rsh': files('rsh.c'),
 }
   programs += executable(
     name,

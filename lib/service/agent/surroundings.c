@@ -28,9 +28,31 @@ static lattice_status find_slurm_commands(struct lattice__agent *agent, lattice_
     return LATTICE_OK;
 }
 
+/* Left to itself, mpirun sees Slurm's variables and runs any srun that it finds. Of two names for a
+ * setting, these are the one that counts less, so that a user's choice wins under either. */
+static void direct_mpirun(struct lattice__agent *agent)
+{
+    const char *rsh = lattice__text_field(beside_supervisor(agent, "lattice-rsh"));
+    const char *const settings[][2] = {
+        { "HYDRA_BOOTSTRAP", "rsh" },       { "HYDRA_BOOTSTRAP_EXEC", rsh },
+        { "I_MPI_HYDRA_BOOTSTRAP", "rsh" }, { "I_MPI_HYDRA_BOOTSTRAP_EXEC", rsh },
+        { "OMPI_MCA_plm", "^slurm" },       { "OMPI_MCA_plm_rsh_agent", rsh },
+        { "PRTE_MCA_plm", "^slurm" },       { "PRTE_MCA_plm_ssh_agent", rsh },
+    };
+    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
+    for (size_t i = 0; i < ARRAY_LENGTH(settings); i++)
+        lattice__buffer_format(&packed, "%s=%s%c", settings[i][0], settings[i][1], '\0');
+    struct lattice__arena *arena = &agent->service.arena;
+    arena->failed |= packed.failed;
+    agent->mpi_variables =
+        (ProtobufCBinaryData){ packed.size,
+                               lattice__arena_memdup(arena, packed.data, packed.size) };
+}
+
 lattice_status lattice__surroundings_open(struct lattice__agent *agent, lattice_error *error)
 {
     agent->step_program = beside_supervisor(agent, "lattice-step");
+    direct_mpirun(agent);
     TRY(find_slurm_commands(agent, error));
     return agent->service.arena.failed ? lattice__fail_nomem(error) : LATTICE_OK;
 }

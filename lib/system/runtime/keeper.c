@@ -40,7 +40,9 @@ static lattice_status run_step(const PB(SupervisorOrder) *order, char **environm
 {
     char *argv[] = { order->step_program, NULL };
     /* The programs may be under a directory that the job's user cannot enter. */
-    int program = open(order->step_program, O_PATH | O_CLOEXEC);
+    OWNED(close) int program = open(order->step_program, O_PATH | O_CLOEXEC);
+    if (program < 0)
+        return lattice__fail_errno(error, errno, "", "cannot run %s", order->step_program);
     TRY(lattice__job_enter(order->launch, error));
     lattice__job_set_limits(order->launch);
     sigset_t relay;
@@ -48,7 +50,7 @@ static lattice_status run_step(const PB(SupervisorOrder) *order, char **environm
     sigaddset(&relay, LATTICE__STEP_RELAY_SIGNAL);
     sigprocmask(SIG_SETMASK, &relay, NULL);
     execve(order->step_program, argv, environment);
-    if (errno == EACCES && program >= 0)
+    if (errno == EACCES)
         fexecve(program, argv, environment);
     return lattice__fail_errno(error, errno, "", "cannot run %s", order->step_program);
 }
