@@ -88,7 +88,9 @@ def test_a_step_has_its_layout_its_gpus_and_the_jobs_variables(four):
 
 def test_a_step_without_a_client_appends_to_the_jobs_output_and_stays_in_its_history(new_cluster):
     cluster = new_cluster.up("--nodes", 2, settings={"limits.finished_allocations": 1})
-    job_id = cluster.submit_sh(f"echo script; {until_exists('go')}", "-N", 2, "--output", "100%%j")
+    job_id = cluster.submit_sh(
+        f"echo script; {until_exists('go')}", "-N", 2, "--output-file=100%%j"
+    )
     cluster.wait_for_output(job_id, "script")
     path = f"allocations/{job_id}/tasks"
     step = {"command": ["sh", "-c", "echo rank; exit 3"], "env": {"KEY": "hidden"}}

@@ -223,8 +223,9 @@ PB(StepOrder) lattice__step_order(const lattice_state *state, struct lattice__ar
     const struct lattice__node *node = lattice__state_node(state, job->nodes[step->nodes[place]]);
     struct lattice__gpu_list gpus = lattice__job_gpus(node, job);
     if (step->n_gpu_counts)
-        gpus = (struct lattice__gpu_list){ step->n_gpus ? step->gpus + first_gpu : NULL,
-                                           step->gpu_counts[place] };
+        gpus.count = step->gpu_counts[place];
+    if (step->n_gpu_counts && gpus.count)
+        gpus.indices = step->gpus + first_gpu;
     PB(StepOrder) order = PB_INIT(STEP_ORDER);
     order.index = place;
     order.env = lattice__node_environment(state, arena, job, step->nodes[place], gpus);

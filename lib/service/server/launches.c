@@ -116,13 +116,15 @@ static void on_timer(void *userdata)
         launch_free(launch);
         return;
     }
-    size_t late = 0, count = launch->plan.n_nodes;
-    while (late < count && launch->members[late].node.port)
-        late++;
+    /* If all are ready, it is the root's agent that has gone. */
+    const struct member *late = launch->members;
+    for (size_t i = launch->plan.n_nodes; i--;) {
+        if (!launch->members[i].node.port)
+            late = &launch->members[i];
+    }
     char reason[LATTICE__LONGEST_STEP_MESSAGE] = "its launch was cut off, and not asked for again";
     if (launch->plan.spec)
-        snprintf(reason, sizeof(reason), "node %s did not start it within %g s",
-                 launch->members[late % count].node.name,
+        snprintf(reason, sizeof(reason), "node %s did not start it within %g s", late->node.name,
                  (double)launch->server->config.launch_timeout_ms / 1000);
     abandon(launch, reason, NULL);
     lattice__timer_start(launch->timer, launch->server->config.launch_timeout_ms);
@@ -268,7 +270,7 @@ lattice_status lattice__launches_on_connected(struct lattice__session *session,
         const struct member *member = member_on(launch, session->node);
         if (member && !member->node.port)
             TRY(send_order(launch, (size_t)(member - launch->members), error));
-        else if (member == launch->members)
+        else if (member && member == launch->members)
             TRY(send_plan_if_due(launch, error));
     }
     return LATTICE_OK;
