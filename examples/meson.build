@@ -4,7 +4,7 @@ if with_ledger
   examples += 'ledger'
 endif
 if with_services
-  examples += ['client', 'quorum', 'replay', 'replicated']
+  examples += ['client', 'launch', 'quorum', 'replay', 'replicated']
 endif
 foreach name : examples
   executable('example-' + name, name + '.c', dependencies: lattice_public)

@@ -9,11 +9,9 @@
 enum {
     /* A job that starts by then is not said to have waited. */
     BRIEF_WAIT_MS = 200,
-    HANG_UP_WAIT_MS = 2000,
+    HANG_UP_WAIT_MS = 1000,
     INTERRUPT_GAP_MS = 1000,
     MOST_NOTICES = 4096,
-    EXIT_CANNOT_RUN = 126,
-    EXIT_NOT_FOUND = 127,
     GOES_ON = -1, /* In place of an exit code. */
 };
 
@@ -50,7 +48,8 @@ void leave_layout_to_job(lattice_step_spec *step)
         step->nodelist = NULL;
     step->exclude = NULL;
     step->walltime_seconds = 0;
-    step->nodes = step->max_nodes = step->gpus = step->gpus_per_node = 0;
+    step->nodes = step->max_nodes ? 0 : step->nodes;
+    step->max_nodes = step->gpus = step->gpus_per_node = 0;
 }
 
 bool has_several_programs(const char *const *command)
@@ -135,10 +134,11 @@ static int wait_for_session(struct launch *launch)
             announce(launch, JOB_WITHDRAWN, "");
             return 128 + ending;
         }
-        /* A short wait can also run out while a server is away. */
-        if (status != LATTICE_ERR_TIMEOUT && status != LATTICE_ERR_UNAVAILABLE)
+        /* A brief wait can also run out while a server is away. */
+        bool is_away = status == LATTICE_ERR_UNAVAILABLE && !launch->patience_ms;
+        if (status != LATTICE_ERR_TIMEOUT && !is_away)
             return complain(launch, GETTING_JOB, &error);
-        is_queued = status == LATTICE_ERR_UNAVAILABLE || announce_if_queued(launch);
+        is_queued = is_away || announce_if_queued(launch);
         if (is_queued && launch->patience_ms)
             return lose_patience(launch, GETTING_JOB);
     }
@@ -243,8 +243,7 @@ static int answer_signals(struct launch *launch, lattice_step *step)
 static bool is_news(const struct launch *launch, const lattice_step_event *end)
 {
     /* The user has seen a shell's last command fail, but not why a program could not be run. */
-    bool was_seen = has_terminal(launch) && end->rank >= 0 && !end->signal &&
-                    end->exit_code != EXIT_CANNOT_RUN && end->exit_code != EXIT_NOT_FOUND;
+    bool was_seen = has_terminal(launch) && strstr(end->data, " exited with code ");
     return end->size && !was_seen && !json_object_get(launch->notices, end->data);
 }
 
@@ -281,6 +280,8 @@ static int meet_event(struct launch *launch, lattice_step *step, const lattice_s
         suspend(0);
         break;
     case LATTICE_STEP_ENDED:
+        /* It has taken its session with it, unless something outlives its hang-up. */
+        launch->owns_job &= event->signal == SIGHUP;
         if (is_news(launch, event))
             announce(launch, STEP_FAILED, event->data);
         return event->exit_code;
@@ -318,12 +319,12 @@ static void hang_up(lattice_step *step)
 {
     const lattice_step_event *event;
     lattice_step_hang_up(step, NULL);
-    lattice_status status;
-    do {
-        status = lattice_step_wait(step, HANG_UP_WAIT_MS, &event, NULL);
-        if (status == LATTICE_ERR_CANCELLED)
-            take_signals();
-    } while (status == LATTICE_OK || status == LATTICE_ERR_CANCELLED);
+    for (bool goes_on = true; goes_on;) {
+        lattice_status status = lattice_step_wait(step, HANG_UP_WAIT_MS, &event, NULL);
+        sigset_t signals = take_signals();
+        goes_on = status == LATTICE_OK ||
+                  (status == LATTICE_ERR_CANCELLED && !sigismember(&signals, SIGINT));
+    }
 }
 
 static bool runs_in_job(uint64_t job_id)
@@ -370,8 +371,7 @@ int run_step(struct launch *launch)
         hang_up(step);
     lattice_step_free(step);
     json_decref(launch->notices);
-    /* A step that ran to its end has ended the session itself. */
-    if (exit_code != EXIT_SUCCESS && !(launch->has_started && launch->lets_job_go_on))
+    if (!launch->has_started || !launch->lets_job_go_on)
         end_session(launch, exit_code);
     return exit_code;
 }

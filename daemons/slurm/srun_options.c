@@ -149,6 +149,8 @@ static void warn_of_idle_options(const struct cli *cli)
             !(each->harmless && strstr(each->harmless, spaced)))
             tell("warning: --%s has no effect: %s", each->name, each->instead);
     }
+    if (getenv("SLURM_HOSTFILE") && !option(cli, "nodelist"))
+        tell("warning: SLURM_HOSTFILE has no effect: -m arbitrary -w \"$(cat FILE)\" places tasks");
     static const char *const sizes[] = { "mem", "mem-per-cpu", "mem-per-gpu" };
     for (size_t i = 0; is_in_job && i < LENGTH(sizes); i++) {
         if (option(cli, sizes[i]) && strcmp(option(cli, sizes[i]), "0") != 0)

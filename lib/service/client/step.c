@@ -209,7 +209,7 @@ lattice_status lattice_step_write(lattice_step *step, const void *data, size_t s
     while (*taken < size && lattice__window_has_room(&step->window)) {
         ProtobufCBinaryData piece = { LESSER(size - *taken, LATTICE__WINDOW_DATA_BYTES),
                                       (uint8_t *)data + *taken };
-        TRY(send_input(step, &PB_STEP_INPUT(DATA, .data = piece), error));
+        TRY(send_input(step, &PB_FROM_CLIENT(DATA, .data = piece), error));
         *taken += piece.len;
     }
     return LATTICE_OK;
@@ -218,7 +218,7 @@ lattice_status lattice_step_write(lattice_step *step, const void *data, size_t s
 lattice_status lattice_step_close_input(lattice_step *step, lattice_error *error)
 {
     if (!step->has_closed_input)
-        TRY(send_input(step, &PB_STEP_INPUT(END_OF_INPUT, .end_of_input = true), error));
+        TRY(send_input(step, &PB_FROM_CLIENT(END_OF_INPUT, .end_of_input = true), error));
     step->has_closed_input = true;
     return LATTICE_OK;
 }
@@ -228,7 +228,7 @@ lattice_status lattice_step_signal(lattice_step *step, uint32_t signal, lattice_
     if (signal == 0 || signal >= NSIG)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Use a value from <signal.h>.",
                              "%u is not a signal", signal);
-    return send_input(step, &PB_STEP_INPUT(SIGNAL, .signal = signal), error);
+    return send_input(step, &PB_FROM_CLIENT(SIGNAL, .signal = signal), error);
 }
 
 lattice_status lattice_step_resize(lattice_step *step, uint32_t rows, uint32_t columns,
@@ -237,19 +237,19 @@ lattice_status lattice_step_resize(lattice_step *step, uint32_t rows, uint32_t c
     PB(Terminal) size = PB_INIT(TERMINAL);
     size.rows = rows;
     size.columns = columns;
-    return send_input(step, &PB_STEP_INPUT(RESIZE, .resize = &size), error);
+    return send_input(step, &PB_FROM_CLIENT(RESIZE, .resize = &size), error);
 }
 
 lattice_status lattice_step_hang_up(lattice_step *step, lattice_error *error)
 {
-    TRY(send_input(step, &PB_STEP_INPUT(HANG_UP, .hang_up = true), error));
+    TRY(send_input(step, &PB_FROM_CLIENT(HANG_UP, .hang_up = true), error));
     step->is_hanging_up = true;
     lattice__window_finish(&step->window, step->window.arrived);
     LIST_FOR_EACH (queued, &step->events, struct lattice__queued_event, link) {
         if (queued->event.kind != LATTICE_STEP_ENDED)
             drop_event(step, queued);
     }
-    if (!step->link.launched && !step->link.stream)
+    if (lattice__step_link_withdraw(step))
         lattice__step_end_hung_up(step);
     return LATTICE_OK;
 }

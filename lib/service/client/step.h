@@ -9,9 +9,6 @@
 #include "system/net/conduit.h"
 #include "system/os/random.h"
 
-#define PB_STEP_INPUT(KIND, ...) \
-    PB_OF_KIND(StepInput, step_input, PB_KIND(STEP_INPUT, KIND), __VA_ARGS__)
-
 /* How a step is reached: first by the call that launches it, and then by a conduit or a tunnel. */
 struct lattice__step_link {
     struct lattice__arena arena; /* Holds the two messages. */
@@ -66,6 +63,8 @@ lattice_status lattice__step_describe(struct lattice__arena *arena, const lattic
 lattice_status lattice__step_link_open(lattice_step *step, uint64_t job_id,
                                        const lattice_step_spec *spec, lattice_error *error);
 void lattice__step_link_close(lattice_step *step);
+/* Gives up the launch. False if the step may exist, and must be told. */
+bool lattice__step_link_withdraw(lattice_step *step);
 /* Soon sends what the window holds or owes. */
 void lattice__step_link_wake(lattice_step *step);
 

@@ -130,7 +130,7 @@ static void send_start(lattice_step *step)
     start.has_step_case = PB_HAS(ATTACH_START, STEP);
     start.step = step->link.launched->step->number;
     start.resumable = true;
-    send_input(step, &PB_STEP_INPUT(START, .start = &start, .received = step->window.received));
+    send_input(step, &PB_FROM_CLIENT(START, .start = &start, .received = step->window.received));
 }
 
 static void on_packet(struct lattice__conduit *conduit, PB(StepPacket) *packet, void *userdata)
@@ -201,6 +201,7 @@ static lattice_status on_launch_reply(void *message, void *userdata, lattice_err
         if (!link->has_said_busy)
             lattice__step_queue(step, (lattice_step_event){ LATTICE_STEP_WAITING }, 0);
         link->has_said_busy = true;
+        link->pause_ms = 0; /* The server has done the waiting. */
         return LATTICE_OK;
     }
     if (!reply->step)
@@ -286,6 +287,15 @@ lattice_status lattice__step_link_open(lattice_step *step, uint64_t job_id,
     TRY(lattice__random_id(&link->request_id, error));
     lattice__task_defer(&link->connect, &step->loop);
     return LATTICE_OK;
+}
+
+bool lattice__step_link_withdraw(lattice_step *step)
+{
+    struct lattice__step_link *link = &step->link;
+    if (link->launched || (link->stream && !link->has_said_busy))
+        return false;
+    lattice__stream_cancel(MOVE(link->stream));
+    return true;
 }
 
 void lattice__step_link_close(lattice_step *step)
