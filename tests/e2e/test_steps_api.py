@@ -129,6 +129,7 @@ def test_exclusive_steps_that_come_at_once_take_turns(one):
 
         steps = pool.map(persist, range(4))
         wait_until((one.work / "lock").exists)
+        assert launch(one, job_id, "true", layout=layout)["busy"]
         assert one.job(job_id)["step_count"] == 1
         one.write("go", "")
         numbers = sorted(step["number"] for step in steps)
@@ -276,6 +277,16 @@ def test_a_held_job_is_passed_over_until_it_is_released(one):
     assert one.job(held).items() >= {"state": "Pending", "reason": "held"}.items()
     one.run("release", held)
     one.run("wait", held)
+
+
+def test_a_list_folds_no_task_into_one_that_was_held_or_renamed_alone(one):
+    one.run("node", "drain", "n1")
+    array = one.queue("--array", "0-5")
+    one.run("hold", f"{array}_2")
+    one.run("update", f"{array}_5", "--name", "odd")
+    listed = one.rest("GET", "/v1/allocations?fold=true")[1]["allocations"]
+    rows = [[task["array_index"], *task["folded_indices"]] for task in listed]
+    assert rows == [[0, 1], [2], [3, 4], [5]]
 
 
 def test_a_launch_waits_for_an_agent_that_restarts(cluster):

@@ -50,6 +50,18 @@ static lattice_status check_spec(const struct lattice__allocation *job, const PB
                                LARGEST_SPEC_BYTES, error);
 }
 
+static bool inherits_path(const struct lattice__allocation *job, const PB(StepSpec) *spec)
+{
+    ProtobufCBinaryData all = spec->inherited_env;
+    if (!all.len && job->env)
+        all = (ProtobufCBinaryData){ job->env->size, job->env->bytes };
+    for (size_t at = 0; at < all.len; at += strlen((char *)all.data + at) + 1) {
+        if (lattice__text_starts_with((char *)all.data + at, "PATH="))
+            return true;
+    }
+    return false;
+}
+
 static void settle_program(struct lattice__arena *arena, const struct lattice__allocation *job,
                            PB(StepSpec) *spec)
 {
@@ -57,7 +69,8 @@ static void settle_program(struct lattice__arena *arena, const struct lattice__a
     if (!spec->n_command) {
         char *words[] = { lattice__arena_strdup(arena, *shell ? shell : "/bin/sh"), "-l" };
         spec->command = lattice__arena_memdup(arena, words, sizeof(words));
-        spec->n_command = ARRAY_LENGTH(words);
+        /* A login shell's profile would replace the PATH that its user came with. */
+        spec->n_command = inherits_path(job, spec) ? 1 : ARRAY_LENGTH(words);
         spec->pmi = PB_ENUM(PMI, NONE);
     }
     if (arena->failed)

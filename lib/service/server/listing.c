@@ -98,6 +98,13 @@ static bool is_pending_task(const struct lattice__allocation *job)
     return job && job->array && job->state == PB_ENUM(ALLOCATION_STATE, PENDING);
 }
 
+static bool is_like(const struct lattice__allocation *task, const struct lattice__allocation *first)
+{
+    return is_pending_task(task) && task->is_held == first->is_held &&
+           task->attempt == first->attempt &&
+           strcmp(lattice__job_name(task), lattice__job_name(first)) == 0;
+}
+
 /* Returns the last task that the view stands for. */
 static struct lattice__allocation *fold_into(PB(Allocation) *view, struct lattice__allocation *task,
                                              size_t most)
@@ -105,7 +112,7 @@ static struct lattice__allocation *fold_into(PB(Allocation) *view, struct lattic
     const struct lattice__array *array = task->array;
     size_t offset = task->id - array->id, count = 0;
     while (count < most && offset + count + 1 < array->count &&
-           is_pending_task(array->tasks[offset + count + 1]))
+           is_like(array->tasks[offset + count + 1], task))
         count++;
     view->folded_indices = array->indices + offset + 1;
     view->n_folded_indices = count;

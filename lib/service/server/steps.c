@@ -10,7 +10,7 @@
 #include "system/net/conduit.h"
 
 enum {
-    LONGEST_WAIT_MS = 10000,
+    LONGEST_WAIT_MS = 2000,
     AUDITED_COMMAND_BYTES = 256,
 };
 

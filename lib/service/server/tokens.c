@@ -62,6 +62,7 @@ lattice_status lattice__serve_get_caller(struct lattice__call *call, lattice_err
     caller.name = (char *)claims->subject;
     caller.uid = claims->uid;
     caller.role = claims->role;
+    caller.cluster_name = (char *)server_of(call)->config.cluster_name;
     caller.server_version = (char *)lattice_version();
     caller.http_endpoint = lattice__text_field(server_of(call)->http_endpoint);
     return lattice__reply_built(call, &caller, error);
