@@ -1,6 +1,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/text.h"
 #include "service/agent/step.h"
@@ -49,6 +50,17 @@ static void stop_waiting(struct waiting_step *waiting)
     lattice_free(waiting);
 }
 
+/* A step costs a descriptor, and may cost one for its tunnel and one for its client. No user's
+ * steps may leave the agent without any. */
+static bool has_room_for_step(const struct lattice__agent *agent)
+{
+    struct rlimit files;
+    size_t count = 0;
+    LIST_FOR_EACH (step, &agent->steps, struct lattice__agent_step, link)
+        count += step->conduit != NULL;
+    return getrlimit(RLIMIT_NOFILE, &files) != 0 || count < files.rlim_cur / 4;
+}
+
 /* False if the order has to wait. */
 static bool carry_out(struct lattice__agent *agent, const PB(StepOrder) *order, uint64_t since_ms)
 {
@@ -61,6 +73,9 @@ static bool carry_out(struct lattice__agent *agent, const PB(StepOrder) *order, 
         return lattice__agent_step_answer(agent, order->id, 0, "the job is ending");
     if (phase == LATTICE__PHASE_WAITING || !lattice__control_has_room(attempt->control))
         return false;
+    if (!has_room_for_step(agent))
+        return lattice__agent_step_answer(
+            agent, order->id, 0, "it runs as many steps as its agent's limit of open files allows");
     struct lattice__agent_step *step =
         lattice__agent_step_new(attempt, order->id->step, order->index == 0);
     if (!step)
