@@ -16,10 +16,10 @@ struct lattice__agent {
     lattice_service service;
     struct lattice__agent_config config;
     const char *supervisor, *incarnation;
-    const char *step_program;
+    const char *step_program, *rsh_program;
     const char *slurm_directory; /* Empty if Slurm's commands are not installed. */
-    ProtobufCBinaryData mpi_variables;
     char step_address[INET6_ADDRSTRLEN];
+    bool has_only_loopback;
     const char *cgroup_prefix;      /* Followed by ALLOCATION.ATTEMPT. NULL: jobs get no cgroup. */
     const char **gpu_uuids;         /* NULL unless they were discovered or are simulated. */
     struct lattice__probes *probes; /* NULL without such GPUs. */
@@ -148,7 +148,9 @@ lattice_status lattice__surroundings_open(struct lattice__agent *agent, lattice_
 void lattice__surroundings_find_address(struct lattice__agent *agent, int server_fd);
 /* For the front of a job's PATH; may be empty. */
 char *lattice__surroundings_path_prefix(const struct lattice__attempt *attempt);
-ProtobufCBinaryData lattice__surroundings_default_env(const struct lattice__attempt *attempt);
+/* Variables for a job that lacks them. It lends `packed`, which may have failed. */
+ProtobufCBinaryData lattice__surroundings_default_env(const struct lattice__attempt *attempt,
+                                                      struct lattice__buffer *packed);
 
 /* probes.c: probes the GPUs. These and the next do nothing on a node that has none. */
 

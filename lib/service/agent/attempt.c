@@ -85,10 +85,11 @@ void lattice__attempt_record(struct lattice__attempt *attempt, PB(Launch) *launc
     attempt->is_slurm = launch->slurm;
     order.step_program = (char *)agent->step_program;
     order.path_prefix = lattice__surroundings_path_prefix(attempt);
-    order.default_env = lattice__surroundings_default_env(attempt);
+    OWNED(lattice__buffer_clear) struct lattice__buffer defaults = { 0 };
+    order.default_env = lattice__surroundings_default_env(attempt, &defaults);
     attempt->told_walltime_seconds = launch->walltime_seconds;
-    lattice_error error;
-    if (lattice__order_write(attempt->directory, &order, &error) != LATTICE_OK ||
+    lattice_error error = { .message = "the agent is out of memory" };
+    if (defaults.failed || lattice__order_write(attempt->directory, &order, &error) != LATTICE_OK ||
         lattice__coverage_open(attempt, launch, &error) != LATTICE_OK)
         lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, NODE_FAULT), error.message);
 }

@@ -208,10 +208,12 @@ static int write_order(const struct lattice__agent_step *step, const PB(StepOrde
     order.version = LATTICE__STEP_PROTOCOL_VERSION;
     order.address = step->attempt->agent->step_address;
     order.path_prefix = lattice__surroundings_path_prefix(step->attempt);
-    order.default_env = lattice__surroundings_default_env(step->attempt);
+    OWNED(lattice__buffer_clear) struct lattice__buffer defaults = { 0 };
+    order.default_env = lattice__surroundings_default_env(step->attempt, &defaults);
     OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
     lattice__message_pack(&order, &packed);
-    OWNED(close) int fd = packed.failed ? -1 : memfd_create("order", MFD_CLOEXEC);
+    OWNED(close)
+    int fd = packed.failed || defaults.failed ? -1 : memfd_create("order", MFD_CLOEXEC);
     if (fd < 0 || pwrite(fd, packed.data, packed.size, 0) != (ssize_t)packed.size)
         return -1;
     return lattice__move_fd(&fd);

@@ -1,4 +1,6 @@
 #include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <string.h>
 
 #include <lattice/compat.h>
@@ -28,31 +30,24 @@ static lattice_status find_slurm_commands(struct lattice__agent *agent, lattice_
     return LATTICE_OK;
 }
 
-/* Left to itself, mpirun sees Slurm's variables and runs any srun that it finds. Of two names for a
- * setting, these are the one that counts less, so that a user's choice wins under either. */
-static void direct_mpirun(struct lattice__agent *agent)
+static bool has_only_loopback(void)
 {
-    const char *rsh = lattice__text_field(beside_supervisor(agent, "lattice-rsh"));
-    const char *const settings[][2] = {
-        { "HYDRA_BOOTSTRAP", "rsh" },       { "HYDRA_BOOTSTRAP_EXEC", rsh },
-        { "I_MPI_HYDRA_BOOTSTRAP", "rsh" }, { "I_MPI_HYDRA_BOOTSTRAP_EXEC", rsh },
-        { "OMPI_MCA_plm", "^slurm" },       { "OMPI_MCA_plm_rsh_agent", rsh },
-        { "PRTE_MCA_plm", "^slurm" },       { "PRTE_MCA_plm_ssh_agent", rsh },
-    };
-    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
-    for (size_t i = 0; i < ARRAY_LENGTH(settings); i++)
-        lattice__buffer_format(&packed, "%s=%s%c", settings[i][0], settings[i][1], '\0');
-    struct lattice__arena *arena = &agent->service.arena;
-    arena->failed |= packed.failed;
-    agent->mpi_variables =
-        (ProtobufCBinaryData){ packed.size,
-                               lattice__arena_memdup(arena, packed.data, packed.size) };
+    struct ifaddrs *all;
+    if (getifaddrs(&all) != 0)
+        return false;
+    bool has_other = false;
+    for (const struct ifaddrs *each = all; each; each = each->ifa_next)
+        has_other |= each->ifa_addr && each->ifa_addr->sa_family == AF_INET &&
+                     (each->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP;
+    freeifaddrs(all);
+    return !has_other;
 }
 
 lattice_status lattice__surroundings_open(struct lattice__agent *agent, lattice_error *error)
 {
     agent->step_program = beside_supervisor(agent, "lattice-step");
-    direct_mpirun(agent);
+    agent->rsh_program = beside_supervisor(agent, "lattice-rsh");
+    agent->has_only_loopback = has_only_loopback();
     TRY(find_slurm_commands(agent, error));
     return agent->service.arena.failed ? lattice__fail_nomem(error) : LATTICE_OK;
 }
@@ -77,8 +72,31 @@ char *lattice__surroundings_path_prefix(const struct lattice__attempt *attempt)
     return lattice__text_field(attempt->is_slurm ? attempt->agent->slurm_directory : NULL);
 }
 
-/* In a Slurm job, mpirun finds our srun by itself. */
-ProtobufCBinaryData lattice__surroundings_default_env(const struct lattice__attempt *attempt)
+/* Left to itself, mpirun sees Slurm's variables and runs any srun that it finds. Of two names for a
+ * setting, these are the one that counts less, so that a user's choice wins under either. */
+static void direct_mpirun(const char *rsh, struct lattice__buffer *packed)
 {
-    return attempt->is_slurm ? (ProtobufCBinaryData){ 0 } : attempt->agent->mpi_variables;
+    const char *const settings[][2] = {
+        { "HYDRA_BOOTSTRAP", "rsh" },       { "HYDRA_BOOTSTRAP_EXEC", rsh },
+        { "I_MPI_HYDRA_BOOTSTRAP", "rsh" }, { "I_MPI_HYDRA_BOOTSTRAP_EXEC", rsh },
+        { "OMPI_MCA_plm", "^slurm" },       { "OMPI_MCA_plm_rsh_agent", rsh },
+        { "PRTE_MCA_plm", "^slurm" },       { "PRTE_MCA_plm_ssh_agent", rsh },
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(settings); i++)
+        lattice__buffer_format(packed, "%s=%s%c", settings[i][0], settings[i][1], '\0');
+}
+
+ProtobufCBinaryData lattice__surroundings_default_env(const struct lattice__attempt *attempt,
+                                                      struct lattice__buffer *packed)
+{
+    if (!attempt->is_slurm)
+        direct_mpirun(attempt->agent->rsh_program, packed);
+    /* Between nodes that share a machine, Open MPI passes over loopback, and version 5 finds no
+     * route to any other address of its own. */
+    if (lattice__text_starts_with(attempt->agent->step_address, "127."))
+        lattice__buffer_format(packed, "OMPI_MCA_%s%c",
+                               attempt->agent->has_only_loopback ? "btl_tcp_if_include=lo"
+                                                                 : "reachable=^netlink",
+                               '\0');
+    return (ProtobufCBinaryData){ packed->size, (uint8_t *)packed->data };
 }
