@@ -1,4 +1,8 @@
 /* How a step ends. */
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+
 #include "fixture.h"
 #include "system/runtime/step_files.h"
 
@@ -209,6 +213,38 @@ START_TEST(agent_that_comes_back_is_told_the_end)
 }
 END_TEST
 
+START_TEST(rank_that_leaves_without_finalizing_ends_those_that_stay)
+{
+    lay_out(2, 2, JOIN "[ $PMI_RANK = 1 ] || exec sleep 300");
+    spec.command[0] = "bash";
+    const char *message = run()->message;
+    assert_contains(message, "rank 1 on n1 exited without finalizing MPI");
+}
+END_TEST
+
+static void set_loopback(short flags)
+{
+    OWNED(close) int fd = socket(AF_INET, SOCK_DGRAM, 0);
+    struct ifreq request = { .ifr_name = "lo", .ifr_flags = flags };
+    ck_assert_int_eq(ioctl(fd, SIOCSIFFLAGS, &request), 0);
+}
+
+START_TEST(node_that_falls_silent_is_lost)
+{
+    if (unshare(CLONE_NEWNET) != 0) {
+        puts("Skipped, since it needs a network namespace: node_that_falls_silent_is_lost");
+        return;
+    }
+    set_loopback(IFF_UP);
+    lay_out(2, 2, SAY_PID_AND_SLEEP);
+    start_and_await_ranks();
+    set_loopback(0);
+    const char *message = finish()->message;
+    assert_contains(message, "node n1 was lost");
+    await_death_of_ranks();
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     add_fixture(tests);
@@ -226,4 +262,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, step_ends_with_a_client_that_will_not_come_back, 0, 3);
     tcase_add_test(tests, what_ranks_leave_behind_is_ended);
     tcase_add_test(tests, agent_that_comes_back_is_told_the_end);
+    add_slow_test(tests, rank_that_leaves_without_finalizing_ends_those_that_stay);
+    add_slow_test(tests, node_that_falls_silent_is_lost);
 }

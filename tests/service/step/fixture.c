@@ -50,6 +50,16 @@ void add_fixture(TCase *tests)
     tcase_add_checked_fixture(tests, open_fixture, close_fixture);
 }
 
+void add_slow_test(TCase *tests, const TTest *test)
+{
+    const char *wanted = getenv("LATTICE_TEST_ALL");
+    if (wanted && strcmp(wanted, "1") == 0)
+        tcase_add_test(tests, test);
+    else
+        printf("Skipped without LATTICE_TEST_ALL=1, since it is slow: %s\n", test->name);
+    fflush(stdout);
+}
+
 void lay_out(uint32_t node_count, uint32_t ranks, const char *script)
 {
     static PB(StepId) id = { PROTOBUF_C_MESSAGE_INIT(PB_TYPE(step_id)), 42, 1, 7 };

@@ -48,6 +48,8 @@ extern struct client client;
 extern PB(StepEnd) *reported; /* To the root's agent. */
 
 void add_fixture(TCase *tests);
+/* For a test that sits out one of the program's own waits. It runs only with LATTICE_TEST_ALL. */
+void add_slow_test(TCase *tests, const TTest *test);
 
 /* A step of `ranks`, dealt to the nodes in blocks, that runs `script` in the scratch directory. */
 void lay_out(uint32_t node_count, uint32_t ranks, const char *script);

@@ -88,7 +88,8 @@ START_TEST(missing_directory_fails_the_step)
 {
     lay_out(2, 2, "pwd");
     spec.working_dir = "/no/such";
-    assert_contains(run()->message, "on n0: cannot enter the directory /no/such");
+    const char *message = run()->message;
+    assert_contains(message, "on n0: cannot enter the directory /no/such");
     ck_assert_str_eq(client.out.data, "");
 }
 END_TEST
