@@ -18,7 +18,7 @@ enum {
 
 struct launch {
     struct lattice__rank_site site;
-    struct lattice__buffer shared_env;
+    struct lattice__variables shared_env;
     char **argv;
 };
 
@@ -77,40 +77,50 @@ static void fail_to_run(const struct lattice__rank *rank, struct lattice__spawn_
     lattice__course_fail(runner, cause);
 }
 
-static void close_all(int (*fds)[4])
+static void close_descriptors_at_exit(const struct lattice__spawn_request *request)
 {
-    for (size_t i = 0; i < ARRAY_LENGTH(*fds); i++)
-        lattice__close_at_exit(&(*fds)[i]);
+    for (size_t i = 0; i < ARRAY_LENGTH(request->streams); i++)
+        lattice__close_at_exit(&request->streams[i]);
+    lattice__close_at_exit(&request->wireup_fd);
 }
-#define close_all_at_exit close_all
+
+/* Sets the request's environment, which lives in `env`, and its wireup's descriptor. */
+static lattice_status make_environment(const struct lattice__rank *rank,
+                                       const struct launch *launch, struct lattice__variables *env,
+                                       struct lattice__spawn_request *request, lattice_error *error)
+{
+    struct lattice__runner *runner = rank->runner;
+    OWNED(lattice__buffer_clear) struct lattice__buffer first = { 0 };
+    lattice__buffer_format(&first, "SLURM_TASK_PID=%*s%c", LATTICE__PID_DIGITS, "", '\0');
+    TRY(lattice__wireup_add_rank(runner->wireup, rank->number, LATTICE__WIREUP_FD, &first,
+                                 &request->wireup_fd, error));
+    lattice__variables_add(env, first.data, first.size);
+    lattice__rank_env_set_own(&launch->site, rank->number, (uint32_t)(rank - runner->ranks.items),
+                              env);
+    lattice__variables_add(env, launch->shared_env.list.data, launch->shared_env.list.size);
+    request->environment = lattice__texts_split(&env->names, env->list.data, env->list.size, NULL);
+    if (first.failed || env->list.failed || !request->environment)
+        return lattice__fail_nomem(error);
+    request->pid_text = strchr(env->list.data, '=') + 1;
+    return LATTICE_OK;
+}
 
 static lattice_status start_rank(struct lattice__rank *rank, const struct launch *launch,
                                  lattice_error *error)
 {
     struct lattice__runner *runner = rank->runner;
-    OWNED(close_all) int fds[4] = { -1, -1, -1, -1 };
-    OWNED(lattice__buffer_clear) struct lattice__buffer env = { 0 };
-    TRY(lattice__feed_open(rank, &fds[0], error));
-    TRY(lattice__streams_open(rank, &fds[1], error));
-    TRY(lattice__wireup_add_rank(runner->wireup, rank->number, LATTICE__WIREUP_FD, &env, &fds[3],
-                                 error));
-    lattice__rank_env_add_own(&launch->site, rank->number, (uint32_t)(rank - runner->ranks.items),
-                              &env);
-    lattice__buffer_format(&env, "SLURM_TASK_PID=%*s%c", LATTICE__PID_DIGITS, "", '\0');
-
-    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    OWNED(close_descriptors)
     struct lattice__spawn_request request = {
         .argv = launch->argv,
-        .environment = lattice__rank_env_merge(&arena, &env, &launch->shared_env),
-        /* This process's own input is /dev/null. */
-        .streams = { GREATER(fds[0], STDIN_FILENO), fds[1], fds[2] < 0 ? fds[1] : fds[2] },
-        .wireup_fd = fds[3],
+        .streams = { -1, -1, -1 },
+        .wireup_fd = -1,
         .has_terminal = runner->pty.master >= 0 && rank->number == 0,
         .limits = &runner->ranks.limits,
     };
-    if (!request.environment)
-        return lattice__fail_nomem(error);
-    request.pid_text = env.data + env.size - (LATTICE__PID_DIGITS + 1);
+    OWNED(lattice__variables_clear) struct lattice__variables env = { 0 };
+    TRY(lattice__feed_open(rank, &request.streams[STDIN_FILENO], error));
+    TRY(lattice__streams_open(rank, &request.streams[STDOUT_FILENO], error));
+    TRY(make_environment(rank, launch, &env, &request, error));
     struct lattice__spawn_result result = lattice__spawn_rank(&request);
     runner->ranks.has_children |= result.pid > 0;
     if (result.number != 0) {
@@ -137,11 +147,11 @@ static lattice_status start_all(struct lattice__runner *runner, struct launch *l
                                 lattice_error *error)
 {
     const PB(StepSpec) *spec = runner->plan->spec;
-    lattice__rank_env_add_shared(&launch->site, &launch->shared_env);
+    lattice__rank_env_set_shared(&launch->site, &launch->shared_env);
     launch->argv = lattice__arena_calloc(&runner->arena, spec->n_command + 1, sizeof(char *));
     /* execvpe() searches the caller's PATH. There is no other thread yet. */
-    if (launch->shared_env.failed || !launch->argv ||
-        setenv("PATH", lattice__rank_env_find(&launch->shared_env, "PATH"), true) != 0)
+    if (launch->shared_env.list.failed || !launch->argv ||
+        setenv("PATH", lattice__variables_get(&launch->shared_env, "PATH"), true) != 0)
         return lattice__fail_nomem(error);
     memcpy(launch->argv, spec->command, spec->n_command * sizeof(char *));
 
@@ -168,7 +178,7 @@ void lattice__ranks_start(struct lattice__runner *runner)
     lattice_error error;
     if (start_all(runner, &launch, &error) != LATTICE_OK)
         lattice__course_fail_here(runner, &error);
-    lattice__buffer_clear(&launch.shared_env);
+    lattice__variables_clear(&launch.shared_env);
     for (uint32_t signal = 1; signal <= 64; signal++) {
         if (runner->ranks.early_signals >> (signal - 1) & 1)
             lattice__exits_signal(runner, signal, false);

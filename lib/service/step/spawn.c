@@ -39,10 +39,11 @@ void lattice__spawn_limits_apply(struct lattice__spawn_limits *limits, const PB(
 
 static bool arrange_descriptors(const struct lattice__spawn_request *request)
 {
-    for (int fd = 0; fd < 3; fd++) {
-        if (dup2(request->streams[fd], fd) < 0)
-            return false;
-    }
+    const int *streams = request->streams;
+    if ((streams[0] >= 0 && dup2(streams[0], STDIN_FILENO) < 0) ||
+        dup2(streams[1], STDOUT_FILENO) < 0 ||
+        dup2(streams[2] >= 0 ? streams[2] : streams[1], STDERR_FILENO) < 0)
+        return false;
     /* libpmix's are not all closed on exec. */
     if (request->wireup_fd < 0) {
         close_range(STDERR_FILENO + 1, ~0U, 0);

@@ -26,9 +26,9 @@ void lattice__spawn_limits_apply(struct lattice__spawn_limits *limits, const PB(
 struct lattice__spawn_request {
     char **argv, **environment; /* The program is sought on this process's PATH. */
     char *pid_text;             /* Room for LATTICE__PID_DIGITS and a NUL, in the environment. */
-    int streams[3];
-    int wireup_fd;     /* -1 for none. */
-    bool has_terminal; /* It leads a session, whose terminal is its input. */
+    int streams[3];             /* -1 for input is /dev/null, and for errors the output. */
+    int wireup_fd;              /* -1 for none. */
+    bool has_terminal;          /* It leads a session, whose terminal is its input. */
     const struct lattice__spawn_limits *limits;
 };
 

@@ -10,7 +10,7 @@
 #include "system/os/file.h"
 
 enum {
-    /* No pipe holds more, and a terminal's background could write for ever. */
+    /* More than a terminal holds. What outlives the ranks could write for ever. */
     MOST_LAST_BYTES = 1 << 20
 };
 
@@ -97,13 +97,14 @@ static void wait_for_turn(struct lattice__stream *stream)
 
 static void read_stream(struct lattice__stream *stream)
 {
-    bool is_closing = stream->rank->runner->outlet.is_closing;
+    const struct lattice__runner *runner = stream->rank->runner;
+    bool is_closing = runner->outlet.is_closing;
     char chunk[LATTICE__WINDOW_DATA_BYTES];
     ssize_t size = read(stream->fd, chunk, sizeof(chunk));
     if (size > 0) {
         lattice__buffer_append(&stream->lines.held, chunk, (size_t)size);
         pass_on(stream, false);
-        stream->last_bytes += is_closing ? (size_t)size : 0;
+        stream->last_bytes += is_closing && runner->ranks.has_children ? (size_t)size : 0;
     }
     if (size == 0 || (size < 0 && (errno != EAGAIN || is_closing)) ||
         stream->last_bytes >= MOST_LAST_BYTES) {

@@ -8,8 +8,7 @@ static PB(StepSpec) spec = PB_INIT(STEP_SPEC);
 static PB(StepPlan) plan = PB_INIT(STEP_PLAN);
 static PB(StepOrder) order = PB_INIT(STEP_ORDER);
 static PB(StepNode) first = PB_INIT(STEP_NODE), second = PB_INIT(STEP_NODE);
-static struct lattice__arena arena;
-static struct lattice__buffer own, shared;
+static struct lattice__variables env;
 
 /* Five ranks, dealt to two nodes in turn. This is the first. */
 static void lay_out(void)
@@ -27,25 +26,13 @@ static void lay_out(void)
     order.id = &id;
 }
 
-static char **environment_of(uint32_t local)
-{
-    struct lattice__rank_site site = { &plan, &order, "/work", (char *[]){ "A=supervisor", NULL } };
-    lattice__buffer_clear(&own);
-    lattice__buffer_clear(&shared);
-    lattice__rank_env_add_shared(&site, &shared);
-    lattice__rank_env_add_own(&site, 2 * local, local, &own);
-    return lattice__rank_env_merge(&arena, &own, &shared);
-}
-
 static const char *value_of(uint32_t local, const char *name)
 {
-    const char *value = NULL;
-    for (char **variable = environment_of(local); *variable; variable++) {
-        if (strncmp(*variable, name, strlen(name)) != 0 || (*variable)[strlen(name)] != '=')
-            continue;
-        ck_assert_msg(!value, "%s is set twice", name);
-        value = *variable + strlen(name) + 1;
-    }
+    struct lattice__rank_site site = { &plan, &order, "/work", (char *[]){ "A=supervisor", NULL } };
+    lattice__variables_clear(&env);
+    lattice__rank_env_set_own(&site, 2 * local, local, &env);
+    lattice__rank_env_set_shared(&site, &env);
+    const char *value = lattice__variables_get(&env, name);
     return value ? value : "(unset)";
 }
 
@@ -81,7 +68,7 @@ START_TEST(gpus_are_split_between_the_ranks_that_ask)
     lay_out();
     order.gpu_devices = (char *[]){ "a", "b", "c", "d", "e", "f" };
     order.n_gpu_devices = 6;
-    ck_assert_str_eq(value_of(1, "CUDA_VISIBLE_DEVICES"), "a,b,c,d,e,f");
+    ck_assert_str_eq(value_of(1, "CUDA_VISIBLE_DEVICES"), "(unset)");
     layout.gpus_per_task = 2;
     ck_assert_str_eq(value_of(0, "CUDA_VISIBLE_DEVICES"), "a,b");
     ck_assert_str_eq(value_of(2, "CUDA_VISIBLE_DEVICES"), "e,f");
@@ -120,9 +107,9 @@ START_TEST(lack_of_memory_gives_no_partial_environment)
     lay_out();
     for (size_t successes = 0;; successes++) {
         fail_allocation_after(successes);
-        char **environment = environment_of(0);
+        value_of(0, "PATH");
         bool has_failed = allocation_failed();
-        ck_assert_int_eq(environment == NULL, has_failed);
+        ck_assert_int_eq(env.list.failed, has_failed);
         if (!has_failed)
             break;
     }

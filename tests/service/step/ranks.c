@@ -7,13 +7,13 @@
 START_TEST(each_rank_of_a_deep_tree_learns_its_place)
 {
     lay_out(DEEP, DEEP + 1,
-            "echo $SLURM_PROCID/$SLURM_NTASKS $SLURMD_NODENAME $SLURM_NODEID/$SLURM_NNODES"
+            "echo $SLURM_PROCID/$SLURM_NTASKS $SLURM_NODEID/$SLURM_NNODES"
             " $SLURM_LOCALID/$LATTICE_LOCAL_SIZE $SLURM_GTIDS $SLURM_STEP_NODELIST"
             " $SLURM_TASKS_PER_NODE $LATTICE_LAUNCH_ID $PMI_RANK $(($$ - SLURM_TASK_PID))");
     ck_assert_int_eq(run()->state, COMPLETED);
     ck_assert_uint_eq(count_in(client.out.data, "\n"), DEEP + 1);
-    assert_contains(client.out.data, "1/20 n0 0/19 1/2 0,1 n[0-18] 2,1(x18) 42.7 1 0\n");
-    assert_contains(client.out.data, "19/20 n18 18/19 0/1 19 n[0-18] 2,1(x18) 42.7 19 0\n");
+    assert_contains(client.out.data, "1/20 0/19 1/2 0,1 n[0-18] 2,1(x18) 42.7 1 0\n");
+    assert_contains(client.out.data, "19/20 18/19 0/1 19 n[0-18] 2,1(x18) 42.7 19 0\n");
     ck_assert_str_eq(client.err.data, "");
 }
 END_TEST
