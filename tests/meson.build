@@ -41,6 +41,7 @@ service_tests += {
   'controllers': files('core/control/controllers.c') + state_fixture,
   'trusting': files('core/control/trusting.c') + state_fixture,
   'energy': files('core/control/energy.c') + state_fixture,
+  'client-steps': files('service/client/steps.c'),
   'embedded': files('service/embedded.c'),
   'quorum': files('system/quorum/quorum.c') + state_fixture,
   'conduit': files('system/net/conduit.c'),

@@ -43,11 +43,11 @@ extern const struct command submit_commands[], status_commands[], job_commands[]
 
 /* commands.c */
 
-struct group {
+struct command_group {
     const char *title;              /* NULL goes on under the one before. */
     const struct command *commands; /* NULL ends the list. */
 };
-extern const struct group command_groups[];
+extern const struct command_group command_groups[];
 /* How many of `words` spell the start of the command's name. */
 int count_matching(const char *name, char **words, bool *is_whole);
 /* Sets `*used` to the length of the best match, also if that is only a start such as "node". */

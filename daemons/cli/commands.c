@@ -2,7 +2,7 @@
 
 #include "cli.h"
 
-const struct group command_groups[] = {
+const struct command_group command_groups[] = {
     { "Jobs", submit_commands },
     { NULL, status_commands },
     { NULL, log_commands },
@@ -47,7 +47,7 @@ int count_matching(const char *name, char **words, bool *is_whole)
 const struct command *find_command(char **words, int *used)
 {
     *used = 0;
-    for (const struct group *group = command_groups; group->commands; group++) {
+    for (const struct command_group *group = command_groups; group->commands; group++) {
         for (const struct command *command = group->commands; command->name; command++) {
             bool is_whole;
             int count = count_matching(command->name, words, &is_whole);

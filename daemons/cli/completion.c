@@ -47,7 +47,7 @@ static void offer_choices(struct completion *completion, const char *choices)
 
 static void offer_commands(struct completion *completion, char **words, int count)
 {
-    for (const struct group *group = command_groups; group->commands; group++) {
+    for (const struct command_group *group = command_groups; group->commands; group++) {
         for (const struct command *command = group->commands; command->name; command++) {
             if (!command->summary || count_matching(command->name, words, &(bool){ 0 }) < count)
                 continue;

@@ -189,8 +189,10 @@ static int run_in_own_job(struct launch *launch, const lattice_job_spec *given)
     lattice_job_spec job = *given;
     job.flags |= LATTICE_JOB_SESSION_FOR_STEP;
     int exit_code = open_session(launch, &job);
-    if (exit_code == EXIT_SUCCESS && launch->lets_job_go_on && !option(launch->cli, "quiet"))
-        fprintf(stderr, "Session %" PRIu64 " ends with this shell. Enter ~ . hangs it up.\n",
+    if (exit_code == EXIT_SUCCESS && launch->lets_job_go_on && isatty(STDIN_FILENO) &&
+        !option(launch->cli, "quiet"))
+        fprintf(stderr,
+                "Session %" PRIu64 " ends with this shell. To hang up, type ~. on a new line.\n",
                 launch->job_id);
     return exit_code == EXIT_SUCCESS ? run_step(launch) : exit_code;
 }
@@ -216,16 +218,18 @@ static int launch_tasks(struct cli *cli)
     return exit_code;
 }
 
-/* It has the job's variables and directory. As with ssh, a command gets a terminal only if the user
- * has one. */
+/* It has the job's variables and directory. As with ssh, it gets a terminal only if the user has
+ * one. `command` is NULL for the user's shell. */
 static lattice_step_spec shell_of(const char *const *command)
 {
+    static const char *const piped_shell[] = { "/bin/sh", "-c", "exec \"${SHELL:-/bin/sh}\"",
+                                               NULL };
+    bool has_terminal = isatty(STDIN_FILENO);
     return (lattice_step_spec){
         .size = sizeof(lattice_step_spec),
-        .command = command,
-        .flags =
-            LATTICE_STEP_OVERCOMMIT |
-            (command && !isatty(STDIN_FILENO) ? LATTICE_STEP_UNBUFFERED : LATTICE_STEP_TERMINAL),
+        .command = command || has_terminal ? command : piped_shell,
+        .flags = LATTICE_STEP_OVERCOMMIT |
+                 (has_terminal ? LATTICE_STEP_TERMINAL : LATTICE_STEP_UNBUFFERED),
         .nodes = 1,
         .tasks = 1,
         .pmi = LATTICE_OFFER_NONE,

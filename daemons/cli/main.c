@@ -7,7 +7,7 @@
 /* Those that start with the first `count` words. */
 static void print_commands(FILE *stream, char **words, int count)
 {
-    for (const struct group *group = command_groups; group->commands; group++) {
+    for (const struct command_group *group = command_groups; group->commands; group++) {
         if (group->title && count == 0)
             fprintf(stream, "\n%s:\n", group->title);
         for (const struct command *command = group->commands; command->name; command++) {

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <lattice/hostlist.h>
 
@@ -166,6 +167,8 @@ static void refuse_what_is_missing(const struct cli *cli)
         tell("hint: Run a script that chooses the program by $SLURM_PROCID, or use mpirun.");
         exit(EXIT_FAILURE);
     }
+    if (option(cli, "test-only") && option(cli, "jobid"))
+        fail("--test-only checks a request for a new job, and this step is for an existing one");
     if (option(cli, "no-allocate"))
         fail("--no-allocate is not supported: every step belongs to a job");
     if (option(cli, "exclusive") && option(cli, "overlap") && !getenv("SLURM_OVERLAP"))
@@ -282,7 +285,7 @@ static uint64_t read_flags(const struct cli *cli)
                     option(cli, "external-launcher");
     return (option(cli, "label") ? LATTICE_STEP_LABEL : 0) |
            (option(cli, "unbuffered") ? LATTICE_STEP_UNBUFFERED : 0) |
-           (option(cli, "pty") ? LATTICE_STEP_TERMINAL : 0) |
+           (option(cli, "pty") && isatty(STDIN_FILENO) ? LATTICE_STEP_TERMINAL : 0) |
            (option(cli, "overcommit") ? LATTICE_STEP_OVERCOMMIT : 0) |
            (option(cli, "relative") ? LATTICE_STEP_RELATIVE : 0) |
            (option(cli, "exclusive") || !overlaps ? LATTICE_STEP_EXCLUSIVE : 0) |
@@ -308,6 +311,8 @@ lattice_step_spec read_srun_step(const struct cli *cli, const lattice_job_spec *
     step.pmi = read_mpi(option(cli, "mpi"));
     step.output = read_destination("output", job->output);
     step.error_output = read_destination("error", job->error_output);
+    if (option(cli, "pty") && !(step.flags & LATTICE_STEP_TERMINAL))
+        complain("Not using a pseudo-terminal, disregarding --pty option");
     if (!step.input && !option(cli, "pty"))
         step.input = "all";
     if (option(cli, "relative"))

@@ -9,7 +9,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import DEADLINE_SECONDS, is_alive, until_exists, wait_until
+from harness import DEADLINE_SECONDS, as_user, is_alive, needs_root, until_exists, wait_until
 
 WHERE = "echo $LATTICE_RANK:$LATTICE_NODE"
 
@@ -234,6 +234,12 @@ def test_nothing_is_lost_or_repeated_when_the_daemons_restart(cluster):
         assert launch.communicate(timeout=DEADLINE_SECONDS)[0] == ""
         assert launch.returncode == 0
     assert cluster.finish(1)["state"] == "Completed"
+
+
+@needs_root
+def test_pipes_of_another_user_are_served_too(one):
+    data = "a line\n" * 300000
+    assert one.on_socket(**as_user("nobody")).run("launch", "cat", stdin=data) == data
 
 
 def test_what_cannot_be_done_is_refused(cluster):

@@ -82,17 +82,15 @@ def terminal(cluster):
         )
 
 
-def test_a_session_is_a_real_terminal_that_ends_with_its_shell(cluster, terminal, programs):
-    session = terminal(
-        "lattice", "session", "--nodes", 2, "--walltime", "1h", MINE="yes"
-    ).attached()
+def test_a_session_is_a_real_terminal_that_ends_with_its_shell(cluster, terminal):
+    session = terminal("lattice", "session", "-N", 2, "--walltime", "1h", MINE="yes").attached()
     assert session.ask("$LATTICE_ALLOC_ID $LATTICE_NODE $TERM $MINE $(pwd)") == (
         f"1 n1 dumb yes {cluster.work}"
     )
     assert session.ask("$(stty size)") == "30 100"
     session.resize(41, 133)
     wait_until(lambda: session.ask("$(stty size)") == "41 133")
-    nodes = f"{programs}/lattice launch -i none printenv LATTICE_NODE"
+    nodes = "lattice launch -i none printenv LATTICE_NODE"
     assert session.ask(f"$({nodes} | sort | xargs)") == "n1 n2"
 
     session.type("sh -c 'echo sleep''ing; exec sleep 1000'\r")
@@ -122,6 +120,7 @@ def test_a_job_takes_several_terminals_on_any_of_its_nodes(cluster, terminal):
     third.expect(r"/dev/pts/\d+\r\n")
     assert third.exit_code() == 3
     assert cluster.run("attach", job, "--command", "tr a-z A-Z", stdin="piped\n") == "PIPED\n"
+    assert cluster.run("attach", job, stdin="echo $LATTICE_NODE\n") == "n1\n"
     assert "n7" in cluster.refused("attach", job, "--node", "n7")
     assert cluster.job(job)["state"] == "Running"
 
@@ -149,6 +148,16 @@ def test_the_terminal_is_restored_and_hung_up_on_each_way_out(cluster, terminal)
     session.type("~.")
     assert session.exit_code() == 129
     assert cluster.finish(job + 1)["state"] != "Running"
+
+
+def test_a_session_outlives_a_hang_up_while_something_in_it_does(cluster, terminal):
+    session = terminal("lattice", "session").attached()
+    session.type("nohup sh -c 'echo $$ >pid; exec sleep 1000' &\r")
+    wait_until(lambda: (cluster.work / "pid").exists() and cluster.read("pid"))
+    session.type("\r~.")
+    assert session.exit_code() == 129
+    wait_until(lambda: cluster.job(1)["steps"][0]["state"] != "Running")
+    assert cluster.run("attach", 1, "--command", "kill $(cat pid) && echo alive") == "alive\n"
 
 
 def test_a_terminal_outlives_the_server_and_can_be_left_without_one(cluster, terminal):
