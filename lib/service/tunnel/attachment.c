@@ -46,7 +46,12 @@ static void on_abandoned(struct lattice__call *call)
 
 static void on_drained(struct lattice__call *call)
 {
-    wake(call->userdata);
+    struct lattice__attachment *attachment = call->userdata;
+    /* A ping can take long to reach a slow reader, who shows life by reading. */
+    if (attachment->was_behind)
+        attachment->heard_ms = lattice__monotonic_ms();
+    attachment->was_behind = false;
+    wake(attachment);
 }
 
 static void on_room(struct lattice__tunnel *tunnel)
@@ -72,7 +77,7 @@ static void open_tunnel(struct lattice__attachment *attachment, struct lattice__
     start.id = attachment->id.allocation;
     start.has_step_case = PB_HAS(ATTACH_START, STEP);
     start.step = attachment->id.step;
-    start.resumable = attachment->is_resumable || attachment->has_attached;
+    start.resumable = true; /* Or the root would hang up when its agent restarts. */
     lattice__tunnel_open(&attachment->tunnel, &session->trunk, session->call, &attachment->id);
     lattice__tunnel_send(
         &attachment->tunnel,
@@ -104,6 +109,7 @@ static bool pass_recorded_end(struct lattice__attachment *attachment)
     if (!attachment->has_attached)
         lattice__call_send(attachment->call,
                            &PB_TO_CLIENT(ATTACHED, .attached = attachment->id.step));
+    tell(attachment, (struct lattice__notice){ "The step's last output may be missing." });
     lattice__call_send(attachment->call, &PB_TO_CLIENT(END, .end = &end));
     attachment->has_end = true;
     return true;
@@ -113,9 +119,10 @@ static lattice_status seek_tunnel(struct lattice__attachment *attachment, uint64
                                   lattice_error *error)
 {
     uint64_t lost_for_ms = now_ms - attachment->lost_ms;
+    uint64_t patience_ms = attachment->server->config.attach_keepalive_ms;
     struct lattice__session *session = lattice__session_find(attachment->server, attachment->node);
     if (*attachment->close_cause) {
-        if (pass_recorded_end(attachment) || lost_for_ms < AWAIT_END_MS)
+        if (pass_recorded_end(attachment) || lost_for_ms < LESSER(AWAIT_END_MS, patience_ms))
             return LATTICE_OK;
         return lattice__fail(error, LATTICE_ERR_STATE, "See `lattice status`.",
                              "cannot reach step %" PRIu64 ".%u on %s: %s",
@@ -127,7 +134,7 @@ static lattice_status seek_tunnel(struct lattice__attachment *attachment, uint64
         open_tunnel(attachment, session);
         return LATTICE_OK;
     }
-    bool is_overdue = lost_for_ms >= attachment->server->config.attach_keepalive_ms;
+    bool is_overdue = lost_for_ms >= patience_ms;
     if (is_overdue && pass_recorded_end(attachment))
         return LATTICE_OK;
     if (is_overdue || (attachment->is_resumable && attachment->has_attached))
@@ -159,9 +166,8 @@ static lattice_status keep_alive(struct lattice__attachment *attachment, uint64_
     if (now_ms >= attachment->pinged_ms + ping_interval_ms(attachment)) {
         attachment->pinged_ms = now_ms;
         attachment->owes_keepalive = attachment->is_joined;
-        if (!lattice__call_is_behind(attachment->call))
-            lattice__call_send(attachment->call,
-                               &PB_TO_CLIENT(_NOT_SET, .received = attachment->root_received));
+        lattice__call_send(attachment->call,
+                           &PB_TO_CLIENT(_NOT_SET, .received = attachment->root_received));
     }
     /* It cannot be heard while it is held back. */
     if (attachment->call->exchange->is_paused)

@@ -7,9 +7,9 @@
 
 enum {
     LATTICE__TUNNEL_MESSAGE_BYTES = 256 << 10,
-    LATTICE__CREDIT_BYTES = 512 << 10,
-    LATTICE__INSTALMENT_BYTES = 128 << 10, /* What a Tunnel of no kind gives back. */
-    LATTICE__CREDIT_OVERHEAD_BYTES = 64,   /* Of each message, so that empty ones count too. */
+    LATTICE__TUNNEL_CREDIT_BYTES = 512 << 10,
+    LATTICE__TUNNEL_INSTALMENT_BYTES = 128 << 10, /* What a Tunnel of no kind gives back. */
+    LATTICE__TUNNEL_OVERHEAD_BYTES = 64, /* Of each message, so that empty ones count too. */
 };
 
 #define PB_TUNNEL(KIND, ...) PB_OF_KIND(Tunnel, tunnel, PB_KIND(TUNNEL, KIND), __VA_ARGS__)
@@ -21,24 +21,24 @@ struct lattice__credit {
 
 static inline size_t lattice__credit_cost(const void *message)
 {
-    return protobuf_c_message_get_packed_size(message) + LATTICE__CREDIT_OVERHEAD_BYTES;
+    return protobuf_c_message_get_packed_size(message) + LATTICE__TUNNEL_OVERHEAD_BYTES;
 }
 
 static inline bool lattice__credit_is_left(const struct lattice__credit *credit)
 {
-    return credit->spent_bytes < LATTICE__CREDIT_BYTES;
+    return credit->spent_bytes < LATTICE__TUNNEL_CREDIT_BYTES;
 }
 
 static inline void lattice__credit_regain(struct lattice__credit *credit)
 {
-    credit->spent_bytes -= LESSER(LATTICE__INSTALMENT_BYTES, credit->spent_bytes);
+    credit->spent_bytes -= LESSER(LATTICE__TUNNEL_INSTALMENT_BYTES, credit->spent_bytes);
 }
 
 /* For when all that was received has been passed on. Each time that it is true, send one. */
 static inline bool lattice__credit_take_instalment(struct lattice__credit *credit)
 {
-    bool is_due = credit->owed_bytes >= LATTICE__INSTALMENT_BYTES;
-    credit->owed_bytes -= is_due ? LATTICE__INSTALMENT_BYTES : 0;
+    bool is_due = credit->owed_bytes >= LATTICE__TUNNEL_INSTALMENT_BYTES;
+    credit->owed_bytes -= is_due ? LATTICE__TUNNEL_INSTALMENT_BYTES : 0;
     return is_due;
 }
 

@@ -144,7 +144,8 @@ static void send_input(struct lattice__attachment *attachment)
 void lattice__traffic_move(struct lattice__attachment *attachment)
 {
     send_input(attachment);
-    if (!lattice__call_is_behind(attachment->call))
+    attachment->was_behind = lattice__call_is_behind(attachment->call);
+    if (!attachment->was_behind)
         lattice__tunnel_ask_for_more(&attachment->tunnel);
     lattice__call_pause(attachment->call, !has_room(attachment));
 }

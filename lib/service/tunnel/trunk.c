@@ -2,7 +2,7 @@
 
 enum {
     /* An agent stops with the message that uses its credit up. */
-    MOST_OWED_BYTES = LATTICE__CREDIT_BYTES + 2 * LATTICE__TUNNEL_MESSAGE_BYTES
+    MOST_OWED_BYTES = LATTICE__TUNNEL_CREDIT_BYTES + 2 * LATTICE__TUNNEL_MESSAGE_BYTES
 };
 
 bool lattice__tunnel_is_open(const struct lattice__tunnel *tunnel)

@@ -59,10 +59,15 @@ static void on_frame(wslay_event_context_ptr context,
 static void on_chunk(wslay_event_context_ptr context,
                      const struct wslay_event_on_frame_recv_chunk_arg *chunk, void *call)
 {
-    (void)context;
     struct lattice__websocket *socket = ((struct lattice__call *)call)->websocket;
-    if (!socket->is_in_control_frame)
-        lattice__buffer_append(&socket->payload, chunk->data, chunk->data_length);
+    if (socket->is_in_control_frame || socket->failure.status)
+        return;
+    lattice__buffer_append(&socket->payload, chunk->data, chunk->data_length);
+    /* Its own limit then holds only for each fragment. */
+    if (socket->payload.size > LARGEST_MESSAGE_BYTES) {
+        wslay_event_queue_close(context, WSLAY_CODE_MESSAGE_TOO_BIG, NULL, 0);
+        lattice__describe(&socket->failure, LATTICE_ERR_LIMIT, "", "the message is too large");
+    }
 }
 
 static lattice_status take_message(struct lattice__call *call, uint8_t opcode, lattice_error *error)
