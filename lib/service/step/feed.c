@@ -9,6 +9,10 @@
 #include "base/text.h"
 #include "service/step/runner.h"
 
+enum {
+    END_AGAIN_MS = 500
+};
+
 struct lattice__taker {
     struct lattice__rank *rank; /* One of these two. */
     struct lattice__branch *branch;
@@ -141,21 +145,39 @@ void lattice__feed_add(struct lattice__runner *runner, ProtobufCBinaryData data)
     struct lattice__feed *feed = &runner->feed;
     if (feed->has_ended || data.len == 0)
         return;
+    if (feed->ending)
+        lattice__timer_stop(feed->ending);
     lattice__buffer_append(&feed->bytes, data.data, data.len);
-    feed->is_midline = data.data[data.len - 1] != '\n' && data.data[data.len - 1] != '\r';
     if (feed->bytes.failed)
         lattice__course_fail_here(runner, NULL);
+}
+
+/* A terminal has no end but the key for it. That ends one read, or within a line only the line, and
+ * a shell that is starting up loses it. So it is typed again and again. */
+static void type_end(void *userdata)
+{
+    struct lattice__runner *runner = userdata;
+    struct lattice__feed *feed = &runner->feed;
+    if (lattice__feed_get_backlog(runner) == 0)
+        lattice__feed_add(runner, (ProtobufCBinaryData){ 1, (uint8_t[]){ CEOF } });
+    lattice__timer_start(feed->ending, END_AGAIN_MS);
+    lattice__course_wake(runner);
 }
 
 void lattice__feed_end(struct lattice__runner *runner)
 {
     struct lattice__feed *feed = &runner->feed;
-    /* A terminal has no end but the key for it, which within a line only ends that. */
-    if (!runner->plan->spec->terminal)
-        feed->has_ended = true;
-    else
-        lattice__feed_add(runner,
-                          (ProtobufCBinaryData){ 1 + feed->is_midline, (uint8_t[]){ CEOF, CEOF } });
+    feed->has_ended = !runner->plan->spec->terminal;
+    if (feed->has_ended)
+        return;
+    if (!feed->ending)
+        feed->ending = lattice__timer_new(&runner->loop, type_end, runner);
+    if (!feed->ending) {
+        lattice__course_fail_here(runner, NULL);
+        return;
+    }
+    lattice__feed_add(runner, (ProtobufCBinaryData){ 1, (uint8_t[]){ CEOF } });
+    lattice__timer_start(feed->ending, END_AGAIN_MS);
 }
 
 static ProtobufCBinaryData next_for(const struct lattice__feed *feed,
@@ -242,5 +264,6 @@ void lattice__feed_close(struct lattice__runner *runner)
 {
     for (size_t i = 0; i < runner->feed.taker_count; i++)
         close_taker(&runner->feed.takers[i]);
+    lattice__timer_free(runner->feed.ending);
     lattice__buffer_clear(&runner->feed.bytes);
 }

@@ -96,7 +96,8 @@ struct lattice__feed {
     uint64_t taken; /* By every taker. */
     struct lattice__taker *takers;
     size_t taker_count;
-    bool has_ended, is_midline;
+    bool has_ended;
+    struct lattice__timer *ending; /* In a terminal, whose input never has. */
 };
 
 /* On the root. */
@@ -187,7 +188,7 @@ void lattice__links_dismiss_children(struct lattice__runner *runner);
 /* These do nothing where there is nobody. */
 void lattice__links_send_up(struct lattice__runner *runner, const PB(StepPacket) *packet);
 void lattice__links_send_down(struct lattice__runner *runner, const PB(StepPacket) *packet);
-void lattice__links_send_wireup(uint32_t neighbour, const void *bytes, size_t size, void *runner);
+void lattice__links_send_wireup(uint32_t neighbour, const void *bytes, size_t size, void *userdata);
 
 /* viewer.c: the root's client. */
 bool lattice__viewer_open(struct lattice__runner *runner);

@@ -63,6 +63,16 @@ START_TEST(end_of_input_is_typed)
 }
 END_TEST
 
+START_TEST(end_of_input_that_comes_before_the_prompt_still_ends_the_shell)
+{
+    lay_out_terminal("read -r line; HISTFILE=/dev/null exec bash --norc --noprofile -i");
+    start();
+    SEND(END_OF_INPUT, .end_of_input = true);
+    ck_assert_int_eq(finish()->state, COMPLETED);
+    assert_contains(client.out.data, "exit\r\n");
+}
+END_TEST
+
 START_TEST(interrupt_reaches_only_the_foreground)
 {
     start_shell();
@@ -132,6 +142,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, terminal_has_its_size_and_type_and_can_be_resized);
     tcase_add_test(tests, all_that_a_terminal_shows_arrives);
     tcase_add_test(tests, end_of_input_is_typed);
+    tcase_add_test(tests, end_of_input_that_comes_before_the_prompt_still_ends_the_shell);
     tcase_add_loop_test(tests, interrupt_reaches_only_the_foreground, 0, 2);
     tcase_add_test(tests, hang_up_ends_the_shell_and_its_command);
     tcase_add_loop_test(tests, background_outlives_the_terminal, 0, 2);
