@@ -22,14 +22,18 @@ static struct sockaddr_in make_address(uint32_t host, uint16_t port)
                                  .sin_port = htons(port) };
 }
 
-/* 0 for what is not an IPv4 socket. */
-static uint16_t get_port(int fd)
+static struct sockaddr_in get_address(int fd)
 {
     struct sockaddr_in address = { 0 };
-    socklen_t size = sizeof(address);
-    bool is_ipv4 =
-        getsockname(fd, (struct sockaddr *)&address, &size) == 0 && address.sin_family == AF_INET;
-    return is_ipv4 ? ntohs(address.sin_port) : 0;
+    getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) });
+    return address;
+}
+
+static bool is_on_port(int fd, uint16_t port)
+{
+    struct sockaddr_in address = get_address(fd);
+    return address.sin_family == AF_INET && address.sin_port == htons(port) &&
+           address.sin_addr.s_addr == htonl(INADDR_LOOPBACK);
 }
 
 static bool bind_to(int fd, uint32_t host, uint16_t port)
@@ -60,7 +64,7 @@ lattice_status lattice__loopback_is_own(int fd, bool *is_own, lattice_error *err
         { .sdiag_family = AF_INET,
           .sdiag_protocol = IPPROTO_TCP,
           .id = { .idiag_sport = peer.sin_port,
-                  .idiag_dport = htons(get_port(fd)),
+                  .idiag_dport = get_address(fd).sin_port,
                   .idiag_src = { peer.sin_addr.s_addr },
                   .idiag_dst = { htonl(INADDR_LOOPBACK) },
                   .idiag_cookie = { INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE } } },
@@ -113,7 +117,7 @@ static int find_socket(DIR *directory, uint16_t port)
 {
     uint64_t fd;
     for (const struct dirent *entry; (entry = readdir(directory));) {
-        if (lattice__text_to_number(entry->d_name, &fd) && get_port((int)fd) == port)
+        if (lattice__text_to_number(entry->d_name, &fd) && is_on_port((int)fd, port))
             return (int)fd;
     }
     return -1;
@@ -128,7 +132,7 @@ lattice_status lattice__seal_apply(struct lattice__seal *seal, uint16_t port, la
     if (!bind_to(seal->holder, INADDR_ANY, 0) || !turn_on(seal->holder, SOL_SOCKET, SO_REUSEPORT) ||
         !(directory = opendir("/proc/self/fd")))
         return lattice__fail_errno(error, errno, "", "cannot seal the port of libpmix");
-    seal->source_port = get_port(seal->holder);
+    seal->source_port = ntohs(get_address(seal->holder).sin_port);
     seal->port = port;
 
     bool is_sealed = false;
@@ -136,9 +140,7 @@ lattice_status lattice__seal_apply(struct lattice__seal *seal, uint16_t port, la
         is_sealed = is_listener(fd) && admit_only(fd, seal->source_port);
     rewinddir(directory);
     for (int fd; (fd = find_socket(directory, port)) >= 0;) {
-        struct sockaddr_in peer = { 0 };
-        if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }) == 0 &&
-            ntohl(peer.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET)
+        if (!is_listener(fd))
             shutdown(fd, SHUT_RDWR);
     }
     closedir(directory);

@@ -103,7 +103,10 @@ static pmix_status_t on_fence(const pmix_proc_t *members, size_t member_count,
     if (!is_whole && (member_count != 1 || members->rank != PMIX_RANK_WILDCARD))
         return PMIX_ERR_NOT_SUPPORTED;
     struct request request = { .kind = FENCE, .release = release, .release_userdata = userdata };
-    return post(request, data, size) ? PMIX_SUCCESS : PMIX_ERR_NOMEM;
+    if (!post(request, data, size))
+        return PMIX_ERR_NOMEM;
+    free(data); /* It belongs to a host that takes the fence. */
+    return PMIX_SUCCESS;
 }
 
 static pmix_status_t refuse(const pmix_proc_t *process, const char *command)

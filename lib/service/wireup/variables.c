@@ -91,9 +91,10 @@ static void add_mpi_settings(const struct lattice__wireup *wireup, struct lattic
 {
     /* MPICH 5 refuses to choose between two offers. */
     const char *version = get_inherited(wireup, "MPIR_CVAR_PMI_VERSION");
-    if (wireup->pmi && wireup->port && !*version)
+    bool offers_both = wireup->pmi && wireup->port;
+    if (offers_both && !*version)
         SET(env, "MPIR_CVAR_PMI_VERSION=1");
-    else if (!wireup->pmi && strcmp(version, "1") == 0)
+    else if (!offers_both && strcmp(version, "1") == 0)
         SET(env, "MPIR_CVAR_PMI_VERSION");
 
     const char *schizo = get_inherited(wireup, "OMPI_MCA_schizo");
