@@ -6,8 +6,9 @@ import re
 import shlex
 import subprocess
 
+import mpis
 import pytest
-from harness import SOURCE, Cluster
+from harness import DEADLINE_SECONDS, SOURCE, Cluster
 
 
 def run(*words, **options):
@@ -68,9 +69,7 @@ def installed(build_dir, tmp_path_factory):
     return Installation(root / options["prefix"].lstrip("/"), flags)
 
 
-def check_scheduler_example(installation):
-    program = installation.build("scheduler", "lattice-engines")
-    assert "starts on" in run(program)
+def list_libraries(program):
     return {
         line.split()[0].partition(".")[0]
         for line in run("ldd", program).splitlines()
@@ -78,9 +77,26 @@ def check_scheduler_example(installation):
     }
 
 
+def check_scheduler_example(installation):
+    program = installation.build("scheduler", "lattice-engines")
+    assert "starts on" in run(program)
+    return list_libraries(program)
+
+
 def test_the_embedded_scheduler_needs_only_libc_and_libm(installed):
     libraries = check_scheduler_example(installed)
     assert installed.sanitizers or libraries <= {"libc", "libm"}
+
+
+def test_the_mpiexec_example_needs_only_libc_and_runs_mpich(installed, tmp_path):
+    mpiexec = installed.build("mpiexec", "lattice-engines")
+    assert installed.sanitizers or list_libraries(mpiexec) <= {"libc", "libm"}
+    program = mpis.build("mpich", tmp_path)
+    options = {"env": os.environ | mpis.ON_LOOPBACK, "timeout": DEADLINE_SECONDS}
+    lines = run(mpiexec, "-n3", "-N2", program, **options).splitlines()
+    assert sorted(lines) == mpis.expected_lines("mpich", [0, 0, 1])
+    with pytest.raises(subprocess.CalledProcessError, match="exit status 7"):
+        run(mpiexec, "-n2", program, "abort", **options)
 
 
 def test_the_quorum_example_keeps_its_state_between_runs(installed, tmp_path):

@@ -13,12 +13,23 @@ static void await_file(const char *path)
         nanosleep(&(struct timespec){ .tv_nsec = 10000000 }, NULL);
 }
 
+/* The others are then idle, and so cannot fail first. */
+static void single_out_last_rank(int rank, int size)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank < size - 1)
+        await_file("never");
+}
+
 static void act(const char *action, int rank, int size)
 {
-    if (strcmp(action, "abort") == 0 && rank == size - 1) {
+    if (strcmp(action, "abort") == 0) {
+        single_out_last_rank(rank, size);
         MPI_Abort(MPI_COMM_WORLD, 7);
-    } else if (strcmp(action, "leave") == 0 && rank == size - 1) {
-        _exit(0);
+    } else if (strcmp(action, "crash") == 0) {
+        single_out_last_rank(rank, size);
+        _exit(3);
     } else if (strcmp(action, "spawn") == 0) {
         MPI_Comm children;
         MPI_Comm_spawn("true", MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &children,
