@@ -1,7 +1,4 @@
 /* A job's variables: ours, then the submitter's, then defaults. The first to claim a name wins. */
-#include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include <lattice/hostlist.h>
@@ -9,11 +6,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "core/control/launch.h"
-
-/* Linux refuses to run a program that has a longer one. */
-enum {
-    LONGEST_VARIABLE_BYTES = 128 * 1024 - 64
-};
+#include "core/step/variables.h"
 
 #define NODE_NAMES "LATTICE_NODE SLURMD_NODENAME SLURM_TOPOLOGY_ADDR"
 #define NODE_CPUS "LATTICE_CPUS_ON_NODE SLURM_CPUS_ON_NODE"
@@ -24,41 +17,18 @@ struct builder {
     const lattice_state *state;
     const struct lattice__allocation *allocation;
     const PB(AllocationSpec) *spec;
-    struct lattice__arena names;
-    struct lattice__map claimed;
-    struct lattice__buffer variables;
-    struct lattice__buffer unset; /* The names that were claimed without a value. */
+    struct lattice__variables env;
 };
 
-static bool claim(struct builder *builder, const char *name, size_t size)
-{
-    char *key = lattice__arena_memdup(&builder->names, name, size);
-    if (key && lattice__map_get_name(&builder->claimed, key))
-        return false;
-    builder->variables.failed |= !key || !lattice__map_put_name(&builder->claimed, key, key);
-    return true;
-}
-
-/* `names` are separated by blanks. A NULL value leaves them unset, so that a job submitted from
- * another does not inherit that one's. */
+/* A NULL value leaves them unset, so that a job submitted from another does not inherit them. */
 static void set(struct builder *builder, const char *names, const char *value)
 {
-    for (size_t size; *names; names += size + (names[size] == ' ')) {
-        size = strcspn(names, " ");
-        if (!claim(builder, names, size))
-            continue;
-        if (value)
-            lattice__buffer_format(&builder->variables, "%.*s=%s%c", (int)size, names, value, '\0');
-        else
-            lattice__buffer_format(&builder->unset, "%.*s%c", (int)size, names, '\0');
-    }
+    lattice__variables_set(&builder->env, names, value);
 }
 
 static void set_number(struct builder *builder, const char *names, uint64_t value)
 {
-    char text[24];
-    snprintf(text, sizeof(text), "%" PRIu64, value);
-    set(builder, names, text);
+    lattice__variables_set_number(&builder->env, names, value);
 }
 
 static void set_unless_zero(struct builder *builder, const char *names, uint64_t value)
@@ -69,13 +39,6 @@ static void set_unless_zero(struct builder *builder, const char *names, uint64_t
         set(builder, names, NULL);
 }
 
-static void set_buffer(struct builder *builder, const char *names, struct lattice__buffer *value)
-{
-    builder->variables.failed |= value->failed;
-    set(builder, names, value->size <= LONGEST_VARIABLE_BYTES ? value->data : NULL);
-    lattice__buffer_clear(value);
-}
-
 static PB(NodeAttributes) attributes_of(const struct builder *builder, size_t index)
 {
     const struct lattice__node *node =
@@ -83,13 +46,15 @@ static PB(NodeAttributes) attributes_of(const struct builder *builder, size_t in
     return node ? lattice__node_attributes(node) : (PB(NodeAttributes))PB_INIT(NODE_ATTRIBUTES);
 }
 
-static uint32_t cpus_on_node(const struct builder *builder, size_t index)
+static uint32_t cpus_on_node(const void *userdata, size_t index)
 {
+    const struct builder *builder = userdata;
     return lattice__job_cpus(builder->allocation, attributes_of(builder, index).cpus);
 }
 
-static uint32_t tasks_on_node(const struct builder *builder, size_t index)
+static uint32_t tasks_on_node(const void *userdata, size_t index)
 {
+    const struct builder *builder = userdata;
     const PB(Resources) *resources = lattice__spec_resources(builder->spec);
     size_t nodes = builder->allocation->node_count;
     if (resources->tasks)
@@ -97,24 +62,6 @@ static uint32_t tasks_on_node(const struct builder *builder, size_t index)
     if (resources->tasks_per_node)
         return resources->tasks_per_node;
     return cpus_on_node(builder, index) / GREATER(resources->cpus_per_task, 1);
-}
-
-/* As Slurm writes them: "8(x2),4". */
-static void set_counts(struct builder *builder, const char *names,
-                       uint32_t (*count_on)(const struct builder *, size_t))
-{
-    struct lattice__buffer text = { 0 };
-    for (size_t first = 0, run; first < builder->allocation->node_count; first += run) {
-        uint32_t count = count_on(builder, first);
-        for (run = 1; first + run < builder->allocation->node_count; run++) {
-            if (count_on(builder, first + run) != count)
-                break;
-        }
-        lattice__buffer_format(&text, "%s%u", first ? "," : "", count);
-        if (run > 1)
-            lattice__buffer_format(&text, "(x%zu)", run);
-    }
-    set_buffer(builder, names, &text);
 }
 
 static void set_job(struct builder *builder, const char *cluster_name)
@@ -147,18 +94,19 @@ static void set_nodes(struct builder *builder)
 {
     const struct lattice__allocation *allocation = builder->allocation;
     OWNED(lattice_free) char *compressed = NULL;
-    builder->variables.failed |=
+    builder->env.list.failed |=
         lattice_hostlist_compress((const char *const *)allocation->nodes, allocation->node_count,
                                   &compressed, NULL) != LATTICE_OK;
     set(builder, "SLURM_JOB_NODELIST SLURM_NODELIST", compressed);
     struct lattice__buffer joined = { 0 };
     for (size_t i = 0; i < allocation->node_count; i++)
         lattice__buffer_format(&joined, "%s%s", i ? "," : "", allocation->nodes[i]);
-    set_buffer(builder, "LATTICE_NODELIST", &joined);
+    lattice__variables_set_buffer(&builder->env, "LATTICE_NODELIST", &joined);
     set_number(builder, "LATTICE_NNODES SLURM_NNODES SLURM_JOB_NUM_NODES", allocation->node_count);
     set(builder, "SLURM_TOPOLOGY_ADDR_PATTERN", "node");
     set(builder, "SLURM_NODE_ALIASES", "(null)");
-    set_counts(builder, "SLURM_JOB_CPUS_PER_NODE", cpus_on_node);
+    lattice__variables_set_counts(&builder->env, "SLURM_JOB_CPUS_PER_NODE",
+                                  builder->allocation->node_count, cpus_on_node, builder);
 }
 
 static void set_indices(struct builder *builder, const char *names, struct lattice__gpu_list gpus)
@@ -166,7 +114,7 @@ static void set_indices(struct builder *builder, const char *names, struct latti
     struct lattice__buffer text = { 0 };
     for (size_t i = 0; i < gpus.count; i++)
         lattice__buffer_format(&text, "%s%u", i ? "," : "", gpus.indices[i]);
-    set_buffer(builder, names, &text);
+    lattice__variables_set_buffer(&builder->env, names, &text);
 }
 
 char *lattice__gpu_device(struct lattice__arena *arena, const PB(NodeAttributes) *node,
@@ -205,10 +153,10 @@ static void set_own_node(struct builder *builder, size_t index, struct lattice__
     struct lattice__buffer devices = { 0 };
     lattice__buffer_append_text(&devices, "");
     for (size_t i = 0; i < visible.count; i++)
-        lattice__buffer_format(
-            &devices, "%s%s", i ? "," : "",
-            lattice__text_field(lattice__gpu_device(&builder->names, &node, visible.indices[i])));
-    set_buffer(builder, "CUDA_VISIBLE_DEVICES", &devices);
+        lattice__buffer_format(&devices, "%s%s", i ? "," : "",
+                               lattice__text_field(lattice__gpu_device(&builder->env.names, &node,
+                                                                       visible.indices[i])));
+    lattice__variables_set_buffer(&builder->env, "CUDA_VISIBLE_DEVICES", &devices);
 }
 
 static void set_array(struct builder *builder)
@@ -251,7 +199,8 @@ static void set_request(struct builder *builder)
     set_unless_zero(builder, "SLURM_MEM_PER_CPU", resources->memory_per_cpu_bytes >> 20);
     set_unless_zero(builder, "SLURM_MEM_PER_NODE",
                     resources->memory_per_cpu_bytes ? 0 : constraints->memory_bytes >> 20);
-    set_counts(builder, "SLURM_TASKS_PER_NODE", tasks_on_node);
+    lattice__variables_set_counts(&builder->env, "SLURM_TASKS_PER_NODE",
+                                  builder->allocation->node_count, tasks_on_node, builder);
 }
 
 static void set_common(struct builder *builder, const char *cluster_name)
@@ -285,10 +234,8 @@ static void inherit(struct builder *builder, ProtobufCBinaryData inherited)
     for (size_t at = 0, size; at < inherited.len; at += size + 1) {
         const char *variable = (const char *)inherited.data + at;
         size = strnlen(variable, inherited.len - at);
-        const char *equals = memchr(variable, '=', size);
-        if (equals && !is_of_outer_step(variable) &&
-            claim(builder, variable, (size_t)(equals - variable)))
-            lattice__buffer_format(&builder->variables, "%.*s%c", (int)size, variable, '\0');
+        if (memchr(variable, '=', size) && !is_of_outer_step(variable))
+            lattice__variables_add(&builder->env, variable, size);
     }
 }
 
@@ -303,9 +250,7 @@ static void set_process(struct builder *builder, const char *working_dir, const 
     set(builder, "LATTICE_TOKEN", NULL);
     for (size_t i = 0; given && i < given->n_env; i++) {
         const char *name = given->env[i]->key;
-        if (claim(builder, name, strlen(name)))
-            lattice__buffer_format(&builder->variables, "%s=%s%c", name, given->env[i]->value,
-                                   '\0');
+        lattice__variables_put(&builder->env, name, strlen(name), given->env[i]->value);
     }
     if (given && given->inherited_env.len)
         inherit(builder, given->inherited_env);
@@ -327,12 +272,9 @@ static ProtobufCBinaryData keep(struct lattice__arena *arena, const struct latti
 
 static ProtobufCBinaryData finish(struct builder *builder, struct lattice__arena *arena)
 {
-    ProtobufCBinaryData variables = keep(arena, &builder->variables);
-    arena->failed |= builder->names.failed || builder->unset.failed;
-    lattice__buffer_clear(&builder->variables);
-    lattice__buffer_clear(&builder->unset);
-    lattice__map_clear(&builder->claimed);
-    lattice__arena_clear(&builder->names);
+    ProtobufCBinaryData variables = keep(arena, &builder->env.list);
+    arena->failed |= builder->env.names.failed;
+    lattice__variables_clear(&builder->env);
     return variables;
 }
 
@@ -372,13 +314,7 @@ ProtobufCBinaryData lattice__node_environment(const lattice_state *state,
 
 static char **split(struct lattice__arena *arena, ProtobufCBinaryData texts, size_t *count)
 {
-    size_t most = 0;
-    for (size_t at = 0; !arena->failed && at < texts.len; at++)
-        most += !texts.data[at];
-    char **items = lattice__arena_calloc(arena, most, sizeof(*items));
-    for (char *text = (char *)texts.data; items && *count < most; text += strlen(text) + 1)
-        items[(*count)++] = text;
-    return items;
+    return lattice__texts_split(arena, (char *)texts.data, texts.len, count);
 }
 
 PB(Environment) lattice__shell_environment(const struct lattice__launch_site *site,
@@ -388,7 +324,7 @@ PB(Environment) lattice__shell_environment(const struct lattice__launch_site *si
     struct builder builder = { site->state, allocation, allocation->submission->spec };
     set_common(&builder, site->cluster_name);
     PB(Environment) environment = PB_INIT(ENVIRONMENT);
-    environment.unset = split(arena, keep(arena, &builder.unset), &environment.n_unset);
+    environment.unset = split(arena, keep(arena, &builder.env.unset), &environment.n_unset);
     environment.set = split(arena, finish(&builder, arena), &environment.n_set);
     return environment;
 }
