@@ -8,9 +8,10 @@ static const struct {
     const char *name;
     slurm_main_fn *run;
 } commands[] = {
-    { "salloc", salloc_main },
-    { "sbatch", sbatch_main },
-    { "srun", srun_main },
+    { "sacct", sacct_main },   { "sacctmgr", sacctmgr_main }, { "salloc", salloc_main },
+    { "sbatch", sbatch_main }, { "scancel", scancel_main },   { "scontrol", scontrol_main },
+    { "sinfo", sinfo_main },   { "squeue", squeue_main },     { "srun", srun_main },
+    { "sshare", sshare_main },
 };
 
 static int run(size_t index, int count, char **words)

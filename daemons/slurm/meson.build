@@ -2,11 +2,25 @@ slurm_dir = get_option('libexecdir') / 'lattice' / 'slurm'
 slurm = executable(
   'lattice-slurm',
   files(
+    'accounts.c',
     'calls.c',
+    'ids.c',
+    'jobs.c',
+    'layout.c',
     'main.c',
     'options.c',
+    'period.c',
+    'sacct.c',
     'salloc.c',
     'sbatch.c',
+    'scancel.c',
+    'scontrol.c',
+    'scontrol_show.c',
+    'selection.c',
+    'show.c',
+    'sinfo.c',
+    'site.c',
+    'squeue.c',
     'srun.c',
     'srun_options.c',
     'srun_shared.c',
@@ -19,6 +33,9 @@ slurm = executable(
   kwargs: program_options,
 )
 programs += slurm
+foreach name : ['aliases.sh', 'bash_env.sh']
+  configure_file(input: name, output: name, copy: true, install_dir: slurm_dir)
+endforeach
 
 ln = find_program('ln')
 foreach name : [

@@ -8,6 +8,8 @@
 #include "../cli/cli.h"
 
 #define LENGTH(array) (sizeof(array) / sizeof(*(array)))
+/* The one that these commands follow. */
+#define SLURM_RELEASE "22.05.8"
 
 enum {
     EXIT_BAD_OPTION = 255 /* Of sbatch, srun and salloc. */
@@ -48,6 +50,8 @@ lattice_submission *read_allocation(struct cli *cli, int count, char **words,
 
 /* Exits if the words are refused. */
 lattice_submission *submission_of(const char *const *words, lattice_dialect dialect);
+/* Reads `value` as sbatch reads that of the option. NULL if it is refused. */
+lattice_submission *read_value(const char *name, const char *value);
 void print_warnings(const lattice_submission *submission);
 
 /* calls.c */

@@ -14,6 +14,18 @@ lattice_submission *submission_of(const char *const *words, lattice_dialect dial
     return submission;
 }
 
+lattice_submission *read_value(const char *name, const char *value)
+{
+    json_auto_t *word = checked(json_sprintf("--%s=%s", name, value));
+    lattice_submission_options options = {
+        .size = sizeof(options),
+        .arguments = (const char *[]){ text_of(word, ""), NULL },
+        .dialect = LATTICE_DIALECT_SALLOC,
+    };
+    lattice_submission *submission;
+    return lattice_submission_new(&options, &submission, NULL) == LATTICE_OK ? submission : NULL;
+}
+
 void print_warnings(const lattice_submission *submission)
 {
     for (const char *const *line = lattice_submission_get_warnings(submission); *line; line++)

@@ -51,6 +51,6 @@ void complain_of(const char *context, const lattice_error *error)
 /* Tools take the second word for the release whose options they may use. */
 int print_version(void)
 {
-    printf("slurm-lattice 22.05.8\n");
+    puts("slurm-lattice " SLURM_RELEASE);
     return EXIT_SUCCESS;
 }

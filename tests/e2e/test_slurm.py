@@ -1,8 +1,10 @@
 """Slurm's scripts, against what Slurm 22.05 was seen to do with them on nodes of this shape."""
 
+import getpass
 import json
 
 import pytest
+from compat import Slurm
 from harness import SOURCE
 
 SAMPLES = SOURCE / "tests/data/sbatch"
@@ -32,6 +34,43 @@ def test_all_40_headers_give_what_is_expected_with_no_server(shell):
         name: shell.json("submit", "--dry-run", SAMPLES / name)["directives"] for name in expected
     }
     assert read == expected
+
+
+def test_all_40_scripts_run_to_their_end_through_sbatch(new_cluster):
+    """They only echo the applications that they would call, so those need no stand-ins."""
+    cluster = new_cluster.up("--nodes", 6, "--gpus", 8, "--cpus", 64)
+    for node, gpu_type in enumerate(["v100", "a100", "h100", "l40s", "sim", "sim"], 1):
+        cluster.run("node", "set", f"n{node}", "--gpu-type", gpu_type, "--memory", "512G")
+    cluster.run("node", "set", "n6", "--features", "gpu")
+    cluster.admin(f"reserve course_day1 --nodes n6 --duration 1d --users {getpass.getuser()}")
+    slurm = Slurm(cluster)
+    scripts = sorted(SAMPLES.glob("*.sbatch"))
+    ids = {each.name[:2]: slurm.submit(str(each)) for each in scripts}
+    assert len(ids) == 40
+    cluster.run("wait", *ids.values())
+    assert set(slurm.lines("sacct -nP -S now-1day -o state,exitcode")) == {"COMPLETED|0:0"}
+
+    def printed(number):
+        return sorted(cluster.run("logs", ids[number]).splitlines())
+
+    wanted = {
+        "02": [f"rank {rank} of 8" for rank in range(8)],
+        "03": [f"rank {rank} of 8" for rank in range(8)],
+        "14": ["0: worker", "1: worker", "leader of 2"],
+        "15": [*(f"{rank // 4} {rank % 4} {rank}" for rank in range(8)), "world 8"],
+        "20": ["rank"] * 16,
+        "22": [f"from {cluster.work}", *["threads 8"] * 4],
+        "32": ["account physics@gpu"],
+        "35": ["4 2 0 0", "4 2 0 1", "4 2 1 0", "4 2 1 1"],
+        "36": ["task"],
+        "40": ["step"],
+    }
+    assert {number: printed(number) for number in wanted} == wanted
+    first = cluster.job(ids["13"])["nodes"][0]
+    assert printed("13") == [
+        f"torchrun --nnodes 2 --node_rank {rank} --rdzv_endpoint {first}:29400" for rank in (0, 1)
+    ]
+    assert [number for number in ids if not printed(number)] == ["38"]  # Into /dev/null.
 
 
 def test_a_plain_job_has_slurms_variables(cluster):

@@ -303,10 +303,9 @@ lattice_status lattice__take_signal(struct lattice__draft *draft,
         return lattice__refuse_value(given, "is not a signal and a time",
                                      "Write it as B:USR1@60, with at most 65535 seconds.", error);
 
-    draft->spec.signal = is_for_script ? number : 0;
-    draft->spec.signal_seconds = is_for_script ? seconds : 0;
-    if (!is_for_script)
-        lattice__warn_once(draft, given, "has no effect",
-                           "without B: no signal is sent; with it, the script gets one");
+    draft->spec.signal = number;
+    draft->spec.signal_seconds = seconds;
+    draft->spec.flags &= ~(uint64_t)LATTICE_JOB_SIGNAL_STEPS;
+    draft->spec.flags |= is_for_script ? 0 : LATTICE_JOB_SIGNAL_STEPS;
     return LATTICE_OK;
 }

@@ -94,6 +94,7 @@ static void describe_timing(struct lattice__buffer *out, const lattice_job_spec 
     add_number(out, "max_requeues", spec->max_requeues);
     add_number(out, "signal", spec->signal);
     add_number(out, "before", spec->signal_seconds);
+    add_number(out, "steps", (spec->flags & LATTICE_JOB_SIGNAL_STEPS) != 0);
 }
 
 static void describe_queueing(struct lattice__buffer *out, const lattice_job_spec *spec)

@@ -228,7 +228,7 @@ static void mutate(struct lattice__buffer *script, uint64_t *seed)
         " -d after:",
         " --export=A,",
         " --tag a=",
-        " --signal=B:",
+        " --signal=SIG",
         " -a ",
         " -C memory_gb>=",
     };
