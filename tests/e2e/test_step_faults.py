@@ -159,6 +159,15 @@ def test_a_cancel_gives_every_rank_sigterm_and_then_sigkill(new_cluster):
     assert "TERM" in signals(cluster, 0) and "TERM" in signals(cluster, 1)
 
 
+def test_a_step_that_outlasts_its_script_is_cancelled(new_cluster):
+    cluster = new_cluster.up("--nodes", 2, settings={"kill_grace": "100ms"})
+    job_id, ranks = start(cluster, f"TRAPPED=TERM {TWO_RANKS} & {until_exists('finish')}")
+    cluster.write("finish", "")
+    job = cluster.finish(job_id)
+    assert (job["state"], job["steps"][0]["state"]) == ("Completed", "Cancelled")
+    wait_for_death(*ranks)
+
+
 def test_every_node_warns_its_ranks_and_the_first_enforces_the_limit(pair):
     pair.write("rank.sh", RANK)
     spec = {
@@ -266,7 +275,7 @@ def test_steps_listen_on_the_address_that_is_set(new_cluster):
         up = ["cluster", "up", "--dir", new_cluster.dir, f"--set=address={address}"]
         assert "must be an IP address" in new_cluster.refused(*up)
     cluster = new_cluster.up("--nodes", 1, settings={"address": "127.0.0.9"})
-    assert cluster.run("launch", "printenv", "LATTICE_FIRST_ADDRESS") == "127.0.0.9\n"
+    assert cluster.run("launch", "printenv", "SLURM_LAUNCH_NODE_IPADDR") == "127.0.0.9\n"
 
 
 def test_steps_span_hosts_outlive_their_agents_and_end_with_a_lost_node(new_site):
@@ -274,7 +283,7 @@ def test_steps_span_hosts_outlive_their_agents_and_end_with_a_lost_node(new_site
     site = new_site.up(servers=1, nodes=2, settings=liveness)
     first, second = site.nodes.values()
     user = site.login.local("nobody")
-    inside = user.output_of("lattice launch -N2 -n2 printenv LATTICE_FIRST_ADDRESS", "--nodes=2")
+    inside = user.output_of("lattice launch -N2 -n2 printenv SLURM_LAUNCH_NODE_IPADDR", "--nodes=2")
     assert inside.split() in ([first.address] * 2, [second.address] * 2)
 
     for host in (first, second):

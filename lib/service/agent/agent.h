@@ -74,11 +74,6 @@ static inline struct lattice__attempt *attempt_of(struct lattice__duty *duty)
     return (struct lattice__attempt *)duty;
 }
 
-static inline bool is_unwanted(const struct lattice__attempt *attempt)
-{
-    return attempt->duty.wish == LATTICE__WISH_STOP || attempt->duty.wish == LATTICE__WISH_GONE;
-}
-
 #define FOR_EACH_ATTEMPT(attempt, agent) \
     LIST_FOR_EACH (attempt, &(agent)->roster.duties, struct lattice__attempt, duty.link)
 

@@ -142,7 +142,7 @@ static void read_end(struct lattice__agent_step *step)
 static void presume_end(struct lattice__agent_step *step)
 {
     char message[sizeof(step->message)];
-    if (!is_unwanted(step->attempt)) {
+    if (!lattice__attempt_is_stopping(step->attempt->directory)) {
         lattice__text_format(message, sizeof(message), "lattice-step died on %s",
                              step->attempt->agent->config.name);
         fail(step, message);

@@ -69,7 +69,9 @@ static bool carry_out(struct lattice__agent *agent, const PB(StepOrder) *order, 
         return lattice__monotonic_ms() - since_ms >= ASSIGNMENT_WAIT_MS &&
                lattice__agent_step_answer(agent, order->id, 0, "the job is not on the node");
     enum lattice__phase phase = attempt->duty.phase;
-    if (is_unwanted(attempt) || phase == LATTICE__PHASE_STOPPING || phase == LATTICE__PHASE_ENDED)
+    enum lattice__wish wish = attempt->duty.wish;
+    if (wish == LATTICE__WISH_STOP || wish == LATTICE__WISH_GONE ||
+        phase == LATTICE__PHASE_STOPPING || phase == LATTICE__PHASE_ENDED)
         return lattice__agent_step_answer(agent, order->id, 0, "the job is ending");
     if (phase == LATTICE__PHASE_WAITING || !lattice__control_has_room(attempt->control))
         return false;

@@ -51,6 +51,9 @@ static void stop(struct supervisor *supervisor, PB(OutcomeKind) kind, uint64_t g
 {
     if (!supervisor->outcome.kind)
         supervisor->outcome.kind = kind;
+    /* For the agent, which would take a step that has to be killed for one that crashed. */
+    if (supervisor->kill_at_ms == NEVER && supervisor->steps.count)
+        lattice__attempt_mark_stopping(supervisor->directory);
     if (supervisor->kill_at_ms == NEVER && supervisor->has_children)
         lattice__signal_descendants(SIGTERM);
     uint64_t kill_at_ms =

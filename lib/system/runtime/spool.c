@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -176,6 +177,16 @@ void lattice__outcome_sync(const char *directory)
     lattice__sync(lattice__path_join(directory, "outcome").text);
     lattice__sync(directory);
     lattice__sync(lattice__path_join(directory, "..").text);
+}
+
+void lattice__attempt_mark_stopping(const char *directory)
+{
+    mknod(lattice__path_join(directory, "stopping").text, S_IFREG | 0600, 0);
+}
+
+bool lattice__attempt_is_stopping(const char *directory)
+{
+    return access(lattice__path_join(directory, "stopping").text, F_OK) == 0;
 }
 
 int lattice__control_listen(const char *directory)

@@ -5,6 +5,7 @@
  *              the result: four bytes of length (0 until the end), an Outcome, and padding
  *     coverage how its GPUs have been probed
  *     script, token   for the job
+ *     stopping empty; made once the supervisor has begun to stop a job that has steps
  *     step-N   the socket of a lattice-step
  *     step-N.end or, if it is not the step's root, step-N.why: its StepEnd */
 #ifndef LATTICE_SYSTEM_RUNTIME_SPOOL_H
@@ -54,6 +55,9 @@ lattice_status lattice__outcome_read(const char *directory, struct lattice__aren
                                      PB(Outcome) **outcome, lattice_error *error);
 /* Makes a written outcome last through a power cut. */
 void lattice__outcome_sync(const char *directory);
+
+void lattice__attempt_mark_stopping(const char *directory);
+bool lattice__attempt_is_stopping(const char *directory);
 
 /* These return a descriptor, or -1 with errno set. */
 int lattice__control_listen(const char *directory);
