@@ -91,6 +91,10 @@ ProtobufCBinaryData lattice__surroundings_default_env(const struct lattice__atte
 {
     if (!attempt->is_slurm)
         direct_mpirun(attempt->agent->rsh_program, packed);
+    /* The profile of a login shell resets PATH, and bash reads this file after it. */
+    if (attempt->is_slurm && *attempt->agent->slurm_directory)
+        lattice__buffer_format(packed, "BASH_ENV=%s/bash_env.sh%c", attempt->agent->slurm_directory,
+                               '\0');
     /* Between nodes that share a machine, Open MPI passes over loopback, and version 5 finds no
      * route to any other address of its own. */
     if (lattice__text_starts_with(attempt->agent->step_address, "127."))
