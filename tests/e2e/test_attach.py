@@ -485,7 +485,7 @@ def test_input_that_the_step_does_not_take_holds_the_client_back(one, clients):
     terminal.expect(f"{frames * 65535}\n")
 
 
-def stand_in_for_step(cluster, clients, job, **start):
+def stand_in_for_step(cluster, clients, job, member=None, **start):
     """A client whose tunnel leads to the test, as if the step's process had been replaced."""
     real = clients.grpc({"start": {"id": job, "command": ["cat"], "resumable": True}}).attached()
     (path,) = (cluster.dir / "n1").glob(f"**/{job}.1/step-{real.step}")
@@ -494,7 +494,9 @@ def stand_in_for_step(cluster, clients, job, **start):
         listener.settimeout(DEADLINE_SECONDS)
         listener.bind(str(path))
         listener.listen()
-        client = clients.web_by_message({"start": {"id": job, "step": real.step} | start})
+        client = clients.web_by_message(
+            {"start": {"id": job, "step": real.step} | start}, member=member
+        )
         step = clients.stack.enter_context(listener.accept()[0])
     step.settimeout(DEADLINE_SECONDS)
     step.sendall(packet(output={"attached": real.step}))
@@ -508,15 +510,15 @@ def packet(**fields):
     return struct.pack("!I", len(body)) + body
 
 
-def test_a_step_and_a_client_that_ignore_the_window_stall_only_each_other(one, clients):
-    job = one.occupy()
-    client, step = stand_in_for_step(one, clients, job, resumable=True)
+def test_a_step_and_a_client_that_ignore_the_window_stall_only_each_other(new_cluster, clients):
+    cluster = new_cluster.up("--servers", 3, "--nodes", 1)
+    job, follower = cluster.occupy(), leader_of(cluster) % 3 + 1
+    client, step = stand_in_for_step(cluster, clients, job, follower, resumable=True)
     text = json.dumps({"sequence": 1, "data": "eHh4" * 15000})
     frame = websocket.ABNF.create_frame(text, websocket.ABNF.OPCODE_TEXT).format()
     flood(step, packet(output={"sequence": 1, "data": bytes(60000)}), clients, job)
     flood(client.socket.sock, frame, clients, job)
-    step.close()
-    assert one.node("n1")["state"] == "Ready"
+    assert clients.open("web", job, "true", member=follower).finish()["exit_code"] == 0
 
 
 def test_a_step_that_sends_nonsense_loses_only_its_tunnel(new_cluster, clients):
