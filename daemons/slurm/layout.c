@@ -17,6 +17,15 @@ void add_cell(struct report *report, struct cell cell)
     report->cells[report->cell_count++] = cell;
 }
 
+bool has_title(const struct report *report, const char *title)
+{
+    for (size_t i = 0; i < report->cell_count; i++) {
+        if (report->cells[i].field && strcmp(report->cells[i].field->title, title) == 0)
+            return true;
+    }
+    return false;
+}
+
 static const struct field *field_lettered(const struct field *fields, char letter)
 {
     for (; letter && fields->title; fields++) {

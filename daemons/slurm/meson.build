@@ -15,6 +15,7 @@ slurm = executable(
     'sbatch.c',
     'scancel.c',
     'scontrol.c',
+    'scontrol_hosts.c',
     'scontrol_show.c',
     'selection.c',
     'show.c',

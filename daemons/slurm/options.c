@@ -68,13 +68,13 @@ static int next_option(struct cli *cli, int count, char **words, const struct ta
     cli->operand_count = count - optind;
     if (code == -1)
         return -1;
-    if (code == '?') {
+    int index = 0;
+    while (index < table->count && code != FIRST_CODE + index && code != table->rows[index].letter)
+        index++;
+    if (index == table->count) {
         fprintf(stderr, "Try \"%s --help\" for more information\n", words[0]);
         exit(table->letters[0] == '+' ? EXIT_BAD_OPTION : EXIT_FAILURE);
     }
-    int index = code >= FIRST_CODE ? code - FIRST_CODE : 0;
-    while (code < FIRST_CODE && table->rows[index].letter != code)
-        index++;
     const char *name = table->rows[index].name;
     if (strcmp(name, "version") == 0)
         exit(print_version());

@@ -71,6 +71,7 @@ struct report {
 };
 
 void add_cell(struct report *report, struct cell cell);
+bool has_title(const struct report *report, const char *title);
 /* --Format if it was given, or else --format, or else `usual`. `kind` is for messages. */
 void read_layout(struct report *report, const struct cli *cli, const struct field *fields,
                  const char *usual, const char *kind);
@@ -173,6 +174,11 @@ int refuse(const char *format, ...) PRINTF_LIKE(1, 2);
 bool abbreviates(const char *word, const char *keyword, size_t least);
 /* The value of "KEY=value" if KEY so abbreviates `keyword`, and otherwise NULL. */
 const char *value_of(const char *word, const char *keyword, size_t least);
+
+/* scontrol_hosts.c: `hostlist` may be NULL. */
+int show_hostnames(struct cli *cli, const char *hostlist);
+int show_hostlist(struct cli *cli, const char *hostlist);
+int show_sorted_hostlist(struct cli *cli, const char *hostlist);
 
 /* scontrol_show.c: `name` may be NULL. */
 int show_entity(struct cli *cli, const char *entity, const char *name);

@@ -382,14 +382,12 @@ int sacct_main(struct cli *cli, int count, char **words)
     struct account account = { .states = states, .has_steps = !option(cli, "allocations") };
     lay_out(cli, &account.report);
     read_period(cli, &account);
-    for (size_t i = 0; !cluster && i < account.report.cell_count; i++) {
-        if (strcmp(account.report.cells[i].field->title, "Cluster") == 0)
-            account.cluster = cluster = cluster_name(cli);
-    }
+    if (has_title(&account.report, "Cluster"))
+        account.cluster = cluster = cluster_name(cli);
     struct selection selection = read_selection(cli, true);
     selection.ids = json_incref(ids);
     selection.folds = !option(cli, "array");
-    selection.has_steps = true;
+    selection.has_steps = account.has_steps || has_title(&account.report, "DerivedExitCode");
     selection.since_ms = account.since_ms;
     selection.until_ms = account.until_ms;
     if (!option(cli, "noheader"))

@@ -315,16 +315,6 @@ static void write_usual_format(const struct cli *cli, int node_width, int partit
                  is_long ? "%.10s %.4r %.8h %.10g %.6D %.11T %N" : "%.6D %.6t %N");
 }
 
-static bool shows_partitions(const struct report *report)
-{
-    for (size_t i = 0; i < report->cell_count; i++) {
-        const struct field *field = report->cells[i].field;
-        if (field && strcmp(field->title, "PARTITION") == 0)
-            return true;
-    }
-    return false;
-}
-
 static void print_survey(struct survey *survey)
 {
     struct cli *cli = survey->cli;
@@ -334,9 +324,9 @@ static void print_survey(struct survey *survey)
     write_usual_format(cli, widest(nodes, "id", 0), widest(partitions, "name", 1), format,
                        sizeof(format));
     read_layout(&survey->report, cli, fields, format, "node");
-    const char *sort = option(cli, "Node")                 ? "N"
-                       : shows_partitions(&survey->report) ? "R,-t"
-                                                           : "-t";
+    const char *sort = option(cli, "Node")                       ? "N"
+                       : has_title(&survey->report, "PARTITION") ? "R,-t"
+                                                                 : "-t";
     read_sort(&survey->report, fields, option(cli, "sort") ? option(cli, "sort") : sort);
 
     size_t i, j;
@@ -349,7 +339,7 @@ static void print_survey(struct survey *survey)
     }
     json_array_foreach (partitions, j, partition) {
         if (!member(partition, "is_shown") && !option(cli, "Node") &&
-            shows_partitions(&survey->report))
+            has_title(&survey->report, "PARTITION"))
             add_node(survey, partition, NULL);
     }
     const char *key;

@@ -258,7 +258,7 @@ int squeue_main(struct cli *cli, int count, char **words)
     selection.folds = !option(cli, "array");
     selection.has_steps = option(cli, "steps");
     read_states(cli, &selection);
-    if (option(cli, "Format") && strcasestr(option(cli, "Format"), "cluster"))
+    if (has_title(&queue.report, "CLUSTER"))
         queue.cluster = cluster_name(cli);
 
     int exit_code = EXIT_SUCCESS;

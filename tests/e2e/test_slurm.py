@@ -51,7 +51,8 @@ def test_all_40_scripts_run_to_their_end_through_sbatch(new_cluster):
     assert set(slurm.lines("sacct -nP -S now-1day -o state,exitcode")) == {"COMPLETED|0:0"}
 
     def printed(number):
-        return sorted(cluster.run("logs", ids[number]).splitlines())
+        files = slurm.lines(f"sacct -XnP -o stdout -j {ids[number]}")
+        return sorted("".join(map(cluster.read, files)).splitlines())
 
     wanted = {
         "02": [f"rank {rank} of 8" for rank in range(8)],
@@ -60,9 +61,10 @@ def test_all_40_scripts_run_to_their_end_through_sbatch(new_cluster):
         "15": [*(f"{rank // 4} {rank % 4} {rank}" for rank in range(8)), "world 8"],
         "20": ["rank"] * 16,
         "22": [f"from {cluster.work}", *["threads 8"] * 4],
+        "25": [f"{index} up to 12, 4 in all" for index in (0, 12, 4, 8)],
         "32": ["account physics@gpu"],
         "35": ["4 2 0 0", "4 2 0 1", "4 2 1 0", "4 2 1 1"],
-        "36": ["task"],
+        "36": ["task"] * 4,
         "40": ["step"],
     }
     assert {number: printed(number) for number in wanted} == wanted

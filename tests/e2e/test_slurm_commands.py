@@ -29,6 +29,12 @@ def test_help_versions_and_host_lists_need_no_server(shell):
     assert "JobIDRaw" in slurm("sacct -e")
 
 
+def test_a_cluster_that_does_not_answer_is_an_error_and_not_an_empty_queue(shell):
+    nowhere = {"LATTICE_ENDPOINT": f"unix:{shell.work}/none.sock"}
+    for line in ("squeue", "sinfo", "sacct -n", "scancel 1", "scontrol ping"):
+        assert "Unable to contact" in Slurm(shell).refused(line, env=nowhere)
+
+
 def test_sacct_has_a_row_for_the_job_its_script_and_each_step(slurm):
     body = 'srun -n3 true; srun -N1 -J second sh -c "exit 3"; exit 4'
     slurm.refused(f"sbatch -Q -W -N2 -J a-rather-long-name -t 90 --mem=1536 --wrap='{body}'", 4)
@@ -159,6 +165,29 @@ def test_partitions_are_vclusters_under_any_name_that_sbatch_takes(slurm):
     ]
     assert slurm("sinfo -h -o '%D %G'") == "4 gpu:sim:4(simulated)\n"
     assert slurm("sinfo -h -n n3 -O GresUsed:") == "gpu:sim:1\n"
+
+
+def test_a_job_is_held_requeued_and_released(slurm):
+    job = slurm.occupy("-J work")
+    slurm(f"scontrol requeuehold {job}")
+    slurm.wait_for("squeue -h -O statecompact:3,reason:12,restartcnt:", "PD JobHeldUser 1")
+    slurm("scontrol release name=work")
+    slurm.wait_for("squeue -h -O statecompact:3,restartcnt:", "R  1")
+    slurm.wait_for("scontrol show step | grep -o 'StepId=[^ ]*'", f"StepId={job}.batch")
+    slurm("scontrol update nodename=n1 state=down reason=smoke")
+    slurm.wait_for("squeue -h -o '%t %N'", "R n2")
+    assert slurm("sinfo -h -R -o '%N %T %E'") == "n1 down smoke\n"
+    slurm("scontrol update nodename=n1 state=resume features=a,b")
+    slurm.wait_for("sinfo -h -n n1 -o '%t %f'", "idle a,b")
+
+
+def test_the_commands_work_inside_a_job_whose_shell_reads_a_profile(slurm):
+    slurm.shell.write(".bash_profile", "PATH=/usr/bin:/bin")
+    body = """squeue -h -o %T; sinfo -h -o %D; sacct -XnP -o state -j $SLURM_JOB_ID
+        scontrol ping | grep -c 'is UP'; sbatch --parsable -H --wrap=true"""
+    check = "[ $(command -v sbatch) != /usr/bin/sbatch ] || exit 9"
+    slurm("sbatch -W -o out", stdin=f"#!/bin/bash -l\n{check}\n{body}\n")
+    assert slurm.shell.read("out").split() == ["RUNNING", "4", "RUNNING", "1", "2"]
 
 
 def test_what_lattice_lacks_is_refused(slurm):

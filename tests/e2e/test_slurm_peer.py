@@ -1,4 +1,4 @@
-"""Gives the same commands to a real Slurm and to us. doc/slurm-commands.md lists what differs."""
+"""Gives the same commands to a real Slurm and to us. doc/slurm.md lists what differs."""
 
 import re
 import shutil
@@ -147,7 +147,7 @@ def peer(namespaces, shell):
 
     try:
         namespace.ip("link set lo up", "address add 127.0.0.2/8 dev lo")
-        started = attempt(f"{SOURCE}/tests/bench/slurm.sh up {directory} 4")
+        started = attempt(f"AGE=300 {SOURCE}/tests/bench/slurm.sh up {directory} 4")
         assert started.returncode == 0, started
         yield attempt, work
     finally:

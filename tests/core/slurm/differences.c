@@ -1,4 +1,4 @@
-/* Where we part from Slurm on purpose. doc/slurm.md gives the reasons. */
+/* Where we part from Slurm on purpose. doc/slurm-scripts.md gives the reasons. */
 #include "cases.h"
 
 static const struct submit_case kinder[] = {
