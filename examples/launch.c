@@ -4,8 +4,6 @@
  *     cc launch.c $(pkg-config --cflags --libs lattice) -Wl,-rpath,PREFIX/lib
  *     ./a.out 4 hostname
  */
-#define _POSIX_C_SOURCE 200809L
-
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>

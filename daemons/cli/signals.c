@@ -3,24 +3,35 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "drive.h"
 
 enum {
-    MOST_UNANSWERED = 3
+    LONGEST_UNANSWERED_SECONDS = 3
 };
 
 static int ends[2] = { -1, -1 };
-static volatile sig_atomic_t unanswered;
+static volatile sig_atomic_t interrupted_second; /* Of the first SIGINT that waits; or 0. */
 
-static void on_signal(int number)
+/* Some calls cannot be interrupted, and their server may hang. */
+static void give_up_if_stuck(void)
 {
-    /* Some calls cannot be interrupted, and their server may hang. */
-    if (number == SIGINT && ++unanswered > MOST_UNANSWERED) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    if (!interrupted_second)
+        interrupted_second = (sig_atomic_t)now.tv_sec;
+    if (now.tv_sec - interrupted_second >= LONGEST_UNANSWERED_SECONDS) {
         restore_terminal();
         _exit(128 + SIGINT);
     }
+}
+
+static void on_signal(int number)
+{
+    if (number == SIGINT)
+        give_up_if_stuck();
     int saved = errno;
     /* A pipe that is full wakes its reader anyway. */
     (void)!write(ends[1], &(unsigned char){ (unsigned char)number }, 1);
@@ -55,7 +66,7 @@ sigset_t take_signals(void)
     sigemptyset(&signals);
     for (unsigned char number; read(ends[0], &number, 1) == 1;)
         sigaddset(&signals, number);
-    unanswered = 0;
+    interrupted_second = 0;
     /* It only says that a message was lost. */
     sigdelset(&signals, SIGPIPE);
     return signals;

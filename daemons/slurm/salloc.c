@@ -75,10 +75,11 @@ static int read_kill_signal(const struct cli *cli)
 static void put_commands_on_path(void)
 {
     char directory[PATH_MAX], *path;
-    const char *rest = getenv("PATH") ? getenv("PATH") : "/usr/bin:/bin";
-    if (!realpath("/proc/self/exe", directory))
+    const char *given = getenv("PATH"), *rest = given ? given : "/usr/bin:/bin";
+    char *name = realpath("/proc/self/exe", directory) ? strrchr(directory, '/') : NULL;
+    if (!name)
         return;
-    *strrchr(directory, '/') = '\0';
+    *name = '\0';
     if (asprintf(&path, "%s:%s", directory, rest) < 0)
         checked(NULL);
     size_t size = strlen(directory) + 1;
@@ -118,7 +119,7 @@ static bool adopt_variables(const struct launch *launch)
 /* -1 after saying why not. */
 static pid_t start_command(const struct cli *cli, const char *directory)
 {
-    char *shell[] = { getenv("SHELL") && *getenv("SHELL") ? getenv("SHELL") : "/bin/sh", NULL };
+    char *chosen = getenv("SHELL"), *shell[] = { chosen && *chosen ? chosen : "/bin/sh", NULL };
     char **words = cli->operand_count ? cli->operands : shell;
     if (option(cli, "chdir") && (chdir(directory) != 0 || setenv("PWD", directory, 1) != 0)) {
         complain("chdir(%s): %s", directory, strerror(errno));

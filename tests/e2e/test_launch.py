@@ -208,6 +208,13 @@ def test_a_step_dies_with_a_launcher_that_is_killed_in_its_job(one):
     assert one.job(job)["state"] == "Running"
 
 
+def test_a_launcher_in_a_job_learns_that_its_step_was_lost(one):
+    job = one.submit_sh("lattice launch sh -c 'echo $PPID; exec sleep 1000'; echo exit $?")
+    os.kill(int(one.wait_for_output(job, "\n")), signal.SIGKILL)
+    said = one.wait_for_output(job, "\nexit ")
+    assert "lost the step's first node" in said and "Error: " in said and "exit 0" not in said
+
+
 def test_an_exclusive_step_waits_for_its_cpus(one):
     whole = ["--alloc", one.occupy(), "--exclusive", "-n", 1, "-c", 8]
     with launching(one, *whole, "sh", "-c", "echo up; cat; touch over") as first:

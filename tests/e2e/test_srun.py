@@ -86,7 +86,7 @@ def test_input_output_and_variables(slurm):
     for export, seen in {"ALL": "a,b,1", "NONE": ",,1", "B": ",b,1", "ALL,A=x": "x,b,1"}.items():
         assert sh(slurm, f"A=a B=b srun -n1 --export={export} {show}") == (0, f"{seen}\n", "")
     assert sh(slurm, "srun -J given printenv SLURM_JOB_NAME")[1] == "given\n"
-    assert sh(slurm, "srun -n9 -O printenv SLURMD_NODENAME | sort | uniq -c | xargs")[1] == "9 n1\n"
+    assert sh(slurm, "srun -n9 -O printenv SLURM_NNODES")[1] == "1\n" * 9
 
 
 def test_a_failed_task_ends_the_others_only_with_kill_on_bad_exit(slurm):

@@ -36,6 +36,11 @@ void lattice__step_fail(lattice_step *step, const lattice_error *failure)
     if (!step->is_over)
         step->failure = *failure;
     step->is_over = true;
+    /* After these three, a caller would wait again. */
+    lattice_status *status = &step->failure.status;
+    if (*status == LATTICE_ERR_TIMEOUT || *status == LATTICE_ERR_CANCELLED ||
+        *status == LATTICE_ERR_SYSTEM)
+        *status = LATTICE_ERR_UNAVAILABLE;
 }
 
 void lattice__step_queue(lattice_step *step, lattice_step_event event, uint64_t sequence)

@@ -136,12 +136,6 @@ static size_t take_escapes(struct lattice__step_streams *streams, const char *ty
     return count;
 }
 
-static bool is_in_background(const struct stream *stream)
-{
-    pid_t foreground = stream->is_terminal ? tcgetpgrp(stream->fd) : -1;
-    return foreground > 0 && foreground != getpgrp();
-}
-
 /* The window has room, and so takes one whole message. */
 static lattice_status copy_input(lattice_step *step, lattice_error *error)
 {
@@ -152,7 +146,9 @@ static lattice_status copy_input(lattice_step *step, lattice_error *error)
     int cause = got < 0 ? errno : 0;
     if (cause == EAGAIN || cause == EINTR)
         return LATTICE_OK;
-    if (cause == EIO && is_in_background(&streams->input)) {
+    /* A terminal that has not been hung up has refused a process in the background, which may be in
+     * the foreground by now. */
+    if (cause == EIO && streams->input.is_terminal && tcgetpgrp(streams->input.fd) > 0) {
         streams->read_again_ms = lattice__monotonic_ms() + BACKGROUND_PAUSE_MS;
         return LATTICE_OK;
     }
