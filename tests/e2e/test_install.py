@@ -131,6 +131,9 @@ def test_the_programs_run_from_the_prefix_and_serve_the_client_example(installed
             installed.build("client", "lattice"), "sh", "-c", "echo hello; exit 4"
         )
         assert (result.returncode, result.stdout) == (4, "hello\n")
+        srun = cluster.run("compat-bin").strip() + "/srun"
+        assert srun.startswith(f"{installed.prefix}/")
+        assert cluster.execute(srun, "lattice-rsh", "n1", "echo", "deep").stdout == "deep\n"
     finally:
         cluster.down()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import mpis
 import pytest
-from harness import Shell, as_user, needs_root, until_exists, wait_until
+from harness import Shell, as_user, is_alive, needs_root, until_exists, wait_until
 from mpis import DEBIAN, NEWEST, expected_lines
 
 LAYOUTS = {
@@ -206,6 +206,14 @@ def test_the_files_of_a_killed_step_are_removed_by_a_later_one(nodes):
     assert not os.path.exists(directory)
 
 
+def test_no_process_lingers_when_ranks_die_in_a_fence_of_pmix(program, nodes):
+    script = f"echo $PPID; [ $PMI_RANK = 2 ] || exec {program('openmpi')}"
+    result = launch_bash(nodes, script, "--alloc", nodes.occupy("--nodes=3"), "-n3")
+    pids = [word for word in result.stdout.splitlines() if word.isdigit()]
+    assert pids and result.returncode == 1
+    wait_until(lambda: not any(map(is_alive, pids)))
+
+
 def listening_ports(pid):
     sockets = {os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()}
     rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
@@ -225,6 +233,9 @@ def test_another_user_cannot_reach_the_pmix_of_a_step(program, nodes):
         ports = listening_ports(pid)
         knock = f"exec 7<>/dev/tcp/127.0.0.1/{port} && echo connected && cat <&7"
         assert stranger.execute("bash", "-c", knock).stdout == "connected\n"
+        # The kernel does not find a socket that is bound to a device.
+        hidden = ["curl", "-sS", "--interface", "if!lo", f"http://127.0.0.1:{port}"]
+        assert stranger.execute(*hidden).returncode in (52, 55, 56)
         assert "libpmix" not in Path(f"/proc/{pid}/maps").read_text()
 
         print(file=launch.stdin, flush=True)

@@ -35,13 +35,13 @@ struct lattice__wireup {
     lattice_pmi *pmi;                /* NULL unless it is offered, */
     struct lattice__pmix_port *port; /* and so is this. */
     struct lattice__pmix *pmix;      /* NULL until a rank connects. */
+    uint32_t pmix_leaves;            /* Clients that have finalized, and are still connected. */
     struct lattice__scratch scratch;
     bool shares_host; /* With other nodes, as in a local cluster. */
 
     struct lattice__exchange exchange;
     struct lattice__timer *timeout;
-    bool is_searching;
-    uint32_t searched_node;
+    uint32_t searched_child;
     struct lattice__task desertion;
     uint32_t deserter, deserted_fence;
 };

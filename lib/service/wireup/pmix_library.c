@@ -43,6 +43,22 @@ static const char *const settings[][2] = {
     { "HWLOC_PLUGINS_PATH", "" },
 };
 
+#ifdef __SANITIZE_ADDRESS__
+const char *__lsan_default_options(void);
+const char *__lsan_default_suppressions(void);
+
+/* libpmix leaks a little in starting, and in each fence. */
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libpmix.so\n";
+}
+
+const char *__lsan_default_options(void)
+{
+    return "print_suppressions=0";
+}
+#endif
+
 static lattice_status load(struct lattice__pmix_library *library, lattice_error *error)
 {
     /* Its plugins expect its symbols to be global. */
@@ -133,7 +149,6 @@ lattice_status lattice__pmix_library_start(struct lattice__pmix_library *library
 {
     TRY(load(library, error));
     TRY(check(library, initialize(library, wireup, module), "start", error));
-    library->is_running = true;
     return find_port(library, wireup, error);
 }
 
@@ -194,11 +209,4 @@ lattice_status lattice__pmix_library_register(struct lattice__pmix_library *libr
                   "register a rank", error));
     }
     return LATTICE_OK;
-}
-
-void lattice__pmix_library_stop(struct lattice__pmix_library *library)
-{
-    if (library->is_running)
-        library->PMIx_server_finalize();
-    library->is_running = false;
 }

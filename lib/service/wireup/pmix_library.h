@@ -10,7 +10,6 @@
 #define LATTICE__PMIX_FUNCTIONS(X) \
     X(PMIx_Error_string)           \
     X(PMIx_server_init)            \
-    X(PMIx_server_finalize)        \
     X(PMIx_server_register_nspace) \
     X(PMIx_server_register_client) \
     X(PMIx_server_setup_fork)
@@ -19,19 +18,17 @@ struct lattice__pmix_library {
 #define MEMBER(name) __typeof__(name) *(name);
     LATTICE__PMIX_FUNCTIONS(MEMBER)
 #undef MEMBER
-    bool is_running;
     uint16_t port; /* Its own. */
 };
 
-/* Starts the server and its threads. `module` is then called on one of them, with `object` for each
- * client. A process can have only one. */
+/* Starts the server and its threads, on one of which `module` is called. It runs until the process
+ * ends: PMIx_server_finalize can hang once a client has died in a fence. */
 lattice_status lattice__pmix_library_start(struct lattice__pmix_library *library,
                                            const struct lattice__wireup *wireup,
                                            pmix_server_module_t *module, lattice_error *error);
-/* Tells it of the step's layout, and of this node's ranks. */
+/* Tells it of the step's layout, and of this node's ranks, whose callbacks get `object`. */
 lattice_status lattice__pmix_library_register(struct lattice__pmix_library *library,
                                               const struct lattice__wireup *wireup, void *object,
                                               lattice_error *error);
-void lattice__pmix_library_stop(struct lattice__pmix_library *library);
 
 #endif

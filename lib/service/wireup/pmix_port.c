@@ -13,7 +13,7 @@
 #include "system/os/file.h"
 
 enum {
-    LINKS_PER_RANK = 16,
+    LINKS_PER_RANK = 64,
     REFUSAL_BYTES = 4, /* To a client that it accepts, libpmix sends more than a status. */
 };
 
@@ -41,14 +41,14 @@ struct lattice__pmix_port {
     size_t link_count;
 };
 
+/* The connection to libpmix stays open. It corrupts its memory when it loses a client in a fence.
+ */
 static void free_link(struct link *link)
 {
     lattice__watch_free(link->rank.watch);
     lattice__watch_free(link->server.watch);
     lattice__close_at_exit(&link->rank.fd);
-    lattice__close_at_exit(&link->server.fd);
     lattice__list_remove(&link->member);
-    link->port->link_count--;
     lattice_free(link);
 }
 
@@ -81,6 +81,30 @@ static void carry(struct side *from, struct side *to)
     }
 }
 
+static void end_link(struct link *link)
+{
+    struct lattice__pmix_port *port = link->port;
+    struct lattice__wireup *wireup = port->wireup;
+    /* Open MPI 5 would carry on as a world of one. */
+    if (link->server.has_ended && link->server.read_bytes <= REFUSAL_BYTES) {
+        lattice_error error;
+        lattice__describe(&error, LATTICE_ERR_INVALID, "",
+                          "libpmix refused a connection, whose input is malformed or of a version "
+                          "that it does not know");
+        lattice__wireup_fail(wireup, -1, &error);
+    }
+    /* Until a client has been accepted, libpmix does nothing but wait for it. */
+    bool is_client = link->server.read_bytes > REFUSAL_BYTES;
+    int server_fd = link->server.fd;
+    free_link(link);
+    lattice__pmix_drain(wireup->pmix);
+    if (is_client && wireup->pmix_leaves == 0)
+        return;
+    wireup->pmix_leaves -= is_client;
+    close(server_fd);
+    port->link_count--;
+}
+
 static void on_link_ready(void *userdata)
 {
     struct link *link = userdata;
@@ -91,16 +115,7 @@ static void on_link_ready(void *userdata)
         lattice__watch_set(link->server.watch, is_empty(&link->server), !is_empty(&link->rank));
         return;
     }
-    /* Open MPI 5 would carry on as a world of one. */
-    if (link->rank.read_bytes > 0 && link->server.read_bytes <= REFUSAL_BYTES &&
-        link->server.has_ended) {
-        lattice_error error;
-        lattice__describe(&error, LATTICE_ERR_INVALID, "",
-                          "libpmix refused a connection, whose input is malformed or of a version "
-                          "that it does not know");
-        lattice__wireup_fail(link->port->wireup, -1, &error);
-    }
-    free_link(link);
+    end_link(link);
 }
 
 static lattice_status add_link(struct lattice__pmix_port *port, int *fd, lattice_error *error)

@@ -47,13 +47,9 @@ static bool turn_on(int fd, int level, int option)
     return setsockopt(fd, level, option, &(int){ 1 }, sizeof(int)) == 0;
 }
 
-lattice_status lattice__loopback_is_own(int fd, bool *is_own, lattice_error *error)
+/* Asks the kernel about the socket at `own` that is connected to `peer`, or else listens. */
+static bool look_up(struct sockaddr_in own, struct sockaddr_in peer, struct inet_diag_msg *found)
 {
-    *is_own = false;
-    struct sockaddr_in peer = { 0 };
-    if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }) != 0)
-        return LATTICE_OK;
-
     struct {
         struct nlmsghdr header;
         struct inet_diag_req_v2 body;
@@ -63,10 +59,10 @@ lattice_status lattice__loopback_is_own(int fd, bool *is_own, lattice_error *err
           .nlmsg_flags = NLM_F_REQUEST },
         { .sdiag_family = AF_INET,
           .sdiag_protocol = IPPROTO_TCP,
-          .id = { .idiag_sport = peer.sin_port,
-                  .idiag_dport = get_address(fd).sin_port,
-                  .idiag_src = { peer.sin_addr.s_addr },
-                  .idiag_dst = { htonl(INADDR_LOOPBACK) },
+          .id = { .idiag_sport = own.sin_port,
+                  .idiag_dport = peer.sin_port,
+                  .idiag_src = { own.sin_addr.s_addr },
+                  .idiag_dst = { peer.sin_addr.s_addr },
                   .idiag_cookie = { INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE } } },
     };
     struct {
@@ -74,19 +70,26 @@ lattice_status lattice__loopback_is_own(int fd, bool *is_own, lattice_error *err
         struct inet_diag_msg body;
     } reply = { 0 };
     OWNED(close) int kernel = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    if (kernel < 0 || send(kernel, &request, sizeof(request), 0) < 0 ||
-        recv(kernel, &reply, sizeof(reply), MSG_DONTWAIT) < 0)
-        return lattice__fail_errno(error, errno, "The kernel needs its tcp_diag module.",
-                                   "cannot learn who has connected to PMIx");
+    if (kernel >= 0 && send(kernel, &request, sizeof(request), 0) >= 0)
+        recv(kernel, &reply, sizeof(reply), MSG_DONTWAIT);
+    *found = reply.body;
+    return reply.header.nlmsg_type == SOCK_DIAG_BY_FAMILY;
+}
 
-    if (reply.header.nlmsg_type == SOCK_DIAG_BY_FAMILY) {
+lattice_status lattice__loopback_is_own(int fd, bool *is_own, lattice_error *error)
+{
+    *is_own = false;
+    struct sockaddr_in near = get_address(fd), far = { 0 };
+    struct inet_diag_msg found;
+    if (getpeername(fd, (struct sockaddr *)&far, &(socklen_t){ sizeof(far) }) != 0)
+        return LATTICE_OK;
+    if (look_up(far, near, &found)) {
         /* A socket that has been closed is said to be root's. */
-        *is_own = reply.body.idiag_state == TCP_ESTABLISHED && reply.body.idiag_uid == geteuid();
+        *is_own = found.idiag_state == TCP_ESTABLISHED && found.idiag_uid == geteuid();
         return LATTICE_OK;
     }
-    /* A peer that has gone gets the same answer as a kernel that cannot look. Only the first has
-     * reset the connection. */
-    if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }) != 0)
+    /* A stranger can hide its socket, but cannot hide our listener. */
+    if (look_up(near, make_address(INADDR_ANY, 0), &found))
         return LATTICE_OK;
     return lattice__fail(error, LATTICE_ERR_SYSTEM, "The kernel needs its tcp_diag module.",
                          "cannot learn who has connected to PMIx");

@@ -14,7 +14,7 @@ lattice_status lattice__loopback_is_own(int fd, bool *is_own, lattice_error *err
 
 /* A sealed listener hears only from one source port, which no other user can have. */
 struct lattice__seal {
-    int holder; /* Keeps `source_port`; -1 at first. The owner closes it. */
+    int holder; /* Keeps `source_port`, and so stays open as long as the listener. */
     uint16_t source_port, port;
     uint32_t connection_count;
 };

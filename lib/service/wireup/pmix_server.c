@@ -25,7 +25,8 @@ struct request {
     enum kind kind;
     uint32_t rank;
     int exit_code;
-    pmix_modex_cbfunc_t release; /* Of a fence. */
+    size_t member_count; /* Of a fence; 0 for all ranks. */
+    pmix_modex_cbfunc_t release;
     void *release_userdata;
     struct lattice__list link;
     size_t size;
@@ -45,20 +46,20 @@ struct lattice__pmix {
     struct lattice__task next_fence;
 };
 
-/* Of libpmix's thread. Most of its callbacks have no argument for this, but they all come after a
- * client has connected. */
-static _Thread_local const struct lattice__pmix *served;
+/* The pipe's writing end, which is all that libpmix's thread knows of us, and is never closed. Most
+ * callbacks have no argument for it, but they all come after a client has connected. */
+static _Thread_local int request_fd = -1;
 
-static bool post(struct request fields, const void *data, size_t size)
+static bool post(const struct request *fields, const void *data, size_t size)
 {
     struct request *request = lattice__calloc(1, sizeof(*request) + size + 1);
     if (!request)
         return false;
-    *request = fields;
+    *request = *fields;
     request->size = size;
     if (size)
         memcpy(request->data, data, size);
-    if (served && lattice__write_all(served->requests[1], &request, sizeof(request)))
+    if (lattice__write_all(request_fd, &request, sizeof(request)))
         return true;
     lattice_free(request);
     return false;
@@ -68,14 +69,15 @@ static pmix_status_t report(enum kind kind, const pmix_proc_t *process, int exit
                             const char *text)
 {
     struct request request = { .kind = kind, .rank = process->rank, .exit_code = exit_code };
-    return post(request, text, text ? strlen(text) : 0) ? PMIX_OPERATION_SUCCEEDED : PMIX_ERR_NOMEM;
+    return post(&request, text, text ? strlen(text) : 0) ? PMIX_OPERATION_SUCCEEDED
+                                                         : PMIX_ERR_NOMEM;
 }
 
 static pmix_status_t on_connected(const pmix_proc_t *process, void *object, pmix_op_cbfunc_t done,
                                   void *userdata)
 {
     (void)done, (void)userdata;
-    served = object;
+    request_fd = (int)(intptr_t)object;
     return report(CONNECTED, process, 0, NULL);
 }
 
@@ -99,11 +101,12 @@ static pmix_status_t on_fence(const pmix_proc_t *members, size_t member_count,
                               pmix_modex_cbfunc_t release, void *userdata)
 {
     (void)info, (void)info_count;
-    bool is_whole = served && member_count == served->wireup->host.plan->n_rank_nodes;
-    if (!is_whole && (member_count != 1 || members->rank != PMIX_RANK_WILDCARD))
-        return PMIX_ERR_NOT_SUPPORTED;
-    struct request request = { .kind = FENCE, .release = release, .release_userdata = userdata };
-    if (!post(request, data, size))
+    bool is_wildcard = member_count == 1 && members->rank == PMIX_RANK_WILDCARD;
+    struct request request = { .kind = FENCE,
+                               .member_count = is_wildcard ? 0 : member_count,
+                               .release = release,
+                               .release_userdata = userdata };
+    if (!post(&request, data, size))
         return PMIX_ERR_NOMEM;
     free(data); /* It belongs to a host that takes the fence. */
     return PMIX_SUCCESS;
@@ -165,11 +168,21 @@ static void note_connection(struct lattice__pmix *pmix, struct lattice__wireup_r
         lattice__wireup_arrive(pmix->wireup, LATTICE__EXCHANGE_PMIX, NULL, 0);
 }
 
+static void queue_fence(struct lattice__pmix *pmix, struct request *fence)
+{
+    if (fence->member_count && fence->member_count != pmix->wireup->host.plan->n_rank_nodes) {
+        fence->release(PMIX_ERR_NOT_SUPPORTED, NULL, 0, fence->release_userdata, NULL, NULL);
+        lattice_free(fence);
+        return;
+    }
+    lattice__list_append(&pmix->fences, &fence->link);
+    start_next_fence(pmix);
+}
+
 static void handle(struct lattice__pmix *pmix, struct request *request)
 {
     if (request->kind == FENCE) {
-        lattice__list_append(&pmix->fences, &request->link);
-        start_next_fence(pmix);
+        queue_fence(pmix, request);
         return;
     }
     struct lattice__wireup_rank *rank = lattice__wireup_find_rank(pmix->wireup, request->rank);
@@ -185,6 +198,7 @@ static void handle(struct lattice__pmix *pmix, struct request *request)
         note_connection(pmix, rank);
     } else if (rank) {
         rank->is_in_pmix = false;
+        pmix->wireup->pmix_leaves++;
     }
     lattice_free(request);
 }
@@ -212,7 +226,6 @@ lattice_status lattice__pmix_start(struct lattice__wireup *wireup, lattice_error
     if (!pmix)
         return lattice__fail_nomem(error);
     *pmix = (struct lattice__pmix){ .wireup = wireup,
-                                    .seal.holder = -1,
                                     .requests = { -1, -1 },
                                     .next_fence = { start_next_fence, pmix } };
     if (pipe2(pmix->requests, O_CLOEXEC) != 0 || fcntl(pmix->requests[0], F_SETFL, O_NONBLOCK) != 0)
@@ -233,7 +246,8 @@ lattice_status lattice__pmix_start(struct lattice__wireup *wireup, lattice_error
     TRY(lattice__pmix_library_start(&pmix->library, wireup, &module, error));
     /* Until the ranks are registered, nobody can pass for one. */
     TRY(lattice__seal_apply(&pmix->seal, pmix->library.port, error));
-    return lattice__pmix_library_register(&pmix->library, wireup, pmix, error);
+    void *object = (void *)(intptr_t)pmix->requests[1]; /* NOLINT(performance-no-int-to-ptr) */
+    return lattice__pmix_library_register(&pmix->library, wireup, object, error);
 }
 
 lattice_status lattice__pmix_connect(struct lattice__pmix *pmix, int *fd, lattice_error *error)
@@ -245,7 +259,6 @@ void lattice__pmix_free(struct lattice__pmix *pmix)
 {
     if (!pmix)
         return;
-    lattice__pmix_library_stop(&pmix->library);
     for (struct request *request; (request = take_request(pmix));)
         lattice_free(request);
     LIST_FOR_EACH (fence, &pmix->fences, struct request, link)
@@ -253,7 +266,5 @@ void lattice__pmix_free(struct lattice__pmix *pmix)
     lattice__task_cancel(&pmix->next_fence);
     lattice__watch_free(pmix->watch);
     lattice__close_at_exit(&pmix->requests[0]);
-    lattice__close_at_exit(&pmix->requests[1]);
-    lattice__close_at_exit(&pmix->seal.holder);
     lattice_free(pmix);
 }

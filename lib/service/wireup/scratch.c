@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -42,18 +41,6 @@ bool lattice__scratch_is_path(const char *path)
     return strstr(path, "/" PREFIX) != NULL;
 }
 
-static int remove_one(const char *path, const struct stat *file, int kind, struct FTW *walk)
-{
-    (void)file, (void)kind, (void)walk;
-    remove(path);
-    return 0;
-}
-
-static void remove_directory(const char *path)
-{
-    nftw(path, remove_one, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-}
-
 static int lock_directory(const char *path)
 {
     OWNED(close) int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -68,7 +55,7 @@ static void remove_if_stale(const char *path)
         return;
     OWNED(close) int lock = lock_directory(path);
     if (lock >= 0)
-        remove_directory(path);
+        lattice__directory_remove(path);
 }
 
 static void sweep(void)
@@ -100,6 +87,6 @@ void lattice__scratch_remove(struct lattice__scratch *scratch)
 {
     if (scratch->lock < 0)
         return;
-    remove_directory(scratch->path);
+    lattice__directory_remove(scratch->path);
     close(lattice__move_fd(&scratch->lock));
 }

@@ -132,15 +132,14 @@ static void on_late(void *userdata)
 static void on_timeout(void *userdata)
 {
     struct lattice__wireup *wireup = userdata;
-    if (wireup->is_searching) {
+    uint32_t child = lattice__exchange_search(&wireup->exchange);
+    if (child == wireup->searched_child)
         end_step(wireup, -1, EXIT_FAILURE,
-                 "PMI fence timeout: %s, or a node that it leads, had not answered after %u s",
-                 get_node_name(wireup, wireup->searched_node), get_timeout_seconds(wireup));
-        return;
-    }
-    wireup->is_searching = true;
-    lattice__timer_start(wireup->timeout, SEARCH_MS);
-    wireup->searched_node = lattice__exchange_search(&wireup->exchange);
+                 "PMI fence timeout: %s, or a node beneath it, had not answered after %u s",
+                 get_node_name(wireup, child), get_timeout_seconds(wireup));
+    wireup->searched_child = child;
+    if (!wireup->has_failed)
+        lattice__timer_start(wireup->timeout, SEARCH_MS);
 }
 
 static const struct lattice__exchange_ops exchange_ops = {

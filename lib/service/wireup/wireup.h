@@ -20,7 +20,7 @@ struct lattice__wireup_host {
     void *userdata;
 };
 
-/* It may start threads, with every signal blocked. */
+/* One in a process. It may start threads, with every signal blocked, which outlive it. */
 lattice_status lattice__wireup_new(const struct lattice__wireup_host *host,
                                    struct lattice__wireup **out, lattice_error *error);
 /* Accepts NULL. */

@@ -74,7 +74,7 @@ static lattice_status fill(const struct lattice__backup_source *source, const ch
                            const char *directory, lattice_error *error)
 {
     OWNED(lattice_free) char *head = NULL;
-    lattice__backup_remove(directory);
+    lattice__directory_remove(directory);
     TRY(lattice__directory_make(directory, 0700, error));
     TRY(lattice__ledger_copy(source->data_dir, &source->ledger, earlier, directory, error));
     TRY(lattice__blobs_copy(source->data_dir, directory, error));
@@ -114,7 +114,7 @@ lattice_status lattice__backup_write(const struct lattice__backup_source *source
     *path = name_for(shelf, source->head.time_ms);
     if (status == LATTICE_OK && (rename(partial.text, path->text) != 0 || !lattice__sync(shelf)))
         status = lattice__fail_errno(error, errno, "Check the disk.", "cannot make %s", path->text);
-    lattice__backup_remove(partial.text);
+    lattice__directory_remove(partial.text);
     return status;
 }
 
@@ -132,7 +132,7 @@ lattice_status lattice__backups_prune(const char *shelf, const char *spared, uin
         bool is_daily = backup->time_ms / DAY_MS != day && day_count++ < keep_daily;
         day = backup->time_ms / DAY_MS;
         if (count++ >= keep && !is_daily && strcmp(backup->path, spared) != 0)
-            lattice__backup_remove(backup->path);
+            lattice__directory_remove(backup->path);
     }
     return LATTICE_OK;
 }

@@ -33,7 +33,6 @@ lattice_status lattice__ledger_measure(const char *directory, struct lattice__le
 /* Segments that `earlier` has in full are linked instead, unless that is NULL. */
 lattice_status lattice__ledger_copy(const char *from, const struct lattice__ledger_extent *extent,
                                     const char *earlier, const char *to, lattice_error *error);
-void lattice__backup_remove(const char *path);
 
 /* backup.c */
 

@@ -2,7 +2,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -88,16 +87,4 @@ lattice_status lattice__ledger_copy(const char *from, const struct lattice__ledg
     return lattice__sync(directory.text) ? LATTICE_OK
                                          : lattice__fail_errno(error, errno, "Check the disk.",
                                                                "cannot write %s", directory.text);
-}
-
-static int remove_one(const char *path, const struct stat *file, int kind, struct FTW *walk)
-{
-    (void)file, (void)kind, (void)walk;
-    remove(path);
-    return 0;
-}
-
-void lattice__backup_remove(const char *path)
-{
-    nftw(path, remove_one, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }

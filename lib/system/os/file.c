@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -119,6 +120,18 @@ lattice_status lattice__directory_make(const char *path, mode_t mode, lattice_er
         return LATTICE_OK;
     return lattice__fail_errno(error, cause, "Choose a place where you may write.",
                                "cannot make the directory %s", path);
+}
+
+static int remove_one(const char *path, const struct stat *file, int kind, struct FTW *walk)
+{
+    (void)file, (void)kind, (void)walk;
+    remove(path);
+    return 0;
+}
+
+void lattice__directory_remove(const char *path)
+{
+    nftw(path, remove_one, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
 lattice_status lattice__directory_lock(const char *path, int *fd, lattice_error *error)

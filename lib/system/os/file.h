@@ -46,6 +46,9 @@ lattice_status lattice__file_replace(const char *path, const void *bytes, size_t
 /* Makes a directory with exactly `mode`, and any missing parents. One that exists is left alone. */
 lattice_status lattice__directory_make(const char *path, mode_t mode, lattice_error *error);
 
+/* Removes what it can of a tree, without following links or entering mounts. */
+void lattice__directory_remove(const char *path);
+
 /* Keeps other processes out of a directory until `*fd` is closed. Fails with EXISTS if one has it.
  */
 lattice_status lattice__directory_lock(const char *path, int *fd, lattice_error *error);
