@@ -33,20 +33,19 @@ static struct {
     uint32_t node_count;
 } fence;
 
-static void end_job(int exit_code)
+static void kill_ranks(void)
 {
     for (uint32_t rank = 0; rank < rank_count; rank++) {
         if (pids[rank] > 0 && kill(pids[rank], SIGKILL) == 0)
             waitpid(pids[rank], NULL, 0);
     }
-    exit(exit_code);
 }
 
 static void check(lattice_status status)
 {
     if (status != LATTICE_OK) {
         fprintf(stderr, "mpiexec: %s. %s\n", error.message, error.hint);
-        end_job(EXIT_FAILURE);
+        exit(EXIT_FAILURE);
     }
 }
 
@@ -54,7 +53,7 @@ static void check_system(int succeeded)
 {
     if (!succeeded) {
         perror("mpiexec");
-        end_job(EXIT_FAILURE);
+        exit(EXIT_FAILURE);
     }
 }
 
@@ -85,7 +84,7 @@ static void on_abort(uint32_t rank, int exit_code, const char *message, void *us
 {
     (void)userdata;
     fprintf(stderr, "mpiexec: rank %u aborted with code %d. %s\n", rank, exit_code, message);
-    end_job(exit_code);
+    exit(exit_code);
 }
 
 static void start_servers(void)
@@ -164,7 +163,7 @@ static uint32_t count_connected(void)
     }
     if (waiting > 0 && connected < rank_count) {
         fprintf(stderr, "mpiexec: rank %u left too early\n", gone);
-        end_job(EXIT_FAILURE);
+        exit(EXIT_FAILURE);
     }
     return connected;
 }
@@ -175,6 +174,7 @@ static int wait_for_ranks(void)
     for (uint32_t rank = 0; rank < rank_count; rank++) {
         int status = 0;
         waitpid(pids[rank], &status, 0);
+        pids[rank] = 0;
         if (status != 0)
             exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     }
@@ -191,6 +191,7 @@ int main(int argc, char **argv)
         fputs("Usage: mpiexec [-n RANKS] [-N NODES] PROGRAM [ARGUMENT...]\n", stderr);
         return 2;
     }
+    check_system(atexit(kill_ranks) == 0);
     start_servers();
     for (uint32_t rank = 0; rank < rank_count; rank++)
         start_rank(rank, argv + optind);

@@ -11,23 +11,19 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-/* These borrow their text, which libpmix copies. */
-#define TEXT_INFO(name, text)                                               \
-    {                                                                       \
-        .key = name, .value = { PMIX_STRING, { .string = (char *)(text) } } \
-    }
-#define NUMBER_INFO(name, number)                                     \
-    {                                                                 \
-        .key = name, .value = { PMIX_UINT32, { .uint32 = (number) } } \
-    }
-#define RANK_INFO(name, number)                                        \
-    {                                                                  \
-        .key = name, .value = { PMIX_PROC_RANK, { .rank = (number) } } \
-    }
-#define TRUE_INFO(name)                                       \
-    {                                                         \
-        .key = name, .value = { PMIX_BOOL, { .flag = true } } \
-    }
+/* Text is borrowed, since libpmix copies it. */
+static pmix_info_t make_info(const char *key, pmix_value_t value)
+{
+    pmix_info_t info = { .value = value };
+    snprintf(info.key, sizeof(info.key), "%s", key);
+    return info;
+}
+
+#define INFO(key, type, ...) make_info(key, (pmix_value_t){ type, { __VA_ARGS__ } })
+#define TEXT_INFO(key, text) INFO(key, PMIX_STRING, .string = (char *)(text))
+#define NUMBER_INFO(key, number) INFO(key, PMIX_UINT32, .uint32 = (number))
+#define RANK_INFO(key, number) INFO(key, PMIX_PROC_RANK, .rank = (number))
+#define TRUE_INFO(key) INFO(key, PMIX_BOOL, .flag = true)
 
 #define SYMBOL(name) { #name, offsetof(struct lattice__pmix_library, name) },
 static const struct {
