@@ -249,6 +249,14 @@ def test_pipes_of_another_user_are_served_too(one):
     assert one.on_socket(**as_user("nobody")).run("launch", "cat", stdin=data) == data
 
 
+def test_a_login_node_launches_over_tls_and_through_its_agent(site):
+    for shell in (site.admin, site.login.local("nobody")):
+        assert shell.run("launch", "-N", 2, "--input", 1, "-l", "cat", stdin="a\n") == "1: a\n"
+    script = f"[ $LATTICE_RANK = 0 ] || lattice launch sh -c '{WHERE}'"
+    nested = site.admin.attempt("launch", "-q", "-N", 2, "sh", "-c", script)
+    assert (sorted(nested.stdout.split()), nested.stderr) == (["0:n1", "1:n2"], "")
+
+
 def test_what_cannot_be_done_is_refused(cluster):
     job = cluster.occupy()
     assert "needs COMMAND" in cluster.refused("launch", "-n", 2)
