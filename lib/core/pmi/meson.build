@@ -1,6 +1,6 @@
 engine_headers += 'pmi.h'
 engine_sources += files(
-  'exchange.c',
+  'allgather.c',
   'mapping.c',
   'pmi1.c',
   'pmi2.c',

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "core/pmi/exchange.h"
+#include "core/pmi/allgather.h"
 #include "service/step/runner.h"
 #include "system/net/socket.h"
 #include "system/runtime/step_files.h"
@@ -14,7 +14,7 @@
 enum {
     PATIENCE_MS = 60000,
     /* A fence carries the keys of every rank. */
-    LARGEST_PACKET_BYTES = LATTICE__EXCHANGE_LIMIT_BYTES + 4096,
+    LARGEST_PACKET_BYTES = LATTICE__ALLGATHER_LIMIT_BYTES + 4096,
 };
 
 struct lattice__conduit_options lattice__entrance_options(struct lattice__runner *runner,

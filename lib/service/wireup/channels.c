@@ -29,7 +29,7 @@ static void on_reply(uint32_t number, const void *bytes, size_t size, void *user
 
 static void on_fence(const void *data, size_t size, void *userdata)
 {
-    lattice__wireup_arrive(userdata, LATTICE__EXCHANGE_PMI, data, size);
+    lattice__wireup_arrive(userdata, LATTICE__ALLGATHER_PMI, data, size);
 }
 
 static void on_abort(uint32_t rank, int exit_code, const char *message, void *userdata)
@@ -76,7 +76,7 @@ static bool read_some(struct lattice__wireup_rank *rank)
     if (lattice_pmi_receive(wireup->pmi, rank->number, bytes, (size_t)size, NULL, &error))
         lattice__wireup_fail(wireup, rank->number, &error);
     else if (lattice_pmi_get_rank_state(wireup->pmi, rank->number) == LATTICE_PMI_RANK_IN_FENCE)
-        lattice__exchange_open(&wireup->exchange);
+        lattice__allgather_open(&wireup->allgather);
     return true;
 }
 

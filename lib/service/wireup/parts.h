@@ -5,7 +5,7 @@
 #include <lattice/pmi.h>
 
 #include "base/macros.h"
-#include "core/pmi/exchange.h"
+#include "core/pmi/allgather.h"
 #include "service/wireup/wireup.h"
 
 /* The namespace of the PMIx servers, whose ranks are their nodes. */
@@ -39,7 +39,7 @@ struct lattice__wireup {
     struct lattice__scratch scratch;
     bool shares_host; /* With other nodes, as in a local cluster. */
 
-    struct lattice__exchange exchange;
+    struct lattice__allgather allgather;
     struct lattice__timer *timeout;
     uint32_t searched_child;
     struct lattice__task desertion;
@@ -50,7 +50,7 @@ struct lattice__wireup {
 void lattice__wireup_fail(struct lattice__wireup *wireup, int64_t rank, const lattice_error *cause);
 void lattice__wireup_abort(struct lattice__wireup *wireup, uint32_t rank, int exit_code,
                            const char *message);
-void lattice__wireup_arrive(struct lattice__wireup *wireup, enum lattice__exchange_dialect dialect,
+void lattice__wireup_arrive(struct lattice__wireup *wireup, enum lattice__allgather_dialect dialect,
                             const void *data, size_t size);
 /* NULL for a rank of another node. */
 struct lattice__wireup_rank *lattice__wireup_find_rank(const struct lattice__wireup *wireup,

@@ -137,8 +137,8 @@ static void start_next_fence(void *userdata)
 {
     struct lattice__pmix *pmix = userdata;
     const struct request *fence = LIST_FIRST(&pmix->fences, struct request, link);
-    if (fence && pmix->has_gathered && !pmix->wireup->exchange.has_arrived)
-        lattice__wireup_arrive(pmix->wireup, LATTICE__EXCHANGE_PMIX, fence->data, fence->size);
+    if (fence && pmix->has_gathered && !pmix->wireup->allgather.has_arrived)
+        lattice__wireup_arrive(pmix->wireup, LATTICE__ALLGATHER_PMIX, fence->data, fence->size);
 }
 
 void lattice__pmix_finish_fence(struct lattice__pmix *pmix, const void *data, size_t size)
@@ -163,9 +163,9 @@ static void note_connection(struct lattice__pmix *pmix, struct lattice__wireup_r
     if (rank->has_used_pmix)
         return;
     rank->has_used_pmix = true;
-    lattice__exchange_open(&pmix->wireup->exchange);
+    lattice__allgather_open(&pmix->wireup->allgather);
     if (++pmix->connected_count == pmix->wireup->rank_count)
-        lattice__wireup_arrive(pmix->wireup, LATTICE__EXCHANGE_PMIX, NULL, 0);
+        lattice__wireup_arrive(pmix->wireup, LATTICE__ALLGATHER_PMIX, NULL, 0);
 }
 
 static void queue_fence(struct lattice__pmix *pmix, struct request *fence)

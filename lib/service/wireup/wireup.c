@@ -72,9 +72,9 @@ static lattice_pmi_rank_state get_pmi_state(const struct lattice__wireup_rank *r
 /* libpmix does not say who is in a fence, so connecting to it counts as the first. */
 static bool has_arrived(const struct lattice__wireup_rank *rank)
 {
-    const struct lattice__exchange *exchange = &rank->wireup->exchange;
-    return exchange->has_arrived || get_pmi_state(rank) == LATTICE_PMI_RANK_IN_FENCE ||
-           (rank->has_used_pmix && exchange->finished_count == 0);
+    const struct lattice__allgather *allgather = &rank->wireup->allgather;
+    return allgather->has_arrived || get_pmi_state(rank) == LATTICE_PMI_RANK_IN_FENCE ||
+           (rank->has_used_pmix && allgather->finished_count == 0);
 }
 
 static uint32_t get_timeout_seconds(const struct lattice__wireup *wireup)
@@ -89,13 +89,13 @@ static void send_to_neighbour(uint32_t neighbour, const void *bytes, size_t size
     wireup->host.send(neighbour, bytes, size, wireup->host.userdata);
 }
 
-static void on_result(enum lattice__exchange_dialect dialect, const void *data, size_t size,
+static void on_result(enum lattice__allgather_dialect dialect, const void *data, size_t size,
                       void *userdata)
 {
     struct lattice__wireup *wireup = userdata;
     lattice__timer_stop(wireup->timeout);
     lattice_error error;
-    if (dialect == LATTICE__EXCHANGE_PMIX)
+    if (dialect == LATTICE__ALLGATHER_PMIX)
         lattice__pmix_finish_fence(wireup->pmix, data, size);
     else if (lattice_pmi_finish_fence(wireup->pmi, data, size, &error) != LATTICE_OK)
         lattice__wireup_fail(wireup, -1, &error);
@@ -105,7 +105,7 @@ static void on_result(enum lattice__exchange_dialect dialect, const void *data, 
 static void on_opened(void *userdata)
 {
     struct lattice__wireup *wireup = userdata;
-    if (wireup->exchange.finished_count == 0)
+    if (wireup->allgather.finished_count == 0)
         lattice__timer_start(wireup->timeout, get_timeout_seconds(wireup) * UINT64_C(1000));
 }
 
@@ -132,7 +132,7 @@ static void on_late(void *userdata)
 static void on_timeout(void *userdata)
 {
     struct lattice__wireup *wireup = userdata;
-    uint32_t child = lattice__exchange_search(&wireup->exchange);
+    uint32_t child = lattice__allgather_search(&wireup->allgather);
     if (child == wireup->searched_child)
         end_step(wireup, -1, EXIT_FAILURE,
                  "PMI fence timeout: %s, or a node beneath it, had not answered after %u s",
@@ -142,7 +142,7 @@ static void on_timeout(void *userdata)
         lattice__timer_start(wireup->timeout, SEARCH_MS);
 }
 
-static const struct lattice__exchange_ops exchange_ops = {
+static const struct lattice__allgather_ops allgather_ops = {
     .send = send_to_neighbour,
     .on_result = on_result,
     .on_opened = on_opened,
@@ -150,12 +150,12 @@ static const struct lattice__exchange_ops exchange_ops = {
     .on_late = on_late,
 };
 
-void lattice__wireup_arrive(struct lattice__wireup *wireup, enum lattice__exchange_dialect dialect,
+void lattice__wireup_arrive(struct lattice__wireup *wireup, enum lattice__allgather_dialect dialect,
                             const void *data, size_t size)
 {
     lattice_error error;
     if (!wireup->has_failed &&
-        lattice__exchange_arrive(&wireup->exchange, dialect, data, size, &error) != LATTICE_OK)
+        lattice__allgather_arrive(&wireup->allgather, dialect, data, size, &error) != LATTICE_OK)
         lattice__wireup_fail(wireup, -1, &error);
 }
 
@@ -163,8 +163,8 @@ void lattice__wireup_receive(struct lattice__wireup *wireup, uint32_t neighbour,
                              size_t size)
 {
     lattice_error error;
-    if (!wireup->has_failed &&
-        lattice__exchange_receive(&wireup->exchange, neighbour, bytes, size, &error) != LATTICE_OK)
+    if (!wireup->has_failed && lattice__allgather_receive(&wireup->allgather, neighbour, bytes,
+                                                          size, &error) != LATTICE_OK)
         lattice__wireup_fail(wireup, -1, &error);
 }
 
@@ -172,7 +172,7 @@ static void report_desertion(void *userdata)
 {
     struct lattice__wireup *wireup = userdata;
     if (!wireup->has_failed)
-        lattice__exchange_desert(&wireup->exchange, wireup->deserter, wireup->deserted_fence);
+        lattice__allgather_desert(&wireup->allgather, wireup->deserter, wireup->deserted_fence);
 }
 
 bool lattice__wireup_on_exit(struct lattice__wireup *wireup, uint32_t rank)
@@ -185,7 +185,7 @@ bool lattice__wireup_on_exit(struct lattice__wireup *wireup, uint32_t rank)
     if (wireup->pmix)
         lattice__pmix_drain(wireup->pmix);
 
-    uint32_t missed_fence = wireup->exchange.finished_count + has_arrived(exited);
+    uint32_t missed_fence = wireup->allgather.finished_count + has_arrived(exited);
     if (missed_fence < wireup->deserted_fence) {
         wireup->deserter = rank;
         wireup->deserted_fence = missed_fence;
@@ -271,7 +271,7 @@ lattice_status lattice__wireup_new(const struct lattice__wireup_host *host,
     *wireup = (struct lattice__wireup){
         .host = *host,
         .scratch.lock = -1,
-        .exchange = { &exchange_ops, wireup, host->node, (uint32_t)plan->n_nodes },
+        .allgather = { &allgather_ops, wireup, host->node, (uint32_t)plan->n_nodes },
         .timeout = lattice__timer_new(host->loop, on_timeout, wireup),
         .desertion = { report_desertion, wireup },
         .deserted_fence = UINT32_MAX,
@@ -297,7 +297,7 @@ void lattice__wireup_free(struct lattice__wireup *wireup)
     for (uint32_t i = 0; i < wireup->rank_count; i++)
         lattice__channel_close(&wireup->ranks[i]);
     lattice_pmi_free(wireup->pmi);
-    lattice__exchange_clear(&wireup->exchange);
+    lattice__allgather_clear(&wireup->allgather);
     lattice__task_cancel(&wireup->desertion);
     lattice__timer_free(wireup->timeout);
     lattice_free(wireup->ranks);

@@ -1,1 +1,1 @@
-engine_tests += {'pmi-server': files('server.c'), 'pmi-exchange': files('exchange.c')}
+engine_tests += {'pmi-server': files('server.c'), 'pmi-allgather': files('allgather.c')}

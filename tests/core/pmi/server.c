@@ -223,7 +223,7 @@ START_TEST(the_longest_value_comes_back_whole)
 {
     char request[4096];
     ask(0, INIT_2);
-    snprintf(request, sizeof(request), "cmd=kvs-put;key=a;value=%s;", repeat(';', 2048));
+    snprintf(request, sizeof(request), "cmd=kvs-put;key=a;value=%.2048s;", repeat(';', 2048));
     ask_2(0, request);
     assert_contains(ask_2(0, "cmd=kvs-get;key=a;"), request + strlen("cmd=kvs-put;key=a;"));
     ask_2(0, "cmd=kvs-put;key=lines;value=a\ncmd=barrier_out;");
@@ -335,9 +335,9 @@ START_TEST(sizes_are_bounded)
 {
     char request[2048];
     assert_fails(feed(2, repeat('x', 9000)), LATTICE_ERR_INVALID, "too long");
-    snprintf(request, sizeof(request), INIT_1 "cmd=get key=%s\n", repeat('k', 65));
+    snprintf(request, sizeof(request), INIT_1 "cmd=get key=%.65s\n", repeat('k', 65));
     assert_fails(feed(0, request), LATTICE_ERR_INVALID, "1 to 64 bytes");
-    snprintf(request, sizeof(request), INIT_1 "cmd=put key=a value=%s\n", repeat('v', 1025));
+    snprintf(request, sizeof(request), INIT_1 "cmd=put key=a value=%.1025s\n", repeat('v', 1025));
     assert_fails(feed(1, request), LATTICE_ERR_INVALID, "at most 1024 bytes");
 
     lattice_pmi_options options = make_options(1);

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "../../support/test.h"
-#include "core/pmi/exchange.h"
+#include "core/pmi/allgather.h"
 #include "core/step/tree.h"
 
 enum {
@@ -12,7 +12,7 @@ enum {
 };
 
 static struct node {
-    struct lattice__exchange exchange;
+    struct lattice__allgather allgather;
     uint32_t number, received, results;
 } nodes[MOST_NODES];
 static uint32_t node_count;
@@ -57,13 +57,13 @@ static void keep_root_result(const void *data, size_t size, uint32_t fence)
     }
 }
 
-static void on_result(enum lattice__exchange_dialect dialect, const void *data, size_t size,
+static void on_result(enum lattice__allgather_dialect dialect, const void *data, size_t size,
                       void *userdata)
 {
     struct node *node = userdata;
     if (node->number == 0)
         keep_root_result(data, size, node->results);
-    if (dialect != LATTICE__EXCHANGE_PMI || size != node_count * sizeof(uint32_t) ||
+    if (dialect != LATTICE__ALLGATHER_PMI || size != node_count * sizeof(uint32_t) ||
         memcmp(data, root_result, size) != 0)
         ck_abort_msg("node %u got another result than the root", node->number);
     node->results++;
@@ -88,8 +88,8 @@ static void on_late(void *userdata)
 
 static void build_tree(uint32_t count)
 {
-    static const struct lattice__exchange_ops ops = { send_message, on_result, on_opened,
-                                                      on_deserted, on_late };
+    static const struct lattice__allgather_ops ops = { send_message, on_result, on_opened,
+                                                       on_deserted, on_late };
     node_count = count;
     for (uint32_t i = 0; i < count; i++)
         nodes[i] = (struct node){ { &ops, &nodes[i], i, count }, i };
@@ -101,7 +101,7 @@ static void build_tree(uint32_t count)
 static void tear_down(void)
 {
     for (uint32_t i = 0; i < node_count; i++)
-        lattice__exchange_clear(&nodes[i].exchange);
+        lattice__allgather_clear(&nodes[i].allgather);
     for (size_t i = 0; i < sent; i++) {
         if (i + 1 == sent || messages[i + 1].bytes != messages[i].bytes)
             free(messages[i].bytes);
@@ -114,8 +114,8 @@ static lattice_status deliver(size_t most)
     for (; delivered < sent && most > 0; most--) {
         const struct message *message = &messages[delivered++];
         nodes[message->to].received++;
-        TRY(lattice__exchange_receive(&nodes[message->to].exchange, message->from, message->bytes,
-                                      message->size, &last_error));
+        TRY(lattice__allgather_receive(&nodes[message->to].allgather, message->from, message->bytes,
+                                       message->size, &last_error));
     }
     return LATTICE_OK;
 }
@@ -123,8 +123,8 @@ static lattice_status deliver(size_t most)
 static void arrive(uint32_t node)
 {
     uint32_t data = node + nodes[node].results * MOST_NODES;
-    assert_ok(lattice__exchange_arrive(&nodes[node].exchange, LATTICE__EXCHANGE_PMI, &data,
-                                       sizeof(data), &last_error));
+    assert_ok(lattice__allgather_arrive(&nodes[node].allgather, LATTICE__ALLGATHER_PMI, &data,
+                                        sizeof(data), &last_error));
 }
 
 static void all_arrive_but(int64_t absent)
@@ -141,7 +141,7 @@ START_TEST(a_fence_of_10000_nodes_gives_all_data_to_each_in_at_most_64_messages)
     build_tree(MOST_NODES);
     all_arrive_but(NONE);
     for (uint32_t node = 0; node < node_count; node++)
-        lattice__exchange_desert(&nodes[node].exchange, node, 1);
+        lattice__allgather_desert(&nodes[node].allgather, node, 1);
     assert_ok(deliver(SIZE_MAX));
 
     uint32_t most = 0, finished = 0;
@@ -162,7 +162,7 @@ START_TEST(fences_follow_each_other_in_whatever_order_nodes_arrive)
     build_tree(sizes[_i]);
     for (uint32_t arrivals = 0; arrivals < fences * node_count;) {
         uint32_t node = (uint32_t)random_below(&seed, node_count);
-        if (!nodes[node].exchange.has_arrived && nodes[node].results < fences) {
+        if (!nodes[node].allgather.has_arrived && nodes[node].results < fences) {
             arrive(node);
             arrivals++;
         }
@@ -180,7 +180,7 @@ START_TEST(a_search_ends_at_the_node_that_is_late)
     const uint32_t absent[] = { 0, 1, 17, 299 };
     build_tree(300);
     all_arrive_but(absent[_i]);
-    uint32_t child = lattice__exchange_search(&nodes[0].exchange);
+    uint32_t child = lattice__allgather_search(&nodes[0].allgather);
     assert_ok(deliver(SIZE_MAX));
     ck_assert_int_eq(late_node, absent[_i]);
     ck_assert_uint_eq(child, absent[_i] ? lattice__tree_next_hop(0, absent[_i]) : 0);
@@ -191,10 +191,10 @@ END_TEST
 START_TEST(a_rank_that_has_exited_matters_once_a_fence_needs_it)
 {
     build_tree(300);
-    lattice__exchange_desert(&nodes[299].exchange, 1234, 1);
+    lattice__allgather_desert(&nodes[299].allgather, 1234, 1);
     all_arrive_but(NONE);
     ck_assert_int_eq(deserter, NONE);
-    lattice__exchange_open(&nodes[100].exchange);
+    lattice__allgather_open(&nodes[100].allgather);
     assert_ok(deliver(SIZE_MAX));
     ck_assert_int_eq(deserter, 1234);
 }
@@ -204,7 +204,7 @@ START_TEST(an_exit_during_a_fence_is_reported_at_once)
 {
     build_tree(300);
     all_arrive_but(299);
-    lattice__exchange_desert(&nodes[299].exchange, 1234, 0);
+    lattice__allgather_desert(&nodes[299].allgather, 1234, 0);
     assert_ok(deliver(SIZE_MAX));
     ck_assert_int_eq(deserter, 1234);
 }
@@ -213,20 +213,20 @@ END_TEST
 START_TEST(what_does_not_fit_the_fence_is_refused)
 {
     build_tree(20);
-    struct lattice__exchange *root = &nodes[0].exchange;
+    struct lattice__allgather *root = &nodes[0].allgather;
     arrive(2);
     assert_ok(deliver(SIZE_MAX));
     const struct message *data = &messages[sent - 1];
-    assert_fails(lattice__exchange_receive(root, 2, data->bytes, data->size, &last_error),
+    assert_fails(lattice__allgather_receive(root, 2, data->bytes, data->size, &last_error),
                  LATTICE_ERR_CORRUPT, "node 2");
-    assert_fails(lattice__exchange_receive(root, 17, data->bytes, data->size, &last_error),
+    assert_fails(lattice__allgather_receive(root, 17, data->bytes, data->size, &last_error),
                  LATTICE_ERR_CORRUPT, "node 17");
-    assert_fails(lattice__exchange_receive(root, 3, data->bytes, 8, &last_error),
+    assert_fails(lattice__allgather_receive(root, 3, data->bytes, 8, &last_error),
                  LATTICE_ERR_CORRUPT, "node 3");
-    assert_fails(lattice__exchange_arrive(root, LATTICE__EXCHANGE_PMIX, "", 0, &last_error),
+    assert_fails(lattice__allgather_arrive(root, LATTICE__ALLGATHER_PMIX, "", 0, &last_error),
                  LATTICE_ERR_INVALID, "others in one of PMIx");
-    assert_fails(lattice__exchange_arrive(root, LATTICE__EXCHANGE_PMI, "",
-                                          LATTICE__EXCHANGE_LIMIT_BYTES, &last_error),
+    assert_fails(lattice__allgather_arrive(root, LATTICE__ALLGATHER_PMI, "",
+                                           LATTICE__ALLGATHER_LIMIT_BYTES, &last_error),
                  LATTICE_ERR_LIMIT, "128 MiB");
 }
 END_TEST
