@@ -185,7 +185,6 @@ static json_t *finish_step(json_t *job, json_t *step, const char *name, const ch
     set_text(step, "step", name);
     set_text(step, "status", state ? state : "UNKNOWN");
     set_text(step, "account", text_of(job, "account"));
-    set_text(step, "cluster", text_of(job, "cluster"));
     set_elapsed(step);
     json_object_set(step, "submit_time_ms", member(step, "start_time_ms"));
     json_object_set(step, "eligible_ms", member(step, "start_time_ms"));

@@ -32,6 +32,8 @@ show_fn show_or_null, show_or_na, show_any, show_flag, show_yes_no, show_group, 
 show_fn show_clock, show_long_clock;
 /* Milliseconds since the epoch; 0 and FOREVER give "N/A", or "Unknown". */
 show_fn show_date, show_date_or_unknown;
+/* "2G", or "1.50G". */
+json_t *format_amount(double amount, char unit);
 json_t *show_field(const struct field *field, const json_t *row);
 /* Takes `value`. */
 json_t *show_taken(show_fn *show, json_t *value);

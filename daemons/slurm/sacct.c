@@ -1,9 +1,9 @@
 /* Jobs and their steps over a period, live or ended. Rows are printed as they come. */
+#include <ctype.h>
 #include <inttypes.h>
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "report.h"
@@ -31,6 +31,8 @@ static const struct cli_option options[] = {
     { "parsable", 'p', NULL, "end each field with |" },
     { "parsable2", 'P', NULL, "put | between the fields" },
     { "delimiter", 0, "TEXT", "in place of |" },
+    { "units", 0, "K|M|G|T|P", "for MaxRSS and ReqMem" },
+    { "noconvert", 0, NULL, "show those in bytes, and in M" },
     { "noheader", 'n', NULL, "print no titles" },
     { "clusters", 'M', "NAMES", "this cluster, or all" },
     { "allclusters", 'L' },
@@ -124,14 +126,30 @@ static json_t *show_usage(const json_t *value)
                         (unsigned)ms % 1000);
 }
 
-static json_t *show_kilobytes(const json_t *bytes)
+static const char units[] = "KMGTP";
+
+static json_t *format_in_unit(uint64_t bytes, char unit)
 {
-    return bytes ? json_sprintf("%" PRIu64 "K", number_of(bytes, "") >> 10) : json_string("");
+    uint64_t size = UINT64_C(1024) << 10 * (strchr(units, unit) - units);
+    return format_amount((double)bytes / (double)size, unit);
 }
 
-static json_t *show_asked_memory(const json_t *bytes)
+/* A row's `unit` is that of --units, or "" for --noconvert. */
+static json_t *show_peak_memory(const json_t *row)
 {
-    return number_of(bytes, "") ? show_memory(bytes) : json_string("");
+    const json_t *bytes = member(row, "usage.max_rss_bytes");
+    const char *unit = member(row, "unit") ? text_of(row, "unit") : "K";
+    return bytes && *unit ? format_in_unit(number_of(bytes, ""), *unit) : format_plain(bytes);
+}
+
+static json_t *show_asked_memory(const json_t *row)
+{
+    const json_t *bytes = member(row, "wanted.mem");
+    const char *unit = text_of(row, "unit");
+    if (!number_of(bytes, ""))
+        return json_string("");
+    return member(row, "unit") ? format_in_unit(number_of(bytes, ""), (char)(*unit ? *unit : 'M'))
+                               : show_memory(bytes);
 }
 
 static json_t *show_minutes(const json_t *seconds)
@@ -181,7 +199,7 @@ static const struct field fields[] = {
     FIELD("MaxDiskRead", 12, NULL),
     FIELD("MaxDiskWrite", 12, NULL),
     FIELD("MaxPages", 8, NULL),
-    FIELD("MaxRSS", 10, "usage.max_rss_bytes", show_kilobytes),
+    FIELD("MaxRSS", 10, "", show_peak_memory),
     FIELD("MaxRSSNode", 10, NULL),
     FIELD("MaxRSSTask", 10, NULL),
     FIELD("MaxVMSize", 10, NULL),
@@ -196,7 +214,7 @@ static const struct field fields[] = {
     FIELD("QOS", 10, "spec.qos"),
     FIELD("Reason", 22, "why"),
     FIELD("ReqCPUS", 8, "wanted.cpu"),
-    FIELD("ReqMem", 10, "wanted.mem", show_asked_memory),
+    FIELD("ReqMem", 10, "", show_asked_memory),
     FIELD("ReqNodes", 8, "wanted.node"),
     FIELD("ReqTRES", 10, "wanted", show_tres),
     FIELD("Reservation", 20, "spec.reservation"),
@@ -284,7 +302,8 @@ static void print_titles(const struct report *report)
 
 struct account {
     struct report report;
-    json_t *states, *cluster;
+    json_t *states;
+    json_t *common; /* Members for every row. */
     uint64_t since_ms, until_ms;
     bool has_steps;
 };
@@ -306,13 +325,13 @@ static void print_job(json_t *job, const json_t *id, void *userdata)
     const struct account *account = userdata;
     if (!was_in_state(account, job))
         return;
-    if (account->cluster)
-        json_object_set(job, "cluster", account->cluster);
+    json_object_update(job, account->common);
     if (!member(id, "step") || !account->has_steps)
         print_row(stdout, &account->report, job);
     json_auto_t *steps = account->has_steps ? steps_of(job) : NULL;
     for (size_t i = 0; i < json_array_size(steps); i++) {
-        const json_t *step = json_array_get(steps, i);
+        json_t *step = json_array_get(steps, i);
+        json_object_update(step, account->common);
         if (!member(id, "step") || has_text(step, "step", text_of(id, "step")))
             print_row(stdout, &account->report, step);
     }
@@ -332,6 +351,16 @@ static void read_period(const struct cli *cli, struct account *account)
         account->until_ms = account->since_ms + 1000;
     if (account->until_ms && account->until_ms <= account->since_ms)
         fail("Start time requested is after end time.");
+}
+
+static void read_unit(const struct cli *cli, json_t *common)
+{
+    const char *text = option(cli, "units");
+    char unit[] = { (char)(text ? toupper((unsigned char)*text) : 0), '\0' };
+    if (text && (strlen(text) != 1 || !strchr(units, *unit)))
+        fail("Invalid unit type '%s'. Possible options are '%s'", text, units);
+    if (text || option(cli, "noconvert"))
+        set_text(common, "unit", unit);
 }
 
 static json_t *read_states(const struct cli *cli)
@@ -378,12 +407,15 @@ int sacct_main(struct cli *cli, int count, char **words)
     if (!option(cli, "users") && !option(cli, "allusers") && !option(cli, "jobs") && getuid() != 0)
         add_option(cli, "me", "");
 
-    json_auto_t *states = read_states(cli), *ids = read_ids(cli), *cluster = NULL;
-    struct account account = { .states = states, .has_steps = !option(cli, "allocations") };
+    json_auto_t *states = read_states(cli), *ids = read_ids(cli), *common = checked(json_object());
+    struct account account = { .states = states,
+                               .common = common,
+                               .has_steps = !option(cli, "allocations") };
     lay_out(cli, &account.report);
     read_period(cli, &account);
+    read_unit(cli, common);
     if (has_title(&account.report, "Cluster"))
-        account.cluster = cluster = cluster_name(cli);
+        json_object_set_new(common, "cluster", cluster_name(cli));
     struct selection selection = read_selection(cli, true);
     selection.ids = json_incref(ids);
     selection.folds = !option(cli, "array");

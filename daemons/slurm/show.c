@@ -80,16 +80,21 @@ json_t *show_group(const json_t *value)
     return name ? name : format_plain(value);
 }
 
+json_t *format_amount(double amount, char unit)
+{
+    if (amount == 0)
+        return json_string("0");
+    return json_sprintf("%.*f%c", amount == (double)(uint64_t)amount ? 0 : 2, amount, unit);
+}
+
 /* In the largest unit that leaves a whole or a half. */
 json_t *show_memory(const json_t *value)
 {
-    double amount = (double)((number_of(value, "") + (1 << 20) - 1) >> 20);
+    double amount = (double)(number_of(value, "") >> 20);
     const char *unit = "MGTPE";
     for (; amount >= 1024 && (uint64_t)amount % 512 == 0; unit++)
         amount /= 1024;
-    if (amount == 0)
-        return json_string("0");
-    return json_sprintf("%.*f%c", amount == (double)(uint64_t)amount ? 0 : 2, amount, *unit);
+    return format_amount(amount, *unit);
 }
 
 static void extend(json_t **text, const char *separator, json_t *more)

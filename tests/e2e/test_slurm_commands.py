@@ -56,6 +56,8 @@ def test_sacct_has_a_row_for_the_job_its_script_and_each_step(slurm):
     assert slurm("sacct -Xn -o jobname%-6,state%8 -o jobid%2") == "a-rat+   FAILED  1 \n"
     assert slurm("sacct -XnP --delimiter=: -o jobid,cluster,maxvmsize") == "1:local:\n"
     assert re.fullmatch(r"\d\d:\d\d\.\d{3}\|[1-9]\d*K\n", slurm("sacct -nPj1.0 -o totalcpu,maxrss"))
+    assert slurm("sacct -XnP -o reqmem --units=k") == "3145728K\n"
+    assert slurm("sacct -XnP -o reqmem --noconvert") == "3072M\n"
     assert "Invalid field requested" in slurm.refused("sacct -o nosuch")
     assert "Invalid time specification" in slurm.refused("sacct -S yesteryear")
     assert "Bad job/step" in slurm.refused("sacct -j x")

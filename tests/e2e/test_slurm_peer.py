@@ -92,6 +92,10 @@ squeue; squeue -r -S i; squeue -j 9_5; squeue -o '%F %K'
 scancel '9_[3-7]' 9_15; squeue -h -o %i; scancel 9; squeue
 sbatch -Q -H -a 0-30:3 --wrap true; squeue -h -o %K; scancel --me
 sbatch -Q -W -a 1-3 -o /dev/null --wrap 'exit $((SLURM_ARRAY_TASK_ID % 3))'
+srun -Q -N2 -n5 -l sh -c 'echo $SLURM_NODEID $SLURM_LOCALID $SLURM_NTASKS' | sort
+echo typed | srun -Q -N2 -n4 -m cyclic sh -c 'cat; echo $SLURM_PROCID $SLURM_NODEID' | sort
+~ srun -Q -n1 sh -c 'echo out; exit 3'
+salloc -Q -N2 sh -c 'echo $SLURM_JOB_NUM_NODES; srun echo rank; exit 5'
 ~ sbatch -p nosuch --wrap true
 ~ sbatch -C nosuch --wrap true
 """.strip().splitlines()

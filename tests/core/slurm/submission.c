@@ -192,6 +192,33 @@ START_TEST(each_option_is_documented_and_each_without_effect_warns_once)
 }
 END_TEST
 
+START_TEST(salloc_has_the_options_of_sbatch_that_need_no_script)
+{
+    lattice_submission_option option;
+    size_t times = 0;
+    for (size_t i = 0; lattice_submission_find_option(LATTICE_DIALECT_SALLOC, i, &option); i++) {
+        ck_assert_str_ne(option.name, "array");
+        ck_assert_str_ne(option.name, "tenant");
+        times += option.letter == 't' && strcmp(option.name, "time") == 0;
+    }
+    ck_assert_uint_eq(times, 1);
+
+    lattice_submission_options options = {
+        .size = sizeof(options),
+        .arguments = (const char *[]){ "-N2", "/bin/ls", "-t5", NULL },
+        .environment = (const char *[]){ "SBATCH_TIMELIMIT=9", NULL },
+        .dialect = LATTICE_DIALECT_SALLOC,
+    };
+    OWNED(lattice_submission_free) lattice_submission *submission = NULL;
+    assert_ok(lattice_submission_new(&options, &submission, &last_error));
+    const lattice_job_spec *spec = lattice_submission_get_spec(submission);
+    ck_assert_uint_eq(spec->nodes, 2);
+    ck_assert_uint_eq(spec->walltime_seconds, 0);
+    ck_assert_str_eq(spec->name, "ls");
+    ck_assert_str_eq(spec->command[1], "-t5");
+}
+END_TEST
+
 static void mutate(struct lattice__buffer *script, uint64_t *seed)
 {
     static const char *const pieces[] = {
@@ -370,6 +397,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_script_alone_needs_no_options_and_can_be_tried_again);
     tcase_add_test(tests, a_job_is_named_after_its_script);
     tcase_add_loop_test(tests, each_option_is_documented_and_each_without_effect_warns_once, 0, 2);
+    tcase_add_test(tests, salloc_has_the_options_of_sbatch_that_need_no_script);
     tcase_add_loop_test(tests, a_damaged_script_gives_a_spec_or_a_safe_error, 0, 5);
     tcase_add_loop_test(tests, a_flood_of_one_thing_takes_little_time_and_few_warnings, 0,
                         ARRAY_LENGTH(floods));
