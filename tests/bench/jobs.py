@@ -87,11 +87,11 @@ class Lattice(Scheduler):
     run_now = (*submit, "--wait", "--")
     cancel_all = ("lattice", "cancel", "--all-mine")
 
-    def __init__(self, work, programs, stack, *options):
+    def __init__(self, work, programs, stack):
         super().__init__(work)
         self.env["PATH"] = f"{programs}:{self.env['PATH']}"
         stack.callback(self.run, "lattice", "cluster", "down", "--dir", "lattice")
-        self.run("lattice", "cluster", "up", "--dir", "lattice", "--nodes", str(NODES), *options)
+        self.run("lattice", "cluster", "up", "--dir", "lattice", "--nodes", str(NODES))
         self.env |= read_env(work / "lattice/env")
 
     def is_idle(self):

@@ -18,7 +18,7 @@ from jobs import NODES, Lattice, Slurm
 RANKS = 32
 ROUNDS = 21
 CLONE_NEWNET = 0x40000000
-EXCHANGE = Path(__file__).resolve().parents[1] / "e2e/mpi/exchange.c"
+EXCHANGE = Path(__file__).resolve().parents[1] / "e2e/mpi/keys.c"
 
 
 def leave_the_network():
@@ -46,8 +46,8 @@ def medians(*runs):
 def compare(lattice, slurm, exchange):
     layout = ("-N", str(NODES), "-n", str(RANKS))
     launch, srun = (lattice, "lattice", "launch", *layout), (slurm, "srun", *layout)
-    uris = lattice.run(*launch[1:], "printenv", "PMIX_NAMESPACE").split()
-    if len(uris) != RANKS:
+    names = lattice.run(*launch[1:], "printenv", "PMIX_NAMESPACE").split()
+    if len(names) != RANKS:
         sys.exit("the ranks are not offered PMIx")
 
     ours, theirs, hydra = medians(
@@ -69,8 +69,7 @@ def main():
         work = scratch_directory(stack)
         exchange = str(work / "exchange")
         subprocess.run(["cc", "-O2", EXCHANGE, "-o", exchange, "-lpmi2"], check=True)
-        cpus = f"--cpus={RANKS // NODES}"
-        lattice = Lattice(work, Path(sys.argv[1]).resolve(), stack, cpus)
+        lattice = Lattice(work, Path(sys.argv[1]).resolve(), stack)
         slurm = Slurm(work, stack)
         print(f"{RANKS} ranks on {NODES} nodes on {os.cpu_count()} cores, medians of {ROUNDS}")
         return 0 if compare(lattice, slurm, exchange) else 1
