@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -55,6 +56,15 @@ def test_srun_in_a_slurm_script_does_the_same(program, nodes, mpi):
     nodes.write("job.sbatch", f"#!/bin/sh\n#SBATCH -N4 -n5\nsrun {program(mpi)}\n")
     output = nodes.run("logs", nodes.submit("--wait", "job.sbatch"))
     assert ranks_in(output) == expected_lines(mpi, [0, 0, 1, 2, 3])
+
+
+@needs_root
+@pytest.mark.parametrize("mpi", DEBIAN)
+def test_an_ordinary_user_gets_the_same(program, nodes, mpi):
+    user = nodes.on_socket(**as_user("nobody"))
+    shutil.copy(program(mpi), nodes.work)
+    output = user.run("launch", "-N2", "-n3", f"./{mpi}", env=mpis.ON_LOOPBACK)
+    assert ranks_in(output) == expected_lines(mpi, [0, 0, 1])
 
 
 def test_fences_pass_through_a_tree_of_three_levels(program, new_cluster):
@@ -241,9 +251,7 @@ def test_another_user_cannot_reach_the_pmix_of_a_step(program, nodes):
         print(file=launch.stdin, flush=True)
         assert launch.stdout.readline() == "waiting\n"
         assert stranger.execute("bash", "-c", knock).stdout == "connected\n"
-        (sealed,) = listening_ports(pid) - ports
-        knock = f"exec 7<>/dev/tcp/127.0.0.1/{sealed}"
-        assert stranger.execute("timeout", 0.3, "bash", "-c", knock).returncode == 124
+        assert listening_ports(pid) == ports
         nodes.write("go", "")
         assert ranks_in(launch.stdout.read()) == expected_lines("openmpi", [0])
     assert launch.returncode == 0

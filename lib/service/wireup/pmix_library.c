@@ -37,6 +37,7 @@ static const char *const settings[][2] = {
     { "PMIX_MCA_psec", "native" },
     { "PMIX_MCA_gds", "hash" },
     { "HWLOC_PLUGINS_PATH", "" },
+    { "EVENT_NOEPOLL", "1" }, /* epoll would not notice that its listener is replaced. */
 };
 
 #ifdef __SANITIZE_ADDRESS__

@@ -11,6 +11,7 @@
 #include "core/pmi/refusal.h"
 #include "service/wireup/pmix_library.h"
 #include "service/wireup/pmix_seal.h"
+#include "system/net/socket.h"
 #include "system/os/file.h"
 
 enum kind {
@@ -36,7 +37,7 @@ struct request {
 struct lattice__pmix {
     struct lattice__wireup *wireup;
     struct lattice__pmix_library library;
-    struct lattice__seal seal;
+    struct lattice__path socket;
     int requests[2]; /* A pipe of pointers. */
     struct lattice__watch *watch;
 
@@ -245,14 +246,17 @@ lattice_status lattice__pmix_start(struct lattice__wireup *wireup, lattice_error
     TRY(lattice__scratch_make(&wireup->scratch, error));
     TRY(lattice__pmix_library_start(&pmix->library, wireup, &module, error));
     /* Until the ranks are registered, nobody can pass for one. */
-    TRY(lattice__seal_apply(&pmix->seal, pmix->library.port, error));
+    pmix->socket = lattice__path_join(wireup->scratch.path, "libpmix.sock");
+    TRY(lattice__seal_port(pmix->library.port, pmix->socket.text, error));
     void *object = (void *)(intptr_t)pmix->requests[1]; /* NOLINT(performance-no-int-to-ptr) */
     return lattice__pmix_library_register(&pmix->library, wireup, object, error);
 }
 
 lattice_status lattice__pmix_connect(struct lattice__pmix *pmix, int *fd, lattice_error *error)
 {
-    return lattice__seal_connect(&pmix->seal, fd, error);
+    *fd = lattice__unix_connect(pmix->socket.text, SOCK_STREAM);
+    return *fd < 0 ? lattice__fail_errno(error, errno, "", "cannot connect to libpmix")
+                   : LATTICE_OK;
 }
 
 void lattice__pmix_free(struct lattice__pmix *pmix)
