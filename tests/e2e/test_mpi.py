@@ -67,6 +67,16 @@ def test_an_ordinary_user_gets_the_same(program, nodes, mpi):
     assert ranks_in(output) == expected_lines(mpi, [0, 0, 1])
 
 
+def test_ranks_on_separate_hosts_find_each_other(program, new_site):
+    user = new_site.up(servers=1, nodes=2).login.local("nobody")
+    # The hosts have networks of their own, but one name and one /dev/shm.
+    env = {"OMPI_MCA_btl": "self,tcp"}
+    for mpi in [*DEBIAN, "pmi2"]:
+        shutil.copy(program(mpi), user.work)
+        output = user.run("launch", "-N2", "-n3", f"./{mpi}", env=env)
+        assert ranks_in(output) == expected_lines(mpi, [0, 0, 1])
+
+
 def test_fences_pass_through_a_tree_of_three_levels(program, new_cluster):
     cluster = new_cluster.up("--nodes", 19)
     output = cluster.run("launch", "-N19", program("pmi2"))
