@@ -5,8 +5,7 @@
 #include "system/runtime/step_files.h"
 
 enum {
-    PLAN_WAIT_MS = 60000,
-    RECORD_WAIT_MS = 250,
+    RECORD_WAIT_MS = 250
 };
 
 void lattice__course_wake(struct lattice__runner *runner)
@@ -279,6 +278,6 @@ bool lattice__course_open(struct lattice__runner *runner)
     runner->advance = (struct lattice__task){ advance, runner };
     runner->deadline = lattice__timer_new(&runner->loop, on_deadline, runner);
     if (runner->deadline)
-        lattice__timer_start(runner->deadline, PLAN_WAIT_MS);
+        lattice__timer_start(runner->deadline, runner->waits.plan_ms);
     return runner->deadline != NULL;
 }

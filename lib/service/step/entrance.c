@@ -12,7 +12,6 @@
 #include "system/runtime/step_files.h"
 
 enum {
-    PATIENCE_MS = 60000,
     /* A fence carries the keys of every rank. */
     LARGEST_PACKET_BYTES = LATTICE__ALLGATHER_LIMIT_BYTES + 4096,
 };
@@ -24,7 +23,7 @@ struct lattice__conduit_options lattice__entrance_options(struct lattice__runner
         .loop = &runner->loop,
         .key = is_tcp ? runner->order->key.data : NULL,
         .limit_bytes = LARGEST_PACKET_BYTES,
-        .patience_ms = PATIENCE_MS,
+        .patience_ms = runner->waits.silence_ms,
     };
 }
 

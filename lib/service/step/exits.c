@@ -10,10 +10,9 @@ enum {
     GRACE_MS = 3000,     /* From SIGTERM to SIGKILL. */
     KILL_AGAIN_MS = 100, /* A process may have forked meanwhile. */
     KILL_FOR_MS = 10000,
-    LINGER_MS = 500,      /* What ranks leave behind may still be writing their output. */
-    SUPERVISOR_MS = 500,  /* For this node's supervisor to stop the job as another's has. */
-    HANG_UP_MS = 2000,    /* What outlives a hang-up by this much means to stay. */
-    DESERTION_MS = 10000, /* For the others to end, once one has left without its leave. */
+    LINGER_MS = 500,     /* What ranks leave behind may still be writing their output. */
+    SUPERVISOR_MS = 500, /* For this node's supervisor to stop the job as another's has. */
+    HANG_UP_MS = 2000,   /* What outlives a hang-up by this much means to stay. */
 };
 
 static uint64_t bit_of(int signal)
@@ -185,7 +184,7 @@ static void note_exit(struct lattice__rank *rank, int status)
         /* Many programs never finalize, and do no harm if all their ranks end together. */
         ranks->is_deserted = true;
         ranks->deserter = rank->number;
-        lattice__timer_start(ranks->desertion, DESERTION_MS);
+        lattice__timer_start(ranks->desertion, runner->waits.desertion_ms);
     }
 }
 

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
@@ -11,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "system/runtime/step_files.h"
 
 static lattice_status read_order(struct lattice__runner *runner, lattice_error *error)
@@ -25,6 +27,15 @@ static lattice_status read_order(struct lattice__runner *runner, lattice_error *
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "the step's order is incomplete");
     runner->order = order;
     return LATTICE_OK;
+}
+
+/* Only a test that stands in for the supervisor can set these. A job's variables never come here.
+ */
+static uint64_t read_wait(const char *variable, uint64_t usual_ms)
+{
+    const char *text = getenv(variable);
+    uint64_t ms;
+    return text && lattice__text_to_number(text, &ms) ? ms : usual_ms;
 }
 
 static void read_signals(void *userdata)
@@ -109,6 +120,10 @@ static void close_runner(struct lattice__runner *runner)
 lattice_status lattice_supervisor_step(lattice_error *error)
 {
     struct lattice__runner runner = {
+        .waits.plan_ms = read_wait("LATTICE_TEST_PLAN_MS", 60000),
+        .waits.client_ms = read_wait("LATTICE_TEST_CLIENT_MS", 90000),
+        .waits.silence_ms = read_wait("LATTICE_TEST_SILENCE_MS", 60000),
+        .waits.desertion_ms = read_wait("LATTICE_TEST_DESERTION_MS", 10000),
         .signal_fd = -1,
         .local.fd = -1,
         .network.fd = -1,

@@ -108,6 +108,13 @@ struct lattice__viewer {
     bool is_direct, is_resumable, has_come, is_gone;
 };
 
+struct lattice__waits {
+    uint64_t plan_ms;
+    uint64_t client_ms;    /* For one that is away. */
+    uint64_t silence_ms;   /* Of another node's host. */
+    uint64_t desertion_ms; /* For the others to end, once a rank has left without its leave. */
+};
+
 enum lattice__runner_phase {
     LATTICE__RUNNER_RUNNING,
     LATTICE__RUNNER_DONE,      /* No rank is left here or below. */
@@ -121,6 +128,7 @@ struct lattice__runner {
     struct lattice__arena arena;
     const PB(StepOrder) *order;
     const PB(StepPlan) *plan; /* NULL until it comes. */
+    struct lattice__waits waits;
     const char *directory;
     uint16_t port;
     lattice_error unfitness; /* Why the step cannot run here. */

@@ -3,7 +3,6 @@
 
 enum {
     KEEPALIVE_MS = 25000,
-    PATIENCE_MS = 90000,
     STOPPING_PATIENCE_MS = 2000, /* A job that is being stopped waits for this process. */
     /* A client that keeps to its window stays far below this. */
     MOST_INPUT_BYTES = 16 * LATTICE__WINDOW_BYTES,
@@ -52,7 +51,7 @@ static void renew_patience(struct lattice__runner *runner)
         lattice__timer_start(viewer->patience,
                              runner->phase == LATTICE__RUNNER_ANNOUNCED ? 0 : STOPPING_PATIENCE_MS);
     else
-        lattice__timer_start(viewer->patience, PATIENCE_MS);
+        lattice__timer_start(viewer->patience, runner->waits.client_ms);
 }
 
 void lattice__viewer_expect(struct lattice__runner *runner)

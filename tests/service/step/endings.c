@@ -217,6 +217,7 @@ START_TEST(rank_that_leaves_without_finalizing_ends_those_that_stay)
 {
     lay_out(2, 2, JOIN "[ $PMI_RANK = 1 ] || exec sleep 300");
     spec.command[0] = "bash";
+    short_wait = "LATTICE_TEST_DESERTION_MS=50";
     const char *message = run()->message;
     assert_contains(message, "rank 1 on n1 exited without finalizing MPI");
 }
@@ -237,6 +238,7 @@ START_TEST(node_that_falls_silent_is_lost)
     }
     set_loopback(IFF_UP);
     lay_out(2, 2, SAY_PID_AND_SLEEP);
+    short_wait = "LATTICE_TEST_SILENCE_MS=3900";
     start_and_await_ranks();
     set_loopback(0);
     const char *message = finish()->message;
@@ -262,6 +264,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, step_ends_with_a_client_that_will_not_come_back, 0, 3);
     tcase_add_test(tests, what_ranks_leave_behind_is_ended);
     tcase_add_test(tests, agent_that_comes_back_is_told_the_end);
-    add_slow_test(tests, rank_that_leaves_without_finalizing_ends_those_that_stay);
-    add_slow_test(tests, node_that_falls_silent_is_lost);
+    tcase_add_test(tests, rank_that_leaves_without_finalizing_ends_those_that_stay);
+    tcase_add_test(tests, node_that_falls_silent_is_lost);
 }

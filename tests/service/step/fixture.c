@@ -12,6 +12,7 @@
 PB(StepPlan) plan;
 PB(StepSpec) spec;
 struct node nodes[DEEP];
+char *short_wait;
 struct client client;
 PB(StepEnd) *reported;
 
@@ -48,16 +49,6 @@ static void close_fixture(void)
 void add_fixture(TCase *tests)
 {
     tcase_add_checked_fixture(tests, open_fixture, close_fixture);
-}
-
-void add_slow_test(TCase *tests, const TTest *test)
-{
-    const char *wanted = getenv("LATTICE_TEST_ALL");
-    if (wanted && strcmp(wanted, "1") == 0)
-        tcase_add_test(tests, test);
-    else
-        printf("Skipped without LATTICE_TEST_ALL=1, since it is slow: %s\n", test->name);
-    fflush(stdout);
 }
 
 void lay_out(uint32_t node_count, uint32_t ranks, const char *script)
@@ -120,11 +111,11 @@ static _Noreturn void become_step(const int fds[3])
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     execle(TEST_PROGRAM_DIR "/lattice-step", "lattice-step", NULL,
-           (char *[]){ "LATTICE_ENDPOINT=supervisor", NULL });
+           (char *[]){ "LATTICE_ENDPOINT=supervisor", short_wait, NULL });
     _exit(EXIT_FAILURE);
 }
 
-static void start_node(struct node *node)
+void start_node(struct node *node)
 {
     OWNED(lattice__buffer_clear) struct lattice__buffer order = { 0 };
     lattice__message_pack(&node->order, &order);

@@ -43,16 +43,17 @@ struct client {
 extern PB(StepPlan) plan;
 extern PB(StepSpec) spec;
 extern struct node nodes[DEEP];
+extern char *short_wait; /* A variable for every lattice-step, as NAME=VALUE. */
 
 extern struct client client;
 extern PB(StepEnd) *reported; /* To the root's agent. */
 
 void add_fixture(TCase *tests);
-/* For a test that sits out one of the program's own waits. It runs only with LATTICE_TEST_ALL. */
-void add_slow_test(TCase *tests, const TTest *test);
 
 /* A step of `ranks`, dealt to the nodes in blocks, that runs `script` in the scratch directory. */
 void lay_out(uint32_t node_count, uint32_t ranks, const char *script);
+void start_node(struct node *node);
+/* Starts and adopts them all. */
 void start_nodes(void);
 void adopt(struct node *node);
 void send_plan(void);

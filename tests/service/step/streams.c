@@ -270,14 +270,25 @@ START_TEST(bad_file_fails_the_step)
 }
 END_TEST
 
-START_TEST(neither_a_plan_nor_a_client_is_awaited_for_ever)
+START_TEST(plan_is_not_awaited_for_ever)
 {
-    lay_out(2, 1, "exec sleep 300");
+    lay_out(2, 2, "exec sleep 300");
+    short_wait = "LATTICE_TEST_PLAN_MS=50";
+    start_node(&nodes[0]);
+    start_node(&nodes[1]);
+    const char *message = finish()->message;
+    ck_assert_str_eq(message, "the step's plan did not come");
+}
+END_TEST
+
+START_TEST(client_is_not_awaited_for_ever)
+{
+    lay_out(2, 2, "exec sleep 300");
+    short_wait = "LATTICE_TEST_CLIENT_MS=50";
     start_nodes();
-    plan.n_nodes = 1;
     send_plan();
-    plan.n_nodes = 2;
-    ck_assert_str_eq(finish()->message, "its client has gone");
+    const char *message = finish()->message;
+    ck_assert_str_eq(message, "its client has gone");
 }
 END_TEST
 
@@ -297,5 +308,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, files_are_named_by_rank_and_by_node, 0, 2);
     tcase_add_test(tests, step_without_a_client_appends_to_one_file_and_says_how_it_ended);
     tcase_add_loop_test(tests, bad_file_fails_the_step, 0, ARRAY_LENGTH(bad_files));
-    add_slow_test(tests, neither_a_plan_nor_a_client_is_awaited_for_ever);
+    tcase_add_test(tests, plan_is_not_awaited_for_ever);
+    tcase_add_test(tests, client_is_not_awaited_for_ever);
 }
