@@ -84,3 +84,19 @@ def test_a_session_that_had_its_step_lasts_until_its_limit(session):
     supervisor = session("is_first: true step_wait_seconds: 1 walltime_seconds: 2")
     with supervisor.order_step(0):
         assert "OUTCOME_KIND_TIMED_OUT" in supervisor.run().outcome()
+
+
+def test_a_caller_is_heard_in_whichever_place_is_free(session, shell):
+    supervisor = session("").run()
+    callers = [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) for _ in range(4)]
+    for caller in callers:
+        caller.settimeout(DEADLINE_SECONDS)
+        caller.connect(str(shell.work / "control"))
+    # With the agent's, they fill its four places, and the last has to wait.
+    assert all(caller.recv(1) for caller in callers[:3])
+    callers[0].close()
+    assert callers[3].recv(1)
+    for caller in callers:
+        caller.close()
+    supervisor.send("stop: OUTCOME_KIND_STOPPED")
+    assert "OUTCOME_KIND_STOPPED" in supervisor.outcome()

@@ -160,14 +160,23 @@ static void read_signal(struct supervisor *supervisor)
         shut_down(supervisor, 0);
 }
 
+/* NULL if all are taken. */
+static struct pollfd *find_free_place(struct supervisor *supervisor)
+{
+    for (int i = FIRST_CLIENT; i < WATCHED_COUNT; i++) {
+        if (supervisor->watched[i].fd < 0)
+            return &supervisor->watched[i];
+    }
+    return NULL;
+}
+
 static void accept_client(struct supervisor *supervisor)
 {
-    int fd = accept4(supervisor->watched[LISTENER].fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    int slot = FIRST_CLIENT;
-    while (slot < WATCHED_COUNT - 1 && supervisor->watched[slot].fd >= 0)
-        slot++;
-    supervisor->watched[slot].fd = fd;
-    announce_launch(supervisor, fd);
+    struct pollfd *place = find_free_place(supervisor);
+    if (!place)
+        return;
+    place->fd = accept4(supervisor->watched[LISTENER].fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    announce_launch(supervisor, place->fd);
 }
 
 /* Put off until a process needs it, since most nodes of many jobs never have one. */
@@ -314,7 +323,7 @@ static void wait_for_news(struct supervisor *supervisor)
     uint64_t now_ms = lattice__monotonic_ms();
     uint64_t next_ms = LESSER(LESSER(supervisor->warn_at_ms, supervisor->unused_at_ms),
                               LESSER(supervisor->limit_at_ms, supervisor->kill_at_ms));
-    watched[LISTENER].events = watched[WATCHED_COUNT - 1].fd < 0 ? POLLIN : 0;
+    watched[LISTENER].events = find_free_place(supervisor) ? POLLIN : 0;
     if (poll(watched, WATCHED_COUNT,
              next_ms > now_ms ? (int)LESSER(next_ms - now_ms, INT32_MAX) : 0) <= 0)
         return;
@@ -379,8 +388,7 @@ static bool is_over(const struct supervisor *supervisor)
 
 static bool has_client(struct supervisor *supervisor)
 {
-    if (supervisor->watched[WATCHED_COUNT - 1].fd < 0)
-        accept_client(supervisor);
+    accept_client(supervisor);
     bool is_connected = false;
     for (int i = FIRST_CLIENT; i < WATCHED_COUNT; i++)
         is_connected |= supervisor->watched[i].fd >= 0;
