@@ -238,6 +238,45 @@ def test_a_node_refuses_more_steps_than_its_agent_has_descriptors_for(one):
     assert one.finish(job_id)["state"] == "Completed"
 
 
+def spool_of(cluster, node):
+    """As its agent sees it."""
+    return Path(f"/proc/{cluster.pid(node)}/root{cluster.dir}/{node}")
+
+
+@pytest.fixture
+def small_spools(namespaces, pair):
+    """They are mounted only where the server runs."""
+    pair.down()
+    mount = "for n in n1 n2; do mount -n -t tmpfs -o size=256k disk cluster/$n; done"
+    up = f"{mount}; exec lattice cluster up --dir cluster"
+    assert pair.execute("unshare", "--mount", "sh", "-ec", up).returncode == 0
+    yield pair.up()
+    beside_server(pair, "down")
+
+
+def beside_server(cluster, verb):
+    enter = ["nsenter", "--mount", f"--target={cluster.pid('server-1')}"]
+    assert cluster.execute(*enter, "lattice", "cluster", verb, "--dir", cluster.dir).returncode == 0
+
+
+def test_a_full_spool_loses_no_end_and_is_named(small_spools):
+    cluster = small_spools
+    job_id, ranks = start(cluster, "lattice launch -N1 -n1 sh rank.sh; sleep 1000", ranks=[0])
+    outcome = spool_of(cluster, "n2") / f"{job_id}.1/outcome"
+    wait_until(lambda: outcome.exists() and outcome.stat().st_size)
+    for node in ("n1", "n2"):
+        with pytest.raises(OSError, match="No space left"):
+            (spool_of(cluster, node) / "filler").write_bytes(bytes(1 << 20))
+    assert cluster.run("launch", "--alloc", job_id, "-N1", "-wn1", "echo", "on") == "on\n"
+    assert "no space left" in cluster.refused("launch", "--alloc", job_id, "-N2", "true")
+
+    cluster.kill("n1")
+    cluster.write("go", "")
+    wait_for_death(*ranks)
+    beside_server(cluster, "up")
+    assert first_step(cluster, job_id)["state"] == "Completed"
+
+
 @needs_root
 def test_a_step_runs_as_its_user_in_the_jobs_cgroup_from_a_closed_directory(shell, programs):
     closed = shell.work / "closed"

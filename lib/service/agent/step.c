@@ -11,7 +11,8 @@
 #include "system/runtime/spool.h"
 
 enum {
-    LARGEST_PACKET_BYTES = 16 << 10
+    LARGEST_PACKET_BYTES = 16 << 10,
+    END_FILE_BYTES = 1024,
 };
 
 struct lattice__agent_step *lattice__agent_step_new(struct lattice__attempt *attempt,
@@ -143,7 +144,10 @@ static void presume_end(struct lattice__agent_step *step)
 {
     char message[sizeof(step->message)];
     if (!lattice__attempt_is_stopping(step->attempt->directory)) {
-        lattice__text_format(message, sizeof(message), "lattice-step died on %s",
+        lattice__text_format(message, sizeof(message),
+                             step->spool_is_full
+                                 ? "lattice-step failed on %s, whose spool has no space left"
+                                 : "lattice-step died on %s",
                              step->attempt->agent->config.name);
         fail(step, message);
         return;
@@ -224,6 +228,9 @@ static int write_order(const struct lattice__agent_step *step, const PB(StepOrde
 static bool hand_to_supervisor(struct lattice__agent_step *step, const PB(StepOrder) *order)
 {
     OWNED(close) int end = open(end_path(step).text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    /* The disk may fill before the end is written. If it is full now, the step may still run. */
+    if (end >= 0 && fallocate(end, FALLOC_FL_KEEP_SIZE, 0, END_FILE_BYTES) != 0)
+        step->spool_is_full = errno == ENOSPC || errno == EDQUOT;
     OWNED(close)
     int listener = end < 0 ? -1 : lattice__unix_listen(socket_path(step).text, SOCK_STREAM);
     OWNED(close) int order_fd = listener < 0 ? -1 : write_order(step, order);

@@ -17,6 +17,7 @@ struct lattice__agent_step {
     struct lattice__conduit *conduit; /* NULL once its process has gone. */
     uint16_t port;                    /* 0 until it is ready. */
     bool owes_answer;                 /* To an order. */
+    bool spool_is_full;               /* So its end file may stay empty. */
 
     bool has_end, is_reported, is_recorded;
     PB(StepEnd) end;
