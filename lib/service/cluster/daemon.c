@@ -106,7 +106,7 @@ static bool spawn_as_node(struct lattice__cluster *cluster, struct lattice__daem
         &cluster->log, LATTICE_LOG_WARNING,
         "names such as %s will not resolve in jobs, since the nodes get no namespaces (%s); "
         "add them to /etc/hosts, and set local_host_names=false",
-        agent->name, strerrordesc_np(errno));
+        agent->name, errno == ENOSPC ? "the kernel allows no more" : strerrordesc_np(errno));
     return false;
 }
 
