@@ -102,3 +102,20 @@ enum lattice__pattern_scope lattice__pattern_get_scope(const char *pattern)
     }
     return scope;
 }
+
+int lattice__pattern_get_descriptor(const char *pattern)
+{
+    static const char *const streams[] = { "/dev/stdin", "/dev/stdout", "/dev/stderr" };
+    static const char *const directories[] = { "/dev/fd/", "/proc/self/fd/" };
+    for (size_t i = 0; i < ARRAY_LENGTH(streams); i++) {
+        if (strcmp(pattern, streams[i]) == 0)
+            return (int)i;
+    }
+    for (size_t i = 0; i < ARRAY_LENGTH(directories); i++) {
+        uint64_t number;
+        if (lattice__text_starts_with(pattern, directories[i]) &&
+            lattice__text_to_number(pattern + strlen(directories[i]), &number))
+            return (int)LESSER(number, INT_MAX);
+    }
+    return -1;
+}

@@ -28,4 +28,7 @@ enum lattice__pattern_scope {
 };
 enum lattice__pattern_scope lattice__pattern_get_scope(const char *pattern);
 
+/* The descriptor that a name such as /dev/stdout or /dev/fd/7 stands for, or -1. */
+int lattice__pattern_get_descriptor(const char *pattern);
+
 #endif

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "core/step/file_pattern.h"
 #include "service/step/runner.h"
 
 enum {
@@ -38,7 +39,8 @@ static struct audience audience_of(const PB(StepSpec) *spec)
     struct audience audience = { ONE_RANK, 0 };
     if (spec->terminal)
         return audience;
-    if (strcmp(spec->input, "all") == 0)
+    if (strcmp(spec->input, "all") == 0 ||
+        lattice__pattern_get_descriptor(spec->input) == STDIN_FILENO)
         audience.kind = EVERY_RANK;
     else if (strcmp(spec->input, "none") == 0)
         audience.kind = NOBODY;

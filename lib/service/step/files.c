@@ -9,6 +9,10 @@
 lattice_status lattice__rank_file_open(const struct lattice__runner *runner, const char *pattern,
                                        uint32_t rank, int flags, int *fd, lattice_error *error)
 {
+    /* It would be one of this process's, and not the one that was meant. */
+    if (lattice__pattern_get_descriptor(pattern) >= 0)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "",
+                             "%s names a descriptor, which the step's nodes do not have", pattern);
     const PB(StepPlan) *plan = runner->plan;
     struct lattice__pattern_values values = {
         .job = runner->order->id->allocation,

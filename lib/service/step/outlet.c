@@ -1,6 +1,7 @@
 /* The queue of output from this node's ranks and from its children. It leads to the parent, or on
  * the root to the step's files and its client. Each source may have only so much in it. */
 #include <errno.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -71,6 +72,18 @@ static int file_for(const struct lattice__runner *runner, const PB(StepOutput) *
     return files[output->kind_case == PB_KIND(STEP_OUTPUT, ERROR_DATA)];
 }
 
+static void show(struct lattice__runner *runner, PB(StepOutput) output)
+{
+    const PB(StepSpec) *spec = runner->plan->spec;
+    if (output.kind_case != PB_KIND(STEP_OUTPUT, NOTICE) && !(spec->terminal && output.rank == 0)) {
+        bool is_error = output.kind_case == PB_KIND(STEP_OUTPUT, ERROR_DATA);
+        output.kind_case = lattice__streams_get_clients(spec, is_error) == STDERR_FILENO
+                               ? PB_KIND(STEP_OUTPUT, ERROR_DATA)
+                               : PB_KIND(STEP_OUTPUT, DATA);
+    }
+    lattice__viewer_add(runner, &output);
+}
+
 /* These are false if it must wait. */
 static bool deliver(struct lattice__runner *runner, const PB(StepOutput) *output)
 {
@@ -78,7 +91,7 @@ static bool deliver(struct lattice__runner *runner, const PB(StepOutput) *output
     if (file < 0) {
         if (!lattice__window_has_room(&runner->viewer.window))
             return false;
-        lattice__viewer_add(runner, output);
+        show(runner, *output);
     } else if (output->kind_case == PB_KIND(STEP_OUTPUT, NOTICE)) {
         OWNED(lattice__buffer_clear) struct lattice__buffer line = { 0 };
         lattice__buffer_format(&line, "lattice: %s\n", output->notice);

@@ -242,6 +242,8 @@ lattice_status lattice__rank_file_open(const struct lattice__runner *runner, con
 
 /* streams.c: reading what the ranks write. */
 lattice_status lattice__streams_prepare(struct lattice__runner *runner, lattice_error *error);
+/* Which of the client's standard streams the ranks' output or error goes to. -1 for a file. */
+int lattice__streams_get_clients(const PB(StepSpec) *spec, bool is_error);
 /* Gives the rank's ends, for the caller to close. The second is -1 if they are one. */
 lattice_status lattice__streams_open(struct lattice__rank *rank, int fds[2], lattice_error *error);
 /* Reads what is there, if there is room for it. */

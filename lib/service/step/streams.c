@@ -14,10 +14,24 @@ enum {
     MOST_LAST_BYTES = 1 << 20
 };
 
+static const char *name_of(const PB(StepSpec) *spec, bool is_error)
+{
+    return is_error && *spec->error_output ? spec->error_output : spec->output;
+}
+
+int lattice__streams_get_clients(const PB(StepSpec) *spec, bool is_error)
+{
+    const char *name = name_of(spec, is_error);
+    if (!*name)
+        return is_error ? STDERR_FILENO : STDOUT_FILENO;
+    int named = spec->attached ? lattice__pattern_get_descriptor(name) : -1;
+    return named == STDOUT_FILENO || named == STDERR_FILENO ? named : -1;
+}
+
 /* Empty for the client. */
 static const char *pattern_of(const PB(StepSpec) *spec, bool is_error)
 {
-    return is_error && *spec->error_output ? spec->error_output : spec->output;
+    return lattice__streams_get_clients(spec, is_error) < 0 ? name_of(spec, is_error) : "";
 }
 
 static enum lattice__pattern_scope scope_of(const char *pattern)
@@ -29,7 +43,7 @@ static enum lattice__pattern_scope scope_of(const char *pattern)
 /* Two that go to one file are one, which keeps their order. */
 static size_t count_streams(const PB(StepSpec) *spec)
 {
-    return *spec->output && strcmp(pattern_of(spec, true), spec->output) == 0 ? 1 : 2;
+    return *spec->output && strcmp(name_of(spec, true), spec->output) == 0 ? 1 : 2;
 }
 
 static lattice_status open_file(const struct lattice__runner *runner, const char *pattern,

@@ -146,6 +146,7 @@ static const struct {
     { "", "0: typed\n" },
     { "1", "1: typed\n" },
     { "none", "" },
+    { "/dev/stdin", "0: typed\n1: typed\n" },
     { "in0", "0: first\n1: first\n" },
     { "in%t", "0: first\n1: second\n" },
 };
@@ -235,6 +236,28 @@ START_TEST(files_are_named_by_rank_and_by_node)
 }
 END_TEST
 
+static const struct {
+    char *output, *error_output;
+    const char *out, *err, *file;
+} own_streams[] = {
+    { "/dev/stdout", "/dev/stderr", "out\n", "err\n", "" },
+    { "/dev/stdout", "", "out\nerr\n", "", "" },
+    { "/dev/fd/2", "file", "", "out\n", "err\n" },
+    { "file", "/dev/stdout", "err\n", "", "out\n" },
+};
+
+START_TEST(names_of_standard_streams_stand_for_the_clients)
+{
+    lay_out(2, 2, "[ $SLURM_PROCID = 0 ] || { echo out; echo err >&2; }");
+    spec.output = own_streams[_i].output;
+    spec.error_output = own_streams[_i].error_output;
+    ck_assert_int_eq(run()->state, COMPLETED);
+    ck_assert_str_eq(client.out.data, own_streams[_i].out);
+    ck_assert_str_eq(client.err.data, own_streams[_i].err);
+    ck_assert_str_eq(read_file("file"), own_streams[_i].file);
+}
+END_TEST
+
 START_TEST(step_without_a_client_appends_to_one_file_and_says_how_it_ended)
 {
     lay_out(2, 2, "cat; [ $SLURM_PROCID = 0 ] || { echo out; echo err >&2; echo more; exit 3; }");
@@ -256,6 +279,8 @@ static const struct {
     { "", "no/such%t", "/no/such" },
     { "", "/dev/full", "on n0: cannot write the output file: No space left on device" },
     { "missing", "", "cannot open the input file " },
+    { "/dev/fd/7", "", "/dev/fd/7 names a descriptor" },
+    { "", "/proc/self/fd/5", "/proc/self/fd/5 names a descriptor" },
     { "2", "", "there is no rank 2 to take input" },
 };
 
@@ -306,6 +331,8 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, client_may_come_before_the_plan_or_after_the_ranks, 0, 2);
     tcase_add_test(tests, silent_callers_keep_no_client_out);
     tcase_add_loop_test(tests, files_are_named_by_rank_and_by_node, 0, 2);
+    tcase_add_loop_test(tests, names_of_standard_streams_stand_for_the_clients, 0,
+                        ARRAY_LENGTH(own_streams));
     tcase_add_test(tests, step_without_a_client_appends_to_one_file_and_says_how_it_ended);
     tcase_add_loop_test(tests, bad_file_fails_the_step, 0, ARRAY_LENGTH(bad_files));
     tcase_add_test(tests, plan_is_not_awaited_for_ever);
