@@ -76,9 +76,9 @@ PB(Launch) lattice__launch_describe(const struct lattice__launch_site *site,
     add_gpus(site->state, arena, allocation, node, &launch);
     if (launch.is_first && !spec->session)
         add_program(site, arena, allocation, &launch);
-    /* After a preemption, its owner comes back in their own time. */
+    /* To one that they have used, its owner comes back in their own time. */
     if (launch.is_first && spec->session == PB_ENUM(SESSION_KIND, FOR_STEP) &&
-        allocation->attempt == 1)
+        (allocation->attempt == 1 || !allocation->step_count))
         launch.step_wait_seconds = STEP_WAIT_SECONDS;
     return launch;
 }

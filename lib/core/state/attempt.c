@@ -129,7 +129,7 @@ static void wait_again(lattice_state *state, struct lattice__allocation *allocat
 static void end_attempt(lattice_state *state, struct lattice__allocation *allocation,
                         const PB(Outcome) *outcome, uint64_t time_ms)
 {
-    bool was_ended = allocation->cause == PB_ENUM(CAUSE, SESSION_ENDED);
+    bool was_ended = lattice__session_was_ended(allocation);
     take_outcome(allocation, outcome);
     allocation->preemptions += allocation->cause == PB_ENUM(CAUSE, PREEMPTED);
     allocation->has_never_started = outcome->never_started;

@@ -212,6 +212,12 @@ static inline bool lattice__is_live(const struct lattice__allocation *allocation
     return allocation && !lattice__allocation_has_ended(allocation);
 }
 
+/* Of one that runs: no other has an exit code yet. */
+static inline bool lattice__session_was_ended(const struct lattice__allocation *job)
+{
+    return job->exit_code != LATTICE__NO_EXIT_CODE;
+}
+
 static inline char *lattice__job_name(const struct lattice__allocation *job)
 {
     return job->labels ? job->labels->name : job->submission->spec->name;

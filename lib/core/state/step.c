@@ -360,8 +360,9 @@ lattice_status lattice__apply_end_session(lattice_state *state, const PB(EndSess
     if (!lattice__allocation_runs(job))
         return lattice__jobs_cancel(state, (struct lattice__jobs){ &job, 1 }, end->user, time_ms,
                                     error);
-    /* One that is being stopped keeps its reason, unless that would bring it back. */
     if (!job->cause || job->cause == PB_ENUM(CAUSE, PREEMPTED))
         stop_session(state, job, end->exit_code, 0);
+    else if (!lattice__session_was_ended(job))
+        job->exit_code = end->exit_code; /* It keeps the reason for which it is being stopped. */
     return LATTICE_OK;
 }

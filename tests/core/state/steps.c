@@ -1,6 +1,7 @@
 /* Steps and sessions; and holding, requeuing and renaming a job. */
 #include "fixture.h"
 
+#include "core/control/launch.h"
 #include "core/state/view.h"
 
 #define STATE(NAME) PB_ENUM(ALLOCATION_STATE, NAME)
@@ -170,6 +171,45 @@ START_TEST(a_session_that_is_ended_does_not_come_back)
 }
 END_TEST
 
+START_TEST(a_session_that_is_ended_while_a_fault_stops_it_keeps_that_reason_and_stays_away)
+{
+    register_cards(state, "n1", "a", "b");
+    run_with(_i ? "'session': 'held', 'lifecycle': {'requeue': 'always'}"
+                : "'session': 'for_step', 'lifecycle': {'requeue': 'never'}");
+    believe(state, "a", "Quarantined", 0, 0);
+    assert_ok(APPLY(state, "{'end_session': {'id': 1}}"));
+    assert_ok(APPLY(state,
+                    "{'finish': {'id': 1, 'attempt': 1, 'outcome': {'kind': 'stopped', "
+                    "'never_started': %s}}}",
+                    _i ? "false" : "true"));
+    ck_assert_int_eq(job(1)->state, STATE(FAILED));
+    ck_assert_int_eq(job(1)->cause, PB_ENUM(CAUSE, GPU_QUARANTINED));
+}
+END_TEST
+
+static uint32_t step_wait_seconds(void)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    struct lattice__launch_site site = { state, "test" };
+    return lattice__launch_describe(&site, &arena, job(1), lattice__state_node(state, "n1"))
+        .step_wait_seconds;
+}
+
+START_TEST(a_session_for_a_step_waits_only_so_long_in_any_attempt_until_it_has_had_one)
+{
+    run_with("'session': 'for_step'");
+    for (int i = 0; i < 2; i++) {
+        ck_assert_uint_gt(step_wait_seconds(), 0);
+        if (i)
+            assert_ok(start_step(""));
+        preempt();
+        finish_as("stopped");
+        start_attempt(state, 1, "n1", 0);
+    }
+    ck_assert_uint_eq(step_wait_seconds(), 0);
+}
+END_TEST
+
 START_TEST(a_requeue_holds_even_if_the_script_then_succeeds_and_uses_up_no_retry)
 {
     run_with("'lifecycle': {'max_requeues': 1}");
@@ -235,6 +275,11 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_session_whose_step_was_stopped_by_the_time_limit_has_timed_out);
     tcase_add_test(tests, a_session_comes_back_after_a_preemption_but_not_after_the_loss_of_a_node);
     tcase_add_test(tests, a_session_that_is_ended_does_not_come_back);
+    tcase_add_loop_test(
+        tests, a_session_that_is_ended_while_a_fault_stops_it_keeps_that_reason_and_stays_away, 0,
+        2);
+    tcase_add_test(tests,
+                   a_session_for_a_step_waits_only_so_long_in_any_attempt_until_it_has_had_one);
     tcase_add_test(tests, a_requeue_holds_even_if_the_script_then_succeeds_and_uses_up_no_retry);
     tcase_add_test(tests, a_requeue_undoes_no_cancel_and_no_choice_of_never);
     tcase_add_test(tests, a_held_task_gives_its_place_in_the_throttle_to_the_next);
