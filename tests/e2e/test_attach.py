@@ -552,6 +552,16 @@ def test_a_silent_client_is_hung_up_and_an_idle_one_is_warned(new_cluster, clien
     assert silent.failure().status == "timeout"
 
 
+def test_a_resumable_websocket_is_pinged_after_its_input_too(new_cluster, clients):
+    cluster = new_cluster.up("--nodes", 1, settings={"attach.keepalive_timeout": "2s"})
+    start = {"id": cluster.occupy(), "command": ["cat"]}
+    terminal = Resumable(clients.web_by_message, start).attached()
+    terminal.type("typed\n")
+    terminal.read_until(lambda: not terminal.unacknowledged)
+    link, pings = terminal.link, terminal.link.pings
+    link.read_until(lambda: link.pings > pings + 1)
+
+
 @pytest.mark.parametrize(
     ("cause", "notice"),
     [

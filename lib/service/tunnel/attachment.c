@@ -166,8 +166,8 @@ static lattice_status keep_alive(struct lattice__attachment *attachment, uint64_
     if (now_ms >= attachment->pinged_ms + ping_interval_ms(attachment)) {
         attachment->pinged_ms = now_ms;
         attachment->owes_keepalive = attachment->is_joined;
-        lattice__call_send(attachment->call,
-                           &PB_TO_CLIENT(_NOT_SET, .received = attachment->root_received));
+        /* Only an empty one is a WebSocket's ping. */
+        lattice__call_send(attachment->call, &PB_TO_CLIENT(_NOT_SET));
     }
     /* It cannot be heard while it is held back. */
     if (attachment->call->exchange->is_paused)

@@ -22,9 +22,8 @@ struct lattice__attachment {
 
     struct lattice__tunnel tunnel;
     struct lattice__window window; /* A resumable client has its own, and this only follows it. */
-    uint64_t root_received;
-    bool has_attached; /* The root has answered: on any tunnel, */
-    bool is_joined;    /* and on this one. */
+    bool has_attached;             /* The root has answered: on any tunnel, */
+    bool is_joined;                /* and on this one. */
     bool was_behind, owes_keepalive, has_hung_up, has_last_input, has_end;
     uint64_t lost_ms;      /* Since when it has had no tunnel. */
     char close_cause[128]; /* Empty unless the step's side closed it. */

@@ -113,12 +113,10 @@ void lattice__traffic_on_output(struct lattice__tunnel *tunnel, PB(StepOutput) *
     struct lattice__attachment *attachment = attachment_of(tunnel);
     if (attachment->has_end)
         return;
-    if (attachment->is_resumable) {
-        attachment->root_received = GREATER(attachment->root_received, output->received);
+    if (attachment->is_resumable)
         lattice__call_send(attachment->call, output);
-    } else {
+    else
         pass_plain_output(attachment, output);
-    }
     if (output->kind_case == PB_KIND(STEP_OUTPUT, ATTACHED))
         attachment->has_attached = attachment->is_joined = true;
     attachment->has_end = output->kind_case == PB_KIND(STEP_OUTPUT, END);
