@@ -85,7 +85,7 @@ lattice_status lattice_client_explain(lattice_client *client, uint64_t id,
 lattice_status lattice_client_cancel(lattice_client *client, uint64_t id, lattice_error *error);
 /** Lets a held job start. @since 0.1 */
 lattice_status lattice_client_release(lattice_client *client, uint64_t id, lattice_error *error);
-/** Keeps a waiting job from starting. @since 0.1 */
+/** Keeps a job from starting. One that runs goes on, but not into another attempt. @since 0.1 */
 lattice_status lattice_client_hold(lattice_client *client, uint64_t id, lattice_error *error);
 /** Stops a job, and has it wait to run again; if `hold` is 1, until it is released. @since 0.1 */
 lattice_status lattice_client_requeue(lattice_client *client, uint64_t id, uint32_t hold,

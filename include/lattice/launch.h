@@ -24,7 +24,7 @@ typedef enum lattice_step_flag {
     LATTICE_STEP_KEEP_GOING = 8,      /**< A failed rank ends the others only if they use MPI. */
     LATTICE_STEP_EXCLUSIVE = 16,      /**< Wait until no other such step has its CPUs and GPUs. */
     LATTICE_STEP_OVERCOMMIT = 32,     /**< A node may get more tasks than it has CPUs. */
-    LATTICE_STEP_RELATIVE = 64,       /**< Start at `first_node`. */
+    LATTICE_STEP_RELATIVE = 64,       /**< Start at `first_node`, even if that is 0. */
     LATTICE_STEP_TERMINAL = 128,      /**< Rank 0 gets a terminal. */
     LATTICE_STEP_ENDS_SESSION = 256,  /**< The session ends with it, and gets its exit code. */
     LATTICE_STEP_INHERIT_UMASK = 512, /**< The calling process's, in place of the job's. */
@@ -90,16 +90,17 @@ typedef enum lattice_step_event_kind {
     LATTICE_STEP_STARTED = 2,
     LATTICE_STEP_OUTPUT = 3, /**< Standard output, or what a terminal shows. */
     LATTICE_STEP_ERROR_OUTPUT = 4,
-    LATTICE_STEP_NOTICE = 5, /**< A line for people, without control characters. */
-    LATTICE_STEP_ESCAPE = 6, /**< See LATTICE_STREAMS_ESCAPES. */
-    LATTICE_STEP_ENDED = 7,  /**< The last. `data` says which rank or node failed, and why. */
+    LATTICE_STEP_NOTICE = 5,   /**< A line for people, without control characters. */
+    LATTICE_STEP_ESCAPE = 6,   /**< See LATTICE_STREAMS_ESCAPES. */
+    LATTICE_STEP_ENDED = 7,    /**< The last. `data` says which rank or node failed, and why. */
+    LATTICE_STEP_WRITABLE = 8, /**< lattice_step_write() had left some, and can take more now. */
 } lattice_step_event_kind;
 
 /** Made by the library, so it may gain members at its end. */
 typedef struct lattice_step_event {
     lattice_step_event_kind kind;
     uint32_t step;    /**< Its number in the job, once it has started. */
-    const char *data; /**< Never NULL. A NUL follows it. */
+    const char *data; /**< Never NULL. A NUL follows it, and output may hold others. */
     size_t size;
     int32_t rank; /**< Of output, or the one that failed; otherwise -1. */
     /* The rest is for ENDED. */
@@ -123,8 +124,8 @@ void lattice_step_free(lattice_step *step);
 
 /* These do not block. They act in their order once the step has started, and not after its end. */
 
-/** `*taken` is less than `size` while 1 MiB waits for the ranks. Fails with STATE after
- *  lattice_step_close_input(). @since 0.1 */
+/** `*taken` is less than `size` while 1 MiB waits for the ranks; a WRITABLE event then says when to
+ *  go on. Fails with STATE after lattice_step_close_input(). @since 0.1 */
 lattice_status lattice_step_write(lattice_step *step, const void *data, size_t size, size_t *taken,
                                   lattice_error *error);
 /** @since 0.1 */
@@ -146,13 +147,14 @@ typedef enum lattice_streams_flag {
 } lattice_streams_flag;
 
 /** Has lattice_step_wait() copy input and output itself. The descriptors stay the caller's, and
- *  keep their flags. -1 gives no input, or leaves that output to events. Call it at most once.
- *  @since 0.1 */
+ *  keep their flags. -1 closes the input, or leaves that output to events. Call it at most once,
+ *  and do not call lattice_step_next_event() afterwards. @since 0.1 */
 lattice_status lattice_step_set_streams(lattice_step *step, int input_fd, int output_fd,
                                         int error_fd, uint32_t flags, lattice_error *error);
-/** Lends the next event, until the next one is asked for. The step goes on after TIMEOUT (0:
- *  never), after CANCELLED (see lattice_client_set_interrupt_fd()), and after SYSTEM, which leaves
- *  in errno why a stream could not be written. Fails with STATE after ENDED. @since 0.1 */
+/** Lends the next event, until the next one is asked for or the step is freed. The step goes on
+ * after TIMEOUT (0: never), after CANCELLED (see lattice_client_set_interrupt_fd()), and after
+ * SYSTEM, which leaves in errno why a stream could not be written. Fails with STATE after ENDED.
+ * @since 0.1 */
 lattice_status lattice_step_wait(lattice_step *step, uint64_t timeout_ms,
                                  const lattice_step_event **event, lattice_error *error);
 

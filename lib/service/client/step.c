@@ -91,6 +91,15 @@ void lattice__step_notice(lattice_step *step, const char *format, ...)
     queue_text(step, (lattice_step_event){ LATTICE_STEP_NOTICE }, line, 0);
 }
 
+void lattice__step_offer_room(lattice_step *step)
+{
+    if (!step->awaits_room || step->has_closed_input || step->is_hanging_up ||
+        !lattice__window_has_room(&step->window))
+        return;
+    step->awaits_room = false;
+    lattice__step_queue(step, (lattice_step_event){ LATTICE_STEP_WRITABLE }, 0);
+}
+
 void lattice__step_end_hung_up(lattice_step *step)
 {
     lattice_step_event end = { LATTICE_STEP_ENDED, .state = LATTICE_JOB_CANCELLED,
@@ -217,6 +226,7 @@ lattice_status lattice_step_write(lattice_step *step, const void *data, size_t s
         TRY(send_input(step, &PB_FROM_CLIENT(DATA, .data = piece), error));
         *taken += piece.len;
     }
+    step->awaits_room |= *taken < size;
     return LATTICE_OK;
 }
 

@@ -40,7 +40,7 @@ struct lattice_step {
     size_t event_bytes;
     struct lattice__queued_event *lent;
     lattice_error failure;
-    bool has_closed_input, is_hanging_up;
+    bool has_closed_input, is_hanging_up, awaits_room;
     bool is_over; /* Its end or its failure is known, though events may wait before that. */
 };
 
@@ -51,6 +51,8 @@ void lattice__step_queue(lattice_step *step, lattice_step_event event, uint64_t 
 void lattice__step_notice(lattice_step *step, const char *format, ...) PRINTF_LIKE(2, 3);
 /* For each message but `attached`. */
 void lattice__step_receive(lattice_step *step, const PB(StepOutput) *output);
+/* For when the window may have room again. */
+void lattice__step_offer_room(lattice_step *step);
 void lattice__step_end_hung_up(lattice_step *step);
 void lattice__step_fail(lattice_step *step, const lattice_error *failure);
 

@@ -97,14 +97,10 @@ static void meet_failure(lattice_step *step, const lattice_error *failure)
         try_later(link);
 }
 
-static void take_output(lattice_step *step, const PB(StepOutput) *output)
+static void resume(lattice_step *step, uint64_t received)
 {
     struct lattice__step_link *link = &step->link;
-    if (output->kind_case != PB_KIND(STEP_OUTPUT, ATTACHED)) {
-        lattice__step_receive(step, output);
-        return;
-    }
-    lattice__window_resume(&step->window, output->received);
+    lattice__window_resume(&step->window, received);
     note_contact(step);
     if (!link->has_started && !step->is_hanging_up)
         lattice__step_queue(step, (lattice_step_event){ LATTICE_STEP_STARTED }, 0);
@@ -112,6 +108,15 @@ static void take_output(lattice_step *step, const PB(StepOutput) *output)
     link->pause_ms = 0;
     lattice__timer_start(link->keepalive, KEEPALIVE_MS);
     lattice__step_link_wake(step);
+}
+
+static void take_output(lattice_step *step, const PB(StepOutput) *output)
+{
+    if (output->kind_case == PB_KIND(STEP_OUTPUT, ATTACHED))
+        resume(step, output->received);
+    else
+        lattice__step_receive(step, output);
+    lattice__step_offer_room(step);
 }
 
 /* False if there is no reason to come back. */

@@ -32,7 +32,7 @@ static PB(StepLayout) layout_of(const lattice_step_spec *spec)
     layout.nodelist = lattice__text_field(spec->nodelist);
     layout.exclude = lattice__text_field(spec->exclude);
     layout.relative = spec->first_node;
-    if (spec->flags & LATTICE_STEP_RELATIVE)
+    if ((spec->flags & LATTICE_STEP_RELATIVE) || spec->first_node)
         layout.has_relative_case = PB_HAS(STEP_LAYOUT, RELATIVE);
     if (spec->distribution)
         layout.distribution = PB_ENUM(DISTRIBUTION, BLOCK) + spec->distribution;

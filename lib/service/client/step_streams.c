@@ -124,7 +124,7 @@ static size_t take_escapes(struct lattice__step_streams *streams, const char *ty
             streams->place = AFTER_ESCAPE;
         } else if (is_escaped && (*byte == '.' || *byte == CONTROL_Z)) {
             streams->place = AT_LINE_START;
-            streams->escape = (lattice_step_event){ LATTICE_STEP_ESCAPE, .size = 1,
+            streams->escape = (lattice_step_event){ LATTICE_STEP_ESCAPE, .size = 1, .rank = -1,
                                                     .data = *byte == '.' ? "." : "\x1a" };
         } else {
             if (is_escaped && *byte != ESCAPE)
@@ -159,6 +159,7 @@ static lattice_status copy_input(lattice_step *step, lattice_error *error)
         return lattice_step_close_input(step, error);
     size_t size =
         streams->has_escapes ? take_escapes(streams, typed, (size_t)got, data) : (size_t)got;
+    streams->escape.step = step->link.launched->step->number;
     return lattice_step_write(step, data, size, &(size_t){ 0 }, error);
 }
 

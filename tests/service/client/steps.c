@@ -82,22 +82,26 @@ static const lattice_step_event *expect(lattice_step *step, lattice_step_event_k
     return event;
 }
 
-START_TEST(input_waits_for_the_start_up_to_a_limit_and_output_comes_as_events)
+START_TEST(input_is_taken_up_to_a_limit_and_an_event_asks_for_more)
 {
     lattice_step *step = launch("wc -c; exit 3", _i ? LATTICE_STEP_DIRECT : 0);
-    char *bytes = calloc(1, TOO_MUCH_BYTES), count[32];
+    char *bytes = calloc(1, TOO_MUCH_BYTES);
     size_t taken;
     assert_ok(lattice_step_write(step, bytes, TOO_MUCH_BYTES, &taken, &last_error));
-    free(bytes);
     ck_assert(taken >= 1 << 19 && taken < TOO_MUCH_BYTES);
-    snprintf(count, sizeof(count), "%zu\n", taken);
+    expect(step, LATTICE_STEP_STARTED);
+    for (size_t left = TOO_MUCH_BYTES - taken; left; left -= taken) {
+        expect(step, LATTICE_STEP_WRITABLE);
+        assert_ok(lattice_step_write(step, bytes, left, &taken, &last_error));
+        ck_assert_uint_gt(taken, 0);
+    }
+    free(bytes);
     assert_ok(lattice_step_close_input(step, &last_error));
     assert_fails(lattice_step_write(step, "x", 1, &taken, &last_error), LATTICE_ERR_STATE,
                  "closed");
 
-    expect(step, LATTICE_STEP_STARTED);
     const lattice_step_event *event = expect(step, LATTICE_STEP_OUTPUT);
-    ck_assert_str_eq(event->data, count);
+    ck_assert_int_eq(strtol(event->data, NULL, 10), TOO_MUCH_BYTES);
     event = expect(step, LATTICE_STEP_ENDED);
     ck_assert(event->state == LATTICE_JOB_FAILED && event->exit_code == 3 && event->rank == 0);
     assert_fails(lattice_step_wait(step, 0, &event, &last_error), LATTICE_ERR_STATE, "has ended");
@@ -154,6 +158,33 @@ START_TEST(a_reader_that_has_gone_is_an_error_and_no_signal)
 }
 END_TEST
 
+START_TEST(an_escape_names_its_step_and_no_rank)
+{
+    int ends[2];
+    ck_assert(pipe(ends) == 0 && write(ends[1], "~.", 2) == 2);
+    lattice_step *steps[] = { launch("cat", 0), launch("cat", 0) };
+    expect(steps[0], LATTICE_STEP_STARTED);
+    assert_ok(
+        lattice_step_set_streams(steps[1], ends[0], -1, -1, LATTICE_STREAMS_ESCAPES, &last_error));
+    expect(steps[1], LATTICE_STEP_STARTED);
+    const lattice_step_event *event = expect(steps[1], LATTICE_STEP_ESCAPE);
+    ck_assert(*event->data == '.' && event->step == 1 && event->rank == -1);
+    lattice_step_free(steps[0]);
+    lattice_step_free(steps[1]);
+}
+END_TEST
+
+START_TEST(a_first_node_counts_without_its_flag)
+{
+    lattice_step_spec spec = { sizeof(spec), (const char *[]){ "true", NULL }, .first_node = 1 };
+    lattice_step *step;
+    const lattice_step_event *event;
+    assert_ok(lattice_step_new(client, session, &spec, &step, &last_error));
+    assert_fails(lattice_step_wait(step, 0, &event, &last_error), LATTICE_ERR_INVALID, "only 0");
+    lattice_step_free(step);
+}
+END_TEST
+
 START_TEST(a_bad_spec_or_a_lack_of_memory_makes_no_step)
 {
     lattice_step *step = NULL;
@@ -200,11 +231,12 @@ void add_tests(TCase *tests)
 {
     tcase_add_unchecked_fixture(tests, bring_up, bring_down);
     tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_add_loop_test(tests, input_waits_for_the_start_up_to_a_limit_and_output_comes_as_events,
-                        0, 2);
+    tcase_add_loop_test(tests, input_is_taken_up_to_a_limit_and_an_event_asks_for_more, 0, 2);
     tcase_add_test(tests, waits_go_on_after_a_timeout_and_after_an_interrupt);
     tcase_add_loop_test(tests, a_step_can_be_hung_up_before_and_after_its_start, 0, 2);
     tcase_add_test(tests, a_reader_that_has_gone_is_an_error_and_no_signal);
+    tcase_add_test(tests, an_escape_names_its_step_and_no_rank);
+    tcase_add_test(tests, a_first_node_counts_without_its_flag);
     tcase_add_test(tests, a_bad_spec_or_a_lack_of_memory_makes_no_step);
     tcase_add_test(tests, a_requeued_job_passes_a_held_session_which_is_then_ended);
 }
