@@ -211,6 +211,15 @@ def test_tasks_keep_their_indices_and_a_lost_script_is_named(fleet):
     assert fleet.read("log").split() == ["3", "5", "3", "5"]
 
 
+def test_a_session_is_recalled_but_not_rerun(fleet):
+    fleet.run("launch", "--nodes=2", "--", "true")
+    fleet.run("wait", 1)
+    fleet.run("trust", "quarantine", "n1:0")
+    result = fleet.attempt("trust", "impact", "n1:0", "--requeue")
+    assert "it is a session" in result.stdout + result.stderr
+    assert not fleet.job(1)["recall"]["rerun_as"]
+
+
 def test_a_dags_steps_are_recalled_and_rerun_with_their_conditions(fleet):
     steps = [
         {"name": "train", "entrypoint": "test -e mended", "resources": {"nodes": 2}},

@@ -249,6 +249,31 @@ def test_a_signal_reaches_one_step_or_all_and_is_refused_while_an_agent_is_away(
     cluster.up()
 
 
+def test_a_jobs_token_reaches_no_other_job_and_ends_with_its_attempt(cluster):
+    job_id = cluster.submit_sh("cat $LATTICE_TOKEN_FILE; echo; exec sleep 1000")
+    token = cluster.wait_for_output(job_id, "\n").strip()
+    other = open_session(cluster)
+
+    def refusals(job_id):
+        calls = [
+            ("POST", "tasks", shell_step("true", attached=True)),
+            ("POST", "signal", {"signal": 9}),
+            ("POST", "requeue", {}),
+            ("POST", "hold", {}),
+            ("GET", "environment", None),
+        ]
+        return {
+            refusal(cluster, verb, f"allocations/{job_id}/{path}", body, token=token).split(":")[0]
+            for verb, path, body in calls
+        }
+
+    assert refusals(other) == {"denied"}
+    assert "denied" in refusal(cluster, "DELETE", f"sessions/{other}", token=token)
+    cluster.run("requeue", job_id)
+    cluster.wait_for(job_id, state="Running", attempt=2)
+    assert refusals(job_id) == {"unauthenticated"}
+
+
 def test_a_job_requeues_itself_and_appends_to_its_output(one):
     script = 'echo run ${SLURM_RESTART_COUNT:-0}; [ "$SLURM_RESTART_COUNT" = 1 ] || '
     job_id = one.submit_sh(script + "lattice requeue -q --hold $LATTICE_ALLOC_ID")
@@ -298,6 +323,30 @@ def test_a_launch_waits_for_an_agent_that_restarts(cluster):
         cluster.wait_for(job_id, step_count=2)
         cluster.up()
         assert lines.result() == ["n1", "n2"]
+
+
+def test_a_plan_that_the_roots_agent_lost_is_sent_again(cluster):
+    job_id = open_session(cluster, 2)
+    with ThreadPoolExecutor(1) as pool:
+        with frozen(cluster, "n2"):
+            reply = pool.submit(launch, cluster, job_id, "echo $LATTICE_NODE")
+            cluster.wait_for(job_id, step_count=1)
+            # By the end of a later step, n1 is ready for the first.
+            lines_of(cluster, job_id, "true", layout={"nodelist": "n1", "tasks": 1})
+            os.kill(cluster.pid("n1"), signal.SIGSTOP)
+        try:
+            reply.result()
+        finally:
+            cluster.kill("n1")
+    assert not (cluster.work / "step-0").exists()
+    cluster.up()
+    assert ended_step(cluster, job_id, 0)["state"] == "Completed"
+    assert sorted(cluster.read("step-0").split()) == ["n1", "n2"]
+
+
+def test_a_client_that_cannot_dial_its_step_goes_through_the_server(namespaces, one):
+    output = one.output_of("echo typed | unshare --net lattice launch -- cat")
+    assert "cannot reach the step's first node" in output and "typed\n" in output
 
 
 def test_a_launch_is_given_up_if_a_node_stays_silent(new_cluster):
