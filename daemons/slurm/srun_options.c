@@ -13,7 +13,7 @@ static const struct cli_option options[] = {
     { "label", 'l', NULL, "start each line with its task's number" },
     { "unbuffered", 'u', NULL, "do not wait for the end of a line" },
     { "pty", 0, NULL, "run task 0 in a terminal" },
-    { "mpi", 0, "TYPE", "offer only pmi2, pmix or none; list shows them" },
+    { "mpi", 0, "TYPE", "pmi2 and pmix both offer all protocols; or none, or list" },
     { "kill-on-bad-exit", 'K', "[0|1]", "end the step if a task fails" },
     { "distribution", 'm', "METHOD", "block, cyclic, plane=SIZE or arbitrary" },
     { "relative", 'r', "N", "start at this node of the job, from 0" },
@@ -211,16 +211,15 @@ uint64_t find_srun_job(const struct cli *cli)
     return id;
 }
 
+/* A script names what the MPI of some other cluster spoke. If this one's spoke another, and that
+ * were withheld, each of its ranks would think itself alone. */
 static uint32_t read_mpi(const char *type)
 {
-    if (!type)
+    if (!type || strcmp(type, "pmi2") == 0 || strcmp(type, "pmix") == 0 ||
+        strncmp(type, "pmix_v", strlen("pmix_v")) == 0)
         return LATTICE_OFFER_ALL;
     if (strcmp(type, "none") == 0)
         return LATTICE_OFFER_NONE;
-    if (strcmp(type, "pmi2") == 0)
-        return LATTICE_OFFER_PMI2;
-    if (strcmp(type, "pmix") == 0 || strncmp(type, "pmix_v", strlen("pmix_v")) == 0)
-        return LATTICE_OFFER_PMIX;
     fail("Invalid MPI type '%s', --mpi=list for acceptable types", type);
 }
 

@@ -58,6 +58,13 @@ def test_srun_in_a_slurm_script_does_the_same(program, nodes, mpi):
     assert ranks_in(output) == expected_lines(mpi, [0, 0, 1, 2, 3])
 
 
+@pytest.mark.parametrize(("mpi", "other"), [("mpich", "pmix_v4"), ("openmpi", "pmi2")])
+def test_so_does_a_script_that_names_the_protocol_of_another_mpi(program, nodes, mpi, other):
+    nodes.write("job.sbatch", f"#!/bin/sh\n#SBATCH -N2\nsrun --mpi={other} {program(mpi)}\n")
+    output = nodes.run("logs", nodes.submit("--wait", "job.sbatch"))
+    assert ranks_in(output) == expected_lines(mpi, [0, 1])
+
+
 @needs_root
 @pytest.mark.parametrize("mpi", DEBIAN)
 def test_an_ordinary_user_gets_the_same(program, nodes, mpi):
