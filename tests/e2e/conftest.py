@@ -54,6 +54,8 @@ def shell(programs):
         env = {
             "PATH": f"{programs}:/usr/bin:/bin",
             "HOME": str(work),
+            # If a test strays to a real Slurm's command, that fails and looks for no controller.
+            "SLURM_CONF": "/dev/null",
             "ASAN_OPTIONS": f"log_path={reports}/asan",
             "UBSAN_OPTIONS": f"log_path={reports}/ubsan:print_stacktrace=1",
         }
