@@ -1,4 +1,6 @@
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "slurm.h"
 
@@ -11,25 +13,64 @@ static void log_line(lattice_log_level level, const char *message, void *cli)
         tell("%s", message);
 }
 
-lattice_client *connect_client(struct cli *cli)
+/* `token` is as in the client's options. */
+static lattice_client *new_client(struct cli *cli, const char *token)
 {
     lattice_client_options options = {
         .size = sizeof(options),
+        .token = token,
         .timeout_ms = cli->timeout_ms,
         .log = log_line,
         .log_userdata = cli,
     };
+    lattice_client *client;
     lattice_error error;
-    if (!cli->client && lattice_client_new(&options, &cli->client, &error) != LATTICE_OK) {
+    if (lattice_client_new(&options, &client, &error) != LATTICE_OK) {
         complain_of(NULL, &error);
         exit(EXIT_FAILURE);
     }
+    return client;
+}
+
+lattice_client *connect_client(struct cli *cli)
+{
+    if (!cli->client)
+        cli->client = new_client(cli, NULL);
+    return cli->client;
+}
+
+static bool variable_starts_with(const char *name, const char *start)
+{
+    const char *value = getenv(name);
+    return value && start && strncmp(value, start, strlen(start)) == 0;
+}
+
+static bool has_credentials_of_job(void)
+{
+    return !getenv("LATTICE_TOKEN") && variable_starts_with("LATTICE_ENDPOINT", "unix:") &&
+           variable_starts_with("LATTICE_TOKEN_FILE", getenv("LATTICE_ATTEMPT_DIR"));
+}
+
+/* Scripts wait for, look up and cancel their user's other jobs, and to a job's token those would
+ * seem to be gone. The node's socket knows the user, but for root, whom it may not vouch for. */
+static lattice_client *connect_as_user(struct cli *cli)
+{
+    if (cli->client || !has_credentials_of_job())
+        return connect_client(cli);
+    cli->client = new_client(cli, "");
+    char *reply = NULL;
+    if (getuid() == 0 &&
+        lattice_client_call(cli->client, "GetCaller", NULL, &reply, NULL) == LATTICE_ERR_DENIED) {
+        lattice_client_free(cli->client);
+        cli->client = new_client(cli, NULL);
+    }
+    lattice_free(reply);
     return cli->client;
 }
 
 json_t *ask(struct cli *cli, const char *method, json_t *request, lattice_error *error)
 {
-    lattice_client *client = connect_client(cli);
+    lattice_client *client = connect_as_user(cli);
     char *text = request ? checked(json_dumps(request, JSON_COMPACT)) : NULL, *reply_text;
     json_decref(request);
     lattice_status status = lattice_client_call(client, method, text, &reply_text, error);

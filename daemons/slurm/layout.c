@@ -159,12 +159,33 @@ static void print_cell(FILE *stream, const struct cell *cell, const char *text, 
     fprintf(stream, "%*s", cell->is_right ? 0 : padding, "");
 }
 
+static bool is_split_at_bars(const struct report *report)
+{
+    for (size_t i = 0; i < report->cell_count; i++) {
+        if (memchr(report->cells[i].suffix, '|', (size_t)report->cells[i].suffix_size))
+            return true;
+    }
+    return false;
+}
+
+/* Or a job's name could make up the fields that follow it. */
+static void hide_bars(json_t *text)
+{
+    char *copy = checked(strdup(text_of(text, "")));
+    for (char *bar = copy; (bar = strchr(bar, '|'));)
+        *bar = '?';
+    json_string_set(text, copy);
+    free(copy);
+}
+
 void print_row(FILE *stream, const struct report *report, const json_t *row)
 {
     for (size_t i = 0; i < report->cell_count; i++) {
         const struct cell *cell = &report->cells[i];
         if (cell->field && row) {
             json_auto_t *text = show_field(cell->field, row);
+            if (strchr(text_of(text, ""), '|') && is_split_at_bars(report))
+                hide_bars(text);
             struct cell fitted = *cell;
             /* A duration that was cut would be another one. */
             if (cell->field->show == show_clock && json_string_length(text) > (size_t)cell->width)

@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,6 +33,7 @@ struct order {
     int signal;
     const char *scope;
     bool takes_whole_arrays;
+    const struct selection *selection;
     /* What was found, each as from read_id_list(). */
     json_t *waiting, *running;
     uint64_t last_array_id;
@@ -81,6 +83,33 @@ static int carry_out(const struct order *order, const json_t *id)
     return is_harmless ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+static void count_tasks(json_t *job, const json_t *id, void *count)
+{
+    (void)id;
+    *(size_t *)count += member(job, "indices") ? json_array_size(member(job, "indices")) : 1;
+}
+
+/* Then one call does what would take one for each task. */
+static bool selects_all_tasks(const struct order *order, const json_t *job)
+{
+    json_auto_t *text = format_plain(member(job, "array_id"));
+    json_auto_t *ids = read_id_list(text_of(text, ""));
+    struct selection some = *order->selection, all = { ids, .folds = true, .only_live = true };
+    some.ids = ids;
+    size_t selected = 0, live = 0;
+    visit_jobs(order->cli, &some, count_tasks, &selected);
+    visit_jobs(order->cli, &all, count_tasks, &live);
+    return selected == live;
+}
+
+/* Takes `text`. */
+static void add_id(json_t *list, json_t *text)
+{
+    json_auto_t *ids = read_id_list(text_of(text, ""));
+    json_array_extend(list, ids);
+    json_decref(text);
+}
+
 static void add_target(json_t *job, const json_t *id, void *userdata)
 {
     struct order *order = userdata;
@@ -89,14 +118,21 @@ static void add_target(json_t *job, const json_t *id, void *userdata)
     if (!runs && (order->signal != SIGKILL || *step))
         return;
     uint64_t array_id = number_of(job, "array_id");
-    bool is_whole = array_id && order->takes_whole_arrays && !member(id, "ranges") && !*step;
-    if (is_whole && array_id == order->last_array_id)
+    if (array_id && array_id == order->last_array_id)
         return;
-    order->last_array_id = is_whole ? array_id : 0;
-    json_auto_t *label = format_plain(member(job, is_whole ? "array_id" : "label"));
-    json_auto_t *text = json_sprintf("%s%s%s", text_of(label, ""), *step ? "." : "", step);
-    json_auto_t *ids = read_id_list(text_of(text, ""));
-    json_array_extend(runs ? order->running : order->waiting, ids);
+    json_t *list = runs ? order->running : order->waiting;
+    const json_t *indices = member(job, "indices");
+    if (array_id && !member(id, "ranges") && !*step &&
+        (order->takes_whole_arrays || (indices && selects_all_tasks(order, job)))) {
+        order->last_array_id = array_id;
+        add_id(list, json_sprintf("%" PRIu64, array_id));
+    } else if (!indices) {
+        add_id(list, json_sprintf("%s%s%s", text_of(job, "label"), *step ? "." : "", step));
+    } else {
+        for (size_t i = 0; i < json_array_size(indices); i++)
+            add_id(list, json_sprintf("%" PRIu64 "_%" PRIu64, array_id,
+                                      number_of(json_array_get(indices, i), "")));
+    }
 }
 
 /* Those that wait come first, or they would start on the nodes that the others leave; and later
@@ -106,6 +142,7 @@ static int carry_out_all(struct order *order, const struct selection *selection)
     json_auto_t *waiting = order->waiting = checked(json_array());
     json_auto_t *running = order->running = checked(json_array());
     order->last_array_id = 0;
+    order->selection = selection;
     visit_jobs(order->cli, selection, add_target, order);
     int exit_code = EXIT_SUCCESS;
     for (size_t i = json_array_size(waiting); i-- > 0;)
@@ -133,6 +170,22 @@ static json_t *read_ids(const struct cli *cli)
         json_array_extend(ids, more);
     }
     return ids;
+}
+
+/* A job knows only its vCluster, so `-p debug` could take those that were sent to `gpu` too. */
+static void refuse_shared_partitions(struct cli *cli)
+{
+    json_auto_t *names = list_option(cli, "partitions", false);
+    json_auto_t *partitions = json_array_size(names) ? list_partitions(cli) : NULL;
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = text_of(json_array_get(names, i), "");
+        const json_t *found = find_partition(partitions, name);
+        if (found && !has_text(found, "name", name) &&
+            json_array_size(member(found, "partitions")) != 1)
+            fail("partition %s is one of several names for %s; give job ids, or -p %s for all of "
+                 "their jobs",
+                 name, text_of(found, "name"), text_of(found, "name"));
+    }
 }
 
 static struct selection read_filters(struct cli *cli)
@@ -166,11 +219,13 @@ int scancel_main(struct cli *cli, int count, char **words)
     struct selection selection = read_filters(cli);
     /* By the other filters, all the tasks of an array are alike. */
     order.takes_whole_arrays = !selection.states && !selection.nodes && !selection.names;
-    selection.folds = order.takes_whole_arrays;
+    selection.folds = true;
     bool has_filter = !order.takes_whole_arrays || selection.users || selection.partitions ||
                       selection.accounts || selection.qos || selection.reservations;
     if (!ids && !has_filter)
         fail("No job identification provided");
+    if (!ids)
+        refuse_shared_partitions(cli);
 
     int exit_code = ids ? EXIT_SUCCESS : carry_out_all(&order, &selection);
     for (size_t i = 0; i < json_array_size(ids); i++) {

@@ -1,4 +1,5 @@
 /* Host lists, for which scontrol needs no server. */
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -51,7 +52,8 @@ static int print_hostlist(const char *hostlist, bool sorts)
     if (*hostlist == '/') {
         FILE *file = fopen(hostlist, "r");
         if (!file || getdelim(&contents, &count, '\0', file) < 0)
-            fail("Can not read %s", hostlist);
+            fail("Can not read %s: %s", hostlist,
+                 file && feof(file) ? "it is empty" : strerror(errno));
         fclose(file);
     }
     char **names = expand(contents ? contents : hostlist, &count), *text;

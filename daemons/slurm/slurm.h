@@ -58,7 +58,8 @@ void print_warnings(const lattice_submission *submission);
 
 /* Use this in place of client_of(), which it may follow. */
 lattice_client *connect_client(struct cli *cli);
-/* Takes `request`. Returns NULL if the server refuses, and exits if there is none to ask. */
+/* Takes `request`. Returns NULL if the server refuses, and exits if there is none to ask. In a job
+ * it asks as the user, unless connect_client() came first. */
 json_t *ask(struct cli *cli, const char *method, json_t *request, lattice_error *error);
 /* The same, but exits if it refuses. */
 json_t *demand(struct cli *cli, const char *method, json_t *request);

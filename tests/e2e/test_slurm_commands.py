@@ -25,6 +25,7 @@ def test_help_versions_and_host_lists_need_no_server(shell):
     ]
     shell.write("hosts", "n2\nn1\n")
     assert slurm("scontrol show hostlistsorted $PWD/hosts") == "n[1-2]\n"
+    assert "it is empty" in slurm.refused("scontrol show hostlist /dev/null")
     assert "Invalid hostlist" in slurm.refused("scontrol show hostnames 'n[1'")
     assert "JobIDRaw" in slurm("sacct -e")
 
@@ -115,6 +116,47 @@ def test_users_text_cannot_steer_a_terminal_or_forge_a_row(slurm):
     assert slurm("squeue -h -o '%k|%.3j|%6j|'") == "größe?[2J?9 R|grö|größe |\n"
     assert slurm("sacct -nP -o comment") == "größe?[2J?9 R\n"
     assert "   Comment=größe?[2J?9 R\n" in slurm("scontrol show job 1")
+
+
+def test_a_name_cannot_forge_the_fields_of_a_parsable_row(slurm):
+    slurm("sbatch -H -J 'a|COMPLETED' --wrap=true")
+    assert slurm("sacct -nP -o jobname,state") == slurm("squeue -h -o '%j|%T'")
+    assert slurm("sacct -nP -o jobname,state") == "a?COMPLETED|PENDING\n"
+    assert slurm("sacct -nP --delimiter=: -o jobname,state") == "a|COMPLETED:PENDING\n"
+
+
+def test_a_filter_takes_an_array_at_once_only_if_it_selects_every_task(slurm):
+    slurm("sbatch -a 0-5%1 --wrap='sleep 1000'; sbatch -H -a 0-999 --wrap=true")
+    slurm.wait_for("squeue -h -t R -o %i", "1_0")
+    slurm("scontrol update job=1_3 name=odd; scancel -n odd")
+    said = slurm("scancel -v -t PD 2>&1")
+    assert re.findall(r"job (\S+)", said) == ["7", "1_5", "1_4", "1_2", "1_1"]
+    assert slurm("squeue -h -o %i") == "1_0\n"
+
+
+def test_cancelling_a_partition_spares_the_others_of_its_vcluster(slurm):
+    slurm("sbatch -H -p long --wrap=true")
+    assert "-p default" in slurm.refused("scancel -p debug")
+    slurm.shell.admin("config set partition_mapping.long=default partition_mapping.debug=default")
+    assert "-p default" in slurm.refused("scancel --me -p debug")
+    assert slurm("squeue -h -o %i; scancel -p default; squeue -h") == "1\n"
+
+
+OTHERS = "squeue -h -j $0 -o %T; scancel $0; sacct -nP -j $0 -o state; squeue -h -u $USER -o %T"
+
+
+def test_a_job_follows_and_cancels_its_users_other_jobs(slurm):
+    other = slurm.submit("-H --wrap=true")
+    slurm("sbatch -W -o out", stdin=f"#!/bin/sh\nsh -c '{OTHERS}' {other}\n")
+    assert slurm.shell.read("out") == f"PENDING\nCANCELLED by {os.getuid()}\nRUNNING\n"
+
+
+def test_so_does_one_behind_an_agent_but_for_root(site):
+    user, root = Slurm(site.login.local("nobody")), Slurm(site.admin)
+    other, roots = user.submit("-H --wrap=true"), root.submit("-H --wrap=true")
+    assert user(f"srun -Q sh -c '{OTHERS}' {other}") == "PENDING\nCANCELLED by 65534\nRUNNING\n"
+    assert "another user" in user.refused(f"srun -Q scancel {roots}")
+    assert root("srun -Q squeue -h -o %j") == "squeue\n"
 
 
 def test_an_empty_filter_cancels_nothing(slurm):
