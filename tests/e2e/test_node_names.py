@@ -1,11 +1,12 @@
 """In a local cluster, each node has its own host name, and all their names resolve."""
 
 import os
+import signal
 import socket
 from pathlib import Path
 
 import pytest
-from harness import Cluster, as_user, needs_root
+from harness import Cluster, as_user, is_alive, needs_root, wait_until
 
 CONNECT = """
 import os, socket
@@ -52,3 +53,17 @@ def test_a_cluster_that_gets_no_namespaces_says_so_and_works(new_cluster):
     assert result.returncode == 0
     assert result.stderr.count("names such as n1 will not resolve in jobs") == 1
     assert new_cluster.up().output_of("uname -n") == socket.gethostname() + "\n"
+
+
+@pytest.mark.parametrize("supervisor_dies", ["before", "after"])
+def test_a_new_agent_clears_up_after_a_job_of_the_old_one(owned, supervisor_dies):
+    owned.up("--nodes", 1, settings={"cgroup": "off"})
+    job_id = owned.submit_sh("echo $PPID $$; exec sleep 1000", "--requeue=never")
+    supervisor, job = map(int, owned.wait_for_output(job_id, "\n").split())
+    owned.kill("n1")
+    if supervisor_dies == "after":
+        owned.up()
+    os.kill(supervisor, signal.SIGKILL)
+    wait_until(lambda: not is_alive(supervisor))
+    assert owned.up().finish(job_id)["reason"] == "node_failure"
+    assert not is_alive(job)

@@ -97,5 +97,8 @@ lattice_status lattice__cluster_share(struct lattice__cluster *cluster,
 /* jobs.c */
 lattice_status lattice__cluster_stop_jobs(const struct lattice__cluster *cluster,
                                           lattice_error *error);
+/* Kills what is left of the node's jobs whose supervisors have died. */
+lattice_status lattice__cluster_sweep_node(const struct lattice__daemon *agent,
+                                           lattice_error *error);
 
 #endif

@@ -13,6 +13,7 @@
 #include "system/os/clock.h"
 #include "system/os/disguise.h"
 #include "system/os/process.h"
+#include "system/runtime/family.h"
 
 enum {
     EXIT_WAIT_MS = 10000,
@@ -82,13 +83,16 @@ static lattice_status wait_for_lock(const struct lattice__daemon *daemon, lattic
     }
 }
 
-/* 0 if none runs. */
-static pid_t find_any_agent(const struct lattice__cluster *cluster)
+/* A process in the user namespace of the cluster's nodes, or 0. From another, an agent could not
+ * find the processes of the jobs that still run. */
+static pid_t find_fellow(const struct lattice__cluster *cluster)
 {
+    if (geteuid() == 0)
+        return 0;
     pid_t pid = 0;
     for (size_t i = 0; !pid && i < cluster->agent_count; i++)
         pid = find_pid(&cluster->agents[i]);
-    return pid;
+    return pid ? pid : lattice__find_supervisor(cluster->directory.text);
 }
 
 /* False if it has to be started under the machine's own name. */
@@ -98,7 +102,7 @@ static bool spawn_as_node(struct lattice__cluster *cluster, struct lattice__daem
     struct lattice__path hosts = lattice__path_join(cluster->directory.text, LATTICE__HOSTS_FILE);
     if (cluster->lacks_namespaces || access(hosts.text, F_OK) != 0)
         return false;
-    struct lattice__disguise disguise = { agent->name, hosts.text, find_any_agent(cluster) };
+    struct lattice__disguise disguise = { agent->name, hosts.text, find_fellow(cluster) };
     if (lattice__spawn_disguised(&disguise, argv, log, &agent->child))
         return true;
     cluster->lacks_namespaces = true;
@@ -133,6 +137,9 @@ lattice_status lattice__daemon_start(struct lattice__cluster *cluster,
                               daemon->member ? "lattice-server" : "lattice-agent", &argv[0],
                               error));
     TRY(wait_for_lock(daemon, error));
+    /* In a new user namespace, the agent could not do this itself. */
+    if (!daemon->member && geteuid() != 0)
+        TRY(lattice__cluster_sweep_node(daemon, error));
 
     struct lattice__path log_path = file_of(daemon, "log");
     OWNED(close)

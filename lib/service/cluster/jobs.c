@@ -68,6 +68,24 @@ static lattice_status sweep(const char *directory, uint64_t allocation, uint32_t
     return LATTICE_OK;
 }
 
+static lattice_status sweep_if_orphaned(const char *directory, uint64_t allocation,
+                                        uint32_t attempt, void *userdata, lattice_error *error)
+{
+    OWNED(close) int control = lattice__control_connect(directory);
+    if (control >= 0 || errno != ECONNREFUSED)
+        return LATTICE_OK;
+    return sweep(directory, allocation, attempt, userdata, error);
+}
+
+lattice_status lattice__cluster_sweep_node(const struct lattice__daemon *agent,
+                                           lattice_error *error)
+{
+    struct stopping stopping = { .end_ms = lattice__monotonic_ms() + GIVE_UP_MS };
+    if (access(agent->directory, F_OK) != 0)
+        return LATTICE_OK;
+    return lattice__spool_for_each(agent->directory, sweep_if_orphaned, &stopping, error);
+}
+
 static lattice_status for_each_attempt(const struct lattice__cluster *cluster,
                                        lattice__spool_visitor visit, struct stopping *stopping,
                                        lattice_error *error)

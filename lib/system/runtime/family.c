@@ -91,6 +91,30 @@ void lattice__signal_descendants(int signal)
     lattice__map_clear(&family.members);
 }
 
+struct search {
+    struct lattice__buffer words;
+    pid_t found;
+};
+
+static void note_if_supervisor(uint64_t pid, int directory, void *userdata)
+{
+    struct search *search = userdata;
+    OWNED(lattice__buffer_clear) struct lattice__buffer line = { 0 };
+    if (!search->found && read_entry(directory, "cmdline", &line) && line.size &&
+        memmem(line.data, line.size, search->words.data, search->words.size))
+        search->found = (pid_t)pid;
+}
+
+pid_t lattice__find_supervisor(const char *directory)
+{
+    struct search search = { 0 };
+    lattice__buffer_format(&search.words, "/lattice-supervisor%crun%c%s/", '\0', '\0', directory);
+    if (!search.words.failed)
+        for_each_process(note_if_supervisor, &search);
+    lattice__buffer_clear(&search.words);
+    return search.found;
+}
+
 struct sweep {
     struct lattice__buffer mark; /* With a NUL on each side. */
     size_t count;
