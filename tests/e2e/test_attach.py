@@ -221,6 +221,19 @@ def test_a_user_has_only_so_many_and_a_newer_client_takes_over(new_cluster, clie
     assert clients.open("grpc", job, "true").finish()["exit_code"] == 0
 
 
+def test_a_launch_beyond_that_limit_waits_for_its_turn_since_its_ranks_run(new_cluster, clients):
+    cluster = new_cluster.up("--nodes", 1, settings={"limits.attachments": 1})
+    job = cluster.occupy()
+    terminal = clients.ready("web", job, "echo ready; read line")
+    words = ["lattice", "launch", "--alloc", job, "--", "echo", "ran"]
+    with cluster.start(*words) as launch:
+        complaint = launch.stderr.readline()
+        terminal.type("\n")
+        assert "at the limit of 1" in complaint
+        assert launch.communicate(timeout=DEADLINE_SECONDS)[0] == "ran\n"
+    assert launch.returncode == 0
+
+
 def test_bad_messages_end_only_their_own_call(one, clients):
     job = one.occupy()
     bystander = clients.ready("web", job, RAW + "cat")

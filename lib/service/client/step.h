@@ -26,7 +26,8 @@ struct lattice__step_link {
 
     uint64_t pause_ms, lost_since_ms;
     size_t failures;
-    bool is_direct, expects_server, is_attached, has_started, has_said_busy, has_said_lost;
+    bool is_direct, expects_server, is_attached, has_started;
+    bool has_said_busy, has_said_lost, has_said_crowded;
 };
 
 struct lattice_step {

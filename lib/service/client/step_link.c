@@ -81,12 +81,18 @@ static void meet_failure(lattice_step *step, const lattice_error *failure)
         link->lost_since_ms = now_ms;
     link->expects_server |= link->channel && lattice__channel_has_connected(link->channel);
     uint64_t lost_ms = now_ms - link->lost_since_ms;
-    if (failure->status != LATTICE_ERR_UNAVAILABLE || lost_ms >= LONGEST_OUTAGE_MS ||
-        (link->failures >= servers && !link->expects_server)) {
+    /* The user has too many calls open. To give up would leave the ranks running unseen. */
+    bool is_crowded = link->launched && failure->status == LATTICE_ERR_LIMIT;
+    if ((failure->status != LATTICE_ERR_UNAVAILABLE && !is_crowded) ||
+        lost_ms >= LONGEST_OUTAGE_MS || (link->failures >= servers && !link->expects_server)) {
         lattice__step_fail(step, failure);
         return;
     }
-    if (lost_ms >= QUIET_OUTAGE_MS && !link->has_said_lost) {
+    if (is_crowded && !link->has_said_crowded) {
+        link->has_said_crowded = true;
+        lattice__step_notice(step, "%s; the step waits up to 90 s for one to end",
+                             failure->message);
+    } else if (!is_crowded && lost_ms >= QUIET_OUTAGE_MS && !link->has_said_lost) {
         link->has_said_lost = true;
         lattice__step_notice(step, "%s; waiting for it to return", failure->message);
     }
