@@ -418,6 +418,9 @@ int sacct_main(struct cli *cli, int count, char **words)
         json_object_set_new(common, "cluster", cluster_name(cli));
     struct selection selection = read_selection(cli, true);
     selection.ids = json_incref(ids);
+    /* Any job may have been in these two, but one that ended in another is still in it. */
+    if (!list_has(states, "PENDING") && !list_has(states, "RUNNING"))
+        selection.states = json_incref(states);
     selection.folds = !option(cli, "array");
     selection.has_steps = account.has_steps || has_title(&account.report, "DerivedExitCode");
     selection.since_ms = account.since_ms;

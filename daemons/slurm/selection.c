@@ -200,14 +200,27 @@ static void narrow(json_t *request, const char *key, const json_t *list)
 
 static json_t *states_to_list(const struct selection *selection)
 {
+    static const struct {
+        const char *ours, *slurms[4];
+        bool is_live;
+    } kinds[] = {
+        { "Pending", { "PENDING" }, true },
+        { "Suspended", { "PENDING" }, true },
+        { "Running", { "RUNNING", "COMPLETING" }, true },
+        { "Completed", { "COMPLETED" } },
+        { "Cancelled", { "CANCELLED" } },
+        { "Failed", { "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED" } },
+    };
     json_t *states = checked(json_array());
-    if (list_has(selection->states, "PENDING")) {
-        json_array_append_new(states, json_string("Pending"));
-        json_array_append_new(states, json_string("Suspended"));
+    for (size_t i = 0; i < LENGTH(kinds) && (kinds[i].is_live || !selection->only_live); i++) {
+        bool is_wanted = false;
+        for (size_t j = 0; j < LENGTH(kinds[i].slurms) && kinds[i].slurms[j]; j++)
+            is_wanted |= list_has(selection->states, kinds[i].slurms[j]);
+        if (is_wanted)
+            json_array_append_new(states, json_string(kinds[i].ours));
     }
     /* An empty list would select all. */
-    if (list_has(selection->states, "RUNNING") || list_has(selection->states, "COMPLETING") ||
-        json_array_size(states) == 0)
+    if (json_array_size(states) == 0)
         json_array_append_new(states, json_string("Running"));
     return states;
 }
@@ -223,8 +236,7 @@ static void list_jobs(struct search *search, uint64_t array_id)
     narrow(request, "user", selection->users);
     narrow(request, "name", selection->names);
     narrow(request, "vcluster", selection->partitions);
-    if (selection->only_live)
-        json_object_set_new(request, "state", states_to_list(selection));
+    json_object_set_new(request, "state", states_to_list(selection));
     for (json_t *page; (page = demand_page(search->cli, "ListAllocations", request, "allocations"));
          json_decref(page)) {
         for (size_t i = 0; i < json_array_size(page); i++) {

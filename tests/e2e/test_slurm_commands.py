@@ -87,6 +87,17 @@ def test_sacct_selects_by_state_and_period_as_its_manual_says(slurm):
     )
 
 
+def test_jobs_that_only_the_history_knows_are_listed_with_their_steps(new_cluster):
+    slurm = Slurm(new_cluster.up("--nodes", 2, settings={"limits.finished_allocations": 1}))
+    slurm.refused("sbatch -Q -W -a 0-2 --wrap='srun -n1 test $SLURM_ARRAY_TASK_ID != 1'")
+    slurm("sbatch -H --wrap=true; scancel 4; sbatch -W --wrap=true; sbatch -W --wrap=true")
+    sacct = "sacct -nP -o jobid,state -S now-1day -E now"
+    failed = ["1_1|FAILED", "1_1.batch|FAILED", "1_1.0|FAILED"]
+    assert slurm.lines(f"{sacct} -j 1_1") == slurm.lines(f"{sacct} -s F,TO") == failed
+    assert slurm.lines(f"{sacct} -X -j 1 -s CD") == ["1_0|COMPLETED", "1_2|COMPLETED"]
+    assert slurm("squeue -h -t CA,F -S i -o %i").split() == ["1_1", "4"]
+
+
 def test_a_job_at_its_time_limit_is_a_timeout(slurm):
     job = slurm.occupy()
     slurm.shell.run("update", job, "--walltime", "1s")
