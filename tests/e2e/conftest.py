@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -11,6 +12,13 @@ from testbed import Site, why_no_namespaces
 
 def pytest_addoption(parser):
     parser.addoption("--shard", default="1/1", help="K/N: run the Kth of N parts of the files")
+
+
+def pytest_configure():
+    # A shell's & and nohup leave these ignored, and the programs under test would inherit that.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(config, items):
