@@ -294,6 +294,16 @@ def test_a_job_requeues_itself_and_appends_to_its_output(one):
     assert len(one.rest("GET", "/v1/allocations?name=again")[1]["allocations"]) == 1
 
 
+def test_a_job_that_asks_to_be_requeued_goes_behind_those_that_wait(one):
+    script = "echo $LATTICE_ATTEMPT >>order; [ $LATTICE_ATTEMPT = 2 ] || exec sleep 1000"
+    first = one.submit_sh(script)
+    wait_until(lambda: (one.work / "order").exists() and one.read("order"))
+    waiting = one.submit_sh("echo other >>order")
+    one.run("requeue", first)
+    one.run("wait", first, waiting)
+    assert one.read("order").split() == ["1", "other", "2"]
+
+
 def test_a_held_job_is_passed_over_until_it_is_released(one):
     first, held, last = one.occupy(), one.submit_sh("true"), one.submit_sh("true")
     one.run("hold", held)

@@ -201,6 +201,12 @@ static bool is_kept_back(const struct lattice__allocation *job)
     return job->is_held || job->blocker;
 }
 
+/* Or a job that requeues itself would stay the oldest, and keep its nodes for ever. */
+static bool has_lost_place(const struct lattice__allocation *job)
+{
+    return lattice__state_is_waiting(job->state) && job->cause == PB_ENUM(CAUSE, REQUESTED);
+}
+
 static void take_updates(lattice_scheduler_job *job, const struct lattice__allocation *allocation)
 {
     job->id = allocation->id;
@@ -220,7 +226,8 @@ static lattice_status mirror_job(struct lattice__scheduling *scheduling,
     /* A replay names its node, and may be meant for a held GPU. */
     if (*allocation->submission->replay_gpu)
         demand.job.gpu_type = NULL;
-    demand.job.submit_time_ms = allocation->submit_time_ms;
+    demand.job.submit_time_ms =
+        has_lost_place(allocation) ? allocation->end_time_ms : allocation->submit_time_ms;
     demand.job.flags |= is_kept_back(allocation) ? LATTICE_SCHEDULER_JOB_HELD : 0;
     if (lattice__allocation_runs(allocation))
         return add_running(scheduling, allocation, &demand.job, error);
@@ -284,6 +291,10 @@ static lattice_status leave_nodes(struct lattice__scheduling *scheduling,
 {
     for (size_t i = 0; i < allocation->node_count; i++)
         mirror_availability(scheduling, allocation->nodes[i]);
+    if (has_lost_place(allocation)) {
+        TRY(lattice_scheduler_remove_job(scheduling->scheduler, allocation->id, error));
+        return mirror_job(scheduling, allocation, error);
+    }
     if (!lattice__allocation_has_ended(allocation))
         return lattice_scheduler_requeue_job(scheduling->scheduler, allocation->id, error);
     const PB(TenantSpec) *tenant = &allocation->user->tenant->spec;
