@@ -335,7 +335,12 @@ static bool runs_in_job(uint64_t job_id)
 
 static bool takes_input(const char *input)
 {
-    return !input || strcmp(input, "all") == 0 || !input[strspn(input, "0123456789")];
+    static const char *const names[] = { "all", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0" };
+    for (size_t i = 0; input && i < sizeof(names) / sizeof(*names); i++) {
+        if (strcmp(input, names[i]) == 0)
+            return true;
+    }
+    return !input || !input[strspn(input, "0123456789")];
 }
 
 static lattice_status start_step(struct launch *launch, lattice_step **step, lattice_error *error)

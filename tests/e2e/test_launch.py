@@ -96,6 +96,7 @@ def test_input_of_any_kind_reaches_the_ranks_that_it_is_for(cluster):
     assert sh(f"echo abc | {launch} wc -c") == ["0: 4", "1: 0"]
     assert sh(f"{launch} --input 1 wc -c <small") == ["0: 0", "1: 4"]
     assert sh(f"{launch} --input small wc -c") == ["0: 4", "1: 4"]
+    assert sh(f"echo abc | {launch} --input /dev/stdin wc -c") == ["0: 4", "1: 4"]
     assert sh(f"{launch} wc -c <&-") == ["0: 0", "1: 0"]
     assert sh(f"{launch} wc -c 0>/dev/null") == ["0: 0", "1: 0"]
     assert sh(f"({launch} --input none wc -c; cat) <small") == ["0: 0", "1: 0", "abc"]
