@@ -273,6 +273,18 @@ json_t *show_gpus(const json_t *value)
                  : json_string("N/A");
 }
 
+json_t *show_command(const json_t *value)
+{
+    json_t *text = checked(show_or_null(member(value, "script_path")));
+    const json_t *arguments = *text_of(value, "script_path") ? member(value, "command") : NULL;
+    for (size_t i = 0; i < json_array_size(arguments); i++) {
+        json_auto_t *before = text;
+        text = checked(
+            json_sprintf("%s %s", text_of(before, ""), text_of(json_array_get(arguments, i), "")));
+    }
+    return text;
+}
+
 json_t *show_stdin(const json_t *value)
 {
     return json_string(*text_of(value, "") ? text_of(value, "") : "/dev/null");

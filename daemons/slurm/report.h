@@ -97,7 +97,7 @@ json_t *running_steps_of(json_t *job, const json_t *id);
 /* "PENDING" for "pd" or "pending"; NULL if Slurm has no such state. */
 const char *state_named(const char *text);
 show_fn show_state_code, show_exit_code, show_requeue, show_restarts, show_oversubscribe, show_gpus,
-    show_stdin, show_stderr;
+    show_command, show_stdin, show_stderr;
 
 /* ids.c */
 

@@ -105,7 +105,7 @@ static const struct field job_fields[] = {
     { "Features", "spec.resources.constraints.features", show_constraint, LINE },
     { "Reservation", "spec.reservation", if_any, LINE },
     { "OverSubscribe", "shared", show_oversubscribe, LINE },
-    { "Command", NULL, show_or_null, LINE },
+    { "Command", "spec", show_command, LINE },
     { "WorkDir", "spec.working_dir", LINE },
     { "Comment", "spec.comment", if_any, LINE },
     { "StdErr", "", show_stderr, LINE },

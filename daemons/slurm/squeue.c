@@ -95,7 +95,7 @@ static const struct field job_fields[] = {
     { "TIME", "elapsed", show_clock, "TimeUsed", 'M' },
     { "REQ_NODES", "spec.resources.constraints.nodelist", NULL, "ReqNodes", 'n' },
     { "NODELIST", "nodelist", NULL, "NodeList", 'N' },
-    { "COMMAND", NULL, show_or_null, "Command", 'o' },
+    { "COMMAND", "spec", show_command, "Command", 'o' },
     { "CONTIGUOUS", NULL, show_flag, "Contiguous", 'O' },
     { "PRIORITY", "priority", show_priority, "Priority", 'p' },
     { "PARTITION", "vcluster", NULL, "Partition", 'P' },

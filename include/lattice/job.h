@@ -80,6 +80,7 @@ typedef struct lattice_job_spec {
     const char *const *environment; /**< "NAME=value". LATTICE_TOKEN is left out. */
     const char *working_dir;        /**< Absolute. NULL selects the owner's home. */
     const char *submit_dir;         /**< For LATTICE_SUBMIT_DIR. NULL selects `working_dir`. */
+    const char *script_path;        /**< Where `script` was read. It is only shown. */
     const char *input;              /**< The file for stdin. NULL selects /dev/null. */
     const char *output;             /**< The file for stdout; may use %j, %x and so on. */
     const char *error_output;       /**< The file for stderr. NULL selects `output`. */

@@ -245,6 +245,12 @@ def test_the_commands_work_inside_a_job_whose_shell_reads_a_profile(slurm):
     assert slurm.shell.read("out").split() == ["RUNNING", "4", "RUNNING", "1", "2"]
 
 
+def test_a_script_finds_its_own_path(slurm):
+    slurm.shell.write("job.sh", "scontrol show job $SLURM_JOB_ID | sed -n 's/.*Command=//p'")
+    slurm("mkdir sub; sbatch -W -D sub -o out ./job.sh")
+    assert slurm.shell.read("sub/out") == f"{slurm.shell.work}/job.sh\n"
+
+
 def test_what_lattice_lacks_is_refused(slurm):
     slurm("sbatch -H --wrap=true")
     assert "not supported: Partition=x" in slurm.refused("scontrol update job=1 Nice=5 Partition=x")

@@ -96,6 +96,7 @@ srun -Q -N2 -n5 -l sh -c 'echo $SLURM_NODEID $SLURM_LOCALID $SLURM_NTASKS' | sor
 echo typed | srun -Q -N2 -n4 -m cyclic sh -c 'cat; echo $SLURM_PROCID $SLURM_NODEID' | sort
 ~ srun -Q -n1 sh -c 'echo out; exit 3'
 salloc -Q -N2 sh -c 'echo $SLURM_JOB_NUM_NODES; srun echo rank; exit 5'
+squeue -h -o %o -j $(sbatch -H --parsable environment.sh a b); scancel --me
 ~ sbatch -p nosuch --wrap true
 ~ sbatch -C nosuch --wrap true
 """.strip().splitlines()

@@ -136,6 +136,7 @@ static void copy_process(const lattice_job_spec *spec, PB(AllocationSpec) *messa
     message->command = lattice__list_field(spec->command, &message->n_command);
     message->working_dir = lattice__text_field(spec->working_dir);
     message->submit_dir = lattice__text_field(spec->submit_dir);
+    message->script_path = lattice__text_field(spec->script_path);
     message->input = lattice__text_field(spec->input);
     message->output = lattice__text_field(spec->output);
     message->error_output = lattice__text_field(spec->error_output);

@@ -273,6 +273,10 @@ lattice_status lattice_submission_read_script(lattice_submission *submission, co
     }
     draft->spec.script = lattice__script_make_runnable(&draft->arena, text);
     TRY(lattice__apply_header(draft, text, is_named ? file_name : "script", error));
+    /* Slurm's scripts ask scontrol for it, to find the files beside them. */
+    if (is_named && draft->spec.flags & LATTICE_JOB_SLURM &&
+        lattice__text_is_utf8(file_name, strlen(file_name)))
+        draft->spec.script_path = lattice__arena_strdup(&draft->arena, file_name);
 
     bool is_sbatch = submission->options.dialect == LATTICE_DIALECT_SBATCH;
     return complete(submission, &draft,

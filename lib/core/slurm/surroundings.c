@@ -175,6 +175,8 @@ lattice_status lattice__settle_paths(struct lattice__draft *draft, lattice_error
     }
 
     spec->submit_dir = draft->context->current_dir;
+    if (spec->script_path && spec->script_path[0] != '/' && spec->submit_dir)
+        spec->script_path = join_path(&draft->arena, spec->submit_dir, spec->script_path);
     if (!draft->chdir || draft->chdir[0] == '/')
         spec->working_dir = draft->chdir ? draft->chdir : spec->submit_dir;
     else if (spec->submit_dir)
