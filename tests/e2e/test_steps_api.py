@@ -203,6 +203,16 @@ def test_a_stock_grpc_client_runs_a_session_that_ends_with_its_step(one, message
 
 
 @needs_root
+def test_an_owner_cannot_lift_the_hold_of_an_admin(one):
+    owner = one.run("token", "--user", "daemon", "--role", "user").strip()
+    job_id = post(one, "allocations", {"entrypoint": "true", "hold": True}, token=owner)["id"]
+    path = f"allocations/{job_id}"
+    assert "an admin" in post(one, f"{path}/hold", {})["message"]
+    post(one, f"{path}/hold", {}, token=owner)
+    assert "held by an admin" in refusal(one, "POST", f"{path}/release", {}, token=owner)
+    assert post(one, f"{path}/release", {})["reason"] != "held"
+
+
 def test_only_the_owner_launches_and_an_operator_may_also_signal(one):
     owner, other, operator = (
         one.run("token", "--user", name, "--role", role).strip()

@@ -117,7 +117,7 @@ void lattice__allocation_end(lattice_state *state, struct lattice__allocation *a
                              PB(AllocationState) final_state, uint64_t time_ms)
 {
     allocation->state = final_state;
-    allocation->is_held = allocation->is_held_next = false;
+    allocation->is_held = allocation->is_held_next = allocation->is_held_by_admin = false;
     lattice__record_later(state->records, allocation, time_ms);
     state->records->finished_count++;
     lattice__emit(state, LATTICE_EVENT_JOB_ENDED, allocation->id, NULL);

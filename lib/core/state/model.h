@@ -99,6 +99,7 @@ struct lattice__allocation {
     PB(AllocationState) state;
     uint32_t attempt;
     bool is_held, is_held_next; /* The second while it runs. */
+    bool is_held_by_admin;
     PB(Blocker) blocker;
 
     uint64_t walltime_seconds; /* These three stand in place of the spec's. */

@@ -1,4 +1,4 @@
-/* Holding, releasing and requeuing, as a job's owner asks for them. */
+/* Holding, releasing and requeuing, as a job's owner or an admin asks for them. */
 #include <inttypes.h>
 
 #include "core/state/apply.h"
@@ -17,10 +17,15 @@ lattice_status lattice__apply_release(lattice_state *state, const PB(Release) *r
     struct lattice__allocation *job;
     struct lattice__jobs jobs;
     TRY(find_live(state, release->id, release->whole_array, &job, &jobs, error));
+    for (size_t i = 0; release->by_owner && i < jobs.count; i++) {
+        if (jobs.items[i] && jobs.items[i]->is_held_by_admin)
+            return lattice__fail(error, LATTICE_ERR_DENIED, "Ask an admin to release it.",
+                                 "job %" PRIu64 " was held by an admin", jobs.items[i]->id);
+    }
     for (size_t i = 0; i < jobs.count; i++) {
         struct lattice__allocation *each = jobs.items[i];
         if (each)
-            each->is_held_next = false;
+            each->is_held_next = each->is_held_by_admin = false;
         if (!each || !each->is_held)
             continue;
         each->is_held = false;
@@ -31,11 +36,14 @@ lattice_status lattice__apply_release(lattice_state *state, const PB(Release) *r
 }
 
 /* The last first, so that a task's place in a throttle does not pass to one that is held next. */
-static void hold_all(lattice_state *state, struct lattice__jobs jobs)
+static void hold_all(lattice_state *state, struct lattice__jobs jobs, bool is_by_admin)
 {
     for (size_t i = jobs.count; i--;) {
         struct lattice__allocation *job = jobs.items[i];
-        if (!lattice__is_live(job) || job->is_held)
+        if (!lattice__is_live(job))
+            continue;
+        job->is_held_by_admin |= is_by_admin;
+        if (job->is_held)
             continue;
         if (lattice__allocation_runs(job))
             job->is_held_next = true;
@@ -50,7 +58,7 @@ lattice_status lattice__apply_hold_job(lattice_state *state, const PB(Pause) *pa
     struct lattice__allocation *job;
     struct lattice__jobs jobs;
     TRY(find_live(state, pause->id, pause->whole_array, &job, &jobs, error));
-    hold_all(state, jobs);
+    hold_all(state, jobs, pause->by_admin);
     return LATTICE_OK;
 }
 
@@ -88,7 +96,7 @@ lattice_status lattice__apply_requeue(lattice_state *state, const PB(Pause) *pau
         return lattice__fail(error, LATTICE_ERR_STATE, "Submit it again to run it again.",
                              "job %" PRIu64 " is being stopped for good", job->id);
     if (pause->hold)
-        hold_all(state, jobs);
+        hold_all(state, jobs, pause->by_admin);
     for (size_t i = 0; i < jobs.count; i++) {
         struct lattice__allocation *each = jobs.items[i];
         if (each && lattice__allocation_runs(each) && !is_ending(each))

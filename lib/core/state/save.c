@@ -159,7 +159,8 @@ static bool is_repeat(const struct lattice__allocation *task,
 {
     return next && lattice__fate_of(task) == LATTICE__UNSTARTED &&
            lattice__fate_of(next) == LATTICE__UNSTARTED && next->is_held == task->is_held &&
-           next->blocker == task->blocker && next->walltime_seconds == task->walltime_seconds &&
+           next->is_held_by_admin == task->is_held_by_admin && next->blocker == task->blocker &&
+           next->walltime_seconds == task->walltime_seconds &&
            next->preemption_class == task->preemption_class && next->nice == task->nice &&
            are_same(next->labels, task->labels);
 }

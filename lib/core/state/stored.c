@@ -43,6 +43,7 @@ PB(StoredAllocation) lattice__allocation_store(const struct lattice__allocation 
     stored.n_steps = allocation->kept_step_count;
     stored.step_count = allocation->step_count;
     stored.held_next = allocation->is_held_next;
+    stored.held_by_admin = allocation->is_held_by_admin;
     stored.labels = allocation->labels;
     stored.cpus = allocation->cpus;
     return stored;
@@ -102,6 +103,7 @@ struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation)
         .kept_step_count = (uint32_t)stored->n_steps,
         .step_count = stored->step_count,
         .is_held_next = stored->held_next,
+        .is_held_by_admin = stored->held_by_admin,
         .labels = stored->labels,
         .cpus = stored->cpus,
     };

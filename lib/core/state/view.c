@@ -81,7 +81,8 @@ static void explain(struct lattice__arena *arena, const struct lattice__allocati
 {
     if (allocation->is_held) {
         view->reason = "held";
-        view->message = "held until `lattice release`";
+        view->message = allocation->is_held_by_admin ? "held until an admin releases it"
+                                                     : "held until `lattice release`";
         if (allocation->cause)
             view->message = describe_cause(arena, allocation);
         return;

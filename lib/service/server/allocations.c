@@ -97,6 +97,7 @@ lattice_status lattice__serve_release(struct lattice__call *call, lattice_error 
     TRY(find_requested(call, LATTICE__TO_MANAGE, &job, error));
     PB(Release) release = PB_INIT(RELEASE);
     release.id = job->id;
+    release.by_owner = !lattice__caller_is_operator(call);
     release.whole_array = lattice__call_names_array(call, job);
     return commit_unless_ended(call, job, &PB_COMMAND(RELEASE, .release = &release), error);
 }
@@ -110,6 +111,7 @@ static lattice_status commit_pause(struct lattice__call *call, PB(Command) comma
     pause.id = job->id;
     pause.whole_array = lattice__call_names_array(call, job);
     pause.hold = must_hold;
+    pause.by_admin = claims_of(call)->uid != job->submission->owner->uid;
     command.requeue = &pause; /* The members of the oneof are one pointer. */
     return commit_unless_ended(call, job, &command, error);
 }

@@ -101,7 +101,7 @@ static bool is_pending_task(const struct lattice__allocation *job)
 static bool is_like(const struct lattice__allocation *task, const struct lattice__allocation *first)
 {
     return is_pending_task(task) && task->is_held == first->is_held &&
-           task->attempt == first->attempt &&
+           task->is_held_by_admin == first->is_held_by_admin && task->attempt == first->attempt &&
            strcmp(lattice__job_name(task), lattice__job_name(first)) == 0;
 }
 

@@ -250,7 +250,8 @@ static lattice_command random_step(uint64_t *seed, const lattice_state *state, u
              attempt, count - 1 - (uint32_t)a);
     switch (pick(seed, 12)) {
     case 0:
-        return command_from("{'hold_job': {'id': %" PRIu64 ", 'whole_array': %s}}", id, is_so);
+        return command_from("{'hold_job': {'id': %" PRIu64 ", 'whole_array': %s, 'by_admin': %s}}",
+                            id, is_so, a ? "false" : "true");
     case 1:
         return command_from("{'requeue': {'id': %" PRIu64 ", 'whole_array': %s, 'hold': %s}}", id,
                             is_so, a ? "true" : "false");
