@@ -175,6 +175,7 @@ lattice_status lattice__relay_call(struct lattice__relay *relay, struct lattice_
         .token = errand->token,
         .request_id = errand->request_id,
         .voucher = voucher.data,
+        .is_relayed = true,
     };
     TRY(lattice__channel_start(channel, &onward, &passage->stream, error));
     lattice__stream_send(passage->stream, call->request, call->method->kind != LATTICE__DIALOGUE);

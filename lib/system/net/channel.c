@@ -401,9 +401,9 @@ static lattice_status submit(struct lattice__stream *stream, lattice_error *erro
           lattice__arena_format(&arena, "/%s/%s", call->service->name, call->method->name) },
         { "content-type", "application/grpc" },
         { "te", "trailers" },
-        { "authorization", call->token && *call->token
-                               ? lattice__arena_format(&arena, "Bearer %s", call->token)
-                               : NULL },
+        { call->is_relayed ? "authorization" : LATTICE__TOKEN_HEADER,
+          call->token && *call->token ? lattice__arena_format(&arena, "Bearer %s", call->token)
+                                      : NULL },
         { LATTICE__REQUEST_ID_HEADER, call->request_id },
         { LATTICE__VOUCHER_HEADER, call->voucher },
     };
@@ -416,8 +416,11 @@ static lattice_status submit(struct lattice__stream *stream, lattice_error *erro
         if (value && !nghttp2_check_header_value((const uint8_t *)value, strlen(value)))
             return lattice__fail(error, LATTICE_ERR_INVALID, "Copy it again, as one line.",
                                  "the token holds a control character");
-        if (value && *value)
-            headers[count++] = lattice__http2_header(fields[i][0], value);
+        if (!value || !*value)
+            continue;
+        headers[count] = lattice__http2_header(fields[i][0], value);
+        /* It never comes again, and would only push the others out of the table. */
+        headers[count++].flags = value == call->request_id ? NGHTTP2_NV_FLAG_NO_INDEX : 0;
     }
     nghttp2_data_provider body = { .source.ptr = stream, .read_callback = read_requests };
     stream->id =

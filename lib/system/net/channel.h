@@ -19,6 +19,8 @@ struct lattice__channel_call {
     void (*on_end)(const lattice_error *failure, void *userdata);
     void *userdata;
     const char *token, *request_id, *voucher; /* Headers; each may be NULL or empty. */
+    /* Others' calls share the connection, and compression must not let them guess the token. */
+    bool is_relayed;
 };
 
 /* `endpoint` must outlive it. If it cannot connect, its calls say so. While a call is open, it

@@ -53,6 +53,7 @@ bool lattice__exchange_take_header(struct lattice__exchange *exchange, const cha
         { ":path", &exchange->target },
         { "content-type", &exchange->content_type },
         { "authorization", &exchange->authorization },
+        { LATTICE__TOKEN_HEADER, &exchange->authorization },
         { LATTICE__REQUEST_ID_HEADER, &exchange->request_id },
         { LATTICE__VOUCHER_HEADER, &exchange->voucher },
         { "host", &exchange->host },

@@ -5,6 +5,8 @@
 #include "core/message/message.h"
 
 #define LATTICE__REQUEST_ID_HEADER "idempotency-key"
+/* As "authorization", which nghttp2 would send in full with every call. */
+#define LATTICE__TOKEN_HEADER "lattice-authorization"
 #define LATTICE__VOUCHER_HEADER "lattice-voucher"
 #define LATTICE__LEADER_HEADER "lattice-leader"
 
