@@ -71,7 +71,7 @@ static lattice_status check_value(const ProtobufCFieldDescriptor *field, void *v
         return lattice__message_check(*(void **)value, error);
     if (field->type == PROTOBUF_C_TYPE_STRING) {
         const char *text = *(char **)value;
-        if (!lattice__text_is_utf8(text, strlen(text)))
+        if (*text && !lattice__text_is_utf8(text, strlen(text)))
             return lattice__fail(error, LATTICE_ERR_INVALID, "Convert it, or put it in a script.",
                                  "%s \"%.80s\" is not UTF-8", field->name, text);
     }
@@ -85,6 +85,12 @@ static lattice_status check_value(const ProtobufCFieldDescriptor *field, void *v
     return LATTICE_OK;
 }
 
+static bool can_be_wrong(ProtobufCType type)
+{
+    return type == PROTOBUF_C_TYPE_MESSAGE || type == PROTOBUF_C_TYPE_STRING ||
+           type == PROTOBUF_C_TYPE_DOUBLE || type == PROTOBUF_C_TYPE_ENUM;
+}
+
 lattice_status lattice__message_check(const void *message, lattice_error *error)
 {
     const ProtobufCMessage *base = message;
@@ -95,7 +101,8 @@ lattice_status lattice__message_check(const void *message, lattice_error *error)
                              base->unknown_fields[0].tag, base->descriptor->name);
     for (unsigned i = 0; i < base->descriptor->n_fields; i++) {
         const ProtobufCFieldDescriptor *field = &base->descriptor->fields[i];
-        for (size_t j = 0, count = lattice__field_count(message, field); j < count; j++)
+        size_t count = can_be_wrong(field->type) ? lattice__field_count(message, field) : 0;
+        for (size_t j = 0; j < count; j++)
             TRY(check_value(field, lattice__field_value(message, field, j), error));
     }
     return LATTICE_OK;
