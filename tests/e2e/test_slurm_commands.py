@@ -198,7 +198,7 @@ def test_signals_reach_the_ranks_the_script_or_both(slurm):
 
 
 def test_a_warning_signal_without_b_goes_to_the_ranks_alone(slurm):
-    slurm.shell.write("rank", "trap 'echo warned; exit' USR1; touch ready; sleep 1000 & wait")
+    slurm.shell.write("rank", "trap 'echo warned; exit 0' USR1; touch ready; sleep 1000 & wait")
     job = slurm.occupy("-o out -t 60 --signal=USR1@600", "srun sh rank; echo went on")
     slurm.wait_for_file("ready", "")
     slurm(f"scontrol update job {job} TimeLimit=-50")
