@@ -62,7 +62,8 @@ bool lattice__child_end(struct lattice__child *child, int cancel_fd, uint64_t un
         return true;
     if (wait_for(child->process, cancel_fd, until_ms) != READABLE)
         return false;
-    waitpid(child->pid, &child->exit_status, WNOHANG);
+    /* A tracer, such as a leak checker, keeps it from its parent for a moment longer. */
+    TEMP_FAILURE_RETRY(waitpid(child->pid, &child->exit_status, 0));
     lattice__child_abandon(child);
     return true;
 }
