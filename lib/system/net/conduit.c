@@ -224,6 +224,12 @@ static void disconnect(struct lattice__conduit *conduit)
     conduit->fd = -1;
 }
 
+static bool is_drained(const struct lattice__conduit *conduit)
+{
+    bool is_trusted = !conduit->is_sealed || (conduit->in.frames > 0 && !conduit->cause);
+    return conduit->output.size == 0 && is_trusted && !conduit->is_deaf;
+}
+
 static void tell_owner(struct lattice__conduit *conduit)
 {
     while (!conduit->is_closed && !conduit->is_paused && take_frame(conduit))
@@ -235,7 +241,7 @@ static void tell_owner(struct lattice__conduit *conduit)
     if (conduit->cause && !conduit->is_paused) {
         disconnect(conduit);
         options->ops->on_closed(conduit, conduit->cause, options->userdata);
-    } else if (conduit->owes_drained && conduit->output.size == 0 && !conduit->is_deaf) {
+    } else if (conduit->owes_drained && is_drained(conduit)) {
         conduit->owes_drained = false;
         if (options->ops->on_drained)
             options->ops->on_drained(conduit, options->userdata);

@@ -18,7 +18,7 @@ struct lattice__conduit_ops {
     void (*on_packet)(struct lattice__conduit *conduit, PB(StepPacket) *packet, void *userdata);
     /* The last call, which comes after all that the peer sent. The owner should free it. */
     void (*on_closed)(struct lattice__conduit *conduit, const char *cause, void *userdata);
-    /* All that was sent has left. May be NULL. */
+    /* All that was sent has left, and the peer has proved its key, if it needs one. May be NULL. */
     void (*on_drained)(struct lattice__conduit *conduit, void *userdata);
 };
 

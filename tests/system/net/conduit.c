@@ -177,6 +177,7 @@ START_TEST(peer_with_another_key_is_never_heard)
     RUN_UNTIL(far.cause && near.cause);
     assert_contains(far.cause, "does not have the key");
     ck_assert_uint_eq(far.packets, 0);
+    ck_assert_uint_eq(near.drains, 0);
 }
 END_TEST
 
