@@ -78,6 +78,17 @@ pam = cc.find_library(
   required: get_option('pam').disable_auto_if(not with_services),
 )
 
+# Debian's modules are for Debian's interpreter, which need not be the first on the PATH.
+with_python = false
+foreach candidate : ['/usr/bin/python3', 'python3']
+  python = find_program(candidate, required: false)
+  if python.found() and run_command(python, '-c', 'import cffi, google.protobuf', check: false).returncode() == 0
+    with_python = with_services and not get_option('python').disabled()
+    break
+  endif
+endforeach
+get_option('python').require(with_python, error_message: 'lattice_sdk needs the services, and Python with cffi and protobuf')
+
 generated_sources = []
 generated_headers = []
 if with_services
@@ -86,6 +97,9 @@ endif
 subdir('lib')
 if with_services
   subdir('daemons')
+endif
+if with_python
+  subdir('bindings/python')
 endif
 subdir('examples')
 subdir('tests')
