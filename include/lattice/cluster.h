@@ -19,6 +19,8 @@ typedef enum lattice_cluster_flag {
     /** The same, on one node that has the real memory, and the CPUs and NVIDIA GPUs that the
      * caller's affinity and CUDA_VISIBLE_DEVICES allow. A cluster of simulated nodes refuses it. */
     LATTICE_CLUSTER_THIS_MACHINE = 2,
+    /** Fail with EXISTS, and change nothing, if any of its daemons is running. */
+    LATTICE_CLUSTER_ONLY_IF_DOWN = 4,
 } lattice_cluster_flag;
 
 typedef struct lattice_cluster_options {

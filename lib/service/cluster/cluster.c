@@ -139,6 +139,25 @@ static lattice_status stop_all(struct lattice__daemon *daemons, size_t count, la
     return LATTICE_OK;
 }
 
+static bool is_any_running(const struct lattice__daemon *daemons, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (lattice__daemon_is_running(&daemons[i]))
+            return true;
+    }
+    return false;
+}
+
+static lattice_status check_down(const struct lattice__cluster *cluster, lattice_error *error)
+{
+    if (!is_any_running(cluster->servers, cluster->server_count) &&
+        !is_any_running(cluster->agents, cluster->agent_count))
+        return LATTICE_OK;
+    return lattice__fail(error, LATTICE_ERR_EXISTS,
+                         "Connect a client to it, take it down, or choose another directory.",
+                         "a cluster is already running in %s", cluster->directory.text);
+}
+
 static lattice_status keep_running(struct lattice__cluster *cluster, struct lattice__daemon *daemon,
                                    lattice_error *error)
 {
@@ -229,12 +248,15 @@ lattice_status lattice_cluster_up(const lattice_cluster_options *options, lattic
                              "An even number outlives no more failures than one fewer.",
                              "a local cluster has 1, 3 or 5 servers, not %" PRIu64, given.servers);
 
-    if (given.flags & ~(uint64_t)(LATTICE_CLUSTER_SHARED | LATTICE_CLUSTER_THIS_MACHINE))
+    if (given.flags & ~(uint64_t)(LATTICE_CLUSTER_SHARED | LATTICE_CLUSTER_THIS_MACHINE |
+                                  LATTICE_CLUSTER_ONLY_IF_DOWN))
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "a flag of the cluster is unknown");
 
     OWNED(close_cluster) struct lattice__cluster cluster = { .lock = -1 };
     TRY(open_cluster(&cluster, &given, true, error));
     TRY(lattice__cluster_check_env(&cluster, error));
+    if (given.flags & LATTICE_CLUSTER_ONLY_IF_DOWN)
+        TRY(check_down(&cluster, error));
 
     bool is_server_changed, is_agent_changed;
     TRY(lattice__cluster_configure(&cluster, &given, &is_server_changed, &is_agent_changed, error));
