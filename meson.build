@@ -80,7 +80,8 @@ pam = cc.find_library(
 
 # Debian's modules are for Debian's interpreter, which need not be the first on the PATH.
 with_python = false
-foreach candidate : ['/usr/bin/python3', 'python3']
+interpreters = get_option('interpreter') == '' ? ['/usr/bin/python3', 'python3'] : [get_option('interpreter')]
+foreach candidate : interpreters
   python = find_program(candidate, required: false)
   if python.found() and run_command(python, '-c', 'import cffi, google.protobuf', check: false).returncode() == 0
     with_python = with_services and not get_option('python').disabled()

@@ -8,9 +8,11 @@
         libyaml-dev libjansson-dev libsodium-dev libsqlite3-dev libxxhash-dev zlib1g-dev libwslay-dev
         libpmix-dev libpam0g-dev)
     MPI_PACKAGES=(mpich libmpich-dev openmpi-bin libopenmpi-dev libpmi2-0-dev)
-    TEST_PACKAGES=(check g++ curl procps util-linux iproute2 python3 python3-pytest python3-grpcio
-        python3-protobuf python3-yaml python3-websocket "${MPI_PACKAGES[@]}" slurm-wlm munge zsh fish
-        pamtester)
+    PYTHON_PACKAGES=(python3 python3-cffi python3-protobuf)
+    WHEEL_PACKAGES=("${PYTHON_PACKAGES[@]}" python3-hatchling python3-pip python3-venv git)
+    TEST_PACKAGES=(check g++ curl procps util-linux iproute2 "${PYTHON_PACKAGES[@]}" python3-pytest
+        python3-grpcio python3-yaml python3-websocket python3-cloudpickle python3-numpy python3-scipy
+        python3-pandas python3-matplotlib "${MPI_PACKAGES[@]}" slurm-wlm munge zsh fish pamtester)
     LINT_PACKAGES=(clang-format clang-tidy shellcheck binutils git)
     JOBS_BENCH_PACKAGES=(python3 slurm-wlm munge)
     QUORUM_BENCH_PACKAGES=(python3 etcd-server etcd-client)
@@ -87,15 +89,6 @@ need_packages() {
     [ ${#ordinary[@]} = 0 ] || apt_install "${ordinary[@]}"
 }
 
-# Debian 12 has no ruff. Fails if it can be neither found nor installed.
-need_ruff() {
-    PATH=$PATH:$PWD/build/ruff/bin
-    command -v ruff >/dev/null && return
-    command -v micromamba >/dev/null || return 1
-    say "Installing ruff from conda-forge into build/ruff"
-    micromamba create -q -y -p "$PWD/build/ruff" -c conda-forge ruff >/dev/null
-}
-
 conda_install() { # DIRECTORY PACKAGE...
     command -v micromamba >/dev/null || die "this needs ${*:2}, or micromamba to install that"
     say "Installing from conda-forge into $1: ${*:2}"
@@ -131,4 +124,13 @@ need_outside_clients() {
     [ -x build/mpich/bin/mpiexec ] || conda_install build/mpich mpich
     [ -x build/openmpi/bin/mpiexec ] || conda_install build/openmpi openmpi
     [ -x build/clients/bin/python ] || conda_install build/clients python submitit dask-jobqueue
+}
+
+# PyTorch, JAX, Jupyter and an MCP client, with the tools that Debian 12 lacks or has too old.
+need_outside_python() {
+    [ -x build/python/bin/mypy ] || CONDA_OVERRIDE_CUDA='' conda_install build/python python=3.12 \
+        'pytorch-cpu=2.10.*' 'jax=0.10.*' 'jaxlib=*=cpu*' cffi cloudpickle numpy scipy pandas \
+        matplotlib-base pytest 'mcp=1.*' nbclient ipykernel pip hatchling auditwheel patchelf \
+        'mypy=2.3.*' 'ruff=0.16.*' pandas-stubs types-cffi types-protobuf
+    export LATTICE_TEST_PYTHON=$PWD/build/python/bin/python
 }

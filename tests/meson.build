@@ -92,33 +92,51 @@ endif
 subdir('simulation')
 subdir('e2e/next_release')
 
-# Debian's modules are for Debian's interpreter, which need not be the first on the PATH.
-foreach candidate : ['/usr/bin/python3', 'python3']
-  python = find_program(candidate, required: false)
-  has_modules = python.found() and run_command(python, '-c', 'import grpc, google.protobuf, pytest, yaml', check: false).returncode() == 0
-  if has_modules
-    # They mostly wait, so two at a time halve the time.
-    foreach shard : ['1', '2']
-      test(
-        'programs-' + shard,
-        python,
-        args: [
-          '-B', '-m', 'pytest', '-q', '-rfEs', '-p', 'no:cacheprovider',
-          meson.current_source_dir() / 'e2e', '--shard=@0@/2'.format(shard),
-        ],
-        env: {'LATTICE_BUILD_DIR': meson.project_build_root()},
-        depends: programs + next_release + [lattice_shared],
-        suite: 'e2e',
-        priority: 1,
-        timeout: 1800,
-        verbose: true,
-      )
-    endforeach
-    subdir_done()
+has_modules = python.found() and run_command(python, '-c', 'import grpc, google.protobuf, pytest, yaml', check: false).returncode() == 0
+if not has_modules
+  missing = 'the tests of the programs need Python with pytest, grpcio, protobuf and PyYAML'
+  if get_option('tests').enabled()
+    error(missing)
   endif
-endforeach
-missing = 'the tests of the programs need Python with pytest, grpcio, protobuf and PyYAML'
-if get_option('tests').enabled()
-  error(missing)
+  warning('Skipped: ' + missing)
+  subdir_done()
 endif
-warning('Skipped: ' + missing)
+
+pytest = ['-B', '-m', 'pytest', '-q', '-rfEs', '-p', 'no:cacheprovider']
+pytest_options = {
+  'env': {'LATTICE_BUILD_DIR': meson.project_build_root()},
+  'depends': programs + next_release + [lattice_shared] + (with_python ? python_parts : []),
+  'timeout': 1800,
+  'verbose': true,
+}
+# They mostly wait, so two at a time halve the time.
+foreach shard : ['1', '2']
+  test(
+    'programs-' + shard,
+    python,
+    args: pytest + [meson.current_source_dir() / 'e2e', '--shard=@0@/2'.format(shard)],
+    suite: 'e2e',
+    priority: 2,
+    kwargs: pytest_options,
+  )
+endforeach
+
+if with_python
+  sdk_tests = meson.current_source_dir() / 'python'
+  test(
+    'sdk',
+    python,
+    args: pytest + [sdk_tests, '--ignore', sdk_tests / 'outside'],
+    suite: 'python',
+    priority: 1,
+    kwargs: pytest_options,
+  )
+  test(
+    'sdk-outside',
+    find_program('python/outside/run.sh'),
+    args: pytest + [sdk_tests / 'outside'],
+    suite: 'python',
+    priority: 1,
+    kwargs: pytest_options,
+  )
+endif

@@ -9,7 +9,8 @@ import pytest
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LATTICE_BUILD_DIR", SOURCE / "build/dev")).resolve()
 PACKAGES = [str(SOURCE / "bindings/python"), str(BUILD / "bindings/python")]
-KEPT = ("LATTICE_BUILD_DIR", "LATTICE_TEST_ALL", "LATTICE_TEST_DATA")
+CLEARED = ("LATTICE_", "SLURM_", "XDG_")
+KEPT = ("LATTICE_TEST_", "LATTICE_BUILD_DIR")
 
 sys.path[:0] = [*PACKAGES, str(SOURCE / "tests/e2e"), str(SOURCE / "tests/python")]
 pytest_plugins = ["cluster_fixtures"]
@@ -20,7 +21,9 @@ def own_surroundings(tmp_path_factory):
     """Child interpreters import the same packages, and nothing finds the user's own cluster."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [*os.environ]:
-            if name.startswith(("LATTICE_", "SLURM_", "XDG_")) and name not in KEPT:
+            if name.startswith(("LATTICE_", "SLURM_", "XDG_")) and not name.startswith(
+                "LATTICE_TEST_"
+            ):
                 patch.delenv(name)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("PYTHONPATH", os.pathsep.join(PACKAGES))

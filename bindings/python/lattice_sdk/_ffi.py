@@ -143,9 +143,9 @@ class Handle:
         self.__pointer = pointer
         self.__lock = threading.RLock()
         self.__users = 0
-        self.__finalizer: Any = weakref.finalize(self, free, pointer)
+        self.__finalizer = weakref.finalize(self, free, pointer)
         # Another thread may still be in a call when the interpreter ends.
-        self.__finalizer.atexit = False
+        self.__finalizer.atexit = False  # type: ignore[misc]
 
     @property
     def closed(self) -> bool:
