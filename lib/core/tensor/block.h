@@ -1,0 +1,35 @@
+/* Cuts a tensor's rows into blocks of float32. */
+#ifndef LATTICE_CORE_TENSOR_BLOCK_H
+#define LATTICE_CORE_TENSOR_BLOCK_H
+
+#include "core/tensor/kernels.h"
+
+struct tensor_reader {
+    lattice_tensor tensor; /* With its defaults filled in. */
+    const struct kernels *kernels;
+    _Alignas(64) float scratch[BLOCK_LENGTH];
+};
+
+struct block {
+    struct floats floats; /* Valid until the next read. Gaps pad it to a whole step. */
+    size_t count;         /* Without that padding, as are the counts in `bounds`. */
+    size_t finite_count;
+    struct bounds bounds;
+};
+
+struct moments {
+    double count;
+    double mean;
+    double squares; /* The sum of squared distances from the mean. */
+};
+
+lattice_status lattice__tensor_open(struct tensor_reader *reader, const lattice_tensor *tensor,
+                                    lattice_error *error);
+/* The first block of the columns from `start` up to `end`, of which there must be some. */
+struct block lattice__tensor_read(struct tensor_reader *reader, size_t row, size_t start,
+                                  size_t end);
+/* Of its finite values, of which there must be some. */
+struct moments lattice__block_moments(const struct tensor_reader *reader,
+                                      const struct block *block);
+
+#endif

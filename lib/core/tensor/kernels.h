@@ -1,0 +1,59 @@
+/* The loops over one block of values, which exist once for each instruction set. A block is small
+ * enough to stay in the first-level cache between them, and to be summed in float32. */
+#ifndef LATTICE_CORE_TENSOR_KERNELS_H
+#define LATTICE_CORE_TENSOR_KERNELS_H
+
+#include <lattice/tensor.h>
+
+enum {
+    BLOCK_LENGTH = 2048,
+    BLOCK_STEP = 32, /* A kernel's `length` is a multiple of this. */
+};
+
+/* The values are of the finite ones. */
+struct bounds {
+    float min;
+    float max;
+    float rough_mean;
+    uint32_t nan_count;
+    uint32_t positive_inf_count;
+    uint32_t negative_inf_count;
+};
+
+/* Sums of a term, and of a second that derives from it. */
+struct sums {
+    double first;
+    double second;
+};
+
+struct binning {
+    float low;
+    float bins_per_unit;
+    float last_bin;
+};
+
+/* Unless `has_gaps`, all values are finite. Otherwise those that are not are left out. */
+struct floats {
+    const float *values;
+    size_t length;
+    bool has_gaps;
+};
+
+struct kernels {
+    void (*widen_float16)(const void *halves, size_t length, float *out);
+    void (*widen_bfloat16)(const void *halves, size_t length, float *out);
+    /* Without `has_gaps`, gives a `rough_mean` that is not finite if there are some after all. */
+    struct bounds (*bound)(const struct floats *floats);
+    /* Of d = value * scale - centre, and of d * d. */
+    struct sums (*sum_deviations)(const struct floats *floats, float scale, float centre);
+    /* Of exp(d), and of d * exp(d), where d = value - max. */
+    struct sums (*sum_exponentials)(const struct floats *floats, float max);
+    /* Gaps get bin 0. */
+    void (*find_bins)(const struct floats *floats, const struct binning *binning, uint16_t *out);
+};
+
+extern const struct kernels lattice__portable_kernels;
+extern const struct kernels lattice__avx2_kernels;
+extern const struct kernels lattice__avx512_kernels;
+
+#endif
