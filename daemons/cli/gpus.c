@@ -40,6 +40,7 @@ static const struct column columns[] = {
     { "SINCE", "since_time_ms", format_time, WHEN_WIDE },
     { "SCORE", "score", format_score },
     { "STRIKES", "strikes", format_positive },
+    { "ANOMALIES", "anomaly_count", format_positive, WHEN_WIDE },
     { "PROBED", "last_probe_time_ms", format_time, WHEN_WIDE },
     { "TEMPERATURE", "readings.temperature_celsius", format_temperature, WHEN_WIDE },
     { "JOB", "allocations" },
@@ -84,6 +85,16 @@ static json_t *format_reach(const json_t *tally)
                : json_string("");
 }
 
+static json_t *format_moment(const json_t *anomaly)
+{
+    const char *request = text_of(anomaly, "request");
+    if (*request)
+        return json_sprintf("request %s", request);
+    return json_is_integer(member(anomaly, "step"))
+               ? json_sprintf("step %" PRIu64, number_of(anomaly, "step"))
+               : json_string("");
+}
+
 static void print_section(const struct cli *cli, const json_t *gpu, const char *key,
                           const struct column *section)
 {
@@ -109,11 +120,24 @@ static void print_gpu(const struct cli *cli, json_t *gpu)
         { "LAST SKIP", "skip_reason" },
         { NULL },
     };
+    static const struct column anomalies[] = {
+        { "ANOMALY", "kind" },
+        { "SEVERITY", "severity" },
+        { "TIME", "time_ms", format_time },
+        { "JOB", "job", format_positive },
+        { "ATTEMPT", "attempt", format_positive, WHEN_WIDE },
+        { "USER", "user", .shown = WHEN_WIDE },
+        { "RANK", "rank" },
+        { "AT", "", format_moment },
+        { "SEEN", "detail" },
+        { NULL },
+    };
     print_details(cli, columns, json_incref(gpu));
     if (wants_document(cli))
         return;
     putchar('\n');
     print_lines(text_of(gpu, "account"));
+    print_section(cli, gpu, "anomalies", anomalies);
     print_section(cli, gpu, "orders", orders);
     if (format_is(cli, "wide"))
         print_section(cli, gpu, "probes", probes);

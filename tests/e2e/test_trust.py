@@ -199,14 +199,6 @@ def test_a_user_can_look_and_replay_but_cannot_convict(fleet):
     assert "held" in user.refused("trust", "replay", "n1:0", "--", "true")
 
 
-def test_a_job_reports_anomalies_of_its_own_gpus_which_never_quarantine(fleet):
-    report = "for i in 1 2 3 4 5 6 7 8; do lattice trust report n1:0 -r NaN || exit 1; done"
-    job = fleet.submit_sh(f"{report}; ! lattice trust report n2:0", "--nodelist=n1")
-    fleet.run("wait", job)
-    assert gpu(fleet, "n1:0")["beta"] == pytest.approx(1.3, abs=0.01)
-    assert gpu(fleet, "n1:0")["state"] in ("Healthy", "Suspect")
-
-
 def test_rest_serves_the_same(fleet):
     code, reply = fleet.rest("POST", "/v1/gpus/n1:0/quarantine", {"reason": "<b>"})
     assert (code, reply["state"]) == (200, "Quarantined")

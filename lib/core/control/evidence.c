@@ -128,10 +128,7 @@ static lattice_status take_in(struct lattice__trusting *trusting, struct lattice
     if (!earlier || strcmp(earlier->fingerprint, report->fingerprint) != 0 ||
         strcmp(earlier->link_group, report->link_group) != 0)
         TRY(lattice__trusting_describe(trusting, watched, error));
-    if (!lattice__list_is_linked(&watched->unsaved_link)) {
-        watched->unsaved_since_ms = trusting->now_ms;
-        lattice__list_append(&trusting->unsaved, &watched->unsaved_link);
-    }
+    lattice__trusting_note_change(trusting, watched);
     /* Findings first, so that no test is passed by the runs that came with its failure. */
     for (size_t i = 0; i < report->n_findings; i++)
         TRY(count_finding(trusting, watched, report->findings[i], error));

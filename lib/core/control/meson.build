@@ -3,6 +3,7 @@ service_sources += files(
   'admit_dag.c',
   'admit_dependencies.c',
   'admit_policy.c',
+  'anomalies.c',
   'assignment.c',
   'energy.c',
   'environment.c',

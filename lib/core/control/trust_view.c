@@ -105,6 +105,8 @@ PB(Gpu) lattice__gpu_view(struct lattice__trusting *trusting, struct lattice__ar
         view.readings = watched->report->readings;
         view.unprobed_reason = watched->report->unprobed_reason;
     }
+    if (watched->anomalies)
+        view.anomaly_count = watched->anomalies->count;
     if (card->is_present)
         add_place(arena, lattice__state_node(trusting->state, card->node), &view);
     return view;

@@ -77,6 +77,9 @@ static lattice_status watch(struct lattice__trusting *trusting, const struct lat
     watched->sequence = belief ? belief->sequence : 0;
     if (belief && belief->counted && !(watched->report = lattice__message_clone(belief->counted)))
         return lattice__fail_nomem(error);
+    if (belief && belief->anomalies &&
+        !(watched->anomalies = lattice__message_clone(belief->anomalies)))
+        return lattice__fail_nomem(error);
     TRY(describe(trusting, card, watched->report, &watched->gpu, error));
     lattice_trust_set_use(trusting->engine, watched->gpu, LATTICE_GPU_UNREACHABLE);
     return LATTICE_OK;
@@ -109,11 +112,21 @@ void lattice__trusting_close(struct lattice__trusting *trusting)
     lattice__voting_close(trusting);
     for (size_t i = 0; i < trusting->watched_count; i++) {
         lattice__message_free(trusting->watched[i]->report);
+        lattice__message_free(trusting->watched[i]->anomalies);
         lattice_free(trusting->watched[i]);
     }
     lattice_free(trusting->watched);
     lattice_trust_free(trusting->engine);
     *trusting = (struct lattice__trusting){ 0 };
+}
+
+void lattice__trusting_note_change(struct lattice__trusting *trusting,
+                                   struct lattice__watched *watched)
+{
+    if (lattice__list_is_linked(&watched->unsaved_link))
+        return;
+    watched->unsaved_since_ms = trusting->now_ms;
+    lattice__list_append(&trusting->unsaved, &watched->unsaved_link);
 }
 
 static void note_use(struct lattice__trusting *trusting, const struct lattice__node *node)

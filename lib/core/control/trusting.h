@@ -18,6 +18,7 @@ struct lattice__watched {
     uint64_t sequence;     /* Of the last finding that was counted. */
     uint64_t unsaved_since_ms;
     struct lattice__canary *canary; /* The round of probes that it is in, or NULL. */
+    PB(AnomalyLog) *anomalies;      /* May be NULL. */
 };
 
 /* One probe with one seed, on three idle cards. */
@@ -53,6 +54,9 @@ struct lattice__trusting {
 };
 
 /* trusting.c */
+/* Has the card's belief proposed at its next checkpoint, at the latest. */
+void lattice__trusting_note_change(struct lattice__trusting *trusting,
+                                   struct lattice__watched *watched);
 lattice_status lattice__trusting_open(struct lattice__trusting *trusting, lattice_error *error);
 void lattice__trusting_close(struct lattice__trusting *trusting);
 lattice_status lattice__trusting_on_event(struct lattice__trusting *trusting,
@@ -84,6 +88,23 @@ lattice__watched_find(const struct lattice__trusting *trusting, const char *uuid
 lattice_status lattice__trusting_on_report(struct lattice__trusting *trusting, const char *node,
                                            const PB(ProbeReport) *report, uint64_t now_ms,
                                            lattice_error *error);
+
+/* anomalies.c */
+struct lattice__sighting {
+    struct lattice__watched *watched;
+    PB(Anomaly) anomaly;  /* Checked, and with what the server sets. */
+    const char *reporter; /* If it is empty, a repeat cannot be told. */
+    uint64_t number;
+};
+enum lattice__sighting_fate {
+    LATTICE__SIGHTING_REPEATED,
+    LATTICE__SIGHTING_COUNTED,  /* It is replicated with the card's next belief. */
+    LATTICE__SIGHTING_RECORDED, /* That has been proposed, with an entry for the ledger. */
+};
+lattice_status lattice__trusting_on_anomaly(struct lattice__trusting *trusting,
+                                            const struct lattice__sighting *sighting,
+                                            uint64_t now_ms, enum lattice__sighting_fate *fate,
+                                            lattice_error *error);
 
 /* verdicts.c: proposes the engine's events, with the beliefs that are urgent or due. `update` may
  * have a round and one event already. */

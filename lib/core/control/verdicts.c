@@ -92,6 +92,7 @@ static PB(GpuBelief) *record_belief(struct lattice__trusting *trusting,
     record.engine = save_part(trusting, arena, watched->gpu);
     record.counted = watched->report;
     record.sequence = watched->sequence;
+    record.anomalies = watched->anomalies;
     return lattice__arena_memdup(arena, &record, sizeof(record));
 }
 

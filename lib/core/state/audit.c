@@ -63,9 +63,12 @@ struct lattice__deed lattice__deed_of(const PB(LedgerRecord) *record)
     if (record->kind_case == PB_KIND(LEDGER_RECORD, ACTION))
         return deed_of_command(record->action);
     if (record->kind_case == PB_KIND(LEDGER_RECORD, TRUST))
-        return (
-            struct lattice__deed){ "trust", record->trust->action, NO_ACCOUNT,
-                                   0,       &record->trust->node,  *record->trust->node != '\0' };
+        return (struct lattice__deed){ "trust",
+                                       record->trust->action,
+                                       NO_ACCOUNT,
+                                       record->trust->job,
+                                       &record->trust->node,
+                                       *record->trust->node != '\0' };
     if (record->kind_case == PB_KIND(LEDGER_RECORD, COVERAGE))
         return (struct lattice__deed){
             "trust", "JobProbed", NO_ACCOUNT, record->coverage->job, &record->coverage->node, 1

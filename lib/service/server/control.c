@@ -252,6 +252,16 @@ void lattice__control_on_probes(struct lattice__server *server, const char *node
     run_soon(server);
 }
 
+lattice_status lattice__control_on_anomaly(struct lattice__server *server,
+                                           const struct lattice__sighting *sighting,
+                                           enum lattice__sighting_fate *fate, lattice_error *error)
+{
+    lattice_status status =
+        lattice__trusting_on_anomaly(&server->trusting, sighting, lattice__wall_ms(), fate, error);
+    stop_on_failure(server, status, error);
+    return status;
+}
+
 lattice_status lattice__control_step_trust(struct lattice__server *server, lattice_error *error)
 {
     lattice_status status = lattice__trusting_step(&server->trusting, lattice__wall_ms(), error);

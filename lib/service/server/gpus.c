@@ -36,6 +36,7 @@ static lattice_status reply_with_card(struct lattice__call *call, const struct l
     PB(Gpu) view = view_of(call, card);
     lattice__gpu_view_add_details(&server_of(call)->trusting, &call->arena, &view,
                                   lattice__wall_ms());
+    lattice__gpu_view_add_anomalies(call, &view);
     return lattice__reply_built(call, &view, error);
 }
 
@@ -157,33 +158,6 @@ lattice_status lattice__serve_deep_test_gpu(struct lattice__call *call, lattice_
 lattice_status lattice__serve_condemn_gpu(struct lattice__call *call, lattice_error *error)
 {
     return act(call, LATTICE_ACTION_CONDEMN, error);
-}
-
-static bool is_on_card(const struct lattice__call *call, const struct lattice__card *card)
-{
-    const struct lattice__allocation *job =
-        lattice__state_allocation(server_of(call)->state, claims_of(call)->job);
-    for (uint32_t i = 0; job && i < job->gpu_uuid_count; i++) {
-        if (strcmp(job->gpu_uuids[i], card->uuid) == 0)
-            return true;
-    }
-    return false;
-}
-
-lattice_status lattice__serve_report_anomaly(struct lattice__call *call, lattice_error *error)
-{
-    struct lattice__server *server = server_of(call);
-    struct lattice__card *card;
-    const PB(GpuRequest) *request = call->request;
-    TRY(find_card(call, request->id, request->reason, &card, error));
-    if (!lattice__caller_is_operator(call) && !is_on_card(call, card))
-        return lattice__fail(error, LATTICE_ERR_DENIED, "Report it from within the job.",
-                             "only an operator, or a job that has GPU %s, may report on it",
-                             lattice__card_label(card).text);
-    TRY(lattice_trust_add_anomaly(server->trusting.engine, number_of(call, card), request->reason,
-                                  lattice__wall_ms(), error));
-    TRY(lattice__control_step_trust(server, error));
-    return lattice__reply_empty(call, NULL, error);
 }
 
 lattice_status lattice__serve_get_trust(struct lattice__call *call, lattice_error *error)

@@ -78,8 +78,12 @@ lattice_status lattice__select_nodes(const lattice_state *state, const char *hos
 /* gpus.c */
 lattice__handler lattice__serve_list_gpus, lattice__serve_get_gpu, lattice__serve_quarantine_gpu,
     lattice__serve_reinstate_gpu, lattice__serve_approve_gpu, lattice__serve_reject_gpu,
-    lattice__serve_deep_test_gpu, lattice__serve_condemn_gpu, lattice__serve_report_anomaly,
-    lattice__serve_get_trust, lattice__serve_resume_probe;
+    lattice__serve_deep_test_gpu, lattice__serve_condemn_gpu, lattice__serve_get_trust,
+    lattice__serve_resume_probe;
+/* anomalies.c */
+lattice__handler lattice__serve_report_anomaly, lattice__serve_report_anomalies;
+/* Adds the recent ones, as far as the caller may see them. */
+void lattice__gpu_view_add_anomalies(struct lattice__call *call, PB(Gpu) *view);
 /* impact.c, impact_rerun.c and receipts.c */
 lattice__handler lattice__serve_impact, lattice__serve_requeue_impact, lattice__serve_receipt;
 /* rounds.c */

@@ -71,6 +71,7 @@ static lattice_status check_audit(const PB(AuditRequest) *request, lattice_error
         "GpuStrike",
         "GpuApproval",
         "TrustPattern",
+        "GpuAnomaly",
         "TrustAlert",
         "GpuRound",
     };

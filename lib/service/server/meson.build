@@ -1,5 +1,6 @@
 service_sources += files(
   'allocations.c',
+  'anomalies.c',
   'backups.c',
   'caller.c',
   'catch_up.c',

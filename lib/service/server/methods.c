@@ -103,6 +103,8 @@ const struct lattice__method lattice__methods[] = {
       lattice__serve_condemn_gpu },
     { TRUST, "ReportAnomaly", "POST /gpus/{id}/anomalies", ANYONE, WRITES,
       lattice__serve_report_anomaly },
+    { TRUST, "ReportAnomalies", "POST /anomalies", ANYONE, WRITES,
+      lattice__serve_report_anomalies },
     { TRUST, "ReplayOnGpu", "POST /gpus/{id}/replay", PEOPLE, WRITES, lattice__serve_replay,
       .body_field = "allocation" },
     { TRUST, "GetRound", "GET /trust/rounds/{id}", ANYONE, READS, lattice__serve_get_round },

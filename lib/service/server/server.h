@@ -107,6 +107,9 @@ void lattice__control_on_probes(struct lattice__server *server, const char *node
                                 const PB(ProbeReport) *report);
 /* Has what a caller told the trust engine proposed, ahead of any later command. */
 lattice_status lattice__control_step_trust(struct lattice__server *server, lattice_error *error);
+lattice_status lattice__control_on_anomaly(struct lattice__server *server,
+                                           const struct lattice__sighting *sighting,
+                                           enum lattice__sighting_fate *fate, lattice_error *error);
 void lattice__control_on_disconnected(struct lattice__server *server, const char *node);
 
 /* impact_marks.c */
