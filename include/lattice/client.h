@@ -1,4 +1,4 @@
-/* Calls a Lattice server. Every call blocks until it is answered. */
+/* Calls a Lattice server. A call blocks until it is answered, but for a lattice_call. */
 #ifndef LATTICE_CLIENT_H
 #define LATTICE_CLIENT_H
 
@@ -35,6 +35,9 @@ typedef struct lattice_client_options {
      * selects LATTICE_TLS_CA, LATTICE_TLS_CERT and LATTICE_TLS_KEY, and then the configuration
      * files. */
     const char *tls_ca, *tls_cert, *tls_key;
+    /** For the jobs that name none. NULL selects LATTICE_TENANT and LATTICE_VCLUSTER, and then the
+     *  configuration files. */
+    const char *tenant, *vcluster;
 } lattice_client_options;
 
 /** `options` may be NULL. Fails with INVALID for a bad endpoint or configuration. @since 0.1 */
@@ -147,6 +150,53 @@ lattice_status lattice_client_call(lattice_client *client, const char *method,
 lattice_status lattice_client_stream(lattice_client *client, const char *method,
                                      const char *request_json, lattice_client_data_fn on_message,
                                      void *userdata, lattice_error *error);
+
+/** The AllocationSpec that lattice_client_submit() would send, for a request in JSON. The caller
+ *  releases `*json` with lattice_free(). @since 0.1 */
+lattice_status lattice_client_describe_job(const lattice_client *client,
+                                           const lattice_job_spec *spec, char **json,
+                                           lattice_error *error);
+/** The same for the DagSpec of lattice_client_submit_dag(). `content`, unless it is NULL, stands
+ *  for what the file holds. @since 0.1 */
+lattice_status lattice_client_describe_dag(const lattice_client *client, const char *path,
+                                           const char *content, const lattice_job_spec *defaults,
+                                           char **json, lattice_error *error);
+
+/* In the caller's loop: call lattice_client_process() when the descriptor is readable or the
+ * timeout has passed, and then take the news. */
+
+/** A call of any method that does not block. Any number share a client and its connections. Use
+ *  them all from one thread at a time, and free the calls first. */
+typedef struct lattice_call lattice_call;
+
+typedef enum lattice_call_flag {
+    /** Give each reply as it comes, with no timeout. After a lost connection Watch, GetLogs and
+     *  StreamLogs go on where they were, and give nothing twice. */
+    LATTICE_CALL_STREAM = 1,
+} lattice_call_flag;
+
+/** Takes what lattice_client_call() takes. `flags` holds lattice_call_flag values. @since 0.1 */
+lattice_status lattice_call_new(lattice_client *client, const char *method,
+                                const char *request_json, uint32_t flags, lattice_call **out,
+                                lattice_error *error);
+/** Ends it, though what it asked for may still take effect. Accepts NULL. @since 0.1 */
+void lattice_call_free(lattice_call *call);
+/** Lends the next reply as JSON until this is called again, or gives NULL if none is there. The
+ *  call's failure comes after its replies. The server waits while 1 MiB has not been taken.
+ *  @since 0.1 */
+lattice_status lattice_call_next_reply(lattice_call *call, const char **reply_json,
+                                       lattice_error *error);
+/** 1 once it has ended and its replies have been taken. @since 0.1 */
+int lattice_call_is_over(const lattice_call *call);
+
+/** @since 0.1 */
+int lattice_client_get_fd(const lattice_client *client);
+/** -1 for none. Ask again after each other call. @since 0.1 */
+int lattice_client_get_timeout_ms(const lattice_client *client);
+/** Does what is ready, without waiting. @since 0.1 */
+lattice_status lattice_client_process(lattice_client *client, lattice_error *error);
+/** A call that has had a reply or has ended since this last gave it, or NULL. @since 0.1 */
+lattice_call *lattice_client_next_news(lattice_client *client);
 
 #ifdef __cplusplus
 }

@@ -1,60 +1,17 @@
-/* A client's connection, and the calls that block on it. */
+/* A client, and the calls that block on it. */
 #include "service/client/client.h"
 
-#include <inttypes.h>
-#include <poll.h>
 #include <string.h>
 
 #include "base/options.h"
 #include "base/text.h"
-#include "system/os/clock.h"
-#include "system/os/random.h"
 
 enum {
     DEFAULT_TIMEOUT_MS = 30000,
-    FIRST_RETRY_MS = 10,
-    LONGEST_RETRY_MS = 500,
     /* How long a silent server is waited for before it is pinged, and then again. */
     PATIENCE_AMONG_SEVERAL_MS = 2000,
     PATIENCE_OVER_TLS_MS = 30000,
 };
-
-static void on_end(const lattice_error *failure, void *userdata)
-{
-    lattice_client *client = userdata;
-    if (client->request->is_done)
-        return;
-    client->request->is_done = true;
-    client->request->result = failure ? *failure : (lattice_error){ 0 };
-    lattice__loop_stop(&client->loop);
-}
-
-static lattice_status on_message(void *message, void *userdata, lattice_error *error)
-{
-    struct lattice__request *request = ((lattice_client *)userdata)->request;
-    request->has_reply = true;
-    return request->on_reply(message, request->userdata, error);
-}
-
-static void on_timeout(void *userdata)
-{
-    lattice_client *client = userdata;
-    lattice_error error;
-    lattice__describe(&error, LATTICE_ERR_TIMEOUT, "It may still take effect. Check the server.",
-                      "the server at %s did not answer %s within %" PRIu64 " ms",
-                      client->servers.items[client->servers.current].text, client->request->method,
-                      client->request->timeout_ms);
-    on_end(&error, client);
-}
-
-static void on_interrupt(void *userdata)
-{
-    lattice_client *client = userdata;
-    if (client->request->is_done)
-        return;
-    client->request->was_interrupted = true;
-    on_end(&(lattice_error){ LATTICE_ERR_CANCELLED }, client);
-}
 
 static lattice_status open_tls(lattice_client *client, lattice_error *error)
 {
@@ -83,9 +40,6 @@ lattice_status lattice_client_new(const lattice_client_options *options, lattice
     if (client->servers.has_tls)
         TRY(open_tls(client, error));
     TRY(lattice__loop_open(&client->loop, error));
-    client->timer = lattice__timer_new(&client->loop, on_timeout, client);
-    if (!client->timer)
-        return lattice__fail_nomem(error);
     *out = MOVE(client);
     return LATTICE_OK;
 }
@@ -94,9 +48,8 @@ void lattice_client_free(lattice_client *client)
 {
     if (!client)
         return;
-    lattice__channel_free(client->channel);
+    lattice__client_disconnect(client);
     lattice__tls_free(client->network.tls);
-    lattice__timer_free(client->timer);
     lattice__loop_close(&client->loop);
     lattice__arena_clear(&client->arena);
     lattice_free(client);
@@ -142,62 +95,44 @@ struct lattice__channel *lattice__client_dial(const lattice_client *client,
     return lattice__channel_new(network, &servers->items[server], patience_ms);
 }
 
-static lattice_status connect_if_needed(lattice_client *client, lattice_error *error)
+static void stop_loop(struct lattice__request *request)
 {
-    /* The server may have closed it since the last call. */
-    if (client->channel)
-        TRY(lattice__loop_process(&client->loop, error));
-    if (client->channel && lattice__channel_has_room(client->channel))
-        return LATTICE_OK;
-
-    lattice__channel_free(client->channel);
-    client->channel = lattice__client_dial(client, &client->network, client->servers.current);
-    return client->channel ? LATTICE_OK : lattice__fail_nomem(error);
+    lattice__loop_stop(&request->client->loop);
 }
 
-void lattice__client_move_on(lattice_client *client)
+struct interruption {
+    lattice_client *client;
+    bool has_come;
+};
+
+static void on_interrupt(void *userdata)
 {
-    lattice__channel_free(MOVE(client->channel));
-    client->servers.current = (client->servers.current + 1) % client->servers.count;
+    struct interruption *interruption = userdata;
+    interruption->has_come = true;
+    lattice__loop_stop(&interruption->client->loop);
 }
 
 DEFINE_OWNED(struct lattice__watch, lattice__watch_free)
 
-static lattice_status try_once(lattice_client *client, const struct lattice__channel_call *call,
-                               struct lattice__request *request, uint64_t timeout_ms,
-                               lattice_error *error)
+static lattice_status run_until_done(lattice_client *client, const struct lattice__request *request,
+                                     lattice_error *error)
 {
-    struct lattice__stream *stream;
-    TRY(connect_if_needed(client, error));
-    OWNED(lattice__watch_free) struct lattice__watch *interrupt = NULL;
+    struct interruption interruption = { client };
+    OWNED(lattice__watch_free) struct lattice__watch *watch = NULL;
     if (request->is_interruptible && client->interrupt_fd >= 0) {
-        interrupt = lattice__watch_new(&client->loop, client->interrupt_fd, on_interrupt, client);
-        if (!interrupt)
+        watch =
+            lattice__watch_new(&client->loop, client->interrupt_fd, on_interrupt, &interruption);
+        if (!watch)
             return lattice__fail(error, LATTICE_ERR_INVALID, "Give a pipe, or an eventfd.",
                                  "cannot watch the descriptor %d", client->interrupt_fd);
     }
-    TRY(lattice__channel_start(client->channel, call, &stream, error));
-    lattice__stream_send(stream, request->message, true);
-    if (request->timeout_ms)
-        lattice__timer_start(client->timer, timeout_ms);
-
-    request->is_done = false;
-    client->request = request;
-    lattice_status status = LATTICE_OK;
-    while (status == LATTICE_OK && !request->is_done)
-        status = lattice__loop_run(&client->loop, error);
-    client->request = NULL;
-    lattice__timer_stop(client->timer);
-
-    client->has_reached_server |= lattice__channel_has_connected(client->channel);
+    /* A try that has ended is settled first, so that its answer is not lost. */
+    while (!request->is_done) {
+        if (interruption.has_come && !lattice__list_is_linked(&request->settle.link))
+            return lattice__client_fail_interrupted(error);
+        TRY(lattice__loop_run(&client->loop, error));
+    }
     lattice_status result = request->result.status;
-    if (result == LATTICE_ERR_UNAVAILABLE || result == LATTICE_ERR_TIMEOUT)
-        lattice__client_move_on(client);
-    else if (status != LATTICE_OK || result == LATTICE_ERR_CANCELLED)
-        lattice__channel_free(MOVE(client->channel));
-    TRY(status);
-    if (request->was_interrupted)
-        return lattice__client_fail_interrupted(error);
     return result && result != LATTICE_ERR_CANCELLED ? lattice__error_copy(error, &request->result)
                                                      : LATTICE_OK;
 }
@@ -205,41 +140,12 @@ static lattice_status try_once(lattice_client *client, const struct lattice__cha
 lattice_status lattice__client_request(lattice_client *client, struct lattice__request *request,
                                        lattice_error *error)
 {
-    struct lattice__random_id id;
-    TRY(lattice__random_id(&id, error));
-    struct lattice__channel_call call = {
-        .on_message = on_message,
-        .on_end = on_end,
-        .userdata = client,
-        .token = client->config.token,
-        .request_id = id.text,
-    };
-    TRY(lattice__client_find_method(request->method, &call, error));
-
-    uint64_t start_ms = lattice__monotonic_ms(), spent_ms = 0, pause_ms = FIRST_RETRY_MS;
-    for (size_t tries = 1;; tries++) {
-        lattice_error cause;
-        lattice_status status =
-            try_once(client, &call, request, request->timeout_ms - spent_ms, &cause);
-        if (status == LATTICE_OK)
-            return LATTICE_OK;
-
-        bool has_tried_all = tries % client->servers.count == 0;
-        spent_ms = lattice__monotonic_ms() - start_ms + pause_ms;
-        if (status != LATTICE_ERR_UNAVAILABLE || (request->has_reply && !request->is_repeatable) ||
-            (has_tried_all && (!client->has_reached_server || request->is_impatient)) ||
-            (request->timeout_ms && spent_ms >= request->timeout_ms))
-            return lattice__error_copy(error, &cause);
-        if (!has_tried_all)
-            continue;
-        if (pause_ms == FIRST_RETRY_MS)
-            lattice__log(&client->log, LATTICE_LOG_WARNING, "%s; waiting for it to return",
-                         cause.message);
-        struct pollfd interrupt = { request->is_interruptible ? client->interrupt_fd : -1, POLLIN };
-        if (poll(&interrupt, 1, (int)pause_ms) > 0)
-            return lattice__client_fail_interrupted(error);
-        pause_ms = LESSER(pause_ms * 2, LONGEST_RETRY_MS);
-    }
+    request->on_done = stop_loop;
+    lattice_status status = lattice__request_start(client, request, error);
+    if (status == LATTICE_OK)
+        status = run_until_done(client, request, error);
+    lattice__request_stop(request, true);
+    return status;
 }
 
 static lattice_status keep_reply(void *reply, void *userdata, lattice_error *error)

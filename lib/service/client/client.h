@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "service/client/config.h"
 #include "system/net/channel.h"
+#include "system/os/random.h"
 
 struct lattice_client {
     struct lattice__arena arena;
@@ -16,10 +17,11 @@ struct lattice_client {
     struct lattice__endpoints servers;
     struct lattice__network network;
     struct lattice__loop loop;
-    struct lattice__timer *timer;
-    struct lattice__channel *channel; /* To the current one of `servers`. */
-    bool has_reached_server;          /* If so, a server that has gone is expected back. */
-    struct lattice__request *request;
+    struct lattice__list connections;
+    size_t open_requests;
+    struct lattice__list news; /* Of lattice_call. */
+    bool has_reached_server;   /* If so, a server that has gone is expected back. */
+    bool has_said_waiting;
     int interrupt_fd; /* Or -1. */
 };
 
@@ -35,9 +37,21 @@ struct lattice__request {
     bool is_repeatable;  /* False for a stream that cannot go on from where it broke off. */
     bool is_impatient;   /* It tries each server only once. */
     bool is_interruptible;
+    /* Called from the loop once `result` is final. It may stop the request. */
+    void (*on_done)(struct lattice__request *request);
 
+    /* From here on it is zero until it is started. */
     lattice_error result;
-    bool is_done, has_reply, was_interrupted;
+    bool is_done, has_reply;
+    lattice_client *client;
+    struct lattice__channel_call call;
+    struct lattice__random_id id;
+    struct lattice__connection *connection; /* Of the present try, */
+    struct lattice__stream *stream;         /* until it ends. */
+    struct lattice__timer *deadline, *retry;
+    struct lattice__task settle;
+    uint64_t start_ms, pause_ms;
+    size_t tries;
 };
 
 /* For `on_reply`: hands data to the caller, who may end the call. */
@@ -63,8 +77,23 @@ lattice_status lattice__client_describe(struct lattice__arena *arena, const latt
                                         PB(AllocationSpec) **out, lattice_error *error);
 lattice_status lattice__client_find_method(const char *name, struct lattice__channel_call *call,
                                            lattice_error *error);
+/* Reads a request of `method` into `*(Type **)message`. `json` may be NULL. */
+lattice_status lattice__client_read_request(struct lattice__arena *arena, const char *method,
+                                            const char *json, void *message, lattice_error *error);
+/* Release `*json` with lattice_free(). */
+lattice_status lattice__client_write_json(const void *message, char **json, lattice_error *error);
+
 /* Has the next call go to the next server. */
 void lattice__client_move_on(lattice_client *client);
+/* Every request must have been stopped. */
+void lattice__client_disconnect(lattice_client *client);
+/* It goes on while the client's loop runs, beside any others. Stop it also if this fails. */
+lattice_status lattice__request_start(lattice_client *client, struct lattice__request *request,
+                                      lattice_error *error);
+/* Calls nothing back. With `hangs_up` the server learns of it even if the loop never runs again. */
+void lattice__request_stop(struct lattice__request *request, bool hangs_up);
+
+/* Blocks until it is done. */
 lattice_status lattice__client_request(lattice_client *client, struct lattice__request *request,
                                        lattice_error *error);
 /* Keeps the last reply. Release `*(Type **)reply` with lattice__message_free(). */

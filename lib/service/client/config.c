@@ -185,8 +185,10 @@ lattice_status lattice__client_config_load(struct lattice__client_config *config
     if (endpoint && config->api_url && strcmp(endpoint, config->api_url) != 0)
         config->token = config->token_file = NULL;
     override(arena, &config->api_url, endpoint);
-    override(arena, &config->default_tenant, variable_or("LATTICE_TENANT", NULL));
-    override(arena, &config->default_vcluster, variable_or("LATTICE_VCLUSTER", NULL));
+    override(arena, &config->default_tenant,
+             options->tenant ? options->tenant : variable_or("LATTICE_TENANT", NULL));
+    override(arena, &config->default_vcluster,
+             options->vcluster ? options->vcluster : variable_or("LATTICE_VCLUSTER", NULL));
     override(arena, &config->tls.ca,
              options->tls_ca ? options->tls_ca : variable_or("LATTICE_TLS_CA", NULL));
     override(arena, &config->tls.cert,

@@ -2,13 +2,23 @@
 #include "core/message/json.h"
 #include "service/client/client.h"
 
-static lattice_status read_request(struct lattice__arena *arena, const char *json,
-                                   struct lattice__request *request, lattice_error *error)
+lattice_status lattice__client_read_request(struct lattice__arena *arena, const char *method,
+                                            const char *json, void *message, lattice_error *error)
 {
     struct lattice__channel_call call;
-    TRY(lattice__client_find_method(request->method, &call, error));
-    return lattice__json_read_text(arena, call.method->input, json ? json : "", &request->message,
-                                   error);
+    TRY(lattice__client_find_method(method, &call, error));
+    return lattice__json_read_text(arena, call.method->input, json ? json : "", message, error);
+}
+
+lattice_status lattice__client_write_json(const void *message, char **json, lattice_error *error)
+{
+    struct lattice__buffer buffer = { 0 };
+    lattice__json_write(message, &buffer);
+    char *text = lattice__buffer_take(&buffer);
+    if (!text)
+        return lattice__fail_nomem(error);
+    *json = text;
+    return LATTICE_OK;
 }
 
 lattice_status lattice_client_call(lattice_client *client, const char *method,
@@ -18,17 +28,10 @@ lattice_status lattice_client_call(lattice_client *client, const char *method,
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     struct lattice__request request = { method, .timeout_ms = client->timeout_ms,
                                         .is_repeatable = true };
-    TRY(read_request(&arena, request_json, &request, error));
+    TRY(lattice__client_read_request(&arena, method, request_json, &request.message, error));
     OWNED(lattice__message_free) void *reply = NULL;
     TRY(lattice__client_last_reply(client, &request, &reply, error));
-
-    struct lattice__buffer json = { 0 };
-    lattice__json_write(reply, &json);
-    char *text = lattice__buffer_take(&json);
-    if (!text)
-        return lattice__fail_nomem(error);
-    *reply_json = text;
-    return LATTICE_OK;
+    return lattice__client_write_json(reply, reply_json, error);
 }
 
 struct listener {
@@ -54,6 +57,6 @@ lattice_status lattice_client_stream(lattice_client *client, const char *method,
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     struct listener listener = { on_message, userdata };
     struct lattice__request request = { method, .on_reply = pass_on, .userdata = &listener };
-    TRY(read_request(&arena, request_json, &request, error));
+    TRY(lattice__client_read_request(&arena, method, request_json, &request.message, error));
     return lattice__client_request(client, &request, error);
 }

@@ -1,8 +1,10 @@
 service_sources += files(
+  'call.c',
   'client.c',
   'config.c',
   'generic.c',
   'jobs.c',
+  'request.c',
   'step.c',
   'step_link.c',
   'step_spec.c',

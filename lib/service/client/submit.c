@@ -73,13 +73,32 @@ static void apply_config(const lattice_client *client, PB(AllocationSpec) *spec,
         spec->vcluster = lattice__text_field(client->config.default_vcluster);
 }
 
-static void pass_on_warnings(const lattice_client *client, char **warnings, size_t count)
+static void warn_of_config(const lattice_client *client)
 {
     if (client->config.default_uenv)
         lattice__log(&client->log, LATTICE_LOG_WARNING,
                      "default_uenv has no effect: the job sees the node's software");
+}
+
+static void pass_on_warnings(const lattice_client *client, char **warnings, size_t count)
+{
+    warn_of_config(client);
     for (size_t i = 0; i < count; i++)
         lattice__log(&client->log, LATTICE_LOG_WARNING, "%s", warnings[i]);
+}
+
+lattice_status lattice_client_describe_job(const lattice_client *client,
+                                           const lattice_job_spec *spec, char **json,
+                                           lattice_error *error)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    lattice_job_spec given;
+    TRY(lattice__options_copy(&given, sizeof(given), spec, error));
+    PB(AllocationSpec) *message;
+    TRY(lattice__client_describe(&arena, &given, &message, error));
+    apply_config(client, message, message);
+    warn_of_config(client);
+    return lattice__client_write_json(message, json, error);
 }
 
 lattice_status lattice_client_submit(lattice_client *client, const lattice_job_spec *spec,
@@ -149,16 +168,21 @@ static lattice_status load_script(const char *path, struct lattice__buffer *text
 }
 
 static lattice_status read_dag(const lattice_client *client, struct lattice__arena *arena,
-                               const char *path, const lattice_job_spec *defaults,
-                               PB(DagSpec) **dag, lattice_error *error)
+                               const char *path, const char *content,
+                               const lattice_job_spec *defaults, PB(DagSpec) **dag,
+                               lattice_error *error)
 {
     bool is_stdin = strcmp(path, "-") == 0;
     const char *slash = strrchr(path, '/'), *name = is_stdin ? "stdin" : path;
     OWNED(lattice__buffer_clear) struct lattice__buffer text = { 0 };
-    TRY(is_stdin ? lattice__read_all(STDIN_FILENO, name, LARGEST_FILE_BYTES, &text, error)
-                 : read_file(path, &text, error));
+    if (!content)
+        TRY(is_stdin ? lattice__read_all(STDIN_FILENO, name, LARGEST_FILE_BYTES, &text, error)
+                     : read_file(path, &text, error));
+    size_t size = content ? strlen(content) : text.size;
+    if (!content)
+        content = size ? text.data : "";
     const struct lattice__value *root;
-    TRY(lattice__document_read(arena, text.size ? text.data : "", text.size, name, &root, error));
+    TRY(lattice__document_read(arena, content, size, name, &root, error));
 
     PB(AllocationSpec) *submitter;
     char *directory = slash ? lattice__arena_memdup(arena, path, (size_t)(slash - path)) : ".";
@@ -185,6 +209,19 @@ static lattice_status read_dag(const lattice_client *client, struct lattice__are
     return lattice__message_check(*dag, error);
 }
 
+lattice_status lattice_client_describe_dag(const lattice_client *client, const char *path,
+                                           const char *content, const lattice_job_spec *defaults,
+                                           char **json, lattice_error *error)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    lattice_job_spec given;
+    TRY(lattice__options_copy(&given, sizeof(given), defaults, error));
+    PB(DagSpec) *dag;
+    TRY(read_dag(client, &arena, path, content, &given, &dag, error));
+    warn_of_config(client);
+    return lattice__client_write_json(dag, json, error);
+}
+
 lattice_status lattice_client_submit_dag(lattice_client *client, const char *path,
                                          const lattice_job_spec *defaults, uint64_t *id,
                                          uint32_t *step_count, lattice_error *error)
@@ -194,7 +231,7 @@ lattice_status lattice_client_submit_dag(lattice_client *client, const char *pat
     TRY(lattice__options_copy(&given, sizeof(given), defaults, error));
     PB(SubmitDagRequest) request = PB_INIT(SUBMIT_DAG_REQUEST);
     request.check_only = (given.flags & LATTICE_JOB_CHECK_ONLY) != 0;
-    TRY(read_dag(client, &arena, path, &given, &request.dag, error));
+    TRY(read_dag(client, &arena, path, NULL, &given, &request.dag, error));
 
     OWNED(lattice__message_free) PB(SubmitDagResponse) *response = NULL;
     TRY(lattice__client_ask(client, "SubmitDag", &request, &response, error));
