@@ -1,0 +1,16 @@
+"""Clients of a cluster: LatticeClient for asyncio, and BlockingClient for all else."""
+
+from .clients import BlockingClient, LatticeClient
+from .spec import AllocationSpec
+from .steps import BlockingLaunch, Launch
+from .streams import BlockingStream, Stream
+
+__all__ = [
+    "AllocationSpec",
+    "BlockingClient",
+    "BlockingLaunch",
+    "BlockingStream",
+    "LatticeClient",
+    "Launch",
+    "Stream",
+]

@@ -1,0 +1,272 @@
+"""What a job asks for."""
+
+import dataclasses
+import os
+import signal as signals
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, TypeAlias
+
+from .._ffi import PathLike
+from ..errors import LatticeInvalidError, error_for
+from ..units import Duration, Size, Time, to_bytes, to_seconds
+from .codec import Id, host_list, job_reference
+
+Dependencies: TypeAlias = Id | Sequence[Id | tuple[Id, str]] | Mapping[int | str, str]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class AllocationSpec:
+    """A job. Each field means what the option of `lattice submit` does, and outranks a script.
+
+    Give one of `entrypoint`, `command`, `script` and `script_text`; for a session, none.
+    """
+
+    entrypoint: str | None = None
+    """A command line for /bin/sh."""
+    command: Sequence[PathLike] | None = None
+    """A program and its arguments, which no shell reads."""
+    script: PathLike | None = None
+    """The path of a script, whose #SBATCH and #LATTICE lines are read."""
+    script_text: str | None = None
+    arguments: Sequence[PathLike] = ()
+    """For the script."""
+
+    name: str | None = None
+    tenant: str | None = None
+    account: str | None = None
+    project: str | None = None
+    comment: str | None = None
+    tags: Mapping[str, object] | None = None
+
+    nodes: int | tuple[int, int] | str | None = None
+    """A number, or the fewest and the most."""
+    tasks: int | None = None
+    tasks_per_node: int | None = None
+    cpus_per_task: int | None = None
+    gpus: int | None = None
+    """Over all nodes."""
+    gpus_per_node: int | None = None
+    gpus_per_task: int | None = None
+    gpu_type: str | None = None
+    memory: Size | None = None
+    """Of each node."""
+    memory_per_cpu: Size | None = None
+    memory_per_gpu: Size | None = None
+    features: str | Sequence[str] | None = None
+    """A node needs each; "a|b" is met by either."""
+    nodelist: str | Sequence[str] | None = None
+    exclude: str | Sequence[str] | None = None
+    topology: str | None = None
+    """Either "tight" or "any"."""
+    constraints: Mapping[str, Any] | None = None
+    """The API's names for some of the above: gpu_type, gpu_count (of each node), memory,
+    features, nodelist, exclude and topology."""
+    exclusive: bool = False
+    storage_bandwidth: Size | None = None
+    """In a second."""
+
+    vcluster: str | None = None
+    intent: str | None = None
+    reservation: str | None = None
+    priority: int | str | None = None
+    """A class from 0 to 10, or a QOS such as "high"."""
+    nice: int | None = None
+    no_preempt: bool = False
+    no_probes: bool = False
+
+    array: range | Sequence[int] | str | None = None
+    """The indices of its tasks, such as range(100) or "0-99%20"."""
+    concurrency: int | None = None
+    """The most tasks of the array that run at once."""
+    depends_on: Dependencies | None = None
+    """Jobs that must succeed first, pairs of a job and a condition, or text such as "12:any"."""
+
+    walltime: Duration | None = None
+    signal: str | signals.Signals | None = None
+    """Sent before the time limit, such as "USR1@90"."""
+    begin: Time | timedelta | None = None
+    flexible: Duration | None = None
+    hold: bool = False
+    requeue: str | bool | None = None
+    """One of "never", "on_node_failure" and "always"."""
+    max_requeues: int | None = None
+
+    working_dir: PathLike | None = None
+    """By default the caller's."""
+    input: PathLike | None = None
+    output: PathLike | None = None
+    """May use %j for the id, and so on."""
+    error_output: PathLike | None = None
+    append: bool = False
+    env: Mapping[str, object] | None = None
+    """Added to the environment."""
+    inherit_env: bool = True
+    uenv: None = None
+    """Not supported: a job sees its node's own software."""
+
+    def __post_init__(self) -> None:
+        if self.uenv is not None:
+            raise error_for(
+                "unsupported",
+                f"cannot mount the uenv {self.uenv!r}: a job sees its node's own software",
+                "Leave uenv out, and activate an environment before submitting or in the job.",
+            )
+        for name in ("command", "arguments"):
+            if isinstance(getattr(self, name), str | bytes | os.PathLike):
+                raise LatticeInvalidError(
+                    f"{name} must be a list of words", "For a command line, use entrypoint."
+                )
+        if len(self._programs()) > 1:
+            raise LatticeInvalidError(
+                f"the job has both {' and '.join(self._programs()[:2])}", "Keep one of them."
+            )
+        if self.arguments and self.script is None and self.script_text is None:
+            raise LatticeInvalidError("arguments are for a script", "Put them in the command.")
+        if self.concurrency is not None and self.array is None:
+            raise LatticeInvalidError("concurrency is for an array", "Give `array` too.")
+
+    def __repr__(self) -> str:
+        words = [f"{name}={value!r}" for name, value in _given(self).items()]
+        return f"AllocationSpec({', '.join(words)})"
+
+    def _programs(self) -> list[str]:
+        names = ("entrypoint", "command", "script", "script_text")
+        return [name for name in names if getattr(self, name) is not None]
+
+
+def _given(spec: AllocationSpec) -> dict[str, Any]:
+    return {
+        field.name: value
+        for field in dataclasses.fields(spec)
+        if (value := getattr(spec, field.name)) is not field.default
+    }
+
+
+def _duration(duration: Duration) -> str:
+    return duration if isinstance(duration, str) else f"{to_seconds(duration)}s"
+
+
+def _size(size: Size) -> str:
+    # To the option, a bare number is megabytes.
+    return f"{-(-to_bytes(size) // 1024)}K"
+
+
+def _begin(time: Time | timedelta) -> str:
+    if isinstance(time, timedelta):
+        return f"now+{to_seconds(time)}"
+    return time.astimezone().isoformat(timespec="seconds") if isinstance(time, datetime) else time
+
+
+def _indices(array: range | Sequence[int] | str) -> str:
+    if not len(array):
+        raise LatticeInvalidError("the array has no tasks", "Give at least one index.")
+    if isinstance(array, range) and array.step > 0:
+        return f"{array[0]}-{array[-1]}" + (f":{array.step}" if array.step > 1 else "")
+    return array if isinstance(array, str) else ",".join(map(str, array))
+
+
+def _dependencies(given: Any) -> str:
+    if isinstance(given, Mapping):
+        given = [*given.items()]
+    elif isinstance(given, str) or not isinstance(given, Sequence):
+        given = [given]
+    return ",".join(
+        each if isinstance(each, str) else f"{job_reference(each[0])}:{each[1]}"
+        for each in (item if isinstance(item, str | tuple) else (item, "success") for item in given)
+    )
+
+
+def _features(features: str | Sequence[str]) -> str:
+    if isinstance(features, str):
+        return features
+    return "&".join(f"({each})" if "|" in each else each for each in features)
+
+
+def _requeue(policy: str | bool) -> str:
+    return policy if isinstance(policy, str) else "on_node_failure" if policy else "never"
+
+
+_OPTION_NAMES = {
+    "error_output": "error",
+    "features": "constraint",
+    "memory": "mem",
+    "memory_per_cpu": "mem-per-cpu",
+    "memory_per_gpu": "mem-per-gpu",
+    "output": "output-file",
+    "tasks": "ntasks",
+    "working_dir": "chdir",
+}
+_WRITERS: dict[str, Any] = {
+    "array": _indices,
+    "begin": _begin,
+    "depends_on": _dependencies,
+    "exclude": lambda hosts: hosts and host_list(hosts) or "",
+    "features": _features,
+    "flexible": _duration,
+    "memory": _size,
+    "memory_per_cpu": _size,
+    "memory_per_gpu": _size,
+    "nodelist": host_list,
+    "nodes": lambda nodes: "{}-{}".format(*nodes) if isinstance(nodes, tuple) else nodes,
+    "requeue": _requeue,
+    "storage_bandwidth": _size,
+    "walltime": _duration,
+}
+_CONSTRAINTS = {
+    "gpu_type": "gpu_type",
+    "gpu_count": "gpus_per_node",
+    "memory": "memory",
+    "memory_bytes": "memory",
+    "features": "features",
+    "nodelist": "nodelist",
+    "exclude": "exclude",
+    "topology": "topology",
+}
+_SWITCHES = {
+    "append": "--open-mode=append",
+    "exclusive": "--exclusive",
+    "hold": "--hold",
+    "no_preempt": "--no-preempt",
+    "no_probes": "--no-probes",
+}
+_NOT_OPTIONS = {"entrypoint", "command", "script", "script_text", "arguments", "concurrency"}
+
+
+def pairs(mapping: Mapping[str, object], what: str) -> Iterator[str]:
+    for name, value in mapping.items():
+        if not name or "=" in name:
+            raise LatticeInvalidError(f"{what} has the name {name!r}", 'Give one without "=".')
+        if value is None:
+            raise TypeError(f"{what}[{name!r}] cannot be None")
+        yield f"{name}={value}"
+
+
+def options_of(spec: AllocationSpec) -> Iterator[str]:
+    """As `lattice submit` takes them, without what is to run."""
+    given = _given(spec)
+    for key, value in given.pop("constraints", {}).items():
+        if key not in _CONSTRAINTS:
+            raise LatticeInvalidError(
+                f"{key!r} is no constraint", f"Use {', '.join(_CONSTRAINTS)}."
+            )
+        if given.setdefault(_CONSTRAINTS[key], value) != value:
+            raise LatticeInvalidError(f"the constraint {key} is given twice", "Keep one of them.")
+    for name, value in given.items():
+        if name in _NOT_OPTIONS or value is None:
+            continue
+        if name in _SWITCHES:
+            yield from [_SWITCHES[name]] if value else []
+        elif name == "inherit_env":
+            yield from [] if value else ["--export=NONE"]
+        elif name in ("env", "tags"):
+            yield from (f"--{name.removesuffix('s')}={pair}" for pair in pairs(value, name))
+        else:
+            try:
+                text = _WRITERS.get(name, str)(value)
+            except (TypeError, IndexError):
+                raise TypeError(f"{name} cannot be {value!r}") from None
+            if name == "array" and spec.concurrency is not None:
+                text += f"%{spec.concurrency}"
+            if text != "" or name != "depends_on":
+                yield f"--{_OPTION_NAMES.get(name, name.replace('_', '-'))}={text}"
