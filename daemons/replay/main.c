@@ -114,7 +114,7 @@ static lattice_replay_options options_for(const struct session *session,
     options.weights = weights->sets;
     options.weights_count = weights->count;
     options.progress = show_progress;
-    options.clock = read_clock_us;
+    options.clock = lattice_replay_read_clock_us;
     options.userdata = progress;
     return options;
 }

@@ -1,31 +1,25 @@
 #include "progress.h"
 
 #include <stdio.h>
-#include <time.h>
 #include <unistd.h>
+
+#include <lattice/replay.h>
 
 enum {
     BAR_WIDTH = 30,
     REDRAW_US = 100000,
 };
 
-uint64_t read_clock_us(void *userdata)
-{
-    (void)userdata;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-}
-
 struct progress start_progress(const char *label, bool is_quiet)
 {
-    return (struct progress){ label, read_clock_us(NULL), 0, !is_quiet && isatty(STDERR_FILENO) };
+    return (struct progress){ label, lattice_replay_read_clock_us(NULL), 0,
+                              !is_quiet && isatty(STDERR_FILENO) };
 }
 
 bool show_progress(double done, void *userdata)
 {
     struct progress *progress = userdata;
-    uint64_t now_us = read_clock_us(NULL);
+    uint64_t now_us = lattice_replay_read_clock_us(NULL);
     if (!progress->is_wanted || (progress->shown_us && now_us - progress->shown_us < REDRAW_US))
         return true;
     progress->shown_us = now_us;
@@ -42,5 +36,5 @@ double end_progress(const struct progress *progress)
 {
     if (progress->shown_us)
         fputs("\r\033[K", stderr);
-    return (double)(read_clock_us(NULL) - progress->start_us) / 1e6;
+    return (double)(lattice_replay_read_clock_us(NULL) - progress->start_us) / 1e6;
 }

@@ -16,8 +16,7 @@ struct progress start_progress(const char *label, bool is_quiet);
 /* Erases the line, and returns the seconds since the start. */
 double end_progress(const struct progress *progress);
 
-/* The callbacks of lattice_replay_options. */
+/* The callback of lattice_replay_options. */
 bool show_progress(double done, void *userdata);
-uint64_t read_clock_us(void *userdata);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef LATTICE_COST_H
 #define LATTICE_COST_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include <lattice/error.h>
@@ -96,6 +97,34 @@ lattice_status lattice_cost_check_weights(const lattice_cost_weights *weights,
 /** Returns the total, and fills `score` unless it is NULL. @since 0.1 */
 double lattice_cost_evaluate(const lattice_cost_weights *weights, const lattice_cost_inputs *inputs,
                              lattice_cost_score *score);
+
+/* Many rows at once. A NaN among a row's inputs makes its result NaN. */
+
+/** Row i is `values[i * stride]`, so a stride of 0 repeats one number. NULL stands for zeros. The
+ *  layouts of these two structs never change. */
+typedef struct lattice_cost_column {
+    const double *values;
+    size_t stride;
+} lattice_cost_column;
+
+typedef struct lattice_cost_columns {
+    lattice_cost_column factors[LATTICE_FACTOR_COUNT];
+    lattice_cost_column budget_used;
+    lattice_cost_column nice;
+} lattice_cost_columns;
+
+/** Applies the function of one of the nine factors, whose arguments are `first` and `second`. Fails
+ *  with INVALID for another factor, or for a negative class, time or count. @since 0.1 */
+lattice_status lattice_cost_factor_rows(lattice_factor factor, lattice_cost_column first,
+                                        lattice_cost_column second, size_t count, double *values,
+                                        lattice_error *error);
+/** @since 0.1 */
+void lattice_cost_budget_penalty_rows(lattice_cost_column budget_used, size_t count,
+                                      double *penalties);
+/** Fills `totals` and `scores`, either of which may be NULL. @since 0.1 */
+void lattice_cost_evaluate_rows(const lattice_cost_weights *weights,
+                                const lattice_cost_columns *inputs, size_t count, double *totals,
+                                lattice_cost_score *scores);
 
 #ifdef __cplusplus
 }

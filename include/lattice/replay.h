@@ -89,6 +89,10 @@ typedef struct lattice_trace_job {
 lattice_status lattice_trace_add_job(lattice_trace *trace, const lattice_trace_job *job,
                                      lattice_error *error);
 /** @since 0.1 */
+const char *lattice_trace_get_name(const lattice_trace *trace);
+/** @since 0.1 */
+size_t lattice_trace_count_nodes(const lattice_trace *trace);
+/** @since 0.1 */
 size_t lattice_trace_count_jobs(const lattice_trace *trace);
 /** Lent until the trace changes. NULL past the last. @since 0.1 */
 const lattice_trace_job *lattice_trace_get_job(const lattice_trace *trace, size_t index);
@@ -145,6 +149,8 @@ lattice_status lattice_replay_read_weights(const lattice_replay_input *input,
 typedef bool (*lattice_replay_progress_fn)(double done, void *userdata);
 /** Gives a time in microseconds that never goes back. */
 typedef uint64_t (*lattice_replay_clock_fn)(void *userdata);
+/** Such a clock: the system's monotonic one. It ignores `userdata`. @since 0.1 */
+uint64_t lattice_replay_read_clock_us(void *userdata);
 
 typedef struct lattice_replay_options {
     size_t size;      /**< Set to sizeof(lattice_replay_options). */
@@ -161,6 +167,8 @@ typedef struct lattice_replay_options {
     lattice_replay_progress_fn progress;
     lattice_replay_clock_fn clock; /**< For lattice_replay_get_slowest_step_us(). */
     void *userdata;
+    /** The time on `clock` between calls of `progress`. 0, or no clock: every 512 steps. */
+    uint64_t progress_interval_us;
 } lattice_replay_options;
 
 /** Takes "fcfs", "easy" or "lattice". Fails with INVALID. @since 0.1 */
@@ -233,6 +241,8 @@ typedef struct lattice_replay_job {
     uint32_t priority_class;
     uint32_t requeues;
     bool is_backfilled;
+    const char *tenant; /**< Empty if it names none. */
+    double bounded_slowdown;
 } lattice_replay_job;
 
 /** Means over the time up to the next sample. */
@@ -320,6 +330,7 @@ typedef enum lattice_replay_report {
     LATTICE_REPORT_JOBS = 2,    /**< jobs.csv */
     LATTICE_REPORT_PAGE = 3,    /**< report.html */
     LATTICE_REPORT_WEIGHTS = 4, /**< weights.yaml, which only a tuned replay has. */
+    LATTICE_REPORT_TABLES = 5,  /**< HTML to put within another page, such as a notebook. */
 } lattice_replay_report;
 
 /** `baselines` is NULL, or up to 7 replays to compare with and then NULL; changes are given against

@@ -12,6 +12,12 @@ static double ratio(double part, double whole)
     return whole > 0 ? part / whole : NAN;
 }
 
+static double bounded_slowdown(const struct lattice__sim_job *job)
+{
+    double turnaround_ms = (double)(job->due_ms - job->entry->job.submit_time_ms);
+    return fmax(1, turnaround_ms / (double)GREATER(job->run_ms, 10 * SECOND_MS));
+}
+
 static void copy_jobs(const struct lattice__simulation *sim, lattice_replay *replay)
 {
     double work_ms = 0, *claim_wait = &replay->measures[LATTICE_MEASURE_MAX_CLAIM_WAIT];
@@ -19,6 +25,7 @@ static void copy_jobs(const struct lattice__simulation *sim, lattice_replay *rep
         const lattice_trace_job *given = &job->entry->job;
         if (job->state != SIM_FINISHED)
             continue;
+        lattice_replay_tenant *tenant = &replay->tenants[job->tenant - sim->tenants];
         replay->jobs[replay->job_count++] = (lattice_replay_job){
             .id = lattice__arena_strdup(&replay->arena, given->id),
             .trace_index = (size_t)(job->entry - sim->trace->entries),
@@ -31,8 +38,9 @@ static void copy_jobs(const struct lattice__simulation *sim, lattice_replay *rep
             .priority_class = given->priority_class,
             .requeues = job->requeues,
             .is_backfilled = job->is_backfilled,
+            .tenant = tenant->name,
+            .bounded_slowdown = bounded_slowdown(job),
         };
-        lattice_replay_tenant *tenant = &replay->tenants[job->tenant - sim->tenants];
         tenant->jobs++;
         tenant->mean_wait_seconds += (double)job->wait_ms / 1000;
         work_ms += job->nodes * (double)job->run_ms;
@@ -61,7 +69,6 @@ static void measure_fairness(const struct lattice__simulation *sim, lattice_repl
     for (size_t i = 0; i < sim->tenant_count; i++) {
         const struct lattice__sim_tenant *from = &sim->tenants[i];
         lattice_replay_tenant *tenant = &replay->tenants[i];
-        tenant->name = lattice__replay_label(replay, from->settings.name);
         tenant->node_hours = from->used / HOUR_MS;
         tenant->mean_wait_seconds = ratio(tenant->mean_wait_seconds, (double)tenant->jobs);
         tenant->target_share = from->settings.target_share;
@@ -191,6 +198,8 @@ lattice_status lattice__simulation_conclude(struct lattice__simulation *sim, lat
     if (arena->failed)
         return lattice__fail_nomem(error);
 
+    for (size_t i = 0; i < sim->tenant_count; i++)
+        replay->tenants[i].name = lattice__replay_label(replay, sim->tenants[i].settings.name);
     copy_jobs(sim, replay);
     if (replay->job_count == 0)
         return lattice__fail(error, LATTICE_ERR_INVALID,

@@ -121,12 +121,6 @@ void lattice__replay_note(lattice_replay *replay, const char *format, ...)
         replay->notes[replay->note_count++] = lattice__arena_strdup(&replay->arena, note);
 }
 
-double lattice__bounded_slowdown(const lattice_replay_job *job)
-{
-    double turnaround_ms = (double)(job->end_time_ms - job->submit_time_ms);
-    return fmax(1, turnaround_ms / (double)GREATER(job->run_ms, 10 * SECOND_MS));
-}
-
 static bool is_in_class(const lattice_replay_job *job, int priority_class)
 {
     return priority_class < 0 || job->priority_class == (uint32_t)priority_class;
@@ -170,7 +164,7 @@ static bool summarise(const lattice_replay *replay, int priority_class, struct l
     double slowdown = 0, wait_ms = 0;
     for (size_t i = 0; i < replay->job_count; i++) {
         if (is_in_class(&replay->jobs[i], priority_class)) {
-            slowdown += lattice__bounded_slowdown(&replay->jobs[i]);
+            slowdown += replay->jobs[i].bounded_slowdown;
             wait_ms += (double)replay->jobs[i].wait_ms;
         }
     }

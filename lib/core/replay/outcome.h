@@ -60,7 +60,6 @@ const char *lattice__replay_label(lattice_replay *replay, const char *text);
 void lattice__replay_note(lattice_replay *replay, const char *format, ...) PRINTF_LIKE(2, 3);
 
 const char *lattice__replay_policy_name(lattice_policy policy);
-double lattice__bounded_slowdown(const lattice_replay_job *job);
 /* The waits of the jobs of one class, or of all for -1, in rising order. NULL when memory runs out;
  * release with lattice_free. */
 uint64_t *lattice__replay_sort_waits(const lattice_replay *replay, int priority_class,

@@ -55,6 +55,16 @@ static const char head[] =
     "text-transform:uppercase;letter-spacing:.05em}td svg{display:block}ul{margin-top:8px;"
     "padding-left:18px}\n</style>\n";
 
+/* The other page may typeset what it takes for TeX, and has styles of its own. */
+static const char tables_head[] =
+    "<div class=\"lattice-replay tex2jax_ignore mathjax_ignore\"><style>\n"
+    ".lattice-replay .better{color:#1a9160}.lattice-replay .worse{color:#d4503c}\n"
+    ".lattice-replay aside{margin:8px 0;padding-left:10px;border-left:4px solid currentColor}\n"
+    ".lattice-replay.lattice-replay h2{font-size:1.1em;margin:12px 0 4px}\n"
+    ".lattice-replay.lattice-replay table{margin-left:0}\n"
+    ".lattice-replay.lattice-replay :is(th,td){padding:2px 10px;text-align:right}\n"
+    ".lattice-replay.lattice-replay tr>:first-child{text-align:left}\n</style>\n";
+
 static const char *const verdicts[] = { "worse", "same", "better" };
 
 static void write_between(struct lattice__buffer *out, const char *before, const char *text,
@@ -82,7 +92,7 @@ static void write_change(struct lattice__buffer *out, const struct lattice__runs
 
 static void write_header(struct lattice__buffer *out, const struct lattice__runs *runs)
 {
-    const lattice_replay *replay = runs->subject, *stranger = lattice__runs_find_stranger(runs);
+    const lattice_replay *replay = runs->subject;
     write_between(out, "<title>", replay->name, " on ");
     write_between(out, "", replay->trace_name, "</title></head>\n<body><header>");
     write_between(out, "<h1>", replay->name, " <span>on ");
@@ -92,6 +102,11 @@ static void write_header(struct lattice__buffer *out, const struct lattice__runs
         lattice__figure(replay->measures[LATTICE_MEASURE_JOBS], UNIT_COUNT).text,
         lattice__figure(replay->measures[LATTICE_MEASURE_NODES], UNIT_COUNT).text,
         lattice__figure(replay->measures[LATTICE_MEASURE_MAKESPAN], UNIT_SECONDS).text);
+}
+
+static void write_verdicts(struct lattice__buffer *out, const struct lattice__runs *runs)
+{
+    const lattice_replay *replay = runs->subject, *stranger = lattice__runs_find_stranger(runs);
     if (stranger)
         write_between(out, "<aside class=\"worse\"><p>", stranger->name,
                       " replayed other jobs, so its measures are not alike.</p></aside>\n");
@@ -105,7 +120,7 @@ static void write_header(struct lattice__buffer *out, const struct lattice__runs
     if (replay->tuning) {
         lattice__buffer_format(out, "<aside class=\"%s\">",
                                replay->tuning->helps ? "better" : "worse");
-        write_between(out, "<p>", replay->tuning->verdict, " This page is of the rest.</p>");
+        write_between(out, "<p>", replay->tuning->verdict, " What follows is of the rest.</p>");
         write_between(out, "<code>", replay->tuning->command, "</code></aside>\n");
     }
 }
@@ -259,6 +274,7 @@ void lattice__write_page(struct lattice__buffer *out, const struct lattice__runs
 {
     lattice__buffer_append_text(out, head);
     write_header(out, runs);
+    write_verdicts(out, runs);
     write_headlines(out, runs);
     lattice__buffer_append_text(out, "<main>\n");
     if (runs->subject->job_count)
@@ -273,4 +289,16 @@ void lattice__write_page(struct lattice__buffer *out, const struct lattice__runs
         "run or 10 s if that is more, and at least 1. Made by liblattice %s.</footer>"
         "</body></html>\n",
         lattice_version());
+}
+
+void lattice__write_tables(struct lattice__buffer *out, const struct lattice__runs *runs)
+{
+    lattice__buffer_append_text(out, tables_head);
+    write_between(out, "<p><b>", runs->subject->name, "</b> on ");
+    write_between(out, "", runs->subject->trace_name, "</p>\n");
+    write_verdicts(out, runs);
+    write_measures(out, runs);
+    write_classes(out, runs->subject);
+    write_remarks(out, runs->subject);
+    lattice__buffer_append_text(out, "</div>\n");
 }

@@ -135,7 +135,7 @@ static void plot_slowdowns(struct lattice__buffer *out, const struct lattice__ru
             size_t bin = 0;
             while (bin < MOST_BINS - 1 && bins->value_of(&run->jobs[k]) > bins->each[bin].most)
                 bin++;
-            sums[i][bin] += lattice__bounded_slowdown(&run->jobs[k]);
+            sums[i][bin] += run->jobs[k].bounded_slowdown;
             jobs[i][bin]++;
             is_used[bin] = true;
         }

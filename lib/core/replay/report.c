@@ -121,6 +121,8 @@ lattice_status lattice_replay_dup_report(const lattice_replay *replay,
         write_jobs(&out, replay);
     else if (report == LATTICE_REPORT_PAGE)
         lattice__write_page(&out, &runs);
+    else if (report == LATTICE_REPORT_TABLES)
+        lattice__write_tables(&out, &runs);
     else if (report == LATTICE_REPORT_WEIGHTS && replay->tuning)
         lattice__write_weights(&out, replay->tuning);
     else

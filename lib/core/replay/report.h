@@ -34,6 +34,7 @@ const char *lattice__weight_key(size_t factor);
 void lattice__write_text(struct lattice__buffer *out, const struct lattice__runs *runs);
 void lattice__write_summary(struct lattice__buffer *out, const struct lattice__runs *runs);
 void lattice__write_page(struct lattice__buffer *out, const struct lattice__runs *runs);
+void lattice__write_tables(struct lattice__buffer *out, const struct lattice__runs *runs);
 void lattice__write_plots(struct lattice__buffer *out, const struct lattice__runs *runs);
 void lattice__write_weights(struct lattice__buffer *out, const lattice_tuning *tuning);
 

@@ -7,7 +7,7 @@
 #include "base/memory.h"
 
 enum {
-    EVENTS_BETWEEN_REPORTS = 512
+    STEPS_BETWEEN_REPORTS = 512
 };
 
 /* A scheduler with nothing to wait for but its own deadlines is given up on after this long. */
@@ -244,6 +244,25 @@ static lattice_status apply_fault(struct lattice__simulation *sim,
         error);
 }
 
+static lattice_status report_progress(const struct lattice__simulation *sim, double done,
+                                      lattice_error *error)
+{
+    if (sim->options.progress && !sim->options.progress(done, sim->options.userdata))
+        return lattice__fail(error, LATTICE_ERR_CANCELLED, "", "the replay was cancelled");
+    return LATTICE_OK;
+}
+
+static lattice_status count_step(struct lattice__simulation *sim, uint64_t now_us,
+                                 lattice_error *error)
+{
+    uint64_t interval_us = sim->options.clock ? sim->options.progress_interval_us : 0;
+    if (interval_us ? now_us - sim->reported_us < interval_us
+                    : sim->steps++ % STEPS_BETWEEN_REPORTS != 0)
+        return LATTICE_OK;
+    sim->reported_us = now_us;
+    return report_progress(sim, (double)sim->done / (double)sim->job_count, error);
+}
+
 static lattice_status schedule(struct lattice__simulation *sim, lattice_error *error)
 {
     const lattice_replay_options *options = &sim->options;
@@ -261,7 +280,7 @@ static lattice_status schedule(struct lattice__simulation *sim, lattice_error *e
         preempt(sim, &sim->jobs[preemptions[i].job_id - 1]);
     if (count)
         lattice__heap_arrange(&sim->running);
-    return LATTICE_OK;
+    return count_step(sim, began_us + took_us, error);
 }
 
 static uint64_t next_due_ms(const struct lattice__simulation *sim)
@@ -300,20 +319,10 @@ static lattice_status play_instant(struct lattice__simulation *sim, lattice_erro
     return LATTICE_OK;
 }
 
-static lattice_status report_progress(const struct lattice__simulation *sim, double done,
-                                      lattice_error *error)
-{
-    if (sim->options.progress && !sim->options.progress(done, sim->options.userdata))
-        return lattice__fail(error, LATTICE_ERR_CANCELLED, "", "the replay was cancelled");
-    return LATTICE_OK;
-}
-
 static lattice_status play(struct lattice__simulation *sim, lattice_error *error)
 {
     uint64_t last_event_ms = sim->meter.now_ms;
-    for (uint64_t turn = 0; sim->done < sim->job_count; turn++) {
-        if (turn % EVENTS_BETWEEN_REPORTS == 0)
-            TRY(report_progress(sim, (double)sim->done / (double)sim->job_count, error));
+    while (sim->done < sim->job_count) {
         uint64_t event_ms = LESSER(next_due_ms(sim), next_submission_ms(sim));
         event_ms = LESSER(event_ms, next_fault_ms(sim));
         uint64_t deadline_ms = lattice_scheduler_get_deadline_ms(sim->scheduler);

@@ -92,6 +92,7 @@ struct lattice__simulation {
     uint64_t skipped[SKIP_COUNT];
     uint64_t preemptions, checkpoints, late_checkpoints, node_faults, fault_requeues;
     double lost_node_ms;
+    uint64_t steps, reported_us; /* For reports of progress. */
 };
 
 /* Fills a simulation that has its trace and its options, up to its first event. */

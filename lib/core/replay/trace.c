@@ -85,7 +85,8 @@ static lattice_status check_job(const lattice_trace_job *job, lattice_error *err
         LATTICE_TRACE_JOB_SHARED | LATTICE_TRACE_JOB_EXCLUSIVE | LATTICE_TRACE_JOB_NO_PREEMPT;
     uint64_t longest_ms = GREATER(job->run_ms, GREATER(job->time_limit_ms, job->checkpoint_ms));
     if (job->run_ms == 0)
-        return lattice__fail(error, LATTICE_ERR_INVALID, "Set run_ms.", "a job has no run time");
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give it 1 ms or more.",
+                             "a job has no run time");
     if (job->submit_time_ms > LATEST_MS || longest_ms > LATEST_MS)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Check its unit.",
                              "a job has a time of more than 3,000 years");
@@ -118,6 +119,16 @@ lattice_status lattice_trace_add_job(lattice_trace *trace, const lattice_trace_j
     trace->entries[trace->count] = (struct lattice__trace_entry){ copy, trace->count };
     trace->count++;
     return LATTICE_OK;
+}
+
+const char *lattice_trace_get_name(const lattice_trace *trace)
+{
+    return trace->name;
+}
+
+size_t lattice_trace_count_nodes(const lattice_trace *trace)
+{
+    return trace->inventory.machine.count;
 }
 
 size_t lattice_trace_count_jobs(const lattice_trace *trace)

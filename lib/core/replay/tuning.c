@@ -66,6 +66,12 @@ static bool pass_progress(double done, void *userdata)
     return !search->given.progress || search->given.progress(whole, search->given.userdata);
 }
 
+static uint64_t pass_clock(void *userdata)
+{
+    const struct search *search = userdata;
+    return search->given.clock(search->given.userdata);
+}
+
 static lattice_status run(struct search *search, lattice_replay **out, lattice_error *error)
 {
     TRY(lattice_replay_run(search->trace, &search->options, out, error));
@@ -286,7 +292,7 @@ static lattice_status prepare(struct search *search, size_t *rest, lattice_error
     search->options = search->given;
     search->options.job_count = (size_t)(part * (double)count);
     search->options.progress = pass_progress;
-    search->options.clock = NULL;
+    search->options.clock = search->given.clock ? pass_clock : NULL;
     search->options.userdata = search;
     *rest = count - search->options.job_count;
     if (LESSER(search->options.job_count, *rest) < FEWEST_JOBS)

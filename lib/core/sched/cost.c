@@ -40,14 +40,53 @@ const char *lattice_factor_name(lattice_factor factor)
     return (size_t)factor < LATTICE_FACTOR_COUNT ? factor_names[factor] : "unknown";
 }
 
+/* The formulas take doubles, so that rows need no conversion. */
+static double priority(double priority_class, double unused)
+{
+    (void)unused;
+    return clamp_to_unit(priority_class / 10);
+}
+
+static double waiting(double waited_ms, double reference_ms)
+{
+    return log1p(waited_ms / (reference_ms > 0 ? reference_ms : HOUR_MS));
+}
+
+static double topology(double groups_needed, double group_count)
+{
+    return group_count > 0 ? clamp_to_unit(1 - groups_needed / group_count) : 0;
+}
+
+static double data(double hot_bytes, double input_bytes)
+{
+    return input_bytes > 0 ? clamp_to_unit(hot_bytes / input_bytes) : 0.5;
+}
+
+static double energy(double price, double unused)
+{
+    (void)unused;
+    return clamp_to_unit(1 - price);
+}
+
+static double checkpoint(double checkpoint_ms, double unused)
+{
+    (void)unused;
+    return 1 / (1 + checkpoint_ms / MINUTE_MS);
+}
+
+static double conformance(double largest_group_nodes, double nodes)
+{
+    return nodes > 1 ? clamp_to_unit(largest_group_nodes / nodes) : 1;
+}
+
 double lattice_cost_priority(uint32_t priority_class)
 {
-    return clamp_to_unit(priority_class / 10.0);
+    return priority(priority_class, 0);
 }
 
 double lattice_cost_wait(uint64_t waited_ms, uint64_t reference_ms)
 {
-    return log1p((double)waited_ms / (reference_ms ? (double)reference_ms : HOUR_MS));
+    return waiting((double)waited_ms, (double)reference_ms);
 }
 
 double lattice_cost_fair_share(double target_share, double used_share)
@@ -57,12 +96,12 @@ double lattice_cost_fair_share(double target_share, double used_share)
 
 double lattice_cost_topology(uint32_t groups_needed, uint32_t group_count)
 {
-    return group_count ? clamp_to_unit(1 - (double)groups_needed / group_count) : 0;
+    return topology(groups_needed, group_count);
 }
 
 double lattice_cost_data(uint64_t hot_bytes, uint64_t input_bytes)
 {
-    return input_bytes ? clamp_to_unit((double)hot_bytes / (double)input_bytes) : 0.5;
+    return data((double)hot_bytes, (double)input_bytes);
 }
 
 double lattice_cost_backlog(double waiting_work, double running_work)
@@ -74,17 +113,17 @@ double lattice_cost_backlog(double waiting_work, double running_work)
 
 double lattice_cost_energy(double price)
 {
-    return clamp_to_unit(1 - price);
+    return energy(price, 0);
 }
 
 double lattice_cost_checkpoint(uint64_t checkpoint_ms)
 {
-    return 1 / (1 + (double)checkpoint_ms / MINUTE_MS);
+    return checkpoint((double)checkpoint_ms, 0);
 }
 
 double lattice_cost_conformance(uint32_t largest_group_nodes, uint32_t nodes)
 {
-    return nodes > 1 ? clamp_to_unit((double)largest_group_nodes / nodes) : 1;
+    return conformance(largest_group_nodes, nodes);
 }
 
 double lattice_cost_budget_penalty(double budget_used)
@@ -137,8 +176,8 @@ lattice_status lattice_cost_check_weights(const lattice_cost_weights *weights, l
     return LATTICE_OK;
 }
 
-double lattice_cost_evaluate(const lattice_cost_weights *weights, const lattice_cost_inputs *inputs,
-                             lattice_cost_score *score)
+static double evaluate(const lattice_cost_weights *weights, const double *factors, double penalty,
+                       double nice, lattice_cost_score *score)
 {
     lattice_cost_score unwanted;
     if (!score)
@@ -146,12 +185,87 @@ double lattice_cost_evaluate(const lattice_cost_weights *weights, const lattice_
 
     double sum = 0;
     for (size_t i = 0; i < LATTICE_FACTOR_COUNT; i++) {
-        score->shares[i] = weights->of[i] * inputs->factors[i];
+        score->shares[i] = weights->of[i] * factors[i];
         sum += score->shares[i];
     }
-    double penalised = sum * lattice_cost_budget_penalty(inputs->budget_used);
+    double penalised = sum * penalty;
     score->budget_share = penalised - sum;
-    score->nice_share = 0 - SCORE_PER_NICE * (double)inputs->nice;
+    score->nice_share = 0 - SCORE_PER_NICE * nice;
     score->total = penalised + score->nice_share;
     return score->total;
+}
+
+double lattice_cost_evaluate(const lattice_cost_weights *weights, const lattice_cost_inputs *inputs,
+                             lattice_cost_score *score)
+{
+    return evaluate(weights, inputs->factors, lattice_cost_budget_penalty(inputs->budget_used),
+                    (double)inputs->nice, score);
+}
+
+static double cell(lattice_cost_column column, size_t row)
+{
+    return column.values ? column.values[row * column.stride] : 0;
+}
+
+lattice_status lattice_cost_factor_rows(lattice_factor factor, lattice_cost_column first,
+                                        lattice_cost_column second, size_t count, double *values,
+                                        lattice_error *error)
+{
+    static const struct formula {
+        double (*apply)(double first, double second);
+        bool is_unsigned;
+    } formulas[LATTICE_FACTOR_OWN] = {
+        [LATTICE_FACTOR_PRIORITY] = { priority, true },
+        [LATTICE_FACTOR_WAIT] = { waiting, true },
+        [LATTICE_FACTOR_FAIR_SHARE] = { lattice_cost_fair_share, false },
+        [LATTICE_FACTOR_TOPOLOGY] = { topology, true },
+        [LATTICE_FACTOR_DATA] = { data, true },
+        [LATTICE_FACTOR_BACKLOG] = { lattice_cost_backlog, false },
+        [LATTICE_FACTOR_ENERGY] = { energy, false },
+        [LATTICE_FACTOR_CHECKPOINT] = { checkpoint, true },
+        [LATTICE_FACTOR_CONFORMANCE] = { conformance, true },
+    };
+    if ((size_t)factor >= ARRAY_LENGTH(formulas))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Compute your own factors yourself.",
+                             "the factor %s has no formula", lattice_factor_name(factor));
+    const struct formula *formula = &formulas[factor];
+    for (size_t row = 0; formula->is_unsigned && row < count; row++) {
+        if (cell(first, row) < 0 || cell(second, row) < 0)
+            return lattice__fail(error, LATTICE_ERR_INVALID, "Give 0 or more, or NaN if unknown.",
+                                 "row %zu has a negative input to the factor %s", row,
+                                 factor_names[factor]);
+    }
+    for (size_t row = 0; row < count; row++) {
+        double a = cell(first, row), b = cell(second, row);
+        values[row] = isunordered(a, b) ? NAN : formula->apply(a, b);
+    }
+    return LATTICE_OK;
+}
+
+static double penalty_of(lattice_cost_column budget_used, size_t row)
+{
+    double used = cell(budget_used, row);
+    return isnan(used) ? NAN : lattice_cost_budget_penalty(used);
+}
+
+void lattice_cost_budget_penalty_rows(lattice_cost_column budget_used, size_t count,
+                                      double *penalties)
+{
+    for (size_t row = 0; row < count; row++)
+        penalties[row] = penalty_of(budget_used, row);
+}
+
+void lattice_cost_evaluate_rows(const lattice_cost_weights *weights,
+                                const lattice_cost_columns *inputs, size_t count, double *totals,
+                                lattice_cost_score *scores)
+{
+    for (size_t row = 0; row < count; row++) {
+        double factors[LATTICE_FACTOR_COUNT];
+        for (size_t i = 0; i < LATTICE_FACTOR_COUNT; i++)
+            factors[i] = cell(inputs->factors[i], row);
+        double total = evaluate(weights, factors, penalty_of(inputs->budget_used, row),
+                                cell(inputs->nice, row), scores ? &scores[row] : NULL);
+        if (totals)
+            totals[row] = total;
+    }
 }

@@ -1,1 +1,1 @@
-service_sources += files('input.c', 'output.c')
+service_sources += files('clock.c', 'input.c', 'output.c')

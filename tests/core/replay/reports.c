@@ -15,6 +15,9 @@ START_TEST(names_from_a_trace_stay_text)
     const char *page = report(LATTICE_REPORT_PAGE);
     assert_contains(page, "&#60;script&#62;");
     ck_assert(!strstr(page, "<script") && !strstr(page, "<h1><b>"));
+    const char *tables = report(LATTICE_REPORT_TABLES);
+    assert_contains(tables, "<b>&#60;b&#62;?</b>");
+    ck_assert(!strstr(tables, "<html") && !strstr(tables, "body{"));
     ck_assert(!strchr(report(LATTICE_REPORT_TEXT), '\033'));
     assert_contains(report(LATTICE_REPORT_SUMMARY), "\"<script>?[2J\"");
 }

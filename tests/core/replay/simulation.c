@@ -204,6 +204,42 @@ static uint64_t count_readings(void *readings)
     return ++*(uint64_t *)readings;
 }
 
+struct tally {
+    uint64_t readings, reports;
+};
+
+static bool count_reports(double done, void *tally)
+{
+    (void)done;
+    ((struct tally *)tally)->reports++;
+    return true;
+}
+
+START_TEST(progress_goes_by_the_clock_even_within_one_instant)
+{
+    start_trace(1000);
+    for (int i = 0; i < 1000; i++)
+        add_job(.run_ms = 1);
+    struct tally tally = { 0 };
+    run(.progress = count_reports, .clock = count_readings, .userdata = &tally,
+        .progress_interval_us = 100);
+    ck_assert_uint_gt(tally.readings, 2000);
+    ck_assert_uint_eq(tally.reports, tally.readings / 100 + 1);
+}
+END_TEST
+
+START_TEST(a_job_has_its_tenant_and_its_slowdown)
+{
+    start_trace(1);
+    add_job(.id = "short", .run_ms = SECONDS(30));
+    add_job(.id = "late", .tenant = "physics", .submit_time_ms = 1, .run_ms = SECONDS(60) - 1);
+    run(.policy = LATTICE_POLICY_FIFO);
+    ck_assert_str_eq(outcome_of("short")->tenant, "");
+    ck_assert_str_eq(outcome_of("late")->tenant, "physics");
+    ck_assert_double_eq(outcome_of("late")->bounded_slowdown, 89998.0 / 59999);
+}
+END_TEST
+
 START_TEST(a_run_of_centuries_takes_few_steps)
 {
     start_trace(4);
@@ -240,6 +276,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, fairness_counts_only_the_time_when_tenants_compete);
     tcase_add_test(tests, weights_decide_the_order_and_must_be_for_some_vcluster);
     tcase_add_test(tests, the_progress_callback_can_cancel);
+    tcase_add_test(tests, progress_goes_by_the_clock_even_within_one_instant);
+    tcase_add_test(tests, a_job_has_its_tenant_and_its_slowdown);
     tcase_add_test(tests, a_run_of_centuries_takes_few_steps);
     tcase_add_test(tests, a_replay_stops_before_its_clock_wraps);
 }

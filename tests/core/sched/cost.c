@@ -102,6 +102,59 @@ START_TEST(weight_out_of_range_is_named)
 }
 END_TEST
 
+#define EACH(...) ((lattice_cost_column){ (const double[]){ __VA_ARGS__ }, 1 })
+#define ALL(value) ((lattice_cost_column){ &(const double){ value }, 0 })
+
+START_TEST(rows_of_a_factor_are_what_its_function_gives)
+{
+    const double expected[LATTICE_FACTOR_OWN] = {
+        lattice_cost_priority(3),    lattice_cost_wait(3, 4),    lattice_cost_fair_share(3, 4),
+        lattice_cost_topology(3, 4), lattice_cost_data(3, 4),    lattice_cost_backlog(3, 4),
+        lattice_cost_energy(3),      lattice_cost_checkpoint(3), lattice_cost_conformance(3, 4),
+    };
+    double values[3];
+    assert_ok(lattice_cost_factor_rows(_i, EACH(1, 3, NAN), ALL(4), 3, values, &last_error));
+    ck_assert_double_eq(values[1], expected[_i]);
+    ck_assert_double_nan(values[2]);
+}
+END_TEST
+
+START_TEST(negative_time_is_named_by_its_row_and_nothing_is_written)
+{
+    double values[2] = { 7, 7 };
+    lattice_cost_column zeros = { 0 };
+    assert_fails(
+        lattice_cost_factor_rows(LATTICE_FACTOR_WAIT, EACH(1, -1), zeros, 2, values, &last_error),
+        LATTICE_ERR_INVALID, "row 1");
+    ck_assert_double_eq(values[0], 7);
+    assert_fails(lattice_cost_factor_rows(LATTICE_FACTOR_OWN, zeros, zeros, 2, values, &last_error),
+                 LATTICE_ERR_INVALID, "own_1");
+}
+END_TEST
+
+START_TEST(rows_score_as_single_jobs_do)
+{
+    const lattice_cost_weights *weights = lattice_cost_get_weights(LATTICE_PROFILE_BALANCED);
+    const double matrix[] = { 0.1, 9, 0.5, 9, 0.7, 9 };
+    lattice_cost_columns columns = { .budget_used = EACH(0, 0.9, NAN), .nice = ALL(10) };
+    columns.factors[LATTICE_FACTOR_PRIORITY] = (lattice_cost_column){ matrix, 2 };
+    columns.factors[LATTICE_FACTOR_WAIT] = ALL(2);
+    double totals[3], penalties[3];
+    lattice_cost_score scores[3], single;
+    lattice_cost_evaluate_rows(weights, &columns, 3, totals, NULL);
+    lattice_cost_evaluate_rows(weights, &columns, 3, NULL, scores);
+    lattice_cost_budget_penalty_rows(columns.budget_used, 3, penalties);
+
+    lattice_cost_inputs inputs = { .factors = { 0.5, 2 }, .budget_used = 0.9, .nice = 10 };
+    ck_assert_double_eq(totals[1], lattice_cost_evaluate(weights, &inputs, &single));
+    for (size_t i = 0; i < LATTICE_FACTOR_COUNT; i++)
+        ck_assert_double_eq(scores[1].shares[i], single.shares[i]);
+    ck_assert_double_eq(scores[1].budget_share, single.budget_share);
+    assert_near(penalties[1], 0.55);
+    ck_assert(isnan(totals[2]) && isnan(penalties[2]));
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, each_factor_follows_its_formula);
@@ -112,4 +165,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, profile_names_take_hyphens_and_nothing_else);
     tcase_add_test(tests, shares_add_up_to_the_total_with_a_factor_of_the_callers_own);
     tcase_add_loop_test(tests, weight_out_of_range_is_named, 0, 3);
+    tcase_add_loop_test(tests, rows_of_a_factor_are_what_its_function_gives, 0, LATTICE_FACTOR_OWN);
+    tcase_add_test(tests, negative_time_is_named_by_its_row_and_nothing_is_written);
+    tcase_add_test(tests, rows_score_as_single_jobs_do);
 }
