@@ -1,0 +1,62 @@
+"""Tells how far a replay is, and carries an exception back across the library."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from .._ffi import CData, call, ffi
+from ..errors import LatticeError
+
+Progress: TypeAlias = bool | Callable[[float], object]
+"""True for a line on stderr, or a function of the part that is done, which may raise to cancel."""
+
+INTERVAL_SECONDS = 0.05
+_BAR_WIDTH = 30
+
+
+@contextmanager
+def reporter(progress: Progress | None, label: str) -> Iterator[Callable[[float], object]]:
+    if callable(progress):
+        yield progress
+        return
+    shown = ""
+
+    def show(done: float) -> None:
+        nonlocal shown
+        line = f"{label} [{'#' * int(done * _BAR_WIDTH):{_BAR_WIDTH}}] {done:4.0%}"
+        if progress and line != shown:
+            shown = line
+            print(f"\r{line}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        if shown:
+            print(file=sys.stderr)
+
+
+class Watcher:
+    """The library's callback. Being Python, it is also where Ctrl-C is raised."""
+
+    def __init__(self, report: Callable[[float], object]) -> None:
+        raised: list[BaseException] = []
+
+        def go_on(done: float, _userdata: CData) -> bool:
+            report(done)
+            return True
+
+        # A signal can strike before a `try` within the callback is entered.
+        def keep(_kind: object, error: BaseException, traceback: CData) -> None:
+            raised.append(error.with_traceback(traceback))
+
+        self._raised = raised
+        self.callback = ffi.callback("lattice_replay_progress_fn", go_on, error=False, onerror=keep)
+
+    def call(self, function: Callable[..., int], *arguments: object) -> None:
+        try:
+            return call(function, *arguments)
+        except LatticeError:
+            if not self._raised:
+                raise
+        raise self._raised.pop()

@@ -1,0 +1,193 @@
+"""Runs replays. The GIL is free meanwhile, and Ctrl-C ends them."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent import futures
+from typing import TypedDict, Unpack
+
+from .._ffi import CData, Struct, call_for, ffi, lib, to_c
+from ..cost.weights import FACTORS, Weights, WeightsLike, to_weights
+from ..errors import LatticeInvalidError
+from ..scheduler import Policy
+from ..scheduler._clock import optional_milliseconds
+from ..units import Duration
+from ._progress import INTERVAL_SECONDS, Progress, Watcher, reporter
+from .comparison import Comparison, Tuning
+from .outcome import Replay
+from .trace import Trace
+
+ByVCluster = WeightsLike | Mapping[str, WeightsLike]
+Candidate = Policy | str | Weights | Mapping[str, WeightsLike]
+
+
+class Options(TypedDict, total=False):
+    weights: ByVCluster | None
+    """For all vClusters, or by name."""
+    jobs: slice
+    """Which to replay, in order of submission."""
+    default_time_limit: Duration | None
+    default_checkpoint_time: Duration | None
+    checkpoint_timeout: Duration | None
+    """10 minutes."""
+    target_wait: Duration | None
+    """For the measure within_target_wait. An hour."""
+
+
+def run(
+    trace: Trace,
+    policy: Policy | str = "lattice",
+    *,
+    name: str | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> Replay:
+    """Replays a trace under "fcfs", "easy" or "lattice"."""
+    out = ffi.new("lattice_replay **")
+    with reporter(progress, "Replaying") as report, trace._share() as pointer:
+        watcher = Watcher(report)
+        settings = _settings(pointer, watcher, policy, name, **options)
+        watcher.call(lib.lattice_replay_run, pointer, settings.pointer, out)
+        return Replay._adopt(out[0])
+
+
+def tune(
+    trace: Trace,
+    measure: str = "mean_bounded_slowdown",
+    *,
+    vcluster: str | None = None,
+    search_part: float = 0.5,
+    max_trials: int = 24,
+    name: str | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> Tuning:
+    """Searches the weights on the first jobs, from `weights`, and tries the best on the rest."""
+    if not search_part or not max_trials:
+        raise LatticeInvalidError("the search is empty", "Give it a part and trials above 0.")
+    search = Struct(
+        "lattice_tuning_options",
+        measure=measure,
+        vcluster=vcluster,
+        search_part=search_part,
+        max_trials=max_trials,
+    )
+    out = ffi.new("lattice_replay *[2]")
+    with reporter(progress, "Tuning") as report, trace._share() as pointer:
+        watcher = Watcher(report)
+        settings = _settings(pointer, watcher, Policy.BACKFILL, name, **options)
+        watcher.call(
+            lib.lattice_replay_tune, pointer, settings.pointer, search.pointer, out, out + 1
+        )
+        return Tuning(*map(Replay._adopt, out))
+
+
+def compare(
+    trace: Trace,
+    candidates: Iterable[Policy | str] | Mapping[str, Candidate] = ("fcfs", "easy", "lattice"),
+    *,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> Comparison:
+    """Replays a trace under several policies, or under named policies and weights, in threads."""
+    runs: list[tuple[str | None, Candidate]]
+    if isinstance(candidates, Mapping):
+        runs = [(str(name), candidate) for name, candidate in candidates.items()]
+    else:
+        policies = candidates.split(",") if isinstance(candidates, str) else candidates
+        runs = [(None, policy) for policy in policies]
+    done = [0.0] * len(runs)
+    is_over = threading.Event()
+
+    def replay(place: int, name: str | None, candidate: Candidate) -> Replay:
+        def note(part: float) -> None:
+            done[place] = part
+            if is_over.is_set():
+                raise futures.CancelledError
+
+        if isinstance(candidate, Policy | str):
+            return run(trace, candidate, name=name, progress=note, **options)
+        weighted: Options = {**options, "weights": candidate}
+        return run(trace, name=name, progress=note, **weighted)
+
+    pool = futures.ThreadPoolExecutor(threads or len(os.sched_getaffinity(0)))
+    try:
+        with reporter(progress, "Replaying") as report:
+            started = [pool.submit(replay, place, *each) for place, each in enumerate(runs)]
+            _await_all(started, lambda: report(sum(done) / len(done)))
+        return Comparison(each.result() for each in started)
+    finally:
+        is_over.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def _await_all(started: list[futures.Future[Replay]], tick: Callable[[], object]) -> None:
+    waiting = set(started)
+    while waiting:
+        ended, waiting = futures.wait(waiting, INTERVAL_SECONDS, futures.FIRST_EXCEPTION)
+        for each in ended:
+            each.result()
+        tick()
+
+
+def _settings(
+    trace: CData,
+    watcher: Watcher,
+    policy: Policy | str,
+    name: str | None,
+    /,
+    *,
+    weights: ByVCluster | None = None,
+    jobs: slice = slice(None),
+    default_time_limit: Duration | None = None,
+    default_checkpoint_time: Duration | None = None,
+    checkpoint_timeout: Duration | None = None,
+    target_wait: Duration | None = None,
+) -> Struct:
+    if not isinstance(jobs, slice):
+        raise TypeError(f"jobs is a slice, such as slice(1000), not {jobs!r}")
+    count = lib.lattice_trace_count_jobs(trace)
+    chosen = range(count)[jobs]
+    if chosen.step != 1 or (count and not chosen):
+        raise LatticeInvalidError(
+            f"{jobs} is no run of the trace's {count:,} jobs", "Choose some, with no step."
+        )
+    sets = _weights_to_c(weights)
+    return Struct(
+        "lattice_replay_options",
+        name=name,
+        policy=_policy_to_c(policy),
+        weights=sets,
+        weights_count=len(sets),
+        first_job=chosen.start,
+        job_count=len(chosen),
+        default_time_limit_ms=optional_milliseconds(default_time_limit),
+        default_checkpoint_ms=optional_milliseconds(default_checkpoint_time),
+        checkpoint_timeout_ms=optional_milliseconds(checkpoint_timeout),
+        target_wait_ms=optional_milliseconds(target_wait),
+        # Each call waits for the GIL, so a busy interpreter would slow a replay that made many.
+        progress=watcher.callback,
+        progress_interval_us=round(INTERVAL_SECONDS * 1e6),
+        clock=lib.lattice_replay_read_clock_us,
+    )
+
+
+def _policy_to_c(policy: Policy | str) -> int:
+    if isinstance(policy, Policy):
+        return int(policy.value)
+    return int(call_for("lattice_policy", lib.lattice_replay_parse_policy, to_c(str(policy))))
+
+
+def _weights_to_c(weights: ByVCluster | None) -> CData:
+    named = {} if weights is None else weights if isinstance(weights, Mapping) else {"": weights}
+    sets = ffi.new("lattice_replay_weights[]", len(named))
+    for each, (vcluster, given) in zip(sets, named.items(), strict=True):
+        if vcluster in FACTORS and isinstance(given, int | float):
+            raise TypeError(f"weights go by vCluster\nHint: Weights.profile({vcluster}={given})")
+        name = to_c(vcluster or "")
+        if len(name) >= len(each.vcluster):
+            raise LatticeInvalidError(f"the name {vcluster!r} is too long", "Use up to 127 bytes.")
+        each.vcluster = name
+        each.weights = to_weights(given)._to_c()[0]
+    return sets
