@@ -7,6 +7,7 @@ unless it is on a device or its rows are not dense.
 import array
 import enum
 import math
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -78,6 +79,7 @@ class Histogram:
                 f"Use 1 to {lib.LATTICE_HISTOGRAM_MOST_BINS}.",
             )
         self._counts = array.array("Q", bytes(8 * bins))
+        self._lock = threading.Lock()
         self._struct = Struct(
             "lattice_logit_histogram",
             low=low,
@@ -90,7 +92,8 @@ class Histogram:
     @property
     def counts(self) -> "array.array[int]":
         """A copy."""
-        return self._counts[:]
+        with self._lock:
+            return self._counts[:]
 
     @property
     def edges(self) -> list[float]:
@@ -101,7 +104,8 @@ class Histogram:
         ]
 
     def clear(self) -> None:
-        self._counts[:] = array.array("Q", bytes(8 * len(self._counts)))
+        with self._lock:
+            self._counts[:] = array.array("Q", bytes(8 * len(self._counts)))
 
     def __repr__(self) -> str:
         given = self._struct.pointer
@@ -258,7 +262,7 @@ class _Rows:
         self._memory = memory = memory_of(tensor, allow_gaps=not flatten and dtype is None)
         kind = _dtype_of(memory) if dtype is None else parse_enum(DType, dtype)
         shape = (memory.value_count,) if flatten or not memory.shape else memory.shape
-        if dtype is not None:
+        if kind is not _DTYPES.get(memory.dtype):
             shape = (*shape[:-1], _reinterpret(memory, shape[-1], kind))
         self.shape = shape
         self.count = math.prod(shape[:-1])
@@ -293,9 +297,7 @@ def _dtype_of(memory: Memory) -> DType:
 def _reinterpret(memory: Memory, columns: int, kind: DType) -> int:
     """How many values of `kind` a row holds."""
     is_raw = memory.dtype.startswith(("int", "uint", "void"))
-    if memory.dtype != kind.name.lower() and not (
-        is_raw and memory.value_size in (1, _VALUE_SIZES[kind])
-    ):
+    if not is_raw or memory.value_size not in (1, _VALUE_SIZES[kind]):
         raise LatticeInvalidError(
             f"values of type {memory.dtype} are no raw {kind.name.lower()}",
             "Leave dtype out: it converts nothing.",
@@ -310,9 +312,11 @@ def _reinterpret(memory: Memory, columns: int, kind: DType) -> int:
 
 def _summarize(rows: _Rows, histogram: Histogram | None) -> list[Summary]:
     out = ffi.new("lattice_logit_summary[]", rows.count)
-    if rows.count:
-        bins = ffi.NULL if histogram is None else histogram._struct.pointer
-        call(lib.lattice_tensor_summarize, rows.pointer, bins, out)
+    if rows.count and histogram is None:
+        call(lib.lattice_tensor_summarize, rows.pointer, ffi.NULL, out)
+    elif rows.count and histogram is not None:
+        with histogram._lock:
+            call(lib.lattice_tensor_summarize, rows.pointer, histogram._struct.pointer, out)
     return [
         Summary(
             row.count,

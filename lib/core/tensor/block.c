@@ -57,6 +57,7 @@ lattice_status lattice__tensor_open(struct tensor_reader *reader, const lattice_
     if (!tensor)
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "tensor is NULL");
     TRY(lattice__options_copy(copy, sizeof(*copy), tensor, error));
+    reader->expects_gaps = false;
     copy->rows = copy->rows ? copy->rows : 1;
     copy->row_stride = copy->row_stride ? copy->row_stride : copy->columns;
 
@@ -109,22 +110,35 @@ static struct floats to_floats(struct tensor_reader *reader, const char *bytes, 
     else if (reader->tensor.dtype != LATTICE_DTYPE_FLOAT32)
         widen_halves(reader, bytes, count);
     else if (length == count && (uintptr_t)bytes % sizeof(float) == 0)
-        return (struct floats){ (const float *)bytes, length, false };
+        return (struct floats){ .values = (const float *)bytes, .length = length };
     else
         memcpy(reader->scratch, bytes, count * sizeof(float));
 
     for (size_t i = count; i < length; i++)
         reader->scratch[i] = NAN;
-    return (struct floats){ reader->scratch, length, length > count };
+    return (
+        struct floats){ .values = reader->scratch, .length = length, .has_gaps = length > count };
+}
+
+struct floats lattice__tensor_load(struct tensor_reader *reader, size_t row, size_t start,
+                                   size_t end)
+{
+    const lattice_tensor *tensor = &reader->tensor;
+    size_t count = LESSER(end - start, (size_t)BLOCK_LENGTH), size = value_size(tensor->dtype);
+    const char *bytes = (const char *)tensor->data + (row * tensor->row_stride + start) * size;
+    struct floats floats = to_floats(reader, bytes, count);
+    floats.upcoming = (uintptr_t)bytes + count * size;
+    return floats;
 }
 
 struct block lattice__tensor_read(struct tensor_reader *reader, size_t row, size_t start,
                                   size_t end)
 {
-    const lattice_tensor *tensor = &reader->tensor;
-    size_t offset = (row * tensor->row_stride + start) * value_size(tensor->dtype);
-    struct block block = { .count = LESSER(end - start, (size_t)BLOCK_LENGTH) };
-    block.floats = to_floats(reader, (const char *)tensor->data + offset, block.count);
+    struct block block = {
+        .floats = lattice__tensor_load(reader, row, start, end),
+        .count = LESSER(end - start, (size_t)BLOCK_LENGTH),
+    };
+    block.floats.has_gaps |= reader->expects_gaps;
     block.bounds = reader->kernels->bound(&block.floats);
     if (!block.floats.has_gaps && !isfinite(block.bounds.rough_mean)) {
         block.floats.has_gaps = true;
@@ -133,6 +147,8 @@ struct block lattice__tensor_read(struct tensor_reader *reader, size_t row, size
     block.bounds.nan_count -= block.floats.length - block.count;
     block.finite_count = block.count - block.bounds.nan_count - block.bounds.positive_inf_count -
                          block.bounds.negative_inf_count;
+    reader->expects_gaps = block.finite_count < block.count;
+    block.floats.has_gaps = block.finite_count < block.floats.length;
     return block;
 }
 
@@ -140,7 +156,7 @@ struct block lattice__tensor_read(struct tensor_reader *reader, size_t row, size
 static float scale_for(float magnitude)
 {
     return magnitude > 0x1p50F    ? 0x1p-80F
-           : magnitude > 0x1p-20F ? 1
+           : magnitude > 0x1p-30F ? 1
            : magnitude > 0x1p-80F ? 0x1p60F
                                   : 0x1p120F;
 }

@@ -7,6 +7,7 @@
 struct tensor_reader {
     lattice_tensor tensor; /* With its defaults filled in. */
     const struct kernels *kernels;
+    bool expects_gaps; /* Masks come in runs, and looking for gaps only afterwards reads twice. */
     _Alignas(64) float scratch[BLOCK_LENGTH];
 };
 
@@ -28,6 +29,9 @@ lattice_status lattice__tensor_open(struct tensor_reader *reader, const lattice_
 /* The first block of the columns from `start` up to `end`, of which there must be some. */
 struct block lattice__tensor_read(struct tensor_reader *reader, size_t row, size_t start,
                                   size_t end);
+/* The same, for when its bounds are not needed. */
+struct floats lattice__tensor_load(struct tensor_reader *reader, size_t row, size_t start,
+                                   size_t end);
 /* Of its finite values, of which there must be some. */
 struct moments lattice__block_moments(const struct tensor_reader *reader,
                                       const struct block *block);

@@ -11,15 +11,20 @@
 typedef float vfloat __attribute__((vector_size(LANES * 4)));
 typedef int32_t vint __attribute__((vector_size(LANES * 4)));
 typedef uint32_t vbits __attribute__((vector_size(LANES * 4)));
+typedef uint8_t vbytes __attribute__((vector_size(LANES * 4)));
 typedef uint16_t vhalf __attribute__((vector_size(LANES * 2)));
 
-/* These two give `b` if `a` is NaN. */
+/* These two give `b` if either is NaN. */
 INLINE vfloat lesser(vfloat a, vfloat b);
 INLINE vfloat greater(vfloat a, vfloat b);
 INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c);
+/* Of all lanes. */
+INLINE float total(vfloat x);
+INLINE float greatest(vfloat x);
 INLINE vfloat from_float16(vhalf halves);
 INLINE vbits widen(vhalf halves);
-INLINE vhalf narrow(vint numbers);
+/* Rounds down what is below 256, and gives it in any order. NaN and negatives become 0. */
+INLINE vbytes to_bytes(vfloat a, vfloat b, vfloat c, vfloat d);
 
 INLINE vfloat splat(float value)
 {
@@ -40,6 +45,13 @@ INLINE vhalf load_halves(const void *halves, size_t index)
     return vector;
 }
 
+/* A prefetch never faults, so it may go past the tensor's end. */
+INLINE void fetch_upcoming(const struct floats *floats, size_t index)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    __builtin_prefetch((const void *)(floats->upcoming + index * sizeof(float)));
+}
+
 INLINE vint is_finite(vfloat x)
 {
     return (vfloat)((vint)x & INT32_MAX) <= FLT_MAX;
@@ -48,14 +60,6 @@ INLINE vint is_finite(vfloat x)
 INLINE vfloat only(vint mask, vfloat x)
 {
     return (vfloat)(mask & (vint)x);
-}
-
-INLINE double total(vfloat x)
-{
-    double sum = 0;
-    for (int lane = 0; lane < LANES; lane++)
-        sum += x[lane];
-    return sum;
 }
 
 static TARGET void widen_float16(const void *halves, size_t length, float *out)
@@ -74,35 +78,29 @@ static TARGET void widen_bfloat16(const void *halves, size_t length, float *out)
     }
 }
 
-/* Summing values of this weight cannot overflow. */
-static const float mean_weight = 0.5F / BLOCK_LENGTH;
-
-INLINE struct bounds gather_bounds(vfloat min, vfloat max, vfloat sum, size_t finite_count)
-{
-    struct bounds bounds = { .min = min[0], .max = max[0] };
-    for (int lane = 1; lane < LANES; lane++) {
-        bounds.min = min[lane] < bounds.min ? min[lane] : bounds.min;
-        bounds.max = max[lane] > bounds.max ? max[lane] : bounds.max;
-    }
-    bounds.rough_mean = finite_count ? (float)(total(sum) / mean_weight / (double)finite_count) : 0;
-    return bounds;
-}
-
 INLINE struct bounds bound_finite(const float *values, size_t length)
 {
-    vfloat min = splat(INFINITY), max = -min, even_sum = { 0 }, odd_sum = { 0 };
-    for (size_t i = 0; i < length; i += (size_t)2 * LANES) {
-        vfloat even = load(values + i), odd = load(values + i + LANES);
-        min = lesser(lesser(even, odd), min);
-        max = greater(greater(even, odd), max);
-        even_sum = multiply_add(even, splat(mean_weight), even_sum);
-        odd_sum = multiply_add(odd, splat(mean_weight), odd_sum);
+    vfloat min = splat(INFINITY), max = -min, sum = { 0 };
+    for (size_t i = 0; i < length; i += 4 * LANES) {
+        vfloat a = load(values + i), b = load(values + i + LANES);
+        vfloat c = load(values + i + 2 * LANES), d = load(values + i + 3 * LANES);
+        min = lesser(lesser(lesser(a, b), lesser(c, d)), min);
+        max = greater(greater(greater(a, b), greater(c, d)), max);
+        sum += (a + b) + (c + d);
     }
-    return gather_bounds(min, max, even_sum + odd_sum, length);
+    return (struct bounds){ .min = -greatest(-min),
+                            .max = greatest(max),
+                            .rough_mean = total(sum) / (float)length };
+}
+
+INLINE uint32_t count(vint counts)
+{
+    return (uint32_t)total(__builtin_convertvector(counts, vfloat));
 }
 
 INLINE struct bounds bound_with_gaps(const float *values, size_t length)
 {
+    const float weight = 0.5F / BLOCK_LENGTH; /* So that the sum cannot overflow. */
     vfloat min = splat(INFINITY), max = -min, sum = { 0 };
     vint finite_counts = { 0 }, positive_counts = { 0 }, negative_counts = { 0 };
     for (size_t i = 0; i < length; i += LANES) {
@@ -111,22 +109,21 @@ INLINE struct bounds bound_with_gaps(const float *values, size_t length)
         vfloat finite_or_nan = (vfloat)((vint)x | ~finite);
         min = lesser(finite_or_nan, min);
         max = greater(finite_or_nan, max);
-        sum = multiply_add(only(finite, x), splat(mean_weight), sum);
+        sum = multiply_add(only(finite, x), splat(weight), sum);
         finite_counts -= finite;
         positive_counts -= x == INFINITY;
         negative_counts -= x == -INFINITY;
     }
-    uint32_t finite = 0, positive = 0, negative = 0;
-    for (int lane = 0; lane < LANES; lane++) {
-        finite += finite_counts[lane];
-        positive += positive_counts[lane];
-        negative += negative_counts[lane];
-    }
-    struct bounds bounds = gather_bounds(min, max, sum, finite);
-    bounds.nan_count = length - finite - positive - negative;
-    bounds.positive_inf_count = positive;
-    bounds.negative_inf_count = negative;
-    return bounds;
+    uint32_t finite = count(finite_counts);
+    uint32_t positive = count(positive_counts), negative = count(negative_counts);
+    return (struct bounds){
+        .min = -greatest(-min),
+        .max = greatest(max),
+        .rough_mean = finite ? total(sum) / (weight * (float)finite) : 0,
+        .nan_count = length - finite - positive - negative,
+        .positive_inf_count = positive,
+        .negative_inf_count = negative,
+    };
 }
 
 static TARGET struct bounds bound(const struct floats *floats)
@@ -135,30 +132,56 @@ static TARGET struct bounds bound(const struct floats *floats)
                             : bound_finite(floats->values, floats->length);
 }
 
-INLINE vfloat deviation(vfloat x, float scale, float centre, bool has_gaps)
+INLINE vfloat deviation(vfloat x, float scale, float centre, bool is_plain)
 {
-    vfloat d = multiply_add(x, splat(scale), splat(-centre));
-    return has_gaps ? only(is_finite(x), d) : d;
+    /* Some processors multiply denormals a hundred times slower than they subtract them. */
+    if (is_plain)
+        return x - centre;
+    return only(is_finite(x), multiply_add(x, splat(scale), splat(-centre)));
 }
 
 INLINE struct sums deviations_loop(const struct floats *floats, float scale, float centre,
-                                   bool has_gaps)
+                                   bool is_plain)
 {
     vfloat sum = { 0 }, even_squares = { 0 }, odd_squares = { 0 };
-    for (size_t i = 0; i < floats->length; i += (size_t)2 * LANES) {
-        vfloat even = deviation(load(floats->values + i), scale, centre, has_gaps);
-        vfloat odd = deviation(load(floats->values + i + LANES), scale, centre, has_gaps);
-        sum += even + odd;
-        even_squares = multiply_add(even, even, even_squares);
-        odd_squares = multiply_add(odd, odd, odd_squares);
+    for (size_t i = 0; i < floats->length; i += 4 * LANES) {
+        const float *values = floats->values + i;
+        vfloat a = deviation(load(values), scale, centre, is_plain);
+        vfloat b = deviation(load(values + LANES), scale, centre, is_plain);
+        vfloat c = deviation(load(values + 2 * LANES), scale, centre, is_plain);
+        vfloat d = deviation(load(values + 3 * LANES), scale, centre, is_plain);
+        sum += (a + b) + (c + d);
+        even_squares = multiply_add(c, c, multiply_add(a, a, even_squares));
+        odd_squares = multiply_add(d, d, multiply_add(b, b, odd_squares));
     }
     return (struct sums){ total(sum), total(even_squares + odd_squares) };
 }
 
 static TARGET struct sums sum_deviations(const struct floats *floats, float scale, float centre)
 {
-    return floats->has_gaps ? deviations_loop(floats, scale, centre, true)
-                            : deviations_loop(floats, scale, centre, false);
+    return !floats->has_gaps && scale == 1 ? deviations_loop(floats, scale, centre, true)
+                                           : deviations_loop(floats, scale, centre, false);
+}
+
+/* Never a denormal, nor is its square, which would be slow. NaN stays. */
+INLINE vfloat size_of(vfloat x)
+{
+    return greater(splat(0x1p-63F), (vfloat)((vint)x & INT32_MAX));
+}
+
+static TARGET struct squares sum_squares(const struct floats *floats)
+{
+    vfloat max = { 0 }, even_sum = { 0 }, odd_sum = { 0 };
+    for (size_t i = 0; i < floats->length; i += 2 * LANES) {
+        fetch_upcoming(floats, i);
+        fetch_upcoming(floats, i + LANES);
+        vfloat even = size_of(load(floats->values + i));
+        vfloat odd = size_of(load(floats->values + i + LANES));
+        max = greater(greater(even, odd), max);
+        even_sum = multiply_add(even, even, even_sum);
+        odd_sum = multiply_add(odd, odd, odd_sum);
+    }
+    return (struct squares){ total(even_sum + odd_sum), greatest(max) };
 }
 
 /* exp() of this adds nothing to a sum that holds 1, and is still no denormal, which would be slow.
@@ -185,13 +208,13 @@ INLINE struct sums exponentials_loop(const struct floats *floats, float max, boo
 {
     vfloat sum = { 0 }, weighted = { 0 };
     for (size_t i = 0; i < floats->length; i += LANES) {
-        vfloat x = load(floats->values + i);
-        vfloat d = greater(x - max, splat(least_exponent));
+        fetch_upcoming(floats, i);
+        vfloat d = load(floats->values + i) - max;
+        /* With its sign turned, +Inf counts for as little as the other gaps. */
+        if (has_gaps)
+            d = (vfloat)((vint)d | INT32_MIN);
+        d = greater(d, splat(least_exponent));
         vfloat e = exponential(d);
-        if (has_gaps) {
-            d = only(is_finite(x), d);
-            e = only(is_finite(x), e);
-        }
         sum += e;
         weighted = multiply_add(d, e, weighted);
     }
@@ -204,29 +227,25 @@ static TARGET struct sums sum_exponentials(const struct floats *floats, float ma
                             : exponentials_loop(floats, max, false);
 }
 
-INLINE void bins_loop(struct floats floats, struct binning binning, uint16_t *out, bool has_gaps)
+INLINE vfloat place(const float *values, struct binning binning)
 {
-    for (size_t i = 0; i < floats.length; i += LANES) {
-        vfloat x = load(floats.values + i);
-        /* Not fused, so that every path rounds alike. */
-        vfloat place = (x - binning.low) * binning.bins_per_unit;
-        if (has_gaps)
-            place = only(is_finite(x), place);
-        place = lesser(greater(place, splat(0)), splat(binning.last_bin));
-        vhalf bins = narrow(__builtin_convertvector(place, vint));
-        memcpy(out + i, &bins, sizeof(bins));
-    }
+    /* Not fused, so that every path rounds alike. */
+    return lesser(splat(binning.last_bin), (load(values) - binning.low) * binning.bins_per_unit);
 }
 
 static TARGET void find_bins(const struct floats *floats, const struct binning *binning,
-                             uint16_t *out)
+                             uint8_t *out)
 {
-    if (floats->has_gaps)
-        bins_loop(*floats, *binning, out, true);
-    else
-        bins_loop(*floats, *binning, out, false);
+    struct binning copy = *binning;
+    const float *values = floats->values, *end = values + floats->length;
+    for (; values < end; values += 4 * LANES, out += sizeof(vbytes)) {
+        vbytes bins = to_bytes(place(values, copy), place(values + LANES, copy),
+                               place(values + 2 * LANES, copy), place(values + 3 * LANES, copy));
+        memcpy(out, &bins, sizeof(bins));
+    }
 }
 
 #define KERNEL_LOOPS                                                                  \
     .widen_float16 = widen_float16, .widen_bfloat16 = widen_bfloat16, .bound = bound, \
-    .sum_deviations = sum_deviations, .sum_exponentials = sum_exponentials, .find_bins = find_bins
+    .sum_squares = sum_squares, .sum_deviations = sum_deviations,                     \
+    .sum_exponentials = sum_exponentials, .find_bins = find_bins

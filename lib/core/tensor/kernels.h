@@ -7,7 +7,7 @@
 
 enum {
     BLOCK_LENGTH = 2048,
-    BLOCK_STEP = 32, /* A kernel's `length` is a multiple of this. */
+    BLOCK_STEP = 64, /* A kernel's `length` is a multiple of this. */
 };
 
 /* The values are of the finite ones. */
@@ -26,6 +26,11 @@ struct sums {
     double second;
 };
 
+struct squares {
+    float sum;
+    float max_abs;
+};
+
 struct binning {
     float low;
     float bins_per_unit;
@@ -37,19 +42,22 @@ struct floats {
     const float *values;
     size_t length;
     bool has_gaps;
+    uintptr_t upcoming; /* The address of the next block, to fetch while this one is computed. */
 };
 
 struct kernels {
     void (*widen_float16)(const void *halves, size_t length, float *out);
     void (*widen_bfloat16)(const void *halves, size_t length, float *out);
-    /* Without `has_gaps`, gives a `rough_mean` that is not finite if there are some after all. */
+    /* Without `has_gaps`, a `rough_mean` that is not finite means: try again with it. */
     struct bounds (*bound)(const struct floats *floats);
     /* Of d = value * scale - centre, and of d * d. */
     struct sums (*sum_deviations)(const struct floats *floats, float scale, float centre);
+    /* Leaves no gap out, and takes what is nearer to 0 than 2^-63 for that. */
+    struct squares (*sum_squares)(const struct floats *floats);
     /* Of exp(d), and of d * exp(d), where d = value - max. */
     struct sums (*sum_exponentials)(const struct floats *floats, float max);
-    /* Gaps get bin 0. */
-    void (*find_bins)(const struct floats *floats, const struct binning *binning, uint16_t *out);
+    /* For at most 256 bins, in any order. +Inf gets the last bin, and other gaps the first. */
+    void (*find_bins)(const struct floats *floats, const struct binning *binning, uint8_t *out);
 };
 
 extern const struct kernels lattice__portable_kernels;

@@ -19,6 +19,19 @@ INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c)
     return _mm256_fmadd_ps(a, b, c);
 }
 
+INLINE float total(vfloat x)
+{
+    __m128 half = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+    return (half[0] + half[1]) + (half[2] + half[3]);
+}
+
+INLINE float greatest(vfloat x)
+{
+    __m128 half = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+    return _mm_max_ss(half, _mm_movehdup_ps(half))[0];
+}
+
 INLINE vfloat from_float16(vhalf halves)
 {
     return _mm256_cvtph_ps((__m128i)halves);
@@ -29,10 +42,11 @@ INLINE vbits widen(vhalf halves)
     return (vbits)_mm256_cvtepu16_epi32((__m128i)halves);
 }
 
-INLINE vhalf narrow(vint numbers)
+INLINE vbytes to_bytes(vfloat a, vfloat b, vfloat c, vfloat d)
 {
-    __m256i all = (__m256i)numbers;
-    return (vhalf)_mm_packus_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1));
+    __m256i first = _mm256_packs_epi32(_mm256_cvttps_epi32(a), _mm256_cvttps_epi32(b));
+    __m256i second = _mm256_packs_epi32(_mm256_cvttps_epi32(c), _mm256_cvttps_epi32(d));
+    return (vbytes)_mm256_packus_epi16(first, second);
 }
 
 const struct kernels lattice__avx2_kernels = { KERNEL_LOOPS };

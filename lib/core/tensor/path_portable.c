@@ -1,4 +1,6 @@
 /* The compiler turns these vectors into whatever the architecture has, or into scalars. */
+#include "base/macros.h"
+
 #define TARGET
 #define LANES 4
 #include "core/tensor/kernel_loops.h"
@@ -23,6 +25,16 @@ INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c)
     return a * b + c;
 }
 
+INLINE float total(vfloat x)
+{
+    return (x[0] + x[1]) + (x[2] + x[3]);
+}
+
+INLINE float greatest(vfloat x)
+{
+    return GREATER(GREATER(x[0], x[1]), GREATER(x[2], x[3]));
+}
+
 INLINE vfloat from_float16(vhalf halves)
 {
     enum {
@@ -44,9 +56,14 @@ INLINE vbits widen(vhalf halves)
     return __builtin_convertvector(halves, vbits);
 }
 
-INLINE vhalf narrow(vint numbers)
+INLINE vbits to_whole(vfloat x)
 {
-    return __builtin_convertvector(numbers, vhalf);
+    return (vbits) __builtin_convertvector(only(x > 0, x), vint);
+}
+
+INLINE vbytes to_bytes(vfloat a, vfloat b, vfloat c, vfloat d)
+{
+    return (vbytes)(to_whole(a) | to_whole(b) << 8 | to_whole(c) << 16 | to_whole(d) << 24);
 }
 
 const struct kernels lattice__portable_kernels = { KERNEL_LOOPS };

@@ -1,14 +1,8 @@
-#include <float.h>
 #include <math.h>
 
 #include "base/error.h"
-#include "base/options.h"
 #include "core/tensor/block.h"
-
-struct histogram {
-    struct binning binning;
-    uint64_t *counts;
-};
+#include "core/tensor/histogram.h"
 
 /* What is known of a row so far. */
 struct row_totals {
@@ -17,39 +11,6 @@ struct row_totals {
     struct sums exponentials; /* Relative to summary.max. */
     size_t max_block_start;
 };
-
-static lattice_status open_histogram(struct histogram *histogram,
-                                     const lattice_logit_histogram *given, lattice_error *error)
-{
-    lattice_logit_histogram copy;
-    TRY(lattice__options_copy(&copy, sizeof(copy), given, error));
-    size_t bins = copy.bins ? copy.bins : LATTICE_HISTOGRAM_DEFAULT_BINS;
-    if (bins > LATTICE_HISTOGRAM_MOST_BINS)
-        return lattice__fail(error, LATTICE_ERR_INVALID, "Use at most 65536.",
-                             "a histogram cannot have %zu bins", bins);
-    if (!copy.counts)
-        return lattice__fail(error, LATTICE_ERR_INVALID, "", "the histogram's counts are NULL");
-    double width = copy.high - copy.low;
-    if (!(copy.low >= -FLT_MAX && copy.high <= FLT_MAX && width <= FLT_MAX &&
-          width >= (double)bins * FLT_MIN))
-        return lattice__fail(error, LATTICE_ERR_INVALID,
-                             "Give a low end below the high end, both within float32.",
-                             "a histogram cannot run from %g to %g", copy.low, copy.high);
-    histogram->binning =
-        (struct binning){ (float)copy.low, (float)((double)bins / width), (float)(bins - 1) };
-    histogram->counts = copy.counts;
-    return LATTICE_OK;
-}
-
-static void add_to_histogram(struct histogram *histogram, const struct kernels *kernels,
-                             const struct block *block)
-{
-    uint16_t bins[BLOCK_LENGTH];
-    kernels->find_bins(&block->floats, &histogram->binning, bins);
-    for (size_t i = 0; i < block->count; i++)
-        histogram->counts[bins[i]]++;
-    histogram->counts[0] -= block->count - block->finite_count;
-}
 
 static void add_moments(struct moments *all, struct moments part)
 {
@@ -88,10 +49,11 @@ static void add_finite_values(struct row_totals *totals, const struct tensor_rea
 
 static int64_t find_argmax(struct tensor_reader *reader, size_t row, size_t start, float max)
 {
-    struct block block = lattice__tensor_read(reader, row, start, reader->tensor.columns);
+    size_t columns = reader->tensor.columns, last = LESSER(columns - start, BLOCK_LENGTH) - 1;
+    const float *values = lattice__tensor_load(reader, row, start, columns).values;
     size_t i = 0;
     /* The bound matters only if another thread writes to the tensor. */
-    while (i + 1 < block.count && block.floats.values[i] != max)
+    while (i < last && values[i] != max)
         i++;
     return (int64_t)(start + i);
 }
@@ -131,7 +93,7 @@ static lattice_logit_summary summarize_row(struct tensor_reader *reader, size_t 
             continue;
         add_finite_values(&totals, reader, &block, start);
         if (histogram)
-            add_to_histogram(histogram, reader->kernels, &block);
+            lattice__histogram_add(histogram, &block);
     }
     return conclude(&totals, reader, row);
 }
@@ -146,8 +108,10 @@ lattice_status lattice_tensor_summarize(const lattice_tensor *tensor,
     struct histogram tally;
     TRY(lattice__tensor_open(&reader, tensor, error));
     if (histogram)
-        TRY(open_histogram(&tally, histogram, error));
+        TRY(lattice__histogram_open(&tally, histogram, reader.kernels, error));
     for (size_t row = 0; row < reader.tensor.rows; row++)
         summaries[row] = summarize_row(&reader, row, histogram ? &tally : NULL);
+    if (histogram)
+        lattice__histogram_close(&tally);
     return LATTICE_OK;
 }
