@@ -21,9 +21,7 @@ def own_surroundings(tmp_path_factory):
     """Child interpreters import the same packages, and nothing finds the user's own cluster."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [*os.environ]:
-            if name.startswith(("LATTICE_", "SLURM_", "XDG_")) and not name.startswith(
-                "LATTICE_TEST_"
-            ):
+            if name.startswith(CLEARED) and not name.startswith(KEPT):
                 patch.delenv(name)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("PYTHONPATH", os.pathsep.join(PACKAGES))
