@@ -22,6 +22,7 @@ from ._ffi import PROGRAM_DIR, Struct, call, call_for, ffi, from_c, lib, to_c
 from .errors import LatticeError
 
 _PR_SET_CHILD_SUBREAPER = 36
+_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 # A forked copy of the parent can hold the socket open after the parent has died.
 _LOOK_FOR_PARENT_SECONDS = 0.5
 
@@ -52,7 +53,7 @@ class _Keeper:
         self._worker = 0
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        for number in _SIGNALS:
             signal.signal(number, self._on_signal)
         # Daemons and supervisors whose parents end become its children.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
@@ -117,6 +118,8 @@ class _Keeper:
             return
         code = 1
         try:
+            for each in _SIGNALS:
+                signal.signal(each, signal.SIG_DFL)
             number = request.pop("number")
             self._carry_out(**request)
             code = 0

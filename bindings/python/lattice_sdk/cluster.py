@@ -14,12 +14,16 @@ import weakref
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeVar
 
 from ._ffi import PROGRAM_DIR, PathLike, Struct, call, call_for, ffi, lib, logger, take_text, to_c
+from .client import BlockingClient, LatticeClient
+from .client.connection import Connection
+from .client.twin import finish
 from .errors import LatticeError, LatticeInvalidError, LatticeStateError, error_for
 from .units import to_milliseconds
 
+_Client = TypeVar("_Client", BlockingClient, LatticeClient)
 _RUN_KEEPER = (
     "import sys; sys.path[:] = sys.argv[3:]; "
     "from lattice_sdk._keeper import main; main(int(sys.argv[1]), sys.argv[2])"
@@ -44,7 +48,7 @@ class _KeeperLink:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, *flags, "-c", _RUN_KEEPER, *arguments],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
             )
@@ -156,6 +160,7 @@ class LocalCluster:
             "topology": topology
             and [os.fspath(topology), Path(topology).read_text("utf-8", "surrogateescape")],
         }
+        self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._keeper = _KeeperLink(str(place or ""))
         self._stop = weakref.finalize(self, self._keeper.stop)
         try:
@@ -175,7 +180,11 @@ class LocalCluster:
 
     def close(self) -> None:
         """Stops the daemons and every job. In a forked child it stops nothing."""
-        self._stop()
+        try:
+            for connection in [*self._connections]:
+                finish(connection.close())
+        finally:
+            self._stop()
 
     def __enter__(self) -> Self:
         return self
@@ -185,6 +194,13 @@ class LocalCluster:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a LocalCluster cannot be copied or pickled; pass its endpoint instead")
+
+    def client(self, **options: Any) -> BlockingClient:
+        """It keeps the cluster from being collected, and is closed with it."""
+        return self._connect(BlockingClient, options)
+
+    def async_client(self, **options: Any) -> LatticeClient:
+        return self._connect(LatticeClient, options)
 
     @property
     def url(self) -> str:
@@ -238,6 +254,14 @@ class LocalCluster:
             f"<p><b>LocalCluster</b> in <code>{html.escape(str(self.directory))}</code>: "
             f"{self._summary()}</p>"
         )
+
+    def _connect(self, kind: type[_Client], options: dict[str, Any]) -> _Client:
+        self._check_open()
+        client = kind(self.endpoint, **{"token": "", "config": os.devnull, **options})
+        self._connections.add(client._connection)
+        # Its registry holds the cluster for as long as anything uses the connection.
+        weakref.finalize(client._connection, id, self)
+        return client
 
     def _summary(self) -> str:
         if self.closed:
