@@ -1,0 +1,100 @@
+"""Tools that change something, which only --allow-changes offers."""
+
+import base64
+import os
+from typing import Any
+
+from ..errors import LatticeInvalidError
+from .jobs import JOB_ID, SUMMARY, flatten
+from .tool import Call, Json, array, boolean, integer, record, text, tool
+
+
+def _count(description: str) -> Json:
+    return integer(description, minimum=1)
+
+
+def _take(options: Json, *names: str, **renamed: str) -> Json:
+    """Those of the options that were given, under the API's names."""
+    sources = {name: name for name in names} | renamed
+    return {key: options[name] for key, name in sources.items() if name in options}
+
+
+@tool(
+    title="Submit a job",
+    inputs={
+        "command": text("A command line for /bin/sh."),
+        "script": text(
+            "Or the text of a script, beginning with #!. Its #LATTICE and #SBATCH lines fill what "
+            "the other arguments leave unset."
+        ),
+        "name": text("A short name by which people will know it."),
+        "walltime": text('Its time limit, such as "10m" or "2h". A short job often starts sooner.'),
+        "nodes": _count("The command runs on the first; `lattice launch` in it reaches them all."),
+        "tasks": _count("The ranks that `lattice launch` starts."),
+        "cpus_per_task": _count("CPUs for each task."),
+        "gpus": integer("Over all nodes.", minimum=0),
+        "gpu_type": text("As list_nodes shows it."),
+        "memory": text('For each node, such as "16G".'),
+        "vcluster": text("One that get_cluster lists."),
+        "tenant": text("Whose quota it uses."),
+        "array": text(
+            'Runs it once for each index, given in $LATTICE_TASK_INDEX: "0-99", or "0-99%10" for '
+            "ten at a time."
+        ),
+        "after": array(JOB_ID, "Jobs that must complete first. If one fails, this is cancelled."),
+        "working_dir": text("Where it runs and writes its output. By default, this server's."),
+        "env": {
+            "type": "object",
+            "description": "Variables for it. It inherits only PATH, and any that the user chose.",
+            "additionalProperties": text(),
+        },
+        "check_only": boolean("Only ask whether it would be accepted.", default=False),
+        "request_id": text("Any unique text. Repeating a call with it makes no second job."),
+    },
+    result=record(
+        "submitted",
+        submitted=boolean("False after `check_only`."),
+        id=integer(),
+        tasks=integer("Of an array, which has the ids from `id` on."),
+        warnings=array(text()),
+    ),
+    changes=True,
+    is_idempotent=False,
+    is_open_world=True,
+)
+async def submit_job(call: Call, **options: Any) -> Json:
+    """Queues a command or a script to run on the cluster as the user, and gives its id at once.
+    Follow it with wait_for_job and read_job_output."""
+    if bool(options.get("command")) == bool(options.get("script")):
+        raise LatticeInvalidError("a job has either a `command` or a `script`", "Give one of them.")
+    directory = os.path.abspath(os.path.expanduser(options.get("working_dir", ".")))
+    inherited = "".join(f"{name}={value}\0" for name, value in call.job_environment.items())
+    spec = _take(options, "name", "script", "vcluster", "tenant", "env", entrypoint="command") | {
+        "working_dir": directory,
+        "inherited_env": base64.b64encode(os.fsencode(inherited)).decode(),
+        "resources": _take(options, "nodes", "tasks", "cpus_per_task", "gpus")
+        | {"constraints": _take(options, "gpu_type", "memory")},
+        "lifecycle": _take(options, "walltime"),
+        "depends_on": [{"ref": str(job)} for job in options.get("after", ())],
+    }
+    if "array" in options:
+        spec["task_group"] = {"indices": options["array"]}
+    request = {"allocation": spec, **_take(options, "check_only", "request_id")}
+    reply = await call.client.call("Submit", request)
+    return {key: value for key, value in reply.items() if value} | {"submitted": reply["id"] != 0}
+
+
+@tool(
+    title="Cancel a job",
+    inputs={"job": JOB_ID},
+    required=["job"],
+    result=record(**SUMMARY),
+    changes=True,
+)
+async def cancel_job(call: Call, job: int | str) -> Json:
+    """Stops a job for good, or given an array's id all of its tasks. Its unsaved work is lost. It
+    stays Running, with the reason `stopping`, until its processes are gone."""
+    return flatten(await call.client.call("Cancel", {"id": job}))
+
+
+TOOLS = (submit_job, cancel_job)
