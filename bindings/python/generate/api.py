@@ -13,6 +13,7 @@ BY_HAND = {"Submit", "SubmitDag", "CreateSession", "ReplayOnGpu", "StreamLogs", 
 # A request's first field is a required argument if it has one of these names.
 SUBJECTS = {"id", "name", "nodes", "probe", "settings", "groups"}
 REQUIRED_COUNTS = {"SetUser": 2, "Signal": 2, "TransferLeadership": 0, "VerifyBackup": 0}
+OTHER_IDS = {"allocation", "array_id", "dag_id"}
 PAGING = {"page_size", "page_token", "next_page_token"}
 MOST_COLUMNS = 8
 COLUMNS = {
@@ -77,7 +78,8 @@ def indented(lines: Iterable[str]) -> Iterator[str]:
 
 
 def docstring(*paragraphs: str) -> list[str]:
-    text = "\n\n".join(filter(None, paragraphs)).replace("\\", "\\\\").replace('"', '\\"')
+    text = "\n\n".join(filter(None, paragraphs)).replace("\\", "\\\\")
+    text = text.replace('"""', "'''") + " " * text.endswith('"')
     return [f'"""{text}\n"""' if "\n" in text else f'"""{text}"""'] if text else []
 
 
@@ -165,6 +167,8 @@ def parameters_of(request: Message) -> Iterator[Field]:
         if each.key == "id" and each.kind == "int":
             is_job = request.has("array_index")
             yield replace(each, name="job", kind="job") if is_job else replace(each, kind="id")
+        elif each.key in OTHER_IDS and each.kind == "int":
+            yield replace(each, kind="id")
         elif each.key not in PAGING and each.key != "array_index":
             yield each
 

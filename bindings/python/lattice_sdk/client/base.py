@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 from .._ffi import PathLike, lib
 from .._message import Message
-from ..errors import LatticeInvalidError
+from ..errors import LatticeError, LatticeInvalidError
 from ..table import Table
 from ..units import Duration, to_milliseconds
 from .address import apply_headers, endpoints
@@ -107,6 +107,8 @@ class AsyncBase(_Base):
         try:
             self._connection.start(call)
             return await call.reply(deadline)
+        except LatticeError as failure:
+            raise failure.with_traceback(None) from None
         finally:
             call.stop()
 

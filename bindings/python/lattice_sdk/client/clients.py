@@ -34,7 +34,7 @@ from .codec import Id, Json, decode, job_reference, table_of
 from .connection import Connection
 from .logs import LineCutter, LogLine
 from .mailbox import OverdueError
-from .spec import AllocationSpec
+from .spec import AllocationSpec, Word
 from .steps import BlockingLaunch, Launch, StepOptions, StepResult, step_spec
 from .streams import Stream, blocking_stream, deadline_after
 from .submission import Described, describe_dag, describe_job
@@ -195,6 +195,8 @@ class LatticeClient(AsyncMethods):
             while not found.has_ended:
                 await self._wait_for_listed(await self.list_allocations(dag_id=found.id), deadline)
                 found = await self.get_dag(dag)
+                if not found.has_ended and deadline and time.monotonic() > deadline:
+                    raise OverdueError
                 if not found.has_ended:
                     await self._connection.pause(_DAG_PAUSE_SECONDS)
         return found
@@ -313,7 +315,7 @@ class LatticeClient(AsyncMethods):
             logger.warning("could not end session %s; cancel it", request["id"])
 
     async def launch(
-        self, job: Id, command: str | Sequence[PathLike], **options: Unpack[StepOptions]
+        self, job: Id, command: str | Sequence[Word], **options: Unpack[StepOptions]
     ) -> Launch:
         """Starts a program, or a command line for /bin/sh, on the nodes of a running job."""
         return await self._launch(job, step_spec(command, options))
@@ -321,7 +323,7 @@ class LatticeClient(AsyncMethods):
     async def run(
         self,
         job: Id,
-        command: str | Sequence[PathLike],
+        command: str | Sequence[Word],
         *,
         input: bytes | str = b"",
         timeout: Duration | None = None,
@@ -342,7 +344,7 @@ class LatticeClient(AsyncMethods):
     async def attach(
         self,
         job: Id,
-        command: str | Sequence[PathLike] | None = None,
+        command: str | Sequence[Word] | None = None,
         *,
         rows: int = 24,
         columns: int = 80,

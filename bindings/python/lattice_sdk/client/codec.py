@@ -114,8 +114,9 @@ def encode(
             key, written = (field.key, _write(field, value)) if field else (name, value)
         except (TypeError, AttributeError):
             raise TypeError(f"{name} cannot be {value!r}") from None
-        if request.setdefault(key, written) != written:
+        if key in request and request[key] != written:
             raise LatticeInvalidError(f"{name} is given twice", "Keep one of them.")
+        request[key] = written
     return request
 
 

@@ -1,6 +1,7 @@
 """One C client, and the only thread that touches it, which lives while a call is open."""
 
 import contextlib
+import logging
 import os
 import select
 import threading
@@ -17,6 +18,8 @@ from .mailbox import EndedError, Mailbox, OverdueError
 _Item = TypeVar("_Item")
 # The library cannot abandon the look-up of a host's name.
 _CLOSE_PATIENCE_SECONDS = 2
+# Any more wait their turn, since a server limits a user's open calls.
+_MOST_BRIEF_CALLS = 200
 _listeners = threading.local()
 _connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 
@@ -24,7 +27,7 @@ _connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 def _log(level: int, message: CData, _userdata: CData) -> None:
     kept: list[str] | None = getattr(_listeners, "warnings", None)
     if kept is None:
-        logger.log(level * 10, "%s", from_c(message))
+        logger.log(level * logging.DEBUG, "%s", from_c(message))
     else:
         kept.append(from_c(message))
 
@@ -51,6 +54,8 @@ def when_collected(owner: object, release: Callable[..., None], *arguments: obje
 
 class Operation(Generic[_Item]):
     """Something that the connection drives. The methods but `take` and `stop` run on its thread."""
+
+    is_brief = False
 
     def __init__(self, connection: "Connection") -> None:
         self.connection = connection
@@ -128,6 +133,9 @@ class Connection:
         self._open: set[Operation[Any]] = set()
         self._by_pointer: dict[CData, Operation[Any]] = {}
         self._with_loops: set[Operation[Any]] = set()
+        self._brief: set[Operation[Any]] = set()
+        self._queued: deque[Operation[Any]] = deque()
+        self._is_starting = False
         self._thread: threading.Thread | None = None
         self._driver: int | None = None
         self._finished: Mailbox[None] = Mailbox()
@@ -181,7 +189,7 @@ class Connection:
         except OverdueError:
             return
         except EndedError:
-            if self._thread and self._thread.is_alive():
+            if self._thread:
                 self._thread.join()
 
     def _release(self) -> None:
@@ -192,25 +200,26 @@ class Connection:
 
     def _wake(self) -> None:
         """With the lock held."""
-        if self._driver is None:
-            # If two get started, as they can until one runs, the second leaves at once.
-            self._thread = threading.Thread(target=self._drive, name="lattice-client", daemon=True)
-            self._thread.start()
-        elif self._native:
+        if self._driver is not None and self._native:
             os.eventfd_write(self._native.bell, 1)
+        elif self._driver is None and not self._is_starting:
+            threading.Thread(target=self._drive, name="lattice-client", daemon=True).start()
+            self._is_starting = True
 
     def _drive(self) -> None:
         with self._lock:
-            native = self._native
+            native, self._is_starting = self._native, False
+            # After Ctrl-C in the midst of a start, there can be two.
             if self._driver is not None or not native:
                 return
             self._driver = threading.get_ident()
+            earlier, self._thread = self._thread, threading.current_thread()
+        if earlier:
+            earlier.join()
         while True:
             timeout_ms = self._turn(native)
             with self._lock:
-                if self._inbox:
-                    continue
-                if self.is_closed and self._open:
+                if self._inbox or self._may_admit() or (self.is_closed and self._open):
                     continue
                 if self.is_closed:
                     self._native = None
@@ -227,9 +236,17 @@ class Connection:
         for _ in range(len(self._inbox)):
             operation, action = self._inbox.popleft()
             if action is None:
-                self._begin(operation, native.client)
+                self._open.add(operation)
+                if operation.is_brief:
+                    self._queued.append(operation)
+                else:
+                    self._begin(operation, native.client)
             elif operation in self._open:
                 self._attempt(operation, action)
+        while self._may_admit():
+            if (operation := self._queued.popleft()) in self._open and not self.is_closed:
+                self._brief.add(operation)
+                self._begin(operation, native.client)
         for operation in [*self._with_loops]:
             self._attempt(operation, operation.advance)
         try:
@@ -256,8 +273,10 @@ class Connection:
         if any(descriptor == native.bell for descriptor, _ in ready):
             os.eventfd_read(native.bell)
 
+    def _may_admit(self) -> bool:
+        return bool(self._queued) and len(self._brief) < _MOST_BRIEF_CALLS
+
     def _begin(self, operation: Operation[Any], client: CData) -> None:
-        self._open.add(operation)
         self._attempt(operation, lambda: operation.open(client))
         if operation in self._open:
             self._by_pointer[operation.pointer] = operation
@@ -275,6 +294,7 @@ class Connection:
 
     def _finish(self, operation: Operation[Any], failure: Exception | None) -> None:
         self._open.discard(operation)
+        self._brief.discard(operation)
         self._with_loops.discard(operation)
         self._by_pointer.pop(operation.pointer, None)
         operation.mailbox.end(failure and failure.with_traceback(None))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 import queue
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,7 +13,8 @@ from typing import Generic, TypeVar
 from .twin import is_blocking
 
 _Item = TypeVar("_Item")
-_LONGEST_WAIT_SECONDS = 86400
+# A signal that comes just before a wait, or to another thread, does not end it.
+_SIGNAL_CHECK_SECONDS = 0.5
 
 
 class EndedError(Exception):
@@ -46,6 +48,8 @@ class Mailbox(Generic[_Item]):
 
     async def take(self, deadline: float | None = None) -> _Item:
         """`deadline` is a time of time.monotonic()."""
+        if self.items and not is_blocking():
+            await asyncio.sleep(0)  # A stream that never runs dry must not starve the loop.
         while True:
             ending = self._ending
             with contextlib.suppress(IndexError):
@@ -56,7 +60,6 @@ class Mailbox(Generic[_Item]):
             seconds = None if deadline is None else deadline - time.monotonic()
             if seconds is not None and seconds <= 0:
                 raise OverdueError
-            seconds = seconds and min(seconds, _LONGEST_WAIT_SECONDS)
             if is_blocking():
                 self._block(seconds)
             else:
@@ -70,6 +73,8 @@ class Mailbox(Generic[_Item]):
             waiter()
 
     def _block(self, seconds: float | None) -> None:
+        is_main = threading.current_thread() is threading.main_thread()
+        longest = _SIGNAL_CHECK_SECONDS if is_main else threading.TIMEOUT_MAX / 2
         bell: queue.SimpleQueue[None] = queue.SimpleQueue()
 
         def ring() -> None:
@@ -79,7 +84,7 @@ class Mailbox(Generic[_Item]):
             self._waiters.add(ring)
             if not self.items and not self._ending:
                 with contextlib.suppress(queue.Empty):
-                    bell.get(timeout=seconds)
+                    bell.get(timeout=min(seconds or longest, longest))
         finally:
             self._waiters.discard(ring)
 

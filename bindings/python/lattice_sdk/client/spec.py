@@ -1,18 +1,22 @@
 """What a job asks for."""
 
 import dataclasses
+import numbers
 import os
 import signal as signals
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from .._ffi import PathLike
 from ..errors import LatticeInvalidError, error_for
 from ..units import Duration, Size, Time, to_bytes, to_seconds
 from .codec import Id, host_list, job_reference
 
-Dependencies: TypeAlias = Id | Sequence[Id | tuple[Id, str]] | Mapping[int | str, str]
+Word: TypeAlias = PathLike | float
+Dependencies: TypeAlias = (
+    Id | tuple[Id, str] | Sequence[Id | tuple[Id, str]] | Mapping[int | str, str]
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -24,12 +28,12 @@ class AllocationSpec:
 
     entrypoint: str | None = None
     """A command line for /bin/sh."""
-    command: Sequence[PathLike] | None = None
+    command: Sequence[Word] | None = None
     """A program and its arguments, which no shell reads."""
     script: PathLike | None = None
     """The path of a script, whose #SBATCH and #LATTICE lines are read."""
     script_text: str | None = None
-    arguments: Sequence[PathLike] = ()
+    arguments: Sequence[Word] = ()
     """For the script."""
 
     name: str | None = None
@@ -167,9 +171,10 @@ def _indices(array: range | Sequence[int] | str) -> str:
 
 
 def _dependencies(given: Any) -> str:
+    is_pair = isinstance(given, tuple) and len(given) == 2 and str(given[1]).isalpha()
     if isinstance(given, Mapping):
         given = [*given.items()]
-    elif isinstance(given, str) or not isinstance(given, Sequence):
+    elif isinstance(given, str) or not isinstance(given, Sequence) or is_pair:
         given = [given]
     return ",".join(
         each if isinstance(each, str) else f"{job_reference(each[0])}:{each[1]}"
@@ -201,7 +206,7 @@ _WRITERS: dict[str, Any] = {
     "array": _indices,
     "begin": _begin,
     "depends_on": _dependencies,
-    "exclude": lambda hosts: hosts and host_list(hosts) or "",
+    "exclude": lambda hosts: host_list(hosts) if hosts else "",
     "features": _features,
     "flexible": _duration,
     "memory": _size,
@@ -233,13 +238,19 @@ _SWITCHES = {
 _NOT_OPTIONS = {"entrypoint", "command", "script", "script_text", "arguments", "concurrency"}
 
 
+def words_of(words: Iterable[Word]) -> list[str]:
+    return [
+        str(w) if isinstance(w, numbers.Real) else os.fsdecode(cast(PathLike, w)) for w in words
+    ]
+
+
 def pairs(mapping: Mapping[str, object], what: str) -> Iterator[str]:
     for name, value in mapping.items():
         if not name or "=" in name:
             raise LatticeInvalidError(f"{what} has the name {name!r}", 'Give one without "=".')
         if value is None:
             raise TypeError(f"{what}[{name!r}] cannot be None")
-        yield f"{name}={value}"
+        yield f"{name}={os.fsdecode(value) if isinstance(value, bytes) else value}"
 
 
 def options_of(spec: AllocationSpec) -> Iterator[str]:

@@ -17,7 +17,7 @@ from ..units import Duration, to_seconds
 from .codec import host_list, signal_number
 from .connection import Connection, Operation, when_collected
 from .mailbox import EndedError, Mailbox, OverdueError
-from .spec import pairs
+from .spec import Word, pairs, words_of
 from .streams import deadline_after
 from .submission import current_directory
 from .twin import blocking, finish
@@ -100,7 +100,7 @@ _MEMBERS: dict[str, tuple[str, Callable[[Any], object]]] = {
 }
 
 
-def step_spec(command: str | Sequence[PathLike] | None, options: StepOptions) -> Struct:
+def step_spec(command: str | Sequence[Word] | None, options: StepOptions) -> Struct:
     for name in options.keys() - StepOptions.__annotations__.keys():
         raise TypeError(f"a step has no option {name!r}")
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
@@ -116,7 +116,7 @@ def step_spec(command: str | Sequence[PathLike] | None, options: StepOptions) ->
     )
     spec = Struct(
         "lattice_step_spec",
-        command=["/bin/sh", "-c", command] if isinstance(command, str) else command,
+        command=["/bin/sh", "-c", command] if isinstance(command, str) else words_of(command or ()),
         environment=[*pairs({**os.environ.copy(), **added}, "env")] if inherits else None,
         working_dir=os.path.join(current_directory(), given.pop("working_dir", "")).rstrip("/")
         or "/",

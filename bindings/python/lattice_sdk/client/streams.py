@@ -28,6 +28,7 @@ class Call(Operation[bytes]):
         self, connection: Connection, method: str, request: Mapping[str, Any], flags: int = 0
     ) -> None:
         super().__init__(connection)
+        self.is_brief = not flags & lib.LATTICE_CALL_STREAM
         self._arguments = to_c(method), to_c(dumps(request)), flags
 
     def open(self, client: CData) -> None:
@@ -66,7 +67,11 @@ class Stream(Generic[_Item]):
         self._items: deque[_Item] = deque()
         self._is_over = False
         self._stop = when_collected(self, call.stop)
-        call.connection.start(call)
+        try:
+            call.connection.start(call)
+        except BaseException:
+            self.close()
+            raise
 
     async def next(self, timeout: Duration | None = None) -> _Item | None:
         """None at the end. After a LatticeTimeoutError the stream goes on."""

@@ -11,7 +11,7 @@ from .._ffi import CData, PathLike, Struct, call, call_for, ffi, from_c, lib, ta
 from ..errors import LatticeError, LatticeInvalidError, LatticeLimitError, LatticeNotFoundError
 from .codec import Json, dumps
 from .connection import Connection, library_warnings
-from .spec import AllocationSpec, options_of
+from .spec import AllocationSpec, options_of, words_of
 
 # More than any server takes, so that the server is the one to name its limit.
 _LARGEST_SCRIPT_BYTES = 48 << 20
@@ -64,7 +64,7 @@ def _read_script(path: PathLike) -> bytes:
     return text
 
 
-def _program_of(spec: AllocationSpec, is_session: bool) -> tuple[list[PathLike], bytes | None]:
+def _program_of(spec: AllocationSpec, is_session: bool) -> tuple[list[str], bytes | None]:
     """The last words of a command line, and the script that they name."""
     if is_session and spec._programs():
         raise LatticeInvalidError(
@@ -74,11 +74,11 @@ def _program_of(spec: AllocationSpec, is_session: bool) -> tuple[list[PathLike],
         return ["--", "session"], None
     if spec.script is not None:
         # The library is told the real name with the text.
-        return ["-", *spec.arguments], _read_script(spec.script)
+        return ["-", *words_of(spec.arguments)], _read_script(spec.script)
     if spec.script_text is not None:
-        return ["-", *spec.arguments], spec.script_text.encode(errors="surrogateescape")
+        return ["-", *words_of(spec.arguments)], spec.script_text.encode(errors="surrogateescape")
     if spec.command:
-        return ["--", *spec.command], None
+        return ["--", *words_of(spec.command)], None
     if spec.entrypoint:
         return [f"--wrap={spec.entrypoint}"], None
     raise LatticeInvalidError(

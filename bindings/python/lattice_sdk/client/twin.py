@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
+from ..errors import LatticeError
+
 _P = ParamSpec("_P")
 _Result = TypeVar("_Result")
 _this_thread = threading.local()
@@ -35,6 +37,10 @@ def blocking(
 
     @functools.wraps(method)
     def call(self: Any, /, *arguments: _P.args, **keywords: _P.kwargs) -> _Result:
-        return finish(method(self._twin, *arguments, **keywords))
+        try:
+            return finish(method(self._twin, *arguments, **keywords))
+        except LatticeError as failure:
+            # The frames below would bury the message, above all in a notebook.
+            raise failure.with_traceback(None) from None
 
     return call
