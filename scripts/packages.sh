@@ -130,7 +130,7 @@ need_outside_clients() {
 need_outside_python() {
     [ -x build/python/bin/mypy ] || CONDA_OVERRIDE_CUDA='' conda_install build/python python=3.12 \
         'pytorch-cpu=2.10.*' 'jax=0.10.*' 'jaxlib=*=cpu*' cffi cloudpickle numpy scipy pandas \
-        matplotlib-base pytest 'mcp=1.*' nbclient ipykernel pip hatchling auditwheel patchelf \
+        matplotlib-base pytest pyyaml 'mcp=1.*' nbclient ipykernel pip hatchling auditwheel patchelf \
         'mypy=2.3.*' 'ruff=0.16.*' pandas-stubs types-cffi types-protobuf
     export LATTICE_TEST_PYTHON=$PWD/build/python/bin/python
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -10,6 +11,9 @@ from pathlib import Path
 import pytest
 from harness import SOURCE, Cluster, Shell
 from testbed import Site, why_no_namespaces
+
+# LeakSanitizer's tracer says this of a process that is killed while it exits.
+KILLED_IN_LEAK_CHECK = re.compile(r"==\d+==Unable to get registers from thread \d+\.\n")
 
 
 def pytest_addoption(parser):
@@ -70,7 +74,7 @@ def shell(programs):
             "UBSAN_OPTIONS": f"log_path={reports}/ubsan:print_stacktrace=1",
         }
         yield Shell(env, work)
-        found = [report.read_text() for report in reports.iterdir()]
+        found = [KILLED_IN_LEAK_CHECK.sub("", report.read_text()) for report in reports.iterdir()]
         assert not any(found), "\n".join(found)
 
 
