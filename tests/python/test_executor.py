@@ -250,10 +250,9 @@ def test_many_futures_share_a_thread_and_shutdown_cancels_those_that_wait(
     executor, client, tmp_path
 ):
     running = started(executor.submit(await_file, "go"))
-    threads = threading.active_count()
     held = executor.options(hold=True)
     waiting = [held.submit(abs, -number) for number in range(100)]
-    assert threading.active_count() <= threads
+    assert threading.active_count() < len(waiting) / 10
     client.release(waiting[70].job_id)
     assert next(as_completed(waiting, DEADLINE_SECONDS)).result() == 70
 

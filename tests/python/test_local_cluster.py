@@ -163,8 +163,8 @@ def test_it_lasts_as_long_as_a_client_and_no_longer(scratch):
     gc.collect()
     assert len(client.list_nodes()) == 1
     del client
-    gc.collect()
-    assert is_clean(scratch)
+    # The client's thread may hold the connection a moment longer.
+    wait_until(lambda: gc.collect() >= 0 and is_clean(scratch))
 
 
 def test_it_cleans_up_after_a_keeper_that_was_killed(scratch):
