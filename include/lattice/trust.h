@@ -17,6 +17,9 @@ extern "C" {
 /** The value that Beta(`alpha`, `beta`) exceeds with probability `confidence`. NaN unless both are
  *  positive and that is between 0 and 1. @since 0.1 */
 double lattice_beta_lower_bound(double alpha, double beta, double confidence);
+/** The same for `count` pairs. @since 0.1 */
+void lattice_beta_lower_bounds(const double *alphas, const double *betas, size_t count,
+                               double confidence, double *bounds);
 
 /** Use a handle from one thread at a time; handles share nothing. A pointer argument must not be
  *  NULL unless the function says so. Calls copy what they need. A call that fails changes nothing,
@@ -71,6 +74,8 @@ void lattice_trust_free(lattice_trust *trust);
 /** Replaces them all, from the next evidence on. Fails only with INVALID. @since 0.1 */
 lattice_status lattice_trust_set_options(lattice_trust *trust, const lattice_trust_options *options,
                                          lattice_error *error);
+/** With the defaults filled in, but for `daily_cap`. Lent until they are set. @since 0.1 */
+const lattice_trust_options *lattice_trust_get_options(const lattice_trust *trust);
 
 /* GPUs */
 
@@ -89,6 +94,8 @@ lattice_status lattice_trust_set_gpu(lattice_trust *trust, const lattice_trust_g
                                      uint64_t now_ms, lattice_gpu *gpu, lattice_error *error);
 /** 0 if there is none. @since 0.1 */
 lattice_gpu lattice_trust_find_gpu(const lattice_trust *trust, const char *uuid);
+/** Which is also the highest number. @since 0.1 */
+size_t lattice_trust_get_gpu_count(const lattice_trust *trust);
 
 typedef enum lattice_gpu_use {
     LATTICE_GPU_IDLE = 0,
@@ -264,6 +271,8 @@ typedef struct lattice_belief {
      *  than the last pass. UINT64_MAX if there is no sign of one; else `onset_reason` says why. */
     uint64_t onset_ms;
     const char *onset_reason;
+    const char *label;
+    const char *node; /**< NULL if it is in none. */
 } lattice_belief;
 
 /** Lent until the next call. NULL for an unknown GPU. @since 0.1 */

@@ -64,6 +64,8 @@ const lattice_belief *lattice_trust_get_belief(lattice_trust *trust, lattice_gpu
         .last_result_ms = known->record.last_result_ms,
         .onset_ms = lattice__trust_onset(trust, known, now_ms, trust->lent.onset_reason),
         .onset_reason = trust->lent.onset_reason,
+        .label = known->label,
+        .node = known->node,
     };
     return &trust->lent.belief;
 }

@@ -97,3 +97,10 @@ double lattice_beta_lower_bound(double alpha, double beta, double confidence)
     return exp(log_of_odds(confidence >= 0.5 ? solve(alpha, beta, 1 - confidence)
                                              : -solve(beta, alpha, confidence)));
 }
+
+void lattice_beta_lower_bounds(const double *alphas, const double *betas, size_t count,
+                               double confidence, double *bounds)
+{
+    for (size_t i = 0; i < count; i++)
+        bounds[i] = lattice_beta_lower_bound(alphas[i], betas[i], confidence);
+}

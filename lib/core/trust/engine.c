@@ -105,6 +105,11 @@ lattice_status lattice_trust_set_options(lattice_trust *trust, const lattice_tru
     return LATTICE_OK;
 }
 
+const lattice_trust_options *lattice_trust_get_options(const lattice_trust *trust)
+{
+    return &trust->options;
+}
+
 static lattice_status add_gpu(lattice_trust *trust, const char *uuid, uint64_t now_ms,
                               struct gpu **out, lattice_error *error)
 {
@@ -176,6 +181,11 @@ lattice_gpu lattice_trust_find_gpu(const lattice_trust *trust, const char *uuid)
 {
     const struct gpu *gpu = lattice__map_get_name(&trust->by_uuid, uuid);
     return gpu ? gpu->number : 0;
+}
+
+size_t lattice_trust_get_gpu_count(const lattice_trust *trust)
+{
+    return trust->gpu_count;
 }
 
 void lattice_trust_set_use(lattice_trust *trust, lattice_gpu gpu, lattice_gpu_use use)

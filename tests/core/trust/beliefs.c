@@ -195,9 +195,21 @@ START_TEST(fault_that_a_deep_test_finds_outweighs_an_operators_onset)
 }
 END_TEST
 
+START_TEST(engine_tells_its_gpus_and_its_options)
+{
+    start(5, .strikes = 4);
+    ck_assert_uint_eq(lattice_trust_get_gpu_count(trust), 5);
+    ck_assert_str_eq(belief(5)->label, "n2:0");
+    ck_assert_str_eq(belief(5)->node, "n2");
+    ck_assert_uint_eq(lattice_trust_get_options(trust)->strikes, 4);
+    ck_assert_uint_eq(lattice_trust_get_options(trust)->half_life_ms, DAYS(7));
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, NULL, stop);
+    tcase_add_test(tests, engine_tells_its_gpus_and_its_options);
     tcase_add_test(tests, evidence_halves_in_a_half_life_in_whatever_order_it_comes);
     tcase_add_test(tests, skip_is_no_evidence);
     tcase_add_test(tests, belief_follows_the_card);

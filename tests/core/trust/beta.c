@@ -49,8 +49,21 @@ START_TEST(bound_of_nonsense_is_nan)
 }
 END_TEST
 
+START_TEST(bounds_of_many_are_those_of_each)
+{
+    static const double alphas[] = { 100, 0, 3 }, betas[] = { 1, 1, 7 };
+    double bounds[] = { -1, -1, -1, -1 };
+    lattice_beta_lower_bounds(alphas, betas, 3, 0.9, bounds);
+    ck_assert_double_eq(bounds[0], lattice_beta_lower_bound(100, 1, 0.9));
+    ck_assert_double_nan(bounds[1]);
+    ck_assert_double_eq(bounds[2], lattice_beta_lower_bound(3, 7, 0.9));
+    ck_assert_double_eq(bounds[3], -1);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, bounds_of_many_are_those_of_each);
     tcase_add_test(tests, bound_agrees_with_scipy);
     tcase_add_test(tests, bound_of_huge_parameters_is_that_of_a_normal);
     tcase_add_test(tests, bound_is_a_probability_for_any_positive_parameters);
