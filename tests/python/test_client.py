@@ -253,6 +253,7 @@ def test_a_check_or_a_repeat_submits_nothing(client):
         ({"entrypoint": "a", "uenv": "image:v1"}, "cannot mount the uenv"),
         ({"entrypoint": "a", "constraints": {"gpu": "x"}}, "'gpu' is no constraint"),
         ({"entrypoint": "a", "walltime": "soon"}, "soon"),
+        ({"entrypoint": "a", "walltime": "60"}, "Give a unit"),
         ({"entrypoint": "a", "walltime": -1}, "no duration"),
         ({"entrypoint": "a", "nodes": 9}, "9 nodes"),
         ({"entrypoint": "a", "array": []}, "no tasks"),

@@ -1,8 +1,11 @@
-/* launch.h and the typed calls about running jobs, on a local cluster of two nodes. */
+/* launch.h and the client's calls about running jobs, on a local cluster of two nodes. */
 #include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "../../support/test.h"
@@ -227,6 +230,67 @@ START_TEST(a_requeued_job_passes_a_held_session_which_is_then_ended)
 }
 END_TEST
 
+static lattice_call *begin_call(const char *method, uint64_t id, uint32_t flags)
+{
+    char request[48];
+    snprintf(request, sizeof(request), "{\"id\": %" PRIu64 "}", id);
+    lattice_call *call;
+    assert_ok(lattice_call_new(client, method, request, flags, &call, &last_error));
+    return call;
+}
+
+static lattice_status await_reply(lattice_call *call, const char **reply)
+{
+    for (;;) {
+        lattice_status status = lattice_call_next_reply(call, reply, &last_error);
+        if (status != LATTICE_OK || *reply || lattice_call_is_over(call))
+            return status;
+        while (!lattice_client_next_news(client)) {
+            struct pollfd ready = { lattice_client_get_fd(client), POLLIN };
+            poll(&ready, 1, lattice_client_get_timeout_ms(client));
+            assert_ok(lattice_client_process(client, &last_error));
+        }
+    }
+}
+
+START_TEST(calls_that_do_not_block_go_on_beside_each_other)
+{
+    const char *reply;
+    lattice_call *watch = begin_call("Watch", session, LATTICE_CALL_STREAM);
+    lattice_call *refused = begin_call("GetAllocation", 999999, 0);
+    lattice_call_free(begin_call("Watch", session, LATTICE_CALL_STREAM));
+    assert_ok(await_reply(watch, &reply));
+    assert_contains(reply, "Running");
+    assert_fails(await_reply(refused, &reply), LATTICE_ERR_NOT_FOUND, "999999");
+    lattice_call_free(refused);
+
+    assert_ok(lattice_client_end_session(client, session, 0, &last_error));
+    bool has_completed = false;
+    while (await_reply(watch, &reply) == LATTICE_OK && reply)
+        has_completed = strstr(reply, "Completed");
+    ck_assert(has_completed && lattice_call_is_over(watch));
+    lattice_call_free(watch);
+}
+END_TEST
+
+START_TEST(a_lack_of_memory_fails_a_call_and_no_later_one)
+{
+    for (size_t successes = 0;; successes++) {
+        lattice_call *call = NULL;
+        const char *reply;
+        fail_allocation_after(successes);
+        lattice_status status = lattice_call_new(client, "GetCaller", NULL, 0, &call, &last_error);
+        bool has_failed = allocation_failed();
+        if (status == LATTICE_OK)
+            status = await_reply(call, &reply);
+        lattice_call_free(call);
+        ck_assert(status == LATTICE_OK || (has_failed && status == LATTICE_ERR_NOMEM));
+        if (!has_failed)
+            break;
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_unchecked_fixture(tests, bring_up, bring_down);
@@ -239,4 +303,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_first_node_counts_without_its_flag);
     tcase_add_test(tests, a_bad_spec_or_a_lack_of_memory_makes_no_step);
     tcase_add_test(tests, a_requeued_job_passes_a_held_session_which_is_then_ended);
+    tcase_add_test(tests, calls_that_do_not_block_go_on_beside_each_other);
+    tcase_add_test(tests, a_lack_of_memory_fails_a_call_and_no_later_one);
 }

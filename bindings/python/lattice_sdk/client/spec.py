@@ -121,6 +121,9 @@ class AllocationSpec:
                 raise LatticeInvalidError(
                     f"{name} must be a list of words", "For a command line, use entrypoint."
                 )
+        for name in ("tags", "constraints", "env"):
+            if not isinstance(getattr(self, name), Mapping | None):
+                raise TypeError(f"{name} must be a mapping, not {getattr(self, name)!r}")
         if len(self._programs()) > 1:
             raise LatticeInvalidError(
                 f"the job has both {' and '.join(self._programs()[:2])}", "Keep one of them."
@@ -148,7 +151,10 @@ def _given(spec: AllocationSpec) -> dict[str, Any]:
 
 
 def _duration(duration: Duration) -> str:
-    return duration if isinstance(duration, str) else f"{to_seconds(duration)}s"
+    # To the option, digits alone are minutes, and a number here is seconds. Neither is guessed.
+    if isinstance(duration, str) and not duration.isdigit():
+        return duration
+    return f"{to_seconds(duration)}s"
 
 
 def _size(size: Size) -> str:
