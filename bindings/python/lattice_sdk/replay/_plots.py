@@ -20,9 +20,9 @@ _Runs: TypeAlias = "dict[Replay, Any]"
 _USUAL: tuple[Chart, ...] = ("utilization", "queue", "waits", "sizes", "lengths")
 _WIDE = ("utilization", "queue", "tenants")
 _TIME_UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
-_WAITS = {"1 s": 1, "1 min": 60, "10 min": 600, "1 h": 3600, "1 d": 86400, "30 d": 2592000}
+_WAITS = {"1s": 1, "1m": 60, "10m": 600, "1h": 3600, "6h": 21600, "2d": 172800, "30d": 2592000}
 _SIZES = {"1": 1, "4": 4, "16": 16, "64": 64, "256": 256, "1,024": 1024}
-_LENGTHS = {"1 min": 60, "10 min": 600, "1 h": 3600, "4 h": 14400, "1 d": 86400}
+_LENGTHS = {"1m": 60, "10m": 600, "1h": 3600, "4h": 14400, "1d": 86400}
 _MOST_TENANTS = 12
 _MOST_POINTS = 160
 
@@ -106,6 +106,12 @@ def _utilization(axes: Any, runs: _Runs) -> None:
 
 def _queue(axes: Any, runs: _Runs) -> None:
     _over_time(axes, runs, lambda sample: sample.waiting_jobs)
+    peaks = [max(line.get_ydata(), default=0) for line in axes.lines[-len(runs) :]]
+    # One run's long queue would flatten the others.
+    if max(peaks) > 10 * max(min(peaks), 1):
+        axes.set_yscale("symlog", linthresh=1, linscale=0.3)
+        axes.set_ylim(0, 1.5 * max(peaks))
+        axes.yaxis.set_major_formatter("{x:,.0f}")
     tidy(axes, "Waiting jobs")
 
 
@@ -119,8 +125,6 @@ def _waits(axes: Any, runs: _Runs) -> None:
         axes.plot(bounds, parts, color=color, linewidth=1.5)
     axes.set(xscale="log", xlim=(1, bounds[-1]), ylim=(0, 1.03))
     ticks = {label: seconds for label, seconds in _WAITS.items() if seconds <= longest}
-    if longest > _WAITS["1 d"]:
-        del ticks["10 min"]
     axes.set_xticks(list(ticks.values()), list(ticks))
     axes.minorticks_off()
     axes.yaxis.set_major_formatter("{x:.0%}")

@@ -1,9 +1,11 @@
 """Runs replays. The GIL is free meanwhile, and Ctrl-C ends them."""
 
 import os
+import queue
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent import futures
+from contextlib import AbstractContextManager, suppress
 from typing import TypedDict, Unpack
 
 from .._ffi import CData, Struct, call_for, ffi, lib, to_c
@@ -44,7 +46,7 @@ def run(
 ) -> Replay:
     """Replays a trace under "fcfs", "easy" or "lattice"."""
     out = ffi.new("lattice_replay **")
-    with reporter(progress, "Replaying") as report, trace._share() as pointer:
+    with reporter(progress, "Replaying") as report, _share(trace) as pointer:
         watcher = Watcher(report)
         settings = _settings(pointer, watcher, policy, name, **options)
         watcher.call(lib.lattice_replay_run, pointer, settings.pointer, out)
@@ -73,7 +75,7 @@ def tune(
         max_trials=max_trials,
     )
     out = ffi.new("lattice_replay *[2]")
-    with reporter(progress, "Tuning") as report, trace._share() as pointer:
+    with reporter(progress, "Tuning") as report, _share(trace) as pointer:
         watcher = Watcher(report)
         settings = _settings(pointer, watcher, Policy.BACKFILL, name, **options)
         watcher.call(
@@ -97,6 +99,8 @@ def compare(
     else:
         policies = candidates.split(",") if isinstance(candidates, str) else candidates
         runs = [(None, policy) for policy in policies]
+        if not all(isinstance(policy, Policy | str) for _, policy in runs):
+            raise TypeError('weights need a name\nHint: compare(trace, {"mine": weights, ...})')
     done = [0.0] * len(runs)
     is_over = threading.Event()
 
@@ -122,12 +126,22 @@ def compare(
         pool.shutdown(cancel_futures=True)
 
 
+def _share(trace: Trace) -> AbstractContextManager[CData]:
+    if not isinstance(trace, Trace):
+        raise TypeError(f"a {type(trace).__name__} is no trace\nHint: Trace.read() reads a file.")
+    return trace._share()
+
+
 def _await_all(started: list[futures.Future[Replay]], tick: Callable[[], object]) -> None:
-    waiting = set(started)
+    """Raises the first failure. Ctrl-C within futures.wait() can leave a future locked."""
+    ended: queue.SimpleQueue[futures.Future[Replay]] = queue.SimpleQueue()
+    for each in started:
+        each.add_done_callback(ended.put)
+    waiting = len(started)
     while waiting:
-        ended, waiting = futures.wait(waiting, INTERVAL_SECONDS, futures.FIRST_EXCEPTION)
-        for each in ended:
-            each.result()
+        with suppress(queue.Empty):
+            ended.get(timeout=INTERVAL_SECONDS).result()
+            waiting -= 1
         tick()
 
 

@@ -198,9 +198,9 @@ def _jobs_in(frame: Any) -> Iterator[TraceJob]:
     for name in ("run_time", "submit_time", "nodes"):
         if frame[name].isna().any() if name in frame else name == "run_time":
             raise LatticeInvalidError(f"some jobs have no {name}", "Fill it in, or drop them.")
-    for row in frame.astype(object).where(frame.notna(), None).to_dict("records"):
-        cells = {name: _cell(name, value) for name, value in row.items() if value is not None}
-        yield TraceJob(**cells)
+    for row, known in zip(frame.to_dict("records"), frame.notna().to_numpy(), strict=True):
+        cells = itertools.compress(row.items(), known)
+        yield TraceJob(**{name: _cell(name, value) for name, value in cells})
 
 
 def _cell(name: str, value: Any) -> Any:
