@@ -71,7 +71,8 @@ def _lay_out(charts: Sequence[Chart]) -> dict[Any, Any]:
 
 def _add_legend(figure: Any, keys: Sequence[Any]) -> None:
     width, height = figure.get_size_inches()
-    columns = int(width * 0.6)
+    key_inches = 0.75 + 0.085 * max(len(key.get_label()) for key in keys)
+    columns = max(int(width / key_inches), 1)
     lines = -(-len(keys) // columns)
     figure.get_layout_engine().set(rect=(0, 0, 1, 1 - (0.1 + 0.24 * lines) / height))
     figure.legend(handles=keys, loc="upper center", ncol=columns, frameon=False)
@@ -148,11 +149,11 @@ def _slowdowns(
         jobs = numpy.bincount(places, minlength=len(labels))
         means.append(numpy.bincount(places, slowdowns, len(labels)) / numpy.maximum(jobs, 1))
     is_used = numpy.any(means, axis=0)
-    axes.set_yscale("log")
     _bars(axes, runs, labels[is_used], [each[is_used] for each in means])
-    axes.set_ylim(0.7, max(12, 1.3 * numpy.max(means)))
-    axes.yaxis.set_major_formatter("{x:,.0f}")
-    axes.minorticks_off()
+    if numpy.max(means) > 20:
+        axes.set(yscale="log", ylim=(0.7, 1.3 * numpy.max(means)))
+        axes.yaxis.set_major_formatter("{x:,.0f}")
+        axes.minorticks_off()
 
 
 def _bars(axes: Any, runs: _Runs, labels: Sequence[str], heights: Sequence[Any]) -> None:

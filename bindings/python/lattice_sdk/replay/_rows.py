@@ -42,7 +42,9 @@ def _words(addresses: Any) -> Any:
 
 
 def _spans(milliseconds: Any) -> Any:
-    return _numpy().where(milliseconds == 0, _numpy().timedelta64("NaT"), _waits(milliseconds))
+    spans = _waits(milliseconds)
+    spans[milliseconds == 0] = "NaT"
+    return spans
 
 
 def _waits(milliseconds: Any) -> Any:
