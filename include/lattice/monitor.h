@@ -278,7 +278,7 @@ typedef struct lattice_fleet lattice_fleet;
 typedef struct lattice_fleet_options {
     size_t size; /**< Set to sizeof(lattice_fleet_options). */
     /** The most false alarms per value of the whole fleet, while the values are independent and
-     *  alike. 0 selects 1e-6. */
+     *  alike. Where they show correlation, fewer are compared. 0 selects 1e-6. */
     double false_alarm_rate;
     uint64_t window; /**< The latest values of each GPU that a round compares; 0 selects 256. */
 } lattice_fleet_options;
@@ -296,7 +296,7 @@ lattice_status lattice_fleet_add(lattice_fleet *fleet, const char *gpu, const do
  *  as often as you like. `taken` is the number of GPUs compared, or 0. @since 0.1 */
 lattice_status lattice_fleet_check(lattice_fleet *fleet, lattice_findings *findings,
                                    lattice_error *error);
-/** Drops the values of this round. @since 0.1 */
+/** Drops the values of this round, and what it has learned of their correlation. @since 0.1 */
 void lattice_fleet_reset(lattice_fleet *fleet);
 /** @since 0.1 */
 lattice_status lattice_fleet_save(const lattice_fleet *fleet, void **bytes, size_t *size,

@@ -1,5 +1,6 @@
 executable('bench-scheduler', 'scheduler.c', c_args: posix_args, dependencies: lattice_public)
 executable('bench-trust', 'trust.c', 'trust_fleet.c', dependencies: [lattice_public, libm])
+executable('bench-detection', 'detection.c', '../core/monitor/streams.c', dependencies: [lattice_public, libm])
 if with_ledger
   executable(
     'bench-ledger',

@@ -15,6 +15,8 @@ enum {
 #define LN_2 0.6931471805599453
 /* A spike is also this many times further out than any value yet. */
 #define RECORD_FACTOR 3
+/* A slower chart would outlast the history. */
+#define MOST_SLOWING 5
 
 static bool is_on(const lattice_detector *detector, lattice_check check)
 {
@@ -100,25 +102,28 @@ static double check_spike(lattice_detector *detector, double value, struct repor
 
 static lattice_anomaly judge_chart(const lattice_detector *detector, const struct chart *chart)
 {
-    double variance = detector->learned.chart_variance * chart->widening;
+    double variance = chart->variance * chart->widening;
     return (lattice_anomaly){ .sample = detector->samples,
                               .statistic = fabs(chart->average) / sqrt(variance),
                               .limit = sqrt(detector->limits.chart) };
 }
 
-static bool is_beyond_limit(const lattice_detector *detector, const struct chart *chart)
+static bool is_beyond(const lattice_detector *detector, const struct chart *chart, double share)
 {
     return chart->average * chart->average >
-           detector->limits.chart * detector->learned.chart_variance * chart->widening;
+           share * share * detector->limits.chart * chart->variance * chart->widening;
 }
 
+/* A shift lasts until the chart has stayed within half of its limit for a while. */
 static void check_level(lattice_detector *detector, struct report *report)
 {
     struct learned *learned = &detector->learned;
-    if (!is_beyond_limit(detector, &learned->level))
+    bool is_known = learned->ranked <= learned->shift_until;
+    if (!is_beyond(detector, &learned->level, is_known ? 0.5 : 1))
         return;
     starts_episode(detector, &learned->change_until);
-    if (!starts_episode(detector, &learned->shift_until))
+    learned->shift_until = learned->ranked + detector->options.history / 8;
+    if (is_known)
         return;
     bool has_risen = learned->level.average > 0;
     lattice_anomaly facts = judge_chart(detector, &learned->level);
@@ -136,7 +141,7 @@ static void check_level(lattice_detector *detector, struct report *report)
 static void check_spread(lattice_detector *detector, struct report *report)
 {
     struct learned *learned = &detector->learned;
-    if (!is_beyond_limit(detector, &learned->spread) ||
+    if (!is_beyond(detector, &learned->spread, 1) ||
         !starts_episode(detector, &learned->change_until))
         return;
     lattice_anomaly facts = judge_chart(detector, &learned->spread);
@@ -150,9 +155,13 @@ static void check_spread(lattice_detector *detector, struct report *report)
                         facts.value, facts.baseline);
 }
 
+/* Scores are bounded, so a limit that only widened would soon be out of reach. Correlated scores
+ * are averaged for longer instead. */
 static void add_score(const lattice_detector *detector, struct chart *chart, double score)
 {
-    chart->average += detector->options.smoothing * (score - chart->average);
+    double weight = detector->options.smoothing / LESSER(chart->widening, MOST_SLOWING);
+    chart->average += weight * (score - chart->average);
+    chart->variance = (1 - weight) * (1 - weight) * chart->variance + weight * weight;
     lattice__dependence_add(&chart->dependence, detector->learned.ranked, score);
 }
 
@@ -166,9 +175,6 @@ static void add_scores(lattice_detector *detector, struct rank rank)
     double spread = SQRT_3 * ((high * fabs(high) - low * fabs(low)) / (high - low) - 1);
     add_score(detector, &learned->level, level);
     add_score(detector, &learned->spread, spread);
-    double weight = detector->options.smoothing;
-    learned->chart_variance =
-        (1 - weight) * (1 - weight) * learned->chart_variance + weight * weight;
     if (detector->window)
         detector->window[learned->ranked % detector->options.spectrum_window].real = level;
 }
@@ -283,7 +289,8 @@ static void end_windows(lattice_detector *detector, struct report *report)
     }
     if (detector->history.count == detector->options.history) {
         lattice__ranking_keep(&detector->history, detector->options.history / 2);
-        learned->level.average = learned->spread.average = learned->chart_variance = 0;
+        learned->level.average = learned->level.variance = 0;
+        learned->spread.average = learned->spread.variance = 0;
     }
 }
 

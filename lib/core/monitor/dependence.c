@@ -14,7 +14,7 @@
 /* Independent scores pass this at a scale less than once in 10,000 times. */
 #define CONVINCING_SURPRISE 9.2
 /* The estimate is noisy, and sees nothing coarser than its last scale. */
-#define MARGIN 2.0
+#define MARGIN 1.5
 
 void lattice__dependence_add(struct dependence *dependence, uint64_t index, double score)
 {
@@ -47,4 +47,14 @@ double lattice__dependence_factor(const struct dependence *dependence)
     for (int scale = 0; scale <= last_trusted; scale++)
         largest = fmax(largest, dependence->variance[scale]);
     return 1 + MARGIN * (largest - 1);
+}
+
+void lattice__dependence_code(struct codec *codec, struct dependence *dependence)
+{
+    lattice__codec_reals(codec, dependence->first_half, DEPENDENCE_SCALES);
+    lattice__codec_reals(codec, dependence->variance, DEPENDENCE_SCALES);
+    lattice__codec_reals(codec, dependence->pairs, DEPENDENCE_SCALES);
+    for (int scale = 0; codec->is_reading && scale < DEPENDENCE_SCALES; scale++)
+        codec->failed |= !(dependence->pairs[scale] >= 0 && dependence->variance[scale] >= 0 &&
+                           dependence->variance[scale] <= MEMORY_SCORES);
 }

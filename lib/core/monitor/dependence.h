@@ -2,7 +2,7 @@
 #ifndef LATTICE_MONITOR_DEPENDENCE_H
 #define LATTICE_MONITOR_DEPENDENCE_H
 
-#include <stdint.h>
+#include "core/monitor/codec.h"
 
 enum {
     DEPENDENCE_SCALES = 9
@@ -19,5 +19,6 @@ struct dependence {
 void lattice__dependence_add(struct dependence *dependence, uint64_t index, double score);
 /* The factor by which to widen a variance: 1 unless the scores show dependence. */
 double lattice__dependence_factor(const struct dependence *dependence);
+void lattice__dependence_code(struct codec *codec, struct dependence *dependence);
 
 #endif

@@ -129,7 +129,7 @@ void lattice_detector_get_status(const lattice_detector *detector, lattice_detec
         .warmup_left = warmup - LESSER(learned->ranked, warmup),
         .level = learned->level.average,
         .level_limit =
-            sqrt(detector->limits.chart * learned->chart_variance * learned->level.widening),
+            sqrt(detector->limits.chart * learned->level.variance * learned->level.widening),
         .dependence = GREATER(learned->level.widening, 1),
     };
 }
@@ -159,10 +159,9 @@ void lattice__detector_code_options(struct codec *codec, lattice_detector_option
 static void code_chart(struct codec *codec, struct chart *chart)
 {
     lattice__codec_reals(codec, &chart->average, 1);
+    lattice__codec_reals(codec, &chart->variance, 1);
     lattice__codec_reals(codec, &chart->widening, 1);
-    lattice__codec_reals(codec, chart->dependence.first_half, DEPENDENCE_SCALES);
-    lattice__codec_reals(codec, chart->dependence.variance, DEPENDENCE_SCALES);
-    lattice__codec_reals(codec, chart->dependence.pairs, DEPENDENCE_SCALES);
+    lattice__dependence_code(codec, &chart->dependence);
 }
 
 static void code_learned(struct codec *codec, struct learned *learned)
@@ -170,8 +169,8 @@ static void code_learned(struct codec *codec, struct learned *learned)
     uint64_t *const numbers[] = { &learned->ranked,       &learned->non_finite_run,
                                   &learned->spike_run,    &learned->shift_until,
                                   &learned->change_until, &learned->period_until };
-    double *const reals[] = { &learned->chart_variance, &learned->centre, &learned->reach,
-                              &learned->lowest, &learned->highest };
+    double *const reals[] = { &learned->centre, &learned->reach, &learned->lowest,
+                              &learned->highest };
     for (size_t i = 0; i < ARRAY_LENGTH(numbers); i++)
         lattice__codec_number(codec, numbers[i], INT64_MAX);
     for (size_t i = 0; i < ARRAY_LENGTH(reals); i++)

@@ -25,7 +25,8 @@ enum {
 /* An EWMA of scores that are uniform with a variance of 1. */
 struct chart {
     double average;
-    double widening; /* Of its variance, for dependence. */
+    double variance; /* Of the average, if the scores are independent. */
+    double widening; /* Of that, for their dependence. */
     struct dependence dependence;
 };
 
@@ -35,7 +36,6 @@ struct learned {
     /* Until this many are ranked, a finding continues one that was reported. */
     uint64_t shift_until, change_until, period_until;
     struct chart level, spread;
-    double chart_variance;
     double bins[RANK_BINS];
     double centre, reach; /* A spike is further than `reach` from `centre`. 0 is no limit. */
     double lowest, highest;

@@ -8,6 +8,7 @@
 #include "base/options.h"
 #include "core/monitor/bounds.h"
 #include "core/monitor/codec.h"
+#include "core/monitor/dependence.h"
 #include "core/monitor/report.h"
 #include "core/monitor/samples.h"
 
@@ -18,6 +19,8 @@ enum {
     MOST_GPUS = 100000,
 };
 
+#define MOST_SIGNIFICANCE 0.01
+
 struct gpu {
     char name[LATTICE_SOURCE_BYTES];
     uint64_t added;  /* In this round. */
@@ -27,7 +30,8 @@ struct gpu {
 struct lattice_fleet {
     lattice_fleet_options options;
     uint64_t samples;
-    struct gpu **gpus; /* Those of this round, in the order of their names. */
+    struct dependence dependence; /* Between the successive values of a GPU. */
+    struct gpu **gpus;            /* Those of this round, in the order of their names. */
     size_t gpu_count, gpu_capacity;
     lattice_anomaly *anomalies;
     size_t anomaly_capacity;
@@ -54,17 +58,23 @@ lattice_status lattice_fleet_new(const lattice_fleet_options *options, lattice_f
     return LATTICE_OK;
 }
 
-void lattice_fleet_reset(lattice_fleet *fleet)
+static void end_round(lattice_fleet *fleet)
 {
     while (fleet->gpu_count)
         lattice_free(fleet->gpus[--fleet->gpu_count]);
+}
+
+void lattice_fleet_reset(lattice_fleet *fleet)
+{
+    end_round(fleet);
+    fleet->dependence = (struct dependence){ 0 };
 }
 
 void lattice_fleet_free(lattice_fleet *fleet)
 {
     if (!fleet)
         return;
-    lattice_fleet_reset(fleet);
+    end_round(fleet);
     lattice_free(fleet->gpus);
     lattice_free(fleet->anomalies);
     lattice_free(fleet);
@@ -162,23 +172,60 @@ static void report_round(lattice_fleet *fleet, const lattice_fleet_result *resul
     }
 }
 
+/* From the oldest that is kept. */
+static double kept_value(const lattice_fleet *fleet, const struct gpu *gpu, size_t index)
+{
+    return gpu->latest[(gpu->added - count_kept(fleet, gpu) + index) % fleet->options.window];
+}
+
+/* Scores each value by its side of the GPU's own median, so that an odd GPU adds no dependence. */
+static void learn_dependence(const lattice_fleet *fleet, const struct gpu *gpu, double *scratch,
+                             struct dependence *dependence)
+{
+    size_t count = count_kept(fleet, gpu);
+    memcpy(scratch, gpu->latest, count * sizeof(*scratch));
+    double median = lattice__samples_median(scratch, count);
+    for (size_t i = 0; i < count; i++) {
+        double value = kept_value(fleet, gpu, i);
+        lattice__dependence_add(dependence, i, (value > median) - (value < median));
+    }
+}
+
+/* The test needs independent values, so of correlated ones it gets one in every `spacing`. */
+static lattice_samples thin_out(const lattice_fleet *fleet, const struct gpu *gpu, double spacing,
+                                double *values)
+{
+    size_t kept = count_kept(fleet, gpu), count = (size_t)ceil((double)kept / spacing);
+    for (size_t i = 0; i < count; i++)
+        values[i] = kept_value(fleet, gpu, i * kept / count);
+    return (lattice_samples){ values, count };
+}
+
 static lattice_status run_round(lattice_fleet *fleet, struct report *report, lattice_error *error)
 {
-    size_t count = fleet->gpu_count, compared = 0;
+    size_t count = fleet->gpu_count, window = fleet->options.window, kept = 0;
+    OWNED(lattice_free) double *values = lattice__calloc(count, window * sizeof(*values));
     OWNED(lattice_free) lattice_samples *samples = lattice__calloc(count, sizeof(*samples));
     OWNED(lattice_free) lattice_fleet_result *results = lattice__calloc(count, sizeof(*results));
-    if (!samples || !results || !RESERVE(fleet->anomalies, fleet->anomaly_capacity, count / 2))
+    if (!values || !samples || !results ||
+        !RESERVE(fleet->anomalies, fleet->anomaly_capacity, count / 2))
         return lattice__fail_nomem(error);
+    struct dependence dependence = fleet->dependence;
     for (size_t i = 0; i < count; i++) {
-        samples[i] = (lattice_samples){ fleet->gpus[i]->latest, count_kept(fleet, fleet->gpus[i]) };
-        compared += samples[i].count;
+        learn_dependence(fleet, fleet->gpus[i], values, &dependence);
+        kept += count_kept(fleet, fleet->gpus[i]);
     }
+    double spacing = lattice__dependence_factor(&dependence);
+    for (size_t i = 0; i < count; i++)
+        samples[i] = thin_out(fleet, fleet->gpus[i], spacing, values + i * window);
+
     /* No value is in two rounds, so each spends only what its own values allow. */
-    double significance = fmin(fleet->options.false_alarm_rate * (double)compared, 0.01);
+    double significance = fmin(fleet->options.false_alarm_rate * (double)kept, MOST_SIGNIFICANCE);
     TRY(lattice_compare_fleet(samples, count, significance, results, error));
     report->anomalies = fleet->anomalies;
     report_round(fleet, results, significance, report);
-    lattice_fleet_reset(fleet);
+    fleet->dependence = dependence;
+    end_round(fleet);
     return LATTICE_OK;
 }
 
@@ -215,6 +262,7 @@ lattice_status lattice_fleet_save(const lattice_fleet *fleet, void **bytes, size
     struct codec codec = lattice__codec_create(SAVED_FLEET);
     code_options(&codec, &source->options);
     lattice__codec_number(&codec, &source->samples, INT64_MAX);
+    lattice__dependence_code(&codec, &source->dependence);
     lattice__codec_number(&codec, &(uint64_t){ fleet->gpu_count }, MOST_GPUS);
     for (size_t i = 0; i < fleet->gpu_count; i++) {
         lattice__codec_name(&codec, fleet->gpus[i]->name);
@@ -236,6 +284,7 @@ lattice_status lattice_fleet_restore(const void *bytes, size_t size, lattice_fle
     TRY(lattice__codec_check(&codec, lattice_fleet_new(&options, &fleet, error), error));
     uint64_t count = 0;
     lattice__codec_number(&codec, &fleet->samples, INT64_MAX);
+    lattice__dependence_code(&codec, &fleet->dependence);
     lattice__codec_number(&codec, &count, MOST_GPUS);
     for (uint64_t i = 0; i < count; i++) {
         char name[LATTICE_SOURCE_BYTES] = "";

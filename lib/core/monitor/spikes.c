@@ -85,7 +85,8 @@ static double jump_limit(const lattice_spike_detector *detector)
     size_t used = LESSER((count + 1) / 2, TAIL_JUMPS);
     for (size_t i = 0; i <= used; i++)
         largest[i] = jumps[count - 1 - i];
-    return lattice__tail_limit(largest, used, count, detector->options.false_alarm_rate);
+    /* Half of the rate is kept in hand, since no real series is quite steady. */
+    return lattice__tail_limit(largest, used, count, detector->options.false_alarm_rate / 2);
 }
 
 static void judge_jump(lattice_spike_detector *detector, double value, struct report *report)
