@@ -56,9 +56,9 @@ def plot_history(
                 label=f"{kind} ({len(marked)})",
             )
     _draw_thresholds(ax, options, min(each.score for each in samples))
-    onset = history.belief.onset
-    if onset and onset >= samples[0].time:
-        ax.axvline(dates.date2num(onset), color=_FAINT, linestyle="--", label="earliest onset")
+    if onset := history.belief.onset:
+        strip = {"fill": False, "hatch": "////", "edgecolor": _FAINT, "linewidth": 0}
+        ax.axvspan(dates.date2num(onset), end, 0.95, 1, label="fault may be there", **strip)
 
     zone = samples[-1].time.astimezone().tzinfo
     locator = dates.AutoDateLocator(tz=zone, minticks=3, maxticks=9)
@@ -99,7 +99,7 @@ def _draw_thresholds(ax: "Axes", options: TrustOptions, lowest: float) -> None:
             color=_FAINT,
         )
     bottom = min(lowest, *levels.values())
-    ax.set_ylim(bottom - (1 - bottom) * 0.08, 1)
+    ax.set_ylim(bottom - (1 - bottom) * 0.08, 1 + (1 - bottom) * 0.08)
 
 
 def _words(state: TrustState) -> str:
