@@ -109,8 +109,9 @@ def compare(report, what, logits, dtype, simd, *, with_histogram=True, at_least=
     ours = partial(summarize, logits, histogram=histogram, dtype=dtype, simd=simd)
 
     (figures, counts), summary = theirs(), ours()
+    # The tolerance is for NumPy's sums, which stay in float32.
     for name, expected in figures.items():
-        if not math.isclose(getattr(summary, name), expected, rel_tol=2e-5, abs_tol=2e-5):
+        if not math.isclose(getattr(summary, name), expected, rel_tol=1e-4, abs_tol=1e-4):
             sys.exit(f"{what}: {name} is {getattr(summary, name)}, and {expected} in NumPy")
     if with_histogram and list(histogram.counts) != counts.tolist():
         sys.exit(f"{what}: the histograms differ")
