@@ -95,6 +95,20 @@ static json_t *format_moment(const json_t *anomaly)
                : json_string("");
 }
 
+static const struct column anomaly_columns[] = {
+    { "GPU", "gpu" },
+    { "ANOMALY", "kind" },
+    { "SEVERITY", "severity" },
+    { "TIME", "time_ms", format_time },
+    { "JOB", "job", format_positive },
+    { "ATTEMPT", "attempt", format_positive, WHEN_WIDE },
+    { "USER", "user", .shown = WHEN_WIDE },
+    { "RANK", "rank" },
+    { "AT", "", format_moment },
+    { "SEEN", "detail" },
+    { NULL },
+};
+
 static void print_section(const struct cli *cli, const json_t *gpu, const char *key,
                           const struct column *section)
 {
@@ -120,24 +134,12 @@ static void print_gpu(const struct cli *cli, json_t *gpu)
         { "LAST SKIP", "skip_reason" },
         { NULL },
     };
-    static const struct column anomalies[] = {
-        { "ANOMALY", "kind" },
-        { "SEVERITY", "severity" },
-        { "TIME", "time_ms", format_time },
-        { "JOB", "job", format_positive },
-        { "ATTEMPT", "attempt", format_positive, WHEN_WIDE },
-        { "USER", "user", .shown = WHEN_WIDE },
-        { "RANK", "rank" },
-        { "AT", "", format_moment },
-        { "SEEN", "detail" },
-        { NULL },
-    };
     print_details(cli, columns, json_incref(gpu));
     if (wants_document(cli))
         return;
     putchar('\n');
     print_lines(text_of(gpu, "account"));
-    print_section(cli, gpu, "anomalies", anomalies);
+    print_section(cli, gpu, "anomalies", anomaly_columns + 1);
     print_section(cli, gpu, "orders", orders);
     if (format_is(cli, "wide"))
         print_section(cli, gpu, "probes", probes);
@@ -145,8 +147,10 @@ static void print_gpu(const struct cli *cli, json_t *gpu)
 
 static void print_fleet(const struct cli *cli, json_t *fleet)
 {
-    if (!print_document(cli, fleet))
-        print_lines(text_of(fleet, "account"));
+    if (print_document(cli, fleet))
+        return;
+    print_lines(text_of(fleet, "account"));
+    print_section(cli, fleet, "anomalies", anomaly_columns);
 }
 
 static json_t *call_about_gpu(struct cli *cli, const char *method)

@@ -73,6 +73,9 @@ def test_a_batch_is_shown_with_its_job_and_counted_once(new_cluster):
     assert send_again(NAN, reporter="a")[1]["counted"] == 1
     cluster.run("trust", "report", "n2:0", "--reason", "fan")
     assert shown(cluster, "n2:0")["anomalies"][0]["detail"] == "fan"
+    latest = cluster.json("trust", "show")["anomalies"]
+    assert [each["gpu"] for each in latest] == ["n2:0", "n1:0", "n1:1"]
+    assert "fan" in cluster.run("trust", "show")
 
 
 def test_a_flood_is_rationed_never_quarantines_and_hides_no_other_report(new_cluster):
@@ -112,4 +115,5 @@ def test_another_user_learns_nothing_of_the_job(new_cluster):
     (seen,) = shown(user)["anomalies"]
     assert (seen["kind"], seen["job"], seen["user"]) == ("non_finite", 0, "")
     assert "secret" not in user.run("trust", "show", "n1:0", "-o", "json")
+    assert "secret" not in user.run("trust", "show", "-o", "json")
     assert "secret" not in user.run("audit", "query", "-o", "json")

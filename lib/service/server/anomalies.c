@@ -10,6 +10,7 @@ enum {
     LONGEST_KIND = 40,
     LONGEST_DETAIL = 240,
     LONGEST_NAME = 64,
+    MOST_OF_FLEET = 10,
 };
 
 static lattice_status check_length(const char *what, const char *text, size_t limit,
@@ -208,21 +209,51 @@ static bool may_see(const struct lattice__call *call, const PB(Anomaly) *anomaly
     return claims->job ? claims->job == anomaly->job : claims->uid == anomaly->uid;
 }
 
+static PB(Anomaly) *view_of(struct lattice__call *call, const struct lattice__card *card,
+                            const PB(Anomaly) *kept)
+{
+    PB(Anomaly) view = may_see(call, kept) ? *kept : (PB(Anomaly))PB_INIT(ANOMALY);
+    view.gpu = lattice__arena_strdup(&call->arena, lattice__card_label(card).text);
+    view.kind = kept->kind;
+    view.severity = kept->severity;
+    view.time_ms = kept->time_ms;
+    return lattice__arena_memdup(&call->arena, &view, sizeof(view));
+}
+
 void lattice__gpu_view_add_anomalies(struct lattice__call *call, PB(Gpu) *view)
 {
-    const PB(AnomalyLog) *log =
-        lattice__watched_find(&server_of(call)->trusting, view->uuid)->anomalies;
+    const struct lattice__watched *watched =
+        lattice__watched_find(&server_of(call)->trusting, view->uuid);
+    const PB(AnomalyLog) *log = watched->anomalies;
     if (!log)
         return;
     view->anomalies = lattice__arena_calloc(&call->arena, log->n_recent, sizeof(void *));
-    for (size_t i = 0; view->anomalies && i < log->n_recent; i++) {
-        const PB(Anomaly) *kept = log->recent[i];
-        PB(Anomaly) shown = may_see(call, kept) ? *kept : (PB(Anomaly))PB_INIT(ANOMALY);
-        shown.gpu = view->id;
-        shown.kind = kept->kind;
-        shown.severity = kept->severity;
-        shown.time_ms = kept->time_ms;
-        view->anomalies[view->n_anomalies++] =
-            lattice__arena_memdup(&call->arena, &shown, sizeof(shown));
+    for (size_t i = 0; view->anomalies && i < log->n_recent; i++)
+        view->anomalies[view->n_anomalies++] = view_of(call, watched->card, log->recent[i]);
+}
+
+static const PB(Anomaly) *last_of(const struct lattice__watched *watched)
+{
+    const PB(AnomalyLog) *log = watched->anomalies;
+    return log && log->n_recent ? log->recent[log->n_recent - 1] : NULL;
+}
+
+void lattice__trust_view_add_anomalies(struct lattice__call *call, PB(TrustStatus) *view)
+{
+    const struct lattice__trusting *trusting = &server_of(call)->trusting;
+    const struct lattice__watched *newest[MOST_OF_FLEET + 1];
+    size_t count = 0;
+    for (size_t i = 0; i < trusting->watched_count; i++) {
+        const struct lattice__watched *watched = trusting->watched[i];
+        if (!last_of(watched) || !watched->card->is_present)
+            continue;
+        size_t at = count;
+        for (; at && last_of(newest[at - 1])->time_ms < last_of(watched)->time_ms; at--)
+            newest[at] = newest[at - 1];
+        newest[at] = watched;
+        count = LESSER(count + 1, MOST_OF_FLEET);
     }
+    view->anomalies = lattice__arena_calloc(&call->arena, MOST_OF_FLEET, sizeof(void *));
+    for (size_t i = 0; view->anomalies && i < count; i++)
+        view->anomalies[view->n_anomalies++] = view_of(call, newest[i]->card, last_of(newest[i]));
 }

@@ -164,6 +164,7 @@ lattice_status lattice__serve_get_trust(struct lattice__call *call, lattice_erro
 {
     PB(TrustStatus) view =
         lattice__trust_view(&server_of(call)->trusting, &call->arena, lattice__wall_ms());
+    lattice__trust_view_add_anomalies(call, &view);
     return lattice__reply_built(call, &view, error);
 }
 

@@ -82,8 +82,9 @@ lattice__handler lattice__serve_list_gpus, lattice__serve_get_gpu, lattice__serv
     lattice__serve_resume_probe;
 /* anomalies.c */
 lattice__handler lattice__serve_report_anomaly, lattice__serve_report_anomalies;
-/* Adds the recent ones, as far as the caller may see them. */
+/* These add the recent ones, as far as the caller may see them. */
 void lattice__gpu_view_add_anomalies(struct lattice__call *call, PB(Gpu) *view);
+void lattice__trust_view_add_anomalies(struct lattice__call *call, PB(TrustStatus) *view);
 /* impact.c, impact_rerun.c and receipts.c */
 lattice__handler lattice__serve_impact, lattice__serve_requeue_impact, lattice__serve_receipt;
 /* rounds.c */
