@@ -157,6 +157,13 @@ def test_a_replay_says_what_became_of_each_job_and_row(small):
     assert math.isnan(easy.measures.gpu_hours) and easy.threshold is None
 
 
+def test_no_time_is_not_taken_for_the_default(small):
+    small.add_fault("n1", after="1h", lasting=0)
+    small.add_job(TraceJob(submit_time="2h", run_time=1, nodes=4))
+    measures = replay.run(small, "easy", target_wait=0).measures
+    assert (measures.jobs, measures.within_target_wait) == (4, 0.75)
+
+
 def test_a_trace_is_built_piece_by_piece():
     trace = Trace("built")
     trace.add_nodes(Nodes("g[1-2]", cpus=8, gpus=4))

@@ -12,7 +12,7 @@ from .._ffi import CData, Struct, call_for, ffi, lib, to_c
 from ..cost.weights import FACTORS, Weights, WeightsLike, to_weights
 from ..errors import LatticeInvalidError
 from ..scheduler import Policy
-from ..scheduler._clock import optional_milliseconds
+from ..scheduler._clock import optional_milliseconds, setting_milliseconds
 from ..units import Duration
 from ._progress import INTERVAL_SECONDS, Progress, Watcher, reporter
 from .comparison import Comparison, Tuning
@@ -178,8 +178,8 @@ def _settings(
         job_count=len(chosen),
         default_time_limit_ms=optional_milliseconds(default_time_limit),
         default_checkpoint_ms=optional_milliseconds(default_checkpoint_time),
-        checkpoint_timeout_ms=optional_milliseconds(checkpoint_timeout),
-        target_wait_ms=optional_milliseconds(target_wait),
+        checkpoint_timeout_ms=setting_milliseconds(checkpoint_timeout),
+        target_wait_ms=setting_milliseconds(target_wait),
         # Each call waits for the GIL, so a busy interpreter would slow a replay that made many.
         progress=watcher.callback,
         progress_interval_us=round(INTERVAL_SECONDS * 1e6),

@@ -13,7 +13,7 @@ from .._ffi import CData, Handle, Struct, call_for, from_c, lib, to_c
 from ..errors import LatticeInvalidError, LatticeStateError
 from ..hostlist import Hosts, names_of
 from ..scheduler import Nodes, Tenant, VCluster
-from ..scheduler._clock import moment_to_c, optional_milliseconds
+from ..scheduler._clock import moment_to_c, optional_milliseconds, setting_milliseconds
 from ..table import Table
 from ..units import Duration, to_bytes, to_milliseconds
 from ._rows import Rows, TraceJobs
@@ -107,7 +107,7 @@ class Trace(Handle):
 
     def add_fault(self, nodes: Hosts, *, after: Duration, lasting: Duration | None = None) -> None:
         """Takes nodes down, counting from the first submission; for good without `lasting`."""
-        times = to_milliseconds(after), optional_milliseconds(lasting)
+        times = to_milliseconds(after), setting_milliseconds(lasting)
         for name in names_of(nodes):
             self._change(lib.lattice_trace_add_fault, to_c(name), *times)
 

@@ -31,5 +31,10 @@ def optional_milliseconds(duration: Duration | None) -> int:
     return 0 if duration is None else to_milliseconds(duration)
 
 
+def setting_milliseconds(duration: Duration | None) -> int:
+    """The library takes 0 for its default, so the nearest thing to no time is 1 ms."""
+    return 0 if duration is None else max(to_milliseconds(duration), 1)
+
+
 def optional_timedelta(milliseconds: int) -> timedelta | None:
     return timedelta(milliseconds=milliseconds) if milliseconds else None

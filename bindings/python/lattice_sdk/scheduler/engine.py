@@ -5,11 +5,12 @@ from typing import Any, Self, SupportsIndex, TypedDict, Unpack
 
 from .._ffi import Handle, Struct, call, call_for, ffi, lib, parse_enum, take_bytes, to_c
 from ..cost import Score
+from ..errors import LatticeInvalidError
 from ..hostlist import Hosts, names_of
 from ..table import Table
 from ..topology import Group, Topology
 from ..units import Duration, Size, to_bytes, to_milliseconds
-from ._clock import Moment, moment_from_c, moment_to_c, optional_milliseconds
+from ._clock import Moment, moment_from_c, moment_to_c, setting_milliseconds
 from .cluster import Availability, Nodes, Tenant, VCluster
 from .decisions import (
     Decisions,
@@ -102,7 +103,7 @@ class Scheduler(Handle):
             name=name,
             nodes=names_of(nodes),
             start_time_ms=moment_to_c(start),
-            end_time_ms=None if end is None else moment_to_c(end),
+            end_time_ms=None if end is None else max(moment_to_c(end), 1),
         )
         self._tell(lib.lattice_scheduler_set_booking, booking)
 
@@ -124,6 +125,8 @@ class Scheduler(Handle):
         max_gpus: int = 0,
     ) -> None:
         """`share` is against the tenant's other users. In a limit, 0 means none."""
+        if share == 0:
+            raise LatticeInvalidError(f"the share of {name} is 0", "Give a small one instead.")
         user = Struct(
             "lattice_scheduler_user",
             name=name,
@@ -281,15 +284,17 @@ def _options(
     half_life: Duration | None = None,
     power_watts: int = 0,
     storage_bandwidth: Size = 0,
-    max_victims: int = 0,
+    max_victims: int | None = None,
     near_completion: Duration | None = None,
 ) -> Struct:
+    if max_victims == 0:
+        raise LatticeInvalidError("max_victims is 0", "Use VCluster(preempt=False) for that.")
     return Struct(
         "lattice_scheduler_options",
-        reference_wait_ms=optional_milliseconds(reference_wait),
-        half_life_ms=optional_milliseconds(half_life),
+        reference_wait_ms=setting_milliseconds(reference_wait),
+        half_life_ms=setting_milliseconds(half_life),
         power_watts=power_watts,
         storage_bandwidth=to_bytes(storage_bandwidth),
         max_victims=max_victims,
-        near_completion_ms=optional_milliseconds(near_completion),
+        near_completion_ms=setting_milliseconds(near_completion),
     )
