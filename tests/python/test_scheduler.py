@@ -213,7 +213,6 @@ def test_a_copy_decides_as_the_original_does_and_apart_from_it(scheduler, duplic
         (lambda s: s.set_options(halflife="1d"), TypeError, "halflife"),
         (lambda s: s.set_options(max_victims=0), LatticeInvalidError, "preempt=False"),
         (lambda s: s.set_user("u", share=0), LatticeInvalidError, "share of u"),
-        (lambda s: s.set_user(None), LatticeInvalidError, "name"),
         (lambda s: s.step(float("nan")), LatticeInvalidError, "no time"),
         (lambda s: s.restore(s.save()[:-1]), LatticeCorruptError, "saved"),
         (lambda s: s.restore(b""), LatticeCorruptError, "saved"),

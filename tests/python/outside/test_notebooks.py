@@ -80,3 +80,15 @@ def test_tuning_owns_up_when_its_gain_on_a_public_trace_does_not_carry_over():
     assert after > before
     assert "Keep your weights" in outputs.printed
     assert "To use them" not in outputs.printed
+
+
+def test_a_failing_gpu_is_caught_proved_and_traced_to_its_jobs():
+    outputs = execute("follow_a_failing_gpu")
+    assert "28 runs; all passed: True" in outputs.printed
+    assert "n1:2 (simulated) is Quarantined: the fma probe was wrong on SM 11" in outputs.printed
+    assert "Proved, as entry" in outputs.printed and "it is refused" in outputs.printed
+    assert "pretrain is now in attempt 2, on n2" in outputs.printed
+    assert "(on simulated GPUs)" in outputs.printed
+    assert len(outputs.pictures) == 2
+    touched = outputs.pages[-1]
+    assert "pretrain" in touched and "evaluate" in touched and "prepare" not in touched
