@@ -5,11 +5,11 @@ import dataclasses
 import json
 import os
 import select
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from ctrl_c import interrupted_in_its_wait
 from harness import wait_until
 from lattice_sdk.errors import (
     LatticeError,
@@ -104,9 +104,7 @@ def when_running(prober, act):
 
 
 def test_ctrl_c_cancels_the_run(slow):
-    main = threading.get_ident()
-    with pytest.raises(KeyboardInterrupt):
-        when_running(slow, lambda: signal.pthread_kill(main, signal.SIGINT))
+    with interrupted_in_its_wait():
         slow.run("fma", deep=True)
     assert slow.is_released() and slow.poll() == []
     assert slow.run("aes").probe == "aes"

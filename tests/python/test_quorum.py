@@ -5,13 +5,12 @@ import contextlib
 import gc
 import os
 import select
-import signal
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from ctrl_c import interrupted_in_its_wait
 from harness import wait_until
 from lattice_sdk.errors import (
     LatticeCorruptError,
@@ -167,9 +166,8 @@ def test_a_wait_for_a_majority_ends_by_time_ctrl_c_or_closing(join):
     second.close()
     with pytest.raises(LatticeTimeoutError, match="may still take effect"):
         first.commit(b"late", timeout="10ms")
-    future, main = first.propose(b"never"), threading.get_ident()
-    with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.01, signal.pthread_kill, [main, signal.SIGINT]).start()
+    future = first.propose(b"never")
+    with interrupted_in_its_wait():
         first.confirm()
     first.close()
     assert isinstance(future.exception(), LatticeUnavailableError)

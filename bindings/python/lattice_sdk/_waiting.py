@@ -15,7 +15,8 @@ _Result = TypeVar("_Result")
 Step: TypeAlias = Callable[[], float | None]
 """Does what is ready. Gives None when the wait is over, or else the most seconds to sleep."""
 
-_LONGEST_SLEEP_SECONDS = 3600.0
+# A signal that comes just before a sleep, or to another thread, does not end it.
+_LONGEST_SLEEP_SECONDS = 0.5
 
 
 class Waiters:

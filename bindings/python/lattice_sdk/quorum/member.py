@@ -4,7 +4,6 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -34,7 +33,7 @@ from ..state.commands import command_to_c
 from ..table import Table
 from ..units import Duration, Size, to_bytes, to_milliseconds
 from .machine import Machine, MachineLink, StateLink
-from .requests import ReadVerdict, Requests, plain_outcome, settle
+from .requests import ReadVerdict, Requests, Verdict, plain_outcome, settle
 
 _Machine = TypeVar("_Machine", bound=Machine)
 
@@ -186,8 +185,8 @@ class Quorum(Handle, Generic[_Machine]):
     # For the leader. On another member these raise LatticeUnavailableError. If a verdict does, or
     # a wait is cut short, the request may still take effect.
 
-    def propose(self, command: bytes) -> Future[Any]:
-        """Does not wait. Commands that are proposed together share one write to disk."""
+    def propose(self, command: bytes) -> Verdict:
+        """Gives a future at once. Commands that are proposed together share one write to disk."""
         given = command_to_c(command)
         with self._hold():
             self._link.check(bytes(command))
@@ -297,30 +296,30 @@ class Quorum(Handle, Generic[_Machine]):
 
     def _request(
         self, read: ReadVerdict, function: Callable[..., int], *inputs: object
-    ) -> Future[Any]:
+    ) -> Verdict:
         with self._hold() as quorum:
             future = self._requests.make(read, function, quorum, *inputs)
         self._waiters.wake()
         return future
 
-    def _ask_to_confirm(self) -> Future[Any]:
+    def _ask_to_confirm(self) -> Verdict:
         return self._request(plain_outcome, lib.lattice_quorum_confirm)
 
-    def _ask_to_assign(self, id: int, role: Role | str, address: str | None) -> Future[Any]:
+    def _ask_to_assign(self, id: int, role: Role | str, address: str | None) -> Verdict:
         inputs = id, _ROLES.to_c(role), to_c(address)
         return self._request(plain_outcome, lib.lattice_quorum_assign, *inputs)
 
-    def _result(self, ask: Callable[[], Future[Any]], timeout: Duration | None) -> Any:
+    def _result(self, ask: Callable[[], Verdict], timeout: Duration | None) -> Any:
         self._check_may_wait()
         seconds, future = _seconds(timeout), ask()
-        if not self._wait(future.done, seconds):
+        if not self._wait(lambda: future.has_come, seconds):
             raise LatticeTimeoutError(
                 f"no verdict came in {seconds:g} s", "The request may still take effect."
             )
         return future.result()
 
-    async def _result_async(self, future: Future[Any]) -> Any:
-        await self._waiters.wait_async(*self._stepper(future.done))
+    async def _result_async(self, future: Verdict) -> Any:
+        await self._waiters.wait_async(*self._stepper(lambda: future.has_come))
         return future.result()
 
     def _wait(self, is_over: Callable[[], bool], seconds: float = math.inf) -> bool:

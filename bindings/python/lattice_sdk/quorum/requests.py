@@ -12,6 +12,12 @@ Outcome: TypeAlias = tuple[Any, BaseException | None]
 ReadVerdict: TypeAlias = Callable[[CData], Outcome]
 
 
+class Verdict(Future[Any]):
+    """Waits look at `has_come`. Ctrl-C in done() can leave a lock held, and so block the member."""
+
+    has_come = False
+
+
 class Requests:
     """Outlives its Quorum, since freeing that gives verdicts: `failure`, if that is why."""
 
@@ -19,11 +25,11 @@ class Requests:
         self.failure: BaseException | None = None
         self._inbox = inbox
         self._numbers = itertools.count(1)
-        self._waiting: dict[int, tuple[Future[Any], ReadVerdict]] = {}
+        self._waiting: dict[int, tuple[Verdict, ReadVerdict]] = {}
         self._on_verdict = inbox.callback("lattice_verdict_fn", self._take_verdict)
 
-    def make(self, read: ReadVerdict, function: Callable[..., int], *inputs: object) -> Future[Any]:
-        number, future = next(self._numbers), Future[Any]()
+    def make(self, read: ReadVerdict, function: Callable[..., int], *inputs: object) -> Verdict:
+        number, future = next(self._numbers), Verdict()
         # What is proposed cannot be taken back.
         future.set_running_or_notify_cancel()
         self._waiting[number] = future, read
@@ -52,8 +58,11 @@ def plain_outcome(verdict: CData, result: object = None) -> Outcome:
     return (None, error_from_c(verdict.refusal)) if verdict.refusal.status else (result, None)
 
 
-def settle(future: Future[Any], result: object, failure: BaseException | None) -> None:
+def settle(future: Verdict, result: object, failure: BaseException | None) -> None:
+    if future.has_come:
+        return  # Ctrl-C came between its verdict and its removal from those that wait.
     if failure is None:
         future.set_result(result)
     else:
         future.set_exception(failure)
+    future.has_come = True

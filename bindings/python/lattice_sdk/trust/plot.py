@@ -37,9 +37,10 @@ def plot_history(
         ax = new_figure(8, 3.4).add_subplot()
 
     times = dates.date2num([each.time for each in samples])
-    # The last state may have only just begun, and must still be seen.
-    end = times[-1] + max((times[-1] - times[0]) * 0.04, 1 / 86400)
-    _draw_states(ax, samples, [*times, end])
+    # The first and the last state may have been brief, and must still be seen.
+    margin = (times[-1] - times[0]) * 0.02 or 1 / 86400
+    start, end = times[0] - margin, times[-1] + margin
+    _draw_states(ax, samples, [start, *times[1:], end])
     ax.plot(times, [each.score for each in samples], color=_INK, linewidth=1.8, label="score")
     for kind, (marker, colour) in _MARKS.items():
         marked = [at for at, each in enumerate(samples) if each.event is kind]
@@ -64,7 +65,7 @@ def plot_history(
     locator = dates.AutoDateLocator(tz=zone, minticks=3, maxticks=9)
     ax.xaxis.set_major_locator(locator)
     ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone))
-    ax.set(xlim=(times[0], end), ylabel="Trust score (95% lower bound)")
+    ax.set(xlim=(start, end), ylabel="Trust score (95% lower bound)")
     title = f"GPU {history.belief.label}: {_words(history.belief.state)}"
     tidy(ax, plain_text(title))
     ax.legend(
@@ -91,10 +92,11 @@ def _draw_thresholds(ax: "Axes", options: TrustOptions, lowest: float) -> None:
         ax.axhline(level, color=_FAINT, linestyle=":", linewidth=1)
         ax.annotate(
             f"{name} {level:g}",
-            (0.01, level),
+            (0.99, level),
             (0, 3),
             xycoords=ax.get_yaxis_transform(),
             textcoords="offset points",
+            ha="right",
             fontsize="small",
             color=_FAINT,
         )
