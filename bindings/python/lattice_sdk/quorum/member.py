@@ -294,9 +294,7 @@ class Quorum(Handle, Generic[_Machine]):
                 "Use propose(), which does not wait.",
             )
 
-    def _request(
-        self, read: ReadVerdict, function: Callable[..., int], *inputs: object
-    ) -> Verdict:
+    def _request(self, read: ReadVerdict, function: Callable[..., int], *inputs: object) -> Verdict:
         with self._hold() as quorum:
             future = self._requests.make(read, function, quorum, *inputs)
         self._waiters.wake()
