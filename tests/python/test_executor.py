@@ -330,15 +330,22 @@ executor.submit(Box).add_done_callback(lambda done: print(type(done.result()) is
     assert os.listdir(tmp_path / "x") == []
 
 
-def test_ctrl_c_in_a_with_block_cancels_the_jobs(local, client, tmp_path):
-    source = """
-with executor:
-    print(executor.submit(time.sleep, 600).job_id)
-"""
+@pytest.mark.parametrize(
+    "source",
+    [
+        "with executor:\n    print(executor.submit(time.sleep, 600).job_id)\n    time.sleep(600)",
+        # It prints once the program has ended, and only waits for its future.
+        "import threading\n"
+        "job = executor.submit(time.sleep, 600).job_id\n"
+        "threading.Thread(target=lambda: (threading.main_thread().join(), print(job))).start()",
+    ],
+    ids=["in a with block", "at exit"],
+)
+def test_ctrl_c_cancels_the_jobs(local, client, tmp_path, source):
     with script(local, tmp_path, source) as process:
         job = int(process.stdout.readline())
         client.wait_for_start(job)
         process.send_signal(signal.SIGINT)
-        assert process.wait() == -signal.SIGINT
+        assert "KeyboardInterrupt" in process.communicate()[1]
     assert client.status(job).state == "Cancelled"
     assert os.listdir(tmp_path / "x") == []

@@ -101,7 +101,8 @@ def held(agent):
 
 
 def test_it_speaks_each_revision(agent):
-    for asked, given in [("2024-11-05",) * 2, ("2025-06-18",) * 2, ("1999", "2025-11-25")]:
+    known = {revision: revision for revision in ("2024-11-05", "2025-03-26", "2025-06-18")}
+    for asked, given in (known | {"1999": "2025-11-25"}).items():
         result = agent.ask("initialize", protocolVersion=asked, capabilities={})["result"]
         assert (result["protocolVersion"], result["capabilities"]) == (given, {"tools": {}})
     agent.tell("notifications/initialized")

@@ -33,7 +33,7 @@ _FAILURES_TO_PICKLE = {
 }
 _HINTS = {
     "walltime_exceeded": "Give it a longer `walltime`.",
-    "cancelled": "Someone else cancelled it; `lattice audit` says who.",
+    "cancelled": "Submit it again if it is still wanted.",
 }
 
 
@@ -126,7 +126,7 @@ class JobFuture(Future[Result]):
                 self._last_output = ""
                 with contextlib.suppress(OSError):
                     self._last_output = self._parcel.read_output(MOST_OUTPUT_BYTES)
-        self._parcel.remove()
+                self._parcel.remove()
 
     def _explain(self, job: dict[str, Any], kind: str, trace: str, value: object) -> JobError:
         shared = self._parcel.path.parent

@@ -1,5 +1,6 @@
 """Follows all the jobs of an Executor from one thread."""
 
+import asyncio
 import atexit
 import contextlib
 import itertools
@@ -7,7 +8,7 @@ import os
 import shutil
 import threading
 import time
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from .future import JobFuture
 
 _ENDED = ("Completed", "Failed", "Cancelled")
 _ASKED_ONE_BY_ONE = 4
+_CANCELLED_AT_ONCE = 256
 _SHORTEST_PAUSE_SECONDS = 0.01
 _LONGEST_PAUSE_SECONDS = 1.0
 _EXIT_SECONDS = 10.0
@@ -44,7 +46,7 @@ class Tracker:
         self._ended_since_ms = 0
         self._changed = threading.Condition()
         self._futures: OrderedDict[int, JobFuture[Any]] = OrderedDict()
-        self._to_cancel: deque[int] = deque()
+        self._to_cancel: list[int] = []
         self._submitting = 0
         self._is_closed = False
         self._cancels_waiting = False
@@ -155,10 +157,9 @@ class Tracker:
             self._list(["Running"])
             self.cancel_futures(also_running=False)
             self._cancels_waiting = False
-        while self._to_cancel:
-            with contextlib.suppress(LatticeStateError, LatticeNotFoundError):  # It has ended.
-                self.client.call("Cancel", {"id": self._to_cancel[0]})
-            self._to_cancel.popleft()
+        while batch := self._to_cancel[:_CANCELLED_AT_ONCE]:
+            asyncio.run(self._cancel_jobs(batch))
+            del self._to_cancel[: len(batch)]
             self._news_time = time.monotonic()
 
         # Taking turns, these also find any job whose end fell between two listings.
@@ -176,6 +177,15 @@ class Tracker:
             self._note(job)
         if len(self._futures) > _ASKED_ONE_BY_ONE:
             self._list(["Running", "Suspended", *_ENDED])
+
+    async def _cancel_jobs(self, job_ids: list[int]) -> None:
+        """Side by side, so that they share a commit."""
+
+        async def cancel(job_id: int) -> None:
+            with contextlib.suppress(LatticeStateError, LatticeNotFoundError):  # It has ended.
+                await self.client._twin.call("Cancel", {"id": job_id})
+
+        await asyncio.gather(*map(cancel, job_ids))
 
     def _list(self, states: list[str]) -> None:
         """Costs as much as runs or has just ended, however many jobs wait."""
