@@ -96,6 +96,12 @@ def test_a_flood_is_rationed_never_quarantines_and_hides_no_other_report(new_clu
     assert "after 1989 only counted" in record["detail"]
 
 
+def test_a_job_may_give_the_start_of_its_gpus_uuid(new_cluster):
+    cluster = new_cluster.up("--nodes", 1, "--gpus", 1)
+    _, send = monitor(cluster)
+    assert send(NAN | {"gpu": shown(cluster)["uuid"][:8]})[1]["counted"] == 1
+
+
 def test_a_retry_at_the_next_leader_is_not_counted_again(new_cluster):
     cluster = start(new_cluster, "--nodes", 1, "--servers", 3)
     batch = {"anomalies": [NAN, NAN], "reporter": "a", "first_number": 5}

@@ -20,10 +20,12 @@ LONG = 120
 UUIDS = {"CUDA_VISIBLE_DEVICES": "GPU-aa,GPU-bb"}
 SIMULATED = {"CUDA_VISIBLE_DEVICES": "2,3", "LATTICE_GPUS_SIMULATED": "1", "LATTICE_NODE": "n7"}
 WORKLOAD = """
-import multiprocessing, os
+import multiprocessing
+import lattice_sdk._background
 from lattice_sdk.reporting import Reporter
 from lattice_sdk.stats import Anomaly
 
+lattice_sdk._background.EXIT_SECONDS = 100
 reporter = Reporter(interval="1h")
 def report(step):
     reporter.report(Anomaly("spike", "warning", "odd"), step=step)
@@ -137,6 +139,7 @@ def test_a_full_batch_does_not_wait_for_the_interval(cluster):
         for _ in range(33):
             reporter.report(NAN)
         wait_until(lambda: reporter.counts.sent >= 32)
+        assert reporter.flush(LONG)
     assert seen(cluster, "n1:0")["anomaly_count"] == 33
 
 
@@ -159,6 +162,6 @@ def test_a_batch_whose_answer_came_too_late_is_counted_once(cluster, monkeypatch
 
 def test_a_process_ends_although_its_server_is_away(tmp_path):
     script = WORKLOAD.replace('"1h"', f'"1h", gpu="n1:0", endpoint="unix:{tmp_path}/none"')
-    script = f"import lattice_sdk._background as b; b.EXIT_SECONDS = 0.1\n{script}"
+    script = script.replace("= 100", "= 0.1")
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=LONG)
     assert ended.returncode == 0 and b"gave up on 2" in ended.stderr
