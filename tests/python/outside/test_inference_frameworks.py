@@ -61,6 +61,7 @@ def test_compiling_sees_nothing_of_the_monitor(monitor):
 
     graphs = []
     inner = monitor.wrap(torch.nn.Linear(2, 2), source="inner")
+    inner.register_forward_pre_hook(lambda _, given: monitor.observe(given[0]))
     compiled = torch.compile(inner, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
     monitor.wrap(compiled)
     for _ in range(3):

@@ -26,7 +26,7 @@ from ..tensor import Tensor, digest_path, digest_weights, fingerprint
 from ..units import Duration, to_milliseconds
 from . import _wrappers
 from ._analysis import Output, Sample, Series
-from ._capture import Capture, capture, devices_of, find_tensor
+from ._capture import Capture, capture, devices_of, find_tensor, is_compiling
 from ._fleet import Member
 from ._sampling import Sampler
 
@@ -163,7 +163,7 @@ class InferenceMonitor:
         source: str | None = None,
     ) -> None:
         """Offers one output, which is taken at the sampling rate. Never waits, and never raises."""
-        if self._sampler.takes():
+        if not is_compiling() and self._sampler.takes():
             self._submit(lambda: tensor, output, source, lambda: request)
 
     def verify_weights(self, weights: Any, digest: str) -> bool:
