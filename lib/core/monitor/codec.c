@@ -113,20 +113,14 @@ lattice_status lattice__codec_take(struct codec *codec, void **bytes, size_t *si
     return LATTICE_OK;
 }
 
-static lattice_status refuse(lattice_error *error)
-{
-    return lattice__fail(error, LATTICE_ERR_CORRUPT, "Start a new one, which warms up again.",
-                         "the saved monitor is damaged, or of another kind");
-}
-
 lattice_status lattice__codec_open(struct codec *codec, enum saved_kind kind, const void *bytes,
                                    size_t size, lattice_error *error)
 {
     if (!bytes || size < MARK_BYTES + 3 * WORD_BYTES || memcmp(bytes, mark, MARK_BYTES) != 0)
-        return refuse(error);
+        return lattice__codec_refuse(error);
     const unsigned char *start = bytes, *end = start + size - WORD_BYTES;
     if (read_word(end) != checksum(start, size - WORD_BYTES))
-        return refuse(error);
+        return lattice__codec_refuse(error);
 
     *codec = (struct codec){ .is_reading = true, .at = start + MARK_BYTES, .end = end };
     uint64_t version = 0, saved_kind = 0;
@@ -136,15 +130,7 @@ lattice_status lattice__codec_open(struct codec *codec, enum saved_kind kind, co
                              "the saved monitor has format %" PRIu64 ", and this release reads %d",
                              version, FORMAT_VERSION);
     lattice__codec_number(codec, &saved_kind, UINT64_MAX);
-    return version && saved_kind == kind ? LATTICE_OK : refuse(error);
-}
-
-lattice_status lattice__codec_check(const struct codec *codec, lattice_status status,
-                                    lattice_error *error)
-{
-    if (status == LATTICE_ERR_NOMEM)
-        return status;
-    return codec->failed || status != LATTICE_OK ? refuse(error) : LATTICE_OK;
+    return version && saved_kind == kind ? LATTICE_OK : lattice__codec_refuse(error);
 }
 
 lattice_status lattice__codec_close(struct codec *codec, lattice_error *error)

@@ -7,6 +7,7 @@
 #include <lattice/monitor.h>
 
 #include "base/buffer.h"
+#include "base/error.h"
 
 enum saved_kind {
     SAVED_DETECTOR = 1,
@@ -29,10 +30,22 @@ lattice_status lattice__codec_take(struct codec *codec, void **bytes, size_t *si
 
 lattice_status lattice__codec_open(struct codec *codec, enum saved_kind kind, const void *bytes,
                                    size_t size, lattice_error *error);
-/* Given the status of making a handle from options that were read. */
-lattice_status lattice__codec_check(const struct codec *codec, lattice_status status,
-                                    lattice_error *error);
 lattice_status lattice__codec_close(struct codec *codec, lattice_error *error);
+
+static inline lattice_status lattice__codec_refuse(lattice_error *error)
+{
+    return lattice__fail(error, LATTICE_ERR_CORRUPT, "Start a new one, which warms up again.",
+                         "the saved monitor is damaged, or of another kind");
+}
+
+/* `status` is that of making something from what was read. */
+static inline lattice_status lattice__codec_check(const struct codec *codec, lattice_status status,
+                                                  lattice_error *error)
+{
+    if (status == LATTICE_ERR_NOMEM)
+        return status;
+    return codec->failed || status != LATTICE_OK ? lattice__codec_refuse(error) : LATTICE_OK;
+}
 
 /* Writing changes nothing that these are given. */
 void lattice__codec_number(struct codec *codec, uint64_t *number, uint64_t most);

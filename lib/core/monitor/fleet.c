@@ -172,10 +172,10 @@ static void report_round(lattice_fleet *fleet, const lattice_fleet_result *resul
     }
 }
 
-/* From the oldest that is kept. */
-static double kept_value(const lattice_fleet *fleet, const struct gpu *gpu, size_t index)
+/* `index` counts from the oldest of the `kept`. */
+static double kept_value(const struct gpu *gpu, size_t kept, size_t index)
 {
-    return gpu->latest[(gpu->added - count_kept(fleet, gpu) + index) % fleet->options.window];
+    return gpu->latest[(gpu->added + index) % kept];
 }
 
 /* Scores each value by its side of the GPU's own median, so that an odd GPU adds no dependence. */
@@ -186,7 +186,7 @@ static void learn_dependence(const lattice_fleet *fleet, const struct gpu *gpu, 
     memcpy(scratch, gpu->latest, count * sizeof(*scratch));
     double median = lattice__samples_median(scratch, count);
     for (size_t i = 0; i < count; i++) {
-        double value = kept_value(fleet, gpu, i);
+        double value = kept_value(gpu, count, i);
         lattice__dependence_add(dependence, i, (value > median) - (value < median));
     }
 }
@@ -197,7 +197,7 @@ static lattice_samples thin_out(const lattice_fleet *fleet, const struct gpu *gp
 {
     size_t kept = count_kept(fleet, gpu), count = (size_t)ceil((double)kept / spacing);
     for (size_t i = 0; i < count; i++)
-        values[i] = kept_value(fleet, gpu, i * kept / count);
+        values[i] = kept_value(gpu, kept, i * kept / count);
     return (lattice_samples){ values, count };
 }
 
