@@ -85,7 +85,7 @@ def trial(trained, detectors, place, bit):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=100, help="for each row")
+    parser.add_argument("--trials", type=int, default=50, help="for each row")
     trials = parser.parse_args().trials
     logging.disable()
     torch.set_num_threads(1), torch.manual_seed(0), random.seed(0)

@@ -106,6 +106,9 @@ def in_two_processes():
     process = int(os.environ["SLURM_PROCID"])
     jax.distributed.initialize("n1:29500", 2, process, cluster_detection_method="deactivate")
     training = Training(jax.devices()).watch(replicas_every=5).run(7).flip_replica(3).run(13)
+    if process == 0:
+        assert training.monitor.save_checkpoint(training.weights, "last.npz")
+        training.monitor.load_checkpoint("last.npz", like=training.weights)
     with open(f"{process}.json", "w") as file:
         json.dump(summary(training), file)
 

@@ -83,6 +83,13 @@ def test_sharded_arrays_are_compared_only_with_their_own_copies():
         assert "give `loss` to wrap()" in monitor.status("loss").detail and found(monitor) == []
 
 
+def test_a_nan_is_seen_in_any_shard_of_the_gradients():
+    gradients = Training(jax.devices()).place(numpy.float32([1, 1, 1, numpy.nan]), "data")
+    with TrainingMonitor() as monitor:
+        monitor.wrap(lambda: {"grads": gradients})()
+    assert found(monitor) == [("non_finite", 1)]
+
+
 def test_a_step_that_is_not_deterministic_accuses_nobody(caplog):
     with TrainingMonitor(recompute_every=1) as monitor:
         step = monitor.wrap(lambda value: (value, value + int.from_bytes(os.urandom(2))))
@@ -113,14 +120,9 @@ def test_a_checkpoint_keeps_types_and_shardings_and_refuses_damage(tmp_path):
         assert monitor.save_checkpoint(tree, path)
         loaded = monitor.load_checkpoint(path, like=tree)
         assert jax.tree.all(jax.tree.map(lambda a, b: numpy.all(a == b), loaded, tree))
-        assert (loaded["half"].dtype, loaded["half"].sharding) == (
-            jnp.bfloat16,
-            tree["half"].sharding,
-        )
-        for like, text in (
-            ({}, "only the checkpoint has"),
-            (tree | {"half": jnp.ones(8)}, "bfloat16"),
-        ):
+        assert loaded["half"].dtype == jnp.bfloat16
+        assert loaded["half"].sharding == tree["half"].sharding
+        for like, text in ({}, "only the checkpoint"), (tree | {"half": jnp.ones(8)}, "bfloat16"):
             with pytest.raises(LatticeInvalidError, match=text):
                 monitor.load_checkpoint(path, like)
 

@@ -373,6 +373,8 @@ def monitor():
 @pytest.mark.parametrize("name", ["last.pt", "a b\\c\né.pt"])
 def test_a_checkpoint_is_an_ordinary_file_that_sha256sum_can_check(monitor, tmp_path, name):
     state = {"model": Restless().to(torch.bfloat16).state_dict(), "step": 7, "none": torch.ones(0)}
+    (abandoned := tmp_path / f".{name}.0123abcd.partial").touch()
+    os.utime(abandoned, (0, 0))
     assert monitor.save_checkpoint({}, tmp_path / name)
     assert monitor.save_checkpoint(state, tmp_path / name)
     assert sorted(os.listdir(tmp_path)) == [name, f"{name}.sha256"]

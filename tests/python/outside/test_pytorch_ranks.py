@@ -10,7 +10,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from harness import DEADLINE_SECONDS
+from harness import DEADLINE_SECONDS, wait_until
 from lattice_sdk.tensor import fingerprint
 from lattice_sdk.training.pytorch import TrainingMonitor
 from torch import nn
@@ -113,6 +113,19 @@ def test_ddp_trains_bit_for_bit_as_it_would_unwatched(on_ranks, options, passes)
         assert [checks[name].runs for name in ("gradients", "replicas", "recompute")] == [6, 4, 6]
 
 
+def compiled(rank):
+    def wrap(layers):
+        return DistributedDataParallel(torch.compile(layers, backend="aot_eager"))
+
+    watched = Rank(rank, wrap).watch(recompute_every=1)
+    return watched.run(3).state(), Rank(rank, wrap).run(3).state(), watched.finish()
+
+
+def test_a_compiled_model_in_ddp_is_recomputed(on_ranks):
+    for watched, alone, (found, checks) in on_ranks(compiled):
+        assert watched == alone and found == [] and checks["recompute"].runs == 3
+
+
 def diverge_and_heal(rank):
     job = Rank(rank).watch().run(3).flip_weight(2).run(6).flip_weight(0).run(4)
     for parameter in job.model.parameters():
@@ -171,14 +184,21 @@ def test_a_nan_that_the_all_reduce_has_spread_blames_no_gpu(on_ranks):
 
 
 def with_one_unwatched(rank):
+    def all_have_voted():
+        keys = [key for key in set(store.list_keys()) - earlier if key.startswith("lattice")]
+        return any(key.endswith("/6") and store.get(key).count(b"\n") == 3 for key in keys)
+
+    store = dist.distributed_c10d._get_default_store()
+    earlier = set(store.list_keys())
+    # With other shapes, so that later monitors are again in one order on every rank.
     job = Rank(rank, lambda layers: DistributedDataParallel(layers.append(nn.Linear(4, 3))))
     if rank:
         job.watch()
     job.run(3).flip_weight(1).run(3)
-    while rank and job.monitor._exchange._unposted:
-        pass
-    dist.barrier()
-    return rank and job.finish(timeout=1)
+    if rank:
+        wait_until(all_have_voted)
+        job.monitor.flush(0)
+        return job.finish()
 
 
 def test_a_rank_with_no_monitor_holds_up_nobody(on_ranks):
@@ -211,6 +231,20 @@ def test_a_model_that_communicates_is_not_run_again(on_ranks, where):
     for watched, alone, (found, checks) in results:
         assert watched == alone and found == [] and checks["replicas"].runs == 4
     assert "communicates with other ranks" in results[1][2][1]["recompute"].detail
+
+
+def uneven(rank):
+    job = Rank(rank).watch()
+    for _ in range(2):
+        with job.model.join():
+            job.run(2 + rank)
+    return job.finish()
+
+
+def test_ranks_that_take_different_numbers_of_steps_are_not_compared(on_ranks):
+    for found, checks in on_ranks(uneven):
+        assert found == [] and "Join" in checks["replicas"].detail
+        assert checks["recompute"].state == "on"
 
 
 def unsynchronised(rank):
@@ -246,7 +280,7 @@ def until_one_dies(rank):
         job.run(1)
     # Its last ballot has no partner.
     job.optimizer.step()
-    return job.monitor.flush(0.1), job.finish(timeout=0)[0]
+    return job.monitor.flush(0.1), job.finish()[0]
 
 
 def test_a_rank_that_dies_hangs_no_monitor():

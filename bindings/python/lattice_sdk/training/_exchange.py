@@ -79,7 +79,8 @@ class Exchange:
 
     def close(self) -> None:
         self._stop()
-        self._thread.join(_LAST_READ_S)
+        if threading.current_thread() is not self._thread:
+            self._thread.join(_LAST_READ_S)
 
     def _stop(self) -> None:
         with self._changed:

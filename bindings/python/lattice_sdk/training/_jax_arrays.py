@@ -46,7 +46,7 @@ def is_key(value: object) -> bool:
 def local_shards(array: jax.Array) -> Iterator[tuple[Any, tuple[int, ...], jax.Array]]:
     """This process's devices, each with the ids of all that should hold the same, and its data."""
     holders: dict[str, list[int]] = {}
-    slices = array.sharding.devices_indices_map(array.shape)
+    slices: Any = array.sharding.devices_indices_map(array.shape)
     for device, index in slices.items():
         holders.setdefault(repr(index), []).append(device.id)
     for shard in array.addressable_shards:

@@ -65,7 +65,8 @@ def _to_host(name: str, leaf: Any) -> Any:
             "Gather it first, or save it with a distributed checkpointer such as Orbax.",
         )
     # Through a copy, since an array remembers its value on the host, and a retry needs a new one.
-    array = numpy.asarray(jax.device_put(leaf, may_alias=False))
+    source = leaf.addressable_data(0) if leaf.is_fully_replicated else leaf
+    array = numpy.asarray(jax.device_put(source, may_alias=False))
     slices = leaf.sharding.devices_indices_map(leaf.shape)
     for device, _, data in local_shards(leaf):
         sums = checksum_each({0: data, 1: jax.device_put(array[slices[device]], device)})

@@ -163,7 +163,8 @@ class Monitor(abc.ABC):
         gpu = (self._gpu or self._find_gpu(culprit)) if is_blamed else None
         anomaly = dataclasses.replace(anomaly, sample=step, gpu=gpu)
         self._anomalies.append(anomaly)
-        self._reporter.report(anomaly, step=step, rank=self._rank, device=culprit, blame=is_blamed)
+        rank = int(anomaly.evidence["rank"]) if "rank" in anomaly.evidence else self._rank
+        self._reporter.report(anomaly, step=step, rank=rank, device=culprit, blame=is_blamed)
 
     def _record(self, check: Check, step: int, value: Any) -> None:
         readings = self._readings[check]

@@ -1,18 +1,23 @@
 """Files that are replaced atomically, with their SHA-256 beside them as `sha256sum` writes it."""
 
 import contextlib
+import fcntl
+import glob
 import hashlib
 import io
 import os
 import re
 import secrets
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
 from ..errors import LatticeCorruptError, LatticeNotFoundError
 
-_LONGEST_DIGEST_FILE = 4096
+_LONGEST_DIGEST_FILE = 65536
+_MOST_DIGESTS = 8
+_ABANDONED_AFTER_S = 24 * 3600
 
 
 class _HashingWriter(io.RawIOBase):
@@ -32,6 +37,7 @@ def write(
     path: Path, produce: Callable[[IO[bytes]], None], verify: Callable[[Path], None] | None = None
 ) -> None:
     """Raises LatticeCorruptError, and keeps the old file, if the new one does not read back."""
+    _remove_abandoned_drafts(path)
     with _draft_of(path) as draft:
         with draft.open("xb") as file:
             writer = _HashingWriter(file)
@@ -47,10 +53,12 @@ def write(
             verify(draft)
 
         # Two files cannot be replaced at once, so for a moment either content is vouched for.
-        _write_digests(path, [*_read_digests(path), digest][-8:])
-        draft.replace(path)
-        _sync_directory(path.parent)
-        _write_digests(path, [digest])
+        with _locked(path.parent) as directory:
+            _write_digests(path, [*_read_digests(path), digest][-_MOST_DIGESTS:])
+            os.fsync(directory)
+            draft.replace(path)
+            os.fsync(directory)
+            _write_digests(path, [digest])
 
 
 @contextlib.contextmanager
@@ -100,7 +108,6 @@ def _write_digests(path: Path, digests: list[str]) -> None:
             file.writelines(b"%s%s  %s\n" % (mark, each.encode(), escaped) for each in digests)
             _sync(file)
         draft.replace(_digest_path(path))
-    _sync_directory(path.parent)
 
 
 @contextlib.contextmanager
@@ -117,9 +124,23 @@ def _sync(file: IO[bytes]) -> None:
     os.fsync(file.fileno())
 
 
-def _sync_directory(directory: Path) -> None:
+@contextlib.contextmanager
+def _locked(directory: Path) -> Iterator[int]:
+    """Against other ranks that save to the same path, where the file system has locks."""
     descriptor = os.open(directory, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
     finally:
+        # Closing would not unlock it if a data loader has forked meanwhile.
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
+
+
+def _remove_abandoned_drafts(path: Path) -> None:
+    for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
+        with contextlib.suppress(OSError):
+            if draft.stat().st_mtime < time.time() - _ABANDONED_AFTER_S:
+                draft.unlink()

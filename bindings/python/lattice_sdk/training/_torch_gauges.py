@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parameter import is_lazy
 
 from ._checks import Check, Checks
 from ._torch_hook import Hook, after_backward, backward_roots, stepping_scaler
@@ -63,7 +64,9 @@ class Gauges:
         return [each for group in self._optimizer.param_groups for each in group["params"]]
 
     def _on_each_backward(self, hooks: contextlib.ExitStack, hook: Hook) -> None:
-        trainable = [each for each in self._parameters() if each.requires_grad]
+        trainable: list[Any] = [
+            each for each in self._parameters() if each.requires_grad and not is_lazy(each)
+        ]
         # A few, since some may go unused.
         for parameter in trainable[:1] + trainable[len(trainable) // 2 :][:1] + trainable[-1:]:
             hooks.enter_context(parameter.register_post_accumulate_grad_hook(hook))

@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch.amp.grad_scaler import GradScaler
 
 from ._checks import Check, Checks
 
@@ -18,7 +19,7 @@ class Hook:
         self._target = target
 
     def __call__(self, *args: Any) -> None:
-        if torch.compiler.is_compiling() or self._target is None:
+        if is_being_recorded() or self._target is None:
             return
         checks, check, function = self._target
         if not checks.is_off(check):
@@ -29,6 +30,14 @@ class Hook:
         return Hook, ()
 
 
+def is_being_recorded() -> bool:
+    """By torch.compile or into a CUDA graph, which a monitor's work would break or join."""
+    if torch.compiler.is_compiling():
+        return True
+    cuda: Any = torch.cuda
+    return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
+
+
 def after_backward(callback: Callable[[], None]) -> None:
     """Call it during a backward pass. Callbacks run in the order in which they were added."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)
@@ -37,7 +46,7 @@ def after_backward(callback: Callable[[], None]) -> None:
 def backward_roots(thread: int) -> list[torch.Tensor]:
     """What `thread` has called backward() on. Autograd does not tell a hook, but the stack does."""
     code = torch.autograd.graph._engine_run_backward.__code__
-    roots = ()
+    roots: Any = ()
     for frame in _stack_of(thread):
         if frame.f_code is code:
             roots = frame.f_locals["t_outputs"]
@@ -48,16 +57,15 @@ def stepping_scaler(thread: int) -> Any:
     """The GradScaler whose step() is under way, if any."""
     for frame in _stack_of(thread):
         caller = frame.f_locals.get("self") if frame.f_code.co_name == "step" else None
-        if isinstance(caller, torch.amp.GradScaler) and caller.is_enabled():
+        if isinstance(caller, GradScaler) and caller.is_enabled():
             return caller
     return None
 
 
 def _stack_of(thread: int) -> Iterator[FrameType]:
     # On a GPU, hooks run on autograd's threads while the caller waits.
-    frame = (
-        sys._getframe(2) if thread == threading.get_ident() else sys._current_frames().get(thread)
-    )
+    is_own = thread == threading.get_ident()
+    frame = sys._getframe(2) if is_own else sys._current_frames().get(thread)
     while frame:
         yield frame
         frame = frame.f_back

@@ -116,7 +116,7 @@ class _Pass:
         self.hooks = contextlib.ExitStack()
         self.has_outputs = False
         self._model, self._hook, self._on_done = model, hook, on_done
-        self._parameters = {
+        self._parameters: dict[str, Any] = {
             f"the gradient of {name}": each
             for name, each in model.named_parameters()
             if each.requires_grad
@@ -137,11 +137,11 @@ class _Pass:
         self._folds: dict[str, Tensor] = {}
         self._upstream: dict[str, _Gradients] = {}
         self._exits: set[tuple[Any, int]] = set()
-        self._first_node = self._end_node = torch.autograd._get_sequence_nr()
+        self._first_node = self._end_node = torch._C._autograd._get_sequence_nr()
 
     def note_outputs(self, output: object) -> None:
         self.has_outputs = True
-        self._end_node = torch.autograd._get_sequence_nr()
+        self._end_node = torch._C._autograd._get_sequence_nr()
         self._forward_randomness.note_used()
         if count_collectives() != self._collectives:
             self._obstacle = COMMUNICATES

@@ -54,15 +54,8 @@ def total_norm(tensors: Sequence[Tensor]) -> Tensor:
     for tensor in map(local, tensors):
         groups.setdefault((tensor.device, tensor.dtype), []).append(tensor)
     norms: list[Tensor] = []
-    for (device, dtype), group in groups.items():
-        if device.type == "cpu" and dtype == torch.float32:
-            # BLAS is several times as fast here.
-            flat = [each.reshape(-1) for each in group]
-            with torch.autocast("cpu", enabled=False):
-                norms.append(torch.stack([each.dot(each) for each in flat]).sum().sqrt())
-        else:
-            wide = torch.promote_types(dtype, torch.float32)
-            norms += torch._foreach_norm(group, 2, dtype=wide)
+    for (_, dtype), group in groups.items():
+        norms += torch._foreach_norm(group, 2, dtype=torch.promote_types(dtype, torch.float32))
     total: Tensor = torch.linalg.vector_norm(torch.stack([n.to(norms[0].device) for n in norms]))
     return total
 

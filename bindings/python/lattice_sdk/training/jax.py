@@ -55,10 +55,7 @@ class _Part(NamedTuple):
 
 
 class TrainingMonitor(Monitor):
-    """Checks losses, gradients, replicas and a sample of steps, and reports what is wrong.
-
-    train_step = TrainingMonitor().wrap(jax.jit(train_step))
-    """
+    """Checks losses, gradients, replicas and a sample of steps, and reports what is wrong."""
 
     _MEMBER = "device"
 
@@ -140,7 +137,7 @@ class TrainingMonitor(Monitor):
                     raise CannotCheck("the wrapper is being traced; wrap the step after jax.jit")
                 if not leaves:
                     raise CannotCheck("the step returns no JAX array")
-                devices = set().union(*(each.sharding.device_set for each in leaves))
+                devices: set[Any] = set().union(*(each.sharding.device_set for each in leaves))
                 self._is_on_cpu = all(each.platform == "cpu" for each in devices)
                 if check in pickers:
                     pickers[check] = pickers[check] or _find_picker(check, result)
@@ -279,17 +276,17 @@ def _find_picker(check: Check, result: Any) -> Callable[[Any], Any]:
 
 
 def _is_float_scalar(value: object) -> bool:
-    return (
-        isinstance(value, jax.Array)
-        and value.ndim == 0
-        and jnp.issubdtype(value.dtype, jnp.floating)
-    )
+    if not isinstance(value, jax.Array):
+        return False
+    return value.ndim == 0 and jnp.issubdtype(value.dtype, jnp.floating)
 
 
 def _measure(check: Check, tree: Any) -> Any:
-    """A new array, which no later step can donate. It uses one device's shards: no collective."""
-    leaves = [
-        each.addressable_data(0) if isinstance(each, jax.Array) else each
-        for each in jax.tree.leaves(tree)
-    ]
+    """A new array, which no later step can donate."""
+    leaves = jax.tree.leaves(tree)
+    placed = [each for each in leaves if isinstance(each, jax.Array)]
+    spans_processes = not all(each.is_fully_addressable for each in placed)
+    # Across processes, measuring more than one device's part would take a collective.
+    if spans_processes or all(each.is_fully_replicated for each in placed):
+        leaves = [each.addressable_data(0) for each in placed] or leaves
     return arrays.mean(*leaves) if check is Check.LOSS else arrays.total_norm(leaves)

@@ -1,6 +1,7 @@
 """Watches a PyTorch training loop through hooks."""
 
 import contextlib
+import functools
 import logging
 import os
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .._optional import require
 from ..errors import LatticeCorruptError, LatticeInvalidError
-from ._checks import CannotCheck, Check
+from ._checks import CannotCheck, Check, log
 from ._exchange import Exchange, unique_prefix
 from ._monitor import Monitor, PathLike
 from ._recheck import Mismatch
@@ -23,6 +24,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ._torch_gauges import OVERFLOW, Gauges
+from ._torch_hook import is_being_recorded
 from ._torch_recompute import Recomputer
 from ._torch_tensors import digest, fold, tensors_in
 
@@ -30,10 +32,7 @@ __all__ = ["TrainingMonitor"]
 
 
 class TrainingMonitor(Monitor):
-    """Checks losses, gradients, replicas and a sample of steps, and reports what is wrong.
-
-    monitor = TrainingMonitor().attach(model, optimizer)
-    """
+    """Checks losses, gradients, replicas and a sample of steps, and reports what is wrong."""
 
     _MEMBER = "rank"
     _hooks: contextlib.ExitStack | None = None
@@ -101,16 +100,8 @@ class TrainingMonitor(Monitor):
 
         False if it did not verify in two tries; the file is then as it was before.
         """
-
-        def verify(draft: Path) -> None:
-            stored = dict(tensors_in(torch.load(draft, "cpu", weights_only=False, mmap=True)))
-            for name, tensor in tensors_in(state):
-                is_plain = tensor.layout == torch.strided and not tensor.is_quantized
-                if is_plain and name in stored and not tensor.is_meta:
-                    if digest(fold(tensor)) != digest(fold(stored[name])):
-                        raise LatticeCorruptError(f"state{name} differs from its copy in the file")
-
-        return self._save(path, lambda file: torch.save(state, file), verify)
+        save, verify = functools.partial(torch.save, state), functools.partial(_compare, state)
+        return self._save(path, save, verify)
 
     def load_checkpoint(self, path: PathLike, **options: Any) -> Any:
         """As `torch.load`, but raises LatticeCorruptError unless the file matches its digest."""
@@ -118,8 +109,10 @@ class TrainingMonitor(Monitor):
             return torch.load(path if options.get("mmap") else file, **options)
 
     def close(self) -> None:
-        if self._hooks:
+        if self._hooks and not self._is_closed:
             self._hooks.close()
+            if self._step < self._first_step:
+                log.warning("The monitor saw no optimizer.step(). It cannot see a compiled one.")
         super().close()
 
     def _watch_gradients(self, hooks: contextlib.ExitStack) -> None:
@@ -138,10 +131,11 @@ class TrainingMonitor(Monitor):
         if not _is_distributed() or dist.get_world_size() == 1:
             self._checks.turn_off(Check.REPLICAS, "there is one process", logging.INFO)
             return
-        if group is None and self._ddp is None:
+        if group is None and self._ddp is not None:
+            group = self._ddp.process_group
+        if group is None:
             kind = "sharded" if self._is_sharded else "not DistributedDataParallel"
             raise CannotCheck(f"the model is {kind}; if ranks hold copies, give `replicas`")
-        group = group or (self._ddp and self._ddp.process_group)
         ranks = dist.get_process_group_ranks(group)
         if len(ranks) == 1:
             raise CannotCheck("no other rank holds this replica")
@@ -180,7 +174,7 @@ class TrainingMonitor(Monitor):
         self._report_mismatch(mismatch.describe(what), mismatch.step, self._device)
 
     def _after_step(self, *_: object) -> None:
-        if torch.compiler.is_compiling():
+        if is_being_recorded():
             return
         self._gauges.end_step()
         self._step += 1
@@ -212,6 +206,22 @@ class _StoreBoard:
 
     def erase(self, step: int) -> None:
         self._store.delete_key(f"{self._prefix}/{step}")
+
+
+def _compare(state: object, path: Path) -> None:
+    """Finds what went wrong on the way from the device, which a digest of the file would hide."""
+    try:
+        stored = dict(tensors_in(torch.load(path, "cpu", weights_only=False, mmap=True)))
+        changed = [
+            name
+            for name, tensor in tensors_in(state)
+            if name in stored and digest(fold(tensor)) != digest(fold(stored[name]))
+        ]
+    except Exception as error:
+        log.warning("A checkpoint's bytes were verified, but not its tensors: %r", error)
+        return
+    if changed:
+        raise LatticeCorruptError(f"state{changed[0]} differs from its copy in the file")
 
 
 def _is_distributed() -> bool:
