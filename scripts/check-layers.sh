@@ -32,7 +32,7 @@ forbid "a program or a public header includes a private header" \
     < <(includes 'base/|core/|system/|service/|lattice/v1/|lib/' daemons examples include)
 
 computes='(mem|str|stp)[a-z_]*|v?snprintf|qsort|bsearch|to(low|upp)er|ctype_[a-z_]*|errno_location'
-computes+='|stack_chk_fail|assert_fail|_GLOBAL_OFFSET_TABLE_|popcountdi2|cpu_(model|features2)'
+computes+='|stack_chk_fail|assert_fail|_GLOBAL_OFFSET_TABLE_|popcountdi2|cpu_model'
 computes+='|lattice_[a-z0-9_]*'
 mathematics='(log|log1p|log2|lgamma|exp|exp2|expm1|pow|sqrt|floor|ceil|round|fmin|fmax|fabs|fmaf?'
 mathematics+='|sin|cos|tanh)'
