@@ -20,6 +20,7 @@ enum {
 };
 
 #define MOST_SIGNIFICANCE 0.01
+#define SHARE_SPENT 0.25
 
 struct gpu {
     char name[LATTICE_SOURCE_BYTES];
@@ -219,8 +220,10 @@ static lattice_status run_round(lattice_fleet *fleet, struct report *report, lat
     for (size_t i = 0; i < count; i++)
         samples[i] = thin_out(fleet, fleet->gpus[i], spacing, values + i * window);
 
-    /* No value is in two rounds, so each spends only what its own values allow. */
-    double significance = fmin(fleet->options.false_alarm_rate * (double)kept, MOST_SIGNIFICANCE);
+    /* No value is in two rounds, so each may spend what its own values allow. The test is exact,
+     * and would use all of that, so some is kept in hand. */
+    double allowed = fmin(fleet->options.false_alarm_rate * (double)kept, MOST_SIGNIFICANCE);
+    double significance = SHARE_SPENT * allowed;
     TRY(lattice_compare_fleet(samples, count, significance, results, error));
     report->anomalies = fleet->anomalies;
     report_round(fleet, results, significance, report);

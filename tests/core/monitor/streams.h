@@ -36,7 +36,7 @@ struct stream {
 };
 double stream_next(struct stream *stream);
 
-/* A loss that falls by 1,000 times, with warm restarts and steps of its rate, times `noise`. */
+/* A loss that falls steeply, with warm restarts and steps of its rate, times `noise`. */
 double training_curve(uint64_t step, double noise);
 
 /* Normal logits whose offset and scale vary by row, with one favourite token. */
