@@ -1,5 +1,4 @@
-/* Two-sample Kolmogorov-Smirnov tests: of a pair, and of each member of a fleet against the rest.
- */
+/* Two-sample Kolmogorov-Smirnov tests: of a pair, and of each of a fleet against the rest. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -84,8 +83,7 @@ static void note_gaps(struct pool *pool, int64_t first, int64_t end, int64_t pas
     }
 }
 
-/* A member's gap is widest just before or just after one of its own values, so one walk serves all.
- */
+/* A member's gap is widest next to one of its own values, so one walk serves all. */
 static void measure_gaps(struct pool *pool)
 {
     for (size_t i = 0; i < pool->member_count; i++)
@@ -102,8 +100,7 @@ static void measure_gaps(struct pool *pool)
 }
 
 /* An order of the two samples is a path from (0, 0) to (m, n). row[j] is the share of the paths to
- * (i, j) that have had the gap: a weighted mean of its neighbours, so small values stay accurate.
- */
+ * (i, j) that have had the gap: a weighted mean of its neighbours, so nothing cancels. */
 static double exact_p_value(int64_t m, int64_t n, int64_t gap, double *row)
 {
     for (int64_t j = 0; j <= n; j++)

@@ -32,8 +32,7 @@ enum {
 /* Keeps the histogram's arithmetic within float32. */
 #define LARGEST_EDGE 1e30
 
-/* A bounded statistic is often near one end with rare values at the other, and those are no spikes.
- */
+/* A bounded statistic is often near one end with rare values at the other: no spikes. */
 static const struct {
     const char *name;
     bool has_spikes;

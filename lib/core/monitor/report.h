@@ -18,8 +18,7 @@ struct report {
 void lattice__report_add(struct report *report, const char *source, lattice_anomaly facts,
                          const char *format, ...) PRINTF_LIKE(4, 5);
 
-/* Counts one more of a run of bad samples, and says whether it is the 1st, 10th, 100th and so on.
- */
+/* Counts one more of a run of bad samples, and says whether its length is a power of ten. */
 bool lattice__report_is_due(uint64_t *run);
 /* Reports a NaN or an infinity if that is due, and says whether `value` is one. */
 bool lattice__report_non_finite(struct report *report, const char *source, uint64_t sample,
