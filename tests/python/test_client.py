@@ -184,6 +184,7 @@ def test_a_wait_for_an_array_gives_the_task_that_failed(client):
         concurrency=1,
     )
     after = client.submit(entrypoint="true", depends_on=(array, "any"))
+    assert client.submit(entrypoint="true", depends_on={after.id}, check_only=True).id == 0
     assert client.wait(array).array_index == 4
     assert client.wait(f"{array.id}_2").state == client.wait(after).state == "Completed"
 
@@ -254,6 +255,7 @@ def test_a_check_or_a_repeat_submits_nothing(client):
         ({"entrypoint": "a", "constraints": {"gpu": "x"}}, "'gpu' is no constraint"),
         ({"entrypoint": "a", "walltime": "soon"}, "soon"),
         ({"entrypoint": "a", "walltime": "60"}, "Give a unit"),
+        ({"entrypoint": "a", "memory": "4000"}, "has no unit"),
         ({"entrypoint": "a", "walltime": -1}, "no duration"),
         ({"entrypoint": "a", "nodes": 9}, "9 nodes"),
         ({"entrypoint": "a", "array": []}, "no tasks"),
@@ -285,6 +287,9 @@ def test_a_bad_request_is_refused(client):
         (LatticeNotFoundError, "absent.yaml", lambda: client.submit_dag("absent.yaml")),
         (TypeError, "since", lambda: client.list_allocations(since=[])),
         (TypeError, "AllocationSpec", lambda: client.submit("train.sh")),
+        (TypeError, "must be text", lambda: client.submit(script_text=b"true")),
+        (TypeError, "output cannot be", lambda: client.submit(entrypoint="a", output=["b"])),
+        (TypeError, "list of jobs", lambda: client.wait_all("12")),
         (TypeError, "pickled", lambda: pickle.dumps(client)),
     ]:
         with pytest.raises(error, match=complaint):
@@ -306,6 +311,8 @@ def test_a_host_is_reached_by_tls_unless_it_is_loopback():
         "https://head:1,http://[::1]:2,https://head,https://localhost:3"
     )
     assert endpoints(Path("/a/b.sock"), None) == "unix:/a/b.sock"
+    assert endpoints("c/a,b.sock", None) == f"unix:{Path.cwd()}/c/a,b.sock"
+    assert endpoints("head:1,localhost:2", None) == "https://head:1,http://localhost:2"
     for arguments in [("head:1", 2), (None, 2), ([], None), ("unix:/a", 2)]:
         with pytest.raises(LatticeInvalidError):
             endpoints(*arguments)

@@ -54,6 +54,13 @@ def test_a_step_is_talked_to_and_signalled_from_asyncio(local, client):
     assert client.wait(asyncio.run(main())).state == "Completed"
 
 
+def test_a_wait_takes_the_output_that_was_not_read(client, session):
+    with client.launch(session, "echo once", tasks=1) as step:
+        assert step.wait().stdout == "once\n"
+        assert step.read() is None
+        assert step.wait().stdout == "once\n"
+
+
 def test_a_terminal_has_a_size_and_a_shell(client, session):
     with client.attach(session, ["sh"], rows=31, columns=97, nodelist="n2") as terminal:
         terminal.write("echo $LATTICE_NODE $(stty size)\n")

@@ -166,6 +166,8 @@ def test_cancellation_and_a_timeout_end_a_call_to_a_silent_server(silent):
         async with LatticeClient(*silent.getsockname(), timeout=0.02) as client:
             with pytest.raises(LatticeTimeoutError, match="did not answer ListNodes"):
                 await client.list_nodes()
+            with pytest.raises(LatticeTimeoutError, match="output of job 1 did not come"):
+                await client.logs(1)
 
     asyncio.run(main())
 

@@ -14,8 +14,12 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _is_path(text: str) -> bool:
+    return "/" in text and "://" not in text and not text.startswith("unix:")
+
+
 def _endpoint(given: str | os.PathLike[str], port: int | None) -> str:
-    if not isinstance(given, str) or given.startswith("/"):
+    if not isinstance(given, str) or _is_path(given):
         given = "unix:" + os.path.abspath(given)
     if given.startswith("unix:") or "://" in given:
         if port is not None and (given.startswith("unix:") or given.rpartition(":")[2].isdigit()):
@@ -36,6 +40,8 @@ def endpoints(given: str | os.PathLike[str] | Sequence[str] | None, port: int | 
         if port is not None:
             raise LatticeInvalidError("a port needs a host", "Give both, or neither.")
         return None
+    if isinstance(given, str) and "/" not in given:  # A path may hold a comma.
+        given = given.split(",")
     listed = [given] if isinstance(given, str | os.PathLike) else given
     if not listed or not all(listed):
         raise LatticeInvalidError("an endpoint is empty", "Give None to find the cluster.")

@@ -48,7 +48,7 @@ _SHORTEST_WAIT_SECONDS = 1
 
 def _spec_of(spec: AllocationSpec | None, fields: Mapping[str, Any]) -> AllocationSpec:
     if spec is not None and not isinstance(spec, AllocationSpec):
-        raise TypeError(f"expected an AllocationSpec, or keywords such as script={spec!r}")
+        raise TypeError(f"expected an AllocationSpec or keywords such as `script`, not {spec!r}")
     return dataclasses.replace(spec, **fields) if spec else AllocationSpec(**fields)
 
 
@@ -179,6 +179,8 @@ class LatticeClient(AsyncMethods):
         self, jobs: Iterable[Id], timeout: Duration | None = None
     ) -> Table[Allocation]:
         """What wait() gives for each, in their order."""
+        if isinstance(jobs, str):
+            raise TypeError(f"expected a list of jobs, not {jobs!r}")
         deadline = deadline_after(timeout)
         return table_of(Allocation, [await self._wait(job, deadline) for job in jobs])
 
@@ -264,8 +266,17 @@ class LatticeClient(AsyncMethods):
         """A job's output so far, or its last `tail` lines. What is not UTF-8 is replaced."""
         if tail == 0:  # To the server, that is all of it.
             return ""
+        pieces = []
         async with self.get_logs(job, tail=tail, error_file=error_file) as chunks:
-            return b"".join([chunk.data async for chunk in chunks]).decode(errors="replace")
+            try:
+                while chunk := await chunks._next(deadline_after(self._connection.timeout)):
+                    pieces.append(chunk.data)
+            except OverdueError:
+                raise LatticeTimeoutError(
+                    f"the output of job {job_reference(job)} did not come in the time allowed",
+                    "Check the server, and the job's first node.",
+                ) from None
+        return b"".join(pieces).decode(errors="replace")
 
     @contextlib.asynccontextmanager
     async def session(

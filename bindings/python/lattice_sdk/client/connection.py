@@ -118,8 +118,9 @@ class _Native:
 
 
 class Connection:
-    def __init__(self, options: Mapping[str, object]) -> None:
+    def __init__(self, options: Mapping[str, Any]) -> None:
         self.is_closed = False
+        self.timeout: float = options["timeout_ms"] / 1000
         self._options = options
         self._reset()
         self._native: _Native | None = _Native(options)

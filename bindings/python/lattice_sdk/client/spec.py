@@ -4,7 +4,7 @@ import dataclasses
 import numbers
 import os
 import signal as signals
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias, cast
 
@@ -15,7 +15,7 @@ from .codec import Id, host_list, job_reference
 
 Word: TypeAlias = PathLike | float
 Dependencies: TypeAlias = (
-    Id | tuple[Id, str] | Sequence[Id | tuple[Id, str]] | Mapping[int | str, str]
+    Id | tuple[Id, str] | Collection[Id | tuple[Id, str]] | Mapping[int | str, str]
 )
 
 
@@ -124,6 +124,9 @@ class AllocationSpec:
         for name in ("tags", "constraints", "env"):
             if not isinstance(getattr(self, name), Mapping | None):
                 raise TypeError(f"{name} must be a mapping, not {getattr(self, name)!r}")
+        for name in ("entrypoint", "script_text"):
+            if not isinstance(getattr(self, name), str | None):
+                raise TypeError(f"{name} must be text, not {getattr(self, name)!r:.80}")
         if len(self._programs()) > 1:
             raise LatticeInvalidError(
                 f"the job has both {' and '.join(self._programs()[:2])}", "Keep one of them."
@@ -158,7 +161,9 @@ def _duration(duration: Duration) -> str:
 
 
 def _size(size: Size) -> str:
-    # To the option, a bare number is megabytes.
+    # To the option, digits alone are megabytes, and a number here is bytes. Neither is guessed.
+    if isinstance(size, str) and size.strip().isdigit():
+        raise LatticeInvalidError(f'the size "{size}" has no unit', 'Give one, as in "16G".')
     return f"{-(-to_bytes(size) // 1024)}K"
 
 
@@ -180,7 +185,7 @@ def _dependencies(given: Any) -> str:
     is_pair = isinstance(given, tuple) and len(given) == 2 and str(given[1]).isalpha()
     if isinstance(given, Mapping):
         given = [*given.items()]
-    elif isinstance(given, str) or not isinstance(given, Sequence) or is_pair:
+    elif isinstance(given, str) or not isinstance(given, Collection) or is_pair:
         given = [given]
     return ",".join(
         each if isinstance(each, str) else f"{job_reference(each[0])}:{each[1]}"
@@ -244,10 +249,12 @@ _SWITCHES = {
 _NOT_OPTIONS = {"entrypoint", "command", "script", "script_text", "arguments", "concurrency"}
 
 
+def _word(word: Word) -> str:
+    return str(word) if isinstance(word, numbers.Real) else os.fsdecode(cast(PathLike, word))
+
+
 def words_of(words: Iterable[Word]) -> list[str]:
-    return [
-        str(w) if isinstance(w, numbers.Real) else os.fsdecode(cast(PathLike, w)) for w in words
-    ]
+    return [*map(_word, words)]
 
 
 def pairs(mapping: Mapping[str, object], what: str) -> Iterator[str]:
@@ -280,7 +287,7 @@ def options_of(spec: AllocationSpec) -> Iterator[str]:
             yield from (f"--{name.removesuffix('s')}={pair}" for pair in pairs(value, name))
         else:
             try:
-                text = _WRITERS.get(name, str)(value)
+                text = _WRITERS.get(name, _word)(value)
             except (TypeError, IndexError):
                 raise TypeError(f"{name} cannot be {value!r}") from None
             if name == "array" and spec.concurrency is not None:

@@ -6,7 +6,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypedDict
 
 from _lattice_native.api.messages import AllocationState
@@ -286,8 +286,13 @@ class Launch:
             b"".join(each.data for each in self._unread if each.is_error == is_error)
             for is_error in (False, True)
         )
-        texts = stdout.decode(errors="replace"), stderr.decode(errors="replace")
-        return StepResult(end.state, end.exit_code, end.signal, end.rank, end.message, *texts)
+        self._unread.clear()
+        self._step.result = replace(
+            end,
+            stdout=end.stdout + stdout.decode(errors="replace"),
+            stderr=end.stderr + stderr.decode(errors="replace"),
+        )
+        return self._step.result
 
     async def close(self) -> None:
         """Hangs it up, unless it has ended."""
