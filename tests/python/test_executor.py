@@ -18,7 +18,12 @@ import cloudpickle
 import pytest
 from harness import DEADLINE_SECONDS, wait_until
 from lattice_sdk import Executor, LocalCluster
-from lattice_sdk.errors import LatticeError, LatticeInvalidError, LatticeUnavailableError
+from lattice_sdk.errors import (
+    LatticeError,
+    LatticeInvalidError,
+    LatticeLimitError,
+    LatticeUnavailableError,
+)
 from lattice_sdk.executor import JobError
 
 
@@ -200,11 +205,14 @@ def test_what_cannot_be_pickled_fails_only_its_own_future(executor):
 
 def test_a_job_that_dies_or_runs_out_of_time_says_so(executor):
     late = executor.options(walltime=1).submit(time.sleep, 600)
-    killed = executor.submit(lambda: (print("last words"), signal.raise_signal(signal.SIGKILL)))
+    killed, with_own_output = (
+        each.submit(lambda: (print("last words"), signal.raise_signal(signal.SIGKILL)))
+        for each in (executor, executor.options(output="own.log"))
+    )
     silent = executor.submit(os._exit, 0)
     lost = executor.options(working_dir="/nonexistent").submit(abs, 1)
     assert (error_of(killed).reason, error_of(killed).exit_code) == ("signal", 137)
-    assert "last words" in error_of(killed).message
+    assert all("last words" in error_of(each).message for each in (killed, with_own_output))
     assert "no result" in error_of(silent).message
     assert "could not start" in error_of(lost).message
     assert (error_of(late).reason, error_of(late).job_id) == ("walltime_exceeded", late.job_id)
@@ -262,6 +270,21 @@ def test_many_futures_share_a_thread_and_shutdown_cancels_those_that_wait(
     assert running.result(0) == 1
     assert sum(future.cancelled() for future in waiting) == 99
     assert not client.list_allocations(state="Pending")
+
+
+def test_futures_outlast_a_user_who_is_at_the_limit_of_open_calls(local, tmp_path):
+    client = local.client()
+    refusals, call = [LatticeLimitError("you are at the limit of calls at once")], client.call
+
+    def refuse_once(*arguments):
+        if refusals:
+            raise refusals.pop()
+        return call(*arguments)
+
+    client.call = refuse_once
+    with Executor(client, directory=tmp_path) as executor:
+        assert executor.submit(abs, -1).result() == 1
+    assert not refusals
 
 
 def test_a_collected_executor_finishes_its_jobs_and_cleans_up(local):

@@ -56,7 +56,7 @@ class JobFuture(Future[Result]):
         self,
         parcel: Parcel,
         on_cancel: Callable[["JobFuture[Any]"], None],
-        read_logs: Callable[[int], str] | None,
+        read_logs: Callable[..., str] | None,
     ) -> None:
         super().__init__()
         self.job_id: int | None = None
@@ -128,9 +128,16 @@ class JobFuture(Future[Result]):
                     self._last_output = self._parcel.read_output(MOST_OUTPUT_BYTES)
                 self._parcel.remove()
 
+    def _end_of_output(self) -> str:
+        if not self._read_logs:
+            return self._last_output or ""
+        try:
+            return self._read_logs(self.job_id, tail=20)
+        except LatticeError:  # Why the job ended matters more.
+            return ""
+
     def _explain(self, job: dict[str, Any], kind: str, trace: str, value: object) -> JobError:
         shared = self._parcel.path.parent
-        last_lines = (self._last_output or "").strip()[-1000:]
         if kind in _FAILURES_TO_PICKLE:
             what, hint = _FAILURES_TO_PICKLE[kind]
             what += f": {trace.strip().splitlines()[-1] if trace else repr(value)}"
@@ -144,7 +151,8 @@ class JobFuture(Future[Result]):
             hint = "The nodes need this interpreter and this working directory, at the same paths."
         else:
             what = f"ended with no result: {job['message'] or 'it exited with 0'}"
-            what += f"\nIts output ends:\n{last_lines}" if last_lines else ""
+            if last_lines := self._end_of_output().strip()[-1000:]:
+                what += f"\nIts output ends:\n{last_lines}"
             hint = _HINTS.get(job["reason"], f"See `lattice status {job['id']}`.")
         error = JobError(f"job {job['id']} {what}", hint)
         error.job_id, error.reason, error.exit_code = job["id"], job["reason"], job["exit_code"]

@@ -17,6 +17,7 @@ from .._ffi import logger
 from ..client import BlockingClient
 from ..errors import (
     LatticeError,
+    LatticeLimitError,
     LatticeNotFoundError,
     LatticeStateError,
     LatticeTimeoutError,
@@ -136,7 +137,8 @@ class Tracker:
             try:
                 self._look()
                 answer_time = time.monotonic()
-            except (LatticeUnavailableError, LatticeTimeoutError) as error:
+            # The limit is on the open calls of all of the user's programs.
+            except (LatticeUnavailableError, LatticeTimeoutError, LatticeLimitError) as error:
                 if time.monotonic() - answer_time >= self._patience_seconds:
                     self._give_up(error)
             except BaseException as error:
