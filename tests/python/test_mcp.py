@@ -164,6 +164,8 @@ def test_a_bad_message_gets_an_error_and_the_server_goes_on(agent, line, code):
         ("submit_job", {"command": "true", "script": "true"}, "either"),
         ("submit_job", {"command": "true\0"}, "NUL"),
         ("submit_job", {"command": "true", "env": {"A": 1}}, "`env.A` must be of type string"),
+        ("submit_job", {"command": "true", "memory": "4000"}, "has no unit"),
+        ("submit_job", {"command": "true", "walltime": "10"}, "Give a unit"),
         ("submit_job", {"command": "true", "nodes": 5}, "Hint: Ask for fewer nodes."),
     ],
 )
@@ -210,6 +212,18 @@ def test_a_job_is_submitted_followed_and_read(agent, work):
     assert [each["id"] for each in agent.use("list_jobs", name="greet")["jobs"]] == [job["id"]]
     assert agent.use("get_gpu", gpu=job["gpu_uuids"][0])["state"] == "Healthy"
     assert agent.finish("true", after=[job["id"]])["reason"] == "dependency_failed"
+
+
+def test_a_submission_means_what_it_would_to_the_cli(local, work):
+    local.client().create_tenant("usual")
+    env = local.environment | {"LATTICE_TENANT": "usual"}
+    with serving(env, work, "--allow-changes") as other:
+        job = other.use("submit_job", script="#!/bin/sh\n#SBATCH --chdir=/ -o /dev/null\ntrue\n")
+        job = other.use("wait_for_job", job=job["id"], **WAIT)["job"]
+        assert (job["tenant"], job["working_dir"]) == ("usual", "/")
+        checked = other.use("submit_job", script="#!/bin/sh\n#SBATCH --test-only\ntrue\n")
+        assert not checked["submitted"]
+        assert checked["warnings"][0] in other.process.stderr.readline().decode()
 
 
 def test_an_array_is_awaited_whole(agent):

@@ -6,7 +6,7 @@ import functools
 import logging
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from ..client import LatticeClient
 from ..errors import LatticeError
@@ -60,14 +60,17 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-async def _serve(endpoint: str | None, may_change: bool, environment: Mapping[str, str]) -> None:
+async def _serve(endpoint: str | None, may_change: bool, passed: Collection[str]) -> None:
     stdio = Stdio()
     async with LatticeClient(endpoint) as client:
+        # The client has its credentials by now, and jobs inherit what is left.
+        for name in os.environ.keys() - passed:
+            del os.environ[name]
         tools = [*hardware.TOOLS, *jobs.TOOLS, *changes.TOOLS]
         server = Server(
             [tool for tool in tools if may_change or not tool.changes],
             _INSTRUCTIONS + (_MAY_CHANGE if may_change else _READ_ONLY),
-            functools.partial(Call, client, environment),
+            functools.partial(Call, client),
             stdio.send,
         )
         async for line in stdio.lines():
@@ -78,9 +81,8 @@ async def _serve(endpoint: str | None, may_change: bool, environment: Mapping[st
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(arguments)
     logging.basicConfig(format="lattice-mcp: %(message)s")
-    passed = {name: os.environ[name] for name in ["PATH", *options.pass_env] if name in os.environ}
     try:
-        asyncio.run(_serve(options.endpoint, options.allow_changes, passed))
+        asyncio.run(_serve(options.endpoint, options.allow_changes, ["PATH", *options.pass_env]))
     except LatticeError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

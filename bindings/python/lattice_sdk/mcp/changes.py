@@ -1,6 +1,5 @@
 """Tools that change something, which only --allow-changes offers."""
 
-import base64
 import os
 from typing import Any
 
@@ -8,15 +7,12 @@ from ..errors import LatticeInvalidError
 from .jobs import JOB_ID, SUMMARY, flatten
 from .tool import Call, Json, array, boolean, integer, record, text, tool
 
+# AllocationSpec's names, where they differ.
+_FIELDS = {"command": "entrypoint", "script": "script_text", "after": "depends_on"}
+
 
 def _count(description: str) -> Json:
     return integer(description, minimum=1)
-
-
-def _take(options: Json, *names: str, **renamed: str) -> Json:
-    """Those of the options that were given, under the API's names."""
-    sources = {name: name for name in names} | renamed
-    return {key: options[name] for key, name in sources.items() if name in options}
 
 
 @tool(
@@ -53,7 +49,7 @@ def _take(options: Json, *names: str, **renamed: str) -> Json:
     },
     result=record(
         "submitted",
-        submitted=boolean("False after `check_only`."),
+        submitted=boolean("False if it was only checked."),
         id=integer(),
         tasks=integer("Of an array, which has the ids from `id` on."),
         warnings=array(text()),
@@ -67,20 +63,10 @@ async def submit_job(call: Call, **options: Any) -> Json:
     Follow it with wait_for_job and read_job_output."""
     if bool(options.get("command")) == bool(options.get("script")):
         raise LatticeInvalidError("a job has either a `command` or a `script`", "Give one of them.")
-    directory = os.path.abspath(os.path.expanduser(options.get("working_dir", ".")))
-    inherited = "".join(f"{name}={value}\0" for name, value in call.job_environment.items())
-    spec = _take(options, "name", "script", "vcluster", "tenant", "env", entrypoint="command") | {
-        "working_dir": directory,
-        "inherited_env": base64.b64encode(os.fsencode(inherited)).decode(),
-        "resources": _take(options, "nodes", "tasks", "cpus_per_task", "gpus")
-        | {"constraints": _take(options, "gpu_type", "memory")},
-        "lifecycle": _take(options, "walltime"),
-        "depends_on": [{"ref": str(job)} for job in options.get("after", ())],
-    }
-    if "array" in options:
-        spec["task_group"] = {"indices": options["array"]}
-    request = {"allocation": spec, **_take(options, "check_only", "request_id")}
-    reply = await call.client.call("Submit", request)
+    if "working_dir" in options:
+        options["working_dir"] = os.path.expanduser(options["working_dir"])
+    fields = {_FIELDS.get(name, name): value for name, value in options.items() if value != ""}
+    reply = (await call.client.submit(**fields)).to_dict()
     return {key: value for key, value in reply.items() if value} | {"submitted": reply["id"] != 0}
 
 

@@ -4,7 +4,7 @@ import difflib
 import inspect
 import json
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -24,10 +24,9 @@ _TYPES = {"string": str, "integer": int, "boolean": bool, "array": list, "object
 
 @dataclass(frozen=True)
 class Call:
-    """What a tool works with. `job_environment` is all that a job gets of the server's."""
+    """What a tool works with."""
 
     client: LatticeClient
-    job_environment: Mapping[str, str]
     report_progress: Callable[[float, float, str], None]
 
 
