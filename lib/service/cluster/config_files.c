@@ -18,10 +18,11 @@ struct config_file {
 static lattice_status load(const struct lattice__cluster *cluster, struct config_file *file,
                            lattice_error *error)
 {
+    lattice_error cause;
     lattice_status status = lattice__file_read(
-        lattice__path_join(cluster->directory.text, file->name).text, 1 << 20, &file->text, error);
+        lattice__path_join(cluster->directory.text, file->name).text, 1 << 20, &file->text, &cause);
     if (status != LATTICE_ERR_NOT_FOUND)
-        return status;
+        return status == LATTICE_OK ? status : lattice__error_copy(error, &cause);
     file->is_changed = true;
     lattice__buffer_append_text(&file->text, file->first_text);
     return file->text.failed ? lattice__fail_nomem(error) : LATTICE_OK;

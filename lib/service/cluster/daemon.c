@@ -173,7 +173,9 @@ lattice_status lattice__daemon_stop(struct lattice__daemon *daemon, lattice_erro
         daemon->child && lattice__daemon_is_running(daemon) ? daemon->child : find_pid(daemon);
     OWNED(close) int process = pid ? lattice__process_open(pid) : -1;
     if (pid && process < 0 && errno != ESRCH)
-        return lattice__fail_errno(error, errno, "", "cannot stop %s", daemon->name);
+        return lattice__fail_errno(error, errno,
+                                   errno == ENOSYS ? "It takes Linux 5.3, for pidfd_open()." : "",
+                                   "cannot stop %s", daemon->name);
     if (process >= 0 && !signal_and_wait(process, SIGTERM) && !signal_and_wait(process, SIGKILL))
         return lattice__fail(error, LATTICE_ERR_TIMEOUT,
                              "Run this as the user who started the cluster.",

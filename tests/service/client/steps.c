@@ -25,7 +25,9 @@ static uint64_t session;
 static void bring_up(void)
 {
     make_scratch_directory();
+    last_error = (lattice_error){ 0 };
     assert_ok(lattice_cluster_up(&cluster, &last_error));
+    ck_assert_str_eq(last_error.message, "");
 }
 
 static void bring_down(void)
