@@ -18,8 +18,8 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from ._ffi import PROGRAM_DIR, Struct, call, call_for, ffi, from_c, lib, to_c
-from .errors import LatticeError
+from lattice_sdk._ffi import PROGRAM_DIR, Struct, call, call_for, ffi, from_c, lib, to_c
+from lattice_sdk.errors import LatticeError
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
@@ -165,3 +165,7 @@ def main(parent: int, directory: str) -> None:
             keeper.serve()
     finally:
         keeper.clean_up()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[2]), sys.argv[3])

@@ -1,100 +1,22 @@
 """A cluster on this machine, which lasts as long as the program or the notebook wants it."""
 
-import contextlib
 import html
-import json
-import logging
 import os
-import shutil
-import socket
-import subprocess
-import sys
-import threading
 import weakref
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, NoReturn, Self, TypeVar
 
-from ._ffi import PROGRAM_DIR, PathLike, Struct, call, call_for, ffi, lib, logger, take_text, to_c
-from .client import BlockingClient, LatticeClient
-from .client.connection import Connection
-from .client.twin import finish
-from .errors import LatticeError, LatticeInvalidError, LatticeStateError, error_for
-from .units import to_milliseconds
+from .._ffi import PROGRAM_DIR, PathLike, Struct, call, call_for, ffi, lib, take_text, to_c
+from ..client import BlockingClient, LatticeClient
+from ..client.connection import Connection
+from ..client.twin import finish
+from ..errors import LatticeInvalidError, LatticeStateError
+from ..units import to_milliseconds
+from .link import KeeperLink
 
 _Client = TypeVar("_Client", BlockingClient, LatticeClient)
-_RUN_KEEPER = (
-    "import sys; sys.path[:] = sys.argv[3:]; "
-    "from lattice_sdk._keeper import main; main(int(sys.argv[1]), sys.argv[2])"
-)
-
-
-class _KeeperLink:
-    """This end of the process in _keeper.py."""
-
-    def __init__(self, directory: str) -> None:
-        self.directory = directory
-        self._is_temporary = not directory
-        self._has_started = False
-        self._owner = os.getpid()
-        self._lock = threading.Lock()
-        self._requests = 0
-        self._channel, theirs = socket.socketpair()
-        self._channel.settimeout(None)
-        self._replies = self._channel.makefile("rb")
-        flags = ["-B"] if sys.dont_write_bytecode else []
-        arguments = [str(self._owner), directory, *map(os.path.abspath, sys.path)]
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, *flags, "-c", _RUN_KEEPER, *arguments],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-
-    def ask(self, **request: object) -> None:
-        if os.getpid() != self._owner:
-            raise LatticeStateError(
-                "a forked child cannot restart the cluster's daemons", "Do it in the parent."
-            )
-        with self._lock, contextlib.suppress(ConnectionError):
-            # The answer to a request that Ctrl-C abandoned may come first.
-            self._requests += 1
-            self._channel.sendall(json.dumps(request | {"number": self._requests}).encode() + b"\n")
-            while reply := self._receive():
-                if reply["number"] != self._requests:
-                    continue
-                if "error" in reply:
-                    raise error_for(*reply["error"])
-                self.directory, self._has_started = reply["directory"], True
-                return
-        raise LatticeError(
-            "the process that keeps the cluster has ended", "See this process's standard error."
-        )
-
-    def stop(self) -> None:
-        """If Ctrl-C ends the wait, the keeper still finishes."""
-        if os.getpid() != self._owner:
-            return
-        self._channel.shutdown(socket.SHUT_WR)
-        with self._lock, self._channel, self._replies, contextlib.suppress(ConnectionError):
-            while self._receive():
-                pass
-        if self._process.wait() < 0 and self._has_started:
-            from ._keeper import take_down
-
-            take_down(self.directory)
-            if self._is_temporary:
-                shutil.rmtree(self.directory, ignore_errors=True)
-
-    def _receive(self) -> dict[str, Any] | None:
-        for line in self._replies:
-            message: dict[str, Any] = json.loads(line)
-            if "log" not in message:
-                return message
-            logger.log(message["log"] * logging.DEBUG, "%s", message["text"])
-        return None
 
 
 def _setting(key: str, value: object) -> str:
@@ -161,7 +83,7 @@ class LocalCluster:
             and [os.fspath(topology), Path(topology).read_text("utf-8", "surrogateescape")],
         }
         self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
-        self._keeper = _KeeperLink(str(place or ""))
+        self._keeper = KeeperLink(str(place or ""))
         self._stop = weakref.finalize(self, self._keeper.stop)
         try:
             self._keeper.ask(**request)
