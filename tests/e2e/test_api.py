@@ -187,6 +187,10 @@ def test_a_scripts_header_fills_what_the_request_leaves_unset(cluster):
     cluster.run("wait", reply["id"])
     assert cluster.read("slurm-1.out") == "request 2 word\n"
 
+    spec["script"] = "#!/bin/sh\n#SBATCH --test-only\ntrue\n"
+    status, reply = cluster.rest("POST", "/v1/allocations", spec)
+    assert status == 400 and "check_only" in reply["error"]["hint"]
+
 
 def test_a_repeated_request_submits_once_even_across_a_restart(cluster):
     request = {"allocation": {"entrypoint": "true", "hold": True}, "request_id": "once"}

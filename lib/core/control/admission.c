@@ -82,6 +82,11 @@ static lattice_status read_header(struct lattice__admission *admission, PB(Alloc
     TRY(lattice_submission_new(&options, &submission, error));
     TRY(lattice_submission_read_script(submission, spec->script, strlen(spec->script), NULL,
                                        error));
+    const lattice_submission_switches *switches = lattice_submission_get_switches(submission);
+    if (switches->test_only || switches->dry_run)
+        return lattice__fail(
+            error, LATTICE_ERR_INVALID, "Remove that line, and send check_only to submit nothing.",
+            "the script's header has --%s", switches->test_only ? "test-only" : "dry-run");
     for (const char *const *line = lattice_submission_get_warnings(submission); *line; line++)
         lattice__admission_warn(admission, "%s", *line);
 
