@@ -154,7 +154,7 @@ def test_weights_have_the_librarys_factors_and_profiles():
 def test_a_score_shows_the_parts_that_count():
     score = cost.score("sensitive", priority=0.5, nice=50)
     assert repr(score) == "Score(priority=0.45, nice=-0.05, total=0.4)"
-    assert "<td>nice</td><td>-0.05</td>" in score._repr_html_()
+    assert ">nice</td><td>-0.05</td>" in score._repr_html_()
     assert [bar.get_width() for bar in score.plot().axes[0].patches] == approx([0.45, -0.05, 0.4])
 
 

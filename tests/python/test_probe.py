@@ -47,6 +47,7 @@ def test_a_fault_is_traced_to_its_device_probe_and_unit(prober):
     assert wrong.seed == results[1].seed and wrong.digest != results[1].digest
     assert not results.passed and "B (simulated)" in repr(results)
     assert results.to_pandas().outcome.value_counts().to_dict() == {"passed": 13, "mismatch": 1}
+    assert set(results.to_pandas().device) == {"A (simulated)", "B (simulated)"}
     assert results.by_unit().to_pandas().query("outcome != 'passed'").unit.tolist() == [3]
 
     prober.clear_faults(1)

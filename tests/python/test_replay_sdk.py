@@ -228,7 +228,7 @@ def test_the_plots_show_each_run(small):
 
 def test_a_sweep_too_long_for_a_report_shows_a_row_for_each_run(small):
     runs = replay.compare(small, {f"w{i}": Weights(wait=i) for i in range(1, 11)})
-    assert "<td>w10</td>" in runs._repr_html_()
+    assert ">w10</td>" in runs._repr_html_()
     assert runs.to_pandas().loc["w3", "jobs"] == 3
     assert len(runs.plot("waits").axes[0].lines) == 10
 
@@ -291,6 +291,27 @@ def test_ctrl_c_ends_a_long_replay(endless, function):
     endless.set_node_count(1)
 
 
+def test_ctrl_c_ends_the_wait_for_a_file(tmp_path):
+    os.mkfifo(pipe := tmp_path / "jobs")
+    is_over = threading.Event()
+
+    def write_slowly():
+        with open(pipe, "w"):
+            os.kill(os.getpid(), signal.SIGINT)
+            is_over.wait()
+
+    writer = threading.Thread(target=write_slowly)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    writer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            Trace.read(pipe)
+    finally:
+        is_over.set()
+        writer.join()
+        signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize(
     ("mistake", "error", "words"),
     [
@@ -302,6 +323,8 @@ def test_ctrl_c_ends_a_long_replay(endless, function):
         (lambda t: t.add_job(TraceJob(run_time=0)), LatticeInvalidError, "no run time"),
         (lambda t: t.add_jobs(pd.DataFrame({"runtime": [1]})), LatticeInvalidError, "run_time?"),
         (lambda t: t.add_jobs(pd.DataFrame({"run_time": [None]})), LatticeInvalidError, "have no"),
+        (lambda t: t.add_job(TraceJob(run_time=1, nodes=0)), LatticeInvalidError, "0 nodes"),
+        (lambda t: t.add_job(TraceJob(run_time=1, preemptible="no")), TypeError, "True or False"),
         (lambda t: t.jobs[3], IndexError, "range"),
         (lambda t: replay.run(Trace(nodes=1)), LatticeInvalidError, "no jobs"),
         (lambda t: replay.run(t, "sjf"), LatticeInvalidError, "fcfs, easy or lattice"),
@@ -310,6 +333,8 @@ def test_ctrl_c_ends_a_long_replay(endless, function):
         (lambda t: replay.run(t, weights={"wait": 1}), TypeError, r"profile\(wait=1\)"),
         (lambda t: replay.run(t, weights={"x" * 128: "balanced"}), LatticeInvalidError, "long"),
         (lambda t: replay.run(t, policie="easy"), TypeError, "policie"),
+        (lambda t: replay.run(t, wieghts="balanced"), TypeError, "Did you mean weights"),
+        (lambda t: replay.compare(t, threads=0), LatticeInvalidError, "0 threads"),
         (lambda t: replay.run("jobs.swf"), TypeError, "Trace.read"),
         (lambda t: replay.run(t).plot("gantt"), LatticeInvalidError, "waits"),
         (lambda t: replay.run(t).report("weights"), LatticeInvalidError, "no such report"),
@@ -349,7 +374,7 @@ for cell in json.load(open(sys.argv[1]))["cells"]:
         exec("".join(cell["source"]))
 score = cost.score("balanced", wait=cost.wait("1h"))
 for each in (trace, policies, tuning, tuning.tuned.jobs, tuning.weights, score):
-    assert "<td>" in each._repr_html_()
+    assert "</td>" in each._repr_html_()
 for attempt in (tuning.plot, tuning.tuned.to_pandas, lambda: cost.wait([1])):
     try:
         attempt()

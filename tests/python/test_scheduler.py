@@ -30,6 +30,7 @@ from lattice_sdk.scheduler import (
     VCluster,
     WaitReason,
 )
+from lattice_sdk.scheduler.decisions import WAIT_REASONS
 from lattice_sdk.topology import Topology
 from leaks import assert_no_leak
 
@@ -60,7 +61,7 @@ def test_a_short_job_passes_a_reservation_and_a_long_one_is_told_why_not(schedul
     assert (why.reason, why.holders, why.expected_start_time) == ("priority", (2,), 3 * 3600)
     assert Advice(AdviceKind.TIME_LIMIT, timedelta(hours=2)) in why.advice
     assert "a time limit of at most 2:00:00" in str(why)
-    assert "<td>priority</td>" in why._repr_html_()
+    assert ">priority</td>" in why._repr_html_()
     scheduler.update_job(3, time_limit="2h", priority_class=0, nice=0)
     assert start(scheduler) == {3: ("n4",)}
 
@@ -245,7 +246,19 @@ def test_threads_may_share_one(scheduler):
 
 def test_every_reason_of_the_library_has_a_member():
     values = [getattr(lib, name) for name in dir(lib) if name.startswith("LATTICE_WAIT_")]
-    assert {WaitReason._from_c(value) for value in values} == set(WaitReason)
+    assert {WAIT_REASONS.from_c(value) for value in values} == set(WaitReason)
+
+
+def test_a_host_list_alone_gives_plain_nodes():
+    with Scheduler() as scheduler:
+        scheduler.set_nodes("n[1-4]")
+        scheduler.add_job(Job(1, nodes=4))
+        assert scheduler.step(0).placements[0].nodes == ALL
+
+
+def test_enums_equal_their_names():
+    assert (VCluster().policy, VCluster().weights) == ("backfill", "hpc_batch")
+    assert (Job(1).topology, PreemptionReason.CLAIM) == ("fewest", "claim")
 
 
 def test_nothing_leaks():

@@ -24,7 +24,7 @@ def busy(**options):
     for node in ("n1", "n2"):
         state.apply(Command.register_node(node, cpus=8, memory="16G", features=["fast"]))
         state.apply(Command.submit("user", ["true"], tenant="physics", walltime="1h", time=NOON))
-    state.apply(Command.start(1, ["n1"], time=NOON))
+    state.apply(Command.start(1, "n[1]", time=NOON))
     return state
 
 

@@ -44,7 +44,7 @@ def test_yaml_gives_groups():
     assert [topology.group_of(node) for node in ("n2", "n3", "n4")] == ["a", "b", None]
     assert [group["name"] for group in topology.to_request()["groups"]] == ["spine", "a", "b"]
     assert topology.warnings == ()
-    assert "<td>n[1-2]</td>" in topology._repr_html_()
+    assert ">n[1-2]</td>" in topology._repr_html_()
 
 
 def test_slurms_file_is_folded_into_a_tree_with_a_warning(tmp_path):

@@ -173,7 +173,7 @@ def test_options_change_one_at_a_time():
 def test_bad_arguments_are_named():
     trust = fleet()
     for kind, text, attempt in [
-        (TypeError, "try 'half_life'", lambda: TrustEngine(halflife="1d")),
+        (TypeError, "Did you mean half_life", lambda: TrustEngine(halflife="1d")),
         (LatticeInvalidError, "strikes cannot be 0", lambda: TrustEngine(strikes=0)),
         (LatticeNotFoundError, "not its label", lambda: trust.belief("n0:0")),
         (LatticeInvalidError, "passed, mismatch", lambda: trust.add_outcome("A", "fma", "fine")),
@@ -216,7 +216,10 @@ def test_a_long_history_is_thinned_but_keeps_its_events_and_is_drawn():
     (ax,) = history.plot().axes
     assert ax.get_title("left") == "GPU n0:0: quarantined"
     assert {"suspect", "quarantined", "strike (3)"} < set(ax.get_legend_handles_labels()[1])
-    assert "strike (2)" in history.plot(since=minutes(4000)).axes[0].get_legend_handles_labels()[1]
+    assert (
+        "strike (2)"
+        in history.plot(since=minutes(4000).isoformat()).axes[0].get_legend_handles_labels()[1]
+    )
 
 
 def test_nothing_leaks():

@@ -1,11 +1,12 @@
 """The library through cffi, which releases the GIL in every call."""
 
 import enum
+import functools
 import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn, Self, TypeAlias, TypeVar
@@ -24,19 +25,48 @@ ffi: Any = _lattice_native.ffi
 lib: Any = ffi.dlopen(str(_NATIVE_DIR / "lib/liblattice.so"))
 
 
-def to_c(text: PathLike | None) -> CData:
-    """For a `const char *` parameter. None is NULL."""
-    if text is None:
-        return ffi.NULL
+def to_c(text: PathLike) -> CData:
+    """For a `const char *` parameter."""
+    if not isinstance(text, str | os.PathLike):
+        raise TypeError(f"text is needed here, not {text!r}")
     encoded = os.fspath(text).encode(errors="surrogateescape")
     if b"\0" in encoded:
         raise LatticeInvalidError(f"{text!r} has a NUL character", "Remove it.")
     return encoded
 
 
+def optional_to_c(text: PathLike | None) -> CData:
+    """For one that may be NULL."""
+    return ffi.NULL if text is None else to_c(text)
+
+
+def flags_to_c(flags: Mapping[int, object], unless: Mapping[int, object] | None = None) -> int:
+    """Joins the flags whose values are true, and those of `unless` whose values are false."""
+    joined = 0
+    for wanted, switches in ((True, flags), (False, unless or {})):
+        for flag, value in switches.items():
+            # A table may well say "no" or "False", which is true to Python.
+            if isinstance(value, str):
+                raise TypeError(f"a switch is True or False, not {value!r}")
+            if bool(value) == wanted:
+                joined |= flag
+    return joined
+
+
 def from_c(text: CData) -> str:
     """NULL is empty."""
     return str(ffi.string(text).decode(errors="surrogateescape")) if text else ""
+
+
+def until_null(array: CData) -> Iterator[CData]:
+    """The pointers in an array that ends with NULL, or is NULL."""
+    while array and array[0]:
+        yield array[0]
+        array += 1
+
+
+def texts_from_c(array: CData) -> tuple[str, ...]:
+    return tuple(map(from_c, until_null(array)))
 
 
 def take_text(pointer: CData) -> str:
@@ -66,7 +96,8 @@ def call(function: Callable[..., int], *arguments: object) -> None:
     try:
         status = function(*arguments, error)
     except OverflowError as cause:
-        raise LatticeInvalidError(str(cause), "Give a number in that range.") from None
+        message = f"a number is out of range: {cause}"
+        raise LatticeInvalidError(message, "Check its sign and its unit.") from None
     if status != lib.LATTICE_OK:
         raise error_from_c(error)
 
@@ -89,6 +120,11 @@ def parse_enum(kind: type[_Enum], value: "_Enum | str") -> _Enum:
         raise LatticeInvalidError(f"{value!r} is no {kind.__name__}", f"Use {names}.") from None
 
 
+@functools.cache
+def _member_types(ctype: str) -> dict[str, str]:
+    return {name: field.type.cname for name, field in ffi.typeof(ctype).fields}
+
+
 class Struct:
     """A C struct, and all that it points to. Pass `pointer`, and keep this alive meanwhile.
 
@@ -99,7 +135,7 @@ class Struct:
     def __init__(self, ctype: str, /, **members: object) -> None:
         self.pointer = ffi.new(f"{ctype} *")
         self._kept: list[object] = []
-        self._types = {name: field.type for name, field in ffi.typeof(ctype).fields}
+        self._types = _member_types(ctype)
         if next(iter(self._types)) == "size":
             self.pointer.size = ffi.sizeof(ctype)
         for name, value in members.items():
@@ -111,19 +147,19 @@ class Struct:
             setattr(self.pointer, name, self._convert(self._types[name], value))
         except OverflowError:
             raise LatticeInvalidError(
-                f"{name} is out of range: {value!r}", f"It must fit a {self._types[name].cname}."
+                f"{name} is out of range: {value!r}", f"It must fit a {self._types[name]}."
             ) from None
         except TypeError:
             raise TypeError(f"{name} cannot be {value!r}") from None
 
-    def _convert(self, ctype: Any, value: Any) -> object:
+    def _convert(self, ctype: str, value: Any) -> object:
         if isinstance(value, Struct):
             return self._keep(value).pointer
         if isinstance(value, ffi.CData):
             return self._keep(value)
-        if ctype.cname == "char *":
+        if ctype == "char *":
             return self._string(value)
-        if ctype.cname == "char * *":
+        if ctype == "char * *":
             texts: Iterable[str] = [value] if isinstance(value, str) else value
             return self._keep(ffi.new("char *[]", [*map(self._string, texts), ffi.NULL]))
         return value
@@ -188,6 +224,12 @@ class Handle:
     def _call_for(self, ctype: str, function: Callable[..., int], *arguments: object) -> CData:
         with self._use() as pointer:
             return call_for(ctype, function, pointer, *arguments)
+
+    def _call_for_bytes(self, function: Callable[..., int], *arguments: object) -> bytes:
+        """For a function whose outputs are memory to release, and its size."""
+        data, size = ffi.new("void **"), ffi.new("size_t *")
+        self._call(function, *arguments, data, size)
+        return take_bytes(data[0], size[0])
 
 
 logger = logging.getLogger("lattice_sdk")

@@ -3,11 +3,11 @@
 import errno
 import math
 import os
+import queue
 import select
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import TypeAlias, TypeVar
 
@@ -97,13 +97,22 @@ def _sleeps(step: Step, bell: int, seconds: float) -> Iterator[float]:
 
 def interruptibly(work: Callable[[], _Result]) -> _Result:
     """For a long call that changes nothing. After Ctrl-C it runs to its end unheard."""
-    future: Future[_Result] = Future()
+    results: list[_Result] = []
+    ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
 
     def run() -> None:
         try:
-            future.set_result(work())
+            results.append(work())
+            ended.put(None)
         except BaseException as failure:
-            future.set_exception(failure)
+            ended.put(failure)
 
-    threading.Thread(target=run, name="lattice-check", daemon=True).start()
-    return future.result()
+    threading.Thread(target=run, name="lattice-call", daemon=True).start()
+    while True:
+        try:
+            failure = ended.get(timeout=_LONGEST_SLEEP_SECONDS)
+        except queue.Empty:
+            continue
+        if failure is None:
+            return results.pop()
+        raise failure

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 from ._ffi import PathLike, call, ffi, lib, to_c
 from ._waiting import interruptibly
+from .units import time_from_c
 
 __all__ = ["BackupReport", "restore_backup", "verify_backup"]
 
@@ -34,5 +35,5 @@ def restore_backup(backup: PathLike, data_dir: PathLike, member_id: int = 1) -> 
 def _report_of(function: Callable[..., int], *arguments: object) -> BackupReport:
     report = ffi.new("lattice_backup_report *")
     call(function, *arguments, report)
-    time = datetime.fromtimestamp(report.time_ms / 1000, UTC)
+    time = time_from_c(report.time_ms)
     return BackupReport(time, report.ledger_size, report.node_count, report.live_job_count)

@@ -8,7 +8,7 @@ from typing import Self
 
 from ._enums import Codes
 from ._ffi import PathLike, Struct, call, lib, parse_enum, to_c
-from .units import Duration, to_milliseconds
+from .units import Duration, setting_milliseconds
 
 __all__ = ["CertificateAuthority", "Credentials", "HolderKind"]
 
@@ -44,7 +44,7 @@ class CertificateAuthority:
     @classmethod
     def create(cls, directory: PathLike, lifetime: Duration | None = None) -> Self:
         """For ten years by default. It never replaces another."""
-        call(lib.lattice_pki_create, to_c(directory), _lifetime(lifetime))
+        call(lib.lattice_pki_create, to_c(directory), setting_milliseconds(lifetime))
         return cls(directory)
 
     def issue(
@@ -64,7 +64,7 @@ class CertificateAuthority:
             kind=_KINDS.to_c(kind),
             name=str(name),
             hosts=hosts,
-            lifetime_ms=_lifetime(lifetime),
+            lifetime_ms=setting_milliseconds(lifetime),
         )
         call(lib.lattice_pki_issue, to_c(self.directory), options.pointer)
         stem = f"{parse_enum(HolderKind, kind)}-{name}"
@@ -73,7 +73,3 @@ class CertificateAuthority:
             self.directory / f"{stem}.crt",
             self.directory / f"{stem}.key",
         )
-
-
-def _lifetime(lifetime: Duration | None) -> int:
-    return 0 if lifetime is None else max(to_milliseconds(lifetime), 1)

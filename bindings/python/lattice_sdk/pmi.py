@@ -8,7 +8,7 @@ from ._callbacks import Inbox
 from ._enums import Codes
 from ._ffi import CData, Handle, Struct, call_for, ffi, from_c, lib
 from .errors import LatticeError, LatticeInvalidError, LatticeNotFoundError
-from .units import Size, to_bytes
+from .units import Size, setting_bytes
 
 __all__ = ["PmiServer", "RankState"]
 
@@ -73,7 +73,7 @@ class PmiServer(Handle):
             rank_count=ranks if nodes is None else len(nodes),
             node=node,
             rank_nodes=None if nodes is None else ffi.new("uint32_t[]", nodes),
-            limit_bytes=None if limit is None else max(to_bytes(limit), 1),
+            limit_bytes=setting_bytes(limit),
             on_reply=inbox.callback("void(uint32_t, void *, size_t, void *)", reply),
             on_fence=on_fence and inbox.callback("void(void *, size_t, void *)", fence),
             on_abort=inbox.callback("void(uint32_t, int, char *, void *)", abort),

@@ -2,18 +2,19 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from enum import StrEnum, auto
 from pathlib import Path
 
 from ._enums import Codes
-from ._ffi import CData, PathLike, call_for, from_c, lib
+from ._ffi import CData, PathLike, call_for, from_c, lib, texts_from_c
 from ._message import Message
 from .errors import LatticeError
 from .ledger.keys import located, public_key_to_c
 from .ledger.proofs import data_to_c
+from .units import time_from_c
 
 __all__ = ["Claim", "Receipt", "verify_receipt"]
 
@@ -80,17 +81,11 @@ def _verify(text: bytes | str, key: CData) -> Receipt:
     try:
         return Receipt(
             job_id=found.job_id,
-            issued=datetime.fromtimestamp(found.issue_time_ms / 1000, UTC),
+            issued=time_from_c(found.issue_time_ms),
             claim=_CLAIMS.from_c(found.claim),
             is_simulated=bool(found.is_simulated),
-            evidence=tuple(_lines(found.evidence)),
-            gaps=tuple(_lines(found.gaps)),
+            evidence=texts_from_c(found.evidence),
+            gaps=texts_from_c(found.gaps),
         )
     finally:
         lib.lattice_free(found)
-
-
-def _lines(lines: CData) -> Iterator[str]:
-    while lines[0]:
-        yield from_c(lines[0])
-        lines += 1

@@ -5,7 +5,7 @@ import enum
 import html
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, overload
 
 from ._optional import require
 
@@ -30,6 +30,19 @@ class Table(list[Row]):
         self._row_type = row_type
         self._columns = columns
 
+    @overload
+    def __getitem__(self, index: SupportsIndex, /) -> Row: ...
+    @overload
+    def __getitem__(self, index: slice, /) -> Self: ...
+    def __getitem__(self, index: SupportsIndex | slice, /) -> Row | Self:
+        """A slice is a table too, which is how to see the rows past the first."""
+        if not isinstance(index, slice):
+            return super().__getitem__(index)
+        part = type(self).__new__(type(self))
+        vars(part).update(vars(self))
+        part.extend(super().__getitem__(index))
+        return part
+
     def to_pandas(self) -> "pandas.DataFrame":
         """With a column for every field, and enums as their names."""
         names = dict.fromkeys([*self._fields(), *(self._columns or ())])
@@ -45,11 +58,21 @@ class Table(list[Row]):
 
     def _repr_html_(self) -> str:
         head, *body = self._cells()
-        rows = "".join(_html_row("td", line) for line in body)
+        # Notebooks align everything to the right, which suits only numbers.
+        styles = [' style="text-align:left"' * self._is_text(name) for name in head]
+        rows = "".join(_html_row("td", styles, line) for line in body)
         return (
-            f'<table class="tex2jax_ignore mathjax_ignore"><thead>{_html_row("th", head)}</thead>'
-            f"<tbody>{rows}</tbody></table><p>{self._count()}</p>"
-        )
+            '<table class="tex2jax_ignore mathjax_ignore">'
+            f"<thead>{_html_row('th', styles, head)}</thead><tbody>{rows}</tbody></table>"
+        ) + (f"<p>{self._count()}</p>" if len(body) != self._whole() or not body else "")
+
+    def _is_text(self, name: str) -> bool:
+        values = (getattr(row, name) for row in self[:_MOST_ROWS_SHOWN])
+        return not any(isinstance(value, int | float | timedelta) for value in values)
+
+    def _whole(self) -> int:
+        """How many rows this stands for."""
+        return len(self)
 
     def _fields(self) -> list[str]:
         kind: Any = self._row_type or (type(self[0]) if self else None)
@@ -61,8 +84,8 @@ class Table(list[Row]):
         return [names, *([_cell(getattr(row, name)) for name in names] for row in shown)]
 
     def _count(self) -> str:
-        if len(self) > _MOST_ROWS_SHOWN:
-            return f"({_MOST_ROWS_SHOWN} of {len(self):,} rows)"
+        if self._whole() > (shown := min(len(self), _MOST_ROWS_SHOWN)):
+            return f"({shown} of {self._whole():,} rows)"
         return "(1 row)" if len(self) == 1 else f"({len(self)} rows)"
 
 
@@ -90,5 +113,6 @@ def _cell(value: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def _html_row(tag: str, cells: list[str]) -> str:
-    return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+def _html_row(tag: str, styles: list[str], cells: list[str]) -> str:
+    pairs = zip(styles, map(html.escape, cells), strict=True)
+    return f"<tr>{''.join(f'<{tag}{style}>{cell}</{tag}>' for style, cell in pairs)}</tr>"

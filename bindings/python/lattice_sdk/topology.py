@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from . import hostlist
-from ._ffi import CData, PathLike, call_for, from_c, lib, take_text, to_c
+from ._ffi import CData, PathLike, call_for, from_c, lib, take_text, texts_from_c, to_c, until_null
 from .table import Table
 
 __all__ = ["Group", "Topology"]
@@ -33,9 +33,9 @@ class Topology:
         read = lib.lattice_topology_read
         topology = call_for("lattice_topology *", read, data, len(data), to_c(name))
         try:
-            groups = _until_null(lib.lattice_topology_get_groups(topology))
+            groups = until_null(lib.lattice_topology_get_groups(topology))
             self.groups = Table((_group(topology, group) for group in groups), Group)
-            self.warnings = _texts(lib.lattice_topology_get_warnings(topology))
+            self.warnings = texts_from_c(lib.lattice_topology_get_warnings(topology))
             self._json = take_text(call_for("char *", lib.lattice_topology_dup_json, topology))
         finally:
             lib.lattice_topology_free(topology)
@@ -62,17 +62,8 @@ class Topology:
         return self.groups._repr_html_()
 
 
-def _until_null(array: CData) -> list[CData]:
-    items: list[CData] = []
-    while array and array[len(items)]:
-        items.append(array[len(items)])
-    return items
-
-
-def _texts(array: CData) -> tuple[str, ...]:
-    return tuple(map(from_c, _until_null(array)))
-
-
 def _group(topology: CData, group: CData) -> Group:
     nodes = from_c(lib.lattice_topology_get_nodes(topology, group.name))
-    return Group(from_c(group.name), from_c(group.parent) or None, _texts(group.adjacent), nodes)
+    return Group(
+        from_c(group.name), from_c(group.parent) or None, texts_from_c(group.adjacent), nodes
+    )

@@ -61,10 +61,11 @@ def test_tuning_helps_on_the_unseen_half_of_a_generated_workload():
     assert "Using a generated workload" in outputs.printed
     before, after = slowdowns_on_unseen_jobs(outputs)
     assert after < 0.99 * before
+    assert "easy has" in outputs.printed
     assert "lattice admin vcluster set-weights" in outputs.printed
     assert len(outputs.pictures) == 2
-    assert any("<td>fcfs</td>" in page for page in outputs.pages)
-    assert any("<td>easy</td>" in page and "<td>tuned</td>" in page for page in outputs.pages)
+    assert any(">fcfs</td>" in page for page in outputs.pages)
+    assert any(">easy</td>" in page and ">tuned</td>" in page for page in outputs.pages)
     assert any("wait_before" in page for page in outputs.pages)
 
 

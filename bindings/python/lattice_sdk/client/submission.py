@@ -7,7 +7,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._ffi import CData, PathLike, Struct, call, call_for, ffi, from_c, lib, take_text, to_c
+from .._ffi import (
+    CData,
+    PathLike,
+    Struct,
+    call,
+    call_for,
+    ffi,
+    from_c,
+    lib,
+    optional_to_c,
+    take_text,
+    to_c,
+)
 from ..errors import LatticeError, LatticeInvalidError, LatticeLimitError, LatticeNotFoundError
 from .codec import Json, dumps
 from .connection import Connection, library_warnings
@@ -108,7 +120,7 @@ async def describe_job(
     connection: Connection, spec: AllocationSpec, is_session: bool = False
 ) -> Described:
     words, script = _program_of(spec, is_session)
-    script_path = to_c(spec.script)
+    script_path = optional_to_c(spec.script)
     options = Struct(
         "lattice_submission_options",
         arguments=[*options_of(spec), *words],

@@ -1,12 +1,12 @@
 """Scores from factors."""
 
-import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from .._ffi import CData, ffi, lib
 from .._optional import require
+from .._spelling import spelling_hint
 from ..errors import LatticeInvalidError
 from ..table import Table
 from ._columns import Columns, Values
@@ -111,11 +111,8 @@ def _gather(jobs: Any, keywords: Mapping[str, Values]) -> Columns:
     inputs = {**({} if jobs is None else jobs), **keywords}
     for name in inputs:
         if name not in _INPUTS:
-            near = difflib.get_close_matches(str(name), _INPUTS, 1)
-            raise LatticeInvalidError(
-                f"{name!r} is no input to a score",
-                f"Did you mean {near[0]}?" if near else "Drop it, or make it the index.",
-            )
+            hint = f"{spelling_hint(name, _INPUTS)} Drop any other column, or make it the index."
+            raise LatticeInvalidError(f"{name!r} is no input to a score", hint)
     return Columns(inputs)
 
 

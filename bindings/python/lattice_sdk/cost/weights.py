@@ -5,8 +5,10 @@ import enum
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self, TypeAlias
 
-from .._ffi import CData, call, ffi, from_c, lib, parse_enum
+from .._enums import Codes
+from .._ffi import CData, call, ffi, from_c, lib
 from .._optional import require
+from .._spelling import check_keywords
 from ..table import Table
 
 if TYPE_CHECKING:
@@ -15,13 +17,16 @@ if TYPE_CHECKING:
 FACTORS = tuple(from_c(lib.lattice_factor_name(i)) for i in range(lib.LATTICE_FACTOR_COUNT))
 
 
-class Profile(enum.Enum):
-    BALANCED = lib.LATTICE_PROFILE_BALANCED
-    HPC_BATCH = lib.LATTICE_PROFILE_HPC_BATCH
-    ML_TRAINING = lib.LATTICE_PROFILE_ML_TRAINING
-    SERVICE = lib.LATTICE_PROFILE_SERVICE
-    SENSITIVE = lib.LATTICE_PROFILE_SENSITIVE
-    INTERACTIVE = lib.LATTICE_PROFILE_INTERACTIVE
+class Profile(enum.StrEnum):
+    BALANCED = enum.auto()
+    HPC_BATCH = enum.auto()
+    ML_TRAINING = enum.auto()
+    SERVICE = enum.auto()
+    SENSITIVE = enum.auto()
+    INTERACTIVE = enum.auto()
+
+
+_PROFILES = Codes(Profile, "LATTICE_PROFILE_")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -51,10 +56,11 @@ class Weights:
     @classmethod
     def profile(cls, profile: Profile | str = Profile.HPC_BATCH, **changes: float) -> Self:
         """A profile's weights, but for `changes`."""
-        weights = lib.lattice_cost_get_weights(parse_enum(Profile, profile).value)
+        weights = lib.lattice_cost_get_weights(_PROFILES.to_c(profile))
         return cls._from_c(weights).replace(**changes)
 
     def replace(self, **changes: float) -> Self:
+        check_keywords(changes, FACTORS, "weight")
         return dataclasses.replace(self, **changes)
 
     def to_pandas(self) -> "pandas.Series[float]":

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Self, TypeAlias
 
 from .._ffi import CData, PathLike, Struct, call, call_for, ffi, lib, take_text, to_c
 from ..errors import LatticeCorruptError, LatticeInvalidError
+from ..units import time_from_c
 from .keys import SigningKey, hex_from_c, hex_to_bytes, located, public_key_to_c, read_small_file
 
 Data: TypeAlias = bytes | bytearray | memoryview | str
@@ -55,7 +56,7 @@ class Head:
 
     @property
     def time(self) -> datetime:
-        return datetime.fromtimestamp(self.time_ms / 1000, UTC)
+        return time_from_c(self.time_ms)
 
     def check(self, first_key: SigningKey | PathLike, rotations: Iterable[bytes] = ()) -> None:
         """That it is of that ledger, and signed by the key in force after all of `rotations`."""

@@ -16,13 +16,12 @@ from .._ffi import (
     call_for,
     ffi,
     lib,
-    take_bytes,
     to_c,
 )
 from .._waiting import interruptibly
 from ..errors import LatticeCorruptError
 from ..table import Table
-from ..units import Size, Time, to_bytes, to_epoch_milliseconds
+from ..units import Size, Time, setting_bytes, to_epoch_milliseconds
 from .keys import SigningKey, hex_from_c, public_key_to_c, secret_to_c
 from .proofs import ConsistencyProof, Data, Head, InclusionProof, data_to_c, hashes_from_c
 
@@ -92,7 +91,7 @@ class Ledger(Handle):
             "lattice_ledger_options",
             directory=self.directory,
             first_key=None if first_key is None else public_key_to_c(first_key),
-            segment_bytes=None if segment_size is None else max(to_bytes(segment_size), 1),
+            segment_bytes=setting_bytes(segment_size),
             log=LOG_CALLBACK,
         )
         pointer = call_for("lattice_ledger *", lib.lattice_ledger_new, options.pointer)
@@ -121,9 +120,7 @@ class Ledger(Handle):
         """Each is checked against the tree. A pruned one raises LatticeNotFoundError."""
         if isinstance(number, slice):
             return [self[each] for each in range(len(self))[number]]
-        data, size = ffi.new("void **"), ffi.new("size_t *")
-        self._call(lib.lattice_ledger_dup_entry, self._number(number), data, size)
-        return take_bytes(data[0], size[0])
+        return self._call_for_bytes(lib.lattice_ledger_dup_entry, self._number(number))
 
     def __iter__(self) -> Iterator[bytes]:
         """From `first_kept` on."""

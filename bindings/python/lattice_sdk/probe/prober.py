@@ -14,12 +14,13 @@ from .._ffi import (
     Struct,
     call_for,
     ffi,
+    flags_to_c,
     lib,
 )
 from .._waiting import Waiters
 from ..errors import LatticeError, LatticeInvalidError, LatticeNotFoundError
 from ..table import Table
-from ..units import Duration, to_milliseconds
+from ..units import Duration, setting_milliseconds
 from .results import (
     KINDS,
     PROBES,
@@ -67,7 +68,7 @@ class Prober(Handle):
             units=units,
             uuids=uuids,
             program_dir=program_dir,
-            timeout_ms=None if timeout is None else max(to_milliseconds(timeout), 1),
+            timeout_ms=setting_milliseconds(timeout),
             log=LOG_CALLBACK,
         )
         pointer = call_for("lattice_prober *", lib.lattice_prober_new, options.pointer)
@@ -339,7 +340,7 @@ class _Sweep:
 
 
 def _flags(deep: bool, beside_job: bool) -> int:
-    return int(lib.LATTICE_PROBE_DEEP * deep | lib.LATTICE_PROBE_BESIDE_JOB * beside_job)
+    return flags_to_c({lib.LATTICE_PROBE_DEEP: deep, lib.LATTICE_PROBE_BESIDE_JOB: beside_job})
 
 
 def _request(probe: Probe | str, seed: int | None, flags: int) -> Struct:

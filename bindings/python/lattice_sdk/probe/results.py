@@ -11,6 +11,7 @@ from .._ffi import CData, call_for, ffi, from_c, lib, to_c
 from ..table import Table
 
 if TYPE_CHECKING:
+    import pandas
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -143,6 +144,10 @@ class ProbeResults(Table[ProbeResult]):
         """Something ran, and every run passed."""
         return len(self) > 0 and all(self)
 
+    def to_pandas(self) -> "pandas.DataFrame":
+        """With each device as its text, as in `by_unit`."""
+        return super().to_pandas().assign(device=[str(run.device) for run in self])
+
     def by_unit(self) -> Table[UnitResult]:
         rows = (
             UnitResult(str(run.device), run.probe, unit, outcome, run.seed)
@@ -153,7 +158,7 @@ class ProbeResults(Table[ProbeResult]):
 
     def plot(self, *, ax: "Axes | None" = None) -> "Figure":
         """A row for each device and probe, and a cell for each unit, with its worst outcome."""
-        from .plot import plot_units
+        from ._plot import plot_units
 
         return plot_units(self, ax)
 

@@ -23,7 +23,7 @@ from .._ffi import (
     from_c,
     lib,
     logger,
-    to_c,
+    optional_to_c,
 )
 from .._waiting import Step, Waiters
 from ..errors import LatticeError, LatticeInvalidError, LatticeStateError, LatticeTimeoutError
@@ -31,7 +31,7 @@ from ..pki import Credentials
 from ..state import State
 from ..state.commands import command_to_c
 from ..table import Table
-from ..units import Duration, Size, to_bytes, to_milliseconds
+from ..units import Duration, Size, setting_bytes, setting_milliseconds, to_milliseconds
 from .machine import Machine, MachineLink, StateLink
 from .requests import ReadVerdict, Requests, Verdict, plain_outcome, settle
 
@@ -115,9 +115,9 @@ class Quorum(Handle, Generic[_Machine]):
             tls_cert=credentials and Path(credentials.certificate).absolute(),
             tls_key=credentials and Path(credentials.key).absolute(),
             bootstrap=bootstrap,
-            election_timeout_ms=_at_least_one(to_milliseconds, election_timeout),
+            election_timeout_ms=setting_milliseconds(election_timeout),
             snapshot_entries=snapshot_entries,
-            reserve_bytes=_at_least_one(to_bytes, reserve),
+            reserve_bytes=setting_bytes(reserve),
             log=LOG_CALLBACK,
             on_leadership=inbox.callback(
                 "lattice_leadership_fn", lambda leads, _: inbox.put("leadership", bool(leads))
@@ -304,7 +304,7 @@ class Quorum(Handle, Generic[_Machine]):
         return self._request(plain_outcome, lib.lattice_quorum_confirm)
 
     def _ask_to_assign(self, id: int, role: Role | str, address: str | None) -> Verdict:
-        inputs = id, _ROLES.to_c(role), to_c(address)
+        inputs = id, _ROLES.to_c(role), optional_to_c(address)
         return self._request(plain_outcome, lib.lattice_quorum_assign, *inputs)
 
     def _result(self, ask: Callable[[], Verdict], timeout: Duration | None) -> Any:
@@ -383,11 +383,6 @@ class Quorum(Handle, Generic[_Machine]):
 
 def _seconds(timeout: Duration | None) -> float:
     return math.inf if timeout is None else to_milliseconds(timeout) / 1000
-
-
-def _at_least_one(convert: Callable[[Any], int], value: object) -> int | None:
-    """To the library, 0 means the default."""
-    return None if value is None else max(convert(value), 1)
 
 
 def _member_from_c(member: CData) -> Member:

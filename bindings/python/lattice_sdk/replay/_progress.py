@@ -1,11 +1,12 @@
-"""Tells how far a replay is, and carries an exception back across the library."""
+"""Tells how far a replay is."""
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from .._ffi import CData, call, ffi
+from .._callbacks import Inbox
+from .._ffi import CData, call
 from ..errors import LatticeError
 
 Progress: TypeAlias = bool | Callable[[float], object]
@@ -40,23 +41,17 @@ class Watcher:
     """The library's callback. Being Python, it is also where Ctrl-C is raised."""
 
     def __init__(self, report: Callable[[float], object]) -> None:
-        raised: list[BaseException] = []
-
         def go_on(done: float, _userdata: CData) -> bool:
             report(done)
             return True
 
-        # A signal can strike before a `try` within the callback is entered.
-        def keep(_kind: object, error: BaseException, traceback: CData) -> None:
-            raised.append(error.with_traceback(traceback))
-
-        self._raised = raised
-        self.callback = ffi.callback("lattice_replay_progress_fn", go_on, error=False, onerror=keep)
+        self._inbox = Inbox()
+        self.callback = self._inbox.callback("lattice_replay_progress_fn", go_on, error=False)
 
     def call(self, function: Callable[..., int], *arguments: object) -> None:
         try:
             return call(function, *arguments)
         except LatticeError:
-            if not self._raised:
+            if (raised := self._inbox.take_failure()) is None:
                 raise
-        raise self._raised.pop()
+        raise raised

@@ -142,10 +142,8 @@ class Rows(Sequence[Row]):
 class _Head(Table[Row]):
     whole = 0
 
-    def _count(self) -> str:
-        return (
-            f"({len(self)} of {self.whole:,} rows)" if self.whole > len(self) else super()._count()
-        )
+    def _whole(self) -> int:
+        return self.whole
 
 
 class TraceJobs(Rows[TraceJob]):

@@ -8,7 +8,7 @@ from .._ffi import PathLike, from_c, lib
 from ..cost import Weights
 from ..errors import LatticeInvalidError, LatticeNotFoundError
 from ..table import Table
-from ._plots import Chart, plot_replays
+from ._plot import Chart, plot_replays
 from .outcome import MEASURES, Replay, Report
 from .records import Measures
 

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
+from .._enums import Codes
 from .._ffi import (
     CData,
     Handle,
@@ -19,13 +20,12 @@ from .._ffi import (
     ffi,
     from_c,
     lib,
-    parse_enum,
     take_text,
     to_c,
 )
 from ..cost import FACTORS, Weights
 from ..table import Table
-from ._plots import Chart, plot_replays
+from ._plot import Chart, plot_replays
 from ._rows import ReplayedJobs, Rows, lent
 from .files import Source, to_input
 from .records import ClassWaits, Measures, ReplayedJob, Sample, Skip, TenantUse, Threshold
@@ -39,18 +39,21 @@ MEASURES = tuple(
 )
 
 
-class Report(enum.Enum):
-    TEXT = lib.LATTICE_REPORT_TEXT
-    SUMMARY = lib.LATTICE_REPORT_SUMMARY
+class Report(enum.StrEnum):
+    TEXT = enum.auto()
+    SUMMARY = enum.auto()
     """summary.json"""
-    JOBS = lib.LATTICE_REPORT_JOBS
+    JOBS = enum.auto()
     """jobs.csv"""
-    PAGE = lib.LATTICE_REPORT_PAGE
+    PAGE = enum.auto()
     """report.html"""
-    WEIGHTS = lib.LATTICE_REPORT_WEIGHTS
+    WEIGHTS = enum.auto()
     """weights.yaml, which only a tuned replay has."""
-    TABLES = lib.LATTICE_REPORT_TABLES
+    TABLES = enum.auto()
     """HTML to put within another page."""
+
+
+_REPORTS = Codes(Report, "LATTICE_REPORT_")
 
 
 class Replay(Handle):
@@ -127,14 +130,14 @@ class Replay(Handle):
 
     def report(self, kind: Report | str = Report.TEXT, *, against: Sequence["Replay"] = ()) -> str:
         """With up to 7 others beside it. Changes are given against the last of those."""
-        report = parse_enum(Report, kind).value
+        report = _REPORTS.to_c(kind)
         with self._beside(against) as replays:
             return take_text(call_for("char *", lib.lattice_replay_dup_report, *replays, report))
 
     def save(self, directory: PathLike, *, against: Sequence["Replay"] = ()) -> None:
         """Writes the files that `rm-replay --output` does."""
         with self._beside(against) as replays:
-            call(lib.lattice_replay_save, *replays, to_c(os.fspath(directory)))
+            call(lib.lattice_replay_save, *replays, to_c(directory))
 
     def __repr__(self) -> str:
         return f"<Replay {self.name}: {self.measures.jobs:,} jobs>"

@@ -9,11 +9,12 @@ from contextlib import AbstractContextManager, suppress
 from typing import TypedDict, Unpack
 
 from .._ffi import CData, Struct, call_for, ffi, lib, to_c
+from .._spelling import check_keywords
 from ..cost.weights import FACTORS, Weights, WeightsLike, to_weights
 from ..errors import LatticeInvalidError
 from ..scheduler import Policy
-from ..scheduler._clock import optional_milliseconds, setting_milliseconds
-from ..units import Duration
+from ..scheduler.cluster import POLICIES
+from ..units import Duration, optional_milliseconds, setting_milliseconds
 from ._progress import INTERVAL_SECONDS, Progress, Watcher, reporter
 from .comparison import Comparison, Tuning
 from .outcome import Replay
@@ -48,7 +49,7 @@ def run(
     out = ffi.new("lattice_replay **")
     with reporter(progress, "Replaying") as report, _share(trace) as pointer:
         watcher = Watcher(report)
-        settings = _settings(pointer, watcher, policy, name, **options)
+        settings = _settings(pointer, watcher, policy, name, options)
         watcher.call(lib.lattice_replay_run, pointer, settings.pointer, out)
         return Replay._adopt(out[0])
 
@@ -77,7 +78,7 @@ def tune(
     out = ffi.new("lattice_replay *[2]")
     with reporter(progress, "Tuning") as report, _share(trace) as pointer:
         watcher = Watcher(report)
-        settings = _settings(pointer, watcher, Policy.BACKFILL, name, **options)
+        settings = _settings(pointer, watcher, Policy.BACKFILL, name, options)
         watcher.call(
             lib.lattice_replay_tune, pointer, settings.pointer, search.pointer, out, out + 1
         )
@@ -101,6 +102,8 @@ def compare(
         runs = [(None, policy) for policy in policies]
         if not all(isinstance(policy, Policy | str) for _, policy in runs):
             raise TypeError('weights need a name\nHint: compare(trace, {"mine": weights, ...})')
+    if threads is not None and threads < 1:
+        raise LatticeInvalidError(f"there cannot be {threads} threads", "Give 1 or more.")
     done = [0.0] * len(runs)
     is_over = threading.Event()
 
@@ -146,28 +149,22 @@ def _await_all(started: list[futures.Future[Replay]], tick: Callable[[], object]
 
 
 def _settings(
-    trace: CData,
-    watcher: Watcher,
-    policy: Policy | str,
-    name: str | None,
-    /,
-    *,
-    weights: ByVCluster | None = None,
-    jobs: slice = slice(None),
-    default_time_limit: Duration | None = None,
-    default_checkpoint_time: Duration | None = None,
-    checkpoint_timeout: Duration | None = None,
-    target_wait: Duration | None = None,
+    trace: CData, watcher: Watcher, policy: Policy | str, name: str | None, options: Options
 ) -> Struct:
+    check_keywords(options, Options.__annotations__)
+    jobs = options.get("jobs", slice(None))
     if not isinstance(jobs, slice):
         raise TypeError(f"jobs is a slice, such as slice(1000), not {jobs!r}")
     count = lib.lattice_trace_count_jobs(trace)
+    if not count:
+        hint = "Trace.read() reads a file, while Trace() makes an empty trace."
+        raise LatticeInvalidError("the trace has no jobs to replay", hint)
     chosen = range(count)[jobs]
-    if chosen.step != 1 or (count and not chosen):
+    if chosen.step != 1 or not chosen:
         raise LatticeInvalidError(
             f"{jobs} is no run of the trace's {count:,} jobs", "Choose some, with no step."
         )
-    sets = _weights_to_c(weights)
+    sets = _weights_to_c(options.get("weights"))
     return Struct(
         "lattice_replay_options",
         name=name,
@@ -176,10 +173,10 @@ def _settings(
         weights_count=len(sets),
         first_job=chosen.start,
         job_count=len(chosen),
-        default_time_limit_ms=optional_milliseconds(default_time_limit),
-        default_checkpoint_ms=optional_milliseconds(default_checkpoint_time),
-        checkpoint_timeout_ms=setting_milliseconds(checkpoint_timeout),
-        target_wait_ms=setting_milliseconds(target_wait),
+        default_time_limit_ms=optional_milliseconds(options.get("default_time_limit")),
+        default_checkpoint_ms=optional_milliseconds(options.get("default_checkpoint_time")),
+        checkpoint_timeout_ms=setting_milliseconds(options.get("checkpoint_timeout")),
+        target_wait_ms=setting_milliseconds(options.get("target_wait")),
         # Each call waits for the GIL, so a busy interpreter would slow a replay that made many.
         progress=watcher.callback,
         progress_interval_us=round(INTERVAL_SECONDS * 1e6),
@@ -189,7 +186,7 @@ def _settings(
 
 def _policy_to_c(policy: Policy | str) -> int:
     if isinstance(policy, Policy):
-        return int(policy.value)
+        return POLICIES.to_c(policy)
     return int(call_for("lattice_policy", lib.lattice_replay_parse_policy, to_c(str(policy))))
 
 

@@ -1,7 +1,6 @@
 """Jobs, the cluster that they run on, and its faults."""
 
 import dataclasses
-import difflib
 import html
 import itertools
 import threading
@@ -9,13 +8,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
-from .._ffi import CData, Handle, Struct, call_for, from_c, lib, to_c
+from .._ffi import CData, Handle, Struct, call_for, flags_to_c, from_c, lib, to_c
+from .._spelling import spelling_hint
+from .._waiting import interruptibly
 from ..errors import LatticeInvalidError, LatticeStateError
 from ..hostlist import Hosts, names_of
 from ..scheduler import Nodes, Tenant, VCluster
-from ..scheduler._clock import moment_to_c, optional_milliseconds, setting_milliseconds
+from ..scheduler._clock import moment_to_c
+from ..scheduler.job import node_count_to_c
 from ..table import Table
-from ..units import Duration, to_bytes, to_milliseconds
+from ..units import Duration, optional_milliseconds, setting_milliseconds, to_bytes, to_milliseconds
 from ._rows import Rows, TraceJobs
 from .files import Source, to_input
 from .records import TraceJob, Workload
@@ -44,16 +46,19 @@ class Trace(Handle):
         """SWF, `sacct --parsable2` output or JSON lines. `Replay.skips` counts unusable rows."""
         given = to_input(source)
         options = Struct("lattice_trace_options", processors_per_node=processors_per_node)
-        pointer = call_for(
-            "lattice_trace *", lib.lattice_trace_read, given.pointer, options.pointer
+        parse = lib.lattice_trace_read
+        # If Ctrl-C ends the wait, the collector frees the trace.
+        return interruptibly(
+            lambda: cls.__new__(cls)._adopt(
+                call_for("lattice_trace *", parse, given.pointer, options.pointer)
+            )
         )
-        return cls.__new__(cls)._adopt(pointer)
 
     @classmethod
     def generate(cls, workload: str, *, seed: int = 1) -> Self:
         """One of workloads(), with its cluster and its threshold."""
         generate = lib.lattice_trace_generate
-        pointer = call_for("lattice_trace *", generate, to_c(workload or ""), seed)
+        pointer = call_for("lattice_trace *", generate, to_c(workload), seed)
         return cls.__new__(cls)._adopt(pointer)
 
     @property
@@ -165,7 +170,6 @@ def _job_to_c(job: TraceJob) -> Struct:
     flags = {
         lib.LATTICE_TRACE_JOB_SHARED: job.shared,
         lib.LATTICE_TRACE_JOB_EXCLUSIVE: job.exclusive,
-        lib.LATTICE_TRACE_JOB_NO_PREEMPT: not job.preemptible,
     }
     return Struct(
         "lattice_trace_job",
@@ -173,7 +177,7 @@ def _job_to_c(job: TraceJob) -> Struct:
         submit_time_ms=moment_to_c(job.submit_time),
         run_ms=optional_milliseconds(job.run_time),
         time_limit_ms=optional_milliseconds(job.time_limit),
-        nodes=job.nodes,
+        nodes=node_count_to_c(job.nodes),
         tenant=job.tenant,
         user=job.user,
         vcluster=job.vcluster,
@@ -183,7 +187,7 @@ def _job_to_c(job: TraceJob) -> Struct:
         gpus=job.gpus,
         gpu_type=job.gpu_type,
         memory_bytes=to_bytes(job.memory) if job.memory else 0,
-        flags=sum(flag for flag, is_set in flags.items() if is_set),
+        flags=flags_to_c(flags, unless={lib.LATTICE_TRACE_JOB_NO_PREEMPT: job.preemptible}),
     )
 
 
@@ -191,8 +195,7 @@ def _jobs_in(frame: Any) -> Iterator[TraceJob]:
     fields = [field.name for field in dataclasses.fields(TraceJob)]
     for name in frame.columns:
         if name not in fields:
-            near = difflib.get_close_matches(str(name), fields, 1)
-            hint = f"Did you mean {near[0]}?" if near else f"The fields are {', '.join(fields)}."
+            hint = spelling_hint(name, fields)
             raise LatticeInvalidError(f"the column {name!r} is no field of a job", hint)
     # A default for one of these would pass for data.
     for name in ("run_time", "submit_time", "nodes"):

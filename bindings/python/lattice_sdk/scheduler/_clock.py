@@ -5,18 +5,16 @@ from datetime import datetime, timedelta
 from typing import TypeAlias
 
 from ..errors import LatticeInvalidError
-from ..units import Duration, to_milliseconds
+from ..units import NEVER_MS, Duration, seconds_in, to_milliseconds
 
 Moment: TypeAlias = Duration | datetime
 """The time since the clock's zero, such as time.time() or "2h"; a datetime counts from 1970."""
-
-_NEVER_MS = 2**64 - 1
 
 
 def moment_to_c(moment: Moment) -> int:
     if isinstance(moment, str | timedelta):
         return to_milliseconds(moment)
-    seconds = moment.timestamp() if isinstance(moment, datetime) else float(moment)
+    seconds = moment.timestamp() if isinstance(moment, datetime) else seconds_in(moment)
     if not 0 <= seconds < math.inf:
         raise LatticeInvalidError(f"{moment!r} is no time", "Give seconds from 0 on.")
     # To the nearest, so that a time that the library gave comes back unchanged.
@@ -24,16 +22,7 @@ def moment_to_c(moment: Moment) -> int:
 
 
 def moment_from_c(milliseconds: int) -> float | None:
-    return None if milliseconds == _NEVER_MS else milliseconds / 1000
-
-
-def optional_milliseconds(duration: Duration | None) -> int:
-    return 0 if duration is None else to_milliseconds(duration)
-
-
-def setting_milliseconds(duration: Duration | None) -> int:
-    """The library takes 0 for its default, so the nearest thing to no time is 1 ms."""
-    return 0 if duration is None else max(to_milliseconds(duration), 1)
+    return None if milliseconds == NEVER_MS else milliseconds / 1000
 
 
 def optional_timedelta(milliseconds: int) -> timedelta | None:

@@ -4,25 +4,30 @@ import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from .._ffi import Struct, lib, parse_enum
+from .._enums import Codes
+from .._ffi import Struct, flags_to_c, lib
 from ..cost.weights import Profile, WeightsLike, to_weights
 from ..hostlist import Hosts, names_of
 from ..units import Size, to_bytes
 
 
-class Policy(enum.Enum):
-    BACKFILL = lib.LATTICE_POLICY_BACKFILL
-    BIN_PACK = lib.LATTICE_POLICY_BIN_PACK
-    FIFO = lib.LATTICE_POLICY_FIFO
-    RESERVATION = lib.LATTICE_POLICY_RESERVATION
-    EASY = lib.LATTICE_POLICY_EASY
+class Policy(enum.StrEnum):
+    BACKFILL = enum.auto()
+    BIN_PACK = enum.auto()
+    FIFO = enum.auto()
+    RESERVATION = enum.auto()
+    EASY = enum.auto()
 
 
-class Availability(enum.Enum):
-    AVAILABLE = lib.LATTICE_AVAILABLE
-    RELEASING = lib.LATTICE_RELEASING
+class Availability(enum.StrEnum):
+    AVAILABLE = enum.auto()
+    RELEASING = enum.auto()
     """Not yet, but at any moment: reservations count on it."""
-    UNAVAILABLE = lib.LATTICE_UNAVAILABLE
+    UNAVAILABLE = enum.auto()
+
+
+POLICIES = Codes(Policy, "LATTICE_POLICY_")
+AVAILABILITIES = Codes(Availability, "LATTICE_")
 
 
 @dataclass(frozen=True)
@@ -77,18 +82,17 @@ class VCluster:
     """If not, its jobs are preempted only to reclaim borrowed nodes."""
 
     def _struct(self) -> Struct:
-        flags = {
-            lib.LATTICE_VCLUSTER_SHARED: self.shared,
-            lib.LATTICE_VCLUSTER_NO_LEND: not self.lend,
-            lib.LATTICE_VCLUSTER_NO_BORROW: not self.borrow,
-            lib.LATTICE_VCLUSTER_NO_PREEMPT: not self.preempt,
+        refusals = {
+            lib.LATTICE_VCLUSTER_NO_LEND: self.lend,
+            lib.LATTICE_VCLUSTER_NO_BORROW: self.borrow,
+            lib.LATTICE_VCLUSTER_NO_PREEMPT: self.preempt,
         }
         return Struct(
             "lattice_scheduler_vcluster",
             name=self.name,
-            policy=parse_enum(Policy, self.policy).value,
+            policy=POLICIES.to_c(self.policy),
             weights=to_weights(self.weights)._to_c(),
-            flags=sum(flag for flag, is_set in flags.items() if is_set),
+            flags=flags_to_c({lib.LATTICE_VCLUSTER_SHARED: self.shared}, unless=refusals),
         )
 
 

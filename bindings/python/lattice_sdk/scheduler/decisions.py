@@ -5,22 +5,21 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Self
 
-from .._ffi import CData, from_c, lib
+from .._enums import Codes
+from .._ffi import CData, from_c
 from ..cost import Score
 from ..table import Table
 from ._clock import moment_from_c, optional_timedelta
 
 
-class PreemptionReason(enum.Enum):
-    PRIORITY = lib.LATTICE_PREEMPT_PRIORITY
-    RECLAIM = lib.LATTICE_PREEMPT_RECLAIM
-    CLAIM = lib.LATTICE_PREEMPT_CLAIM
-    BOOKING = lib.LATTICE_PREEMPT_BOOKING
+class PreemptionReason(enum.StrEnum):
+    PRIORITY = enum.auto()
+    RECLAIM = enum.auto()
+    CLAIM = enum.auto()
+    BOOKING = enum.auto()
 
 
 class WaitReason(enum.StrEnum):
-    """Each equals its name in lower case."""
-
     NONE = enum.auto()
     HELD = enum.auto()
     BEGIN_TIME = enum.auto()
@@ -37,18 +36,19 @@ class WaitReason(enum.StrEnum):
     PREEMPTING = enum.auto()
     TOPOLOGY = enum.auto()
 
-    @classmethod
-    def _from_c(cls, reason: int) -> Self:
-        return cls(from_c(lib.lattice_wait_reason_name(reason)))
+
+class AdviceKind(enum.StrEnum):
+    TIME_LIMIT = enum.auto()
+    NODES = enum.auto()
+    CLASS = enum.auto()
+    NOT_TIGHT = enum.auto()
+    PREEMPTIBLE = enum.auto()
+    GPUS = enum.auto()
 
 
-class AdviceKind(enum.Enum):
-    TIME_LIMIT = lib.LATTICE_ADVICE_TIME_LIMIT
-    NODES = lib.LATTICE_ADVICE_NODES
-    CLASS = lib.LATTICE_ADVICE_CLASS
-    NOT_TIGHT = lib.LATTICE_ADVICE_NOT_TIGHT
-    PREEMPTIBLE = lib.LATTICE_ADVICE_PREEMPTIBLE
-    GPUS = lib.LATTICE_ADVICE_GPUS
+WAIT_REASONS = Codes(WaitReason, "LATTICE_WAIT_")
+_PREEMPTION_REASONS = Codes(PreemptionReason, "LATTICE_PREEMPT_")
+_ADVICE_KINDS = Codes(AdviceKind, "LATTICE_ADVICE_")
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Preemption:
 
     @classmethod
     def _from_c(cls, preemption: CData) -> Self:
-        reason = PreemptionReason(preemption.reason)
+        reason = _PREEMPTION_REASONS.from_c(preemption.reason)
         for_id = None if reason is PreemptionReason.BOOKING else preemption.for_id
         return cls(preemption.job_id, for_id, reason)
 
@@ -130,7 +130,7 @@ class Advice:
 
     @classmethod
     def _from_c(cls, advice: CData) -> Self:
-        kind = AdviceKind(advice.kind)
+        kind = _ADVICE_KINDS.from_c(advice.kind)
         if kind is AdviceKind.TIME_LIMIT:
             return cls(kind, timedelta(milliseconds=advice.value))
         return cls(kind, advice.value if "{}" in _ADVICE[kind] else None)
@@ -191,7 +191,7 @@ class Explanation:
     @classmethod
     def _from_c(cls, why: CData) -> Self:
         return cls(
-            reason=WaitReason._from_c(why.reason),
+            reason=WAIT_REASONS.from_c(why.reason),
             holders=tuple(why.holders[i] for i in range(why.holder_count)),
             booking=from_c(why.booking) or None,
             limit=Limit(from_c(why.unit), why.limit, why.used, why.needed) if why.unit else None,

@@ -3,16 +3,28 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Self, SupportsIndex, TypedDict, Unpack
 
-from .._ffi import Handle, Struct, call, call_for, ffi, lib, parse_enum, take_bytes, to_c
+from .._ffi import (
+    CData,
+    Handle,
+    Struct,
+    call,
+    call_for,
+    ffi,
+    lib,
+    optional_to_c,
+    to_c,
+)
+from .._spelling import check_keywords
 from ..cost import Score
 from ..errors import LatticeInvalidError
 from ..hostlist import Hosts, names_of
 from ..table import Table
 from ..topology import Group, Topology
-from ..units import Duration, Size, to_bytes, to_milliseconds
-from ._clock import Moment, moment_from_c, moment_to_c, setting_milliseconds
-from .cluster import Availability, Nodes, Tenant, VCluster
+from ..units import Duration, Size, setting_milliseconds, to_bytes, to_milliseconds
+from ._clock import Moment, moment_from_c, moment_to_c
+from .cluster import AVAILABILITIES, Availability, Nodes, Tenant, VCluster
 from .decisions import (
+    WAIT_REASONS,
     Decisions,
     Explanation,
     Match,
@@ -47,7 +59,7 @@ class Scheduler(Handle):
     """
 
     def __init__(self, **options: Unpack[Options]) -> None:
-        settings = _options(**options)
+        settings = _options(options)
         pointer = call_for("lattice_scheduler *", lib.lattice_scheduler_new, settings.pointer)
         super().__init__(pointer, lib.lattice_scheduler_free)
 
@@ -55,7 +67,7 @@ class Scheduler(Handle):
 
     def set_options(self, **options: Unpack[Options]) -> None:
         """Replaces them all: those left out return to their defaults."""
-        self._tell(lib.lattice_scheduler_set_options, _options(**options))
+        self._tell(lib.lattice_scheduler_set_options, _options(options))
 
     def set_energy_price(self, price: float) -> None:
         """From 0 (the cheapest) to 1."""
@@ -64,9 +76,9 @@ class Scheduler(Handle):
     def set_vcluster(self, vcluster: VCluster) -> None:
         self._tell(lib.lattice_scheduler_set_vcluster, vcluster._struct())
 
-    def set_nodes(self, nodes: Nodes) -> None:
+    def set_nodes(self, nodes: Nodes | Hosts) -> None:
         """Adds them, or updates them; then they keep their availability and their jobs."""
-        for node in nodes._structs():
+        for node in (nodes if isinstance(nodes, Nodes) else Nodes(nodes))._structs():
             self._tell(lib.lattice_scheduler_set_node, node)
 
     def remove_nodes(self, nodes: Hosts) -> None:
@@ -74,7 +86,7 @@ class Scheduler(Handle):
 
     def set_availability(self, nodes: Hosts, availability: Availability | str) -> None:
         """It never disturbs a job that runs there."""
-        value = parse_enum(Availability, availability).value
+        value = AVAILABILITIES.to_c(availability)
         self._call_for_each(lib.lattice_scheduler_set_availability, nodes, value)
 
     def set_trust(
@@ -108,7 +120,7 @@ class Scheduler(Handle):
         self._tell(lib.lattice_scheduler_set_booking, booking)
 
     def remove_booking(self, name: str) -> None:
-        self._call(lib.lattice_scheduler_remove_booking, to_c(name or ""))
+        self._call(lib.lattice_scheduler_remove_booking, to_c(name))
 
     # Tenants and users
 
@@ -142,19 +154,19 @@ class Scheduler(Handle):
     ) -> None:
         """Charges use from before this scheduler existed: nodes times how long they were held."""
         used, time = to_milliseconds(node_time), moment_to_c(at)
-        self._call(lib.lattice_scheduler_add_usage, to_c(tenant), to_c(user), used, time)
+        self._call(lib.lattice_scheduler_add_usage, *_account(tenant, user), used, time)
 
     def add_run_time(
         self, run_time: Duration, *, tenant: str | None = None, user: str | None = None
     ) -> None:
         """Says how long a job ran, from which the user's next ones are predicted."""
         milliseconds = to_milliseconds(run_time)
-        self._call(lib.lattice_scheduler_add_run_time, to_c(tenant), to_c(user), milliseconds)
+        self._call(lib.lattice_scheduler_add_run_time, *_account(tenant, user), milliseconds)
 
     def share(self, tenant: str | None = None, user: str | None = None) -> Share:
         """A tenant's share of the cluster, or a user's of the tenant."""
         with self._use() as scheduler:
-            share = lib.lattice_scheduler_get_share(scheduler, to_c(tenant), to_c(user))
+            share = lib.lattice_scheduler_get_share(scheduler, *_account(tenant, user))
         return Share(share.target, share.used)
 
     # Jobs
@@ -230,7 +242,7 @@ class Scheduler(Handle):
     def reason(self, job_id: int) -> WaitReason:
         """Why a job waits, in about constant time."""
         get = lib.lattice_scheduler_get_reason
-        return WaitReason._from_c(self._call_for("lattice_wait_reason", get, job_id))
+        return WAIT_REASONS.from_c(self._call_for("lattice_wait_reason", get, job_id))
 
     def explain(self, job_id: int) -> Explanation:
         """All about why a job waits, which can take as long as some steps."""
@@ -254,9 +266,7 @@ class Scheduler(Handle):
 
     def save(self) -> bytes:
         """Everything, in versioned bytes. `pickle` and `copy` work through these."""
-        saved, size = ffi.new("void **"), ffi.new("size_t *")
-        self._call(lib.lattice_scheduler_save, saved, size)
-        return take_bytes(saved[0], size[0])
+        return self._call_for_bytes(lib.lattice_scheduler_save)
 
     @classmethod
     def restore(cls, saved: bytes) -> Self:
@@ -278,23 +288,20 @@ class Scheduler(Handle):
             self._call(function, to_c(name), *rest)
 
 
-def _options(
-    *,
-    reference_wait: Duration | None = None,
-    half_life: Duration | None = None,
-    power_watts: int = 0,
-    storage_bandwidth: Size = 0,
-    max_victims: int | None = None,
-    near_completion: Duration | None = None,
-) -> Struct:
-    if max_victims == 0:
+def _account(tenant: str | None, user: str | None) -> tuple[CData, CData]:
+    return optional_to_c(tenant), optional_to_c(user)
+
+
+def _options(options: Options) -> Struct:
+    check_keywords(options, Options.__annotations__)
+    if options.get("max_victims") == 0:
         raise LatticeInvalidError("max_victims is 0", "Use VCluster(preempt=False) for that.")
     return Struct(
         "lattice_scheduler_options",
-        reference_wait_ms=setting_milliseconds(reference_wait),
-        half_life_ms=setting_milliseconds(half_life),
-        power_watts=power_watts,
-        storage_bandwidth=to_bytes(storage_bandwidth),
-        max_victims=max_victims,
-        near_completion_ms=setting_milliseconds(near_completion),
+        reference_wait_ms=setting_milliseconds(options.get("reference_wait")),
+        half_life_ms=setting_milliseconds(options.get("half_life")),
+        power_watts=options.get("power_watts"),
+        storage_bandwidth=to_bytes(options.get("storage_bandwidth", 0)),
+        max_victims=options.get("max_victims"),
+        near_completion_ms=setting_milliseconds(options.get("near_completion")),
     )

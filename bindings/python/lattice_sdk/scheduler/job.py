@@ -4,23 +4,30 @@ import enum
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from .._ffi import Struct, lib, parse_enum
+from .._ffi import Struct, flags_to_c, lib, parse_enum
 from ..errors import LatticeInvalidError
 from ..hostlist import Hosts, names_of
-from ..units import Duration, Size, to_bytes
-from ._clock import Moment, moment_to_c, optional_milliseconds
+from ..units import Duration, Size, optional_milliseconds, to_bytes
+from ._clock import Moment, moment_to_c
 
 _OWN_FACTORS = lib.LATTICE_FACTOR_COUNT - lib.LATTICE_FACTOR_OWN
 
 
-class Spread(enum.Enum):
+class Spread(enum.StrEnum):
     """Over how many topology groups a job may lie."""
 
-    FEWEST = 0
+    FEWEST = enum.auto()
     """As few as the free nodes allow."""
-    TIGHT = lib.LATTICE_SCHEDULER_JOB_TIGHT
+    TIGHT = enum.auto()
     """It waits for the fewest that could ever hold it."""
-    ANY = lib.LATTICE_SCHEDULER_JOB_ANY_GROUPS
+    ANY = enum.auto()
+
+
+_SPREAD_FLAGS = {
+    Spread.FEWEST: 0,
+    Spread.TIGHT: lib.LATTICE_SCHEDULER_JOB_TIGHT,
+    Spread.ANY: lib.LATTICE_SCHEDULER_JOB_ANY_GROUPS,
+}
 
 
 @dataclass(frozen=True)
@@ -69,14 +76,13 @@ class Job:
             )
         flags = {
             lib.LATTICE_SCHEDULER_JOB_HELD: self.held,
-            lib.LATTICE_SCHEDULER_JOB_NO_PREEMPT: not self.preemptible,
             lib.LATTICE_SCHEDULER_JOB_EXCLUSIVE: self.exclusive,
-            parse_enum(Spread, self.topology).value: True,
+            _SPREAD_FLAGS[parse_enum(Spread, self.topology)]: True,
         }
         return Struct(
             "lattice_scheduler_job",
             id=self.id,
-            min_nodes=self.nodes,
+            min_nodes=node_count_to_c(self.nodes),
             max_nodes=self.max_nodes,
             time_limit_ms=optional_milliseconds(self.time_limit),
             submit_time_ms=moment_to_c(self.submit_time),
@@ -99,5 +105,14 @@ class Job:
             hot_input_bytes=to_bytes(self.hot_input_size),
             storage_bandwidth=to_bytes(self.storage_bandwidth),
             own_factors=list(self.own_factors),
-            flags=sum(flag for flag, is_set in flags.items() if is_set),
+            flags=flags_to_c(
+                flags, unless={lib.LATTICE_SCHEDULER_JOB_NO_PREEMPT: self.preemptible}
+            ),
         )
+
+
+def node_count_to_c(nodes: int) -> int:
+    """To the library, 0 means 1."""
+    if nodes == 0:
+        raise LatticeInvalidError("a job asks for 0 nodes", "Give 1 or more.")
+    return nodes

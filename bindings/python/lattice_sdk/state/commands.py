@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Self
 
-from .._ffi import Struct, call, ffi, lib, take_bytes, to_c
+from .._ffi import Struct, call, ffi, flags_to_c, lib, take_bytes, to_c
+from ..hostlist import Hosts, names_of
 from ..units import Duration, Size, Time, to_bytes, to_epoch_milliseconds, to_seconds
 
 
@@ -77,18 +78,18 @@ class Command(bytes):
             walltime_seconds=None if walltime is None else to_seconds(walltime),
             priority_class=priority_class,
             task_group=array,
-            flags=lib.LATTICE_JOB_HOLD * hold | lib.LATTICE_JOB_BEST_EFFORT * (priority_class == 0),
+            flags=flags_to_c(
+                {lib.LATTICE_JOB_HOLD: hold, lib.LATTICE_JOB_BEST_EFFORT: priority_class == 0}
+            ),
         )
         return cls._build(lib.lattice_command_submit, spec.pointer, to_c(user), _time(time))
 
     @classmethod
     def start(
-        cls, job_id: int, nodes: Iterable[str], *, attempt: int = 1, time: Time | None = None
+        cls, job_id: int, nodes: Hosts, *, attempt: int = 1, time: Time | None = None
     ) -> Self:
         """`attempt` is one more than the job's last, so a stale or repeated start is refused."""
-        names = [
-            ffi.new("char[]", to_c(each)) for each in ([nodes] if isinstance(nodes, str) else nodes)
-        ]
+        names = [ffi.new("char[]", to_c(each)) for each in names_of(nodes)]
         array = ffi.new("char *[]", [*names, ffi.NULL])
         return cls._build(lib.lattice_command_start, job_id, attempt, array, _time(time))
 

@@ -19,7 +19,6 @@ from .._ffi import (
     ffi,
     from_c,
     lib,
-    take_bytes,
     take_text,
     to_c,
 )
@@ -190,9 +189,7 @@ class State(Handle):
             lib.lattice_state_drop_entries(state, min(max(before, 0), self.ledger_size))
 
     def save(self) -> bytes:
-        data, size = ffi.new("void **"), ffi.new("size_t *")
-        self._call(lib.lattice_state_save, data, size)
-        return take_bytes(data[0], size[0])
+        return self._call_for_bytes(lib.lattice_state_save)
 
     def restore(self, saved: bytes) -> None:
         """Replaces the contents with what `save` gave."""

@@ -14,7 +14,7 @@ from .._ffi import (
     ffi,
     from_c,
     lib,
-    take_bytes,
+    optional_to_c,
     take_text,
     to_c,
 )
@@ -30,12 +30,11 @@ from ..probe.results import (
     probe_to_c,
 )
 from ..table import Table
-from ..units import Time, to_epoch_milliseconds
+from ..units import NEVER_MS, Time, time_from_c, to_epoch_milliseconds
 from .history import History, Recorder, Sample
 from .options import TrustOptions, options_from_c, options_to_c
 from .results import (
     EVENT_KINDS,
-    NEVER_MS,
     PURPOSES,
     STATES,
     USES,
@@ -50,7 +49,6 @@ from .results import (
     Round,
     UnitBelief,
     belief_from_c,
-    time_from_c,
 )
 
 Gpu: TypeAlias = Device | str
@@ -427,11 +425,11 @@ class TrustEngine(Handle):
 
     def save(self) -> bytes:
         """Everything but the history, and the events that `step` has not given."""
-        return self._take_saved(lib.lattice_trust_save)
+        return self._call_for_bytes(lib.lattice_trust_save)
 
     def save_part(self, gpu: Gpu | None = None) -> bytes:
         """What has been learnt of one GPU, or of the fleet: its caps and patterns."""
-        return self._take_saved(
+        return self._call_for_bytes(
             lib.lattice_trust_save_part, 0 if gpu is None else self._number(gpu)
         )
 
@@ -440,15 +438,8 @@ class TrustEngine(Handle):
         number, data = 0 if gpu is None else self._number(gpu), ffi.from_buffer(saved)
         self._call(lib.lattice_trust_restore_part, number, data, len(data))
 
-    def _take_saved(self, function: Callable[..., int], *arguments: object) -> bytes:
-        data, size = ffi.new("void **"), ffi.new("size_t *")
-        self._call(function, *arguments, data, size)
-        return take_bytes(data[0], size[0])
-
     def _time(self, at: Time | None) -> int:
         time = self._clock() if at is None else at
-        if not isinstance(time, datetime | str):
-            raise TypeError(f"a time is a datetime or text, not {time!r}")
         if (milliseconds := to_epoch_milliseconds(time)) < 0:
             raise LatticeInvalidError(f"{time} is before 1970", "Start the clock later.")
         return milliseconds
@@ -477,7 +468,7 @@ class TrustEngine(Handle):
 
     def _act(self, action: int, gpu: Gpu, reason: str, user: str | None, at: Time | None) -> None:
         now, number, who = self._time(at), self._number(gpu), to_c(user or getpass.getuser())
-        self._call(lib.lattice_trust_act, number, action, who, to_c(reason or None), now)
+        self._call(lib.lattice_trust_act, number, action, who, optional_to_c(reason or None), now)
         self._record(now, number)
 
     def _record(self, now: int, *numbers: int) -> None:

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from ..table import Table
+from ..units import Time
 from .options import TrustOptions
 from .results import Belief, EventKind, TrustState
 
@@ -36,9 +37,9 @@ class History(Table[Sample]):
         self.belief = belief
         self._options = options
 
-    def plot(self, *, since: datetime | None = None, ax: "Axes | None" = None) -> "Figure":
+    def plot(self, *, since: Time | None = None, ax: "Axes | None" = None) -> "Figure":
         """The score over time, on bands of the GPU's states, with each strike and alert."""
-        from .plot import plot_history
+        from ._plot import plot_history
 
         return plot_history(self, self._options, ax, since)
 

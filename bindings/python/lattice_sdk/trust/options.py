@@ -1,13 +1,13 @@
 """The trust engine's settings."""
 
-import difflib
 from collections.abc import Mapping
 from datetime import timedelta
 from enum import StrEnum, auto
 from typing import Any, TypedDict, cast
 
 from .._enums import Codes
-from .._ffi import CData, Struct, lib
+from .._ffi import CData, Struct, flags_to_c, lib
+from .._spelling import check_keywords
 from ..errors import LatticeInvalidError
 from ..units import Duration, to_milliseconds
 
@@ -53,16 +53,12 @@ _STRATEGIES = Codes(TripleStrategy, "LATTICE_TRIPLE_")
 
 def options_to_c(options: Mapping[str, Any]) -> Struct:
     struct = Struct("lattice_trust_options")
+    check_keywords(options, _NAMES)
     for name, value in options.items():
-        if name not in _NAMES:
-            nearest = difflib.get_close_matches(name, _NAMES, 1)
-            raise TypeError(
-                f"there is no option {name!r}" + "".join(f"; try {each!r}" for each in nearest)
-            )
         if value is None:
             continue
         if name in _FLAGS:
-            struct.pointer.flags |= _FLAGS[name] if value else 0
+            struct.pointer.flags |= flags_to_c({_FLAGS[name]: value})
         elif name == "triple_strategy":
             struct.set(name, _STRATEGIES.to_c(value))
         else:

@@ -1,16 +1,13 @@
 """What the trust engine believes, orders and announces."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from enum import StrEnum, auto
 
 from .._enums import Codes
 from .._ffi import CData, from_c
 from ..probe.results import SIMULATED_MARK, Probe
-from ..units import from_epoch_milliseconds
-
-NEVER_MS = 2**64 - 1
-_EPOCH = datetime.fromtimestamp(0, UTC)
+from ..units import NEVER_MS, from_epoch_milliseconds, time_from_c
 
 
 class TrustState(StrEnum):
@@ -143,11 +140,6 @@ class Event:
 class Round:
     vote: Vote
     dissenter: str | None
-
-
-def time_from_c(milliseconds: int) -> datetime:
-    """A simulation's clock may well start at 0."""
-    return _EPOCH + timedelta(milliseconds=milliseconds)
 
 
 def belief_from_c(belief: CData) -> Belief:

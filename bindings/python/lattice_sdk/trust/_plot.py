@@ -1,12 +1,12 @@
 """Draws the history of one GPU."""
 
 import itertools
-from datetime import datetime
 from typing import TYPE_CHECKING, cast
 
 from .._optional import require
 from .._plotting import new_figure, plain_text, tidy
 from ..errors import LatticeInvalidError
+from ..units import Time, time_from_c, to_epoch_milliseconds
 from .history import History, Sample
 from .options import TrustOptions
 from .results import EventKind, TrustState
@@ -27,9 +27,10 @@ _INK, _FAINT = "#1f3a5f", "#555555"
 
 
 def plot_history(
-    history: History, options: TrustOptions, ax: "Axes | None", since: datetime | None
+    history: History, options: TrustOptions, ax: "Axes | None", since: Time | None
 ) -> "Figure":
-    samples = [each for each in history if since is None or each.time >= since.astimezone()]
+    first = time_from_c(0 if since is None else to_epoch_milliseconds(since))
+    samples = [each for each in history if each.time >= first]
     if not samples:
         raise LatticeInvalidError(f"the history has nothing since {since}", "Give an earlier time.")
     dates = require("matplotlib.dates", "A plot")
