@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from lattice_sdk._tensor_memory import ffi, memory_of
 from lattice_sdk.errors import LatticeInvalidError
 from lattice_sdk.tensor import check_softmax, digest_weights, fingerprint, measure, summarize_rows
+from lattice_sdk.tensor._memory import ffi, memory_of
 
 DTYPES = ["float32", "float16", "bfloat16"]
 

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ._ffi import CData, ffi
-from .errors import LatticeInvalidError
+from .._ffi import CData, ffi
+from ..errors import LatticeInvalidError
 
 _MOST_DIMENSIONS = 64
 _BUFFER_KINDS = {"float": "efd", "int": "bhilqn", "uint": "BHILQNc"}

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, SupportsIndex
 
-from ._anomaly import Anomaly, anomaly_from_c
-from ._ffi import CData, Handle, Struct, call, call_for, ffi, lib, parse_enum, take_bytes, to_c
+from .._ffi import CData, Handle, Struct, call, call_for, ffi, lib, parse_enum, take_bytes, to_c
+from ..errors import LatticeInvalidError
+from ..table import Table
+from ..tensor.rows import DType, Rows, Simd, Tensor
 from ._series import Series, to_doubles
-from .errors import LatticeInvalidError
-from .table import Table
-from .tensor import DType, Simd, Tensor, _Rows
+from .anomaly import Anomaly, anomaly_from_c
 
 # A call into C is cut to about this much, so that Ctrl-C is soon heard.
 _MOST_SAMPLES_IN_A_CALL = 16384
@@ -160,7 +160,7 @@ class OutputMonitor(_RankMonitor):
 
     def add(self, logits: Tensor, *, dtype: DType | str | None = None) -> Table[Anomaly]:
         """Each row along the last dimension is a sample. -Inf is a masked token."""
-        rows = _Rows(logits, dtype, Simd.AUTO)
+        rows = Rows(logits, dtype, Simd.AUTO)
         step = min(_MOST_LOGITS_IN_A_CALL // (rows.shape[-1] + 1) + 1, _MOST_SAMPLES_IN_A_CALL)
         findings, found, taken = ffi.new("lattice_findings *"), _table(), 0
         with self._use() as pointer:

@@ -1,45 +1,15 @@
-"""Statistics that notice silent corruption, and detectors with a stated false-alarm rate.
-
-A series is a sequence of numbers, or a NumPy, pandas, PyTorch or JAX array. A function that gives a
-series gives a NumPy array for an array, and otherwise a list. The functions refuse NaN and Inf.
-"""
+"""The statistics that keep no state."""
 
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ._anomaly import Anomaly, AnomalyKind, Severity
-from ._detectors import Check, Detector, Estimator, Fleet, OutputMonitor, SpikeDetector, Status
-from ._ffi import call, call_for, ffi, lib, parse_enum
-from ._optional import require
+from .._ffi import call, call_for, ffi, lib, parse_enum
+from .._optional import require
+from ..errors import LatticeInvalidError
+from ..table import Table
 from ._series import Samples, Series, from_doubles, to_doubles
-from .errors import LatticeInvalidError
-from .table import Table
-
-__all__ = [
-    "Anomaly",
-    "AnomalyKind",
-    "Check",
-    "Detector",
-    "Estimator",
-    "Fleet",
-    "FleetResult",
-    "KsResult",
-    "OutputMonitor",
-    "Series",
-    "Severity",
-    "SpikeDetector",
-    "Standing",
-    "Status",
-    "compare_fleet",
-    "entropy",
-    "ewma",
-    "kde",
-    "kl_divergence",
-    "kl_of_samples",
-    "ks_test",
-    "periodogram",
-]
+from .detectors import Estimator
 
 # The most kernels to sum in one call into C, so that Ctrl-C is soon heard.
 _MOST_KERNELS_IN_A_CALL = 1 << 24

@@ -1,8 +1,4 @@
-"""What is in a tensor, whether it holds probabilities, and its hash.
-
-A tensor is a NumPy, PyTorch or JAX array, any buffer, or a list of numbers. It is read in place,
-unless it is on a device or its rows are not dense.
-"""
+"""Summaries, magnitudes and the check of a softmax."""
 
 import array
 import enum
@@ -10,51 +6,11 @@ import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
-from ._ffi import CData, Struct, call, ffi, lib, parse_enum
-from ._hashes import Hasher, digest_path, digest_weights, fingerprint
-from ._tensor_memory import Memory, memory_of
-from .errors import LatticeInvalidError
-from .table import Table
-
-__all__ = [
-    "DType",
-    "Hasher",
-    "Histogram",
-    "Magnitude",
-    "Simd",
-    "SoftmaxFault",
-    "SoftmaxVerdict",
-    "Summary",
-    "Tensor",
-    "best_simd",
-    "check_softmax",
-    "digest_path",
-    "digest_weights",
-    "fingerprint",
-    "measure",
-    "summarize",
-    "summarize_rows",
-]
-
-Tensor: TypeAlias = Any
-
-
-class DType(enum.Enum):
-    """The types that can be analysed. A float64 is read as the nearest finite float32."""
-
-    FLOAT32 = lib.LATTICE_DTYPE_FLOAT32
-    FLOAT16 = lib.LATTICE_DTYPE_FLOAT16
-    BFLOAT16 = lib.LATTICE_DTYPE_BFLOAT16
-    FLOAT64 = lib.LATTICE_DTYPE_FLOAT64
-
-
-class Simd(enum.Enum):
-    AUTO = lib.LATTICE_SIMD_AUTO
-    PORTABLE = lib.LATTICE_SIMD_PORTABLE
-    AVX2 = lib.LATTICE_SIMD_AVX2
-    AVX512 = lib.LATTICE_SIMD_AVX512
+from .._ffi import Struct, call, ffi, lib
+from ..errors import LatticeInvalidError
+from ..table import Table
+from .rows import DType, Rows, Simd, Tensor
 
 
 class SoftmaxFault(enum.Enum):
@@ -62,9 +18,6 @@ class SoftmaxFault(enum.Enum):
     NEGATIVE = lib.LATTICE_SOFTMAX_NEGATIVE
     NOT_CAUSAL = lib.LATTICE_SOFTMAX_NOT_CAUSAL
     WRONG_SUM = lib.LATTICE_SOFTMAX_WRONG_SUM
-
-
-_VALUE_SIZES = {DType.FLOAT32: 4, DType.FLOAT16: 2, DType.BFLOAT16: 2, DType.FLOAT64: 8}
 
 
 class Histogram:
@@ -182,7 +135,7 @@ def summarize(
     simd: Simd | str = Simd.AUTO,
 ) -> Summary:
     """Takes all values as one row. `dtype` says what raw bytes or integers really hold."""
-    return _summarize(_Rows(logits, dtype, simd, flatten=True), histogram)[0]
+    return _summarize(Rows(logits, dtype, simd, flatten=True), histogram)[0]
 
 
 def summarize_rows(
@@ -193,7 +146,7 @@ def summarize_rows(
     simd: Simd | str = Simd.AUTO,
 ) -> Table[Summary]:
     """One summary for each row along the last dimension. All rows add to `histogram`."""
-    return Table(_summarize(_Rows(logits, dtype, simd), histogram), Summary)
+    return Table(_summarize(Rows(logits, dtype, simd), histogram), Summary)
 
 
 def measure(
@@ -204,7 +157,7 @@ def measure(
     norm = max_abs = 0.0
     out = ffi.new("lattice_tensor_magnitude *")
     for tensor in tensors:
-        rows = _Rows(tensor, dtype, simd)
+        rows = Rows(tensor, dtype, simd)
         if rows.count:
             call(lib.lattice_tensor_measure, rows.pointer, out)
             count += out.count
@@ -229,7 +182,7 @@ def check_softmax(
     With `causal`, the last two are queries and keys, and no query may weigh a later key. The last
     query sees every key. The default `tolerance` is the most that rounding can explain.
     """
-    rows = _Rows(probabilities, dtype, simd)
+    rows = Rows(probabilities, dtype, simd)
     if not rows.count:
         raise LatticeInvalidError(f"a tensor of shape {rows.shape} has no rows", "Give some.")
     if tolerance == 0:
@@ -253,64 +206,7 @@ def check_softmax(
     )
 
 
-class _Rows:
-    """A `lattice_tensor`, and the memory that it points to. With no rows, it must not be used."""
-
-    def __init__(
-        self, tensor: Tensor, dtype: DType | str | None, simd: Simd | str, flatten: bool = False
-    ) -> None:
-        self._memory = memory = memory_of(tensor, allow_gaps=not flatten and dtype is None)
-        kind = _dtype_of(memory) if dtype is None else parse_enum(DType, dtype)
-        shape = (memory.value_count,) if flatten or not memory.shape else memory.shape
-        if kind is not _DTYPES.get(memory.dtype):
-            shape = (*shape[:-1], _reinterpret(memory, shape[-1], kind))
-        self.shape = shape
-        self.count = math.prod(shape[:-1])
-        # Not a Struct, which would take as long as the analysis of a short row.
-        self.pointer: CData = ffi.new(
-            "lattice_tensor *",
-            {
-                "size": _TENSOR_SIZE,
-                "data": memory.pointer,
-                "rows": self.count,
-                "columns": shape[-1],
-                "row_stride": memory.row_stride,
-                "dtype": kind.value,
-                "simd": parse_enum(Simd, simd).value,
-            },
-        )
-
-
-_TENSOR_SIZE = ffi.sizeof("lattice_tensor")
-_DTYPES = {kind.name.lower(): kind for kind in DType}
-
-
-def _dtype_of(memory: Memory) -> DType:
-    if memory.dtype not in _DTYPES:
-        raise LatticeInvalidError(
-            f"values of type {memory.dtype} cannot be analysed",
-            f"Convert them to one of {', '.join(_DTYPES)}, or say with dtype= what raw bytes hold.",
-        )
-    return _DTYPES[memory.dtype]
-
-
-def _reinterpret(memory: Memory, columns: int, kind: DType) -> int:
-    """How many values of `kind` a row holds."""
-    is_raw = memory.dtype.startswith(("int", "uint", "void"))
-    if not is_raw or memory.value_size not in (1, _VALUE_SIZES[kind]):
-        raise LatticeInvalidError(
-            f"values of type {memory.dtype} are no raw {kind.name.lower()}",
-            "Leave dtype out: it converts nothing.",
-        )
-    count, rest = divmod(columns * memory.value_size, _VALUE_SIZES[kind])
-    if rest:
-        raise LatticeInvalidError(
-            f"{columns} bytes are no whole number of {kind.name.lower()}", "Check the length."
-        )
-    return count
-
-
-def _summarize(rows: _Rows, histogram: Histogram | None) -> list[Summary]:
+def _summarize(rows: Rows, histogram: Histogram | None) -> list[Summary]:
     out = ffi.new("lattice_logit_summary[]", rows.count)
     if rows.count and histogram is None:
         call(lib.lattice_tensor_summarize, rows.pointer, ffi.NULL, out)

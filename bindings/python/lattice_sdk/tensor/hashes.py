@@ -1,4 +1,4 @@
-"""Hashes of tensors, weights and files. `lattice_sdk.tensor` exports them."""
+"""Hashes of tensors, weights and files."""
 
 import os
 import stat
@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from ._ffi import CData, Handle, PathLike, call_for, ffi, from_c, lib, to_c
-from ._tensor_memory import Memory, memory_of
-from .errors import LatticeInvalidError
+from .._ffi import CData, Handle, PathLike, call_for, ffi, from_c, lib, to_c
+from ..errors import LatticeInvalidError
+from ._memory import Memory, memory_of
 
 # Ctrl-C is seen between pieces.
 _MEMORY_PIECE = 64 << 20

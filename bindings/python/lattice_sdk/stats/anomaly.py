@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TypeAlias
 
-from ._ffi import CData, ffi, from_c, lib, parse_enum
+from .._ffi import CData, ffi, from_c, lib, parse_enum
 
 Evidence: TypeAlias = Mapping[str, float | str]
 

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from ._ffi import CData, ffi
-from .errors import LatticeInvalidError
+from .._ffi import CData, ffi
+from ..errors import LatticeInvalidError
 
 Series: TypeAlias = Any
 """A number, an iterable of numbers, or a NumPy, pandas, PyTorch or JAX array of one dimension."""
