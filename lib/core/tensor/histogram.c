@@ -7,15 +7,6 @@
 #include "base/error.h"
 #include "base/options.h"
 
-static void tally_one_by_one(struct tally *tally, const uint8_t *bytes, size_t length)
-{
-    for (size_t i = 0; i < length; i += 2 * TALLY_TABLES) {
-#pragma GCC unroll 8
-        for (size_t j = 0; j < 2 * TALLY_TABLES; j++)
-            tally->tables[j % TALLY_TABLES][bytes[i + j]]++;
-    }
-}
-
 lattice_status lattice__histogram_open(struct histogram *histogram,
                                        const lattice_logit_histogram *given,
                                        const struct kernels *kernels, lattice_error *error)
@@ -40,7 +31,7 @@ lattice_status lattice__histogram_open(struct histogram *histogram,
     histogram->bins = bins;
     histogram->counts = copy.counts;
     histogram->kernels = kernels;
-    histogram->tally_bytes = tally_one_by_one;
+    histogram->tally_bytes = NULL;
 #ifdef __x86_64__
     if (kernels == &lattice__avx512_kernels && __builtin_cpu_supports("avx512vbmi2"))
         histogram->tally_bytes = lattice__tally_avx512;
@@ -63,26 +54,30 @@ static void add_to_many_bins(struct histogram *histogram, const struct block *bl
 
 static void tally_pending(struct histogram *histogram)
 {
-    histogram->tally_bytes(&histogram->tally, histogram->pending, histogram->pending_count);
+    if (histogram->pending_count)
+        histogram->tally_bytes(&histogram->tally, histogram->pending, histogram->pending_count);
     histogram->pending_count = 0;
 }
 
-void lattice__histogram_add(struct histogram *histogram, const struct block *block)
+struct side_count lattice__histogram_add(struct histogram *histogram, const struct block *block)
 {
     if (histogram->bins > BYTE_VALUES) {
         add_to_many_bins(histogram, block);
-        return;
+        return (struct side_count){ 0 };
     }
     if (histogram->pending_count + block->floats.length > TALLY_LENGTH)
         tally_pending(histogram);
     histogram->kernels->find_bins(&block->floats, &histogram->binning,
                                   histogram->pending + histogram->pending_count);
-    histogram->pending_count += block->floats.length;
 
     /* Taking the gaps out afterwards is quicker. A table may wrap around; the sum is right. */
     size_t gaps = block->floats.length - block->finite_count;
     histogram->tally.tables[0][0] -= gaps - block->bounds.positive_inf_count;
     histogram->tally.tables[0][histogram->bins - 1] -= block->bounds.positive_inf_count;
+    if (!histogram->tally_bytes)
+        return (struct side_count){ histogram->pending, &histogram->tally };
+    histogram->pending_count += block->floats.length;
+    return (struct side_count){ 0 };
 }
 
 void lattice__histogram_close(struct histogram *histogram)

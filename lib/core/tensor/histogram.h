@@ -4,15 +4,7 @@
 #include "core/tensor/block.h"
 
 enum {
-    BYTE_VALUES = 256,
-    TALLY_TABLES = 4,
-    TALLY_LENGTH = 2 * BLOCK_LENGTH,
-};
-
-/* How often each byte was seen is the sum over the tables, so that a run of one byte need not wait
- * for one counter. They are padded because addresses 4 KiB apart wait for each other too. */
-struct tally {
-    uint64_t tables[TALLY_TABLES][BYTE_VALUES + 8];
+    TALLY_LENGTH = 2 * BLOCK_LENGTH
 };
 
 struct histogram {
@@ -20,6 +12,7 @@ struct histogram {
     size_t bins;
     uint64_t *counts;
     const struct kernels *kernels;
+    /* NULL unless this processor can count with vectors. */
     void (*tally_bytes)(struct tally *tally, const uint8_t *bytes, size_t length);
     struct tally tally;
     size_t pending_count;
@@ -29,7 +22,8 @@ struct histogram {
 lattice_status lattice__histogram_open(struct histogram *histogram,
                                        const lattice_logit_histogram *given,
                                        const struct kernels *kernels, lattice_error *error);
-void lattice__histogram_add(struct histogram *histogram, const struct block *block);
+/* What it returns must be given to sum_exponentials() of this block. */
+struct side_count lattice__histogram_add(struct histogram *histogram, const struct block *block);
 /* Only then are the caller's counts complete. */
 void lattice__histogram_close(struct histogram *histogram);
 

@@ -204,12 +204,23 @@ INLINE vfloat exponential(vfloat x)
     return (vfloat)((vbits)power + ((vbits)n << 23));
 }
 
-INLINE struct sums exponentials_loop(const struct floats *floats, float max, bool has_gaps)
+INLINE void count_bytes(struct tally *tally, const uint8_t *bytes)
 {
+#pragma GCC unroll 16
+    for (size_t i = 0; i < LANES; i++)
+        tally->tables[i % TALLY_TABLES][bytes[i]]++;
+}
+
+INLINE struct sums exponentials_loop(const struct floats *floats, float max, bool has_gaps,
+                                     struct side_count side)
+{
+    const struct floats own = *floats; /* Which the counters cannot alias. */
     vfloat sum = { 0 }, weighted = { 0 };
-    for (size_t i = 0; i < floats->length; i += LANES) {
-        fetch_upcoming(floats, i);
-        vfloat d = load(floats->values + i) - max;
+    for (size_t i = 0; i < own.length; i += LANES) {
+        fetch_upcoming(&own, i);
+        if (side.bytes)
+            count_bytes(side.tally, side.bytes + i);
+        vfloat d = load(own.values + i) - max;
         /* With its sign turned, +Inf counts for as little as the other gaps. */
         if (has_gaps)
             d = (vfloat)((vint)d | INT32_MIN);
@@ -221,10 +232,11 @@ INLINE struct sums exponentials_loop(const struct floats *floats, float max, boo
     return (struct sums){ total(sum), total(weighted) };
 }
 
-static TARGET struct sums sum_exponentials(const struct floats *floats, float max)
+static TARGET struct sums sum_exponentials(const struct floats *floats, float max,
+                                           struct side_count side)
 {
-    return floats->has_gaps ? exponentials_loop(floats, max, true)
-                            : exponentials_loop(floats, max, false);
+    return floats->has_gaps ? exponentials_loop(floats, max, true, side)
+                            : exponentials_loop(floats, max, false, side);
 }
 
 INLINE vfloat place(const float *values, struct binning binning)

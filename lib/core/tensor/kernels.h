@@ -8,6 +8,8 @@
 enum {
     BLOCK_LENGTH = 2048,
     BLOCK_STEP = 64, /* A kernel's `length` is a multiple of this. */
+    BYTE_VALUES = 256,
+    TALLY_TABLES = 4,
 };
 
 /* The values are of the finite ones. */
@@ -37,6 +39,19 @@ struct binning {
     float last_bin;
 };
 
+/* How often each byte was seen is the sum over the tables, so that a run of one byte need not wait
+ * for one counter. They are padded because addresses 4 KiB apart wait for each other too. */
+struct tally {
+    uint64_t tables[TALLY_TABLES][BYTE_VALUES + 8];
+};
+
+/* A byte for each value of a block, or NULL. Counting them waits for stores and exponentials wait
+ * for arithmetic, so in one loop each fills the other's pauses. */
+struct side_count {
+    const uint8_t *bytes;
+    struct tally *tally;
+};
+
 /* Unless `has_gaps`, all values are finite. Otherwise those that are not are left out. */
 struct floats {
     const float *values;
@@ -55,7 +70,7 @@ struct kernels {
     /* Leaves no gap out, and takes what is nearer to 0 than 2^-63 for that. */
     struct squares (*sum_squares)(const struct floats *floats);
     /* Of exp(d), and of d * exp(d), where d = value - max. */
-    struct sums (*sum_exponentials)(const struct floats *floats, float max);
+    struct sums (*sum_exponentials)(const struct floats *floats, float max, struct side_count side);
     /* For at most 256 bins, in any order. +Inf gets the last bin, and other gaps the first. */
     void (*find_bins)(const struct floats *floats, const struct binning *binning, uint8_t *out);
 };

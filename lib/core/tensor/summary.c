@@ -33,7 +33,7 @@ static void raise_max(struct row_totals *totals, double max)
 }
 
 static void add_finite_values(struct row_totals *totals, const struct tensor_reader *reader,
-                              const struct block *block, size_t start)
+                              const struct block *block, size_t start, struct histogram *histogram)
 {
     totals->summary.min = LESSER(totals->summary.min, block->bounds.min);
     if (block->bounds.max > totals->summary.max) {
@@ -41,8 +41,10 @@ static void add_finite_values(struct row_totals *totals, const struct tensor_rea
         totals->max_block_start = start;
     }
     add_moments(&totals->moments, lattice__block_moments(reader, block));
+    struct side_count side =
+        histogram ? lattice__histogram_add(histogram, block) : (struct side_count){ 0 };
     struct sums sums =
-        reader->kernels->sum_exponentials(&block->floats, (float)totals->summary.max);
+        reader->kernels->sum_exponentials(&block->floats, (float)totals->summary.max, side);
     totals->exponentials.first += sums.first;
     totals->exponentials.second += sums.second;
 }
@@ -89,11 +91,8 @@ static lattice_logit_summary summarize_row(struct tensor_reader *reader, size_t 
         totals.summary.nan_count += block.bounds.nan_count;
         totals.summary.positive_inf_count += block.bounds.positive_inf_count;
         totals.summary.negative_inf_count += block.bounds.negative_inf_count;
-        if (!block.finite_count)
-            continue;
-        add_finite_values(&totals, reader, &block, start);
-        if (histogram)
-            lattice__histogram_add(histogram, &block);
+        if (block.finite_count)
+            add_finite_values(&totals, reader, &block, start, histogram);
     }
     return conclude(&totals, reader, row);
 }
