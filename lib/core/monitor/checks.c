@@ -29,7 +29,8 @@ static bool is_watching(const lattice_detector *detector, lattice_check check)
 }
 
 /* Each check gets an equal share of the rate, and spends it evenly on the tests that it makes. */
-void lattice__detector_set_limits(lattice_detector *detector, double rate)
+lattice_status lattice__detector_set_limits(lattice_detector *detector, double rate,
+                                            lattice_error *error)
 {
     const lattice_detector_options *options = &detector->options;
     double share = rate / __builtin_popcount(options->checks);
@@ -39,11 +40,27 @@ void lattice__detector_set_limits(lattice_detector *detector, double rate)
     detector->limits.divergence =
         lattice__gamma_limit(RANK_BINS - 1, share * (double)options->divergence_window);
     detector->limits.spectrum = lattice__gamma_limit(1, 2 * share);
+
+    double settled_variance = options->smoothing / (2 - options->smoothing);
+    if (is_on(detector, LATTICE_CHECK_LEVEL | LATTICE_CHECK_SPREAD) &&
+        sqrt(detector->limits.chart * settled_variance) >= SQRT_3)
+        return lattice__fail(
+            error, LATTICE_ERR_INVALID, "Give a smaller smoothing, or a higher rate.",
+            "with a smoothing of %g, no shift could reach the limit for a false-alarm rate of %g",
+            options->smoothing, options->false_alarm_rate);
+    return LATTICE_OK;
+}
+
+/* The values up to this one should not outlast the history. */
+static void mark_range_stale(lattice_detector *detector)
+{
+    detector->learned.stale_until = detector->learned.ranked + 1 + detector->options.history / 2;
 }
 
 /* Says whether a finding is new, and holds back the next until there has been none for a while. */
-static bool starts_episode(const lattice_detector *detector, uint64_t *until)
+static bool starts_episode(lattice_detector *detector, uint64_t *until)
 {
+    mark_range_stale(detector);
     bool is_new = detector->learned.ranked > *until;
     *until = detector->learned.ranked + detector->options.history / 2;
     return is_new;
@@ -51,15 +68,28 @@ static bool starts_episode(const lattice_detector *detector, uint64_t *until)
 
 /* Spikes */
 
+/* The range is otherwise kept for good, for the sake of rare values. What a change or a run of
+ * spikes has added to it would then hide every later spike. */
+static void renew_stale_range(lattice_detector *detector)
+{
+    struct learned *learned = &detector->learned;
+    if (!learned->stale_until || learned->ranked < learned->stale_until)
+        return;
+    const double *sorted = lattice__ranking_sorted(&detector->history);
+    learned->lowest = sorted[0];
+    learned->highest = sorted[detector->history.count - 1];
+    learned->stale_until = 0;
+}
+
 static void estimate_tail(lattice_detector *detector)
 {
     struct learned *learned = &detector->learned;
-    const struct ranking *history = &detector->history;
+    struct ranking *history = &detector->history;
     learned->reach = 0;
     if (history->count / 2 < TAIL_VALUES)
         return;
     learned->centre = lattice__ranking_usual(history).median;
-    const double *low = history->sorted, *high = low + history->count - 1;
+    const double *low = lattice__ranking_sorted(history), *high = low + history->count - 1;
     double logs[TAIL_VALUES + 1];
     for (size_t i = 0; i <= TAIL_VALUES; i++) {
         double distance = learned->centre - *low > *high - learned->centre
@@ -84,7 +114,9 @@ static double check_spike(lattice_detector *detector, double value, struct repor
         learned->spike_run = 0;
         return value;
     }
-    if (!learned->spike_run++) {
+    if (learned->spike_run++) {
+        mark_range_stale(detector);
+    } else {
         lattice_anomaly facts = { .kind = LATTICE_ANOMALY_SPIKE,
                                   .sample = detector->samples,
                                   .value = value,
@@ -92,7 +124,7 @@ static double check_spike(lattice_detector *detector, double value, struct repor
                                   .statistic = distance,
                                   .limit = limit };
         lattice__report_add(report, detector->name, facts,
-                            "%s is %.4g, far outside its range so far of %.4g to %.4g",
+                            "%s is %.4g, far outside its usual range of %.4g to %.4g",
                             detector->name, value, learned->lowest, learned->highest);
     }
     return learned->centre + (value > learned->centre ? limit : -limit);
@@ -289,6 +321,7 @@ static void end_windows(lattice_detector *detector, struct report *report)
     }
     if (detector->history.count == detector->options.history) {
         lattice__ranking_keep(&detector->history, detector->options.history / 2);
+        renew_stale_range(detector);
         learned->level.average = learned->level.variance = 0;
         learned->spread.average = learned->spread.variance = 0;
     }

@@ -87,7 +87,7 @@ lattice_status lattice_detector_new(const lattice_detector_options *options, lat
         if (!detector->window)
             return lattice__fail_nomem(error);
     }
-    lattice__detector_set_limits(detector, own->false_alarm_rate);
+    TRY(lattice__detector_set_limits(detector, own->false_alarm_rate, error));
     *out = MOVE(detector);
     return LATTICE_OK;
 }
@@ -105,7 +105,7 @@ void lattice_detector_free(lattice_detector *detector)
 void lattice_detector_reset(lattice_detector *detector)
 {
     detector->learned = (struct learned){ 0 };
-    detector->history.count = 0;
+    lattice__ranking_keep(&detector->history, 0);
 }
 
 lattice_status lattice_detector_add(lattice_detector *detector, const double *values, size_t count,
@@ -168,7 +168,8 @@ static void code_learned(struct codec *codec, struct learned *learned)
 {
     uint64_t *const numbers[] = { &learned->ranked,       &learned->non_finite_run,
                                   &learned->spike_run,    &learned->shift_until,
-                                  &learned->change_until, &learned->period_until };
+                                  &learned->change_until, &learned->period_until,
+                                  &learned->stale_until };
     double *const reals[] = { &learned->centre, &learned->reach, &learned->lowest,
                               &learned->highest };
     for (size_t i = 0; i < ARRAY_LENGTH(numbers); i++)

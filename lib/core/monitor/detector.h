@@ -39,6 +39,7 @@ struct learned {
     double bins[RANK_BINS];
     double centre, reach; /* A spike is further than `reach` from `centre`. 0 is no limit. */
     double lowest, highest;
+    uint64_t stale_until; /* Those two are taken anew once this many are ranked. 0 is never. */
 };
 
 struct lattice_detector {
@@ -58,7 +59,8 @@ struct lattice_detector {
 DEFINE_OWNED(lattice_detector, lattice_detector_free)
 
 /* checks.c */
-void lattice__detector_set_limits(lattice_detector *detector, double rate);
+lattice_status lattice__detector_set_limits(lattice_detector *detector, double rate,
+                                            lattice_error *error);
 void lattice__detector_observe(lattice_detector *detector, double value, struct report *report);
 
 /* detector.c */

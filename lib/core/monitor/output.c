@@ -77,9 +77,8 @@ static lattice_status add_detector(lattice_output_monitor *monitor, enum series 
         return LATTICE_OK;
     TRY(lattice_detector_new(&options, &monitor->detectors[which], error));
     monitor->detectors[which]->is_entropy = which == ENTROPY;
-    lattice__detector_set_limits(monitor->detectors[which],
-                                 options.false_alarm_rate / SERIES_COUNT);
-    return LATTICE_OK;
+    return lattice__detector_set_limits(monitor->detectors[which],
+                                        options.false_alarm_rate / SERIES_COUNT, error);
 }
 
 lattice_status lattice_output_monitor_new(const lattice_detector_options *options,
@@ -240,13 +239,9 @@ static lattice_status add_row(lattice_output_monitor *monitor, const lattice_ten
 
 static lattice_tensor select_row(const lattice_tensor *all, size_t row)
 {
-    static const size_t value_bytes[] = { [LATTICE_DTYPE_FLOAT32] = 4,
-                                          [LATTICE_DTYPE_FLOAT16] = 2,
-                                          [LATTICE_DTYPE_BFLOAT16] = 2,
-                                          [LATTICE_DTYPE_FLOAT64] = 8 };
     lattice_tensor one = *all;
     one.rows = 1;
-    one.data = (const char *)all->data + row * all->row_stride * value_bytes[all->dtype];
+    one.data = (const char *)all->data + row * all->row_stride * value_size(all->dtype);
     return one;
 }
 

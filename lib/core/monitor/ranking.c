@@ -7,31 +7,62 @@
 #include "core/monitor/samples.h"
 
 enum {
-    RECENT_VALUES = 48
+    RECENT_VALUES = 48,
+    MOST_UNMERGED = 64,
 };
 
 /* Written so that it compiles without branches, which random values would mispredict. */
-static inline size_t count_before(const struct ranking *history, double value, bool with_equals)
+static inline size_t count_before(const double *sorted, size_t left, double value, bool with_equals)
 {
-    const double *first = history->sorted;
-    size_t left = history->count;
+    const double *first = sorted;
     if (!left)
         return 0;
     for (; left > 1; left -= left / 2)
         first += (left / 2) * (with_equals ? first[left / 2] <= value : first[left / 2] < value);
-    return (size_t)(first - history->sorted) + (with_equals ? *first <= value : *first < value);
+    return (size_t)(first - sorted) + (with_equals ? *first <= value : *first < value);
+}
+
+/* Where a value's equals start and end. */
+struct span {
+    size_t start, end;
+};
+
+static struct span find_equals(const double *sorted, size_t count, double value)
+{
+    size_t end = count_before(sorted, count, value, true);
+    bool is_tied = end && sorted[end - 1] == value;
+    return (struct span){ is_tied ? count_before(sorted, end, value, false) : end, end };
+}
+
+const double *lattice__ranking_sorted(struct ranking *history)
+{
+    double *sorted = history->sorted, unmerged[MOST_UNMERGED];
+    size_t end = history->merged, left = history->count - end;
+    memcpy(unmerged, sorted + end, left * sizeof(double));
+    for (; left; left--) {
+        size_t place = count_before(sorted, end, unmerged[left - 1], true);
+        memmove(sorted + place + left, sorted + place, (end - place) * sizeof(double));
+        sorted[place + left - 1] = unmerged[left - 1];
+        end = place;
+    }
+    history->merged = history->count;
+    return sorted;
 }
 
 struct rank lattice__ranking_add(struct ranking *history, double value)
 {
-    size_t place = count_before(history, value, true), below = place;
-    if (place && history->sorted[place - 1] == value)
-        below = count_before(history, value, false);
-    memmove(history->sorted + place + 1, history->sorted + place,
-            (history->count - place) * sizeof(value));
-    history->sorted[place] = history->arrived[history->count++] = value;
+    if (history->count - history->merged == MOST_UNMERGED)
+        lattice__ranking_sorted(history);
+    double *unmerged = history->sorted + history->merged;
+    size_t unmerged_count = history->count - history->merged;
+    struct span older = find_equals(history->sorted, history->merged, value);
+    struct span newer = find_equals(unmerged, unmerged_count, value);
+    memmove(unmerged + newer.end + 1, unmerged + newer.end,
+            (unmerged_count - newer.end) * sizeof(value));
+    unmerged[newer.end] = history->arrived[history->count++] = value;
     double count = (double)history->count;
-    return (struct rank){ (double)below / count, (double)(place + 1) / count };
+    return (struct rank){ (double)(older.start + newer.start) / count,
+                          (double)(older.end + newer.end + 1) / count };
 }
 
 void lattice__ranking_keep(struct ranking *history, size_t count)
@@ -39,7 +70,7 @@ void lattice__ranking_keep(struct ranking *history, size_t count)
     memmove(history->arrived, history->arrived + history->count - count, count * sizeof(double));
     memcpy(history->sorted, history->arrived, count * sizeof(double));
     lattice__samples_sort(history->sorted, count);
-    history->count = count;
+    history->count = history->merged = count;
 }
 
 static struct summary summarize(const double *sorted, size_t count)
@@ -56,7 +87,7 @@ struct summary lattice__ranking_recent(const struct ranking *history)
     return summarize(recent, count);
 }
 
-struct summary lattice__ranking_usual(const struct ranking *history)
+struct summary lattice__ranking_usual(struct ranking *history)
 {
-    return summarize(history->sorted, history->count);
+    return summarize(lattice__ranking_sorted(history), history->count);
 }

@@ -45,11 +45,6 @@ static lattice_status choose_kernels(struct tensor_reader *reader, lattice_error
     return LATTICE_OK;
 }
 
-static size_t value_size(lattice_dtype dtype)
-{
-    return dtype == LATTICE_DTYPE_FLOAT64 ? 8 : dtype == LATTICE_DTYPE_FLOAT32 ? 4 : 2;
-}
-
 lattice_status lattice__tensor_open(struct tensor_reader *reader, const lattice_tensor *tensor,
                                     lattice_error *error)
 {

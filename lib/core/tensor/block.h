@@ -24,6 +24,11 @@ struct moments {
     double squares; /* The sum of squared distances from the mean. */
 };
 
+static inline size_t value_size(lattice_dtype dtype)
+{
+    return dtype == LATTICE_DTYPE_FLOAT64 ? 8 : dtype == LATTICE_DTYPE_FLOAT32 ? 4 : 2;
+}
+
 lattice_status lattice__tensor_open(struct tensor_reader *reader, const lattice_tensor *tensor,
                                     lattice_error *error);
 /* The first block of the columns from `start` up to `end`, of which there must be some. */

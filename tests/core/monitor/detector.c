@@ -206,6 +206,31 @@ START_TEST(spike_does_not_hide_the_next)
 }
 END_TEST
 
+START_TEST(spikes_are_seen_again_once_a_burst_or_a_change_has_left_the_history)
+{
+    struct stream stream = { .seed = 14 };
+    alarms_in(&stream, 3000, _i ? 1e6 : 1, 0);
+    for (int i = 0; !_i && i < 10; i++)
+        add(1e30);
+    alarms_in(&stream, 10000, 1, 0);
+    ck_assert_int_eq(add(100), 1);
+    ck_assert_int_eq(last.kind, LATTICE_ANOMALY_SPIKE);
+}
+END_TEST
+
+START_TEST(rare_value_is_learned_for_good)
+{
+    struct stream stream = { .seed = 15 };
+    int alarms = 0;
+    for (int i = 0; i < 6; i++) {
+        alarms_in(&stream, 5000, 1, 0);
+        alarms = add(100);
+        ck_assert(alarms || i > 0);
+    }
+    ck_assert_int_eq(alarms, 0);
+}
+END_TEST
+
 START_TEST(correlation_widens_the_limits_instead_of_raising_alarms)
 {
     start((lattice_detector_options){ .checks = 31 });
@@ -250,6 +275,7 @@ START_TEST(bad_options_are_refused)
         { { .false_alarm_rate = 0.5 }, "rate is 0.5" },
         { { .false_alarm_rate = NAN }, "rate is nan" },
         { { .smoothing = -1 }, "smoothing is -1" },
+        { { .smoothing = 0.1, .false_alarm_rate = 1e-12 }, "no shift could reach the limit" },
         { { .history = 1000 }, "history is 1000" },
         { { .divergence_window = 4096 }, "divergence window is 4096" },
         { { .spectrum_window = 100 }, "spectrum window is 100" },
@@ -341,6 +367,9 @@ void add_tests(TCase *tests)
                         0, 2);
     tcase_add_loop_test(tests, spectrum_names_the_period, 0, 3);
     tcase_add_test(tests, spike_does_not_hide_the_next);
+    tcase_add_loop_test(tests, spikes_are_seen_again_once_a_burst_or_a_change_has_left_the_history,
+                        0, 2);
+    tcase_add_test(tests, rare_value_is_learned_for_good);
     tcase_add_loop_test(tests, correlation_widens_the_limits_instead_of_raising_alarms, 0, 2);
     tcase_add_test(tests, extreme_values_leave_it_working);
     tcase_add_test(tests, add_stops_after_the_sample_that_raises);
