@@ -216,6 +216,7 @@ INLINE struct sums exponentials_loop(const struct floats *floats, float max, boo
 {
     const struct floats own = *floats; /* Which the counters cannot alias. */
     vfloat sum = { 0 }, weighted = { 0 };
+#pragma GCC unroll 2
     for (size_t i = 0; i < own.length; i += LANES) {
         fetch_upcoming(&own, i);
         if (side.bytes)
@@ -235,8 +236,11 @@ INLINE struct sums exponentials_loop(const struct floats *floats, float max, boo
 static TARGET struct sums sum_exponentials(const struct floats *floats, float max,
                                            struct side_count side)
 {
-    return floats->has_gaps ? exponentials_loop(floats, max, true, side)
-                            : exponentials_loop(floats, max, false, side);
+    if (floats->has_gaps)
+        return exponentials_loop(floats, max, true, side);
+    /* Each call becomes a loop of its own, with no test in it. */
+    return side.bytes ? exponentials_loop(floats, max, false, side)
+                      : exponentials_loop(floats, max, false, (struct side_count){ 0 });
 }
 
 INLINE vfloat place(const float *values, struct binning binning)
