@@ -29,7 +29,7 @@ torch.manual_seed(0)
 teacher = torch.randn(16, 4, device=device)
 layers = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Dropout(0.1), nn.Linear(32, 4))
 model = DistributedDataParallel(layers.to(device))
-optimizer = torch.optim.AdamW(model.parameters())
+optimizer = torch.optim.AdamW(model.parameters(), fused=True)
 
 with TrainingMonitor() as monitor:
     done = 0
@@ -42,8 +42,8 @@ with TrainingMonitor() as monitor:
             print(f"resuming after step {done}", flush=True)
     monitor.attach(model, optimizer, step=done)
 
+    torch.manual_seed(1 + done * ranks + rank)
     for step in range(done + 1, options.steps + 1):
-        torch.manual_seed(step * ranks + rank)
         inputs = torch.randn(64, 16, device=device)
         loss = nn.functional.cross_entropy(model(inputs), (inputs @ teacher).argmax(1))
         optimizer.zero_grad()

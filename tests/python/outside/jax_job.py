@@ -1,5 +1,6 @@
 """Data-parallel training in JAX with faults to order, and two programs that use it as jobs."""
 
+import functools
 import json
 import os
 import sys
@@ -7,7 +8,6 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy
-from jax.experimental import io_callback
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from lattice_sdk.training.jax import TrainingMonitor, witness
@@ -24,35 +24,40 @@ def flipped(array, mask):
     return jax.lax.bitcast_convert_type(words.at[0, 0].set(words[0, 0] ^ mask), array.dtype)
 
 
+@functools.cache
+def compile_step(mesh, has_witness):
+    whole, split = P(), P("data")
+    given, returned = (whole, split, whole, split), (whole, whole, split)
+
+    @jax.shard_map(mesh=mesh, in_specs=given, out_specs=returned)
+    def step(weights, inputs, seed, masks):
+        own = jax.lax.pcast(weights, "data", to="varying")
+        loss, local = jax.value_and_grad(loss_of)(own, inputs, jax.random.key(seed))
+        local["first"] = flipped(local["first"], masks[0])
+        loss, grads = jax.lax.pmean((loss, local), "data")
+        weights = jax.tree.map(lambda weight, grad: weight - 0.02 * grad, weights, grads)
+        return weights, {"loss": loss, "grads": grads}, witness(local) if has_witness else None
+
+    return jax.jit(step, donate_argnums=0)
+
+
 class Training:
     """`masks` holds, by device, the bits to flip in its next local gradient."""
 
     def __init__(self, devices, has_witness=True):
         self.mesh = Mesh(devices, "data")
-        self.masks = {}
+        self.masks = numpy.zeros(len(devices), "uint32")
         self.random = numpy.random.default_rng(0)
         weights = {
             "first": self.random.normal(size=(4, 8)).astype("float32") / 2,
             "second": self.random.normal(size=(8, 2)).astype("float32") / 2,
         }
         self.weights = jax.tree.map(self.place, weights)
+        self._compiled = compile_step(self.mesh, has_witness)
 
-        def take_mask(index):
-            return numpy.uint32(self.masks.pop(int(index), 0))
-
-        @jax.shard_map(
-            mesh=self.mesh, in_specs=(P(), P("data"), P()), out_specs=(P(), P(), P("data"))
-        )
-        def step(weights, inputs, seed):
-            own = jax.lax.pcast(weights, "data", to="varying")
-            loss, local = jax.value_and_grad(loss_of)(own, inputs, jax.random.key(seed))
-            mask = io_callback(take_mask, numpy.uint32(0), jax.lax.axis_index("data"))
-            local["first"] = flipped(local["first"], mask)
-            loss, grads = jax.lax.pmean((loss, local), "data")
-            weights = jax.tree.map(lambda weight, grad: weight - 0.02 * grad, weights, grads)
-            return weights, {"loss": loss, "grads": grads}, witness(local) if has_witness else None
-
-        self.step = jax.jit(step, donate_argnums=0)
+    def step(self, *args):
+        masks, self.masks = self.masks, numpy.zeros_like(self.masks)
+        return self._compiled(*args, self.place(masks, "data"))
 
     def place(self, values, *axes):
         sharding = NamedSharding(self.mesh, P(*axes))
@@ -98,7 +103,7 @@ def in_one_process():
     jax.config.update("jax_num_cpu_devices", 4)
     training = Training(jax.devices()).watch().run(2000)
     print(json.dumps(summary(training)))
-    training.flip_next_gradient(1).run(50).flip_replica(2).run(210)
+    training.flip_next_gradient(1).run(50).flip_replica(2).run(52)
 
 
 def in_two_processes():

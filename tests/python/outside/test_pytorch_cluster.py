@@ -31,7 +31,7 @@ def test_flips_are_traced_to_their_gpus_after_a_clean_run_and_a_requeue(namespac
         f"""
         eval "$({shutil.which("micromamba")} shell hook --shell bash)"
         micromamba activate {sys.prefix}
-        sbatch {example}.sbatch {wrapper} {example}.py --steps 2300
+        sbatch {example}.sbatch {wrapper} {example}.py --steps 2202
         """,
     )
     assert slurm("bash -e submit.sh", env={"PYTHONDONTWRITEBYTECODE": "1"}).endswith("job 1\n")
@@ -40,6 +40,7 @@ def test_flips_are_traced_to_their_gpus_after_a_clean_run_and_a_requeue(namespac
     for rank in range(4):
         assert json.loads(cluster.read(f"{rank}.json")) == {
             "environment": [sys.prefix, sys.prefix],
+            "backend": ["gloo", 4],
             "anomalies": [],
             "runs": [2001, 2001, 21, 11],
         }
@@ -52,5 +53,8 @@ def test_flips_are_traced_to_their_gpus_after_a_clean_run_and_a_requeue(namespac
         "n1:1": [("recompute_mismatch", 2201)],
         "n2:0": [("replica_mismatch", 2100)],
     }
+    for gpu, rank in ("n1:1", 1), ("n2:0", 2):
+        (shown,) = cluster.json("trust", "show", gpu)["anomalies"]
+        assert (shown["job"], shown["attempt"], shown["rank"]) == (1, 2, rank)
     assert "the replica of rank 2 differs from 3" in cluster.run("trust", "show", "n2:0")
     assert "the gradient of 0.weight" in cluster.run("trust", "show", "n1:1")
