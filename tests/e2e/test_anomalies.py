@@ -12,10 +12,10 @@ def start(new_cluster, *words):
     return cluster
 
 
-def monitor(cluster, attempt=1, job=None):
+def monitor(cluster, attempt=1, job=None, words=()):
     """A job on n1, and a function that sends a batch with its token."""
     keep = 'cp "$LATTICE_TOKEN_FILE" t && mv t token-$LATTICE_ALLOC_ID-$LATTICE_ATTEMPT'
-    job = job or cluster.submit_sh(f"{keep}; {until_exists('done')}", "--nodelist=n1")
+    job = job or cluster.submit_sh(f"{keep}; {until_exists('done')}", "--nodelist=n1", *words)
     wait_until((path := cluster.work / f"token-{job}-{attempt}").exists)
     token = path.read_text().strip()
 
@@ -96,10 +96,15 @@ def test_a_flood_is_rationed_never_quarantines_and_hides_no_other_report(new_clu
     assert "after 1989 only counted" in record["detail"]
 
 
-def test_a_job_may_give_the_start_of_its_gpus_uuid(new_cluster):
-    cluster = new_cluster.up("--nodes", 1, "--gpus", 1)
-    _, send = monitor(cluster)
-    assert send(NAN | {"gpu": shown(cluster)["uuid"][:8]})[1]["counted"] == 1
+def test_a_job_on_part_of_a_node_reports_on_its_own_gpu_alone_by_any_name(new_cluster):
+    cluster = start(new_cluster, "--nodes", 1)
+    cluster.run("admin", "vcluster", "update", "default", "--shared")
+    _, send = monitor(cluster, words=["--gpus-per-node=1"])
+    own, other = (shown(cluster, gpu)["uuid"] for gpu in ("n1:0", "n1:1"))
+    for name in "n1:0", own, own[:8]:
+        assert send(NAN | {"gpu": name})[1]["counted"] == 1
+    assert [send(NAN | {"gpu": name})[0] for name in ("n1:1", other)] == [403, 403]
+    assert shown(cluster, "n1:1")["anomaly_count"] == 0
 
 
 def test_a_retry_at_the_next_leader_is_not_counted_again(new_cluster):
@@ -118,6 +123,7 @@ def test_another_user_learns_nothing_of_the_job(new_cluster):
     _, send = monitor(cluster)
     send(NAN | {"detail": "secret", "request": "secret", "rank": 1})
     user = cluster.on_socket(**as_user("nobody"))
+    assert "may report" in user.attempt("trust", "report", "n1:0").stderr
     (seen,) = shown(user)["anomalies"]
     assert (seen["kind"], seen["job"], seen["user"]) == ("non_finite", 0, "")
     assert "secret" not in user.run("trust", "show", "n1:0", "-o", "json")
