@@ -128,7 +128,7 @@ def main():
     period = math.lcm(defaults["replicas_every"].default, defaults["recompute_every"].default)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=period, help="fewer overstate the cost")
-    parser.add_argument("--batch", type=int, default=6, help="sequences for each rank and step")
+    parser.add_argument("--batch", type=int, default=4, help="sequences for each rank and step")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
     options = parser.parse_args()
 

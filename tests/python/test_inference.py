@@ -240,6 +240,8 @@ def test_the_odd_gpu_of_a_fleet_reports_itself(tmp_path, reports, caplog):
         {"sampling_rate": float("nan")},
         {"false_alarm_rate": 2},
         {"capacity": 0},
+        {"name": print},
+        {"reporter": print},
         {"device": "the big one"},
         {"device": 0, "reporter": Reporter()},
     ],

@@ -89,7 +89,16 @@ def test_pytorch_has_the_last_word_once_it_has_started_cuda(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"device": "GPU-1"}, {"device": -1}, {"batch_size": 257}, {"endpoint": "ftp://x"}]
+    "bad",
+    [
+        {"device": "GPU-1"},
+        {"device": -1},
+        {"gpu": 1},
+        {"on_anomaly": []},
+        {"gpu": "0"},
+        {"batch_size": 257},
+        {"endpoint": "ftp://x"},
+    ],
 )
 def test_bad_options_are_refused_at_the_start(bad):
     with pytest.raises(LatticeInvalidError):

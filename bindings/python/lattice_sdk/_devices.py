@@ -37,6 +37,16 @@ def find_gpu(device: Device | None = None) -> str | None:
     return f"{node}:{int(entry)}" if entry and is_simulated and node else None
 
 
+def gpu_name(gpu: object) -> str | None:
+    """Refuses a number now, rather than lose the first report to it."""
+    if gpu is None or (isinstance(gpu, str) and gpu and not gpu.isdigit()):
+        return gpu
+    raise LatticeInvalidError(
+        f"{gpu!r} names no GPU of the cluster",
+        'Give a UUID or a label such as "n1:0", or leave it out to have it found from the device.',
+    )
+
+
 def find_rank() -> int | None:
     # torchrun's comes first, since the step's counts its launchers.
     rank = _number("RANK")

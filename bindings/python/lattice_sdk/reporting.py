@@ -14,7 +14,7 @@ from itertools import takewhile
 from typing import Self
 
 from ._background import EXIT_SECONDS, Backlog, Notices
-from ._devices import Device, find_gpu, find_rank
+from ._devices import Device, find_gpu, find_rank, gpu_name
 from ._ffi import Struct, call_for, lib, logger
 from .errors import LatticeError, LatticeInvalidError
 from .stats import Anomaly, Severity
@@ -94,8 +94,12 @@ class Reporter:
                 f"there cannot be batches of {batch_size} from a queue of {capacity}",
                 f"Give a batch_size from 1 to {_LARGEST_BATCH}, and a positive capacity.",
             )
+        if on_anomaly is not None and not callable(on_anomaly):
+            raise LatticeInvalidError(
+                f"on_anomaly cannot be {on_anomaly!r}", "Give a function that takes a Report."
+            )
         find_gpu(device)
-        self._gpu = gpu
+        self._gpu = gpu_name(gpu)
         self._device = device
         self._rank = rank
         self._on_anomaly = on_anomaly

@@ -4,6 +4,7 @@ import copy
 import pickle
 
 import pytest
+from lattice_sdk.errors import LatticeInvalidError
 from lattice_sdk.inference import InferenceMonitor
 from lattice_sdk.inference.triton import _view
 from lattice_sdk.tensor import digest_weights, fingerprint
@@ -20,6 +21,14 @@ def reports():
 def monitor(reports):
     with InferenceMonitor(sampling_rate=1, on_anomaly=reports.append) as monitor:
         yield monitor
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_scripted_module_is_refused_with_a_way_out(monitor):
+    import torch
+
+    with pytest.raises(LatticeInvalidError, match="a function that calls it"):
+        monitor.wrap(torch.jit.script(torch.nn.Tanh()))
 
 
 def test_a_module_gives_the_same_bits_and_a_flipped_weight_is_found(monitor, reports):

@@ -19,6 +19,7 @@ from lattice_sdk.errors import (
     LatticeStateError,
 )
 from lattice_sdk.reporting import Reporter
+from lattice_sdk.stats import Severity
 from lattice_sdk.tensor import fingerprint
 from lattice_sdk.training import _torch_gauges, _torch_tensors
 from lattice_sdk.training.pytorch import TrainingMonitor
@@ -209,6 +210,30 @@ def test_work_that_is_not_deterministic_turns_the_check_off(clean_steps, caplog)
     assert caplog.text.count("The recompute check is off") == 1
 
 
+def test_runs_that_begin_to_vary_under_deterministic_kernels_are_a_warning(monkeypatch):
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    for clean_steps, wanted in (0, []), (3, [("recompute_mismatch", 4, Severity.WARNING, "n1:0")]):
+        loop = Loop(lambda: layers(nn.Identity()))
+        with loop.watch(recompute_every=1, gpu="n1:0") as monitor:
+            loop.run(clean_steps).model[1] = Erratic()
+            loop.run(5)
+        assert [(a.kind, a.sample, a.severity, a.gpu) for a in monitor.anomalies] == wanted
+
+
+@pytest.mark.parametrize("is_deterministic", [False, True])
+def test_on_a_gpu_a_mismatch_is_critical_only_with_deterministic_kernels(
+    monkeypatch, is_deterministic
+):
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: is_deterministic)
+    loop = Loop()
+    with loop.watch(recompute_every=2) as monitor:
+        monitor._is_on_cpu = False
+        flip_next_gradient(loop.run(2).model[0].weight)
+        loop.run(2)
+    (anomaly,) = monitor.anomalies
+    assert anomaly.severity == (Severity.CRITICAL if is_deterministic else Severity.WARNING)
+
+
 def test_a_context_that_appears_around_the_model_accuses_nobody():
     loop, scale = Loop(), [1.0]
     loop.model[0].register_forward_hook(lambda _, args, output: output * scale[0])
@@ -321,6 +346,18 @@ def test_a_watched_model_can_be_copied_pickled_and_evaluated_and_closing_unhooks
     assert not loop.model._forward_hooks and not loop.model._forward_pre_hooks
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_tracing_or_transforming_the_model_in_a_sampled_step_disturbs_neither():
+    loop, inputs = Loop(), torch.randn(2, 8)
+    alone = str(torch.jit.trace(loop.model, inputs).inlined_graph).count("aten::")
+    with loop.watch(recompute_every=1) as monitor:
+        traced = torch.jit.trace(loop.run().model, inputs)
+        torch.func.grad(lambda inputs: loop.model(inputs).sum())(inputs)
+        loop.run()
+    assert str(traced.inlined_graph).count("aten::") == alone
+    assert (monitor.status("recompute").state, monitor.status("recompute").runs) == ("on", 2)
+
+
 def test_an_optimizer_that_calls_a_closure_is_watched():
     model, inputs = layers(), torch.randn(32, 8)
     optimizer = torch.optim.LBFGS(model.parameters(), max_iter=3)
@@ -341,6 +378,10 @@ def test_bad_arguments_are_refused_with_a_hint():
     for options in {"replicas_every": -1}, {"recompute_every": 0.5}, {"read_every": 0}:
         with pytest.raises(LatticeInvalidError, match="whole number"):
             TrainingMonitor(**options)
+    with pytest.raises(LatticeInvalidError, match="names no GPU"):
+        TrainingMonitor(gpu=1)
+    with pytest.raises(LatticeInvalidError, match="on_anomaly"):
+        TrainingMonitor(reporter=print)
     with pytest.raises(LatticeInvalidError, match="and then a torch.optim.Optimizer"):
         TrainingMonitor().attach(loop.optimizer, loop.model)
     with loop.watch() as monitor:

@@ -18,11 +18,21 @@ from torch.nn.parallel import DistributedDataParallel
 from torch_faults import flip, flip_next_gradient
 
 TIMEOUT = timedelta(seconds=DEADLINE_SECONDS)
+PRELOADED = [
+    "pytest",
+    "lattice_sdk.training.pytorch",
+    "torch.distributed.fsdp",
+    "torch._dynamo",
+    "torch._functorch.aot_autograd",
+    "torch._inductor.compile_fx",
+]
 
 
 def join(rank, size, port):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
+    # Gloo's thread spins if it preempts this one.
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     store = dist.TCPStore("127.0.0.1", port, timeout=TIMEOUT)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=TIMEOUT)
 
@@ -30,7 +40,7 @@ def join(rank, size, port):
 @contextlib.contextmanager
 def launch(size):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "torch.distributed.fsdp", "pytest"])
+    context.set_forkserver_preload(PRELOADED)
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
     store = dist.TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
@@ -181,6 +191,34 @@ def poison(rank):
 def test_a_nan_that_the_all_reduce_has_spread_blames_no_gpu(on_ranks):
     for found in on_ranks(poison):
         assert [each[:2] for each in found] == [(3, None), (4, None)]
+
+
+def poison_a_large_layer(rank, row):
+    def spoil(tensor):
+        return tensor.index_fill(0, torch.tensor(row or 0), torch.nan)
+
+    def wrap(layers):
+        return DistributedDataParallel(layers.append(nn.Linear(4, 16385)))
+
+    job = Rank(rank, wrap).watch(recompute_every=0).run(2)
+    if rank == 1 and row is None:
+        job.layers.register_forward_hook(lambda _, args, output: spoil(output))
+    elif rank == 1:
+        job.layers[-1].weight.register_hook(spoil)
+    job.run(2).finish()
+    return [(each.source, each.sample, each.gpu) for each in job.monitor.anomalies]
+
+
+@pytest.mark.parametrize(("row", "reader"), [(0, 0), (8192, 2), (16384, 3)])
+def test_ranks_divide_a_large_gradient_and_its_nan_blames_no_gpu(on_ranks, row, reader):
+    for rank, found in enumerate(on_ranks(poison_a_large_layer, row)):
+        first = 3 if rank == reader else 4
+        assert sorted(found) == [("gradient norm", first, None), ("loss", 4, None)]
+
+
+def test_a_nan_in_one_ranks_loss_is_held_against_its_gpu_alone(on_ranks):
+    blamed = [each for found in on_ranks(poison_a_large_layer, None) for each in found if each[2]]
+    assert blamed == [("loss", 3, "gpu1")]
 
 
 def with_one_unwatched(rank):

@@ -96,6 +96,12 @@ class InferenceMonitor:
         spectrum: bool = False,
         capacity: int = 64,
     ) -> None:
+        if not isinstance(name, str):
+            raise LatticeInvalidError(
+                f"a {type(name).__name__} is no name", "Give the model to the monitor's wrap()."
+            )
+        if not isinstance(reporter, Reporter | None):
+            raise LatticeInvalidError(f"{reporter!r} is no Reporter", "A callback is on_anomaly.")
         if reporter and (device is not None or on_anomaly):
             raise LatticeInvalidError(
                 "a reporter has a device and a callback of its own", "Give those to the Reporter."
@@ -150,7 +156,12 @@ class InferenceMonitor:
 
         if hasattr(model, "register_forward_hook"):
             hook = _wrappers.ForwardHook(self._sampler.takes, see)
-            model.register_forward_hook(hook, with_kwargs=True)
+            try:
+                model.register_forward_hook(hook, with_kwargs=True)
+            except RuntimeError as cause:
+                raise LatticeInvalidError(
+                    f"the module takes no hook: {cause}", "Wrap a function that calls it."
+                ) from None
             return model
         return cast(Model, _wrappers.wrap(model, self._sampler.takes, see))
 

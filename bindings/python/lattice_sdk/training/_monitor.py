@@ -10,8 +10,10 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, ClassVar, Self, TypeAlias
+from typing import IO, Any, ClassVar, Self
 
+from .._devices import gpu_name
+from .._ffi import PathLike
 from ..errors import LatticeCorruptError, LatticeInvalidError, LatticeStateError
 from ..reporting import Reporter, find_gpu
 from ..stats import Anomaly, AnomalyKind, Severity, SpikeDetector
@@ -22,8 +24,6 @@ from ._checks import Check, Checks, CheckStatus, log
 from ._exchange import Exchange
 from ._recheck import Mismatch, Recheck
 from ._vote import Ballot, Vote
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 _NAMES = {Check.LOSS: "loss", Check.GRADIENTS: "gradient norm"}
 _READ_EVERY_ON_DEVICES = 20
@@ -54,17 +54,21 @@ class Monitor(abc.ABC):
         _require_count("replicas_every", replicas_every, 0)
         _require_count("recompute_every", recompute_every, 0)
         _require_count("read_every", 1 if read_every is None else read_every, 1)
+        if not isinstance(reporter, Reporter | None):
+            raise LatticeInvalidError(
+                f"{reporter!r} is no Reporter", "For a callback, give Reporter(on_anomaly=...)."
+            )
         self._replicas_every = replicas_every
         self._read_every = read_every
         self._detectors = {
             check: SpikeDetector(name, false_alarm_rate=false_alarm_rate, factor=spike_factor)
             for check, name in _NAMES.items()
         }
-        self._gpu = gpu
+        self._gpu = gpu_name(gpu)
         self._reporter = reporter or Reporter()
         self._owns_reporter = reporter is None
         self._checks = Checks()
-        self._recheck: Recheck[Any] = Recheck(recompute_every, self._accuse)
+        self._recheck: Recheck[Any] = Recheck(recompute_every, self._accuse, self._is_deterministic)
         self._vote = Vote()
         self._exchange: Exchange | None = None
         self._anomalies: deque[Anomaly] = deque(maxlen=_MOST_ANOMALIES_KEPT)
@@ -141,6 +145,10 @@ class Monitor(abc.ABC):
     @abc.abstractmethod
     def _accuse(self, mismatch: Mismatch[Any]) -> None: ...
 
+    @abc.abstractmethod
+    def _is_deterministic(self) -> bool:
+        """Whether the framework has been told to use only deterministic kernels."""
+
     def _find_gpu(self, device: Any) -> str | None:
         return find_gpu(device)
 
@@ -169,9 +177,11 @@ class Monitor(abc.ABC):
     def _record(self, check: Check, step: int, value: Any) -> None:
         readings = self._readings[check]
         readings.append((step, value))
-        period = self._read_every or (1 if self._is_on_cpu else _READ_EVERY_ON_DEVICES)
-        if len(readings) >= period:
+        if len(readings) >= self._reading_period():
             self._judge_readings()
+
+    def _reading_period(self) -> int:
+        return self._read_every or (1 if self._is_on_cpu else _READ_EVERY_ON_DEVICES)
 
     def _judge_readings(self) -> None:
         fetched: list[tuple[int, Check, float | None]] = []
@@ -195,12 +205,15 @@ class Monitor(abc.ABC):
         elif check in self._non_finite_since:
             return
         else:
-            # One bad gradient spoils every replica, and so every later loss.
-            if any(since < step for since in self._non_finite_since.values()):
+            if self._was_spoiled_before(step):
                 culprit = None
             self._non_finite_since[check] = step
         for anomaly in self._detectors[check].add(value):
             self._report(anomaly, step, culprit)
+
+    def _was_spoiled_before(self, step: int) -> bool:
+        """One bad gradient spoils every replica, and so every later loss."""
+        return any(since < step for since in self._non_finite_since.values())
 
     def _are_replicas_due(self) -> bool:
         is_due = self._is_live(Check.REPLICAS)
@@ -229,9 +242,16 @@ class Monitor(abc.ABC):
             )
             self._report(anomaly, step, self._members.get(dissent.culprit or ""))
 
-    def _report_mismatch(self, message: str, step: int, culprit: Any) -> None:
-        kind, source = AnomalyKind.RECOMPUTE_MISMATCH, Check.RECOMPUTE.value
-        self._report(Anomaly(kind, Severity.CRITICAL, message, source=source), step, culprit)
+    def _report_mismatch(self, mismatch: Mismatch[Any], what: str, culprit: Any) -> None:
+        # A GPU's kernels may sum in another order now and then, unless they are told not to.
+        may_be_sound = mismatch.is_erratic or not (self._is_on_cpu or self._is_deterministic())
+        anomaly = Anomaly(
+            AnomalyKind.RECOMPUTE_MISMATCH,
+            Severity.WARNING if may_be_sound else Severity.CRITICAL,
+            mismatch.describe(what),
+            source=Check.RECOMPUTE.value,
+        )
+        self._report(anomaly, mismatch.step, culprit)
 
     def _save(
         self,

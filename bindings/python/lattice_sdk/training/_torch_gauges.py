@@ -18,6 +18,9 @@ from ._torch_tensors import local, total_norm
 OVERFLOW = -1.0
 """In place of a norm, which is never negative: GradScaler has rejected the gradients."""
 
+_MOST_SHARES = 8
+_SMALLEST_DIVIDED = 1 << 16
+
 
 class Gauges:
     def __init__(
@@ -38,6 +41,21 @@ class Gauges:
         self._last_root: Callable[[], Tensor | None] = lambda: None
         self._last_task = -1
         self._norm: Tensor | None = None
+        self._shares: dict[Tensor, slice] = {}
+
+    @property
+    def is_divided(self) -> bool:
+        return bool(self._shares)
+
+    def divide(self, replicated: list[Tensor], rank: int, ranks: int) -> None:
+        """Reads only this rank's rows of large gradients, which all hold alike once reduced."""
+        count = min(ranks, _MOST_SHARES)
+        index = rank % count
+        self._shares = {
+            each: slice(len(each) * index // count, len(each) * (index + 1) // count)
+            for each in replicated
+            if each.numel() >= _SMALLEST_DIVIDED and len(each) >= count > 1
+        }
 
     def watch_loss(self, hooks: contextlib.ExitStack) -> None:
         self._on_each_backward(hooks, Hook((self._checks, Check.LOSS, self._note_root)))
@@ -108,7 +126,11 @@ class Gauges:
             after_backward(lambda: after_backward(measure))
 
     def _measure(self) -> Tensor | None:
-        gradients = [each.grad for each in self._parameters() if each.grad is not None]
+        gradients = []
+        for parameter in self._parameters():
+            if (gradient := parameter.grad) is not None:
+                rows = None if gradient.is_sparse else self._shares.get(parameter)
+                gradients.append(gradient if rows is None else gradient[rows])
         return total_norm(gradients) if gradients else None
 
     def _after_backward(self) -> None:

@@ -31,8 +31,10 @@ class Hook:
 
 
 def is_being_recorded() -> bool:
-    """By torch.compile or into a CUDA graph, which a monitor's work would break or join."""
+    """By a compiler, a tracer or a CUDA graph, which a monitor's work would break or join."""
     if torch.compiler.is_compiling():
+        return True
+    if torch._C._is_tracing() or torch._C._are_functorch_transforms_active():
         return True
     cuda: Any = torch.cuda
     return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())

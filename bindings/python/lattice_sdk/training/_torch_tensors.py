@@ -51,12 +51,16 @@ def digest(*folds: Tensor) -> str:
 def total_norm(tensors: Sequence[Tensor]) -> Tensor:
     """Stays on the device."""
     groups: dict[tuple[torch.device, torch.dtype], list[Tensor]] = {}
-    for tensor in map(local, tensors):
+    for tensor in tensors:
+        # This runs in every step, where a needless view of each tensor shows.
+        if type(tensor) is not Tensor or tensor.is_sparse or tensor.requires_grad:
+            tensor = local(tensor)
         groups.setdefault((tensor.device, tensor.dtype), []).append(tensor)
     norms: list[Tensor] = []
     for (_, dtype), group in groups.items():
-        norms += torch._foreach_norm(group, 2, dtype=torch.promote_types(dtype, torch.float32))
-    total: Tensor = torch.linalg.vector_norm(torch.stack([n.to(norms[0].device) for n in norms]))
+        wide = torch.promote_types(dtype, torch.float32)
+        norms.append(torch.stack(torch._foreach_norm(group, 2, dtype=wide)))
+    total: Tensor = torch.linalg.vector_norm(torch.cat([n.to(norms[0].device) for n in norms]))
     return total
 
 

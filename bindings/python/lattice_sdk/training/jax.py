@@ -6,12 +6,13 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
+from .._ffi import PathLike
 from .._optional import require
 from ..errors import LatticeInvalidError
 from ..tensor import fingerprint
 from ._checks import CannotCheck, Check
 from ._exchange import Exchange, unique_prefix
-from ._monitor import Monitor, PathLike
+from ._monitor import Monitor
 from ._recheck import Mismatch
 from ._vote import Ballot
 
@@ -199,7 +200,11 @@ class TrainingMonitor(Monitor):
         else:
             culprit = None
             what = f"{parts[0].name}; the monitor cannot tell on which device it began"
-        self._report_mismatch(mismatch.describe(what), mismatch.step, culprit)
+        self._report_mismatch(mismatch, what, culprit)
+
+    def _is_deterministic(self) -> bool:
+        flags = os.environ.get("XLA_FLAGS", "").split()
+        return any(f"--xla_gpu_deterministic_ops{value}" in flags for value in ("", "=true"))
 
     def _find_gpu(self, device: Any) -> str | None:
         own = jax.local_devices(backend=device.platform)

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from .._ffi import PathLike
 from .._optional import require
 from ..errors import LatticeCorruptError, LatticeInvalidError
 from ._checks import CannotCheck, Check, log
 from ._exchange import Exchange, unique_prefix
-from ._monitor import Monitor, PathLike
+from ._monitor import Monitor
 from ._recheck import Mismatch
 
 if not TYPE_CHECKING:
@@ -119,6 +120,21 @@ class TrainingMonitor(Monitor):
         # FSDP's gradients are complete only once the step is due.
         if not self._is_sharded:
             self._gauges.watch_gradients(hooks)
+        # A CPU's memory is slow, and there the weights can be asked at once about a NaN.
+        if self._ddp is not None and self._is_on_cpu and self._reading_period() == 1:
+            group = self._ddp.process_group
+            self._gauges.divide(self._replicated(), group.rank(), group.size())
+
+    def _was_spoiled_before(self, step: int) -> bool:
+        if super()._was_spoiled_before(step):
+            return True
+        # The gradient that did it may have been in another rank's share.
+        is_unsure = self._gauges.is_divided and step > self._first_step
+        return is_unsure and not all(each.isfinite().all() for each in self._replicated())
+
+    def _is_deterministic(self) -> bool:
+        is_lenient = torch.is_deterministic_algorithms_warn_only_enabled()
+        return torch.are_deterministic_algorithms_enabled() and not is_lenient
 
     def _record_now(self, check: Check, value: Tensor) -> None:
         self._record(check, self._step + 1, value)
@@ -171,7 +187,7 @@ class TrainingMonitor(Monitor):
     def _accuse(self, mismatch: Mismatch[str]) -> None:
         first, *others = mismatch.parts
         what = f"{first} and {len(others)} more" if others else first
-        self._report_mismatch(mismatch.describe(what), mismatch.step, self._device)
+        self._report_mismatch(mismatch, what, self._device)
 
     def _after_step(self, *_: object) -> None:
         if is_being_recorded():
