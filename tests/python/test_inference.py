@@ -19,10 +19,10 @@ from lattice_sdk.tensor import digest_path, digest_weights, fingerprint
 LONG = 120
 SERVER = """
 import numpy as np
-import lattice_sdk._background
+import lattice_sdk.reporting._background
 from lattice_sdk.inference import InferenceMonitor
 
-lattice_sdk._background.EXIT_SECONDS = 100
+lattice_sdk.reporting._background.EXIT_SECONDS = 100
 monitor = InferenceMonitor("tiny", sampling_rate=1, device=1)
 serve = monitor.wrap(lambda name, x: np.array([1, 2, x]), request=lambda name, x: name)
 serve("good", 3.0), serve("bad", np.nan)

@@ -21,11 +21,11 @@ UUIDS = {"CUDA_VISIBLE_DEVICES": "GPU-aa,GPU-bb"}
 SIMULATED = {"CUDA_VISIBLE_DEVICES": "2,3", "LATTICE_GPUS_SIMULATED": "1", "LATTICE_NODE": "n7"}
 WORKLOAD = """
 import multiprocessing
-import lattice_sdk._background
+import lattice_sdk.reporting._background
 from lattice_sdk.reporting import Reporter
 from lattice_sdk.stats import Anomaly
 
-lattice_sdk._background.EXIT_SECONDS = 100
+lattice_sdk.reporting._background.EXIT_SECONDS = 100
 reporter = Reporter(interval="1h")
 def report(step):
     reporter.report(Anomaly("spike", "warning", "odd"), step=step)
@@ -153,7 +153,7 @@ def test_a_full_batch_does_not_wait_for_the_interval(cluster):
 
 
 def test_a_batch_whose_answer_came_too_late_is_counted_once(cluster, monkeypatch, caplog):
-    monkeypatch.setattr("lattice_sdk.reporting._CALL_MS", 200)
+    monkeypatch.setattr("lattice_sdk.reporting._reporter._CALL_MS", 200)
     server = int((cluster.directory / "server-1.pid").read_text())
     reporter = Reporter(endpoint=cluster.endpoint, gpu="n2:1", capacity=5, interval=0)
     os.kill(server, signal.SIGSTOP)

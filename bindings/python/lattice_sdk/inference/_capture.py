@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._devices import Device
 from .._optional import require
+from ..reporting._devices import Device
 from ..tensor import Tensor
 
 MOST_VALUES = 1 << 20

@@ -15,11 +15,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
-from .._background import EXIT_SECONDS, Backlog, Notices
-from .._devices import Device, find_gpu
 from .._ffi import PathLike, parse_enum
 from ..errors import LatticeInvalidError
 from ..reporting import Report, Reporter
+from ..reporting._background import EXIT_SECONDS, Backlog, Notices
+from ..reporting._devices import Device, find_gpu
 from ..stats import Anomaly, AnomalyKind, Check, Detector, Severity
 from ..table import Table
 from ..tensor import Tensor, digest_path, digest_weights, fingerprint

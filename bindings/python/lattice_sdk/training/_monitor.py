@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, ClassVar, Self
 
-from .._devices import gpu_name
 from .._ffi import PathLike
 from ..errors import LatticeCorruptError, LatticeInvalidError, LatticeStateError
 from ..reporting import Reporter, find_gpu
+from ..reporting._devices import gpu_name
 from ..stats import Anomaly, AnomalyKind, Severity, SpikeDetector
 from ..table import Table
 from ..units import Duration, to_milliseconds

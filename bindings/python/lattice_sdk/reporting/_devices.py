@@ -6,7 +6,7 @@ import re
 import sys
 from typing import Any, TypeAlias
 
-from .errors import LatticeInvalidError
+from ..errors import LatticeInvalidError
 
 Device: TypeAlias = object
 """A CUDA ordinal, text such as "cuda:1" or "cpu", or a device of PyTorch's or JAX's."""

@@ -1,4 +1,4 @@
-"""Takes what monitors see to the cluster's trust engine, without holding up the workload."""
+"""Logs anomalies, and sends them in batches that the server counts once."""
 
 import json
 import logging
@@ -13,14 +13,12 @@ from datetime import datetime
 from itertools import takewhile
 from typing import Self
 
+from .._ffi import Struct, call_for, lib, logger
+from ..errors import LatticeError, LatticeInvalidError
+from ..stats import Anomaly, Severity
+from ..units import Duration, to_milliseconds
 from ._background import EXIT_SECONDS, Backlog, Notices
 from ._devices import Device, find_gpu, find_rank, gpu_name
-from ._ffi import Struct, call_for, lib, logger
-from .errors import LatticeError, LatticeInvalidError
-from .stats import Anomaly, Severity
-from .units import Duration, to_milliseconds
-
-__all__ = ["Counts", "Report", "Reporter", "find_gpu"]
 
 _LARGEST_BATCH = 256
 _DETAIL_BYTES = 240

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from ._ffi import logger
+from .._ffi import logger
 
 Item = TypeVar("Item")
 EXIT_SECONDS = 5.0
