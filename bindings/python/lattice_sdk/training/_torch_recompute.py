@@ -180,12 +180,21 @@ class _Pass:
                 context(),
             ):
                 outputs = dict(tensors_in(self._model.forward(*args, **kwargs), "the output"))
-            results = {name: digest(fold(each)) for name, each in outputs.items()}
+            folds = {name: fold(each) for name, each in outputs.items()}
             with self._backward_randomness.rewound():
-                gradients = self._differentiate(outputs)
-        return results | {name: digest(fold(each)) for name, each in gradients.items()}
+                folds |= self._fold_gradients(outputs)
+        return {name: digest(each) for name, each in folds.items()}
 
-    def _differentiate(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    def _fold_gradients(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        folds = {}
+
+        def take(name: str, gradient: Tensor | None) -> Tensor | None:
+            """Leaves autograd a placeholder, so that it never holds a second set of gradients."""
+            if gradient is None:
+                return None
+            folds[name] = fold(gradient)
+            return None if gradient.is_sparse else gradient.new_zeros(()).expand_as(gradient)
+
         wanted = {name: each for name, each in self._parameters.items() if name in self._folds}
         roots, seeds = [], []
         for name, recorded in self._upstream.items():
@@ -198,10 +207,12 @@ class _Pass:
             if (seed := gradients[root.output_nr]) is not None:
                 roots.append(root)
                 seeds.append(seed)
-        if not roots or not wanted:
-            return {}
-        found = torch.autograd.grad(roots, list(wanted.values()), seeds, allow_unused=True)
-        return {name: each for name, each in zip(wanted, found, strict=True) if each is not None}
+        if roots and wanted:
+            with contextlib.ExitStack() as hooks:
+                for name, parameter in wanted.items():
+                    hooks.enter_context(parameter.register_hook(functools.partial(take, name)))
+                torch.autograd.grad(roots, list(wanted.values()), seeds, allow_unused=True)
+        return folds
 
     def _read_versions(self) -> list[int]:
         return [each._version for each in self._parameters.values()]
