@@ -92,7 +92,7 @@ need_packages() {
 conda_install() { # DIRECTORY PACKAGE...
     command -v micromamba >/dev/null || die "this needs ${*:2}, or micromamba to install that"
     say "Installing from conda-forge into $1: ${*:2}"
-    micromamba create -q -y -p "$PWD/$1" -c conda-forge "${@:2}" >/dev/null
+    quietly micromamba create -y -p "$PWD/$1" -c conda-forge "${@:2}"
 }
 
 # Prints the first that can compile for sm_100, or nothing.
@@ -131,6 +131,6 @@ need_outside_python() {
     [ -x build/python/bin/mypy ] || CONDA_OVERRIDE_CUDA='' conda_install build/python python=3.12 \
         'pytorch-cpu=2.10.*' 'jax=0.10.*' 'jaxlib=*=cpu*' cffi cloudpickle numpy scipy pandas \
         matplotlib-base pytest pyyaml 'mcp=1.*' nbclient ipykernel pip hatchling auditwheel patchelf \
-        'mypy=2.3.*' 'ruff=0.16.*' pandas-stubs types-cffi types-protobuf
+        'mypy=1.20.*' 'ruff=0.16.*' pandas-stubs types-cffi types-protobuf
     export LATTICE_TEST_PYTHON=$PWD/build/python/bin/python
 }
