@@ -7,7 +7,7 @@ import sys
 
 FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 SMALLEST_CHUNK_BYTES = 32
-MOST_BATCHES = 5
+MOST_BATCHES = 30
 
 
 class MallocInfo(ctypes.Structure):
