@@ -95,6 +95,14 @@ def _sleeps(step: Step, bell: int, seconds: float) -> Iterator[float]:
         yield min(sleep, deadline - time.monotonic(), _LONGEST_SLEEP_SECONDS)
 
 
+def short_sleeps(timeout: float | None) -> Iterator[float]:
+    """Cuts a wait into at least one sleep, so that no Ctrl-C is missed."""
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    while (left := deadline - time.monotonic()) > _LONGEST_SLEEP_SECONDS:
+        yield _LONGEST_SLEEP_SECONDS
+    yield max(left, 0)
+
+
 def interruptibly(work: Callable[[], _Result]) -> _Result:
     """For a long call that changes nothing. After Ctrl-C it runs to its end unheard."""
     results: list[_Result] = []

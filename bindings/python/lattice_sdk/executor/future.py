@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import Any, TypeVar
 
+from .._waiting import short_sleeps
 from ..errors import LatticeError
 from ._worker import NOT_SHARED
 from .exchange import Parcel
@@ -71,6 +72,19 @@ class JobFuture(Future[Result]):
 
     def running(self) -> bool:
         return self._is_running and not self.done()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        for seconds in short_sleeps(timeout):
+            with contextlib.suppress(TimeoutError):
+                return super().exception(seconds)
+        raise TimeoutError(f"job {self.job_id} has not ended")
+
+    def result(self, timeout: float | None = None) -> Result:
+        try:
+            self.exception(timeout)
+            return super().result()
+        finally:
+            del self  # The job's exception would keep this frame, and so its own future.
 
     def cancel(self) -> bool:
         if not super().cancel():

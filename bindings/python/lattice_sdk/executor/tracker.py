@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from .._ffi import logger
+from .._waiting import short_sleeps
 from ..client import BlockingClient
 from ..errors import (
     LatticeError,
@@ -111,7 +112,9 @@ class Tracker:
     def wait(self, timeout: float | None = None) -> None:
         if os.getpid() == self._owner and threading.current_thread() is not self._thread:
             with self._changed:
-                self._changed.wait_for(self._is_idle, timeout)
+                for seconds in short_sleeps(timeout):
+                    if self._changed.wait_for(self._is_idle, seconds):
+                        return
 
     def _is_idle(self) -> bool:
         return not self._thread and not self._submitting
