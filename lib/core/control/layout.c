@@ -367,7 +367,9 @@ static void describe_gpus(const struct planner *planner, PB(StoredStep) *step)
 {
     step->n_gpu_counts = planner->chosen_count;
     step->gpu_counts = lattice__arena_calloc(planner->arena, step->n_gpu_counts, sizeof(uint32_t));
-    for (uint32_t i = 0; step->gpu_counts && i < planner->chosen_count; i++) {
+    if (!step->gpu_counts)
+        return;
+    for (uint32_t i = 0; i < planner->chosen_count; i++) {
         step->gpu_counts[i] = gpus_on_node(&planner->want, i, planner->chosen[i]->tasks);
         step->n_gpus += step->gpu_counts[i];
     }
