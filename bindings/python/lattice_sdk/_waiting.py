@@ -16,7 +16,7 @@ Step: TypeAlias = Callable[[], float | None]
 """Does what is ready. Gives None when the wait is over, or else the most seconds to sleep."""
 
 # A signal that comes just before a sleep, or to another thread, does not end it.
-_LONGEST_SLEEP_SECONDS = 0.5
+LONGEST_SLEEP_SECONDS = 0.5
 
 
 class Waiters:
@@ -92,14 +92,14 @@ def _sleeps(step: Step, bell: int, seconds: float) -> Iterator[float]:
             os.eventfd_read(bell)
         if (sleep := step()) is None:
             return
-        yield min(sleep, deadline - time.monotonic(), _LONGEST_SLEEP_SECONDS)
+        yield min(sleep, deadline - time.monotonic(), LONGEST_SLEEP_SECONDS)
 
 
 def short_sleeps(timeout: float | None) -> Iterator[float]:
     """Cuts a wait into at least one sleep, so that no Ctrl-C is missed."""
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    while (left := deadline - time.monotonic()) > _LONGEST_SLEEP_SECONDS:
-        yield _LONGEST_SLEEP_SECONDS
+    while (left := deadline - time.monotonic()) > LONGEST_SLEEP_SECONDS:
+        yield LONGEST_SLEEP_SECONDS
     yield max(left, 0)
 
 
@@ -118,7 +118,7 @@ def interruptibly(work: Callable[[], _Result]) -> _Result:
     threading.Thread(target=run, name="lattice-call", daemon=True).start()
     while True:
         try:
-            failure = ended.get(timeout=_LONGEST_SLEEP_SECONDS)
+            failure = ended.get(timeout=LONGEST_SLEEP_SECONDS)
         except queue.Empty:
             continue
         if failure is None:

@@ -10,11 +10,10 @@ from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from .._waiting import LONGEST_SLEEP_SECONDS
 from .twin import is_blocking
 
 _Item = TypeVar("_Item")
-# A signal that comes just before a wait, or to another thread, does not end it.
-_SIGNAL_CHECK_SECONDS = 0.5
 
 
 class EndedError(Exception):
@@ -74,7 +73,7 @@ class Mailbox(Generic[_Item]):
 
     def _block(self, seconds: float | None) -> None:
         is_main = threading.current_thread() is threading.main_thread()
-        longest = _SIGNAL_CHECK_SECONDS if is_main else threading.TIMEOUT_MAX / 2
+        longest = LONGEST_SLEEP_SECONDS if is_main else threading.TIMEOUT_MAX / 2
         bell: queue.SimpleQueue[None] = queue.SimpleQueue()
 
         def ring() -> None:
