@@ -49,8 +49,10 @@ service_dependencies = {
   'wslay': cc.find_library('wslay', required: services),
   'crypto': dependency('libcrypto', required: services),
   'sodium': dependency('libsodium', required: services),
-    # Opened when it is first used.
+    # These three are opened when they are first used.
     'ssl': dependency('libssl', required: services).partial_dependency(compile_args: true, includes: true),
+    'curl': dependency('libcurl', version: '>= 7.85', required: services).partial_dependency(compile_args: true, includes: true),
+    'systemd': dependency('libsystemd', required: services).partial_dependency(compile_args: true, includes: true),
     'sqlite': dependency('sqlite3', required: services),
     'threads': dependency('threads', required: services),
     # Replicas of older releases can apply different commands after a partition.

@@ -6,7 +6,7 @@
     BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config protobuf-compiler protobuf-c-compiler
         libprotobuf-c-dev libraft-dev libuv1-dev libnghttp2-dev libhttp-parser-dev libssl-dev
         libyaml-dev libjansson-dev libsodium-dev libsqlite3-dev libxxhash-dev zlib1g-dev libwslay-dev
-        libpmix-dev libpam0g-dev)
+        libpmix-dev libpam0g-dev libcurl4-openssl-dev libsystemd-dev)
     MPI_PACKAGES=(mpich libmpich-dev openmpi-bin libopenmpi-dev libpmi2-0-dev)
     PYTHON_PACKAGES=(python3 python3-cffi python3-protobuf)
     WHEEL_PACKAGES=("${PYTHON_PACKAGES[@]}" python3-hatchling python3-pip python3-venv git)

@@ -12,6 +12,7 @@ const struct command_group command_groups[] = {
     { "Workflows", dag_commands },
     { "Nodes", node_commands },
     { NULL, topology_commands },
+    { "Health", health_tool_commands },
     { "GPUs", gpu_commands },
     { NULL, impact_commands },
     { NULL, round_commands },

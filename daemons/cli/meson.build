@@ -16,6 +16,7 @@ cli = static_library(
     'format.c',
     'gpus.c',
     'graph.c',
+    'health_tools.c',
     'history.c',
     'impact.c',
     'jobs.c',

@@ -3,6 +3,7 @@ service_sources += files(
     'message/enum.c',
     'message/explanation.c',
     'message/field.c',
+    'message/health_event.c',
     'message/job.c',
     'message/json_forms.c',
     'message/json_read.c',

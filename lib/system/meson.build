@@ -15,6 +15,7 @@ service_sources += files(
     'history/receipt.c',
     'history/restore.c',
     'history/trace.c',
+    'os/command.c',
     'os/compat.c',
     'os/config.c',
     'os/loop.c',

@@ -1,6 +1,7 @@
 service_sources += files(
   'channel.c',
   'conduit.c',
+  'curl.c',
   'dial.c',
   'endpoint.c',
   'http.c',

@@ -27,6 +27,12 @@ static int arrange_streams(posix_spawn_file_actions_t *actions, const int stream
 lattice_status lattice__spawn(const char *const *argv, const int streams[3], pid_t *pid,
                               lattice_error *error)
 {
+    return lattice__spawn_with_env(argv, (const char *const *)environ, streams, pid, error);
+}
+
+lattice_status lattice__spawn_with_env(const char *const *argv, const char *const *env,
+                                       const int streams[3], pid_t *pid, lattice_error *error)
+{
     sigset_t all, none;
     sigfillset(&all);
     sigemptyset(&none);
@@ -41,7 +47,8 @@ lattice_status lattice__spawn(const char *const *argv, const int streams[3], pid
     posix_spawn_file_actions_init(&actions);
     int result = arrange_streams(&actions, streams);
     if (result == 0)
-        result = posix_spawn(pid, argv[0], &actions, &attributes, (char *const *)argv, environ);
+        result = posix_spawnp(pid, argv[0], &actions, &attributes, (char *const *)argv,
+                              (char *const *)env);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return result ? lattice__fail_errno(error, result, "", "cannot start %s", argv[0]) : LATTICE_OK;

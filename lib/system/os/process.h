@@ -13,6 +13,9 @@
 lattice_status lattice__spawn(const char *const *argv, const int streams[3], pid_t *pid,
                               lattice_error *error);
 
+lattice_status lattice__spawn_with_env(const char *const *argv, const char *const *env,
+                                       const int streams[3], pid_t *pid, lattice_error *error);
+
 /* A descriptor that is readable once the process has exited; -1 with errno set. */
 int lattice__process_open(pid_t pid);
 /* `process` is such a descriptor, or an open directory of /proc. Neither can mean a later process.

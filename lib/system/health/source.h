@@ -1,0 +1,49 @@
+/* One thing that the health monitor watches. Each runs on a thread of its own, so it may block. */
+#ifndef LATTICE_SYSTEM_HEALTH_SOURCE_H
+#define LATTICE_SYSTEM_HEALTH_SOURCE_H
+
+#include <stdbool.h>
+
+#include <lattice/health_event.h>
+
+#include "base/buffer.h"
+#include "base/document.h"
+#include "base/log.h"
+
+/* It outlives the source. */
+struct lattice__source_context {
+    const char *root; /* Stands before "/sys", "/proc" and "/dev". Empty, but in tests. */
+    const char *boot_id;
+    const char *const *gpu_uuids; /* Those that the node should have, ended by NULL. */
+    const struct lattice__log *log;
+    int cancel_fd; /* Readable once the monitor is closing. */
+    /* Fills in the node, and the time if that is 0. */
+    lattice_health_event_fn emit;
+    void *userdata;
+};
+
+struct lattice__source {
+    const char *name; /* Its key in the configuration. */
+    /* Reads its settings, which are NULL if there are none and outlive it, and touches nothing
+     * outside. `*period_ms` is the longest time between polls. */
+    lattice_status (*open)(const struct lattice__source_context *context,
+                           const struct lattice__value *settings, void **state, uint64_t *period_ms,
+                           lattice_error *error);
+    /* Before the first poll: what `save` gave in an earlier run, perhaps of an earlier boot. */
+    lattice_status (*restore)(void *state, const char *bytes, size_t size, lattice_error *error);
+    /* Emits what has changed. A failure is reported as a skip, with its message; NOT_FOUND means
+     * that the machine has nothing of the kind. Either way it is polled again. */
+    lattice_status (*poll)(void *state, uint64_t monotonic_ms, lattice_error *error);
+    /* A descriptor that asks for a poll at once, or -1. May be NULL. */
+    int (*get_fd)(const void *state);
+    /* After each poll. The bytes are stored if they have changed, once that poll's events are safe.
+     * May be NULL, like `restore`. */
+    void (*save)(const void *state, struct lattice__buffer *bytes);
+    /* Emits each fault that is present now, whether or not it has before. May be NULL. */
+    void (*restate)(void *state);
+    void (*close)(void *state);
+};
+
+extern const struct lattice__source lattice__kernel_source, lattice__nic_source;
+
+#endif
