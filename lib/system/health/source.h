@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include <lattice/health_event.h>
+#include <lattice/health_monitor.h>
 
 #include "base/buffer.h"
 #include "base/document.h"
@@ -20,6 +20,10 @@ struct lattice__source_context {
     /* Fills in the node, and the time if that is 0. */
     lattice_health_event_fn emit;
     void *userdata;
+    /* Takes a value that was read, for people. Call it from `restate`. NULL in tests. */
+    void (*note)(const char *key, const char *value, void *userdata);
+    const char *const *disk_paths; /* Ended by NULL. */
+    size_t part;                   /* See `name_part`. */
 };
 
 struct lattice__source {
@@ -31,8 +35,8 @@ struct lattice__source {
                            lattice_error *error);
     /* Before the first poll: what `save` gave in an earlier run, perhaps of an earlier boot. */
     lattice_status (*restore)(void *state, const char *bytes, size_t size, lattice_error *error);
-    /* Emits what has changed. A failure is reported as a skip, with its message; NOT_FOUND means
-     * that the machine has nothing of the kind. Either way it is polled again. */
+    /* Emits what has changed. NOT_FOUND (the machine has nothing of the kind) and DENIED are shown
+     * as a skip, with their message, and any other status as a failure. It is polled again. */
     lattice_status (*poll)(void *state, uint64_t monotonic_ms, lattice_error *error);
     /* A descriptor that asks for a poll at once, or -1. May be NULL. */
     int (*get_fd)(const void *state);
@@ -42,8 +46,24 @@ struct lattice__source {
     /* Emits each fault that is present now, whether or not it has before. May be NULL. */
     void (*restate)(void *state);
     void (*close)(void *state);
+
+    /* The rest may be NULL or zero. */
+    /* For a source with a thread and a state for each of its parts. Leaves `*name` NULL past the
+     * last. `context->part` is the one that is asked for. */
+    lattice_status (*name_part)(const struct lattice__source_context *context,
+                                const struct lattice__value *settings, const char **name,
+                                lattice_error *error);
+    /* Whether it has work on that occasion. */
+    bool (*takes_part)(const void *state, lattice_health_occasion occasion);
+    /* In place of `poll`, when a check is asked for. */
+    lattice_status (*check)(void *state, const lattice_health_check_request *request,
+                            lattice_error *error);
+    /* For how long a poll may rightly wait, before the time that makes it a hang. */
+    uint64_t (*get_patience_ms)(const void *state);
+    bool hang_is_fatal;
 };
 
-extern const struct lattice__source lattice__kernel_source, lattice__nic_source;
+extern const struct lattice__source lattice__kernel_source, lattice__nic_source,
+    lattice__gpu_source, lattice__disk_source, lattice__cloud_source, lattice__script_source;
 
 #endif
