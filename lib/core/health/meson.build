@@ -1,2 +1,2 @@
-engine_headers += 'health_event.h'
+engine_headers += ['health.h', 'health_event.h']
 engine_sources += files('event.c')
