@@ -30,6 +30,8 @@ typedef enum lattice_job_flag {
     LATTICE_JOB_SIGNAL_STEPS = 1024, /**< `signal` is for the ranks of its steps. */
     LATTICE_JOB_SESSION = 2048,      /**< It has nothing to run, and holds its nodes for steps. */
     LATTICE_JOB_SESSION_FOR_STEP = 4096, /**< The same, but it ends if no step comes in 90 s. */
+    /** Its nodes are all of one conformance group, and none has drifted or is unknown. */
+    LATTICE_JOB_REQUIRE_CONFORMANCE = 8192,
 } lattice_job_flag;
 
 typedef enum lattice_job_topology {
@@ -115,6 +117,9 @@ typedef struct lattice_job_spec {
     uint32_t signal;         /**< Sent to the job's first process before its time limit, */
     uint32_t signal_seconds; /**< this long before. */
     uint64_t flags;          /**< lattice_job_flag values. */
+
+    const char *mail_type; /**< When to send mail, as for sbatch: such as "END,FAIL". */
+    const char *mail_user; /**< Addresses, with commas between them. NULL selects the owner. */
 } lattice_job_spec;
 
 typedef enum lattice_job_state {

@@ -80,6 +80,10 @@ lattice_status lattice_scheduler_set_vcluster(lattice_scheduler *scheduler,
 
 /* Nodes */
 
+typedef enum lattice_scheduler_node_flag {
+    LATTICE_SCHEDULER_NODE_DRIFTED = 1, /**< It is not set up as it should be, and is used last. */
+} lattice_scheduler_node_flag;
+
 typedef struct lattice_scheduler_node {
     size_t size; /**< Set to sizeof(lattice_scheduler_node). */
     const char *name;
@@ -92,6 +96,7 @@ typedef struct lattice_scheduler_node {
     uint32_t gpu_count;
     const char *home;     /**< The vCluster that lends it. NULL: all use it alike. */
     uint64_t power_watts; /**< What it draws while it has a job. */
+    uint64_t flags;       /**< lattice_scheduler_node_flag values. */
 } lattice_scheduler_node;
 
 /** Says whether a node may be given out. It never disturbs the job that is running there. */
@@ -197,6 +202,12 @@ lattice_status lattice_scheduler_set_user(lattice_scheduler *scheduler,
 lattice_status lattice_scheduler_add_usage(lattice_scheduler *scheduler, const char *tenant,
                                            const char *user, uint64_t node_ms, uint64_t time_ms,
                                            lattice_error *error);
+/** Takes back the use of `nodes`, which may be a fraction, between two times: for work that failed
+ *  hardware has lost. `tenant` and `user` may be NULL. Fails with INVALID. @since 0.1 */
+lattice_status lattice_scheduler_refund_usage(lattice_scheduler *scheduler, const char *tenant,
+                                              const char *user, double nodes,
+                                              uint64_t start_time_ms, uint64_t end_time_ms,
+                                              lattice_error *error);
 /** Says how long a job ran that has ended by itself or at its limit. The user's next ones are
  *  predicted from that. `tenant` and `user` may be NULL. @since 0.1 */
 lattice_status lattice_scheduler_add_run_time(lattice_scheduler *scheduler, const char *tenant,
@@ -222,6 +233,8 @@ typedef enum lattice_scheduler_job_flag {
     LATTICE_SCHEDULER_JOB_TIGHT = 4,      /**< It waits for the fewest groups that could hold it. */
     LATTICE_SCHEDULER_JOB_ANY_GROUPS = 8, /**< It takes scattered nodes, and spares whole groups. */
     LATTICE_SCHEDULER_JOB_EXCLUSIVE = 16, /**< It takes whole nodes in a shared vCluster too. */
+    /** It waits for nodes of one conformance group, and takes none that has drifted or has none. */
+    LATTICE_SCHEDULER_JOB_CONFORMING = 32,
 } lattice_scheduler_job_flag;
 
 /** A job takes whole nodes; in a shared vCluster, its `cpus` (at least 1), `gpus` and
@@ -259,6 +272,9 @@ typedef struct lattice_scheduler_job {
     const char *vcluster;
     const char *booking;        /**< It runs on this one's nodes, and within its time. */
     uint64_t storage_bandwidth; /**< The bytes a second that it reads and writes. */
+    /** It takes none of these while the nodes that are in service would do without them. If they
+     *  would not, it gives up on the last ones first. */
+    const char *const *avoided_nodes;
 } lattice_scheduler_job;
 
 /** Says whether `job` could ever run on the known nodes, whatever is unavailable or held. Fails
@@ -295,8 +311,8 @@ lattice_status lattice_scheduler_add_running_job(lattice_scheduler *scheduler,
 /** Forgets a waiting or running job, and frees its nodes. Fails only with NOT_FOUND. @since 0.1 */
 lattice_status lattice_scheduler_remove_job(lattice_scheduler *scheduler, uint64_t id,
                                             lattice_error *error);
-/** Gives the job with this id a new time limit, class and nice value, from those members of `job`.
- *  It may be running. Fails with NOT_FOUND or INVALID. @since 0.1 */
+/** Gives the job with this id a new time limit, class, nice value and nodes to avoid, from those
+ *  members of `job`. It may be running. Fails with NOT_FOUND or INVALID. @since 0.1 */
 lattice_status lattice_scheduler_update_job(lattice_scheduler *scheduler,
                                             const lattice_scheduler_job *job, lattice_error *error);
 /** Holds or releases a job. A running job runs on, and the hold applies if it waits again. Fails
@@ -368,9 +384,10 @@ typedef enum lattice_wait_reason {
     LATTICE_WAIT_BURST = 9,             /**< Its tenant has all of its burst allowance. */
     LATTICE_WAIT_POWER = 10,
     LATTICE_WAIT_STORAGE = 11,
-    LATTICE_WAIT_BOOKING = 12,    /**< It would overlap a booking, or its own is not open. */
-    LATTICE_WAIT_PREEMPTING = 13, /**< Jobs are being stopped for it. */
-    LATTICE_WAIT_TOPOLOGY = 14,   /**< Enough nodes are free, but in too many groups. */
+    LATTICE_WAIT_BOOKING = 12,     /**< It would overlap a booking, or its own is not open. */
+    LATTICE_WAIT_PREEMPTING = 13,  /**< Jobs are being stopped for it. */
+    LATTICE_WAIT_TOPOLOGY = 14,    /**< Enough nodes are free, but in too many groups. */
+    LATTICE_WAIT_CONFORMANCE = 15, /**< The nodes would do, if they conformed. */
 } lattice_wait_reason;
 
 /** Such as "begin_time"; "unknown" for any other value. @since 0.1 */

@@ -72,14 +72,21 @@ typedef enum lattice_event_kind {
     LATTICE_EVENT_GPU_MOVED = 18,   /**< It may have come or gone. Its name is its UUID. */
     LATTICE_EVENT_GPU_CHANGED = 19, /**< There is a new belief about it. */
     LATTICE_EVENT_STEP_STARTED = 20,
-    LATTICE_EVENT_STEP_CHANGED = 21, /**< One of the job's steps was launched, or has ended. */
+    LATTICE_EVENT_STEP_CHANGED = 21,   /**< One of the job's steps was launched, or has ended. */
+    LATTICE_EVENT_HEALTH_CHANGED = 22, /**< Of the named node, or with no name of the fleet. */
+    LATTICE_EVENT_HEALTH_POLICY_CHANGED = 23,
+    LATTICE_EVENT_CURSOR_CHANGED = 24,
+    LATTICE_EVENT_CONFORMANCE_CHANGED = 25, /**< The node's fingerprint, staleness or drift. */
+    LATTICE_EVENT_BASELINES_CHANGED = 26,
+    LATTICE_EVENT_JOB_WRITTEN_OFF =
+        27, /**< It had ended, and a node turns out to have failed it. */
 } lattice_event_kind;
 
 /** Made by the library, so it may gain members at its end. Ignore kinds that you do not know. */
 typedef struct lattice_event {
     lattice_event_kind kind;
     uint64_t job_id;
-    const char *name; /**< Of the node, tenant, vCluster or reservation. */
+    const char *name; /**< Of the node, tenant, vCluster, reservation or cursor. */
 } lattice_event;
 
 /** Called from within lattice_state_apply() and lattice_state_restore(). It may read the state and

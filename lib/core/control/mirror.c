@@ -87,7 +87,8 @@ static void mirror_availability(struct lattice__scheduling *scheduling, const ch
     if (!node)
         return;
     lattice_availability availability = LATTICE_AVAILABLE;
-    if (!lattice__node_is_in_service(node))
+    if (!lattice__node_is_in_service(node) ||
+        (scheduling->is_withheld && scheduling->is_withheld(name, scheduling->proposer.userdata)))
         availability = LATTICE_UNAVAILABLE;
     else if (has_leftovers(scheduling->state, node) ||
              !lattice__liveness_is_connected(scheduling->liveness, name))

@@ -5,11 +5,14 @@
 
 #include "core/control/liveness.h"
 
-/* Set the first three members and zero the rest. */
+/* Set the first four members and zero the rest. */
 struct lattice__scheduling {
     const lattice_state *state;
     const struct lattice__liveness *liveness;
     struct lattice__proposer proposer;
+    /* Whether to keep a node from jobs ahead of its hold. May be NULL. It gets the proposer's
+     * userdata; when its answer changes, call lattice__scheduling_on_connection(). */
+    bool (*is_withheld)(const char *node, void *userdata);
 
     lattice_scheduler *scheduler;
     uint64_t now_ms; /* Of the last step. */

@@ -35,6 +35,14 @@ static struct lattice__hold *find_hold(const struct lattice__node *node, const c
     return NULL;
 }
 
+const PB(Hold) *lattice__node_hold_of(const struct lattice__node *node, const char *owner)
+{
+    const struct lattice__hold *found = find_hold(node, owner, PB_ENUM(HOLD_KIND, DISABLE));
+    if (!found)
+        found = find_hold(node, owner, PB_ENUM(HOLD_KIND, DRAIN));
+    return found ? found->hold : NULL;
+}
+
 bool lattice__node_is_disabled(const struct lattice__node *node)
 {
     return find_hold(node, NULL, PB_ENUM(HOLD_KIND, DISABLE)) != NULL;

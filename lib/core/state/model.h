@@ -9,6 +9,8 @@
 #include "core/merkle/tree.h"
 #include "core/message/job.h"
 #include "core/state/card.h"
+#include "core/state/conformance.h"
+#include "core/state/health.h"
 #include "core/state/mark.h"
 #include "core/state/policy.h"
 #include "core/state/requests.h"
@@ -53,6 +55,8 @@ struct lattice__node {
     PB(NodeState) liveness; /* Ready, Degraded or Down. */
     /* After a restore: it has not reported; no job starts until it has, or is Down. */
     bool is_unseen, is_awaited;
+    PB(StoredHealth) *health; /* NULL until the first. */
+    struct lattice__conformance conformance;
     char name[];
 };
 
@@ -115,6 +119,11 @@ struct lattice__allocation {
     PB(PreemptionReason) preemption_reason;
     uint64_t preempted_for;
 
+    char **avoided, **fingerprints; /* Blocks like `nodes`, or NULL; as in StoredAllocation. */
+    uint32_t avoided_count, fingerprint_count, failed_preflights;
+    bool is_lost;
+    char *hold_reason; /* NULL unless it is held, or to be, for failing on node after node. */
+
     PB(Cause) cause; /* While it runs, any cause means that it is being stopped. */
     uint32_t failed_node;
     char *detail; /* The node's message, or who cancelled it. May be NULL. */
@@ -140,6 +149,8 @@ struct lattice__records {
     struct lattice__list cards; /* In the order that they were seen. */
     ProtobufCBinaryData fleet_trust;
     struct lattice__marks marks;
+    struct lattice__health_records health;
+    struct lattice__conformance_records conformance;
     uint32_t behaviour_version;
     uint64_t epoch, awaited_count;
 

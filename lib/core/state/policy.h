@@ -156,6 +156,21 @@ struct lattice__trust_config {
     bool requires_approval, starts_deep_tests;
 };
 
+/* Its numbers are those of lattice_health_options, where 0 follows the size of the cluster. */
+struct lattice__health_config {
+    uint64_t drain_grace_ms, remedy_timeout_ms, boot_timeout_ms, verify_timeout_ms, relapse_ms,
+        most_repairs, repair_window_ms, repairs_at_once, warning_life_ms, breaker_percent,
+        breaker_window_ms, breaker_most_held, blame_jobs, blame_users, blame_odds, blame_nodes,
+        blame_window_ms;
+    bool is_dry_run, analyzes, blames;
+};
+
+struct lattice__conformance_config {
+    uint64_t stale_after_ms;
+    uint64_t drift_timeout_ms; /* 0: a node may stay drifted. */
+    bool drains_drifted;       /* At once, and not only after that time. */
+};
+
 /* In the order of lattice_triple_strategy, and then NULL. */
 extern const char *const lattice__triple_strategies[];
 
@@ -171,6 +186,8 @@ struct lattice__config {
     size_t price_count;
     struct lattice__probe_config probes;
     struct lattice__trust_config trust;
+    struct lattice__health_config health;
+    struct lattice__conformance_config conformance;
 };
 
 #define LATTICE__PARTITION_KEYS "partition_mapping."
