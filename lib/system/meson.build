@@ -3,6 +3,8 @@ service_sources += files(
     'auth/cluster_keys.c',
     'auth/pki.c',
     'auth/token.c',
+    'hardware/boot_parameters.c',
+    'hardware/fingerprint.c',
     'hardware/machine.c',
     'history/archive.c',
     'history/backup.c',
@@ -40,6 +42,7 @@ service_sources += files(
 )
 service_headers += ['backup.h', 'compat.h', 'pki.h', 'quorum.h', 'receipt.h']
 engine_sources += files(
+  'hardware/attribute.c',
   'hardware/gpus.c',
   'hardware/nvml.c',
   'os/clock.c',
