@@ -1,0 +1,10 @@
+service_sources += files(
+  'counters.c',
+  'faults.c',
+  'links.c',
+  'monitor.c',
+  'peers.c',
+  'roles.c',
+  'saving.c',
+  'settings.c',
+)

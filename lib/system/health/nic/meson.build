@@ -1,0 +1,1 @@
+service_sources += files('inventory.c', 'port.c', 'source.c', 'surroundings.c')
