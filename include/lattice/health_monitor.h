@@ -3,6 +3,7 @@
 #ifndef LATTICE_HEALTH_MONITOR_H
 #define LATTICE_HEALTH_MONITOR_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -29,7 +30,8 @@ typedef struct lattice_health_monitor_options {
     const char *settings_path; /**< A YAML file. NULL selects the defaults. */
     const char *node;          /**< For the events. NULL selects the host's name. */
     /** Where the sources remember what they have reported. It is made if need be, and serves one
-     *  monitor at a time. NULL: each monitor starts afresh. */
+     *  monitor at a time. With NULL, or after a warning that it cannot be used, the monitor
+     *  starts afresh. */
     const char *state_dir;
     const char *root;              /**< Stands before /sys, /proc and /dev, to read a copy. */
     const char *const *gpu_uuids;  /**< The GPUs to watch and to miss. NULL: all that are found. */
@@ -38,6 +40,9 @@ typedef struct lattice_health_monitor_options {
     uint64_t flags;                /**< lattice_health_monitor_flag values. */
     lattice_log_fn log;            /**< Called only from within the caller's own calls. */
     void *userdata;
+    /** The UUIDs or PCI addresses of the GPUs that have been reset since the last monitor with this
+     *  directory, whose faults in the kernel's log have thus ended. An empty list: all of them. */
+    const char *const *reset_gpus;
 } lattice_health_monitor_options;
 
 /** Reads the settings and starts to watch. `options` is copied, and may be NULL. The caller
@@ -94,6 +99,10 @@ typedef enum lattice_health_occasion {
     LATTICE_OCCASION_PREFLIGHT = 2, /**< Before a job. */
     LATTICE_OCCASION_VERIFY = 3,    /**< After a repair. */
 } lattice_health_occasion;
+
+/** Whether any of the site's scripts would run on that occasion. @since 0.1 */
+bool lattice_health_monitor_has_scripts(const lattice_health_monitor *monitor,
+                                        lattice_health_occasion occasion);
 
 typedef struct lattice_health_check_request {
     size_t size;            /**< Set to sizeof(lattice_health_check_request). */

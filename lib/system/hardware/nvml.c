@@ -7,73 +7,9 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "system/hardware/nvml_library.h"
 
 #define LIBRARY_NAME "libnvidia-ml.so.1"
-
-/* These and the signatures below are those of nvml.h, which a build does not need. */
-enum {
-    NVML_SUCCESS = 0,
-    NVML_ERROR_NOT_SUPPORTED = 3,
-    NVML_ERROR_NO_PERMISSION = 4,
-    NVML_ERROR_INSUFFICIENT_SIZE = 7,
-    NVML_ERROR_DRIVER_NOT_LOADED = 9,
-    NVML_DEVICE_MIG_ENABLE = 1,
-    NVML_TEMPERATURE_GPU = 0,
-    NVML_CLOCK_SM = 1,
-    NVML_CLOCK_MEM = 2,
-    NVML_MEMORY_ERROR_TYPE_CORRECTED = 0,
-    NVML_MEMORY_ERROR_TYPE_UNCORRECTED = 1,
-    NVML_VOLATILE_ECC = 0,
-    NVML_COMPUTEMODE_DEFAULT = 0,
-    NVML_FI_DEV_MEMORY_TEMP = 82,
-    NVML_VALUE_TYPE_UNSIGNED_INT = 1,
-};
-
-struct nvml_pci {
-    char short_address[16];
-    unsigned domain, bus, device, model, subsystem;
-    char address[32];
-};
-
-struct nvml_memory {
-    unsigned long long total, free, used;
-};
-
-struct nvml_field {
-    unsigned id, scope;
-    long long timestamp, latency;
-    int type, result;
-    union {
-        unsigned narrow;
-        unsigned long long wide;
-    } value;
-};
-
-struct nvml {
-    int (*init)(void);
-    int (*shutdown)(void);
-    const char *(*error_string)(int result);
-    int (*get_count)(unsigned *count);
-    int (*get_handle)(unsigned index, void **device);
-    int (*get_name)(void *device, char *name, unsigned size);
-    int (*get_uuid)(void *device, char *uuid, unsigned size);
-    int (*get_power_limit)(void *device, unsigned *milliwatts);
-    int (*get_mig_mode)(void *device, unsigned *current, unsigned *pending);
-    int (*get_driver)(char *version, unsigned size);
-    int (*get_capability)(void *device, int *major, int *minor);
-    int (*get_pci)(void *device, struct nvml_pci *pci);
-    int (*find)(const char *uuid, void **device);
-    int (*get_temperature)(void *device, int sensor, unsigned *celsius);
-    int (*get_fields)(void *device, int count, struct nvml_field *fields);
-    int (*get_power)(void *device, unsigned *milliwatts);
-    int (*get_clock)(void *device, int clock, unsigned *mhz);
-    int (*get_ecc)(void *device, int type, int counter, unsigned long long *count);
-    int (*get_rows)(void *device, unsigned *corrected, unsigned *uncorrected, unsigned *is_pending,
-                    unsigned *has_failed);
-    int (*get_memory)(void *device, struct nvml_memory *memory);
-    int (*get_mode)(void *device, int *mode);
-    int (*get_mps_clients)(void *device, unsigned *count, void *clients);
-};
 
 static const struct symbol {
     const char *name;
@@ -104,13 +40,21 @@ static const struct symbol {
     { "nvmlDeviceGetComputeMode", offsetof(struct nvml, get_mode), .is_optional = true },
     { "nvmlDeviceGetMPSComputeRunningProcesses_v3", offsetof(struct nvml, get_mps_clients),
       .is_optional = true },
+    { "nvmlDeviceGetTemperatureThreshold", offsetof(struct nvml, get_threshold), .is_optional = true },
+    { "nvmlDeviceGetCurrentClocksEventReasons", offsetof(struct nvml, get_slowdowns), .is_optional = true },
+    { "nvmlDeviceGetCurrentClocksThrottleReasons", offsetof(struct nvml, get_old_slowdowns), .is_optional = true },
+    { "nvmlDeviceGetRetiredPagesPendingStatus", offsetof(struct nvml, get_pending_pages), .is_optional = true },
+    { "nvmlDeviceGetSramEccErrorStatus", offsetof(struct nvml, get_sram), .is_optional = true },
+    { "nvmlDeviceGetCurrPcieLinkWidth", offsetof(struct nvml, get_width), .is_optional = true },
+    { "nvmlDeviceGetMaxPcieLinkWidth", offsetof(struct nvml, get_most_width), .is_optional = true },
+    { "nvmlDeviceGetCurrPcieLinkGeneration", offsetof(struct nvml, get_generation), .is_optional = true },
+    { "nvmlDeviceGetMaxPcieLinkGeneration", offsetof(struct nvml, get_most_generation), .is_optional = true },
 };
 
 static const char repair_hint[] = "Mend the driver until nvidia-smi works, or to go without the "
                                   "GPUs, set CUDA_VISIBLE_DEVICES to nothing.";
 
-/* Leaves `nvml` zeroed if no driver is installed. */
-static lattice_status load(struct nvml *nvml, lattice_error *error)
+lattice_status lattice__nvml_load(struct nvml *nvml, lattice_error *error)
 {
     void *library = dlopen(LIBRARY_NAME, RTLD_NOW | RTLD_NODELETE);
     const char *cause = library ? NULL : dlerror();
@@ -197,7 +141,7 @@ lattice_status lattice__nvml_list(struct lattice__arena *arena, const struct lat
 {
     struct nvml nvml = { NULL };
     *count = 0;
-    TRY(load(&nvml, error));
+    TRY(lattice__nvml_load(&nvml, error));
     int result = nvml.init ? nvml.init() : NVML_ERROR_DRIVER_NOT_LOADED;
     if (result == NVML_ERROR_DRIVER_NOT_LOADED) {
         lattice__log(log, LATTICE_LOG_WARNING, "no NVIDIA driver is %s, so the node has no GPUs",
@@ -220,7 +164,7 @@ struct lattice__sensors {
 struct lattice__sensors *lattice__sensors_open(const char *uuid)
 {
     OWNED(lattice_free) struct lattice__sensors *sensors = lattice__calloc(1, sizeof(*sensors));
-    if (!sensors || load(&sensors->nvml, NULL) != LATTICE_OK || !sensors->nvml.find ||
+    if (!sensors || lattice__nvml_load(&sensors->nvml, NULL) != LATTICE_OK || !sensors->nvml.find ||
         sensors->nvml.init() != NVML_SUCCESS)
         return NULL;
     if (sensors->nvml.find(uuid, &sensors->device) == NVML_SUCCESS)

@@ -23,6 +23,10 @@ struct lattice__source_context {
     /* Takes a value that was read, for people. Call it from `restate`. NULL in tests. */
     void (*note)(const char *key, const char *value, void *userdata);
     const char *const *disk_paths; /* Ended by NULL. */
+    const char *node;
+    /* UUIDs or PCI addresses that were reset since `save`, ended by NULL. Empty: all. NULL: none. */
+    const char *const *reset_gpus;
+    bool finds_gpus; /* Nobody has said which GPUs the node should have. */
     size_t part;                   /* See `name_part`. */
 };
 
@@ -53,7 +57,7 @@ struct lattice__source {
     lattice_status (*name_part)(const struct lattice__source_context *context,
                                 const struct lattice__value *settings, const char **name,
                                 lattice_error *error);
-    /* Whether it has work on that occasion. */
+    /* Whether it has work on that occasion. Unlike the rest, it is called from any thread. */
     bool (*takes_part)(const void *state, lattice_health_occasion occasion);
     /* In place of `poll`, when a check is asked for. */
     lattice_status (*check)(void *state, const lattice_health_check_request *request,

@@ -1,0 +1,289 @@
+/* The thread of one source, and the watch that is kept on it. */
+#include <limits.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "core/health/event.h"
+#include "system/health/monitor.h"
+#include "system/os/clock.h"
+
+enum {
+    SECOND_LOOK_MS = 1000,
+    /* A descriptor may stay readable for as long as its source fails. */
+    REST_AFTER_FAILURE_MS = 1000,
+    MOST_FAULTS = 1024,
+};
+
+void lattice__queued_event_free(struct lattice__queued_event *queued)
+{
+    if (queued)
+        lattice__arena_clear(&queued->arena);
+    lattice_free(queued);
+}
+
+static bool copy_event(const struct lattice__runner *runner, struct lattice__arena *arena,
+                       lattice_health_event event, lattice_health_event *copy)
+{
+    event.size = sizeof(event);
+    event.node = runner->context.node;
+    event.time_ms = event.time_ms ? event.time_ms : lattice__wall_ms();
+    return copy && lattice__health_event_copy(arena, &event, copy, NULL) == LATTICE_OK;
+}
+
+static bool enqueue(struct lattice__runner *runner, const lattice_health_event *event)
+{
+    struct lattice__queued_event *queued = lattice__calloc(1, sizeof(*queued));
+    if (!queued || !copy_event(runner, &queued->arena, *event, &queued->event)) {
+        lattice__queued_event_free(queued);
+        return false;
+    }
+    lattice__list_append(&runner->events, &queued->link);
+    if (runner->emitted++ == runner->taken)
+        eventfd_write(runner->monitor->ready_fd, 1);
+    return true;
+}
+
+static void expect_sign_of_life(struct lattice__runner *runner)
+{
+    runner->is_late = false;
+    runner->due_ms = lattice__monotonic_ms() + runner->hang_ms;
+    lattice__monitor_alarm_by(runner->monitor, runner->due_ms);
+}
+
+static void add_fault(struct lattice__runner *runner, const lattice_health_event *event)
+{
+    struct lattice__answer *answer = runner->answer;
+    size_t *count = &answer->source.fault_count;
+    if (event->flags & LATTICE_HEALTH_HEALTHY ||
+        (*count >= MOST_FAULTS && !(event->flags & LATTICE_HEALTH_FATAL)))
+        return;
+    lattice_health_event *copy = lattice__arena_calloc(&answer->arena, 1, sizeof(*copy));
+    if (copy_event(runner, &answer->arena, *event, copy) &&
+        lattice__reserve(&answer->faults, &answer->fault_capacity, *count + 1, sizeof(void *)))
+        answer->faults[(*count)++] = copy;
+    else
+        answer->arena.failed = true;
+}
+
+void lattice__runner_emit(const lattice_health_event *event, void *userdata)
+{
+    struct lattice__runner *runner = userdata;
+    lattice_health_monitor *monitor = runner->monitor;
+    if (runner->answer) {
+        add_fault(runner, event);
+        return;
+    }
+    pthread_mutex_lock(&monitor->lock);
+    runner->due_ms = NEVER; /* To wait for the caller is no hang. */
+    while (runner->emitted - runner->taken >= LATTICE__MOST_QUEUED_EVENTS && !monitor->is_closing)
+        pthread_cond_wait(&monitor->room, &monitor->lock);
+    if (!monitor->is_closing && !enqueue(runner, event))
+        runner->has_lost_event = true;
+    expect_sign_of_life(runner);
+    pthread_mutex_unlock(&monitor->lock);
+}
+
+void lattice__runner_note(const char *key, const char *value, void *userdata)
+{
+    struct lattice__answer *answer = ((struct lattice__runner *)userdata)->answer;
+    char clean[2][256];
+    if (!answer)
+        return;
+    size_t *count = &answer->source.reading_count;
+    lattice__text_format(clean[0], sizeof(*clean), "%s", key);
+    lattice__text_format(clean[1], sizeof(*clean), "%s", value);
+    lattice_health_pair pair = { lattice__arena_strdup(&answer->arena, clean[0]),
+                                 lattice__arena_strdup(&answer->arena, clean[1]) };
+    if (pair.key && pair.value && RESERVE(answer->readings, answer->reading_capacity, *count + 1))
+        answer->readings[(*count)++] = pair;
+    else
+        answer->arena.failed = true;
+}
+
+/* Says that the source itself is in trouble, or without a `code` that it no longer is. */
+static void report_trouble(struct lattice__runner *runner, const char *code, bool is_fatal)
+{
+    char message[512];
+    lattice__text_format(message, sizeof(message), "the %s check %s%s", runner->name,
+                         code ? "does not work: " : "works again",
+                         code ? runner->cause.message : "");
+    const lattice_health_event event = {
+        .agent = "lattice-health-monitor",
+        .component = "Monitor",
+        .check = "MonitorFailure",
+        .message = message,
+        .codes = &code,
+        .code_count = code != NULL,
+        .entities = &(lattice_health_pair){ "MONITOR", runner->name },
+        .entity_count = 1,
+        .action = is_fatal ? LATTICE_ACTION_CONTACT_SUPPORT : LATTICE_ACTION_NONE,
+        .flags = !code      ? LATTICE_HEALTH_HEALTHY
+                 : is_fatal ? LATTICE_HEALTH_FATAL
+                            : 0,
+    };
+    if (!enqueue(runner, &event))
+        return;
+    runner->is_reported = code != NULL;
+    lattice__store_offer(runner);
+}
+
+void lattice__runner_check_pulse(struct lattice__runner *runner, uint64_t now_ms)
+{
+    lattice_health_monitor *monitor = runner->monitor;
+    if (now_ms >= runner->due_ms && !runner->is_late) {
+        /* The whole process may have been stopped, and the thread not have had its turn since. */
+        runner->is_late = true;
+        runner->due_ms = now_ms + LESSER(SECOND_LOOK_MS, runner->hang_ms);
+    } else if (now_ms >= runner->due_ms) {
+        runner->due_ms = NEVER;
+        runner->status = LATTICE_SOURCE_HUNG;
+        lattice__describe(&runner->cause, LATTICE_ERR_TIMEOUT,
+                          "Look for a stuck driver or mount in the kernel's log.",
+                          "it has not answered for %g s", (double)runner->hang_ms / 1000);
+        report_trouble(runner, "HUNG", runner->source->hang_is_fatal);
+    }
+    lattice__monitor_alarm_by(monitor, runner->due_ms);
+}
+
+/* A failure is an event only once it has lasted as long as a hang. */
+static void take_outcome(struct lattice__runner *runner, const lattice_error *cause)
+{
+    uint64_t now_ms = lattice__monotonic_ms();
+    bool is_skipped = cause->status == LATTICE_ERR_NOT_FOUND || cause->status == LATTICE_ERR_DENIED;
+    bool is_failing = cause->status != LATTICE_OK && !is_skipped;
+    if (is_failing && runner->status != LATTICE_SOURCE_FAILING)
+        runner->failing_since_ms = now_ms;
+    runner->status = is_failing   ? LATTICE_SOURCE_FAILING
+                     : is_skipped ? LATTICE_SOURCE_SKIPPED
+                                  : LATTICE_SOURCE_WATCHING;
+    runner->cause = *cause;
+    runner->due_ms = NEVER;
+    if (!is_failing && runner->is_reported)
+        report_trouble(runner, NULL, false);
+    else if (is_failing && !runner->is_reported &&
+             now_ms - runner->failing_since_ms >= runner->monitor->hang_after_ms)
+        report_trouble(runner, "FAILING", false);
+}
+
+static void take_saved(struct lattice__runner *runner, struct lattice__buffer *saved)
+{
+    if (saved->failed || runner->has_lost_event ||
+        (saved->size == runner->saved.size &&
+         (!saved->size || memcmp(saved->data, runner->saved.data, saved->size) == 0)))
+        return;
+    struct lattice__buffer old = runner->saved;
+    runner->saved = *saved;
+    *saved = old;
+    lattice__store_offer(runner);
+}
+
+static void log_change(const struct lattice__runner *runner, lattice_status before,
+                       const lattice_error *cause)
+{
+    if (cause->status == before || cause->status == LATTICE_ERR_CANCELLED ||
+        runner->monitor->options.flags & LATTICE_MONITOR_ON_REQUEST)
+        return;
+    if (cause->status == LATTICE_OK)
+        lattice__log(runner->context.log, LATTICE_LOG_INFO, "the %s check works", runner->name);
+    else
+        lattice__log(runner->context.log,
+                     cause->status == LATTICE_ERR_NOT_FOUND ? LATTICE_LOG_DEBUG
+                                                            : LATTICE_LOG_WARNING,
+                     "the %s check does not run: %s", runner->name, cause->message);
+}
+
+/* Polls once, and fills `answer` if there is a `request`. Gives up the lock meanwhile. */
+static void look(struct lattice__runner *runner, const lattice_health_check_request *request,
+                 struct lattice__answer *answer)
+{
+    const struct lattice__source *source = runner->source;
+    lattice_health_monitor *monitor = runner->monitor;
+    OWNED(lattice__buffer_clear) struct lattice__buffer saved = { 0 };
+    lattice_status before = runner->cause.status;
+    lattice_error cause = { LATTICE_OK };
+    expect_sign_of_life(runner);
+    pthread_mutex_unlock(&monitor->lock);
+
+    lattice_status status = request && source->check
+                                ? source->check(runner->state, request, &cause)
+                                : source->poll(runner->state, lattice__monotonic_ms(), &cause);
+    if (status == LATTICE_OK)
+        cause = (lattice_error){ LATTICE_OK };
+    cause.status = status;
+    if (request && source->restate) {
+        runner->answer = answer;
+        source->restate(runner->state);
+        runner->answer = NULL;
+    }
+    if (runner->has_lost_event)
+        lattice__describe(&cause, LATTICE_ERR_NOMEM, "A restart reports it.",
+                          "an event was lost for lack of memory");
+    if (source->save && monitor->options.state_dir)
+        source->save(runner->state, &saved);
+    log_change(runner, before, &cause);
+
+    pthread_mutex_lock(&monitor->lock);
+    if (monitor->is_closing)
+        return;
+    take_saved(runner, &saved);
+    take_outcome(runner, &cause);
+}
+
+static bool serve_check(struct lattice__runner *runner)
+{
+    struct lattice__answer answer = { 0 };
+    lattice_health_check_request request;
+    uint64_t id = lattice__checks_next(runner, &answer.arena, &request);
+    if (id && !answer.arena.failed)
+        look(runner, &request, &answer);
+    lattice__checks_answer(runner, id, &answer);
+    return id != 0;
+}
+
+/* Whether the source's own descriptor asks for a poll. Gives up the lock meanwhile. */
+static bool rest(struct lattice__runner *runner, uint64_t until_ms)
+{
+    bool listens = runner->status == LATTICE_SOURCE_WATCHING && until_ms != NEVER;
+    pthread_mutex_unlock(&runner->monitor->lock);
+    struct pollfd watched[] = {
+        { listens && runner->source->get_fd ? runner->source->get_fd(runner->state) : -1, POLLIN },
+        { runner->wake_fd, POLLIN },
+        { runner->context.cancel_fd, POLLIN },
+    };
+    uint64_t now_ms = lattice__monotonic_ms();
+    poll(watched, ARRAY_LENGTH(watched),
+         until_ms > now_ms ? (int)LESSER(until_ms - now_ms, INT_MAX) : 0);
+    if (watched[1].revents)
+        eventfd_read(runner->wake_fd, &(eventfd_t){ 0 });
+    pthread_mutex_lock(&runner->monitor->lock);
+    return watched[0].revents != 0;
+}
+
+void *lattice__runner_work(void *argument)
+{
+    struct lattice__runner *runner = argument;
+    lattice_health_monitor *monitor = runner->monitor;
+    uint64_t next_ms = monitor->options.flags & LATTICE_MONITOR_ON_REQUEST ? NEVER : 0;
+    pthread_mutex_lock(&monitor->lock);
+    while (!monitor->is_closing) {
+        if (lattice__monotonic_ms() >= next_ms) {
+            look(runner, NULL, NULL);
+            bool is_deaf = runner->status == LATTICE_SOURCE_FAILING && runner->source->get_fd;
+            next_ms = lattice__monotonic_ms() +
+                      LESSER(runner->period_ms, is_deaf ? REST_AFTER_FAILURE_MS : NEVER);
+        } else if (!serve_check(runner) && rest(runner, next_ms)) {
+            next_ms = 0;
+        }
+        if (!monitor->is_closing)
+            serve_check(runner);
+    }
+    pthread_mutex_unlock(&monitor->lock);
+    runner->source->close(runner->state);
+    pthread_mutex_lock(&monitor->lock);
+    runner->has_ended = true;
+    lattice__monitor_leave(monitor);
+    return NULL;
+}
