@@ -8,6 +8,7 @@ programs = []
 foreach name, program_sources : {
   'lattice': files('cli/delegate.c'),
   'lattice-tools': files(
+    'cli/tools/health_check.c',
     'cli/tools/cluster.c',
     'cli/tools/dispatch.c',
     'cli/tools/pki.c',

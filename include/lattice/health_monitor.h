@@ -40,9 +40,6 @@ typedef struct lattice_health_monitor_options {
     uint64_t flags;                /**< lattice_health_monitor_flag values. */
     lattice_log_fn log;            /**< Called only from within the caller's own calls. */
     void *userdata;
-    /** The UUIDs or PCI addresses of the GPUs that have been reset since the last monitor with this
-     *  directory, whose faults in the kernel's log have thus ended. An empty list: all of them. */
-    const char *const *reset_gpus;
 } lattice_health_monitor_options;
 
 /** Reads the settings and starts to watch. `options` is copied, and may be NULL. The caller

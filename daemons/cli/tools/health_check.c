@@ -46,7 +46,8 @@ static lattice_health_monitor *open_monitor(struct cli *cli)
     const char **uuids = join_words(gpus, (char *[]){ NULL });
     for (const char **uuid = uuids; *uuid; uuid++) {
         if (strncmp(*uuid, "GPU-", 4) != 0)
-            die_of_usage(cli, "--gpus takes UUIDs as `nvidia-smi -L` gives them, not \"%s\"", *uuid);
+            die_of_usage(cli, "--gpus takes UUIDs as `nvidia-smi -L` gives them, not \"%s\"",
+                         *uuid);
     }
     bool reads_copy = option(cli, "root") && !option(cli, "monitors");
     const lattice_health_monitor_options options = {
@@ -102,15 +103,14 @@ static json_t *describe_fault(const lattice_health_event *event)
     json_t *codes = checked(json_array());
     for (size_t i = 0; i < event->code_count; i++)
         json_array_append_new(codes, checked(json_string(event->codes[i])));
-    return checked(json_pack("{s:s s:s s:b s:s s:o s:o s:o s:s}", "agent", event->agent, "check",
-                             event->check, "fatal", event->flags & LATTICE_HEALTH_FATAL, "action",
-                             event->action == LATTICE_ACTION_CUSTOM
-                                 ? event->custom_action
-                                 : lattice_health_action_name(event->action),
-                             "codes", codes, "entities",
-                             describe_pairs(event->entities, event->entity_count), "metadata",
-                             describe_pairs(event->metadata, event->metadata_count), "message",
-                             event->message));
+    return checked(json_pack(
+        "{s:s s:s s:b s:s s:o s:o s:o s:s}", "agent", event->agent, "check", event->check, "fatal",
+        event->flags & LATTICE_HEALTH_FATAL, "action",
+        event->action == LATTICE_ACTION_CUSTOM ? event->custom_action
+                                               : lattice_health_action_name(event->action),
+        "codes", codes, "entities", describe_pairs(event->entities, event->entity_count),
+        "metadata", describe_pairs(event->metadata, event->metadata_count), "message",
+        event->message));
 }
 
 /* Keeps the first of the highest `rank`. */
@@ -144,10 +144,11 @@ static json_t *describe_source(const struct cli *cli, const lattice_health_sourc
     tally->unanswered += is_unanswered;
     tally->skipped += is_skipped;
     tally->ok += source->state == LATTICE_SOURCE_WATCHING && !source->fault_count;
-    const char *result = fatal_count                   ? "fault"
-                         : is_unanswered || is_skipped ? lattice_health_source_state_name(source->state)
-                         : source->fault_count         ? "warning"
-                                                       : "ok";
+    const char *result = fatal_count ? "fault"
+                         : is_unanswered || is_skipped
+                             ? lattice_health_source_state_name(source->state)
+                         : source->fault_count ? "warning"
+                                               : "ok";
     return checked(json_pack("{s:s s:s s:s s:s s:o s:o}", "name", source->name, "result", result,
                              "detail", source->detail, "hint", source->hint, "faults", faults,
                              "readings", describe_pairs(source->readings, source->reading_count)));
@@ -220,14 +221,11 @@ int check_health(struct cli *cli)
     json_t *document =
         checked(json_pack("{s:b s:s s:o}", "healthy", !tally.reason, "reason",
                           tally.reason ? json_string_value(tally.reason) : "", "checks", checks));
-    if (print_document(cli, document)) {
-        /* That is all. */
-    } else if (!option(cli, "quiet")) {
+    bool is_printed = print_document(cli, document);
+    if (!is_printed && !option(cli, "quiet"))
         print_table(cli, report, &tally);
-    } else if (tally.reason) {
-        print_text(stdout, json_string_value(tally.reason));
-        putchar('\n');
-    }
+    else if (!is_printed && tally.reason)
+        puts(json_string_value(tally.reason));
     json_decref(document);
     json_decref(tally.reason);
     lattice_health_monitor_free(monitor);

@@ -4,6 +4,7 @@
 
 #include "../cli.h"
 
+int check_health(struct cli *cli);
 int bring_cluster_up(struct cli *cli);
 int bring_cluster_down(struct cli *cli);
 int inject_fault(struct cli *cli);

@@ -1,6 +1,6 @@
 /* Checks that the caller asks for, from the request to the report. */
-#include <sys/eventfd.h>
 #include <string.h>
+#include <sys/eventfd.h>
 
 #include "base/memory.h"
 #include "base/options.h"

@@ -39,8 +39,8 @@ static lattice_status read_provider(struct cloud *cloud, const struct lattice__v
     *url = cloud->provider->usual_endpoint;
     TRY(lattice__value_to_text(endpoint, url, error));
     if (!lattice__text_starts_with(*url, "http://") && !lattice__text_starts_with(*url, "https://"))
-        return lattice__value_fail(endpoint, error, "Start it with http://.",
-                                   "\"%s\" is not a URL", *url);
+        return lattice__value_fail(endpoint, error, "Start it with http://.", "\"%s\" is not a URL",
+                                   *url);
     return LATTICE_OK;
 }
 
@@ -55,7 +55,9 @@ static lattice_status open_cloud(const struct lattice__source_context *context,
         return lattice__fail_nomem(error);
     *cloud = (struct cloud){
         .faults = { context },
-        .inquiry = { .program = "oci", .limit_ms = USUAL_LIMIT_MS, .cancel_fd = context->cancel_fd },
+        .inquiry = { .program = "oci",
+                     .limit_ms = USUAL_LIMIT_MS,
+                     .cancel_fd = context->cancel_fd },
         .lead_ms = USUAL_LEAD_MS,
     };
     TRY(lattice__value_check_keys(settings, keys, error));
@@ -89,7 +91,8 @@ static lattice_status raise_notice(struct cloud *cloud, lattice_error *error)
         .message = message,
         .codes = (const char *[]){ notice->code },
         .code_count = 1,
-        .entities = &(lattice_health_pair){ cloud->provider->resource, cloud->faults.context->node },
+        .entities =
+            &(lattice_health_pair){ cloud->provider->resource, cloud->faults.context->node },
         .entity_count = 1,
         .metadata = &(lattice_health_pair){ "maintenance_start", start },
         .metadata_count = notice->start_ms != 0,
@@ -112,9 +115,10 @@ static lattice_status poll_cloud(void *state, uint64_t monotonic_ms, lattice_err
     lattice_status status = inquiry->curl ? LATTICE_OK : lattice__curl_new(&inquiry->curl, error);
     if (status == LATTICE_OK)
         status = cloud->provider->ask(inquiry, error);
-    bool is_worse = inquiry->count && (!cloud->has_notice || cloud->notice.spares_jobs ||
-                                       (!inquiry->first.spares_jobs &&
-                                        inquiry->first.start_ms < cloud->notice.start_ms));
+    bool is_worse =
+        inquiry->count &&
+        (!cloud->has_notice || cloud->notice.spares_jobs ||
+         (!inquiry->first.spares_jobs && inquiry->first.start_ms < cloud->notice.start_ms));
     if (status == LATTICE_OK || is_worse) {
         cloud->has_notice = inquiry->count > 0;
         cloud->notice = inquiry->first;
@@ -154,8 +158,8 @@ static lattice_status restore(void *state, const char *bytes, size_t size, latti
     cloud->has_notice = json_unpack(more, NOTICE_LAYOUT, "code", &code, "description", &description,
                                     "start_ms", &start_ms, "spares_jobs", &spares_jobs) == 0;
     if (cloud->has_notice) {
-        *notice = (struct lattice__notice){ .start_ms = (uint64_t)start_ms,
-                                            .spares_jobs = spares_jobs };
+        *notice =
+            (struct lattice__notice){ .start_ms = (uint64_t)start_ms, .spares_jobs = spares_jobs };
         lattice__text_format(notice->code, sizeof(notice->code), "%s", code);
         lattice__text_format(notice->description, sizeof(notice->description), "%s", description);
     }

@@ -58,9 +58,10 @@ static lattice_status name_part(const struct lattice__source_context *context,
                                 const struct lattice__value *settings, const char **name,
                                 lattice_error *error)
 {
-    static const char *const keys[] = { "paths",       "period",            "warn_below",
-                                        "fatal_below", "inodes_warn_below", "inodes_fatal_below",
-                                        NULL };
+    static const char *const keys[] = {
+        "paths", "period", "warn_below", "fatal_below", "inodes_warn_below", "inodes_fatal_below",
+        NULL
+    };
     const struct lattice__value *named = lattice__value_get(settings, "paths"), *paths = NULL;
     size_t count = 0;
     TRY(lattice__value_check_keys(settings, keys, error));

@@ -23,7 +23,7 @@ enum {
 /* A GPU that is watched, whether or not it is there. */
 struct gpu {
     char uuid[96];
-    uint32_t present, unknown;      /* Symptoms, in this poll. */
+    uint32_t present, unknown;       /* Symptoms, in this poll. */
     uint64_t seen_ms[SYMPTOM_COUNT]; /* 0: never. */
     uint64_t hour_from_ms, corrected_before;
 };
@@ -106,9 +106,12 @@ static lattice_status open_watch(const struct lattice__source_context *context,
                                  const struct lattice__value *settings, void **state,
                                  uint64_t *period_ms, lattice_error *error)
 {
-    static const char *const keys[] = { "period",     "count", "max_celsius", "max_memory_celsius",
-                                        "link_width", "corrected_per_hour", "quiet_time", "fatal",
-                                        "warn",       "ignore", NULL };
+    static const char *const keys[] = { "period",      "count",
+                                        "max_celsius", "max_memory_celsius",
+                                        "link_width",  "corrected_per_hour",
+                                        "quiet_time",  "fatal",
+                                        "warn",        "ignore",
+                                        NULL };
     OWNED(lattice_free) struct watch *watch = lattice__calloc(1, sizeof(*watch));
     if (!watch)
         return lattice__fail_nomem(error);
@@ -145,7 +148,7 @@ static struct census take_census(const struct lattice__survey *survey)
     struct census census = { 0 };
     for (const struct lattice__vitals *each = survey->gpus; each < survey->gpus + survey->count;
          each++) {
-        ++*(*each->uuid      ? &census.named
+        ++*(*each->uuid       ? &census.named
             : each->is_denied ? &census.denied
             : each->is_lost   ? &census.lost
                               : &census.broken);

@@ -147,9 +147,9 @@ const lattice_health_source *lattice_health_monitor_get_source(lattice_health_mo
     pthread_mutex_lock(&monitor->lock);
     const struct lattice__runner *runner = &monitor->runners[index];
     monitor->lent_cause = runner->cause;
-    monitor->lent_source = (lattice_health_source){ runner->name, runner->status,
-                                                    monitor->lent_cause.message,
-                                                    monitor->lent_cause.hint };
+    monitor->lent_source =
+        (lattice_health_source){ runner->name, runner->status, monitor->lent_cause.message,
+                                 monitor->lent_cause.hint };
     pthread_mutex_unlock(&monitor->lock);
     return &monitor->lent_source;
 }

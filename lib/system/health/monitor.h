@@ -56,7 +56,7 @@ struct lattice__runner {
 
     lattice_health_source_state status;
     lattice_error cause;
-    uint64_t due_ms; /* When its work is late, or NEVER. */
+    uint64_t due_ms;           /* When its work is late, or NEVER. */
     bool is_late, is_reported; /* The latter: an event has said that it hangs or fails. */
     uint64_t failing_since_ms;
 

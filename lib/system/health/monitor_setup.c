@@ -54,7 +54,7 @@ static lattice_status copy_options(lattice_health_monitor *monitor,
                              &options->root };
     for (size_t i = 0; i < ARRAY_LENGTH(texts); i++)
         *texts[i] = *texts[i] ? lattice__arena_strdup(&monitor->arena, *texts[i]) : NULL;
-    const char *const **lists[] = { &options->gpu_uuids, &options->disk_paths, &options->only, &options->reset_gpus };
+    const char *const **lists[] = { &options->gpu_uuids, &options->disk_paths, &options->only };
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++)
         *lists[i] = lattice__monitor_copy_list(&monitor->arena, *lists[i]);
     return monitor->arena.failed ? lattice__fail_nomem(error) : LATTICE_OK;
@@ -129,7 +129,8 @@ static lattice_status add_runner(const struct lattice__runner *model, const char
     struct lattice__runner *runner = &monitor->runners[monitor->runner_count++];
     *runner = *model;
     runner->context.userdata = runner;
-    if (part && !(runner->name = lattice__arena_format(&monitor->arena, "%s:%s", model->name, part)))
+    if (part &&
+        !(runner->name = lattice__arena_format(&monitor->arena, "%s:%s", model->name, part)))
         return lattice__fail_nomem(error);
     if (why_off) {
         runner->status = LATTICE_SOURCE_SKIPPED;
@@ -206,7 +207,6 @@ static lattice_status add_sources(lattice_health_monitor *monitor,
         .gpu_uuids = options->gpu_uuids ? options->gpu_uuids : none,
         .finds_gpus = !options->gpu_uuids,
         .disk_paths = options->disk_paths ? options->disk_paths : none,
-        .reset_gpus = options->reset_gpus,
         .node = options->node,
         .log = &monitor->log,
         .cancel_fd = monitor->cancel_fd,
@@ -329,7 +329,8 @@ lattice_status lattice_health_monitor_new(const lattice_health_monitor_options *
                                           lattice_health_monitor **out, lattice_error *error)
 {
     static const struct lattice__source *const sources[] = {
-        &lattice__gpu_source, &lattice__disk_source, &lattice__cloud_source, &lattice__script_source, NULL,
+        &lattice__gpu_source,   &lattice__nic_source,    &lattice__disk_source,
+        &lattice__cloud_source, &lattice__script_source, NULL,
     };
     return lattice__monitor_new(sources, options, out, error);
 }

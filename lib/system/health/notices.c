@@ -70,7 +70,8 @@ static lattice_status read_time(const char *text, uint64_t *ms, lattice_error *e
     static const char months[] = "JanFebMarAprMayJunJulAugSepOctNovDec";
     char day[3], name[4], year[5], clock[9], zone[4], rewritten[48];
     const char *month;
-    if (sscanf(text, "%2[0-9] %3[A-Za-z] %4[0-9] %8[0-9:] %3s", day, name, year, clock, zone) == 5 &&
+    if (sscanf(text, "%2[0-9] %3[A-Za-z] %4[0-9] %8[0-9:] %3s", day, name, year, clock, zone) ==
+            5 &&
         (month = strstr(months, name)) && strcmp(zone, "GMT") == 0) {
         lattice__text_format(rewritten, sizeof(rewritten), "%s-%02d-%s%sT%sZ", year,
                              (int)(month - months) / 3 + 1, day[1] ? "" : "0", day, clock);

@@ -57,8 +57,7 @@ static void add_fault(struct lattice__runner *runner, const lattice_health_event
 {
     struct lattice__answer *answer = runner->answer;
     size_t *count = &answer->source.fault_count;
-    if (event->flags & LATTICE_HEALTH_HEALTHY ||
-        (*count >= MOST_FAULTS && !(event->flags & LATTICE_HEALTH_FATAL)))
+    if (*count >= MOST_FAULTS && !(event->flags & LATTICE_HEALTH_FATAL))
         return;
     lattice_health_event *copy = lattice__arena_calloc(&answer->arena, 1, sizeof(*copy));
     if (copy_event(runner, &answer->arena, *event, copy) &&
@@ -68,12 +67,22 @@ static void add_fault(struct lattice__runner *runner, const lattice_health_event
         answer->arena.failed = true;
 }
 
+static void add_good_news(struct lattice__runner *runner, const lattice_health_event *event)
+{
+    char key[256] = "";
+    for (size_t i = 0, used = 0; i < event->entity_count; i++, used = strlen(key))
+        lattice__text_format(key + used, sizeof(key) - used, "%s%s", i ? "/" : "",
+                             event->entities[i].value);
+    if (*key && event->message)
+        lattice__runner_note(key, event->message, runner);
+}
+
 void lattice__runner_emit(const lattice_health_event *event, void *userdata)
 {
     struct lattice__runner *runner = userdata;
     lattice_health_monitor *monitor = runner->monitor;
     if (runner->answer) {
-        add_fault(runner, event);
+        (event->flags & LATTICE_HEALTH_HEALTHY ? add_good_news : add_fault)(runner, event);
         return;
     }
     pthread_mutex_lock(&monitor->lock);

@@ -41,9 +41,9 @@ static lattice_status name_part(const struct lattice__source_context *context,
                                 const struct lattice__value *settings, const char **name,
                                 lattice_error *error)
 {
-    static const char *const keys[] = { "name",   "command",       "when",       "period",
-                                        "timeout", "fatal",        "action",     "custom_action",
-                                        "exit_codes", "failures",  NULL };
+    static const char *const keys[] = { "name",       "command",  "when",   "period",
+                                        "timeout",    "fatal",    "action", "custom_action",
+                                        "exit_codes", "failures", NULL };
     static const char letters[] =
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
     TRY(lattice__value_expect(settings, LATTICE__VALUE_LIST, error));
@@ -163,7 +163,8 @@ static lattice_status open_script(const struct lattice__source_context *context,
     return LATTICE_OK;
 }
 
-/* A script that has failed runs on every occasion but before a job, or its fault could never end. */
+/* A script that has failed runs on every occasion but before a job, or its fault could never end.
+ */
 static bool takes_part(const void *state, lattice_health_occasion occasion)
 {
     const struct script *script = state;
@@ -258,8 +259,8 @@ static lattice_status run(struct script *script, const lattice_health_check_requ
                              "it could not tell, and exited with %d%s%s", code,
                              *script->said ? ": " : "", script->said);
     script->failure_count = code ? script->failure_count + 1 : 0;
-    if (code && (script->failure_count > tolerated_count ||
-                 !lattice__list_is_empty(&script->faults.open)))
+    if (code &&
+        (script->failure_count > tolerated_count || !lattice__list_is_empty(&script->faults.open)))
         TRY(raise_fault(script, error));
     lattice__faults_sweep(&script->faults);
     return LATTICE_OK;

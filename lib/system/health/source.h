@@ -24,10 +24,8 @@ struct lattice__source_context {
     void (*note)(const char *key, const char *value, void *userdata);
     const char *const *disk_paths; /* Ended by NULL. */
     const char *node;
-    /* UUIDs or PCI addresses that were reset since `save`, ended by NULL. Empty: all. NULL: none. */
-    const char *const *reset_gpus;
     bool finds_gpus; /* Nobody has said which GPUs the node should have. */
-    size_t part;                   /* See `name_part`. */
+    size_t part;     /* See `name_part`. */
 };
 
 struct lattice__source {
@@ -47,7 +45,8 @@ struct lattice__source {
     /* After each poll. The bytes are stored if they have changed, once that poll's events are safe.
      * May be NULL, like `restore`. */
     void (*save)(const void *state, struct lattice__buffer *bytes);
-    /* Emits each fault that is present now, whether or not it has before. May be NULL. */
+    /* Emits each fault that is present now, whether or not it has before. The message of a healthy
+     * event is shown as a reading of its entities. May be NULL. */
     void (*restate)(void *state);
     void (*close)(void *state);
 

@@ -1,5 +1,6 @@
 /* Keeps what each source remembers in a file, once the events that led to it are safe. A file is
- * a line with its version and whether the source was reported as failing, and the source's bytes. */
+ * a line with its version and whether the source was reported as failing, and the source's bytes.
+ */
 #include <ctype.h>
 #include <string.h>
 

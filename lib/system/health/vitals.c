@@ -39,7 +39,7 @@ struct reader {
     struct lattice__vitals *gpu;
 };
 
-#define ASK(reader, function, ...)                                                   \
+#define ASK(reader, function, ...)                                                      \
     ((reader)->nvml->function ? (reader)->nvml->function((reader)->device, __VA_ARGS__) \
                               : NVML_ERROR_NOT_SUPPORTED)
 
