@@ -450,6 +450,9 @@ typedef struct lattice_explanation {
     size_t advice_count;
     /** For LATTICE_WAIT_NODES_UNAVAILABLE, among the nodes that it lacks. */
     uint64_t unavailable_nodes, held_gpus;
+    /** For LATTICE_WAIT_CONFORMANCE, among the nodes in service that suit it: how many have
+     *  drifted, how many more are in no group, and the most of the rest that are in one. */
+    uint64_t drifted_nodes, ungrouped_nodes, largest_group;
 } lattice_explanation;
 
 /** Says all about why a job waits, which can take as long as some passes. `*explanation` is lent

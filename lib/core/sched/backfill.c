@@ -108,7 +108,7 @@ static bool choose_harmless(struct choice *choice, const uint64_t *nodes)
     return choose_allowed(choice, lattice__choice_count_allowed(choice), choice->most_watts);
 }
 
-bool lattice__choice_try(struct choice *choice, const uint64_t *nodes)
+static bool try_among(struct choice *choice, const uint64_t *nodes)
 {
     choice->is_harmless = choose_harmless(choice, nodes);
     if (choice->is_harmless)
@@ -116,6 +116,19 @@ bool lattice__choice_try(struct choice *choice, const uint64_t *nodes)
     choice->open = nodes;
     choice->overlapped = choice->under;
     return choose_allowed(choice, lattice__choice_count_allowed(choice), choice->most_watts);
+}
+
+bool lattice__choice_try(struct choice *choice, const uint64_t *nodes)
+{
+    if (!choice->queue->is_uniform)
+        return try_among(choice, nodes);
+    for (bool is_first = true;
+         lattice__sched_next_conforming(choice->scheduler, choice->queue, nodes, is_first);
+         is_first = false) {
+        if (try_among(choice, choice->scheduler->layout.uniform))
+            return true;
+    }
+    return false;
 }
 
 static bool is_booked_out(lattice_scheduler *scheduler, const struct queue *queue)
@@ -131,8 +144,13 @@ static lattice_wait_reason find_flaw(lattice_scheduler *scheduler, struct queue 
 {
     struct layout *layout = &scheduler->layout;
     struct draw left = lattice__sched_budget_left(scheduler, present_draw(scheduler));
-    if (!lattice__sched_is_tight_enough(layout, queue, layout->open, queue->request.min_nodes))
-        return LATTICE_WAIT_TOPOLOGY;
+    if (!lattice__sched_is_tight_enough(layout, queue, layout->open, queue->request.min_nodes)) {
+        bool is_scattered =
+            queue->most_groups &&
+            (!queue->is_uniform || lattice__sched_count_largest_conforming(layout, layout->open) >=
+                                       queue->request.min_nodes);
+        return is_scattered ? LATTICE_WAIT_TOPOLOGY : LATTICE_WAIT_CONFORMANCE;
+    }
     if (lattice__sched_has_power_budget(scheduler)) {
         queue->needed_watts =
             lattice__sched_mark_frugal(layout, queue, layout->open, layout->loads);
@@ -192,8 +210,8 @@ lattice_wait_reason lattice__sched_choose(lattice_scheduler *scheduler, const st
 
     /* The pool's counts are of no use to a job that has more to it than a number of nodes. */
     bool is_special = is_booked || is_flooding(queue) || job->state == JOB_OWED ||
-                      queue->required_count || queue->most_groups ||
-                      scheduler->options.power_watts || queue->request.storage_bandwidth;
+                      queue->required_count || has_shape(queue) || scheduler->options.power_watts ||
+                      queue->request.storage_bandwidth;
     struct counts own_counts = { 0 };
     struct counts *counts = is_special ? &own_counts : &queue->pool->counts[queue->must_borrow];
     uint64_t overlapped = lattice__sched_find_overlapped(scheduler, job, scheduler->plan.count);
@@ -213,6 +231,9 @@ lattice_wait_reason lattice__sched_choose(lattice_scheduler *scheduler, const st
     choice->under = overlapped;
     choice->most_watts = left.watts;
     choice->favours_sound = false;
+    if (queue->is_uniform)
+        return lattice__choice_try(choice, scheduler->layout.open) ? LATTICE_WAIT_NONE
+                                                                   : LATTICE_WAIT_PRIORITY;
     choice->is_harmless = choose_harmless(choice, scheduler->layout.open);
     if (choice->is_harmless)
         return LATTICE_WAIT_NONE;

@@ -98,8 +98,8 @@ uint64_t lattice__sched_mark_frugal(struct layout *layout, const struct queue *q
 
 /* supply.c */
 
-/* Notes what the unavailable nodes and the held GPUs mean for the queue, for the rest of the pass.
- */
+/* Notes what the unavailable nodes and the held GPUs mean for the queue, and which nodes it can
+ * afford to avoid, for the rest of the pass. */
 void lattice__sched_review_supply(lattice_scheduler *scheduler, struct queue *queue);
 /* What stops every job of the queue, whatever nodes are free. */
 lattice_wait_reason lattice__sched_find_bar(lattice_scheduler *scheduler,
@@ -110,13 +110,34 @@ const uint64_t *lattice__sched_find_reach(lattice_scheduler *scheduler, const st
 /* Whether `nodes`, which are all in the pool, are enough and include the required ones. */
 bool lattice__sched_is_enough(const struct layout *layout, const struct queue *queue,
                               const uint64_t *nodes);
-/* Whether `nodes` hold `count` for the job in few enough groups. */
+/* How many topology groups `count` of `nodes` would span, with the required ones; or SIZE_MAX. */
+size_t lattice__sched_count_span(struct layout *layout, const struct queue *queue,
+                                 const uint64_t *nodes, size_t count);
+/* Whether `nodes` hold `count` for the job in few enough groups, of either kind. */
 bool lattice__sched_is_tight_enough(struct layout *layout, const struct queue *queue,
                                     const uint64_t *nodes, size_t count);
 /* Takes out the nodes that are kept for other jobs. */
 void lattice__sched_drop_kept(lattice_scheduler *scheduler, const struct job *job, uint64_t *nodes);
 /* Makes the layout's `open` the nodes in reach that have room for the job now. */
 void lattice__sched_mark_open(lattice_scheduler *scheduler, const struct job *job);
+
+/* conforming.c. `nodes` must not be the layout's `alike`. */
+
+/* If `nodes` hold `count` for the job within a conformance group, makes `part` all of them that are
+ * in it. It may be overwritten either way. */
+bool lattice__sched_mark_conforming(struct layout *layout, const struct queue *queue,
+                                    const struct group *group, const uint64_t *nodes, size_t count,
+                                    uint64_t *part);
+bool lattice__sched_has_conforming(struct layout *layout, const struct queue *queue,
+                                   const uint64_t *nodes, size_t count);
+size_t lattice__sched_count_largest_conforming(const struct layout *layout, const uint64_t *nodes);
+/* The fewest topology groups in which conforming ones of `nodes` hold the job; or SIZE_MAX. */
+size_t lattice__sched_count_conforming_span(struct layout *layout, const struct queue *queue,
+                                            const uint64_t *nodes);
+/* Makes the layout's `uniform` the part of `nodes` in the best group that will do; and on later
+ * calls, in the next best. False if there is none. */
+bool lattice__sched_next_conforming(lattice_scheduler *scheduler, const struct queue *queue,
+                                    const uint64_t *nodes, bool is_first);
 
 /* outlook.c */
 

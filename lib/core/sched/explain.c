@@ -50,7 +50,7 @@ static void explain_nodes(lattice_scheduler *scheduler, const struct job *job)
     lattice__sched_mark_open(scheduler, job);
     size_t others = lattice__bitset_count(layout->open, layout->words) -
                     lattice__sched_count_required(queue, layout->open);
-    if (!queue->most_groups && others + queue->required_count >= queue->request.min_nodes)
+    if (!has_shape(queue) && others + queue->required_count >= queue->request.min_nodes)
         lattice__sched_mark_required(layout, queue, lacking);
     else
         lattice__bitset_intersect(lacking, queue->pool->nodes, layout->usable, layout->words);
@@ -82,6 +82,23 @@ static void explain_unavailable(lattice_scheduler *scheduler, const struct queue
         if (!lattice__bitset_has(pool->nodes, position))
             scheduler->explanation.held_gpus += layout->nodes[position]->trust.held_gpus;
     }
+}
+
+static void explain_conformance(lattice_scheduler *scheduler, const struct job *job)
+{
+    struct layout *layout = &scheduler->layout;
+    lattice_explanation *explanation = &scheduler->explanation;
+    if (!job->queue->lacks_conforming)
+        explain_nodes(scheduler, job);
+    uint64_t *suited = layout->eligible;
+    lattice__bitset_intersect(suited, job->queue->pool->all, layout->usable, layout->words);
+    explanation->drifted_nodes =
+        lattice__bitset_count_common(suited, layout->drifted, layout->words);
+    explanation->ungrouped_nodes =
+        lattice__bitset_count_common(suited, layout->nonconforming, layout->words) -
+        explanation->drifted_nodes;
+    lattice__bitset_intersect(suited, suited, job->queue->pool->offered, layout->words);
+    explanation->largest_group = lattice__sched_count_largest_conforming(layout, suited);
 }
 
 static void explain_preemption(lattice_scheduler *scheduler, const struct job *job)
@@ -200,6 +217,8 @@ static void explain_reason(lattice_scheduler *scheduler, const struct job *job)
         explain_nodes(scheduler, job);
     else if (reason == LATTICE_WAIT_NODES_UNAVAILABLE)
         explain_unavailable(scheduler, job->queue);
+    else if (reason == LATTICE_WAIT_CONFORMANCE)
+        explain_conformance(scheduler, job);
     else if (reason == LATTICE_WAIT_PREEMPTING)
         explain_preemption(scheduler, job);
     else if (reason == LATTICE_WAIT_PRIORITY)
@@ -246,7 +265,7 @@ static lattice_status explain_wait(lattice_scheduler *scheduler, struct job *job
 
     lattice_wait_reason reason = explanation->reason;
     if (reason != LATTICE_WAIT_HELD && reason != LATTICE_WAIT_NEVER_FITS &&
-        reason != LATTICE_WAIT_NODES_UNAVAILABLE)
+        reason != LATTICE_WAIT_NODES_UNAVAILABLE && !(is_stuck && job->queue->lacks_conforming))
         TRY(lattice__sched_forecast_start(scheduler, job, &explanation->expected_start_ms, error));
     return is_stuck && job->state == JOB_READY ? lattice__sched_advise(scheduler, job, error)
                                                : LATTICE_OK;

@@ -146,15 +146,37 @@ static void narrow(struct layout *layout, const struct queue *queue, const uint6
     }
 }
 
-uint64_t lattice__sched_mark_frugal(struct layout *layout, const struct queue *queue,
-                                    const uint64_t *nodes, const struct load *loads)
+static uint64_t mark_frugal_among(struct layout *layout, const struct queue *queue,
+                                  const uint64_t *nodes, const struct load *loads)
 {
     size_t least = queue->request.min_nodes;
     mark_cheapest(layout, queue, nodes, loads);
-    if (!lattice__sched_is_tight_enough(layout, queue, layout->trial, least) &&
+    if (queue->most_groups &&
+        !lattice__sched_is_tight_enough(layout, queue, layout->trial, least) &&
         lattice__sched_is_tight_enough(layout, queue, nodes, least)) {
         narrow(layout, queue, nodes, loads);
         mark_cheapest(layout, queue, layout->frugal, loads);
     }
     return lattice__sched_count_watts(layout, layout->trial, loads);
+}
+
+uint64_t lattice__sched_mark_frugal(struct layout *layout, const struct queue *queue,
+                                    const uint64_t *nodes, const struct load *loads)
+{
+    size_t least = queue->request.min_nodes;
+    const struct group *best = NULL;
+    uint64_t best_watts = 0;
+    for (size_t i = 0; queue->is_uniform && i < layout->conformance_count; i++) {
+        const struct group *group = &layout->conformances[i];
+        if (!lattice__sched_mark_conforming(layout, queue, group, nodes, least, layout->priced))
+            continue;
+        uint64_t watts = mark_frugal_among(layout, queue, layout->priced, loads);
+        if (!best || watts < best_watts) {
+            best = group;
+            best_watts = watts;
+        }
+    }
+    if (best)
+        lattice__sched_mark_conforming(layout, queue, best, nodes, least, layout->priced);
+    return mark_frugal_among(layout, queue, best ? layout->priced : nodes, loads);
 }

@@ -157,6 +157,7 @@ lattice_status lattice_scheduler_update_job(lattice_scheduler *scheduler,
     request.time_limit_ms = given.time_limit_ms;
     request.priority_class = given.priority_class;
     request.nice = given.nice;
+    request.avoided_nodes = given.avoided_nodes;
     TRY(lattice__sched_open_queue(scheduler, &request, &queue, error));
 
     lattice__sched_leave(scheduler, known);

@@ -113,14 +113,18 @@ static bool allocate(struct layout *layout)
         lattice__arena_calloc(arena, layout->conformance_count, sizeof(struct group));
 
     uint64_t **sets[] = {
-        &layout->usable,      &layout->available, &layout->idle,          &layout->free,
-        &layout->packed,      &layout->endless,   &layout->kept,          &layout->kept_by_claims,
-        &layout->candidates,  &layout->chosen,    &layout->chosen_before, &layout->part,
-        &layout->part_chosen, &layout->reach,     &layout->open,          &layout->choosable,
-        &layout->tier,        &layout->eligible,  &layout->ready,         &layout->required,
-        &layout->trial,       &layout->frugal,    &layout->suspect,       &layout->impaired,
-        &layout->unsuspected, &layout->sound,     &layout->favoured,      &layout->steerable,
-        &layout->best,
+        &layout->usable,        &layout->available,      &layout->idle,
+        &layout->free,          &layout->packed,         &layout->endless,
+        &layout->kept,          &layout->kept_by_claims, &layout->candidates,
+        &layout->chosen,        &layout->chosen_before,  &layout->part,
+        &layout->part_chosen,   &layout->reach,          &layout->open,
+        &layout->choosable,     &layout->tier,           &layout->eligible,
+        &layout->ready,         &layout->required,       &layout->trial,
+        &layout->frugal,        &layout->suspect,        &layout->impaired,
+        &layout->unsuspected,   &layout->sound,          &layout->favoured,
+        &layout->steerable,     &layout->best,           &layout->alike,
+        &layout->uniform,       &layout->priced,         &layout->drifted,
+        &layout->nonconforming,
     };
     for (size_t i = 0; i < ARRAY_LENGTH(sets); i++)
         *sets[i] = lattice__layout_new_set(layout);
@@ -181,6 +185,10 @@ static void place_nodes(struct layout *layout, const struct census *census)
             layout->runs[runs++] = (struct run){ .first = i, .hardware = node->hardware };
         layout->runs[runs - 1].end = i + 1;
         lattice__bitset_put(layout->idle, i, true);
+        bool has_drifted = description->flags & LATTICE_SCHEDULER_NODE_DRIFTED;
+        layout->drifted_count += has_drifted;
+        lattice__bitset_put(layout->drifted, i, has_drifted);
+        lattice__bitset_put(layout->nonconforming, i, has_drifted || !node->conformance_group);
         lattice__layout_set_availability(layout, i, node->availability);
         if (!is_same_trust(node->trust, (struct trust){ 0 }))
             lattice__layout_set_trust(layout, i, node->trust);

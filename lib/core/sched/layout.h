@@ -62,6 +62,7 @@ struct group {
     struct cell *cells;
     bool is_picked;
     bool is_far;         /* This selection passes it over for nearer ones. */
+    bool was_offered;    /* To the job that needs one conformance group. */
     uint32_t size;       /* These three are for a topology group only. */
     uint64_t watts;      /* Of its candidates, in a search for frugal groups. */
     struct place *place; /* NULL if the network does not name it. */
@@ -127,10 +128,14 @@ struct layout {
     uint64_t *in_tier[TRUST_TIERS];
     size_t suspect_count, impaired_count, tier_counts[TRUST_TIERS];
 
+    uint64_t *drifted;
+    uint64_t *nonconforming; /* Drifted, or in no conformance group. */
+    size_t drifted_count;
+
     /* Room to work in. */
     uint64_t *candidates, *chosen, *chosen_before, *part, *part_chosen;
     uint64_t *reach, *open, *choosable, *tier, *eligible, *ready, *required, *trial, *frugal;
-    uint64_t *unsuspected, *sound, *favoured, *steerable, *best;
+    uint64_t *unsuspected, *sound, *favoured, *steerable, *best, *alike, *uniform, *priced;
     struct load *future_loads;
     void **bins, **picked_bins, **picked_topologies;
     struct range *ranges;

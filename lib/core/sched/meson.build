@@ -8,6 +8,7 @@ engine_sources += files(
   'booking.c',
   'check.c',
   'choice.c',
+  'conforming.c',
   'cost.c',
   'encoding.c',
   'explain.c',

@@ -158,7 +158,9 @@ struct pool {
     uint64_t *all;                /* The nodes that it could ever use, */
     size_t node_count, own_count; /* and how many of them without borrowing. */
     struct amounts largest;       /* The most that any of them has. */
-    uint64_t *nodes;              /* Those that held GPUs leave it. It is `all` if none is held. */
+    /* Those that held GPUs and conformance leave it, and those of them that it does not avoid in
+     * this pass. They are all one set where nothing tells them apart. */
+    uint64_t *offered, *nodes;
     const struct booking *booking;
     struct memo usable[2];         /* By whether only its own nodes count. */
     struct memo beyond_preemption; /* The fewest nodes that no victims were found for, */
@@ -180,12 +182,14 @@ struct queue {
     size_t ahead;                /* and how many reservations there were by then. */
     uint64_t needed_watts;       /* On the nodes that were open then, if it waits for power. */
     bool must_borrow;            /* Its own usable nodes will not do, */
-    bool lacks_usable;           /* nor will all the usable ones. */
+    bool lacks_usable;           /* nor will all the usable ones, */
+    bool lacks_conforming;       /* although they would if they conformed. */
 
     /* These hold for one version of the sets. */
     uint64_t sets_version;
     bool can_fit; /* The pool is large enough, and holds the required nodes. */
     bool always_borrows, is_packed;
+    bool is_uniform;      /* Its nodes must be of one conformance group, and may be several. */
     size_t most_groups;   /* 0 unless it is tight. */
     uint64_t least_watts; /* On an idle cluster, borrowing only if it must; 0 with no budget. */
     uint32_t *required;   /* Positions; valid if `can_fit`. */
@@ -411,6 +415,17 @@ static inline bool is_packed(const lattice_scheduler_job *request, const struct 
 {
     return vcluster && vcluster->flags & LATTICE_VCLUSTER_SHARED &&
            !(request->flags & LATTICE_SCHEDULER_JOB_EXCLUSIVE);
+}
+
+static inline bool must_conform(const struct queue *queue)
+{
+    return queue->request.flags & LATTICE_SCHEDULER_JOB_CONFORMING;
+}
+
+/* Whether it matters which of its pool's nodes a job gets together, and not only how many. */
+static inline bool has_shape(const struct queue *queue)
+{
+    return queue->most_groups || queue->is_uniform;
 }
 
 /* What a packed job takes of each node. */

@@ -18,6 +18,7 @@ const struct field lattice__sched_hardware_fields[] = {
     { FIELD_32, offsetof(lattice_scheduler_node, gpu_count) },
     { FIELD_TEXT, offsetof(lattice_scheduler_node, home) },
     { FIELD_64, offsetof(lattice_scheduler_node, power_watts) },
+    { FIELD_64, offsetof(lattice_scheduler_node, flags) },
     { FIELD_END },
 };
 
@@ -44,6 +45,7 @@ static struct hardware *acquire_hardware(lattice_scheduler *scheduler,
         .gpu_count = given->gpu_count,
         .home = lattice__name_copy(&fresh->arena, given->home),
         .power_watts = given->power_watts,
+        .flags = given->flags,
     };
     if (fresh->arena.failed)
         return NULL;
@@ -136,6 +138,9 @@ lattice_status lattice_scheduler_set_node(lattice_scheduler *scheduler,
     if (given.power_watts > MOST_WATTS)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Give the power in watts.",
                              "node %s draws more than a gigawatt", given.name);
+    if (given.flags > LATTICE_SCHEDULER_NODE_DRIFTED)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "", "node %s has an unknown flag",
+                             given.name);
 
     size_t name_size = strlen(given.name) + 1;
     OWNED(free_node) struct node *fresh = lattice__calloc(1, sizeof(*fresh) + name_size);

@@ -76,7 +76,10 @@ uint64_t lattice__outlook_choose(struct outlook *outlook)
     struct layout *layout = &outlook->scheduler->layout;
     const struct queue *queue = outlook->queue;
     lattice__sched_mark_required(layout, queue, layout->chosen);
-    lattice__bitset_copy(layout->candidates, outlook->ready, layout->words);
+    bool is_narrowed = queue->is_uniform && lattice__sched_next_conforming(
+                                                outlook->scheduler, queue, outlook->ready, true);
+    lattice__bitset_copy(layout->candidates, is_narrowed ? layout->uniform : outlook->ready,
+                         layout->words);
     lattice__bitset_subtract(layout->candidates, layout->chosen, layout->words);
     lattice__layout_select(layout, layout->candidates, layout->chosen,
                            queue->request.min_nodes - queue->required_count);

@@ -87,7 +87,7 @@ static void choose_among(struct layout *layout, const struct queue *queue, uint6
 static uint64_t choose_kept(struct outlook *outlook, const struct job *job)
 {
     struct layout *layout = &outlook->scheduler->layout;
-    if (job->queue->most_groups || lattice__sched_has_power_budget(outlook->scheduler))
+    if (has_shape(job->queue) || lattice__sched_has_power_budget(outlook->scheduler))
         return lattice__outlook_choose(outlook);
     lattice__sched_mark_required(layout, job->queue, layout->chosen);
     if (job->state == JOB_OWED) {
@@ -170,7 +170,7 @@ static bool spares_fresh_victim(lattice_scheduler *scheduler, struct queue *queu
 static bool is_ordinary(const lattice_scheduler *scheduler, const struct job *job)
 {
     const struct queue *queue = job->queue;
-    return job->state != JOB_OWED && !queue->required_count && !queue->most_groups &&
+    return job->state != JOB_OWED && !queue->required_count && !has_shape(queue) &&
            !queue->request.storage_bandwidth && !is_past_budget(queue) &&
            !lattice__sched_drop_booked(scheduler, queue, scheduler->clock.now_ms, NULL);
 }

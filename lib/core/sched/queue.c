@@ -33,6 +33,7 @@ const struct field lattice__sched_queue_fields[] = {
     { FIELD_64, offsetof(lattice_scheduler_job, storage_bandwidth) },
     { FIELD_64, offsetof(lattice_scheduler_job, own_factors),
       LATTICE_FACTOR_COUNT - LATTICE_FACTOR_OWN },
+    { FIELD_NAMES, offsetof(lattice_scheduler_job, avoided_nodes) },
     { FIELD_END },
 };
 
@@ -109,6 +110,9 @@ lattice_status lattice__sched_open_queue(lattice_scheduler *scheduler,
     lattice__encode_fields(&key, lattice__sched_pool_fields, &fresh->request);
     size_t pool_key_size = key.size;
     lattice__encode_fields(&key, lattice__sched_queue_fields, &fresh->request);
+    /* What it can afford to avoid depends on all of its request, so it has a pool to itself. */
+    if (fresh->request.avoided_nodes)
+        pool_key_size = key.size;
     fresh->key = lattice__buffer_take(&key);
     if (!fresh->key)
         return lattice__fail_nomem(error);
@@ -178,12 +182,14 @@ static uint64_t count_needed_gpus(const struct queue *queue)
     return request->gpu_type != NULL;
 }
 
-static void drop_held(const struct layout *layout, const struct queue *queue)
+static void drop_unfit(const struct layout *layout, const struct queue *queue)
 {
     struct pool *pool = queue->pool;
     uint64_t needed = count_needed_gpus(queue);
-    pool->nodes = pool->all + layout->words;
+    pool->offered = pool->nodes = pool->all + layout->words;
     lattice__bitset_copy(pool->nodes, pool->all, layout->words);
+    if (must_conform(queue))
+        lattice__bitset_subtract(pool->nodes, layout->nonconforming, layout->words);
     BITSET_FOR_EACH (position, layout->impaired, layout->node_count) {
         if (room_at(layout, position).gpus < needed)
             lattice__bitset_put(pool->nodes, position, false);
@@ -195,12 +201,13 @@ static bool fill_pool(lattice_scheduler *scheduler, const struct queue *queue)
     const lattice_scheduler_job *request = &queue->request;
     struct layout *layout = &scheduler->layout;
     struct pool *pool = queue->pool;
-    uint64_t *nodes =
-        lattice__calloc(layout->words, (layout->impaired_count ? 2 : 1) * sizeof(*nodes));
+    bool has_unfit = layout->impaired_count || must_conform(queue);
+    size_t set_count = 1U + has_unfit + (request->avoided_nodes != NULL);
+    uint64_t *nodes = lattice__calloc(layout->words, set_count * sizeof(*nodes));
     if (!nodes)
         return false;
     lattice_free(pool->all);
-    pool->all = pool->nodes = nodes;
+    pool->all = pool->offered = pool->nodes = nodes;
 
     match_hardware(layout, queue);
     for (const char *const *name = request->excluded_nodes; name && *name; name++) {
@@ -221,10 +228,25 @@ static bool fill_pool(lattice_scheduler *scheduler, const struct queue *queue)
         lattice__bitset_empty(nodes, layout->words);
     lattice__bitset_unite(nodes, layout->trial, layout->words);
     pool->node_count = lattice__bitset_count(nodes, layout->words);
-    if (layout->impaired_count)
-        drop_held(layout, queue);
+    if (has_unfit)
+        drop_unfit(layout, queue);
+    if (request->avoided_nodes) {
+        pool->nodes = pool->offered + layout->words;
+        lattice__bitset_copy(pool->nodes, pool->offered, layout->words);
+    }
     pool->sets_version = scheduler->sets_version;
     return true;
+}
+
+static size_t count_least_span(struct layout *layout, struct queue *queue, const uint64_t *nodes)
+{
+    if (!must_conform(queue))
+        return lattice__sched_count_span(layout, queue, nodes, queue->request.min_nodes);
+    queue->most_groups = 0;
+    size_t span = lattice__sched_count_conforming_span(layout, queue, nodes);
+    if (span == SIZE_MAX)
+        span = lattice__sched_count_conforming_span(layout, queue, queue->pool->all);
+    return LESSER(span, layout->topology_count);
 }
 
 static void measure_needs(lattice_scheduler *scheduler, struct queue *queue)
@@ -238,12 +260,9 @@ static void measure_needs(lattice_scheduler *scheduler, struct queue *queue)
         mark_own_among(scheduler, queue, pool->all, own);
     queue->always_borrows = pool->own_count < queue->request.min_nodes ||
                             lattice__sched_count_required(queue, own) < queue->required_count;
-    if (is_tight) {
-        lattice__sched_mark_required(layout, queue, layout->required);
+    if (is_tight)
         queue->most_groups =
-            lattice__layout_count_span(layout, queue->always_borrows ? pool->all : own,
-                                       layout->required, queue->request.min_nodes);
-    }
+            count_least_span(layout, queue, queue->always_borrows ? pool->all : own);
     queue->least_watts = 0;
     if (!has_budget)
         return;
@@ -264,6 +283,7 @@ bool lattice__sched_bind_queue(lattice_scheduler *scheduler, struct queue *queue
         return false;
 
     queue->is_packed = is_packed(&queue->request, queue->vcluster);
+    queue->is_uniform = must_conform(queue) && queue->request.max_nodes > 1;
     queue->can_fit = pool->node_count >= queue->request.min_nodes;
     for (size_t i = 0; queue->can_fit && i < queue->required_count; i++) {
         const struct node *node =

@@ -20,6 +20,7 @@ static const char *const reason_names[] = {
     [LATTICE_WAIT_BOOKING] = "booking",
     [LATTICE_WAIT_PREEMPTING] = "preempting",
     [LATTICE_WAIT_TOPOLOGY] = "topology",
+    [LATTICE_WAIT_CONFORMANCE] = "conformance",
 };
 
 const char *lattice_wait_reason_name(lattice_wait_reason reason)

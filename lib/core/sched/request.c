@@ -7,7 +7,7 @@
 #include "base/options.h"
 
 enum {
-    KNOWN_FLAGS = 2 * LATTICE_SCHEDULER_JOB_EXCLUSIVE - 1
+    KNOWN_FLAGS = 2 * LATTICE_SCHEDULER_JOB_CONFORMING - 1
 };
 
 size_t lattice__names_count(const char *const *names)
@@ -55,6 +55,17 @@ const char *const *lattice__names_copy_sorted(struct lattice__arena *arena,
     return kept ? copy : NULL;
 }
 
+static const char *const *copy_in_order(struct lattice__arena *arena, const char *const *names)
+{
+    size_t count = lattice__names_count(names), kept = 0;
+    const char **copy = count ? lattice__arena_calloc(arena, count + 1, sizeof(*copy)) : NULL;
+    for (size_t i = 0; copy && i < count; i++) {
+        if (*names[i])
+            copy[kept++] = lattice__arena_strdup(arena, names[i]);
+    }
+    return kept ? copy : NULL;
+}
+
 static lattice_status validate(const lattice_scheduler_job *job, lattice_error *error)
 {
     if (job->max_nodes && job->max_nodes < job->min_nodes)
@@ -90,6 +101,7 @@ lattice_status lattice__request_read(const lattice_scheduler_job *given,
     request->features = lattice__names_copy_sorted(arena, request->features);
     request->required_nodes = lattice__names_copy_sorted(arena, request->required_nodes);
     request->excluded_nodes = lattice__names_copy_sorted(arena, request->excluded_nodes);
+    request->avoided_nodes = copy_in_order(arena, request->avoided_nodes);
     if (arena->failed)
         return lattice__fail_nomem(error);
 

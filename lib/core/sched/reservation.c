@@ -88,14 +88,14 @@ static bool make_timed(lattice_scheduler *scheduler, struct reservation *reserva
         !lattice__sched_is_within_booking(queue, reservation->start_ms))
         return false;
 
-    if (queue->most_groups)
+    if (has_shape(queue))
         lattice__outlook_steer(&outlook);
-    bool must_choose = queue->most_groups || lattice__sched_has_power_budget(scheduler);
+    bool must_choose = has_shape(queue) || lattice__sched_has_power_budget(scheduler);
     uint64_t watts = must_choose ? lattice__outlook_choose(&outlook) : 0;
     reservation->spare_draw = find_spare_draw(&outlook, outlook.drawn, watts);
     lattice__sched_mark_required(layout, queue, reservation->sealed);
-    if (queue->most_groups || count_unnamed(queue) == 0) {
-        if (queue->most_groups)
+    if (has_shape(queue) || count_unnamed(queue) == 0) {
+        if (has_shape(queue))
             lattice__bitset_copy(reservation->sealed, layout->chosen, layout->words);
         lattice__bitset_empty(reservation->shared, layout->words);
         lattice__bitset_subtract(plan->timely, reservation->sealed, layout->words);
@@ -145,7 +145,7 @@ static void seal_open_ended(lattice_scheduler *scheduler, struct reservation *re
     lattice__bitset_subtract(finite, sealed, layout->words);
     size_t wanted = count_unnamed(queue), count = lattice__bitset_count(finite, layout->words);
 
-    if (queue->most_groups) {
+    if (has_shape(queue)) {
         lattice__bitset_copy(sealed, layout->eligible, layout->words);
     } else if (count >= wanted) {
         /* The wait for a required node may be long, so keep no more than is needed: the last nodes,
@@ -313,12 +313,18 @@ void lattice__sched_choose_reserved(lattice_scheduler *scheduler,
     lattice__bitset_copy(layout->candidates, reservation->shared, layout->words);
     lattice__bitset_unite(layout->candidates, reservation->sealed, layout->words);
     lattice__bitset_subtract(layout->candidates, layout->chosen, layout->words);
-    if (reservation->start_ms == OPEN_ENDED_MS && !queue->most_groups) {
+    if (reservation->start_ms == OPEN_ENDED_MS && !has_shape(queue)) {
         /* It is sure of the nodes whose jobs have a limit. */
         lattice__bitset_copy(layout->part, layout->candidates, layout->words);
         lattice__bitset_subtract(layout->part, layout->endless, layout->words);
         missing -= lattice__bitset_move_range(layout->part, layout->chosen, 0, layout->node_count,
                                               missing);
+        lattice__bitset_subtract(layout->candidates, layout->chosen, layout->words);
+    }
+    if (queue->is_uniform) {
+        lattice__bitset_unite(layout->candidates, layout->chosen, layout->words);
+        if (lattice__sched_next_conforming(scheduler, queue, layout->candidates, true))
+            lattice__bitset_copy(layout->candidates, layout->uniform, layout->words);
         lattice__bitset_subtract(layout->candidates, layout->chosen, layout->words);
     }
     lattice__sched_drop_doubted(layout, queue, layout->candidates, missing);

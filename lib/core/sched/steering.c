@@ -26,7 +26,7 @@ struct steering {
 
 static bool has_doubts(const struct layout *layout)
 {
-    return layout->suspect_count || layout->impaired_count;
+    return layout->suspect_count || layout->impaired_count || layout->drifted_count;
 }
 
 static bool has_tiers(const struct layout *layout)
@@ -55,7 +55,7 @@ static bool needs_suspect(const struct layout *layout, const struct queue *queue
 }
 
 /* Makes the layout's `unsuspected` those of `nodes` on which the job would have no suspect GPU, and
- * its `sound` those of them on which it would not miss a held one either. */
+ * its `sound` those of them that have not drifted, and on which it would not miss a held one. */
 static void mark_sound(struct layout *layout, const struct queue *queue, const uint64_t *nodes,
                        const struct load *loads)
 {
@@ -67,8 +67,8 @@ static void mark_sound(struct layout *layout, const struct queue *queue, const u
             lattice__bitset_put(layout->unsuspected, position,
                                 !needs_suspect(layout, queue, loads, position));
         }
-        layout->sound[i] =
-            layout->unsuspected[i] & (queue->is_packed ? UINT64_MAX : ~layout->impaired[i]);
+        layout->sound[i] = layout->unsuspected[i] & ~layout->drifted[i] &
+                           (queue->is_packed ? UINT64_MAX : ~layout->impaired[i]);
     }
     add_required(queue, layout->unsuspected);
     add_required(queue, layout->sound);
@@ -247,7 +247,8 @@ void lattice__choice_steer(struct choice *choice)
 {
     struct layout *layout = &choice->scheduler->layout;
     const struct queue *queue = choice->queue;
-    if (!(has_doubts(layout) || has_tiers(layout)) || (queue->is_packed && !queue->request.gpus))
+    bool has_gpus = !queue->is_packed || queue->request.gpus;
+    if (has_gpus ? !has_doubts(layout) && !has_tiers(layout) : !layout->drifted_count)
         return;
     mark_sound(layout, queue, layout->open, layout->loads);
     if (!has_tiers(layout) && count_chosen(layout, layout->sound) == choice->count)
@@ -256,7 +257,8 @@ void lattice__choice_steer(struct choice *choice)
     struct steering steering = { choice, layout };
     keep(&steering, measure(choice));
     avoid_doubt(&steering);
-    follow_tiers(&steering);
+    if (has_gpus)
+        follow_tiers(&steering);
     lattice__bitset_copy(layout->chosen, layout->best, layout->words);
     choice->count = steering.count;
     choice->watts = steering.watts;

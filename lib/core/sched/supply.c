@@ -16,8 +16,7 @@ static bool do_usable_suffice(lattice_scheduler *scheduler, const struct queue *
     struct memo *memo = &queue->pool->usable[are_own];
     size_t least = queue->request.min_nodes;
     bool is_hot = might_draw_too_much(scheduler, queue);
-    if (memo->revision == scheduler->pass && !queue->required_count && !queue->most_groups &&
-        !is_hot)
+    if (memo->revision == scheduler->pass && !queue->required_count && !has_shape(queue) && !is_hot)
         return memo->count >= least;
 
     uint64_t *nodes = layout->tier;
@@ -32,16 +31,59 @@ static bool do_usable_suffice(lattice_scheduler *scheduler, const struct queue *
                            scheduler->options.power_watts);
 }
 
+/* The same for a pool that has just changed, and without what bookings keep from the job. */
+static bool would_suffice(lattice_scheduler *scheduler, const struct queue *queue, bool are_own)
+{
+    struct layout *layout = &scheduler->layout;
+    queue->pool->usable[are_own].revision = 0;
+    bool suffices = do_usable_suffice(scheduler, queue, are_own);
+    queue->pool->usable[are_own].revision = 0;
+    if (!suffices ||
+        !lattice__sched_drop_booked(scheduler, queue, scheduler->clock.now_ms, layout->tier))
+        return suffices;
+    return lattice__sched_is_enough(layout, queue, layout->tier) &&
+           lattice__sched_is_tight_enough(layout, queue, layout->tier, queue->request.min_nodes);
+}
+
+/* It does not borrow in order to avoid a node, since what is borrowed can be taken back. */
+static void avoid_nodes(lattice_scheduler *scheduler, const struct queue *queue)
+{
+    struct pool *pool = queue->pool;
+    lattice__bitset_copy(pool->nodes, pool->offered, scheduler->layout.words);
+    bool are_own = !queue->always_borrows && would_suffice(scheduler, queue, true);
+    for (const char *const *name = queue->request.avoided_nodes; *name; name++) {
+        const struct node *node = lattice__map_get_name(&scheduler->nodes, *name);
+        if (!node || !lattice__bitset_has(pool->nodes, node->position))
+            continue;
+        lattice__bitset_put(pool->nodes, node->position, false);
+        if (!would_suffice(scheduler, queue, are_own))
+            lattice__bitset_put(pool->nodes, node->position, true);
+    }
+}
+
+static bool would_suffice_if_conforming(struct layout *layout, const struct queue *queue)
+{
+    const struct pool *pool = queue->pool;
+    for (size_t i = 0; i < layout->words; i++)
+        layout->tier[i] =
+            pool->all[i] & layout->usable[i] & (pool->nodes[i] | layout->nonconforming[i]);
+    return lattice__sched_is_enough(layout, queue, layout->tier);
+}
+
 void lattice__sched_review_supply(lattice_scheduler *scheduler, struct queue *queue)
 {
     queue->must_borrow = queue->always_borrows;
-    queue->lacks_usable = false;
-    const struct layout *layout = &scheduler->layout;
-    if ((layout->usable_count == layout->node_count && !layout->impaired_count) ||
+    queue->lacks_usable = queue->lacks_conforming = false;
+    struct layout *layout = &scheduler->layout;
+    if (queue->request.avoided_nodes && queue->can_fit)
+        avoid_nodes(scheduler, queue);
+    if ((layout->usable_count == layout->node_count && queue->pool->offered == queue->pool->all) ||
         !queue->can_fit || (!queue->always_borrows && do_usable_suffice(scheduler, queue, true)))
         return;
     queue->must_borrow = true;
     queue->lacks_usable = !do_usable_suffice(scheduler, queue, false);
+    queue->lacks_conforming =
+        queue->lacks_usable && must_conform(queue) && would_suffice_if_conforming(layout, queue);
 }
 
 lattice_wait_reason lattice__sched_find_bar(lattice_scheduler *scheduler, const struct queue *queue)
@@ -58,6 +100,8 @@ lattice_wait_reason lattice__sched_find_bar(lattice_scheduler *scheduler, const 
         return LATTICE_WAIT_STORAGE;
     if (!lattice__sched_is_within_booking(queue, scheduler->clock.now_ms))
         return LATTICE_WAIT_BOOKING;
+    if (queue->lacks_conforming)
+        return LATTICE_WAIT_CONFORMANCE;
     return queue->lacks_usable ? LATTICE_WAIT_NODES_UNAVAILABLE : LATTICE_WAIT_NONE;
 }
 
@@ -121,13 +165,20 @@ bool lattice__sched_is_enough(const struct layout *layout, const struct queue *q
            lattice__bitset_count(nodes, layout->words) >= queue->request.min_nodes;
 }
 
+size_t lattice__sched_count_span(struct layout *layout, const struct queue *queue,
+                                 const uint64_t *nodes, size_t count)
+{
+    lattice__sched_mark_required(layout, queue, layout->required);
+    return lattice__layout_count_span(layout, nodes, layout->required, count);
+}
+
 bool lattice__sched_is_tight_enough(struct layout *layout, const struct queue *queue,
                                     const uint64_t *nodes, size_t count)
 {
-    if (!queue->most_groups)
-        return true;
-    lattice__sched_mark_required(layout, queue, layout->required);
-    return lattice__layout_count_span(layout, nodes, layout->required, count) <= queue->most_groups;
+    if (queue->is_uniform)
+        return lattice__sched_has_conforming(layout, queue, nodes, count);
+    return !queue->most_groups ||
+           lattice__sched_count_span(layout, queue, nodes, count) <= queue->most_groups;
 }
 
 void lattice__sched_drop_kept(lattice_scheduler *scheduler, const struct job *job, uint64_t *nodes)

@@ -97,6 +97,37 @@ lattice_status lattice_scheduler_add_usage(lattice_scheduler *scheduler, const c
     return LATTICE_OK;
 }
 
+lattice_status lattice_scheduler_refund_usage(lattice_scheduler *scheduler, const char *tenant,
+                                              const char *user, double nodes,
+                                              uint64_t start_time_ms, uint64_t end_time_ms,
+                                              lattice_error *error)
+{
+    if (!(nodes >= 0 && nodes <= UINT32_MAX) || start_time_ms > end_time_ms ||
+        end_time_ms > LAST_REAL_TIME_MS)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give the earlier time first.",
+                             "the use of %g nodes cannot be refunded for that time", nodes);
+    struct user *known = lattice__sched_ensure_user(scheduler, tenant, user);
+    if (!known)
+        return lattice__fail_nomem(error);
+    double node_ms = nodes * half_life_ms(scheduler) / LN_2 *
+                     (1 - decay(scheduler, end_time_ms - start_time_ms));
+    struct usage *usages[] = { &known->account.usage, &known->tenant->account.usage,
+                               &scheduler->usage };
+    for (size_t i = 0; i < ARRAY_LENGTH(usages); i++)
+        settle(scheduler, usages[i], end_time_ms);
+    /* Others' use must not pay for what this user was never charged. */
+    const struct usage *own = usages[0];
+    node_ms = LESSER(node_ms * decay(scheduler, own->since_ms - end_time_ms), own->node_ms);
+    uint64_t own_ms = own->since_ms;
+    for (size_t i = 0; i < ARRAY_LENGTH(usages); i++) {
+        settle(scheduler, usages[i], own_ms);
+        double refund = node_ms * decay(scheduler, usages[i]->since_ms - own_ms);
+        usages[i]->node_ms -= LESSER(refund, usages[i]->node_ms);
+    }
+    note_change(scheduler);
+    return LATTICE_OK;
+}
+
 static double part_of(const lattice_scheduler *scheduler, struct usage *part, struct usage *whole,
                       uint64_t time_ms)
 {
