@@ -9,6 +9,7 @@ service_sources += files(
     'message/json_read.c',
     'message/json_write.c',
     'message/limit.c',
+    'message/mail.c',
     'message/message.c',
     'recall/plan.c',
     'recall/step.c',

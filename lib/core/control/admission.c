@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "core/message/limit.h"
+#include "core/message/mail.h"
 
 enum {
     MOST_WARNINGS = 64,
@@ -284,6 +285,20 @@ static lattice_status check_limits(const PB(AllocationSpec) *spec, lattice_error
     return lattice__check_most("the umask", spec->has_umask_case ? spec->umask : 0, 0777, error);
 }
 
+static lattice_status settle_mail(struct lattice__admission *admission, PB(AllocationSpec) *spec,
+                                  lattice_error *error)
+{
+    struct lattice__mail_types types = lattice__mail_types_read(spec->mail_type);
+    if (types.has_unknown)
+        return lattice__fail(error, LATTICE_ERR_INVALID, LATTICE__MAIL_TYPES_HINT,
+                             "mail_type cannot be \"%.80s\"", spec->mail_type);
+    if (*spec->mail_type)
+        spec->mail_type =
+            lattice__arena_strdup(admission->arena, lattice__mail_types_write(types.set).text);
+    return spec->mail_type ? lattice__mail_users_check(spec->mail_user, error)
+                           : lattice__fail_nomem(error);
+}
+
 static lattice_status settle_tenant(struct lattice__admission *admission, PB(AllocationSpec) *spec,
                                     lattice_error *error)
 {
@@ -361,6 +376,7 @@ lattice_status lattice__admit(struct lattice__admission *admission, PB(Allocatio
                             lattice__spec_resources(spec)->storage_bandwidth_bytes,
                             MOST_BANDWIDTH_BYTES, error));
     TRY(check_limits(spec, error));
+    TRY(settle_mail(admission, spec, error));
     TRY(settle_tenant(admission, spec, error));
     TRY(settle_array(admission, spec, error));
     TRY(lattice__admit_dependencies(admission, spec, error));

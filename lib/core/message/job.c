@@ -104,6 +104,7 @@ static void copy_resources(const lattice_job_spec *spec, PB(Resources) *resource
     resources->storage_bandwidth_bytes = spec->storage_bandwidth_bytes;
     resources->constraints = constraints;
     constraints->topology = (PB(Spread))LESSER(spec->topology, INT32_MAX);
+    constraints->require_conformance = (spec->flags & LATTICE_JOB_REQUIRE_CONFORMANCE) != 0;
     constraints->gpu_type = lattice__text_field(spec->gpu_type);
     constraints->gpu_count = spec->gpus_per_node;
     constraints->memory_bytes = spec->memory_bytes;
@@ -169,6 +170,8 @@ lattice_status lattice__spec_to_message(struct lattice__arena *arena, const latt
     message->intent = lattice__text_field(given.intent);
     message->qos = lattice__text_field(given.qos);
     message->reservation = lattice__text_field(given.reservation);
+    message->mail_type = lattice__text_field(given.mail_type);
+    message->mail_user = lattice__text_field(given.mail_user);
     message->no_probes = (given.flags & LATTICE_JOB_NO_PROBES) != 0;
     message->hold = (given.flags & LATTICE_JOB_HOLD) != 0;
     message->resources = resources;

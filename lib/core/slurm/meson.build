@@ -11,6 +11,7 @@ service_sources += files(
   'fields.c',
   'header.c',
   'help.c',
+  'mail.c',
   'nodes.c',
   'option_table.c',
   'parser.c',

@@ -70,6 +70,8 @@ lattice__take_fn lattice__take_switch, lattice__take_text, lattice__take_count, 
     lattice__take_nice, lattice__take_priority, lattice__take_qos, lattice__take_topology,
     lattice__take_switches, lattice__take_kill_on_invalid, lattice__take_requeue,
     lattice__take_no_requeue, lattice__take_max_requeues, lattice__take_signal;
+/* mail.c */
+lattice__take_fn lattice__take_mail_type, lattice__take_mail_user;
 /* nodes.c */
 lattice__take_fn lattice__take_nodes, lattice__take_hosts;
 /* resources.c and constraint.c */

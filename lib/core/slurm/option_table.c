@@ -22,7 +22,6 @@ static const char unbound[] = "tasks may use all that their node has";
 static const char any_nodes[] = "any nodes that meet the other options will do";
 static const char own_placement[] = "the scheduler picks nodes in the fewest network groups";
 static const char this_cluster[] = "the job goes to this cluster";
-static const char no_mail[] = "no mail is sent";
 static const char no_buffer[] = "no burst buffer is set up";
 static const char no_profile[] = "no profile is recorded";
 static const char on_host[] = "the job runs in the node's own software environment";
@@ -43,6 +42,9 @@ const struct lattice__option lattice__option_table[] = {
       .traits = LATTICE },
     { "comment", 0, "TEXT", "A note that is kept with the job", SETS(text, spec.comment) },
     { "tag", 0, "KEY=VALUE", "A label; may be repeated", lattice__take_tag, .traits = LATTICE },
+    { "mail-type", 0, "EVENTS", "When to send mail, as BEGIN,END,FAIL or ALL",
+      lattice__take_mail_type },
+    { "mail-user", 0, "ADDRESS", "Who gets it; by default the submitter", lattice__take_mail_user },
     { "wrap", 0, "COMMANDS", "Run these with /bin/sh, in place of a script", lattice__take_wrap,
       .traits = COMMAND_LINE | BATCH },
 
@@ -80,6 +82,8 @@ const struct lattice__option lattice__option_table[] = {
       lattice__take_topology, .traits = LATTICE },
     { "switches", 0, "1", "The same as --topology=tight", lattice__take_switches,
       .variable = "SBATCH_REQ_SWITCH" },
+    { "require-conformance", 0, NULL, "Wait for nodes that are set up alike, and have not drifted",
+      RAISES(REQUIRE_CONFORMANCE), .traits = LATTICE | NEWER },
     { "storage-bandwidth", 0, "SIZE", "What it reads and writes in a second, as 2G",
       lattice__take_bandwidth, .traits = LATTICE },
 
@@ -215,8 +219,6 @@ const struct lattice__option lattice__option_table[] = {
     { "gres-flags", 0, "FLAGS", .instead = unbound, .variable = "SBATCH_GRES_FLAGS" },
     { "hint", 0, "HINT", .instead = unbound, .variable = "SBATCH_HINT" },
     { "licenses", 'L', "NAMES", .instead = "the job waits for no licence" },
-    { "mail-type", 0, "EVENTS", .instead = no_mail },
-    { "mail-user", 0, "ADDRESS", .instead = no_mail },
     { "mcs-label", 0, "LABEL", .instead = as_vcluster },
     { "mem-bind", 0, "TYPE", .instead = unbound, .variable = "SBATCH_MEM_BIND" },
     { "mincpus", 0, "N", .instead = any_nodes },
