@@ -161,6 +161,8 @@ enum {
     NODE_BASE = 15,
     NODE_DRAIN = 16,
     NODE_SILENT = 32,
+    NODE_REBOOTING = 64,
+    NODE_FAILED = 128,
 };
 show_fn show_condition, show_short_condition, show_whole_condition, show_gres, show_megabytes,
     show_sharing, show_preemption;

@@ -62,6 +62,13 @@ static json_t *show_cpu_memory(const json_t *bytes)
     return number_of(bytes, "") ? show_memory(bytes) : NULL;
 }
 
+static json_t *show_mail_user(const json_t *job)
+{
+    const char *given = text_of(job, "spec.mail_user");
+    return *text_of(job, "spec.mail_type") ? json_string(*given ? given : text_of(job, "user"))
+                                           : NULL;
+}
+
 static const struct field job_fields[] = {
     { "JobId", "id" },
     { "ArrayJobId", "array_id", if_any },
@@ -114,6 +121,8 @@ static const struct field job_fields[] = {
     { "TresPerJob", "spec.resources.gpus", if_gpus, LINE },
     { "TresPerNode", "spec.resources.constraints", if_gpus, LINE },
     { "TresPerTask", "spec.resources.gpus_per_task", if_gpus, LINE },
+    { "MailUser", "", show_mail_user, LINE },
+    { "MailType", "spec.mail_type", if_any },
     { NULL },
 };
 

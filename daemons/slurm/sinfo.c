@@ -167,8 +167,8 @@ static const struct field fields[] = {
 };
 
 static const char *const absent_states[] = {
-    "unknown", "unk",  "future",     "futr",  "reserved", "resv",   "cloud",        "completing",
-    "comp",    "fail", "power_down", "maint", "planned",  "reboot", "powered_down", "powering_up",
+    "unknown",    "unk",  "future",     "futr",  "reserved", "resv",         "cloud",
+    "completing", "comp", "power_down", "maint", "planned",  "powered_down", "powering_up",
 };
 
 static bool is_one_of(const char *word, const char *name, const char *other_name)
@@ -189,6 +189,10 @@ static bool is_in_state(uint64_t condition, const char *state)
         return condition & NODE_DRAIN && base >= NODE_ALLOCATED;
     if (is_one_of(state, "drain", "drained"))
         return condition & NODE_DRAIN && (strcasecmp(state, "drain") == 0 || base < NODE_ALLOCATED);
+    if (is_one_of(state, "reboot", "reboot_issued"))
+        return condition & NODE_REBOOTING;
+    if (strcasecmp(state, "fail") == 0)
+        return condition & NODE_FAILED;
     if (is_one_of(state, "no_respond", "all"))
         return condition & NODE_SILENT || strcasecmp(state, "all") == 0;
     for (size_t i = 0; i < LENGTH(absent_states); i++) {

@@ -57,6 +57,10 @@ static void translate_node(json_t *node)
                                                                              : NODE_ALLOCATED;
     if (has_text(node, "state", "Down"))
         condition = NODE_DOWN;
+    if (has_text(node, "state", "Booting"))
+        condition = NODE_DOWN | NODE_REBOOTING;
+    if (has_text(node, "state", "Failed"))
+        condition |= NODE_FAILED;
     const json_t *holds = member(node, "holds");
     bool is_disabled = false;
     for (size_t i = 0; i < json_array_size(holds); i++) {
@@ -105,9 +109,15 @@ static const char *const condition_names[][2] = {
 static json_t *condition_text(uint64_t condition, bool is_short)
 {
     static const char *const drains[][2] = { { "drained", "drain" }, { "draining", "drng" } };
+    static const char *const failures[][2] = { { "fail", "fail" }, { "failing", "failg" } };
+    static const char *const reboots[] = { "reboot^", "boot^" };
     uint64_t base = condition & NODE_BASE;
     const char *const *names =
         condition & NODE_DRAIN ? drains[base >= NODE_ALLOCATED] : condition_names[base];
+    if (condition & NODE_REBOOTING)
+        names = reboots;
+    if (condition & NODE_FAILED)
+        names = failures[base >= NODE_ALLOCATED];
     return json_sprintf("%s%s", names[is_short], condition & NODE_SILENT ? "*" : "");
 }
 
@@ -124,8 +134,10 @@ json_t *show_short_condition(const json_t *value)
 json_t *show_whole_condition(const json_t *value)
 {
     uint64_t condition = number_of(value, "");
-    return json_sprintf("%s%s%s", condition_names[condition & NODE_BASE][0],
+    return json_sprintf("%s%s%s%s%s", condition_names[condition & NODE_BASE][0],
                         condition & NODE_DRAIN ? "+drain" : "",
+                        condition & NODE_FAILED ? "+fail" : "",
+                        condition & NODE_REBOOTING ? "+reboot_issued" : "",
                         condition & NODE_SILENT ? "+not_responding" : "");
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "core/state/blame.h"
 #include "core/state/card.h"
 
 #define SCORE_CONFIDENCE 0.95
@@ -24,6 +25,8 @@ static uint64_t flags_of(const PB(AllocationSpec) *spec)
     PB(Spread) spread = lattice__spec_constraints(spec)->topology;
     return (spread == PB_ENUM(SPREAD, TIGHT) ? LATTICE_SCHEDULER_JOB_TIGHT : 0) |
            (spread == PB_ENUM(SPREAD, ANY) ? LATTICE_SCHEDULER_JOB_ANY_GROUPS : 0) |
+           (lattice__spec_constraints(spec)->require_conformance ? LATTICE_SCHEDULER_JOB_CONFORMING
+                                                                 : 0) |
            (lattice__spec_lifecycle(spec)->no_preempt ? LATTICE_SCHEDULER_JOB_NO_PREEMPT : 0) |
            (lattice__spec_resources(spec)->exclusive ? LATTICE_SCHEDULER_JOB_EXCLUSIVE : 0);
 }
@@ -149,6 +152,7 @@ static lattice_status mirror_node(struct lattice__scheduling *scheduling,
         .gpu_count = attributes.gpu_count,
         .home = known->home ? known->home->name : NULL,
         .power_watts = attributes.power_watts,
+        .flags = known->conformance.drifted_since_ms ? LATTICE_SCHEDULER_NODE_DRIFTED : 0,
     };
     TRY(lattice_scheduler_set_node(scheduling->scheduler, &node, error));
     mirror_availability(scheduling, known->name);
@@ -214,6 +218,7 @@ static void take_updates(lattice_scheduler_job *job, const struct lattice__alloc
     job->time_limit_ms = allocation->walltime_seconds * 1000;
     job->priority_class = allocation->preemption_class;
     job->nice = allocation->nice;
+    job->avoided_nodes = (const char *const *)allocation->avoided;
 }
 
 static lattice_status mirror_job(struct lattice__scheduling *scheduling,
@@ -286,12 +291,26 @@ void lattice__scheduling_close(struct lattice__scheduling *scheduling)
     lattice_scheduler_free(MOVE(scheduling->scheduler));
 }
 
+static lattice_status refund(struct lattice__scheduling *scheduling,
+                             const struct lattice__allocation *job, uint64_t end_ms,
+                             lattice_error *error)
+{
+    scheduling->refresh_ms = 0;
+    return lattice_scheduler_refund_usage(
+        scheduling->scheduler, job->submission->spec->tenant, job->submission->owner->user,
+        (double)job->millinodes / LATTICE__MILLINODES, job->start_time_ms, end_ms, error);
+}
+
 static lattice_status leave_nodes(struct lattice__scheduling *scheduling,
                                   const struct lattice__allocation *allocation,
                                   lattice_error *error)
 {
     for (size_t i = 0; i < allocation->node_count; i++)
         mirror_availability(scheduling, allocation->nodes[i]);
+    /* The scheduler has counted it up to its last step, whenever it really ended. */
+    if (allocation->is_lost && lattice__cause_is_hardware(allocation->cause))
+        TRY(refund(scheduling, allocation, GREATER(allocation->end_time_ms, scheduling->now_ms),
+                   error));
     if (has_lost_place(allocation)) {
         TRY(lattice_scheduler_remove_job(scheduling->scheduler, allocation->id, error));
         return mirror_job(scheduling, allocation, error);
@@ -323,6 +342,8 @@ static lattice_status on_job_event(struct lattice__scheduling *scheduling, latti
     case LATTICE_EVENT_JOB_REQUEUED:
     case LATTICE_EVENT_JOB_ENDED:
         return leave_nodes(scheduling, job, error);
+    case LATTICE_EVENT_JOB_WRITTEN_OFF:
+        return refund(scheduling, job, job->end_time_ms, error);
     default: /* The scheduler counted a job as started when it placed it. */
         return LATTICE_OK;
     }
@@ -337,6 +358,7 @@ lattice_status lattice__scheduling_on_event(struct lattice__scheduling *scheduli
                             lattice__state_allocation(state, event->job_id), error);
     switch (event->kind) {
     case LATTICE_EVENT_NODE_DESCRIBED:
+    case LATTICE_EVENT_CONFORMANCE_CHANGED:
         return mirror_node(scheduling, lattice__state_node(state, event->name), error);
     case LATTICE_EVENT_NODE_CHANGED:
         mirror_availability(scheduling, event->name);

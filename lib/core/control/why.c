@@ -3,6 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include <lattice/hostlist.h>
+
+#include "base/memory.h"
 #include "core/state/view.h"
 
 enum {
@@ -41,6 +44,9 @@ static const struct {
     [LATTICE_WAIT_PREEMPTING] = { "preempting",
                                   "other jobs are being stopped to make room for it" },
     [LATTICE_WAIT_TOPOLOGY] = { "topology", "enough nodes are free, but in too many groups" },
+    [LATTICE_WAIT_CONFORMANCE] = { "conformance", "waiting for nodes that conform to one another",
+                                   .remedy = "Submit it again without --require-conformance, or "
+                                             "have an operator bring the nodes into line" },
 };
 
 static bool is_queued(const struct lattice__allocation *job)
@@ -303,6 +309,34 @@ static void explain_unavailable(struct account *account, const lattice_explanati
                    "reinstate`");
 }
 
+static void explain_conformance(struct account *account, const lattice_explanation *found)
+{
+    extend_message(
+        account, ": ",
+        lattice__arena_format(
+            account->arena,
+            "it needs %u in one group; of those that suit it, the largest group has %" PRIu64
+            ", %" PRIu64 " drifted, and %" PRIu64 " had no fresh fingerprint",
+            GREATER(lattice__spec_resources(account->job->submission->spec)->nodes, 1),
+            found->largest_group, found->drifted_nodes, found->ungrouped_nodes));
+}
+
+static void explain_avoidance(struct account *account)
+{
+    const struct lattice__allocation *job = account->job;
+    OWNED(lattice_free) char *nodes = NULL;
+    if (lattice_hostlist_compress((const char *const *)job->avoided, job->avoided_count, &nodes,
+                                  NULL) != LATTICE_OK) {
+        account->arena->failed = true;
+        return;
+    }
+    add_advice(account, "avoided", job->avoided_count,
+               lattice__arena_format(account->arena,
+                                     "It keeps off %s, where it failed, while other nodes are in "
+                                     "service. `lattice release %" PRIu64 "` ends that",
+                                     nodes, job->id));
+}
+
 static void explain_queueing(struct account *account, const lattice_explanation *found)
 {
     struct lattice__arena *arena = account->arena;
@@ -313,6 +347,10 @@ static void explain_queueing(struct account *account, const lattice_explanation 
         add_holder(account, lattice__state_allocation(account->state, found->holders[i]));
     if (found->reason == LATTICE_WAIT_NODES_UNAVAILABLE)
         explain_unavailable(account, found);
+    if (found->reason == LATTICE_WAIT_CONFORMANCE)
+        explain_conformance(account, found);
+    if (account->job->avoided_count && found->reason != LATTICE_WAIT_NONE)
+        explain_avoidance(account);
     if (found->unit && reasons[found->reason].limit_owner)
         extend_message(account, ": ",
                        lattice__arena_format(arena,

@@ -105,6 +105,8 @@ static lattice_status add_attempt(struct reading *reading, const PB(StoredAlloca
     attempt->end_time_ms = bounded(job->end_time_ms);
     attempt->nodes = job->nodes;
     attempt->n_nodes = job->n_nodes;
+    attempt->fingerprints = job->fingerprints;
+    attempt->n_fingerprints = job->n_fingerprints;
     attempt->gpu_count = bounded(job->gpus);
     attempt->gpus = gpus;
     OWNED(lattice__map_clear) struct lattice__map by_uuid = { 0 };

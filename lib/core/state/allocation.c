@@ -74,6 +74,9 @@ void lattice__allocation_free(struct lattice__records *records,
     lattice_free(allocation->gpu_indices);
     lattice_free(allocation->gpu_uuids);
     lattice_free(allocation->detail);
+    lattice_free(allocation->avoided);
+    lattice_free(allocation->fingerprints);
+    lattice_free(allocation->hold_reason);
     lattice_free(allocation);
 }
 
@@ -118,6 +121,7 @@ void lattice__allocation_end(lattice_state *state, struct lattice__allocation *a
 {
     allocation->state = final_state;
     allocation->is_held = allocation->is_held_next = allocation->is_held_by_admin = false;
+    lattice_free(MOVE(allocation->hold_reason));
     lattice__record_later(state->records, allocation, time_ms);
     state->records->finished_count++;
     lattice__emit(state, LATTICE_EVENT_JOB_ENDED, allocation->id, NULL);

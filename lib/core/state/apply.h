@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "core/state/blame.h"
 #include "core/state/model.h"
 
 struct lattice__records *lattice__records_new(void);
@@ -32,6 +33,15 @@ struct lattice__leaf *lattice__leaf_of_action(const PB(Command) *command);
 struct lattice__leaf *lattice__leaf_of_trust(const PB(TrustEvent) *event, uint64_t time_ms);
 struct lattice__leaf *lattice__leaf_of_coverage(const PB(Finish) *finish, uint64_t time_ms);
 struct lattice__leaf *lattice__leaf_of_recall(const PB(Recall) *recall, uint64_t time_ms);
+struct lattice__leaf *lattice__leaf_of_health(const PB(HealthEntry) *entry, uint64_t time_ms);
+struct lattice__leaf *lattice__leaf_of_conformance(const char *action, const char *node,
+                                                   const struct lattice__buffer *text,
+                                                   uint64_t time_ms);
+struct lattice__leaf *lattice__leaf_of_write_off(const PB(WriteOff) *write_off, uint64_t time_ms);
+/* For a command's entries until it has taken effect. The first is false if `leaf` is NULL. */
+bool lattice__leaves_append(struct lattice__list *leaves, struct lattice__leaf *leaf);
+void lattice__leaves_add(lattice_state *state, struct lattice__list *leaves);
+void lattice__leaves_free(struct lattice__list *leaves);
 void lattice__leaf_free(struct lattice__records *records, struct lattice__leaf *leaf);
 /* Both take the leaf. The second also adds it to the tree. */
 void lattice__leaf_keep(lattice_state *state, struct lattice__leaf *leaf);
@@ -69,6 +79,8 @@ void lattice__count_job(const struct lattice__allocation *job, int sign);
 void lattice__count_attempt(const struct lattice__allocation *job, int sign);
 /* Adds an attempt that has ended to the days. False when memory runs out. */
 bool lattice__charge_attempt(const lattice_state *state, const struct lattice__allocation *job);
+/* Takes that back, for a job whose end has been recorded. */
+void lattice__refund_attempt(const lattice_state *state, const struct lattice__allocation *job);
 lattice_status lattice__tally_restore(struct lattice__tally *tally, const uint64_t *days,
                                       size_t count, lattice_error *error);
 /* Lends the days as numbers. */
@@ -161,6 +173,47 @@ lattice_status lattice__card_restore(lattice_state *state, const PB(StoredGpu) *
 lattice_status lattice__apply_update_trust(lattice_state *state, const PB(TrustUpdate) *update,
                                            uint64_t time_ms, lattice_error *error);
 
+lattice_status lattice__apply_update_health(lattice_state *state, const PB(HealthUpdate) *update,
+                                            uint64_t time_ms, lattice_error *error);
+lattice_status lattice__apply_set_health_policy(lattice_state *state,
+                                                const PB(StoredHealthPolicy) *policy,
+                                                uint64_t time_ms, lattice_error *error);
+lattice_status lattice__apply_set_cursor(lattice_state *state, const PB(StoredCursor) *cursor,
+                                         lattice_error *error);
+lattice_status lattice__node_health_restore(struct lattice__node *node,
+                                            const PB(StoredHealth) *health, lattice_error *error);
+void lattice__health_records_clear(struct lattice__health_records *records);
+
+#define LATTICE__DRIFT_ACTION "NodeDrifted"
+#define LATTICE__DRIFT_END_ACTION "NodeDriftEnded"
+/* Adds one that the state does not have. It has no reference yet. */
+lattice_status lattice__fingerprint_store(lattice_state *state, const PB(StoredFingerprint) *given,
+                                          struct lattice__stored_fingerprint **out,
+                                          lattice_error *error);
+struct lattice__stored_fingerprint *
+lattice__fingerprint_share(struct lattice__stored_fingerprint *fingerprint);
+/* Accepts NULL. */
+void lattice__fingerprint_release(struct lattice__conformance_records *records,
+                                  struct lattice__stored_fingerprint *fingerprint);
+lattice_status lattice__apply_update_conformance(lattice_state *state,
+                                                 const PB(ConformanceUpdate) *update,
+                                                 uint64_t time_ms, lattice_error *error);
+lattice_status lattice__apply_change_baseline(lattice_state *state,
+                                              const PB(BaselineChange) *change, uint64_t time_ms,
+                                              lattice_error *error);
+/* It borrows from the state. */
+PB(NodeConformance) lattice__conformance_store(const struct lattice__node *node);
+lattice_status lattice__node_conformance_restore(lattice_state *state, struct lattice__node *node,
+                                                 const PB(NodeConformance) *stored);
+lattice_status lattice__baseline_restore(lattice_state *state, const PB(StoredBaseline) *stored,
+                                         lattice_error *error);
+/* The node may have drifted, or ceased to. */
+void lattice__review_later(struct lattice__records *records, struct lattice__node *node);
+/* False when memory runs out; it can be called again. */
+bool lattice__review_nodes(lattice_state *state);
+/* After the nodes have been freed. */
+void lattice__conformance_records_clear(struct lattice__conformance_records *records);
+
 /* Room for so many more, so that the next two cannot fail. */
 bool lattice__marks_reserve(struct lattice__marks *marks, size_t more);
 /* A job that has a mark keeps it, and gains only a rerun. */
@@ -193,11 +246,17 @@ PB(StoredRound) lattice__round_store(const struct lattice__dag *dag,
 lattice_status lattice__round_restore(lattice_state *state, const PB(StoredRound) *stored,
                                       lattice_error *error);
 
+enum {
+    LATTICE__LONGEST_HOLD_REASON_BYTES = 1024
+};
 /* NULL when memory runs out. */
 struct lattice__hold *lattice__hold_new(const PB(Hold) *hold);
 void lattice__hold_free(struct lattice__hold *hold);
 /* Takes `hold`, in place of any of the same owner and kind. */
 void lattice__node_put_hold(struct lattice__node *node, struct lattice__hold *hold);
+/* Takes `hold`, which may be NULL, in place of all of the owner's. */
+void lattice__node_replace_holds(lattice_state *state, struct lattice__node *node,
+                                 const char *owner, struct lattice__hold *hold);
 lattice_status lattice__apply_add_hold(lattice_state *state, const PB(HoldChange) *change,
                                        uint64_t time_ms, lattice_error *error);
 lattice_status lattice__apply_lift_hold(lattice_state *state, const PB(HoldChange) *change,
@@ -231,6 +290,8 @@ lattice_status lattice__jobs_cancel(lattice_state *state, struct lattice__jobs j
                                     const char *user, uint64_t time_ms, lattice_error *error);
 /* Has a running job stopped, unless that has begun. Either way `cause` is now the reason. */
 void lattice__job_stop(lattice_state *state, struct lattice__allocation *job, PB(Cause) cause);
+/* Holds a live job: one that runs, when it comes to wait again. */
+void lattice__job_pause(lattice_state *state, struct lattice__allocation *job);
 lattice_status lattice__apply_hold_job(lattice_state *state, const PB(Pause) *pause,
                                        lattice_error *error);
 lattice_status lattice__apply_requeue(lattice_state *state, const PB(Pause) *pause,
@@ -316,8 +377,15 @@ lattice_status lattice__apply_cancel_dag(lattice_state *state, const PB(Cancel) 
 
 /* One block, ended by NULL; NULL when memory runs out. */
 char **lattice__names_copy(char *const *names, size_t count);
+/* How much of the text fits in `most` bytes, in whole characters. */
+size_t lattice__text_size_within(const char *text, size_t most);
 lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start, uint64_t time_ms,
                                     lattice_error *error);
+/* The node's own time counts, since its report may have waited through an outage. */
+static inline uint64_t lattice__outcome_end_ms(const PB(Outcome) *outcome, uint64_t time_ms)
+{
+    return outcome->end_time_ms ? LESSER(outcome->end_time_ms, time_ms) : time_ms;
+}
 lattice_status lattice__apply_finish(lattice_state *state, const PB(Finish) *finish,
                                      uint64_t time_ms, lattice_error *error);
 lattice_status lattice__apply_preempt(lattice_state *state, const PB(Preempt) *preempt,

@@ -41,6 +41,13 @@ lattice_status lattice__apply_preempt(lattice_state *state, const PB(Preempt) *p
     return LATTICE_OK;
 }
 
+static PB(Cause) node_cause_of(const PB(Outcome) *outcome)
+{
+    return outcome->kind == PB_ENUM(OUTCOME_KIND, PREFLIGHT_FAILED)
+               ? PB_ENUM(CAUSE, PREFLIGHT_FAILED)
+               : PB_ENUM(CAUSE, NODE_FAILURE);
+}
+
 static PB(Cause) cause_of(const struct lattice__allocation *allocation, const PB(Outcome) *outcome)
 {
     bool has_exited = outcome->kind == PB_ENUM(OUTCOME_KIND, EXITED);
@@ -57,12 +64,19 @@ static PB(Cause) cause_of(const struct lattice__allocation *allocation, const PB
         return PB_ENUM(CAUSE, WALLTIME_EXCEEDED);
     if (outcome->kind == PB_ENUM(OUTCOME_KIND, LAUNCH_FAILED))
         return PB_ENUM(CAUSE, LAUNCH_FAILED);
-    return PB_ENUM(CAUSE, NODE_FAILURE);
+    return node_cause_of(outcome);
 }
 
 static bool was_turned_away(const struct lattice__allocation *allocation)
 {
-    return allocation->has_never_started && allocation->cause == PB_ENUM(CAUSE, GPU_QUARANTINED);
+    return allocation->cause == PB_ENUM(CAUSE, PREFLIGHT_FAILED) ||
+           (allocation->has_never_started && lattice__cause_is_hardware(allocation->cause));
+}
+
+static bool has_failed_too_many_preflights(const struct lattice__allocation *allocation)
+{
+    return allocation->cause == PB_ENUM(CAUSE, PREFLIGHT_FAILED) &&
+           allocation->failed_preflights >= LATTICE__MOST_FAILED_PREFLIGHTS;
 }
 
 static bool may_requeue(const lattice_state *state, const struct lattice__allocation *allocation)
@@ -72,6 +86,9 @@ static bool may_requeue(const lattice_state *state, const struct lattice__alloca
     const char *reservation = allocation->submission->spec->reservation;
     if (*reservation && !lattice__state_reservation(state, reservation))
         return false;
+    /* A batch job is held then, but somebody is waiting for a session. */
+    if (has_failed_too_many_preflights(allocation))
+        return !allocation->submission->spec->session;
     if (was_turned_away(allocation) || allocation->cause == PB_ENUM(CAUSE, REQUESTED))
         return true;
     /* Nobody would come back to it, unless they were told to. */
@@ -83,11 +100,9 @@ static bool may_requeue(const lattice_state *state, const struct lattice__alloca
         return true;
     if (allocation->attempt - allocation->preemptions - allocation->free_requeues > most)
         return false;
-    if (allocation->cause == PB_ENUM(CAUSE, EXIT_CODE) ||
-        allocation->cause == PB_ENUM(CAUSE, SIGNAL))
+    if (lattice__cause_is_own(allocation->cause))
         return lifecycle->requeue == PB_ENUM(REQUEUE_POLICY, ALWAYS);
-    return allocation->cause == PB_ENUM(CAUSE, NODE_FAILURE) ||
-           allocation->cause == PB_ENUM(CAUSE, GPU_QUARANTINED);
+    return lattice__cause_is_hardware(allocation->cause);
 }
 
 static void take_outcome(struct lattice__allocation *allocation, const PB(Outcome) *outcome)
@@ -120,26 +135,34 @@ static void wait_again(lattice_state *state, struct lattice__allocation *allocat
     }
     lattice__record_later(state->records, allocation, time_ms);
     lattice__emit(state, LATTICE_EVENT_JOB_REQUEUED, allocation->id, NULL);
-    if (allocation->is_held_next) {
+    if (allocation->is_held_next || has_failed_too_many_preflights(allocation)) {
         allocation->is_held_next = false;
         lattice__job_hold(state, allocation);
     }
 }
 
 static void end_attempt(lattice_state *state, struct lattice__allocation *allocation,
-                        const PB(Outcome) *outcome, uint64_t time_ms)
+                        const PB(Outcome) *outcome, struct lattice__culprit *culprit,
+                        uint64_t time_ms)
 {
     bool was_ended = lattice__session_was_ended(allocation);
     take_outcome(allocation, outcome);
+    if (culprit->reason && lattice__cause_is_own(allocation->cause)) {
+        allocation->cause = PB_ENUM(CAUSE, NODE_FAILURE);
+        allocation->failed_node = culprit->index;
+        lattice_free(allocation->detail);
+        allocation->detail = MOVE(culprit->reason);
+    }
+    allocation->is_lost = lattice__cause_is_hardware(allocation->cause);
+    allocation->failed_preflights += allocation->cause == PB_ENUM(CAUSE, PREFLIGHT_FAILED);
     allocation->preemptions += allocation->cause == PB_ENUM(CAUSE, PREEMPTED);
-    allocation->has_never_started = outcome->never_started;
+    allocation->has_never_started =
+        outcome->never_started || outcome->kind == PB_ENUM(OUTCOME_KIND, PREFLIGHT_FAILED);
     allocation->free_requeues +=
         was_turned_away(allocation) || allocation->cause == PB_ENUM(CAUSE, REQUESTED);
     allocation->is_uncharged = true;
     lattice__count_attempt(allocation, -1);
-    /* The node's own time counts, since its report may have waited through an outage. */
-    if (outcome->end_time_ms)
-        time_ms = LESSER(outcome->end_time_ms, time_ms);
+    time_ms = lattice__outcome_end_ms(outcome, time_ms);
     lattice__steps_cancel(state->records, allocation, time_ms);
     if (!was_ended && may_requeue(state, allocation)) {
         wait_again(state, allocation, time_ms);
@@ -190,7 +213,8 @@ void lattice__attempt_lose(lattice_state *state, const struct lattice__node *nod
     if (node->is_unseen)
         lattice__job_give_up(state, allocation);
     if (allocation && is_first_node(allocation, node))
-        end_attempt(state, allocation, &(PB(Outcome))PB_INIT(OUTCOME), time_ms);
+        end_attempt(state, allocation, &(PB(Outcome))PB_INIT(OUTCOME),
+                    &(struct lattice__culprit){ 0 }, time_ms);
     else
         lattice__attempt_evict(state, node, occupant);
 }
@@ -210,12 +234,21 @@ static void vacate(lattice_state *state, const struct lattice__node *node,
     lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
 }
 
+static void clear_culprit_at_exit(struct lattice__culprit *culprit)
+{
+    lattice_free(culprit->reason);
+}
+
 static lattice_status finish_on_node(lattice_state *state, struct lattice__node *node,
                                      struct lattice__occupant *occupant, const PB(Outcome) *outcome,
                                      uint64_t time_ms, lattice_error *error)
 {
+    struct lattice__allocation *allocation = lattice__occupant_allocation(state, occupant);
+    bool ends_attempt = allocation && is_first_node(allocation, node);
     OWNED(lattice_free) char *detail = lattice__strdup(outcome->message);
-    if (!detail)
+    OWNED(clear_culprit) struct lattice__culprit culprit = { 0 };
+    if (!detail ||
+        (ends_attempt && !lattice__culprit_find(state, allocation, outcome, time_ms, &culprit)))
         return lattice__fail_nomem(error);
     if (outcome->kind == PB_ENUM(OUTCOME_KIND, NODE_FAULT)) {
         /* Otherwise the node would fail the whole queue, one job after another. */
@@ -230,15 +263,14 @@ static lattice_status finish_on_node(lattice_state *state, struct lattice__node 
         lattice__node_put_hold(node, made);
     }
 
-    struct lattice__allocation *allocation = lattice__occupant_allocation(state, occupant);
     if (allocation && !allocation->cause) {
         lattice_free(allocation->detail);
         allocation->detail = MOVE(detail);
     }
-    if (allocation && is_first_node(allocation, node))
-        end_attempt(state, allocation, outcome, time_ms);
+    if (ends_attempt)
+        end_attempt(state, allocation, outcome, &culprit, time_ms);
     else
-        lattice__attempt_evict(state, node, occupant);
+        lattice__attempt_evict_for(state, node, occupant, node_cause_of(outcome));
     vacate(state, node, occupant);
     return LATTICE_OK;
 }
@@ -257,7 +289,10 @@ static lattice_status finish_everywhere(lattice_state *state, const PB(Finish) *
     if (allocation->state != PB_ENUM(ALLOCATION_STATE, RUNNING) ||
         allocation->attempt != finish->attempt)
         return refuse_stale(finish, error);
-    end_attempt(state, allocation, finish->outcome, time_ms);
+    OWNED(clear_culprit) struct lattice__culprit culprit = { 0 };
+    if (!lattice__culprit_find(state, allocation, finish->outcome, time_ms, &culprit))
+        return lattice__fail_nomem(error);
+    end_attempt(state, allocation, finish->outcome, &culprit, time_ms);
     for (size_t i = 0; i < allocation->node_count; i++) {
         struct lattice__node *node = lattice__state_node(state, allocation->nodes[i]);
         struct lattice__occupant *occupant = occupant_for(node, finish);

@@ -69,6 +69,20 @@ struct lattice__deed lattice__deed_of(const PB(LedgerRecord) *record)
                                        record->trust->job,
                                        &record->trust->node,
                                        *record->trust->node != '\0' };
+    if (record->kind_case == PB_KIND(LEDGER_RECORD, HEALTH)) {
+        const PB(HealthEntry) *entry = record->health;
+        return (struct lattice__deed){ *entry->user ? entry->user : "health",
+                                       entry->action,
+                                       NO_ACCOUNT,
+                                       entry->job,
+                                       &entry->node,
+                                       *entry->node != '\0' };
+    }
+    if (record->kind_case == PB_KIND(LEDGER_RECORD, WRITE_OFF)) {
+        const PB(WriteOff) *each = record->write_off;
+        return (struct lattice__deed){ each->user, "JobWrittenOff", each->uid,
+                                       each->job,  &each->node,     1 };
+    }
     if (record->kind_case == PB_KIND(LEDGER_RECORD, COVERAGE))
         return (struct lattice__deed){
             "trust", "JobProbed", NO_ACCOUNT, record->coverage->job, &record->coverage->node, 1
@@ -123,8 +137,11 @@ static char *describe_command(struct lattice__arena *arena, const PB(Command) *c
     case PB_KIND(COMMAND, UPDATE_VCLUSTER):
     case PB_KIND(COMMAND, RESERVE):
     case PB_KIND(COMMAND, UPDATE):
+    case PB_KIND(COMMAND, CHANGE_BASELINE):
     case PB_KIND(COMMAND, SET_CONFIG): /* The members of the oneof are one pointer. */
         return as_json(arena, command->create_tenant);
+    case PB_KIND(COMMAND, SET_HEALTH_POLICY):
+        return *command->set_health_policy->text ? command->set_health_policy->file_name : "none";
     case PB_KIND(COMMAND, DELETE_VCLUSTER):
         return command->delete_vcluster->name;
     case PB_KIND(COMMAND, UNRESERVE):
@@ -189,6 +206,11 @@ static char *describe(struct lattice__arena *arena, const PB(LedgerRecord) *reco
         return describe_command(arena, record->action);
     case PB_KIND(LEDGER_RECORD, TRUST):
         return record->trust->text;
+    case PB_KIND(LEDGER_RECORD, HEALTH):
+        return record->health->text;
+    case PB_KIND(LEDGER_RECORD, WRITE_OFF):
+        return lattice__arena_format(arena, "attempt %u is not charged, since its node had a fault",
+                                     record->write_off->attempt);
     case PB_KIND(LEDGER_RECORD, COVERAGE):
         return lattice__arena_format(arena, "attempt %u, %zu GPUs", record->coverage->attempt,
                                      record->coverage->n_gpus);

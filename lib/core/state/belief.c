@@ -25,8 +25,7 @@ static void clear_draft_at_exit(struct draft *draft)
     }
     lattice_free(draft->changes);
     lattice_free(draft->fleet);
-    LIST_FOR_EACH (leaf, &draft->leaves, struct lattice__leaf, link)
-        lattice_free(leaf);
+    lattice__leaves_free(&draft->leaves);
 }
 
 static PB(FaultWindow) *new_window(const PB(GpuBelief) *belief)
@@ -74,10 +73,9 @@ static lattice_status make_draft(const lattice_state *state, const PB(TrustUpdat
             return lattice__fail_nomem(error);
     }
     for (size_t i = 0; i < update->n_events; i++) {
-        struct lattice__leaf *leaf = lattice__leaf_of_trust(update->events[i], time_ms);
-        if (!leaf)
+        if (!lattice__leaves_append(&draft->leaves,
+                                    lattice__leaf_of_trust(update->events[i], time_ms)))
             return lattice__fail_nomem(error);
-        lattice__list_append(&draft->leaves, &leaf->link);
     }
     return LATTICE_OK;
 }
@@ -157,9 +155,6 @@ lattice_status lattice__apply_update_trust(lattice_state *state, const PB(TrustU
     const struct lattice__dag *dag = lattice__map_get(&records->dags_by_id, update->round);
     if (dag && dag->round)
         dag->round->vote = update->vote;
-    LIST_FOR_EACH (leaf, &draft.leaves, struct lattice__leaf, link) {
-        lattice__list_remove(&leaf->link);
-        lattice__leaf_add(state, leaf);
-    }
+    lattice__leaves_add(state, &draft.leaves);
     return LATTICE_OK;
 }

@@ -2,10 +2,6 @@
 
 #include "core/state/apply.h"
 
-enum {
-    LONGEST_REASON_BYTES = 1024
-};
-
 struct lattice__hold *lattice__hold_new(const PB(Hold) *hold)
 {
     OWNED(lattice_free) struct lattice__hold *made = lattice__calloc(1, sizeof(*made));
@@ -73,10 +69,10 @@ static lattice_status check_change(const lattice_state *state, const PB(HoldChan
     if (!change->hold || !change->hold->kind)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Give its owner and its kind.",
                              "the hold is incomplete");
-    if (strlen(change->hold->reason) > LONGEST_REASON_BYTES)
+    if (strlen(change->hold->reason) > LATTICE__LONGEST_HOLD_REASON_BYTES)
         return lattice__fail(error, LATTICE_ERR_LIMIT, "Shorten it.",
                              "the reason is longer than the limit of %d bytes",
-                             LONGEST_REASON_BYTES);
+                             LATTICE__LONGEST_HOLD_REASON_BYTES);
     TRY(lattice__name_check("hold's owner", change->hold->owner, error));
     return lattice__check_nodes_exist(state, change->nodes, change->n_nodes, error);
 }
@@ -88,6 +84,20 @@ static void evict_all(lattice_state *state, const struct lattice__node *node)
         if (occupant->is.stranger)
             lattice__stranger_stop_everywhere(state, occupant->is.job);
     }
+}
+
+void lattice__node_replace_holds(lattice_state *state, struct lattice__node *node,
+                                 const char *owner, struct lattice__hold *hold)
+{
+    if (!hold && !lattice__node_hold_of(node, owner))
+        return;
+    lattice__hold_free(find_hold(node, owner, PB_ENUM(HOLD_KIND, DRAIN)));
+    lattice__hold_free(find_hold(node, owner, PB_ENUM(HOLD_KIND, DISABLE)));
+    if (hold)
+        lattice__list_append(&node->holds, &hold->link);
+    if (hold && hold->hold->kind == PB_ENUM(HOLD_KIND, DISABLE))
+        evict_all(state, node);
+    lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
 }
 
 lattice_status lattice__apply_add_hold(lattice_state *state, const PB(HoldChange) *change,

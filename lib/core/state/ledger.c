@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "core/state/apply.h"
 
 struct lattice__leaf *lattice__leaf_new(const void *entry, size_t size)
@@ -56,6 +57,35 @@ struct lattice__leaf *lattice__leaf_of_recall(const PB(Recall) *recall, uint64_t
     return MAKE_LEAF(RECALL, .recall = (PB(Recall) *)recall, .time_ms = time_ms);
 }
 
+struct lattice__leaf *lattice__leaf_of_health(const PB(HealthEntry) *entry, uint64_t time_ms)
+{
+    return MAKE_LEAF(HEALTH, .health = (PB(HealthEntry) *)entry, .time_ms = time_ms);
+}
+
+struct lattice__leaf *lattice__leaf_of_conformance(const char *action, const char *node,
+                                                   const struct lattice__buffer *text,
+                                                   uint64_t time_ms)
+{
+    char key[sizeof("drift/") + LATTICE__LONGEST_NAME];
+    PB(HealthEntry) entry = PB_INIT(HEALTH_ENTRY);
+    entry.action = (char *)action;
+    entry.node = (char *)node;
+    entry.text = text->data;
+    entry.user = "conformance";
+    entry.resolved = strcmp(action, LATTICE__DRIFT_END_ACTION) == 0;
+    if (entry.resolved || strcmp(action, LATTICE__DRIFT_ACTION) == 0) {
+        lattice__text_format(key, sizeof(key), "drift/%s", node);
+        entry.key = key;
+        entry.severity = "warning";
+    }
+    return text->failed ? NULL : lattice__leaf_of_health(&entry, time_ms);
+}
+
+struct lattice__leaf *lattice__leaf_of_write_off(const PB(WriteOff) *write_off, uint64_t time_ms)
+{
+    return MAKE_LEAF(WRITE_OFF, .write_off = (PB(WriteOff) *)write_off, .time_ms = time_ms);
+}
+
 void lattice__leaf_free(struct lattice__records *records, struct lattice__leaf *leaf)
 {
     records->leaf_count -= lattice__list_is_linked(&leaf->link);
@@ -83,6 +113,27 @@ void lattice__leaf_add(lattice_state *state, struct lattice__leaf *leaf)
     lattice__leaf_keep(state, leaf);
 }
 
+bool lattice__leaves_append(struct lattice__list *leaves, struct lattice__leaf *leaf)
+{
+    if (leaf)
+        lattice__list_append(leaves, &leaf->link);
+    return leaf != NULL;
+}
+
+void lattice__leaves_add(lattice_state *state, struct lattice__list *leaves)
+{
+    LIST_FOR_EACH (leaf, leaves, struct lattice__leaf, link) {
+        lattice__list_remove(&leaf->link);
+        lattice__leaf_add(state, leaf);
+    }
+}
+
+void lattice__leaves_free(struct lattice__list *leaves)
+{
+    LIST_FOR_EACH (leaf, leaves, struct lattice__leaf, link)
+        lattice_free(leaf);
+}
+
 void lattice__record_later(struct lattice__records *records, struct lattice__allocation *allocation,
                            uint64_t end_time_ms)
 {
@@ -104,7 +155,8 @@ static void ask_for_marks(lattice_state *state, const struct lattice__allocation
 static bool record_job(lattice_state *state, struct lattice__allocation *job)
 {
     struct lattice__records *records = state->records;
-    if (job->is_uncharged && !lattice__charge_attempt(state, job))
+    if (job->is_uncharged && (!lattice__job_avoid_failed(state, job) ||
+                              (!job->is_lost && !lattice__charge_attempt(state, job))))
         return false;
     job->is_uncharged = false;
     PB(StoredAllocation) stored = lattice__allocation_store(job);

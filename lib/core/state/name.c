@@ -28,3 +28,11 @@ char **lattice__names_copy(char *const *names, size_t count)
     }
     return copy;
 }
+
+size_t lattice__text_size_within(const char *text, size_t most)
+{
+    size_t size = strnlen(text, most);
+    while (size && (text[size] & 0xc0) == 0x80)
+        size--;
+    return size;
+}

@@ -46,6 +46,8 @@ PB(NodeAttributes) lattice__node_attributes(const struct lattice__node *node)
         attributes = *node->registration->attributes;
     if (node->group)
         attributes.group = (char *)node->group;
+    if (!*attributes.conformance_group)
+        attributes.conformance_group = lattice__node_fingerprint(node);
     const PB(NodeOverrides) *set = node->overrides;
     if (!set)
         return attributes;
@@ -137,6 +139,9 @@ void lattice__node_free(struct lattice__records *records, struct lattice__node *
         lattice__occupant_free(occupant);
     lattice__message_free(node->registration);
     lattice__message_free(node->overrides);
+    lattice__message_free(node->health);
+    lattice__list_remove(&node->conformance.unreviewed_link);
+    lattice__fingerprint_release(&records->conformance, node->conformance.fingerprint);
     lattice_free(node);
 }
 
@@ -162,6 +167,7 @@ lattice_status lattice__apply_register(lattice_state *state, const PB(Register) 
         lattice__cards_take_out(state, node);
         lattice__message_free(node->registration);
         node->registration = copy;
+        lattice__review_later(state->records, node);
         node->liveness = PB_ENUM(NODE_STATE, READY);
     } else {
         TRY(lattice__node_add(state->records, registration, &node, error));
@@ -231,6 +237,7 @@ lattice_status lattice__apply_override(lattice_state *state, const PB(Override) 
         struct lattice__node *node = lattice__state_node(state, override->nodes[i]);
         lattice__message_free(node->overrides);
         node->overrides = merged[i];
+        lattice__review_later(state->records, node);
         lattice__emit(state, LATTICE_EVENT_NODE_DESCRIBED, 0, node->name);
     }
     return LATTICE_OK;

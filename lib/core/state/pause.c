@@ -24,15 +24,27 @@ lattice_status lattice__apply_release(lattice_state *state, const PB(Release) *r
     }
     for (size_t i = 0; i < jobs.count; i++) {
         struct lattice__allocation *each = jobs.items[i];
-        if (each)
-            each->is_held_next = each->is_held_by_admin = false;
-        if (!each || !each->is_held)
+        if (!lattice__is_live(each))
+            continue;
+        each->is_held_next = each->is_held_by_admin = false;
+        lattice__job_forgive(state, each);
+        if (!each->is_held)
             continue;
         each->is_held = false;
         if (each->blocker != PB_ENUM(BLOCKER, DEPENDENCY))
             lattice__job_pass(state, each);
     }
     return LATTICE_OK;
+}
+
+void lattice__job_pause(lattice_state *state, struct lattice__allocation *job)
+{
+    if (job->is_held)
+        return;
+    if (lattice__allocation_runs(job))
+        job->is_held_next = true;
+    else
+        lattice__job_hold(state, job);
 }
 
 /* The last first, so that a task's place in a throttle does not pass to one that is held next. */
@@ -43,12 +55,7 @@ static void hold_all(lattice_state *state, struct lattice__jobs jobs, bool is_by
         if (!lattice__is_live(job))
             continue;
         job->is_held_by_admin |= is_by_admin;
-        if (job->is_held)
-            continue;
-        if (lattice__allocation_runs(job))
-            job->is_held_next = true;
-        else
-            lattice__job_hold(state, job);
+        lattice__job_pause(state, job);
     }
 }
 

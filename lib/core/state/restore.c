@@ -118,6 +118,24 @@ static lattice_status read_policy(lattice_state *state, const PB(SnapshotRecord)
         return lattice__apply_set_topology(state, record->topology, error);
     case PB_KIND(SNAPSHOT_RECORD, CONFIG):
         return lattice__apply_set_config(state, record->config, error);
+    case PB_KIND(SNAPSHOT_RECORD, FLEET_HEALTH): {
+        PB(HealthUpdate) update = PB_INIT(HEALTH_UPDATE);
+        update.fleet = record->fleet_health;
+        return lattice__apply_update_health(state, &update, 0, error);
+    }
+    case PB_KIND(SNAPSHOT_RECORD, HEALTH_POLICY):
+        return lattice__apply_set_health_policy(state, record->health_policy,
+                                                record->health_policy->time_ms, error);
+    case PB_KIND(SNAPSHOT_RECORD, CURSOR):
+        return lattice__apply_set_cursor(state, record->cursor, error);
+    case PB_KIND(SNAPSHOT_RECORD, FINGERPRINT):
+        return lattice__state_fingerprint(state, record->fingerprint->hash)
+                   ? LATTICE_ERR_CORRUPT
+                   : lattice__fingerprint_store(state, record->fingerprint,
+                                                &(struct lattice__stored_fingerprint *){ NULL },
+                                                error);
+    case PB_KIND(SNAPSHOT_RECORD, BASELINE):
+        return lattice__baseline_restore(state, record->baseline, error);
     default:
         return LATTICE_ERR_CORRUPT;
     }
@@ -139,6 +157,11 @@ static lattice_status read_node(struct reader *reader, const PB(StoredNode) *sto
     node->overrides = stored->overrides ? lattice__message_clone(stored->overrides) : NULL;
     if (stored->overrides && !node->overrides)
         return lattice__fail_nomem(error);
+    if (stored->health)
+        TRY(as_damage(lattice__node_health_restore(node, stored->health, error), "node", error));
+    if (stored->conformance)
+        TRY(as_damage(lattice__node_conformance_restore(&reader->state, node, stored->conformance),
+                      "node", error));
     for (size_t i = 0; i < stored->n_occupants; i++) {
         struct lattice__occupant *occupant = lattice__occupant_new(stored->occupants[i]);
         if (!occupant)
@@ -219,14 +242,19 @@ static lattice_status read_dag(struct reader *reader, const PB(Dag) *dag, lattic
     return lattice__dag_add(records, dag, error);
 }
 
+static bool copy_names(char ***copy, char *const *names, size_t count)
+{
+    return !count || (*copy = lattice__names_copy(names, count));
+}
+
 static lattice_status add_job(struct reader *reader, const PB(StoredAllocation) *stored,
                               struct lattice__allocation draft, lattice_error *error)
 {
     struct lattice__records *records = reader->state.records;
     draft.nodes = NULL;
     draft.gpu_indices = NULL;
-    draft.gpu_uuids = NULL;
-    draft.detail = NULL;
+    draft.gpu_uuids = draft.avoided = draft.fingerprints = NULL;
+    draft.detail = draft.hold_reason = NULL;
     draft.labels = NULL;
     draft.steps = NULL;
     draft.kept_step_count = 0;
@@ -239,9 +267,11 @@ static lattice_status add_job(struct reader *reader, const PB(StoredAllocation) 
     if (stored->labels)
         lattice__job_relabel(records, job, lattice__message_clone(stored->labels));
     if ((stored->labels && !job->labels) || !lattice__steps_restore(records, job, stored) ||
-        (stored->n_nodes && !(job->nodes = lattice__names_copy(stored->nodes, stored->n_nodes))) ||
-        (stored->n_gpu_uuids &&
-         !(job->gpu_uuids = lattice__names_copy(stored->gpu_uuids, stored->n_gpu_uuids))) ||
+        !copy_names(&job->nodes, stored->nodes, stored->n_nodes) ||
+        !copy_names(&job->gpu_uuids, stored->gpu_uuids, stored->n_gpu_uuids) ||
+        !copy_names(&job->avoided, stored->avoided_nodes, stored->n_avoided_nodes) ||
+        !copy_names(&job->fingerprints, stored->fingerprints, stored->n_fingerprints) ||
+        (*stored->hold_reason && !(job->hold_reason = lattice__strdup(stored->hold_reason))) ||
         (*stored->detail && !(job->detail = lattice__strdup(stored->detail))) ||
         (stored->n_gpu_indices &&
          !(job->gpu_indices =
@@ -313,6 +343,11 @@ static lattice_status read_end(struct reader *reader, const PB(SnapshotEnd) *end
             if (array->fate_of[i] <= LATTICE__STARTED && !array->tasks[i])
                 return damaged("array", error);
         }
+    }
+    LIST_FOR_EACH (each, &records->conformance.fingerprints, struct lattice__stored_fingerprint,
+                   link) {
+        if (!each->references)
+            return damaged("fingerprint", error);
     }
     if (end->n_finished != records->finished_count || reader->at != reader->end ||
         !records->config.default_vcluster)

@@ -106,6 +106,9 @@ static void write_node(struct writer *writer, const struct lattice__node *node)
     }
     stored.unseen = node->is_unseen;
     stored.awaited = node->is_awaited;
+    stored.health = node->health;
+    PB(NodeConformance) conformance = lattice__conformance_store(node);
+    stored.conformance = node->conformance.fingerprint ? &conformance : NULL;
     WRITE_RECORD(writer, NODE, .node = &stored);
 }
 
@@ -121,6 +124,26 @@ static void write_trust(struct writer *writer, const struct lattice__records *re
         PB(Mark) stored = lattice__mark_store(&records->marks.items[i]);
         WRITE_RECORD(writer, MARK, .mark = &stored);
     }
+}
+
+static void write_health(struct writer *writer, const struct lattice__health_records *records)
+{
+    if (records->fleet.len)
+        WRITE_RECORD(writer, FLEET_HEALTH, .fleet_health = records->fleet);
+    if (records->policy)
+        WRITE_RECORD(writer, HEALTH_POLICY, .health_policy = records->policy);
+    LIST_FOR_EACH (cursor, &records->cursors, struct lattice__cursor_record, link)
+        WRITE_RECORD(writer, CURSOR, .cursor = cursor->is);
+}
+
+static void write_conformance(struct writer *writer,
+                              const struct lattice__conformance_records *records)
+{
+    LIST_FOR_EACH (each, &records->fingerprints, struct lattice__stored_fingerprint, link)
+        WRITE_RECORD(writer, FINGERPRINT, .fingerprint = each->is);
+    LIST_FOR_EACH (baseline, &records->baselines, struct lattice__baseline, link)
+        WRITE_RECORD(writer, BASELINE, .baseline = baseline->is);
+    writer->bytes.failed |= !lattice__list_is_empty(&records->unreviewed);
 }
 
 /* Writes the blob the first time that it is met. */
@@ -162,7 +185,9 @@ static bool is_repeat(const struct lattice__allocation *task,
            next->is_held_by_admin == task->is_held_by_admin && next->blocker == task->blocker &&
            next->walltime_seconds == task->walltime_seconds &&
            next->preemption_class == task->preemption_class && next->nice == task->nice &&
-           are_same(next->labels, task->labels);
+           are_same(next->labels, task->labels) &&
+           strcmp(lattice__text_field(next->hold_reason), lattice__text_field(task->hold_reason)) ==
+               0;
 }
 
 /* Returns the last id that the record covers. */
@@ -227,9 +252,11 @@ lattice_status lattice_state_save(const lattice_state *state, void **bytes, size
     OWNED(clear_writer) struct writer writer = { 0 };
     write_header(&writer, state);
     write_policies(&writer, state->records);
+    write_conformance(&writer, &records->conformance);
     LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link)
         write_node(&writer, node);
     write_trust(&writer, records);
+    write_health(&writer, &records->health);
     write_jobs(&writer, records);
     WRITE_RECORD(&writer, REQUESTS, .requests = lattice__requests_save(&records->requests));
     LIST_FOR_EACH (leaf, &records->leaves, struct lattice__leaf, link)

@@ -1,5 +1,6 @@
 /* The start of an attempt, where ownership, reservations and every hard quota are enforced. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "core/state/apply.h"
 
@@ -106,6 +107,44 @@ static bool note_cards(const lattice_state *state, const PB(Start) *start,
     return true;
 }
 
+/* Gives one for each node, one for all, or none if none is known. False when memory runs out. */
+static bool copy_fingerprints(const lattice_state *state, const PB(Start) *start, char ***copy,
+                              uint32_t *count)
+{
+    if (!state->records->conformance.fingerprints_by_hash.count)
+        return true;
+    OWNED(lattice_free) char **lent = lattice__calloc(start->n_nodes, sizeof(*lent));
+    if (!lent)
+        return false;
+    bool are_alike = true;
+    for (size_t i = 0; i < start->n_nodes; i++) {
+        lent[i] = lattice__node_fingerprint(lattice__state_node(state, start->nodes[i]));
+        are_alike &= strcmp(lent[i], lent[0]) == 0;
+    }
+    *count = are_alike ? *lent[0] != '\0' : (uint32_t)start->n_nodes;
+    return !*count || (*copy = lattice__names_copy(lent, *count));
+}
+
+/* A fingerprint may have changed since the nodes were chosen. */
+static lattice_status check_conformance(const lattice_state *state,
+                                        const struct lattice__allocation *job,
+                                        const PB(Start) *start, lattice_error *error)
+{
+    if (!lattice__spec_constraints(job->submission->spec)->require_conformance)
+        return LATTICE_OK;
+    const char *first = NULL;
+    for (size_t i = 0; i < start->n_nodes; i++) {
+        const struct lattice__node *node = lattice__state_node(state, start->nodes[i]);
+        const char *group = lattice__node_attributes(node).conformance_group;
+        first = first ? first : group;
+        if (!*group || node->conformance.drifted_since_ms || strcmp(group, first) != 0)
+            return lattice__fail(error, LATTICE_ERR_STATE, "Choose nodes of one conformance group.",
+                                 "job %" PRIu64 " requires conformance, which node %s lacks",
+                                 job->id, node->name);
+    }
+    return LATTICE_OK;
+}
+
 static uint64_t fraction(uint64_t part, uint64_t whole)
 {
     if (part > UINT64_MAX / LATTICE__MILLINODES)
@@ -150,6 +189,7 @@ lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start
     TRY(check_job(job, start, error));
     TRY(check_quotas(job, start->n_nodes, error));
     TRY(lattice__check_nodes_exist(state, start->nodes, start->n_nodes, error));
+    TRY(check_conformance(state, job, start, error));
     uint64_t walltime_seconds = walltime_from(state, job, time_ms);
     TRY(lattice__check_reservations(state, job, start->nodes, start->n_nodes, time_ms,
                                     lattice__limit_ms(time_ms, walltime_seconds), error));
@@ -159,7 +199,10 @@ lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start
     OWNED(lattice_free)
     uint32_t *gpu_indices =
         gpus ? lattice__calloc(LESSER(gpus, LATTICE__MOST_NODE_GPUS), sizeof(uint32_t)) : NULL;
-    if (!names || (gpus && !gpu_indices))
+    OWNED(lattice_free) char **fingerprints = NULL;
+    uint32_t fingerprint_count = 0;
+    if (!names || (gpus && !gpu_indices) ||
+        !copy_fingerprints(state, start, &fingerprints, &fingerprint_count))
         return lattice__fail_nomem(error);
     TRY(occupy(state, job, start, error));
     if (!note_cards(state, start, job)) {
@@ -175,6 +218,9 @@ lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start
     lattice_free(job->nodes);
     lattice_free(job->gpu_indices);
     lattice_free(MOVE(job->detail));
+    lattice_free(job->fingerprints);
+    job->fingerprints = MOVE(fingerprints);
+    job->fingerprint_count = fingerprint_count;
     job->nodes = MOVE(names);
     job->node_count = start->n_nodes;
     job->gpu_indices = MOVE(gpu_indices);
@@ -187,7 +233,7 @@ lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start
     job->cause = PB_ENUM(CAUSE, UNSPECIFIED);
     job->exit_code = LATTICE__NO_EXIT_CODE;
     job->failed_node = job->signal = 0;
-    job->has_never_started = false;
+    job->has_never_started = job->is_lost = false;
     job->probe_mismatches = 0;
     measure(state, job);
     lattice__count_attempt(job, 1);

@@ -39,6 +39,8 @@ void lattice__records_free(struct lattice__records *records)
     lattice__map_clear(&records->cards_by_uuid);
     lattice_free(records->fleet_trust.data);
     lattice_free(records->marks.items);
+    lattice__health_records_clear(&records->health);
+    lattice__conformance_records_clear(&records->conformance);
     lattice__topology_clear(&records->topology);
     lattice__arena_clear(&records->config.arena);
     lattice__map_clear(&records->arrays_by_id);
@@ -171,6 +173,17 @@ static lattice_status dispatch(lattice_state *state, const PB(Command) *command,
         return lattice__apply_set_config(state, command->set_config, error);
     case PB_KIND(COMMAND, UPDATE_TRUST):
         return lattice__apply_update_trust(state, command->update_trust, time_ms, error);
+    case PB_KIND(COMMAND, UPDATE_HEALTH):
+        return lattice__apply_update_health(state, command->update_health, time_ms, error);
+    case PB_KIND(COMMAND, SET_HEALTH_POLICY):
+        return lattice__apply_set_health_policy(state, command->set_health_policy, time_ms, error);
+    case PB_KIND(COMMAND, SET_CURSOR):
+        return lattice__apply_set_cursor(state, command->set_cursor, error);
+    case PB_KIND(COMMAND, UPDATE_CONFORMANCE):
+        return lattice__apply_update_conformance(state, command->update_conformance, time_ms,
+                                                 error);
+    case PB_KIND(COMMAND, CHANGE_BASELINE):
+        return lattice__apply_change_baseline(state, command->change_baseline, time_ms, error);
     case PB_KIND(COMMAND, RECALL):
         return lattice__apply_recall(state, command->recall, time_ms, error);
     case PB_KIND(COMMAND, RERUN):
@@ -235,10 +248,12 @@ lattice_status lattice_state_apply(lattice_state *state, const lattice_command *
 
     lattice_verdict reached = { 0 };
     bool owes_entries = !lattice__list_is_empty(&state->records->unrecorded);
-    if ((owes_entries && !lattice__record_jobs(state)) ||
+    if ((owes_entries && !lattice__record_jobs(state)) || !lattice__review_nodes(state) ||
         apply_once(state, message, &reached.result, &reached.refusal) == LATTICE_ERR_NOMEM)
         return lattice__fail_nomem(error);
-    lattice__record_jobs(state);
+    state->records->conformance.unreviewed_ms = message->time_ms;
+    if (lattice__record_jobs(state))
+        lattice__review_nodes(state);
     state->records->command_count++;
     *verdict = reached;
     return LATTICE_OK;

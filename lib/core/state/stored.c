@@ -46,6 +46,13 @@ PB(StoredAllocation) lattice__allocation_store(const struct lattice__allocation 
     stored.held_by_admin = allocation->is_held_by_admin;
     stored.labels = allocation->labels;
     stored.cpus = allocation->cpus;
+    stored.avoided_nodes = allocation->avoided;
+    stored.n_avoided_nodes = allocation->avoided_count;
+    stored.failed_preflights = allocation->failed_preflights;
+    stored.hold_reason = lattice__text_field(allocation->hold_reason);
+    stored.lost = allocation->is_lost;
+    stored.fingerprints = allocation->fingerprints;
+    stored.n_fingerprints = allocation->fingerprint_count;
     return stored;
 }
 
@@ -53,8 +60,7 @@ bool lattice__stored_allocation_is_whole(const PB(StoredAllocation) *stored)
 {
     const PB(Submission) *submission = stored->submission;
     bool needs_nodes = stored->attempt || stored->state == PB_ENUM(ALLOCATION_STATE, RUNNING) ||
-                       stored->cause == PB_ENUM(CAUSE, NODE_FAILURE) ||
-                       stored->cause == PB_ENUM(CAUSE, GPU_QUARANTINED) ||
+                       stored->lost || lattice__cause_is_hardware(stored->cause) ||
                        stored->cause == PB_ENUM(CAUSE, OUTCOME_LOST);
     return submission && submission->spec && submission->owner && stored->state &&
            (!needs_nodes || stored->failed_node < stored->n_nodes) &&
@@ -106,5 +112,12 @@ struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation)
         .is_held_by_admin = stored->held_by_admin,
         .labels = stored->labels,
         .cpus = stored->cpus,
+        .avoided = stored->avoided_nodes,
+        .avoided_count = (uint32_t)stored->n_avoided_nodes,
+        .failed_preflights = stored->failed_preflights,
+        .hold_reason = *stored->hold_reason ? stored->hold_reason : NULL,
+        .is_lost = stored->lost,
+        .fingerprints = stored->fingerprints,
+        .fingerprint_count = (uint32_t)stored->n_fingerprints,
     };
 }

@@ -54,19 +54,49 @@ static void add_to_days(struct lattice__tally *tally, struct lattice__day use, u
                                        last->node_ms + use.node_ms, last->gpu_ms + use.gpu_ms };
 }
 
+static struct lattice__day use_of(const struct lattice__allocation *job)
+{
+    uint64_t run_ms = job->end_time_ms - job->start_time_ms;
+    return (struct lattice__day){ job->end_time_ms, job->millinodes * run_ms / LATTICE__MILLINODES,
+                                  job->gpus * run_ms };
+}
+
 bool lattice__charge_attempt(const lattice_state *state, const struct lattice__allocation *job)
 {
     struct lattice__tally *own = &job->user->tally, *tenants = &job->user->tenant->tally;
     if (!RESERVE(own->days, own->day_capacity, own->day_count + 1) ||
         !RESERVE(tenants->days, tenants->day_capacity, tenants->day_count + 1))
         return false;
-    uint64_t run_ms = job->end_time_ms - job->start_time_ms;
-    struct lattice__day use = { job->end_time_ms, job->millinodes * run_ms / LATTICE__MILLINODES,
-                                job->gpus * run_ms };
+    struct lattice__day use = use_of(job);
     uint64_t days_kept = GREATER(state->records->config.budget_period_days, LEAST_DAYS_KEPT);
     add_to_days(own, use, days_kept);
     add_to_days(tenants, use, days_kept);
     return true;
+}
+
+/* A late report is charged to a later day than its own, so this goes back from the last. */
+static void take_from_days(struct lattice__tally *tally, struct lattice__day use)
+{
+    for (size_t i = tally->day_count; i-- && tally->days[i].last_end_ms >= use.last_end_ms;) {
+        struct lattice__day *day = &tally->days[i];
+        uint64_t node_ms = LESSER(day->node_ms, use.node_ms);
+        uint64_t gpu_ms = LESSER(day->gpu_ms, use.gpu_ms);
+        day->node_ms -= node_ms;
+        day->gpu_ms -= gpu_ms;
+        use.node_ms -= node_ms;
+        use.gpu_ms -= gpu_ms;
+    }
+}
+
+void lattice__refund_attempt(const lattice_state *state, const struct lattice__allocation *job)
+{
+    struct lattice__tenant *tenant = lattice__state_tenant(state, job->submission->spec->tenant);
+    struct lattice__user *user =
+        tenant ? lattice__tenant_user(tenant, job->submission->owner->user) : NULL;
+    if (!user)
+        return;
+    take_from_days(&user->tally, use_of(job));
+    take_from_days(&tenant->tally, use_of(job));
 }
 
 /* The sums wrap alike, so their difference is right. It is below 0 if the clock was set back. */

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "core/message/json.h"
+#include "core/state/blame.h"
 
 static char *describe_preemption(struct lattice__arena *arena,
                                  const struct lattice__allocation *job)
@@ -63,6 +64,10 @@ static char *describe_cause(struct lattice__arena *arena,
         return lattice__arena_format(arena, "one of its GPUs on %s was quarantined%s",
                                      allocation->nodes[allocation->failed_node],
                                      allocation->has_never_started ? " before it started" : "");
+    case PB_ENUM(CAUSE, PREFLIGHT_FAILED):
+        return lattice__arena_format(arena, "node %s failed its checks before the job%s%s",
+                                     allocation->nodes[allocation->failed_node],
+                                     *detail ? ": " : "", detail);
     case PB_ENUM(CAUSE, OUTCOME_LOST):
         return lattice__arena_format(
             arena, "it ran on %s after the backup that the cluster was restored from",
@@ -85,6 +90,11 @@ static void explain(struct lattice__arena *arena, const struct lattice__allocati
                                                      : "held until `lattice release`";
         if (allocation->cause)
             view->message = describe_cause(arena, allocation);
+        if (allocation->hold_reason)
+            view->message = lattice__arena_format(arena, "held, since %s", allocation->hold_reason);
+        else if (allocation->failed_preflights >= LATTICE__MOST_FAILED_PREFLIGHTS && !arena->failed)
+            view->message = lattice__arena_format(arena, "held after %u failed preflights (%s)",
+                                                  allocation->failed_preflights, view->message);
         return;
     }
     if (allocation->blocker && !lattice__allocation_has_ended(allocation)) {
@@ -99,6 +109,10 @@ static void explain(struct lattice__arena *arena, const struct lattice__allocati
             arena, lattice__enum_name(PB_TYPE(cause), allocation->cause).text);
         view->message = describe_cause(arena, allocation);
     }
+    if (allocation->is_lost && lattice__cause_is_own(allocation->cause) && !arena->failed)
+        view->message =
+            lattice__arena_format(arena, "%s, as node %s developed a fault", view->message,
+                                  allocation->nodes[allocation->failed_node]);
     if (!allocation->cause || lattice__allocation_has_ended(allocation) || arena->failed)
         return;
     bool is_running = allocation->state == PB_ENUM(ALLOCATION_STATE, RUNNING);
@@ -180,6 +194,9 @@ PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
     view.dag_id = submission->dag_id;
     view.rerun_of = submission->rerun_of;
     view.preemptions = allocation->preemptions;
+    view.avoided_nodes = allocation->avoided;
+    view.n_avoided_nodes = allocation->avoided_count;
+    view.lost = allocation->is_lost;
     explain(arena, allocation, &view);
     if (lattice__state_is_waiting(allocation->state))
         return view;
@@ -191,6 +208,8 @@ PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
     view.n_gpu_uuids = allocation->gpu_uuid_count;
     view.probe_mismatches = allocation->has_never_started ? 0 : allocation->probe_mismatches;
     view.shared = allocation->is_shared;
+    view.fingerprints = allocation->fingerprints;
+    view.n_fingerprints = allocation->fingerprint_count;
 
     view.nodes = allocation->nodes;
     view.n_nodes = allocation->node_count;
@@ -241,6 +260,9 @@ PB(RecallMark) *lattice__mark_view(struct lattice__arena *arena, const lattice_s
 
 PB(NodeState) lattice__node_state(const struct lattice__node *node)
 {
+    if (node->health && node->health->shown_state &&
+        lattice__node_hold_of(node, LATTICE__HEALTH_HOLD))
+        return node->health->shown_state;
     if (lattice__node_is_disabled(node))
         return PB_ENUM(NODE_STATE, DOWN);
     if (node->liveness != PB_ENUM(NODE_STATE, READY) || lattice__list_is_empty(&node->holds))
@@ -288,6 +310,11 @@ PB(Node) lattice__node_view(struct lattice__arena *arena, const lattice_state *s
     for (uint32_t i = 0; view.held_gpus && i < attributes.n_gpu_uuids; i++) {
         if (lattice__card_is_held(lattice__node_card(state, node, i)))
             view.held_gpus[view.n_held_gpus++] = i;
+    }
+    view.health = node->health ? node->health->summary : NULL;
+    if (node->conformance.fingerprint) {
+        PB(NodeConformance) conformance = lattice__conformance_view(state, node);
+        view.conformance = lattice__arena_memdup(arena, &conformance, sizeof(conformance));
     }
     view.attributes = lattice__arena_memdup(arena, &attributes, sizeof(attributes));
     return view;

@@ -25,6 +25,8 @@ static const char *describe_cause(PB(Cause) cause)
         return "has reached the end of its reservation";
     case PB_ENUM(CAUSE, GPU_QUARANTINED):
         return "has a GPU that was quarantined";
+    case PB_ENUM(CAUSE, PREFLIGHT_FAILED):
+        return "has a node that failed its checks";
     case PB_ENUM(CAUSE, REQUESTED):
         return "was requeued";
     default:

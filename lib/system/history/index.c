@@ -11,11 +11,12 @@
 #define INDEX_FILE "index.db"
 
 enum {
-    INDEX_VERSION = 2,
+    INDEX_VERSION = 3,
     ENTRIES_PER_STEP = 8192,
 };
 
-/* An entry's nodes are written as ",n1,n2,". */
+/* An entry's nodes are written as ",n1,n2,". A run's `lost` is the entry from which on it counts as
+ * lost, or the largest number. */
 static const char schema[] =
     "CREATE TABLE covered (size, root);"
     "INSERT INTO covered VALUES (0, NULL);"
@@ -27,7 +28,9 @@ static const char schema[] =
     "CREATE INDEX jobs_by_end ON jobs (end_ms);"
     "CREATE INDEX jobs_by_array ON jobs (array_id) WHERE array_id > 0;"
     "CREATE TABLE runs (job, attempt, entry, uid, user, tenant, start_ms, end_ms, millinodes, "
-    "gpus, PRIMARY KEY (job, attempt)) WITHOUT ROWID;"
+    "gpus, lost, PRIMARY KEY (job, attempt)) WITHOUT ROWID;"
+    "CREATE TABLE health (entry INTEGER PRIMARY KEY, node);"
+    "CREATE INDEX health_by_node ON health (node);"
     "CREATE TABLE uses (gpu, end_ms, job, attempt, start_ms, entry, uid, array_id, array_index, "
     "PRIMARY KEY (gpu, end_ms, job, attempt)) WITHOUT ROWID;"
     "CREATE TABLE links (source, kind, task, job, entry, uid, array_id, array_index, "
@@ -81,7 +84,7 @@ lattice_status lattice__index_open(const char *directory, lattice_ledger *ledger
 }
 
 struct inserts {
-    sqlite3_stmt *entry, *job, *run, *use, *link, *mark, *verdict, *covered;
+    sqlite3_stmt *entry, *job, *run, *use, *link, *mark, *verdict, *health, *write_off, *covered;
 };
 
 static void finalize_inserts_at_exit(struct inserts *inserts)
@@ -93,6 +96,8 @@ static void finalize_inserts_at_exit(struct inserts *inserts)
     sqlite3_finalize(inserts->link);
     sqlite3_finalize(inserts->mark);
     sqlite3_finalize(inserts->verdict);
+    sqlite3_finalize(inserts->health);
+    sqlite3_finalize(inserts->write_off);
     sqlite3_finalize(inserts->covered);
 }
 
@@ -154,9 +159,10 @@ static lattice_status add_job(const struct inserts *inserts, uint64_t entry,
     /* A job that is cancelled while it waits to run again repeats its last attempt, which is
      * ignored. */
     if (job->start_time_ms) {
-        lattice__statement_bind(inserts->run, "nnnnttnnnn", job->id, (uint64_t)job->attempt, entry,
+        lattice__statement_bind(inserts->run, "nnnnttnnnnn", job->id, (uint64_t)job->attempt, entry,
                                 uid, submission->owner->user, submission->spec->tenant,
-                                job->start_time_ms, job->end_time_ms, job->millinodes, job->gpus);
+                                job->start_time_ms, job->end_time_ms, job->millinodes, job->gpus,
+                                job->lost ? entry : UINT64_MAX);
         TRY(lattice__statement_step(inserts->run, NULL, error));
         if (sqlite3_changes(sqlite3_db_handle(inserts->run)))
             TRY(add_uses(inserts, entry, job, error));
@@ -200,6 +206,13 @@ static lattice_status add_entry(const struct inserts *inserts, lattice_ledger *l
         return add_marks(inserts, entry, record->recall, error);
     case PB_KIND(LEDGER_RECORD, TRUST):
         return add_verdict(inserts, entry, record, error);
+    case PB_KIND(LEDGER_RECORD, HEALTH):
+        lattice__statement_bind(inserts->health, "nt", entry, record->health->node);
+        return lattice__statement_step(inserts->health, NULL, error);
+    case PB_KIND(LEDGER_RECORD, WRITE_OFF):
+        lattice__statement_bind(inserts->write_off, "nnn", entry, record->write_off->job,
+                                (uint64_t)record->write_off->attempt);
+        return lattice__statement_step(inserts->write_off, NULL, error);
     default:
         return LATTICE_OK;
     }
@@ -213,11 +226,13 @@ static lattice_status prepare_inserts(sqlite3 *index, struct inserts *inserts, l
     } all[] = {
         { &inserts->entry, "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)" },
         { &inserts->job, "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)" },
-        { &inserts->run, "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)" },
+        { &inserts->run, "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)" },
         { &inserts->use, "INSERT OR IGNORE INTO uses VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)" },
         { &inserts->link, "INSERT OR IGNORE INTO links VALUES (?, ?, ?, ?, ?, ?, ?, ?)" },
         { &inserts->mark, "INSERT OR IGNORE INTO marks VALUES (?, ?, ?, ?)" },
         { &inserts->verdict, "INSERT INTO verdicts VALUES (?, ?, ?, ?, ?)" },
+        { &inserts->health, "INSERT INTO health VALUES (?, ?)" },
+        { &inserts->write_off, "UPDATE runs SET lost = ? WHERE job = ? AND attempt = ?" },
         { &inserts->covered, "UPDATE covered SET size = ?, root = ?" },
     };
     for (size_t i = 0; i < ARRAY_LENGTH(all); i++)

@@ -115,16 +115,33 @@ lattice_status lattice__index_list_entries(sqlite3 *index,
         filter, arena, page, error);
 }
 
+#define HEALTH(condition)                                                                       \
+    "SELECT entry, record FROM health CROSS JOIN entries USING (entry) WHERE " condition        \
+    "health.entry < min(?1, coalesce(nullif(?12, 0), ?1)) AND (?5 = '' OR action = ?5 COLLATE " \
+    "NOCASE) AND "                                                                              \
+    "time_ms >= ?9 AND time_ms < ?10 ORDER BY health.entry DESC"
+
+lattice_status lattice__index_list_health(sqlite3 *index,
+                                          const struct lattice__history_filter *filter,
+                                          struct lattice__arena *arena,
+                                          struct lattice__history_page *page, lattice_error *error)
+{
+    return fill_page(index, filter->node && *filter->node ? HEALTH("node = ?6 AND ") : HEALTH(""),
+                     filter, arena, page, error);
+}
+
 lattice_status lattice__index_sum_usage(sqlite3 *index,
                                         const struct lattice__history_filter *filter,
                                         void (*add)(const PB(Usage) *usage, void *userdata),
                                         void *userdata, lattice_error *error)
 {
     static const char sql[] =
-        "SELECT tenant, user, count(*), sum(millinodes * ms / 1000), sum(gpus * ms) FROM ("
-        "SELECT *, min(end_ms, ?10) - max(start_ms, ?9) AS ms FROM runs WHERE entry < ?1" OF_CALLER(
-            "runs") " AND ?4 IN ('', tenant) AND end_ms >= ?9 AND start_ms < ?10) GROUP BY tenant, "
-                    "user";
+        "SELECT tenant, user, count(*), sum(node_ms * (1 - is_lost)), sum(gpu_ms * (1 - is_lost)), "
+        "sum(is_lost), sum(node_ms * is_lost), sum(gpu_ms * is_lost) FROM ("
+        "SELECT *, millinodes * ms / 1000 AS node_ms, gpus * ms AS gpu_ms FROM ("
+        "SELECT *, min(end_ms, ?10) - max(start_ms, ?9) AS ms, lost < ?1 AS is_lost FROM runs "
+        "WHERE entry < ?1" OF_CALLER("runs") " AND ?4 IN ('', tenant) AND end_ms >= ?9 AND "
+                                             "start_ms < ?10)) GROUP BY tenant, user";
     OWNED(sqlite3_finalize) sqlite3_stmt *rows = NULL;
     TRY(start(index, sql, filter, &rows, error));
     for (;;) {
@@ -138,6 +155,9 @@ lattice_status lattice__index_sum_usage(sqlite3 *index,
         usage.attempts = number_at(rows, 2);
         usage.node_ms = number_at(rows, 3);
         usage.gpu_ms = number_at(rows, 4);
+        usage.lost_attempts = number_at(rows, 5);
+        usage.lost_node_ms = number_at(rows, 6);
+        usage.lost_gpu_ms = number_at(rows, 7);
         add(&usage, userdata);
     }
 }
