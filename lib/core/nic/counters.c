@@ -5,11 +5,6 @@
 #include "base/text.h"
 #include "core/nic/model.h"
 
-static bool is_number(uint64_t count)
-{
-    return count < LATTICE__COUNTER_UNREADABLE;
-}
-
 /* A window that ran long, as when the monitor was stopped, allows as much more. */
 static bool rose_too_fast(const struct lattice__nic_settings *settings,
                           const struct lattice__nic_counter_rule *rule, uint64_t rise,
@@ -51,7 +46,7 @@ static uint64_t judge_counter(const struct lattice__nic_monitor *monitor, struct
     const struct lattice__nic_counter_rule *rule = &monitor->settings->rules[index];
     struct counter *counter = &port->counters[index];
     uint64_t value = port->reading->counts[index];
-    if (!is_number(value))
+    if (value >= LATTICE__COUNTER_UNREADABLE)
         return 0;
 
     bool reset = counter->known && value < counter->value;
@@ -117,58 +112,4 @@ uint64_t lattice__nic_judge_counters(const struct lattice__nic_monitor *monitor,
             drops = rise;
     }
     return drops;
-}
-
-enum remark {
-    NO_REMARK,
-    STUCK,
-    ABOVE_ZERO,
-    UNREADABLE,
-    ABSENT
-};
-
-static enum remark choose_remark(const struct lattice__nic_settings *settings, size_t index,
-                                 uint64_t value)
-{
-    const struct lattice__nic_counter_rule *rule = &settings->rules[index];
-    for (size_t i = 0; i < index; i++) {
-        if (!rule->named && strcmp(settings->rules[i].file, rule->file) == 0)
-            return NO_REMARK;
-    }
-    if (value == LATTICE__COUNTER_ABSENT)
-        return rule->named ? ABSENT : NO_REMARK;
-    if (value == LATTICE__COUNTER_UNREADABLE)
-        return UNREADABLE;
-    if (value == 0)
-        return NO_REMARK;
-    if (value == lattice__nic_counter_ceiling(rule->file))
-        return STUCK;
-    return rule->fatal ? ABOVE_ZERO : NO_REMARK;
-}
-
-void lattice__nic_describe_counters(const struct lattice__nic_monitor *monitor,
-                                    const struct port *port, char *text, size_t capacity)
-{
-    static const char *const headings[] = {
-        [STUCK] = "; full, and blind until reset: ",
-        [ABOVE_ZERO] = "; counted earlier: ",
-        [UNREADABLE] = "; unreadable: ",
-        [ABSENT] = "; not on this port: ",
-    };
-    const struct lattice__nic_settings *settings = monitor->settings;
-    for (enum remark remark = STUCK; remark <= ABSENT; remark++) {
-        const char *before = headings[remark];
-        for (size_t i = 0; i < settings->rule_count; i++) {
-            uint64_t value = port->reading->counts[i];
-            if (choose_remark(settings, i, value) != remark)
-                continue;
-            char amount[24] = "";
-            if (is_number(value))
-                lattice__text_format(amount, sizeof(amount), " %" PRIu64, value);
-            size_t used = strlen(text);
-            lattice__text_format(text + used, capacity - used, "%s%s%s", before,
-                                 strrchr(settings->rules[i].file, '/') + 1, amount);
-            before = ", ";
-        }
-    }
 }

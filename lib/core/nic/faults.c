@@ -22,11 +22,10 @@ static lattice_health_event begin_event(bool ethernet, bool of_counter, uint32_t
 }
 
 /* `fault` may be NULL. */
-static void emit(const struct lattice__nic_monitor *monitor, const struct port *port,
+static void emit(const struct lattice__nic_monitor *monitor, const struct lattice__nic_place *place,
                  const struct fault *fault, uint32_t flags, const char *detail)
 {
-    const struct lattice__nic_place *place = &port->place;
-    bool whole_node = port == &monitor->node;
+    bool whole_node = place == &monitor->node.place;
     char number[12], message[1024];
     lattice__text_format(number, sizeof(number), "%u", place->number);
     if (whole_node)
@@ -67,7 +66,7 @@ struct fault *lattice__nic_find_fault(const struct port *port, bool of_counter, 
 void lattice__nic_report(const struct lattice__nic_monitor *monitor, const struct port *port,
                          const struct fault *fault)
 {
-    emit(monitor, port, fault, fault->fatal ? LATTICE_HEALTH_FATAL : 0, fault->detail);
+    emit(monitor, &port->place, fault, fault->fatal ? LATTICE_HEALTH_FATAL : 0, fault->detail);
 }
 
 void lattice__nic_open_fault(const struct lattice__nic_monitor *monitor, struct port *port,
@@ -90,24 +89,54 @@ void lattice__nic_close_fault(const struct lattice__nic_monitor *monitor, struct
 {
     if (!fault)
         return;
-    emit(monitor, port, fault, LATTICE_HEALTH_HEALTHY, why);
+    emit(monitor, &port->place, fault, LATTICE_HEALTH_HEALTHY, why);
     *fault = port->faults[--port->fault_count];
 }
 
-void lattice__nic_rename(const struct lattice__nic_monitor *monitor, struct port *port,
-                         const struct lattice__nic_place *place)
+void lattice__nic_report_all(const struct lattice__nic_monitor *monitor, const struct port *port)
 {
-    char why[sizeof(place->device) + 32];
-    lattice__text_format(why, sizeof(why), "it is now %s", place->device);
     for (size_t i = 0; i < port->fault_count; i++)
-        emit(monitor, port, &port->faults[i], LATTICE_HEALTH_HEALTHY, why);
-    port->renamed = true;
+        lattice__nic_report(monitor, port, &port->faults[i]);
+}
+
+static bool go_by_one_name(const struct lattice__nic_place *a, const struct lattice__nic_place *b)
+{
+    return strcmp(a->device, b->device) == 0 && a->number == b->number &&
+           a->ethernet == b->ethernet;
+}
+
+static void withdraw_former_name(const struct lattice__nic_monitor *monitor,
+                                 const struct port *port, const struct fault *fault)
+{
+    for (size_t i = 0; i < monitor->port_count; i++) {
+        const struct port *heir = &monitor->ports[i];
+        if (go_by_one_name(&heir->place, &port->former) &&
+            lattice__nic_find_fault(heir, fault->of_counter, fault->code))
+            return;
+    }
+    char why[sizeof(port->place.device) + 32];
+    lattice__text_format(why, sizeof(why), "it is now %s", port->place.device);
+    emit(monitor, &port->former, fault, LATTICE_HEALTH_HEALTHY, why);
+}
+
+void lattice__nic_report_renames(const struct lattice__nic_monitor *monitor)
+{
+    const struct port *end = monitor->ports ? monitor->ports + monitor->port_count : NULL;
+    for (const struct port *port = monitor->ports; port != end; port++) {
+        if (!go_by_one_name(&port->place, &port->former))
+            lattice__nic_report_all(monitor, port);
+    }
+    for (const struct port *port = monitor->ports; port != end; port++) {
+        for (size_t i = 0; i < port->fault_count && !go_by_one_name(&port->place, &port->former);
+             i++)
+            withdraw_former_name(monitor, port, &port->faults[i]);
+    }
 }
 
 void lattice__nic_report_sound(const struct lattice__nic_monitor *monitor, const struct port *port,
                                const char *detail)
 {
-    emit(monitor, port, NULL, LATTICE_HEALTH_HEALTHY, detail);
+    emit(monitor, &port->place, NULL, LATTICE_HEALTH_HEALTHY, detail);
 }
 
 void lattice__nic_report_baseline(const struct lattice__nic_monitor *monitor)

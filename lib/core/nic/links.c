@@ -126,20 +126,21 @@ static void judge_starting(const struct lattice__nic_monitor *monitor, struct po
     end(monitor, port, CODE_NEVER_UP, "the link has a peer");
 }
 
-/* Says what there is to say of a port that has no history. */
-static void introduce(const struct lattice__nic_monitor *monitor, const struct port *port)
+/* Reports a port that has no history, unless a fault of its link has done so. */
+static void introduce(const struct lattice__nic_monitor *monitor, struct port *port)
 {
-    const struct lattice__nic_reading *reading = port->reading;
-    char rate[40] = "", text[768];
-    if (reading->rate_mbps)
-        lattice__text_format(rate, sizeof(rate), " at %g Gb/s", (double)reading->rate_mbps / 1000);
-    if (reading->link == LATTICE__LINK_UP) {
-        lattice__text_format(text, sizeof(text), "up%s, for %s", rate,
-                             lattice__nic_role_name(port->place.role));
-        lattice__nic_describe_counters(monitor, port, text, sizeof(text));
-    } else {
-        lattice__text_format(text, sizeof(text), "taken to have no cable (%s)", reading->state);
+    port->introduced = true;
+    for (size_t i = 0; i < port->fault_count; i++) {
+        if (!port->faults[i].of_counter)
+            return;
     }
+    char text[768];
+    if (port->link == LATTICE__LINK_UP)
+        lattice__nic_describe(monitor->settings, port->reading, port->place.role, text,
+                              sizeof(text));
+    else
+        lattice__text_format(text, sizeof(text), "%s, taken to have no cable (%s)",
+                             lattice__nic_role_name(port->place.role), port->reading->state);
     lattice__nic_report_sound(monitor, port, text);
 }
 
@@ -169,12 +170,6 @@ void lattice__nic_judge_link(const struct lattice__nic_monitor *monitor, struct 
     if (link == LATTICE__LINK_UP || port->was_up || snapshot->settled)
         end(monitor, port, CODE_VANISHED, "the device is back");
 
-    if (!snapshot->settled || port->introduced)
-        return;
-    port->introduced = true;
-    bool sound = true;
-    for (size_t i = 0; i < port->fault_count; i++)
-        sound &= port->faults[i].of_counter;
-    if (sound)
+    if (snapshot->settled && !port->introduced)
         introduce(monitor, port);
 }

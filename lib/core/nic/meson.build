@@ -1,5 +1,6 @@
 service_sources += files(
   'counters.c',
+  'description.c',
   'faults.c',
   'links.c',
   'monitor.c',

@@ -55,7 +55,7 @@ struct port {
 
     /* The rest is not saved. */
     const struct lattice__nic_reading *reading; /* During a step. NULL if it is absent. */
-    bool renamed; /* Its faults are yet to be reported under its new name. */
+    struct lattice__nic_place former;           /* At the start of the step. */
     uint64_t absent_polls, unreadable_polls;
 };
 
@@ -96,9 +96,9 @@ void lattice__nic_open_fault(const struct lattice__nic_monitor *monitor, struct 
 /* Accepts NULL. The last fault takes its place. */
 void lattice__nic_close_fault(const struct lattice__nic_monitor *monitor, struct port *port,
                               struct fault *fault, const char *why);
-/* Withdraws the port's faults under its old name, and marks it as renamed. */
-void lattice__nic_rename(const struct lattice__nic_monitor *monitor, struct port *port,
-                         const struct lattice__nic_place *place);
+void lattice__nic_report_all(const struct lattice__nic_monitor *monitor, const struct port *port);
+/* Reports faults under their ports' new names, and only then withdraws them under the former. */
+void lattice__nic_report_renames(const struct lattice__nic_monitor *monitor);
 /* Says that a port's link has no fault. */
 void lattice__nic_report_sound(const struct lattice__nic_monitor *monitor, const struct port *port,
                                const char *detail);
@@ -108,9 +108,6 @@ void lattice__nic_report_baseline(const struct lattice__nic_monitor *monitor);
 /* counters.c. Gives how often the link has gone down since the last reading. */
 uint64_t lattice__nic_judge_counters(const struct lattice__nic_monitor *monitor, struct port *port,
                                      uint64_t now_ms);
-/* Appends what a person should know of the counters as they stand. */
-void lattice__nic_describe_counters(const struct lattice__nic_monitor *monitor,
-                                    const struct port *port, char *text, size_t capacity);
 
 /* links.c */
 void lattice__nic_judge_link(const struct lattice__nic_monitor *monitor, struct port *port,

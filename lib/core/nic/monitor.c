@@ -65,12 +65,6 @@ static void close_all(const struct lattice__nic_monitor *monitor, struct port *p
         lattice__nic_close_fault(monitor, port, &port->faults[0], why);
 }
 
-static void report_all(const struct lattice__nic_monitor *monitor, const struct port *port)
-{
-    for (size_t i = 0; i < port->fault_count; i++)
-        lattice__nic_report(monitor, port, &port->faults[i]);
-}
-
 static void forget(struct lattice__nic_monitor *monitor, size_t index, const char *why)
 {
     struct port *port = &monitor->ports[index];
@@ -193,9 +187,6 @@ static void follow_place(const struct lattice__nic_monitor *monitor, struct port
             forget_history(monitor, port);
     } else if (!lattice__nic_is_watched(&port->place)) {
         forget_history(monitor, port);
-    } else if (strcmp(place.device, port->place.device) != 0 ||
-               place.ethernet != port->place.ethernet) {
-        lattice__nic_rename(monitor, port, &place);
     }
     port->place = place;
     port->absent_polls = 0;
@@ -235,12 +226,8 @@ static void give_up_name(const struct lattice__nic_monitor *monitor, struct port
         const struct port *other = &monitor->ports[i];
         if (other->reading && port->place.address[0] &&
             strcmp(port->place.address, other->place.address) != 0 &&
-            strcmp(port->place.device, other->place.device) == 0) {
-            struct lattice__nic_place place = port->place;
-            memcpy(place.device, place.address, sizeof(place.device));
-            lattice__nic_rename(monitor, port, &place);
-            port->place = place;
-        }
+            strcmp(port->place.device, other->place.device) == 0)
+            memcpy(port->place.device, port->place.address, sizeof(port->place.device));
     }
 }
 
@@ -293,9 +280,6 @@ static void report_what_outlived_reboot(const struct lattice__nic_monitor *monit
 static void judge_port(const struct lattice__nic_monitor *monitor, struct port *port,
                        const struct lattice__nic_snapshot *snapshot)
 {
-    if (port->renamed)
-        report_all(monitor, port);
-    port->renamed = false;
     if (!port->reading) {
         /* Drivers come and go while a machine boots. */
         if (port->absent_polls >= monitor->settings->vanished_polls && snapshot->settled)
@@ -326,12 +310,13 @@ lattice_status lattice__nic_monitor_step(struct lattice__nic_monitor *monitor,
         monitor->has_baseline = true;
     }
 
-    /* Two ports may have swapped names, so every old name is given up before a new one is used. */
     for (size_t i = 0; i < monitor->port_count; i++) {
+        monitor->ports[i].former = monitor->ports[i].place;
         if (monitor->ports[i].reading)
             follow_place(monitor, &monitor->ports[i]);
     }
     follow_absences(monitor);
+    lattice__nic_report_renames(monitor);
     for (size_t i = 0; i < monitor->port_count; i++)
         judge_port(monitor, &monitor->ports[i], snapshot);
     judge_port_count(monitor, snapshot->settled);
@@ -345,8 +330,18 @@ void lattice__nic_monitor_restate(struct lattice__nic_monitor *monitor)
     if (monitor->rebooted)
         return;
     for (size_t i = 0; i < monitor->port_count; i++)
-        report_all(monitor, &monitor->ports[i]);
-    report_all(monitor, &monitor->node);
+        lattice__nic_report_all(monitor, &monitor->ports[i]);
+    lattice__nic_report_all(monitor, &monitor->node);
+}
+
+enum lattice__nic_role lattice__nic_monitor_get_role(const struct lattice__nic_monitor *monitor,
+                                                     const struct lattice__nic_place *place)
+{
+    for (size_t i = 0; i < monitor->port_count; i++) {
+        if (is_same(&monitor->ports[i].place, place, true))
+            return monitor->ports[i].place.role;
+    }
+    return place->role;
 }
 
 bool lattice__nic_monitor_is_watching(const struct lattice__nic_monitor *monitor)

@@ -24,6 +24,9 @@ lattice_status lattice__nic_monitor_step(struct lattice__nic_monitor *monitor,
                                          lattice_error *error);
 /* Emits each open fault again. */
 void lattice__nic_monitor_restate(struct lattice__nic_monitor *monitor);
+/* The role that it has settled on, which may be older than the one in `place`. */
+enum lattice__nic_role lattice__nic_monitor_get_role(const struct lattice__nic_monitor *monitor,
+                                                     const struct lattice__nic_place *place);
 /* Whether any port, present or not, is one to watch. */
 bool lattice__nic_monitor_is_watching(const struct lattice__nic_monitor *monitor);
 

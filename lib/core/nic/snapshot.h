@@ -61,4 +61,9 @@ static inline bool lattice__nic_is_watched(const struct lattice__nic_place *plac
 bool lattice__nic_share_a_card(const struct lattice__nic_place *a,
                                const struct lattice__nic_place *b);
 
+/* One line, such as "compute, up at 400 Gb/s", with what is notable in its counters. */
+void lattice__nic_describe(const struct lattice__nic_settings *settings,
+                           const struct lattice__nic_reading *reading, enum lattice__nic_role role,
+                           char *text, size_t capacity);
+
 #endif

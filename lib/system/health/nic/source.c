@@ -138,7 +138,19 @@ static void save_source(const void *state, struct lattice__buffer *bytes)
 
 static void restate_source(void *state)
 {
-    lattice__nic_monitor_restate(((struct source *)state)->monitor);
+    struct source *source = state;
+    const struct lattice__source_context *context = source->context;
+    lattice__nic_monitor_restate(source->monitor);
+    for (size_t i = 0; context->note && i < source->inventory.count; i++) {
+        const struct lattice__nic_reading *reading = &source->inventory.readings[i];
+        const struct lattice__nic_place *place = &reading->place;
+        char port[sizeof(place->device) + 12], text[768];
+        lattice__text_format(port, sizeof(port), "%s/%u", place->device, place->number);
+        lattice__nic_describe(&source->settings, reading,
+                              lattice__nic_monitor_get_role(source->monitor, place), text,
+                              sizeof(text));
+        context->note(place->rdma ? port : place->device, text, context->userdata);
+    }
 }
 
 const struct lattice__source lattice__nic_source = {
