@@ -85,7 +85,7 @@ lattice_status lattice__analyzer_advance(struct lattice__analyzer *analyzer, uin
 /* For an acknowledgement, or a node that is removed. The caller drops the node's findings. */
 void lattice__analyzer_forget(struct lattice__analyzer *analyzer, const char *node);
 
-/* Appends the node's past: nothing if it has none, usually under 200 bytes, at most 32 KiB. */
+/* Appends the node's past: nothing if it has none, some 80 bytes a tally, at most 32 KiB. */
 void lattice__analyzer_save(const struct lattice__analyzer *analyzer, const char *node,
                             struct lattice__buffer *out);
 /* Replaces the node's past; `size` 0 forgets it. Fails with INVALID or NOMEM, changing nothing. */
