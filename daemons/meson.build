@@ -11,6 +11,7 @@ foreach name, program_sources : {
     'cli/tools/health_check.c',
     'cli/tools/cluster.c',
     'cli/tools/dispatch.c',
+    'cli/tools/health_scan.c',
     'cli/tools/pki.c',
     'cli/tools/probe.c',
     'cli/tools/receipt.c',
@@ -22,7 +23,12 @@ foreach name, program_sources : {
     program_sources,
     link_whole: cli,
     link_with: program_common,
-    dependencies: [lattice_public, service_dependencies['jansson'], service_dependencies['yaml']],
+    dependencies: [
+      lattice_public,
+      service_dependencies['jansson'],
+      service_dependencies['yaml'],
+      service_dependencies['zlib'],
+    ],
     kwargs: program_options,
   )
 endforeach

@@ -9,6 +9,7 @@ int bring_cluster_up(struct cli *cli);
 int bring_cluster_down(struct cli *cli);
 int inject_fault(struct cli *cli);
 int run_probes(struct cli *cli);
+int scan_kernel_log(struct cli *cli);
 int verify_receipt(struct cli *cli);
 int make_authority(struct cli *cli);
 int issue_certificates(struct cli *cli);
