@@ -17,6 +17,14 @@ struct tally {
     int worst;
 };
 
+/* Not as die() does, whose status would drain the node. */
+static _Noreturn void give_up(const lattice_error *error)
+{
+    bool is_mistake = error->status == LATTICE_ERR_INVALID || error->status == LATTICE_ERR_NOT_FOUND;
+    print_error(error);
+    exit(is_mistake ? EXIT_USAGE : EXIT_UNANSWERED);
+}
+
 static lattice_health_occasion read_occasion(const struct cli *cli)
 {
     const char *name = option(cli, "when");
@@ -66,7 +74,7 @@ static lattice_health_monitor *open_monitor(struct cli *cli)
     lattice_health_monitor *monitor;
     lattice_error error;
     if (lattice_health_monitor_new(&options, &monitor, &error) != LATTICE_OK)
-        die(&error);
+        give_up(&error);
     free((void *)names);
     free((void *)uuids);
     json_decref(only);
@@ -79,7 +87,7 @@ static const lattice_health_report *run_check(lattice_health_monitor *monitor,
 {
     lattice_error error;
     if (lattice_health_monitor_start_check(monitor, request, NULL, &error) != LATTICE_OK)
-        die(&error);
+        give_up(&error);
     for (uint64_t count = 0;;) {
         while (lattice_health_monitor_poll(monitor))
             lattice_health_monitor_confirm(monitor, ++count);

@@ -76,6 +76,8 @@ static void conclude(struct lattice__check *check, const struct lattice__runner 
 
 static void conclude_from_status(struct lattice__check *check, const struct lattice__runner *runner)
 {
+    if (runner->status == LATTICE_SOURCE_HUNG)
+        lattice__runner_answer_hang(runner, answer_of(check, runner));
     conclude(check, runner, runner->status, runner->cause.message, runner->cause.hint);
 }
 

@@ -90,6 +90,9 @@ static lattice_status read_floor(const struct lattice__value *value, bool is_siz
     if (!text)
         return LATTICE_OK;
     *floor = (struct floor){ MILLION, UINT64_MAX };
+    if (is_size && !text[strspn(text, "0123456789.")] && strcmp(text, "0") != 0)
+        return lattice__value_fail(value, error, "Write a share such as 5%, or a size such as 10G.",
+                                   "%s has no unit", text);
     if (!strchr(text, '%'))
         return is_size ? lattice__value_to_size(value, &floor->amount, error)
                        : lattice__value_to_number(value, 0, UINT64_MAX, &floor->amount, error);

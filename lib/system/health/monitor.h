@@ -123,6 +123,9 @@ void *lattice__runner_work(void *runner);
 void lattice__runner_emit(const lattice_health_event *event, void *runner);
 void lattice__runner_note(const char *key, const char *value, void *runner);
 void lattice__runner_check_pulse(struct lattice__runner *runner, uint64_t now_ms);
+/* Adds the fault that a hang is for some sources. */
+void lattice__runner_answer_hang(const struct lattice__runner *runner,
+                                 struct lattice__answer *answer);
 void lattice__queued_event_free(struct lattice__queued_event *queued);
 
 /* store.c. The first two take the lock themselves. */

@@ -53,9 +53,9 @@ static void expect_sign_of_life(struct lattice__runner *runner)
     lattice__monitor_alarm_by(runner->monitor, runner->due_ms);
 }
 
-static void add_fault(struct lattice__runner *runner, const lattice_health_event *event)
+static void add_fault(const struct lattice__runner *runner, struct lattice__answer *answer,
+                      const lattice_health_event *event)
 {
-    struct lattice__answer *answer = runner->answer;
     size_t *count = &answer->source.fault_count;
     if (*count >= MOST_FAULTS && !(event->flags & LATTICE_HEALTH_FATAL))
         return;
@@ -82,7 +82,10 @@ void lattice__runner_emit(const lattice_health_event *event, void *userdata)
     struct lattice__runner *runner = userdata;
     lattice_health_monitor *monitor = runner->monitor;
     if (runner->answer) {
-        (event->flags & LATTICE_HEALTH_HEALTHY ? add_good_news : add_fault)(runner, event);
+        if (event->flags & LATTICE_HEALTH_HEALTHY)
+            add_good_news(runner, event);
+        else
+            add_fault(runner, runner->answer, event);
         return;
     }
     pthread_mutex_lock(&monitor->lock);
@@ -112,31 +115,53 @@ void lattice__runner_note(const char *key, const char *value, void *userdata)
         answer->arena.failed = true;
 }
 
-/* Says that the source itself is in trouble, or without a `code` that it no longer is. */
-static void report_trouble(struct lattice__runner *runner, const char *code, bool is_fatal)
-{
+struct trouble {
+    lattice_health_event event;
+    lattice_health_pair entity;
+    const char *code;
     char message[512];
-    lattice__text_format(message, sizeof(message), "the %s check %s%s", runner->name,
-                         code ? "does not work: " : "works again",
+};
+
+/* Says that the source itself is in trouble, or without a `code` that it no longer is. */
+static const lattice_health_event *describe_trouble(const struct lattice__runner *runner,
+                                                    const char *code, struct trouble *trouble)
+{
+    bool is_fatal = runner->status == LATTICE_SOURCE_HUNG && runner->source->hang_is_fatal;
+    lattice__text_format(trouble->message, sizeof(trouble->message), "the %s check %s%s",
+                         runner->name, code ? "does not work: " : "works again",
                          code ? runner->cause.message : "");
-    const lattice_health_event event = {
+    trouble->code = code;
+    trouble->entity = (lattice_health_pair){ "MONITOR", runner->name };
+    trouble->event = (lattice_health_event){
         .agent = "lattice-health-monitor",
         .component = "Monitor",
         .check = "MonitorFailure",
-        .message = message,
-        .codes = &code,
+        .message = trouble->message,
+        .codes = &trouble->code,
         .code_count = code != NULL,
-        .entities = &(lattice_health_pair){ "MONITOR", runner->name },
+        .entities = &trouble->entity,
         .entity_count = 1,
         .action = is_fatal ? LATTICE_ACTION_CONTACT_SUPPORT : LATTICE_ACTION_NONE,
         .flags = !code      ? LATTICE_HEALTH_HEALTHY
                  : is_fatal ? LATTICE_HEALTH_FATAL
                             : 0,
     };
-    if (!enqueue(runner, &event))
+    return &trouble->event;
+}
+
+static void report_trouble(struct lattice__runner *runner, const char *code)
+{
+    if (!enqueue(runner, describe_trouble(runner, code, &(struct trouble){ 0 })))
         return;
     runner->is_reported = code != NULL;
     lattice__store_offer(runner);
+}
+
+void lattice__runner_answer_hang(const struct lattice__runner *runner,
+                                 struct lattice__answer *answer)
+{
+    if (runner->source->hang_is_fatal)
+        add_fault(runner, answer, describe_trouble(runner, "HUNG", &(struct trouble){ 0 }));
 }
 
 void lattice__runner_check_pulse(struct lattice__runner *runner, uint64_t now_ms)
@@ -152,7 +177,7 @@ void lattice__runner_check_pulse(struct lattice__runner *runner, uint64_t now_ms
         lattice__describe(&runner->cause, LATTICE_ERR_TIMEOUT,
                           "Look for a stuck driver or mount in the kernel's log.",
                           "it has not answered for %g s", (double)runner->hang_ms / 1000);
-        report_trouble(runner, "HUNG", runner->source->hang_is_fatal);
+        report_trouble(runner, "HUNG");
     }
     lattice__monitor_alarm_by(monitor, runner->due_ms);
 }
@@ -171,10 +196,10 @@ static void take_outcome(struct lattice__runner *runner, const lattice_error *ca
     runner->cause = *cause;
     runner->due_ms = NEVER;
     if (!is_failing && runner->is_reported)
-        report_trouble(runner, NULL, false);
+        report_trouble(runner, NULL);
     else if (is_failing && !runner->is_reported &&
              now_ms - runner->failing_since_ms >= runner->monitor->hang_after_ms)
-        report_trouble(runner, "FAILING", false);
+        report_trouble(runner, "FAILING");
 }
 
 static void take_saved(struct lattice__runner *runner, struct lattice__buffer *saved)
