@@ -8,7 +8,7 @@ from datetime import datetime, timedelta, timezone
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from harness import SOURCE
+from harness import SOURCE, is_alive, wait_until
 
 QUIET = {"kernel": "off", "nic": "off", "gpu": "off", "disk": "off"}
 
@@ -88,6 +88,15 @@ def test_the_table_has_each_check_and_why(shell):
 def test_a_mistake_is_named(shell, settings, words, said):
     done = attempt(shell, settings, *words)
     assert done.returncode == 2 and said in done.stderr and "Hint: " in done.stderr, done
+
+
+def test_a_signal_ends_the_scripts_too(shell):
+    slow = script("slow", "echo $$ > new; mv new pid; sleep 1000", timeout="1h")
+    (shell.work / "monitors.yaml").write_text(json.dumps(QUIET | {"scripts": [slow]}))
+    with shell.start("lattice", "health", "check", "--monitors", "monitors.yaml") as process:
+        wait_until((shell.work / "pid").exists)
+        process.terminate()
+    wait_until(lambda: not is_alive(int((shell.work / "pid").read_text())))
 
 
 @pytest.fixture

@@ -1,7 +1,10 @@
 /* Checks this machine's health, with no cluster. */
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
 
 #include <lattice/health_monitor.h>
 
@@ -82,20 +85,35 @@ static lattice_health_monitor *open_monitor(struct cli *cli)
     return monitor;
 }
 
+/* A signal that ends this process waits until its scripts have been ended, since they have
+ * sessions of their own. */
 static const lattice_health_report *run_check(lattice_health_monitor *monitor,
                                               const lattice_health_check_request *request)
 {
+    const lattice_health_report *report = NULL;
     lattice_error error;
+    sigset_t ending, usual;
+    sigemptyset(&ending);
+    sigaddset(&ending, SIGINT);
+    sigaddset(&ending, SIGTERM);
+    sigprocmask(SIG_BLOCK, &ending, &usual);
+    struct pollfd watched[] = { { signalfd(-1, &ending, SFD_CLOEXEC), POLLIN },
+                                { lattice_health_monitor_get_fd(monitor), POLLIN } };
     if (lattice_health_monitor_start_check(monitor, request, NULL, &error) != LATTICE_OK)
         give_up(&error);
-    for (uint64_t count = 0;;) {
+    for (uint64_t count = 0; !report && !watched[0].revents;) {
+        poll(watched, 2, -1);
         while (lattice_health_monitor_poll(monitor))
             lattice_health_monitor_confirm(monitor, ++count);
-        const lattice_health_report *report = lattice_health_monitor_poll_report(monitor);
-        if (report)
-            return report;
-        poll(&(struct pollfd){ lattice_health_monitor_get_fd(monitor), POLLIN }, 1, -1);
+        report = lattice_health_monitor_poll_report(monitor);
     }
+    if (!report)
+        lattice_health_monitor_free(monitor);
+    close(watched[0].fd);
+    sigprocmask(SIG_SETMASK, &usual, NULL);
+    if (!report)
+        exit(EXIT_UNANSWERED);
+    return report;
 }
 
 static json_t *describe_pairs(const lattice_health_pair *pairs, size_t count)

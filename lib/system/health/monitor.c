@@ -12,7 +12,6 @@
 #include "system/os/file.h"
 
 enum {
-    CLOSING_MS = 3000,
     MOST_LOG_BYTES = 64 << 10,
 };
 
@@ -210,7 +209,7 @@ void lattice_health_monitor_free(lattice_health_monitor *monitor)
 {
     if (!monitor)
         return;
-    uint64_t until_ms = lattice__monotonic_ms() + CLOSING_MS;
+    uint64_t until_ms = lattice__monotonic_ms() + monitor->closing_ms;
     pthread_mutex_lock(&monitor->lock);
     monitor->is_closing = true;
     eventfd_write(monitor->cancel_fd, 1);

@@ -74,7 +74,7 @@ struct lattice__runner {
 struct lattice_health_monitor {
     struct lattice__arena arena;
     lattice_health_monitor_options options;
-    uint64_t hang_after_ms;
+    uint64_t hang_after_ms, closing_ms;
     struct lattice__log log; /* Queues the lines, for the caller's thread. */
     struct lattice__runner *runners;
     size_t runner_count;

@@ -17,6 +17,7 @@
 enum {
     LARGEST_SETTINGS_BYTES = 1 << 20,
     USUAL_HANG_MS = 60 * 1000,
+    CLOSING_MS = 3000,
     MOST_RUNNERS = 128,
 };
 
@@ -309,6 +310,7 @@ lattice_status lattice__monitor_new(const struct lattice__source *const *sources
         .room = PTHREAD_COND_INITIALIZER,
         .storable = PTHREAD_COND_INITIALIZER,
         .ended = PTHREAD_COND_INITIALIZER,
+        .closing_ms = CLOSING_MS,
         .users = 1,
         .alarm_ms = NEVER,
     };

@@ -67,24 +67,12 @@ static void add_fault(const struct lattice__runner *runner, struct lattice__answ
         answer->arena.failed = true;
 }
 
-static void add_good_news(struct lattice__runner *runner, const lattice_health_event *event)
-{
-    char key[256] = "";
-    for (size_t i = 0, used = 0; i < event->entity_count; i++, used = strlen(key))
-        lattice__text_format(key + used, sizeof(key) - used, "%s%s", i ? "/" : "",
-                             event->entities[i].value);
-    if (*key && event->message)
-        lattice__runner_note(key, event->message, runner);
-}
-
 void lattice__runner_emit(const lattice_health_event *event, void *userdata)
 {
     struct lattice__runner *runner = userdata;
     lattice_health_monitor *monitor = runner->monitor;
     if (runner->answer) {
-        if (event->flags & LATTICE_HEALTH_HEALTHY)
-            add_good_news(runner, event);
-        else
+        if (!(event->flags & LATTICE_HEALTH_HEALTHY))
             add_fault(runner, runner->answer, event);
         return;
     }
@@ -128,7 +116,7 @@ static const lattice_health_event *describe_trouble(const struct lattice__runner
 {
     bool is_fatal = runner->status == LATTICE_SOURCE_HUNG && runner->source->hang_is_fatal;
     lattice__text_format(trouble->message, sizeof(trouble->message), "the %s check %s%s",
-                         runner->name, code ? "does not work: " : "works again",
+                         runner->name, code ? "does not work: " : "answers again",
                          code ? runner->cause.message : "");
     trouble->code = code;
     trouble->entity = (lattice_health_pair){ "MONITOR", runner->name };
@@ -188,6 +176,7 @@ static void take_outcome(struct lattice__runner *runner, const lattice_error *ca
     uint64_t now_ms = lattice__monotonic_ms();
     bool is_skipped = cause->status == LATTICE_ERR_NOT_FOUND || cause->status == LATTICE_ERR_DENIED;
     bool is_failing = cause->status != LATTICE_OK && !is_skipped;
+    bool was_hung = runner->status == LATTICE_SOURCE_HUNG;
     if (is_failing && runner->status != LATTICE_SOURCE_FAILING)
         runner->failing_since_ms = now_ms;
     runner->status = is_failing   ? LATTICE_SOURCE_FAILING
@@ -195,7 +184,7 @@ static void take_outcome(struct lattice__runner *runner, const lattice_error *ca
                                   : LATTICE_SOURCE_WATCHING;
     runner->cause = *cause;
     runner->due_ms = NEVER;
-    if (!is_failing && runner->is_reported)
+    if ((!is_failing || was_hung) && runner->is_reported)
         report_trouble(runner, NULL);
     else if (is_failing && !runner->is_reported &&
              now_ms - runner->failing_since_ms >= runner->monitor->hang_after_ms)

@@ -45,8 +45,7 @@ struct lattice__source {
     /* After each poll. The bytes are stored if they have changed, once that poll's events are safe.
      * May be NULL, like `restore`. */
     void (*save)(const void *state, struct lattice__buffer *bytes);
-    /* Emits each fault that is present now, whether or not it has before. The message of a healthy
-     * event is shown as a reading of its entities. May be NULL. */
+    /* Emits each fault that is present now, whether or not it has before. May be NULL. */
     void (*restate)(void *state);
     void (*close)(void *state);
 

@@ -137,6 +137,7 @@ static void start(const char *settings)
     write_file("settings", settings);
     taken = 0;
     assert_ok(try_start(sources, ".", &monitor));
+    monitor->closing_ms = DAY_MS;
 }
 
 /* No source hangs by mistake, however slow the machine. */
@@ -299,7 +300,7 @@ START_TEST(a_lasting_failure_is_an_event_and_a_skip_is_none)
     start("hang_after: 20ms");
     ck_assert_uint_eq(next_about("count:first check does not work: as told")->flags, 0);
     first->outcome = LATTICE_OK;
-    next_about("count:first check works again");
+    next_about("count:first check answers again");
     WAIT_UNTIL(lattice_health_monitor_get_source(monitor, 1)->state == LATTICE_SOURCE_SKIPPED);
     ck_assert_str_eq(lattice_health_monitor_get_source(monitor, 1)->detail, "as told");
     ck_assert_ptr_null(lattice_health_monitor_get_source(monitor, 2));
