@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import threading
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -191,7 +191,7 @@ def ask(shell):
 
 
 def after(hours):
-    return datetime.now(timezone.utc) + timedelta(hours=hours)
+    return datetime.now(UTC) + timedelta(hours=hours)
 
 
 def test_an_aws_notice_warns_then_holds_and_outlasts_an_outage(ask):

@@ -23,7 +23,8 @@ struct tally {
 /* Not as die() does, whose status would drain the node. */
 static _Noreturn void give_up(const lattice_error *error)
 {
-    bool is_mistake = error->status == LATTICE_ERR_INVALID || error->status == LATTICE_ERR_NOT_FOUND;
+    bool is_mistake =
+        error->status == LATTICE_ERR_INVALID || error->status == LATTICE_ERR_NOT_FOUND;
     print_error(error);
     exit(is_mistake ? EXIT_USAGE : EXIT_UNANSWERED);
 }

@@ -331,8 +331,13 @@ lattice_status lattice_health_monitor_new(const lattice_health_monitor_options *
                                           lattice_health_monitor **out, lattice_error *error)
 {
     static const struct lattice__source *const sources[] = {
-        &lattice__gpu_source,   &lattice__nic_source,    &lattice__disk_source,
-        &lattice__cloud_source, &lattice__script_source, NULL,
+        &lattice__kernel_source,
+        &lattice__gpu_source,
+        &lattice__nic_source,
+        &lattice__disk_source,
+        &lattice__cloud_source,
+        &lattice__script_source,
+        NULL,
     };
     return lattice__monitor_new(sources, options, out, error);
 }

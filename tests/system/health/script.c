@@ -64,12 +64,9 @@ END_TEST
 START_TEST(only_failures_in_a_row_count)
 {
     static const char *const steps[][2] = {
-        { "exit 1", "" },
-        { "exit 0", "" },
-        { "exit 1", "" },
-        { "exit 1", "fatal site site EXIT_1" },
-        { "exit 1", "" },
-        { "exit 0", "healthy site site" },
+        { "exit 1", "" }, { "exit 0", "" },
+        { "exit 1", "" }, { "exit 1", "fatal site site EXIT_1" },
+        { "exit 1", "" }, { "exit 0", "healthy site site" },
     };
     configure("failures: 2");
     for (size_t i = 0; i < ARRAY_LENGTH(steps); i++) {
