@@ -150,7 +150,8 @@ void lattice__nic_judge_link(const struct lattice__nic_monitor *monitor, struct 
     enum lattice__nic_link link = port->reading->link;
     judge_flaps(monitor, port, counted_drops, snapshot->now_ms);
     if (link == LATTICE__LINK_UNREADABLE) {
-        if (++port->unreadable_polls >= monitor->settings->vanished_polls ||
+        port->unreadable_polls += port->unreadable_polls < monitor->settings->vanished_polls;
+        if (port->unreadable_polls >= monitor->settings->vanished_polls ||
             (snapshot->settled && !port->introduced))
             lattice__nic_open_fault(monitor, port, false, CODE_UNREADABLE, false,
                                     "its state cannot be read (%s)", port->reading->state);

@@ -47,6 +47,7 @@ struct port {
     bool of_earlier_boot;        /* It has not been seen in this one. */
     uint32_t peers_live; /* If it was found down: how many live ports its card should have. */
     uint64_t best_mbps;
+    uint64_t absent_polls, unreadable_polls; /* In a row, and only up to what makes a fault. */
     /* Either can miss a drop: one falls between polls, and a counter can be stuck. */
     struct drops seen_drops, counted_drops;
     struct counter *counters; /* One for each rule. */
@@ -56,7 +57,6 @@ struct port {
     /* The rest is not saved. */
     const struct lattice__nic_reading *reading; /* During a step. NULL if it is absent. */
     struct lattice__nic_place former;           /* At the start of the step. */
-    uint64_t absent_polls, unreadable_polls;
 };
 
 /* A bond goes on without one of its members. */

@@ -243,7 +243,7 @@ static void follow_absences(struct lattice__nic_monitor *monitor)
             continue;
         }
         give_up_name(monitor, port);
-        port->absent_polls++;
+        port->absent_polls += port->absent_polls < monitor->settings->vanished_polls;
     }
 }
 

@@ -77,24 +77,30 @@ static void code_drops(struct codec *codec, struct drops *drops)
         CODE(codec, drops->at_ms[i], UINT64_MAX);
 }
 
-/* `port->faults` is changed only when reading. */
+static void code_fault(struct codec *codec, struct fault *fault)
+{
+    code_text(codec, fault->code, sizeof(fault->code));
+    code_text(codec, fault->detail, sizeof(fault->detail));
+    CODE(codec, fault->of_counter, 1);
+    CODE(codec, fault->fatal, 1);
+    CODE(codec, fault->outlived_reboot, 1);
+}
+
+/* A port that is being read has no arrays yet, and gets them here. */
 static void code_faults(struct codec *codec, const struct lattice__nic_monitor *monitor,
                         struct port *port)
 {
     CODE(codec, port->fault_count, 2 * LATTICE__MOST_NIC_COUNTERS + STATE_CODE_COUNT);
-    if (!codec->out && !lattice__nic_port_init(monitor, port, port->fault_count)) {
+    if (port->faults) {
+        for (size_t i = 0; i < port->fault_count; i++) {
+            struct fault copy = port->faults[i];
+            code_fault(codec, &copy);
+        }
+    } else if (lattice__nic_port_init(monitor, port, port->fault_count)) {
+        for (size_t i = 0; i < port->fault_count; i++)
+            code_fault(codec, &port->faults[i]);
+    } else {
         codec->damaged = codec->out_of_memory = true;
-        return;
-    }
-    for (size_t i = 0; i < port->fault_count; i++) {
-        struct fault fault = port->faults[i];
-        code_text(codec, fault.code, sizeof(fault.code));
-        code_text(codec, fault.detail, sizeof(fault.detail));
-        CODE(codec, fault.of_counter, 1);
-        CODE(codec, fault.fatal, 1);
-        CODE(codec, fault.outlived_reboot, 1);
-        if (!codec->out)
-            port->faults[i] = fault;
     }
 }
 
@@ -147,6 +153,8 @@ static void code_port(struct codec *codec, const struct lattice__nic_monitor *mo
     CODE(codec, port->of_earlier_boot, 1);
     CODE(codec, port->peers_live, UINT32_MAX);
     CODE(codec, port->best_mbps, UINT64_MAX);
+    CODE(codec, port->absent_polls, UINT32_MAX);
+    CODE(codec, port->unreadable_polls, UINT32_MAX);
     code_drops(codec, &port->seen_drops);
     code_drops(codec, &port->counted_drops);
     code_faults(codec, monitor, port);

@@ -149,9 +149,9 @@ START_TEST(device_has_vanished_after_three_polls_in_a_row)
     }
     move("sys/class/infiniband", "away");
     start(NULL);
-    poll_for(1);
+    start(NULL);
     assert_faults("");
-    poll_for(1);
+    start(NULL);
     assert_faults("mlx5_0/1 DEVICE_VANISHED fatal");
     move("away", "sys/class/infiniband");
     poll_for(1);
