@@ -8,11 +8,6 @@ int run_tool(struct cli *cli)
         const char *name;
         int (*run)(struct cli *cli);
     } tools[] = {
-        { "health check", check_health },          { "cluster up", bring_cluster_up },
-        { "cluster down", bring_cluster_down },    { "admin pki init", make_authority },
-        { "admin pki issue", issue_certificates }, { "ledger verify", verify_ledger },
-        { "admin backup verify", verify_backup },  { "admin backup restore", restore_backup },
-        { "cluster fault", inject_fault },         { "probe run", run_probes },
         { "cluster up", bring_cluster_up },
         { "cluster down", bring_cluster_down },
         { "admin pki init", make_authority },
@@ -22,6 +17,7 @@ int run_tool(struct cli *cli)
         { "admin backup restore", restore_backup },
         { "cluster fault", inject_fault },
         { "probe run", run_probes },
+        { "health check", check_health },
         { "health scan", scan_kernel_log },
         { "receipt verify", verify_receipt },
     };
