@@ -1,6 +1,5 @@
 /* Cuts a log's bytes into lines, and reads those that have a keyword. */
 #include "core/kernel_log/scanner.h"
-#include "core/kernel_log/search.h"
 
 /* A crash leaves NULs in a log file, before the first line of the next boot. */
 static bool is_debris(char c)
@@ -86,7 +85,8 @@ static void read_line(lattice_kernel_log *log, struct span given)
 static void read_lines(lattice_kernel_log *log, struct span text)
 {
     while (text.at < text.end) {
-        const char *found = log->held_size ? text.at : lattice__kernel_find_keyword(text);
+        const char *found =
+            log->held_size ? text.at : lattice__kernel_find_keyword(&log->sieve, text);
         const char *before = memrchr(text.at, '\n', (size_t)(found - text.at));
         if (before) {
             log->line_count += lattice__kernel_count_lines((struct span){ text.at, before + 1 });
@@ -113,7 +113,7 @@ static void keep_partial(lattice_kernel_log *log, struct span more)
 static void read_partial(lattice_kernel_log *log)
 {
     struct span line = { log->partial, log->partial + log->partial_size };
-    if (log->held_size || lattice__kernel_find_keyword(line) != line.end)
+    if (log->held_size || lattice__kernel_find_keyword(&log->sieve, line) != line.end)
         read_line(log, line);
     else
         log->line_count++;

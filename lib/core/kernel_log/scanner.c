@@ -29,6 +29,7 @@ lattice_status lattice_kernel_log_new(const lattice_kernel_log_options *options,
         return lattice__fail(error, LATTICE_ERR_INVALID, "Zero what you do not use.",
                              "the options set a flag that this release does not know");
     TRY(lattice__kernel_copy_overrides(log, error));
+    lattice__kernel_make_sieve(&log->sieve);
     *out = MOVE(log);
     return LATTICE_OK;
 }

@@ -6,6 +6,7 @@
 #include "base/arena.h"
 #include "core/kernel_log/kernel_log.h"
 #include "core/kernel_log/note.h"
+#include "core/kernel_log/search.h"
 
 enum {
     LONGEST_LINE = 16384,
@@ -31,6 +32,7 @@ struct device {
 struct lattice_kernel_log {
     lattice_kernel_log_options options;
     struct lattice__arena arena; /* Holds the overrides. */
+    struct keyword_sieve sieve;
     uint64_t line_count, quoted_count, first_quoted_line;
 
     uint64_t keys[MOST_DEVICES];

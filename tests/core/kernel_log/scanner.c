@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "base/buffer.h"
+#include "core/kernel_log/search.h"
 #include "fixture.h"
 
 #define XID "NVRM: Xid (PCI:0000:3b:00): "
@@ -233,6 +234,24 @@ START_TEST(colours_debris_and_long_lines_hide_nothing)
 }
 END_TEST
 
+START_TEST(each_keyword_is_found_at_each_place_with_and_without_the_sieve)
+{
+    struct keyword_sieve sieves[2] = { 0 };
+    lattice__kernel_make_sieve(&sieves[1]);
+    char text[100];
+    const char *word;
+    for (size_t i = 0; (word = lattice_kernel_log_keyword(i / 2)); i++) {
+        for (size_t at = 0, size = strlen(word); at + size <= sizeof(text); at++) {
+            memset(text, word[0] | 0x80, sizeof(text));
+            memcpy(text + at, word, size);
+            struct span whole = { text, text + sizeof(text) }, cut = { text, text + at + size - 1 };
+            ck_assert_ptr_eq(lattice__kernel_find_keyword(&sieves[i % 2], whole), text + at);
+            ck_assert_ptr_eq(lattice__kernel_find_keyword(&sieves[i % 2], cut), cut.end);
+        }
+    }
+}
+END_TEST
+
 START_TEST(the_most_exact_override_holds)
 {
     const lattice_kernel_override overrides[] = {
@@ -307,6 +326,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_soft_lockup_is_the_nics_only_with_its_frame);
     tcase_add_test(tests, amdgpu_is_fatal_only_when_the_driver_cannot_recover);
     tcase_add_test(tests, colours_debris_and_long_lines_hide_nothing);
+    tcase_add_test(tests, each_keyword_is_found_at_each_place_with_and_without_the_sieve);
     tcase_add_test(tests, the_most_exact_override_holds);
     tcase_add_test(tests, bad_options_and_lack_of_memory_are_refused);
 }
