@@ -113,6 +113,39 @@ static lattice_status store_list(struct lattice__arena *arena, const struct latt
     return LATTICE_OK;
 }
 
+static void copy_tree(struct lattice__arena *arena, struct lattice__value *value,
+                      const char *file_name)
+{
+    value->file_name = file_name;
+    value->key = value->key ? lattice__arena_strdup(arena, value->key) : NULL;
+    value->text = value->text ? lattice__arena_strdup(arena, value->text) : NULL;
+    if (!value->count)
+        return;
+    struct lattice__value *items =
+        lattice__arena_memdup(arena, value->items, value->count * sizeof(*items));
+    for (size_t i = 0; items && i < value->count; i++)
+        copy_tree(arena, &items[i], file_name);
+    value->items = items;
+}
+
+static lattice_status store_tree(struct lattice__arena *arena, const struct lattice__value *value,
+                                 const struct lattice__value **place, lattice_error *error)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena scratch = { 0 };
+    if (value->text)
+        TRY(lattice__document_read(&scratch, value->text, strlen(value->text), value->key, &value,
+                                   error));
+    TRY(lattice__value_expect(value, LATTICE__VALUE_MAP, error));
+    struct lattice__value *copy = lattice__arena_memdup(arena, value, sizeof(*value));
+    if (copy)
+        copy_tree(arena, copy,
+                  copy->file_name ? lattice__arena_strdup(arena, copy->file_name) : NULL);
+    if (arena->failed)
+        return lattice__fail_nomem(error);
+    *place = copy;
+    return LATTICE_OK;
+}
+
 static lattice_status store(const struct lattice__settings *settings,
                             const struct lattice__setting *setting, struct lattice__value value,
                             lattice_error *error)
@@ -121,6 +154,8 @@ static lattice_status store(const struct lattice__settings *settings,
     value.key = setting->key;
     if (setting->type == LATTICE__SETTING_LIST)
         return store_list(settings->arena, &value, place, error);
+    if (setting->type == LATTICE__SETTING_TREE)
+        return store_tree(settings->arena, &value, place, error);
     if (setting->type == LATTICE__SETTING_FLAG)
         return lattice__value_to_flag(&value, place, error);
     if (setting->type == LATTICE__SETTING_DECIMAL)
