@@ -216,6 +216,7 @@ class Site:
             "socket": str(host.socket),
             "spool_dir": str(host.data),
             "cgroup": "off",
+            "health.monitors": "off",
         } | settings
         return host
 

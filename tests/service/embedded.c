@@ -43,7 +43,12 @@ static void set_up(void)
     options.settings = (const char *[]){ "data_dir=data", "api.socket=api.sock", NULL };
     assert_ok(lattice_server_new(&options, &server, &last_error));
     options.settings = (const char *[]){
-        server_setting, "name=n1", "spool_dir=spool", ("program_dir=" TEST_PROGRAM_DIR), NULL,
+        server_setting,
+        "name=n1",
+        "spool_dir=spool",
+        "health.monitors=off",
+        ("program_dir=" TEST_PROGRAM_DIR),
+        NULL,
     };
     assert_ok(lattice_agent_new(&options, &agent, &last_error));
     is_over = false;

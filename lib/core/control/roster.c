@@ -95,6 +95,7 @@ static lattice_status take_assignment(struct lattice__roster *roster,
     duty->wish = assignment->stop ? LATTICE__WISH_STOP : LATTICE__WISH_RUN;
     duty->has_walltime = assignment->has_walltime_seconds_case;
     duty->walltime_seconds = assignment->walltime_seconds;
+    duty->awaits_preflight = assignment->awaits_preflight;
     return LATTICE_OK;
 }
 

@@ -15,6 +15,7 @@ struct lattice__duty {
     enum lattice__wish wish;
     bool has_walltime; /* The latest assignments gave the time limit in force: */
     uint64_t walltime_seconds;
+    bool awaits_preflight; /* Of the job's other nodes. */
     PB(Outcome) outcome;
     PB(GpuCoverage) **coverage; /* For its report. */
     size_t coverage_count;

@@ -5,10 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/text.h"
 #include "core/state/model.h"
 #include "service/agent/simulation.h"
-#include "system/hardware/gpus.h"
 #include "system/hardware/machine.h"
 #include "system/os/process.h"
 #include "system/os/random.h"
@@ -21,6 +19,7 @@ static void close_agent(lattice_service *service)
     lattice__link_close(agent);
     lattice__door_close(agent);
     lattice__tls_free(agent->network.tls);
+    lattice__care_close(agent);
     lattice__attempts_close(agent);
     lattice__probes_close(agent);
     lattice__reaper_close(&agent->reaper);
@@ -72,46 +71,6 @@ static lattice_status find_cgroup(struct lattice__agent *agent, const char *spoo
     return LATTICE_OK;
 }
 
-static lattice_status discover_gpus(struct lattice__agent *agent, lattice_error *error)
-{
-    struct lattice__agent_config *config = &agent->config;
-    struct lattice__gpus gpus;
-    TRY(lattice__gpus_find(&agent->service.arena,
-                           config->visible_gpus ? config->visible_gpus
-                                                : lattice__gpus_visible_here(),
-                           &agent->service.log, &gpus, error));
-    agent->gpu_uuids = gpus.uuids;
-    config->gpu_count = gpus.count;
-    if (!config->gpu_type || !*config->gpu_type)
-        config->gpu_type = gpus.type;
-    if (!config->power_watts)
-        config->power_watts = gpus.power_watts;
-    return LATTICE_OK;
-}
-
-/* The server knows a job's GPUs by their places in the list, so under a new list it would give one
- * of them to a second job. */
-static lattice_status record_gpus(const struct lattice__agent *agent, lattice_error *error)
-{
-    struct lattice__path path = lattice__path_join(agent->config.spool_dir, "gpus");
-    OWNED(lattice__buffer_clear) struct lattice__buffer earlier = { 0 };
-    OWNED(lattice__buffer_clear) struct lattice__buffer list = { 0 };
-    lattice__buffer_append_text(&list, "");
-    for (const char **uuid = agent->gpu_uuids; *uuid; uuid++)
-        lattice__buffer_format(&list, "%s\n", *uuid);
-    if (list.failed)
-        return lattice__fail_nomem(error);
-    lattice_status status = lattice__file_read(path.text, 1 << 20, &earlier, error);
-    if (status != LATTICE_OK && status != LATTICE_ERR_NOT_FOUND)
-        return status;
-    if (earlier.size && !lattice__text_starts_with(list.data, earlier.data) &&
-        lattice__spool_is_busy(agent->config.spool_dir))
-        return lattice__fail(
-            error, LATTICE_ERR_STATE, "Offer the same GPUs until those jobs have ended.",
-            "jobs are running on the GPUs in %s, and others were found", path.text);
-    return lattice__file_replace(path.text, list.data, list.size, 0600, false, error);
-}
-
 static lattice_status describe_node(struct lattice__agent *agent, lattice_error *error)
 {
     struct lattice__agent_config *config = &agent->config;
@@ -126,16 +85,15 @@ static lattice_status describe_node(struct lattice__agent *agent, lattice_error 
     if (!config->memory_bytes)
         config->memory_bytes = machine.memory_bytes;
     TRY(lattice__agent_config_check(config, error));
-    if (config->discovers_gpus)
-        TRY(discover_gpus(agent, error));
 
     struct lattice__random_id spool_id;
     TRY(open_spool(agent, &spool_id, error));
     if (config->discovers_gpus && !arena->failed)
-        TRY(record_gpus(agent, error));
+        TRY(lattice__inventory_take(agent, error));
     if (config->gpus_simulated && config->gpu_count && !arena->failed)
         TRY(lattice__simulation_name_gpus(config->spool_dir, spool_id.text, config->gpu_count,
                                           arena, &agent->gpu_uuids, error));
+    agent->spool_id = lattice__arena_strdup(arena, spool_id.text);
     agent->incarnation = lattice__arena_format(arena, "%s/%s", spool_id.text, machine.boot_id);
     if (!arena->failed)
         TRY(find_cgroup(agent, spool_id.text, error));
@@ -198,6 +156,7 @@ static lattice_status take_up_work(struct lattice__agent *agent, lattice_error *
     TRY(describe_node(agent, error));
     TRY(lattice__surroundings_open(agent, error));
     TRY(lattice__probes_open(agent, error));
+    TRY(lattice__care_open(agent, error));
     return lattice__attempts_open(agent, error);
 }
 

@@ -15,7 +15,7 @@
 struct lattice__agent {
     lattice_service service;
     struct lattice__agent_config config;
-    const char *supervisor, *incarnation;
+    const char *supervisor, *incarnation, *spool_id;
     const char *step_program, *rsh_program;
     const char *slurm_directory; /* Empty if Slurm's commands are not installed. */
     char step_address[INET6_ADDRSTRLEN];
@@ -23,6 +23,9 @@ struct lattice__agent {
     const char *cgroup_prefix;      /* Followed by ALLOCATION.ATTEMPT. NULL: jobs get no cgroup. */
     const char **gpu_uuids;         /* NULL unless they were discovered or are simulated. */
     struct lattice__probes *probes; /* NULL without such GPUs. */
+    const char *gpu_failure;        /* Why they could not all be found; otherwise NULL. */
+    bool had_gpu_failure;           /* At the start before this one. */
+    struct lattice__care *care;
     int spool_lock;
     struct lattice__reaper reaper;
 
@@ -57,6 +60,12 @@ struct lattice__attempt {
     char *directory;
     struct lattice__visit *visit; /* NULL if it has no GPU to probe. */
 
+    struct {
+        uint64_t check;    /* The monitor's number for it. */
+        char *gpus, *user; /* As variables for the scripts. */
+        bool is_first, is_checking, has_waited, has_passed, is_told;
+    } preflight;
+
     int control; /* To its supervisor, or -1. */
     struct lattice__watch *watch;
     uint64_t told_walltime_seconds; /* Its supervisor's limit. UINT64_MAX: unknown. */
@@ -86,7 +95,7 @@ void lattice__door_close(struct lattice__agent *agent);
 lattice_status lattice__link_open(struct lattice__agent *agent, lattice_error *error);
 void lattice__link_close(struct lattice__agent *agent);
 /* Connects anew, which has the server send every launch again. Not from within a message. */
-void lattice__link_restart(struct lattice__agent *agent);
+void lattice__link_restart(struct lattice__agent *agent, const char *reason);
 /* False unless the server has welcomed the agent. */
 bool lattice__link_send(struct lattice__agent *agent, const PB(AgentMessage) *message);
 
@@ -169,6 +178,30 @@ bool lattice__coverage_is_complete(const struct lattice__attempt *attempt);
 /* Has the reports of all that have ended wait no longer. */
 void lattice__coverage_hurry(struct lattice__agent *agent);
 void lattice__coverage_save(struct lattice__attempt *attempt);
+
+/* inventory.c: finds the GPUs. A node that has lost some offers those that it had. */
+
+lattice_status lattice__inventory_take(struct lattice__agent *agent, lattice_error *error);
+
+/* health/: care of the node's health. */
+
+/* After the probes, and before the attempts. */
+lattice_status lattice__care_open(struct lattice__agent *agent, lattice_error *error);
+void lattice__care_close(struct lattice__agent *agent);
+/* Adds what the node can do. Lack of memory sets `arena->failed`. */
+void lattice__care_describe(struct lattice__agent *agent, struct lattice__arena *arena,
+                            PB(Hello) *hello);
+void lattice__care_on_ack(struct lattice__agent *agent, const PB(HealthAck) *ack);
+lattice_status lattice__care_on_orders(struct lattice__agent *agent,
+                                       const PB(HealingOrders) *orders, lattice_error *error);
+void lattice__care_on_reconciled(struct lattice__agent *agent);
+void lattice__care_on_disconnected(struct lattice__agent *agent);
+
+lattice_status lattice__preflight_open(struct lattice__attempt *attempt, const PB(Launch) *launch,
+                                       lattice_error *error);
+void lattice__preflight_close(struct lattice__attempt *attempt);
+/* False while the job has to wait, and once this has ended the attempt. */
+bool lattice__preflight_admit(struct lattice__attempt *attempt);
 
 /* reads.c: reads jobs' output for the server. */
 

@@ -40,6 +40,7 @@ void lattice__attempt_free(struct lattice__attempt *attempt)
     disconnect(attempt);
     lattice__steps_drop(attempt);
     lattice__coverage_close(attempt);
+    lattice__preflight_close(attempt);
     lattice__list_remove(&attempt->duty.link);
     lattice_free(attempt->directory);
     lattice_free(attempt);
@@ -62,8 +63,9 @@ void lattice__attempt_end(struct lattice__attempt *attempt, PB(OutcomeKind) kind
     enter(attempt, LATTICE__PHASE_ENDED);
     lattice__steps_on_attempt_end(attempt);
     lattice__coverage_on_end(attempt);
-    bool is_the_nodes =
-        kind == PB_ENUM(OUTCOME_KIND, NODE_FAULT) || kind == PB_ENUM(OUTCOME_KIND, LOST);
+    bool is_the_nodes = kind == PB_ENUM(OUTCOME_KIND, PREFLIGHT_FAILED) ||
+                        kind == PB_ENUM(OUTCOME_KIND, NODE_FAULT) ||
+                        kind == PB_ENUM(OUTCOME_KIND, LOST);
     lattice__log(&attempt->agent->service.log, is_the_nodes ? LATTICE_LOG_ERROR : LATTICE_LOG_DEBUG,
                  "attempt %u of job %" PRIu64 " has ended%s%s", attempt->duty.attempt,
                  attempt->duty.allocation, *message ? ": " : "", message);
@@ -90,7 +92,8 @@ void lattice__attempt_record(struct lattice__attempt *attempt, PB(Launch) *launc
     attempt->told_walltime_seconds = launch->walltime_seconds;
     lattice_error error = { .message = "the agent is out of memory" };
     if (defaults.failed || lattice__order_write(attempt->directory, &order, &error) != LATTICE_OK ||
-        lattice__coverage_open(attempt, launch, &error) != LATTICE_OK)
+        lattice__coverage_open(attempt, launch, &error) != LATTICE_OK ||
+        lattice__preflight_open(attempt, launch, &error) != LATTICE_OK)
         lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, NODE_FAULT), error.message);
 }
 

@@ -21,7 +21,7 @@ static void record(struct lattice__duty *duty, PB(Launch) *launch)
 
 static void start(struct lattice__duty *duty)
 {
-    if (lattice__coverage_admit(attempt_of(duty)))
+    if (lattice__preflight_admit(attempt_of(duty)) && lattice__coverage_admit(attempt_of(duty)))
         lattice__attempt_start(attempt_of(duty));
 }
 
@@ -32,9 +32,11 @@ static void stop(struct lattice__duty *duty)
 
 static void end(struct lattice__duty *duty, PB(OutcomeKind) kind, const char *message)
 {
-    /* Without a visit there may be no record of the attempt, and so no telling. */
-    duty->outcome.never_started = duty->phase == LATTICE__PHASE_WAITING && attempt_of(duty)->visit;
-    lattice__attempt_end(attempt_of(duty), kind, message);
+    /* Without a visit or a wait there may be no record of the attempt, and so no telling. */
+    struct lattice__attempt *attempt = attempt_of(duty);
+    duty->outcome.never_started =
+        duty->phase == LATTICE__PHASE_WAITING && (attempt->visit || attempt->preflight.has_waited);
+    lattice__attempt_end(attempt, kind, message);
 }
 
 static bool send_report(struct lattice__duty *duty, PB(Report) *report)
@@ -48,7 +50,7 @@ static void forget(struct lattice__duty *duty)
 {
     struct lattice__attempt *attempt = attempt_of(duty);
     if (duty->is_in_the_way)
-        lattice__link_restart(attempt->agent);
+        lattice__link_restart(attempt->agent, "the server has given out a job id again");
     lattice__attempt_directory_remove(attempt->directory);
     lattice__attempt_free(attempt);
 }
@@ -62,6 +64,7 @@ static void reconcile(void *userdata)
 {
     struct lattice__agent *agent = userdata;
     lattice__roster_reconcile(&agent->roster);
+    lattice__care_on_reconciled(agent);
     bool has_chores = !lattice__steps_advance(agent);
     FOR_EACH_ATTEMPT (attempt, agent) {
         has_chores |= !lattice__attempt_update_walltime(attempt);

@@ -3,7 +3,10 @@
 #include <arpa/inet.h>
 
 #include "base/error.h"
+#include "service/agent/health/remedy.h"
+#include "system/hardware/fingerprint.h"
 #include "system/net/socket.h"
+#include "system/os/clock.h"
 #include "system/runtime/spool.h"
 
 const struct lattice__agent_config lattice__agent_defaults = {
@@ -12,6 +15,8 @@ const struct lattice__agent_config lattice__agent_defaults = {
     .cgroup = "auto",
     .kill_grace_ms = 30000,
     .has_own_host_name = true,
+    .health.preflight_timeout_ms = 60000,
+    .fingerprint.period_ms = DAY_MS / 4,
 };
 
 #define AS(type, member) LATTICE__SETTING_##type, offsetof(struct lattice__agent_config, member)
@@ -44,6 +49,17 @@ const struct lattice__setting lattice__agent_settings[] = {
     { "features", AS(LIST, features) },
     { "group", AS(TEXT, group) },
     { "conformance_group", AS(TEXT, conformance_group) },
+    { "fingerprint.components", AS(TREE, fingerprint.components) },
+    { "fingerprint.period", AS(DURATION, fingerprint.period_ms), .least = 10,
+      .most = 365 * DAY_MS },
+    { "health.monitors", AS(TEXT, health.monitors) },
+    { "health.root", AS(TEXT, health.root) },
+    { "health.socket", AS(TEXT, health.socket) },
+    { "health.socket_group", AS(TEXT, health.socket_group) },
+    { "health.node_names", AS(LIST, health.node_names) },
+    { "health.preflight_timeout", AS(DURATION, health.preflight_timeout_ms), .least = 1,
+      .most = DAY_MS },
+    { "health.remedies", AS(TREE, health.remedies) },
     { NULL },
 };
 
@@ -70,5 +86,8 @@ lattice_status lattice__agent_config_check(const struct lattice__agent_config *c
     if (!config->discovers_gpus && config->visible_gpus)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Set gpus.discover to true.",
                              "gpus.visible selects among GPUs that are discovered");
-    return LATTICE_OK;
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    struct lattice__remedies remedies;
+    TRY(lattice__remedies_read(&arena, config->health.remedies, false, &remedies, error));
+    return lattice__fingerprint_check_settings(config->fingerprint.components, error);
 }

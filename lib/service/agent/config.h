@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 
+#include "base/document.h"
 #include "base/settings.h"
 #include "system/net/tls.h"
 
@@ -13,6 +14,16 @@ struct lattice__agent_config {
     const char *socket, *interface, *address;
     const char **features, **servers;
     struct lattice__tls_files tls;
+    struct {
+        const char *monitors, *root, *socket, *socket_group;
+        const char **node_names;
+        const struct lattice__value *remedies;
+        uint64_t preflight_timeout_ms;
+    } health;
+    struct {
+        const struct lattice__value *components;
+        uint64_t period_ms;
+    } fingerprint;
     uint64_t cpus, memory_bytes, gpu_count, power_watts, kill_grace_ms;
     bool gpus_simulated, discovers_gpus, is_login;
     bool has_own_host_name; /* Only a local cluster heeds it, when it starts the agent. */

@@ -68,6 +68,11 @@ static lattice_status on_message(void *received, void *userdata, lattice_error *
     case PB_KIND(SERVER_MESSAGE, TUNNEL):
         lattice__outlets_take(&agent->outlets, message->tunnel);
         break;
+    case PB_KIND(SERVER_MESSAGE, HEALTH_ACK):
+        lattice__care_on_ack(agent, message->health_ack);
+        break;
+    case PB_KIND(SERVER_MESSAGE, HEALING_ORDERS):
+        return lattice__care_on_orders(agent, message->healing_orders, error);
     default:
         break;
     }
@@ -110,6 +115,7 @@ static void on_end(const lattice_error *failure, void *userdata)
     lattice__reads_cancel(agent);
     lattice__outlets_close(&agent->outlets);
     lattice__probes_on_disconnected(agent);
+    lattice__care_on_disconnected(agent);
     if (failure && is_final(failure->status)) {
         lattice__loop_fail(&agent->service.loop, failure);
         return;
@@ -121,11 +127,12 @@ static void on_end(const lattice_error *failure, void *userdata)
     lattice__timer_start(agent->link_timer, choose_server(agent));
 }
 
-void lattice__link_restart(struct lattice__agent *agent)
+void lattice__link_restart(struct lattice__agent *agent, const char *reason)
 {
+    lattice_error failure;
+    lattice__describe(&failure, LATTICE_ERR_UNAVAILABLE, "", "%s", reason);
     lattice__channel_free(MOVE(agent->channel));
-    on_end(&(lattice_error){ LATTICE_ERR_UNAVAILABLE, "the server has given out a job id again" },
-           agent);
+    on_end(&failure, agent);
 }
 
 static PB(NodeAttributes) describe(const struct lattice__agent *agent)
@@ -161,6 +168,7 @@ static lattice_status say_hello(struct lattice__agent *agent, lattice_error *err
     lattice__coverage_hurry(agent);
     lattice__roster_describe(&agent->roster, &arena, &hello);
     lattice__steps_describe(agent, &arena, &hello);
+    lattice__care_describe(agent, &arena, &hello);
     if (arena.failed)
         return lattice__fail_nomem(error);
     PB(AgentMessage) message = PB_TO_SERVER(HELLO, .hello = &hello);

@@ -52,20 +52,11 @@ static lattice_status put(struct config_file *file, const char *assignment, latt
 static lattice_status assign(struct config_file *server, struct config_file *agent,
                              const char *assignment, lattice_error *error)
 {
-    static const char *const ours[] = { "data_dir=",
-                                        "api.",
-                                        "name=",
-                                        "server=",
-                                        "spool_dir=",
-                                        "servers=",
-                                        "socket=",
-                                        "login=",
-                                        "tls.",
-                                        "advertise=",
-                                        "interface=",
-                                        "quorum.listen=",
-                                        "quorum.bootstrap=",
-                                        "quorum.recover_from=" };
+    static const char *const ours[] = {
+        "data_dir=",  "api.",       "name=",          "server=",           "spool_dir=",
+        "servers=",   "socket=",    "login=",         "health.socket=",    "tls.",
+        "advertise=", "interface=", "quorum.listen=", "quorum.bootstrap=", "quorum.recover_from="
+    };
     for (size_t i = 0; i < ARRAY_LENGTH(ours); i++) {
         if (lattice__text_starts_with(assignment, ours[i]))
             return lattice__fail(

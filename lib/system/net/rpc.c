@@ -210,7 +210,8 @@ static lattice_status take_frame(struct lattice__call *call, const char *bytes, 
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "%s takes one request",
                              call->method->name);
     TRY(unpack_request(call, &call->arena, bytes, size, &call->request, error));
-    TRY(lattice__message_check(call->request, error));
+    if (!call->method->is_lenient)
+        TRY(lattice__message_check(call->request, error));
     call->first_bytes = size;
     return is_dialogue ? route(call, error) : LATTICE_OK;
 }

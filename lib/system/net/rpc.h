@@ -28,6 +28,7 @@ struct lattice__method {
     lattice_status (*handle)(struct lattice__call *call, lattice_error *error);
     enum lattice__method_kind kind;
     const char *body_field; /* If the JSON body lacks this key, the whole body is its value. */
+    bool is_lenient;        /* Its request is another project's, which may add fields. */
 };
 
 /* What one caller's open calls take up together. */
