@@ -40,6 +40,8 @@ state_fixture = files('core/state/fixture.c', 'core/state/random_command.c')
 service_tests += {
   'json': files('core/message/json.c'),
   'state-commands': files('core/state/commands.c') + state_fixture,
+  'state-conformance': files('core/state/conformance.c') + state_fixture,
+  'state-health': files('core/state/health.c') + state_fixture,
   'state-policies': files('core/state/policies.c') + state_fixture,
   'state-workflows': files('core/state/workflows.c') + state_fixture,
   'state-steps': files('core/state/steps.c') + state_fixture,

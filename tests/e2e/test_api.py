@@ -174,7 +174,7 @@ def test_json_takes_the_friendly_spellings(cluster):
 
 
 def test_a_scripts_header_fills_what_the_request_leaves_unset(cluster):
-    script = "#!/bin/sh\r\n#SBATCH -J header -N 2 --mail-type=END\r\n"
+    script = "#!/bin/sh\r\n#SBATCH -J header -N 2 --wckey=k\r\n"
     script += "echo $SLURM_JOB_NAME $SLURM_NNODES $1\r\n"
     spec = {
         "script": script,
@@ -183,7 +183,7 @@ def test_a_scripts_header_fills_what_the_request_leaves_unset(cluster):
         "working_dir": str(cluster.work),
     }
     _, reply = cluster.rest("POST", "/v1/allocations", spec)
-    assert "--mail-type" in reply["warnings"][0]
+    assert "--wckey" in reply["warnings"][0]
     cluster.run("wait", reply["id"])
     assert cluster.read("slurm-1.out") == "request 2 word\n"
 

@@ -201,10 +201,10 @@ def test_scripts_run_as_people_save_them(cluster, text):
 
 
 def test_an_option_without_effect_warns_and_the_job_still_runs(cluster):
-    script = "#!/bin/sh\n#SBATCH --mail-type=END -A nosuch -x n9\ntrue\n"
+    script = "#!/bin/sh\n#SBATCH --wckey=k -A nosuch -x n9\ntrue\n"
     result = cluster.attempt("submit", "--parsable", "--wait", stdin=script)
     assert (result.returncode, result.stdout) == (0, "1\n")
     warnings = result.stderr.splitlines()
     assert all(line.startswith("Warning: ") for line in warnings)
-    for word, line in zip(("--mail-type", "nosuch", "n9"), warnings, strict=True):
+    for word, line in zip(("--wckey", "nosuch", "n9"), warnings, strict=True):
         assert word in line

@@ -200,7 +200,7 @@ def test_a_wait_that_times_out_leaves_the_job(client):
 
 def test_a_script_is_read_as_the_cli_reads_it(local, client, caplog):
     Path("train.sh").write_bytes(
-        b"\xef\xbb\xbf#!/bin/sh\r\n#SBATCH -N2 --time=5 --mail-type=END\r\n"
+        b"\xef\xbb\xbf#!/bin/sh\r\n#SBATCH -N2 --time=5 --wckey=k\r\n"
         b"#LATTICE --name=header --comment=kept\r\necho $1\r\n"
     )
     words = [PROGRAM_DIR / "lattice", "submit", "--parsable", "--name=given", "train.sh", "--x"]
@@ -209,7 +209,7 @@ def test_a_script_is_read_as_the_cli_reads_it(local, client, caplog):
     job = client.submit(script=Path("train.sh"), arguments=["--x"], name="given")
     assert client.wait(job).spec == client.wait(by_cli).spec
     assert client.logs(job) == "--x\n"
-    [warning] = [each for each in job.warnings if "--mail-type has no effect" in each]
+    [warning] = [each for each in job.warnings if "--wckey has no effect" in each]
     assert warning.startswith("train.sh:2") and warning in caplog.messages
 
 

@@ -30,7 +30,8 @@ lattice_status lattice__take_mail_user(struct lattice__draft *draft,
     bool is_sound = lattice__mail_users_check(given->value, &fault) == LATTICE_OK;
     if (!is_sound && given->place.source != LATTICE__FROM_SBATCH_LINE)
         return lattice__fail(error, fault.status, fault.hint, "%s", fault.message);
-    lattice__warn_once(draft, given, "has no effect", is_sound ? NULL : fault.message);
+    lattice__warn_once(draft, given, "has no effect",
+                       is_sound ? NULL : "it is not a list of mail addresses");
     draft->spec.mail_user = is_sound ? lattice__arena_strdup(&draft->arena, given->value) : NULL;
     return LATTICE_OK;
 }

@@ -208,6 +208,70 @@ START_TEST(a_job_goes_only_to_a_node_whose_agent_is_there)
 }
 END_TEST
 
+static void run_on_one_of_two(const char *spec)
+{
+    hear_from("n1");
+    hear_from("n2");
+    submit_with(state, "%s", spec);
+    advance_to(1);
+}
+
+START_TEST(a_failed_job_moves_under_this_leader_and_the_next)
+{
+    run_on_one_of_two("'lifecycle': {'requeue': 'always'}");
+    finish_with(state, 1, 1, 2, "");
+    if (_i) {
+        stop_controllers(0);
+        start_controllers();
+        hear_from("n1");
+        hear_from("n2");
+    }
+    advance_to(3);
+    ck_assert_uint_eq(lattice_state_get_node_owner(state, "n2"), 1);
+}
+END_TEST
+
+static double used_by(const char *user)
+{
+    return lattice_scheduler_get_share(scheduling.scheduler, "default", user).used;
+}
+
+START_TEST(time_that_a_node_has_lost_leaves_the_fair_share_whichever_is_known_first)
+{
+    run_on_one_of_two("'lifecycle': {'requeue': 'never'}");
+    assert_ok(APPLY(state, "{'submit': {'owner': {'user': 'v'}, 'spec': {}}}"));
+    advance_to(2);
+    advance_to(20000);
+    ck_assert_double_eq_tol(used_by("u"), 0.5, 0.001);
+    if (_i)
+        finish_with(state, 1, 1, 20000, "");
+    assert_ok(APPLY(
+        state, "{'time_ms': 20000, 'update_health': {'nodes': {'node': 'n1', 'hold': 'drain'}}}"));
+    if (!_i)
+        finish_with(state, 1, 1, 20000, "");
+    advance_to(20001);
+    ck_assert_double_eq_tol(used_by("u"), 0, 0.001);
+}
+END_TEST
+
+START_TEST(a_job_that_requires_conformance_says_why_it_waits_until_a_node_reports)
+{
+    static const char report[] =
+        "{'update_conformance': {'changes': {'nodes': '%s', 'fingerprint': {'hash': 'h'}}}}";
+    assert_ok(APPLY(state, report, "n1"));
+    run_on_one_of_two("'resources': {'nodes': 2, 'constraints': {'require_conformance': true}}");
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(Explanation) why =
+        lattice__scheduling_explain(&scheduling, &arena, lattice__state_allocation(state, 1));
+    ck_assert_str_eq(why.reason, "conformance");
+    assert_contains(why.message,
+                    "the largest group has 1, 0 drifted, and 5 had no fresh fingerprint");
+    assert_ok(APPLY(state, report, "n2"));
+    advance_to(2);
+    ck_assert_uint_eq(lattice_state_get_node_owner(state, "n2"), 1);
+}
+END_TEST
+
 static void disturb(uint64_t *seed)
 {
     char name[16];
@@ -246,6 +310,10 @@ static void lift_limits(void)
         assert_ok(APPLY(
             state, "{'register_node': {'name': 'n%d', 'attributes': {'cpus': 8, 'gpu_count': 3}}}",
             i));
+    assert_ok(APPLY(state, "{'update_conformance': {'changes': {'nodes': ['n1', 'n2', 'n3', 'n4', "
+                           "'n5', 'n6'], 'fingerprint': {'hash': 'same'}}}}"));
+    assert_ok(
+        APPLY(state, "{'change_baseline': {'baseline': {'nodes': 'n[1-6]', 'hash': 'same'}}}"));
     for (int i = 0; i < 2; i++) {
         APPLY(state, "{'unreserve': {'name': 'r%d'}}", i);
         APPLY(state, "{'update_vcluster': {'name': 'v%d', 'nodes': ''}}", i);
@@ -455,6 +523,10 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_job_goes_only_to_a_node_whose_agent_is_there);
     tcase_add_loop_test(tests, a_job_waits_for_a_quarantined_gpu_under_this_leader_and_the_next, 0,
                         2);
+    tcase_add_loop_test(tests, a_failed_job_moves_under_this_leader_and_the_next, 0, 2);
+    tcase_add_loop_test(
+        tests, time_that_a_node_has_lost_leaves_the_fair_share_whichever_is_known_first, 0, 2);
+    tcase_add_test(tests, a_job_that_requires_conformance_says_why_it_waits_until_a_node_reports);
     tcase_add_test(tests, a_long_job_prefers_proven_gpus_to_those_with_only_the_prior);
     tcase_add_test(tests, a_held_card_that_two_nodes_list_is_avoided_on_both);
     tcase_add_loop_test(tests, no_start_is_refused_while_gpus_are_quarantined_and_reinstated, 0, 6);

@@ -56,6 +56,18 @@ static lattice_claim claim_of(uint64_t job)
     return summary->claim;
 }
 
+START_TEST(a_receipt_has_the_fingerprint_that_the_node_had_at_the_start)
+{
+    static const char report[] =
+        "{'update_conformance': {'changes': {'nodes': 'n1', 'fingerprint': {'hash': '%s'}}}}";
+    assert_ok(APPLY(state, report, "then"));
+    run_job(CLEAN);
+    assert_ok(APPLY(state, report, "now"));
+    assert_ok(verify(issue(1)));
+    ck_assert_str_eq(receipt.attempts[0]->fingerprints[0], "then");
+}
+END_TEST
+
 static void rotate(void)
 {
     lattice_signing_key next;
@@ -296,6 +308,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, a_receipt_has_the_fingerprint_that_the_node_had_at_the_start);
     tcase_add_test(tests, a_clean_job_has_no_evidence_against_it_and_its_gaps_are_named);
     tcase_add_test(tests, skipped_probes_and_missing_reports_are_no_evidence_either_way);
     tcase_add_test(tests, a_mismatch_is_evidence);

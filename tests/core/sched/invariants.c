@@ -121,6 +121,15 @@ static void check_rights(const struct site *site, const struct site_job *job)
     }
 }
 
+static void check_conformance(const struct site *site, const struct site_job *job)
+{
+    const char *group = site->nodes[__builtin_ctz(job->nodes)].conformance_group;
+    for (unsigned rest = job->nodes; rest; rest &= rest - 1) {
+        const lattice_scheduler_node *node = &site->nodes[__builtin_ctz(rest)];
+        require(site, group && node->conformance_group == group && !node->flags);
+    }
+}
+
 static void check_placement(const struct site *site, const struct site_job *job)
 {
     require(site, job->given.size && job->given.begin_time_ms <= site->now_ms);
@@ -132,6 +141,8 @@ static void check_placement(const struct site *site, const struct site_job *job)
         check_node(site, job, (unsigned)__builtin_ctz(rest));
     check_limits(site, job);
     check_rights(site, job);
+    if (job->given.flags & LATTICE_SCHEDULER_JOB_CONFORMING)
+        check_conformance(site, job);
 }
 
 static void check_victim(const struct site *site, const struct outcome *outcome, unsigned id)
@@ -274,6 +285,18 @@ static void run_dry(struct site *site, lattice_availability ended)
     }
 }
 
+/* Such a job is accepted, since nodes can be brought into line. */
+static bool lacks_conformance(const struct site *site, const struct site_job *job)
+{
+    const lattice_explanation *why;
+    require(site, !lattice_scheduler_explain(site->scheduler, job->given.id, &why, NULL));
+    if (why->reason == LATTICE_WAIT_POWER)
+        return job->given.flags & LATTICE_SCHEDULER_JOB_CONFORMING && why->needed > why->limit;
+    return why->reason == LATTICE_WAIT_CONFORMANCE && !why->holder_count &&
+           (why->largest_group < job->given.min_nodes || job->required ||
+            site->options.power_watts);
+}
+
 START_TEST(no_jobs_wait_for_each_other_on_an_idle_cluster)
 {
     for (unsigned number = 0; number < 4 * SITE_COUNT; number++) {
@@ -290,7 +313,8 @@ START_TEST(no_jobs_wait_for_each_other_on_an_idle_cluster)
             const struct site_job *job = &site.jobs[id];
             lattice_status status = lattice_scheduler_check_job(site.scheduler, &job->given, NULL);
             bool is_held = job->given.flags & LATTICE_SCHEDULER_JOB_HELD;
-            require(&site, !job->given.size || status != LATTICE_OK || is_held);
+            require(&site, !job->given.size || status != LATTICE_OK || is_held ||
+                               lacks_conformance(&site, job));
         }
         lattice_scheduler_free(site.scheduler);
     }
@@ -407,7 +431,7 @@ static void check_advice(const struct site *site, unsigned id, lattice_advice ad
 START_TEST(job_that_follows_advice_starts_or_preempts_in_the_next_step)
 {
     uint64_t by_kind[LATTICE_ADVICE_GPUS + 1] = { 0 };
-    for (unsigned number = 0; number < SITE_COUNT / 12; number++) {
+    for (unsigned number = 0; number < SITE_COUNT / 8; number++) {
         struct site site;
         create_site(&site, number);
         for (unsigned step = 0; step < STEP_COUNT; step++) {

@@ -3,6 +3,7 @@ engine_tests += {
   'scheduler-backfill': files('backfill.c', 'fixture.c'),
   'scheduler-bookings': files('bookings.c', 'fixture.c'),
   'scheduler-check': files('check.c', 'fixture.c'),
+  'scheduler-conformance': files('conformance.c', 'fixture.c'),
   'scheduler-explaining': files('explaining.c', 'fixture.c'),
   'scheduler-invariants': files('invariants.c', 'site.c'),
   'scheduler-placement': files('placement.c', 'fixture.c'),

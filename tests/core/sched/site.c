@@ -29,6 +29,11 @@ void require_at(const struct site *site, bool holds, const char *condition)
         ck_abort_msg("site %u at %" PRIu64 " ms: %s", site->number, site->now_ms, condition);
 }
 
+static bool minds_conformance(const struct site *site)
+{
+    return site->number / 30 % 2;
+}
+
 static void set_node(struct site *site, unsigned index)
 {
     lattice_scheduler_node *node = &site->nodes[index];
@@ -42,6 +47,10 @@ static void set_node(struct site *site, unsigned index)
     }
     node->topology_group = names[below(site, 4)];
     node->conformance_group = names[below(site, 2)];
+    if (minds_conformance(site)) {
+        node->conformance_group = below(site, 8) ? names[1 + below(site, 2)] : NULL;
+        node->flags = SOMETIMES(site, 8, LATTICE_SCHEDULER_NODE_DRIFTED);
+    }
     node->home = site->number % 2 ? names[below(site, SITE_VCLUSTERS)] : NULL;
     must(site, lattice_scheduler_set_node(site->scheduler, node, &last_error));
 }
@@ -152,6 +161,11 @@ static void submit(struct site *site, unsigned id)
     given->priority_class = SOMETIMES(site, 2, below(site, 11));
     given->storage_bandwidth = SOMETIMES(site, 3, below(site, 5));
     given->flags = SOMETIMES(site, 3, UINT64_C(2) << below(site, 4));
+    if (minds_conformance(site)) {
+        static const char *const avoided[] = { "3", "1", "6", "0", "4", NULL };
+        given->flags |= SOMETIMES(site, 2, LATTICE_SCHEDULER_JOB_CONFORMING);
+        given->avoided_nodes = below(site, 3) ? NULL : avoided + below(site, 5);
+    }
     job->required = SOMETIMES(site, 8, 1U << below(site, SITE_NODES));
     given->required_nodes = job->required ? alone[__builtin_ctz(job->required)] : NULL;
     must(site, lattice_scheduler_add_job(site->scheduler, given, &last_error));

@@ -110,6 +110,9 @@ static void describe_queueing(struct lattice__buffer *out, const lattice_job_spe
     add_number(out, "no_preempt", !!(spec->flags & LATTICE_JOB_NO_PREEMPT));
     add_number(out, "mb_a_second", (int64_t)(spec->storage_bandwidth_bytes >> 20));
     add_number(out, "flexible", (int64_t)spec->flexible_seconds);
+    add_number(out, "conforming", !!(spec->flags & LATTICE_JOB_REQUIRE_CONFORMANCE));
+    add_text(out, "mail_type", spec->mail_type, "");
+    add_text(out, "mail_user", spec->mail_user, "");
     add_text(out, "array", spec->task_group, "");
     for (const lattice_job_dependency *each = spec->depends_on; each && each->ref; each++)
         lattice__buffer_format(out, " %s[%s]%s", conditions[each->condition], each->ref,

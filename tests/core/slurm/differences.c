@@ -17,8 +17,8 @@ static const struct submit_case kinder[] = {
     { "#SBATCH --array=0-1001", "array=0-1001" },
     { "#SBATCH --begin=now+90s", "begin=2026-12-25T03:47:36Z" },
     { "#SLURM_CONF=/etc/slurm.conf", "" },
+    { "#SBATCH --mail-type=END", "", .words = { "--mail-type=NONE" } },
     { .environment = { "SBATCH_TIMELIMIT=" }, .outcome = "env[SBATCH_TIMELIMIT=]" },
-    { "#SBATCH --mail-type=bogus", "", "--mail-type" },
 };
 TEST_CASES(what_slurm_refuses_needlessly_is_read, kinder, LATTICE_DIALECT_SBATCH)
 
@@ -32,6 +32,12 @@ static const struct submit_case accidents[] = {
     { "#SBATCH --open-mode=apple", .error = "is not a mode" },
     { "#SBATCH --array=1-3%x", .error = "is not a list" },
     { "#SBATCH --array=1-3%2,5", .error = "is not a list" },
+    { .words = { "--mail-user=a@b\r\nBcc: c@d" }, .error = "is not a list of mail addresses" },
+    { .words = { "--mail-user=a@b>" }, .error = "is not a list" },
+    { .words = { "--mail-user=-oQ" }, .error = "is not a list" },
+    { .words = { "--mail-user=a@b,,c" }, .error = "is not a list" },
+    { .words = { "--mail-user=a@" }, .error = "is not a list" },
+    { .words = { "--mail-user=a,a,a,a,a,a,a,a,a,a,a,a,a,a,a,a,a" }, .error = "up to 16" },
     { "#SBATCH -N-2", .error = "is not a node count" },
     { "#SBATCH -N0-2", .error = "is not a node count" },
     { "#SBATCH -J \"\"\n#SBATCH -N2", .error = "needs a value" },
@@ -72,6 +78,7 @@ static const struct submit_case narrower[] = {
     { "#SBATCH --switches=1@2:00", "topology=tight", "--switches ignores its time" },
     { "#SBATCH --switches=2", "", "--switches has no effect above 1" },
     { "#SBATCH --switches=1@soon", .error = "is not a count and a time" },
+    { "#SBATCH --mail-user=<you>", "", "--mail-user has no effect" },
     { "#SBATCH --priority=5", "", "--priority has no effect" },
     { "#SBATCH --mem=1G", "mb_per_cpu=100 env[SBATCH_MEM_PER_CPU=100]",
       .environment = { "SBATCH_MEM_PER_CPU=100" } },

@@ -62,6 +62,8 @@ static const struct submit_case queueing[] = {
     { "#LATTICE --priority=3", "qos=low", .words = { "--qos=low" } },
     { "#LATTICE --topology=tight --no-preempt", "topology=any no_preempt=1",
       .words = { "--topology=any" } },
+    { "#LATTICE --require-conformance", "conforming=1" },
+    { .words = { "--mail-type=bogus" }, .error = "is no event" },
     { .words = { "--topology=loose" }, .error = "is not a topology" },
     { .words = { "--storage-bandwidth=2GB/s", "--flexible=6h" },
       .outcome = "mb_a_second=2048 flexible=21600" },

@@ -36,18 +36,11 @@ static struct lattice__allocation *running_on(const char *node, const char *spec
     return lattice__state_allocation(state, id);
 }
 
-static void restart(void)
-{
-    lattice_command snapshot = snapshot_of(state);
-    assert_ok(lattice_state_restore(state, snapshot.data, snapshot.size, &last_error));
-    lattice_free(snapshot.data);
-}
-
 START_TEST(a_belief_follows_its_card_and_a_replacement_starts_fresh)
 {
     believe(state, "a", "Quarantined", 5, 20);
     register_cards(state, "n1", "e", "b");
-    restart();
+    restart_state(state);
     ck_assert(!lattice__card_is_held(card("n1:0")));
     ck_assert(!card("a")->is_present);
     register_cards(state, "n2", "c", "a");
@@ -128,7 +121,7 @@ START_TEST(a_window_only_widens_until_the_card_is_put_back)
     believe(state, "a", "DeepTest", 40, 120);
     assert_ok(APPLY(state, "{'recall': {'uuid': 'a', 'completes': 1}}"));
     believe(state, "a", "Healthy", 0, 200);
-    restart();
+    restart_state(state);
     ck_assert(lattice__card_awaits_marks(card("a")));
     ck_assert_uint_eq(card("a")->window->since_ms, 40);
     ck_assert_uint_eq(card("a")->window->held_ms, 100);
@@ -139,7 +132,7 @@ END_TEST
 START_TEST(a_hold_without_an_onset_opens_no_window_until_it_has_one)
 {
     believe(state, "a", "Quarantined", 0, 100);
-    restart();
+    restart_state(state);
     ck_assert(lattice__card_is_held(card("a")) && !card("a")->window);
     believe(state, "a", "DeepTest", 50, 150);
     believe(state, "a", "DeepTest", 0, 160);
@@ -169,7 +162,7 @@ START_TEST(a_round_runs_on_a_held_card_and_keeps_the_digests_of_jobs_that_succee
         finish_with(state, id, id == 4, 40, "");
     }
     assert_ok(APPLY(state, "{'update_trust': {'round': 1, 'vote': 'inconclusive'}}"));
-    restart();
+    restart_state(state);
     const struct lattice__dag *dag = lattice__map_get(&state->records->dags_by_id, 1);
     ck_assert_str_eq(dag->round->digests[0], "d2");
     ck_assert_str_eq(dag->round->digests[1], "d3");
@@ -214,7 +207,7 @@ START_TEST(an_attempt_that_a_quarantine_forestalls_is_requeued_for_free)
                            "'stopped', 'never_started': true}}}"));
     ck_assert_int_eq(job->state, PB_ENUM(ALLOCATION_STATE, PENDING));
     ck_assert(!lattice__card_awaits_marks(card("a")));
-    restart();
+    restart_state(state);
 
     start_attempt(state, 1, "n2", 30);
     believe(state, "c", "Quarantined", 5, 40);
@@ -232,7 +225,7 @@ START_TEST(earlier_windows_are_kept_and_the_oldest_merge_at_the_bound)
         believe(state, "a", "Quarantined", 100 * i, 100 * i + 10);
         believe(state, "a", "Healthy", 0, 100 * i + 20);
     }
-    restart();
+    restart_state(state);
     const struct lattice__windows *earlier = &card("a")->earlier;
     static const uint64_t first_ms[] = { 100, 220, 300, 320 };
     ck_assert_uint_eq(earlier->count, LATTICE__MOST_WINDOWS);

@@ -45,6 +45,13 @@ lattice_command snapshot_of(const lattice_state *state)
     return snapshot;
 }
 
+void restart_state(lattice_state *state)
+{
+    lattice_command snapshot = snapshot_of(state);
+    assert_ok(lattice_state_restore(state, snapshot.data, snapshot.size, &last_error));
+    lattice_free(snapshot.data);
+}
+
 void assert_same_snapshot(const lattice_state *state, lattice_command snapshot)
 {
     lattice_command own = snapshot_of(state);
@@ -120,6 +127,31 @@ static void check_steps(const struct lattice__allocation *job)
     }
 }
 
+static void check_conformance(const lattice_state *state)
+{
+    const struct lattice__conformance_records *records = &state->records->conformance;
+    size_t references = lattice__count_items(&records->baselines);
+    LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link) {
+        const struct lattice__conformance *own = &node->conformance;
+        const struct lattice__baseline *baseline = lattice__node_baseline(state, node);
+        references += own->fingerprint != NULL;
+        if ((own->fingerprint && baseline && baseline->fingerprint != own->fingerprint) !=
+            (own->drifted_since_ms != 0))
+            ck_abort_msg("the drift of %s is wrong", node->name);
+    }
+    LIST_FOR_EACH (each, &records->fingerprints, struct lattice__stored_fingerprint, link)
+        references -= each->references ? each->references : SIZE_MAX;
+    if (references)
+        ck_abort_msg("the references to fingerprints are wrong");
+}
+
+static void check_blame(const struct lattice__allocation *job)
+{
+    if ((job->is_lost && lattice__allocation_runs(job)) ||
+        (job->hold_reason && !job->is_held && !job->is_held_next))
+        ck_abort_msg("job %" PRIu64 " keeps an old verdict", job->id);
+}
+
 void assert_consistent(const lattice_state *state)
 {
     const struct lattice__records *records = state->records;
@@ -127,6 +159,7 @@ void assert_consistent(const lattice_state *state)
         check_tally(records, tenant);
     LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link)
         check_occupants(node);
+    check_conformance(state);
     for (size_t i = 1; i < records->marks.count; i++) {
         if (records->marks.items[i - 1].job >= records->marks.items[i].job)
             ck_abort_msg("the marks are out of order");
@@ -142,6 +175,7 @@ void assert_consistent(const lattice_state *state)
         }
         check_cards(state, job);
         check_steps(job);
+        check_blame(job);
     }
 }
 

@@ -16,6 +16,8 @@ lattice_status apply(lattice_state *state, lattice_command command);
 /* With the nodes n1 and onward. */
 lattice_state *state_with_nodes(int count);
 lattice_command snapshot_of(const lattice_state *state);
+/* Saves it, and restores that. */
+void restart_state(lattice_state *state);
 void assert_same_snapshot(const lattice_state *state, lattice_command snapshot);
 
 /* Each of these must be accepted. */
@@ -30,7 +32,7 @@ void finish_with(lattice_state *state, uint64_t id, int exit_code, int time_ms,
 /* Any command, sensible or not, about a few nodes, tenants and recent jobs. */
 lattice_command random_command(uint64_t *seed, const lattice_state *state);
 /* No node or GPU has two owners, no job goes on with a held GPU, throttles hold, no step outlasts
- * its attempt, and each tenant's counts are those of its jobs. */
+ * its attempt, drift follows from the baselines, and each tenant's counts are those of its jobs. */
 void assert_consistent(const lattice_state *state);
 
 #endif

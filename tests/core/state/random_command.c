@@ -46,8 +46,9 @@ static lattice_command random_node_command(uint64_t *seed)
 
 static lattice_command random_finish(uint64_t *seed, const lattice_state *state)
 {
-    static const char *const outcomes[] = { "exited",    "exited",        "exited",     "stopped",
-                                            "timed_out", "launch_failed", "node_fault", "lost" };
+    static const char *const outcomes[] = { "exited",     "exited",    "exited",
+                                            "stopped",    "timed_out", "launch_failed",
+                                            "node_fault", "lost",      "preflight_failed" };
     char name[16];
     snprintf(name, sizeof(name), "n%d", 1 + pick(seed, 6));
     const struct lattice__node *node = lattice__state_node(state, name);
@@ -81,10 +82,11 @@ static struct text random_submission(uint64_t *seed, const char *more)
         text.is, sizeof(text.is),
         "{'owner': {'user': 'u%d'}, 'spec': {'account': 't%d', 'vcluster': '%s', 'hold': %s, "
         "'raw_script': 'AAA%d', 'task_group': %s, 'resources': {'max_nodes': 2, 'constraints': "
-        "{'gpu_count': %d}}, 'lifecycle': {'requeue': '%s', 'preemption_class': %d}, %s}}",
+        "{'gpu_count': %d, 'require_conformance': %s}}, 'lifecycle': {'requeue': '%s', "
+        "'preemption_class': %d}, %s}}",
         picks[0] % 2, picks[1] % 3, picks[2] % 2 ? "" : "v0", picks[3] % 10 ? "false" : "true",
-        picks[4] % 6, arrays[picks[5] % 5], picks[6] % 3, picks[7] % 4 ? "" : "always",
-        picks[7] % 3, more);
+        picks[4] % 6, arrays[picks[5] % 5], picks[6] % 3, picks[6] < 55 ? "false" : "true",
+        picks[7] % 4 ? "" : "always", picks[7] % 3, more);
     return text;
 }
 
@@ -216,6 +218,54 @@ static lattice_command random_trust(uint64_t *seed, const struct lattice__alloca
     }
 }
 
+/* Most lift a hold, or few jobs would ever start. */
+static lattice_command random_health(uint64_t *seed, uint64_t id)
+{
+    static const char *const holds[] = { "lift", "lift", "lift", "", "drain", "evict" };
+    static const char *const records[] = {
+        "null",
+        "{'engine': 'AAAA', 'sequence': 3}",
+        "{'harmless': true}",
+        "{'faulty_gpus': 'a1'}",
+        "{'shown_state': 'Booting', 'summary': {'faults': 1}}",
+        "{'shown_state': 'Ready'}",
+    };
+    int a = pick(seed, 7), b = pick(seed, 6), c = pick(seed, 6);
+    if (a == 0)
+        return command_from(b % 2 ? "{'set_cursor': {'name': 'c%d', 'position': %d}}"
+                                  : "{'set_health_policy': {'text': '%d', 'user': 'u%d'}}",
+                            c % 2, c / 2);
+    const char *first = holds[pick(seed, 6)], *second = holds[pick(seed, 3)];
+    return command_from(
+        "{'time_ms': %d, 'update_health': {'nodes': [{'node': 'n%d', 'hold': '%s', 'health': %s}, "
+        "{'node': 'n%d', 'hold': '%s'}], 'fleet': '%s', 'entries': {'action': 'HealthHold', "
+        "'node': "
+        "'n%d'}, 'jobs': {'id': %" PRIu64 ", 'whole_array': %s, 'reason': 'r%d'}}}",
+        c, a, first, records[c], 1 + b, second, b ? "" : "AAAB", a, b < 2 ? id : 0,
+        b ? "false" : "true", a);
+}
+
+static lattice_command random_conformance(uint64_t *seed)
+{
+    static const char *const scopes[] = { "'nodes': ''", "'nodes': 'n[1-2]'", "'kind': 'f1'",
+                                          "'kind': 'cpu'" };
+    int a = 1 + pick(seed, 6), b = 1 + pick(seed, 6), c = pick(seed, 4);
+    switch (pick(seed, 5)) {
+    case 0:
+        return command_from("{'update_conformance': {'changes': {'nodes': 'n%d'}}}", a);
+    case 1:
+        return command_from("{'time_ms': %d, 'change_baseline': {'remove': %s, 'baseline': {%s, "
+                            "'from_node': 'n%d'}}}",
+                            b, b < 3 ? "true" : "false", scopes[c], a);
+    default:
+        return command_from(
+            "{'time_ms': %d, 'update_conformance': {'changes': [{'nodes': ['n%d', 'n%d'], "
+            "'fingerprint': {'hash': 'h%d', 'components': {'name': 'c%d', 'value': '%d'}}}, "
+            "{'nodes': 'n%d', 'fingerprint': {'hash': 'h0'}}]}}",
+            b, a, b, c, c / 2, c, 3 + c);
+    }
+}
+
 /* Few of the other starts are accepted. */
 static lattice_command start_for_steps(const lattice_state *state)
 {
@@ -282,7 +332,13 @@ lattice_command random_command(uint64_t *seed, const lattice_state *state)
     uint64_t last = state->records->last_id, id = last - random_below(seed, LESSER(last, 8) + 1);
     const struct lattice__allocation *job = lattice__state_allocation(state, id);
     int a = pick(seed, 6), b = pick(seed, 6), c = pick(seed, 3);
-    switch (pick(seed, 29)) {
+    switch (pick(seed, 33)) {
+    case 29:
+    case 30:
+        return random_health(seed, id);
+    case 31:
+    case 32:
+        return random_conformance(seed);
     case 25:
     case 26:
     case 27:
