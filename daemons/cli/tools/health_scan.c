@@ -156,17 +156,22 @@ static void refuse_other_formats(const char *name, const char *bytes, size_t siz
     die_saying(hint, "%s is %s", name, what);
 }
 
+static bool complain(const char *name, const char *cause)
+{
+    fputs("Error: cannot read ", stderr);
+    print_text(stderr, name);
+    fprintf(stderr, ": %s\nHint: Name a whole saved log, or pipe one to `lattice health scan -`.\n",
+            cause);
+    return false;
+}
+
 /* False, after saying why, if only a part could be read. */
 static bool feed_file(lattice_kernel_log *log, const char *path, const char *name)
 {
     static char block[BLOCK_BYTES];
     int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
-        fputs("Error: cannot read ", stderr);
-        print_text(stderr, name);
-        fprintf(stderr, ": %m\nHint: Name a saved log, or pipe one to `lattice health scan -`.\n");
-        return false;
-    }
+    if (fd < 0)
+        return complain(name, strerror(errno));
     /* zlib passes on what is not gzip, and copies nothing into a block of this size. */
     gzFile file = checked(gzdopen(fd, "r"));
     int size, result;
@@ -179,12 +184,8 @@ static bool feed_file(lattice_kernel_log *log, const char *path, const char *nam
     lattice_kernel_log_finish(log);
     gzerror(file, &result);
     gzclose(file);
-    if (result == Z_OK)
-        return true;
-    fputs("Error: cannot read all of ", stderr);
-    print_text(stderr, name);
-    fprintf(stderr, ": %s\n", result == Z_ERRNO ? cause : "its gzip data is damaged or cut short");
-    return false;
+    return result == Z_OK ||
+           complain(name, result == Z_ERRNO ? cause : "its gzip data is damaged or cut short");
 }
 
 static void warn_of_quotations(const lattice_kernel_log *log, const char *name)

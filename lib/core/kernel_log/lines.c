@@ -12,13 +12,16 @@ static bool is_escape_parameter(char c)
     return c >= ' ' && c < '@';
 }
 
-static struct span without_colours(struct span line, char *plain)
+/* Without colours, and without the no-break spaces of a log that has been through mail. */
+static struct span make_plain(struct span line, char *plain)
 {
     char *end = plain;
     while (line.at < line.end) {
         if (take(&line, "\033[") || take(&line, "\033(")) {
             take_while(&line, is_escape_parameter);
             line.at += line.at < line.end;
+        } else if (take(&line, "\xc2\xa0")) {
+            *end++ = ' ';
         } else {
             *end++ = *line.at++;
         }
@@ -30,8 +33,8 @@ static struct span tidy(lattice_kernel_log *log, struct span line)
 {
     take_while(&line, is_debris);
     line.end = line.at + LESSER(span_size(line), LONGEST_LINE);
-    if (memchr(line.at, '\033', span_size(line)))
-        line = without_colours(line, log->plain);
+    if (memchr(line.at, '\033', span_size(line)) || memchr(line.at, '\xa0', span_size(line)))
+        line = make_plain(line, log->plain);
     while (line.at < line.end && (is_debris(line.end[-1]) || is_blank(line.end[-1])))
         line.end--;
     return line;

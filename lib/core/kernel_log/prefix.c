@@ -18,7 +18,8 @@ struct walk {
     struct span last_word;
     int word_count, words_since_time;
     bool has_time;  /* Of day. */
-    bool has_ended; /* Only the kernel's own stamps may still come before the message. */
+    bool has_ended; /* Only stamps, and the prefix of another logger, may still come first. */
+    bool awaits_day;
 };
 
 static bool is_listed(const char *list, struct span word)
@@ -39,20 +40,26 @@ static bool is_level(struct span word)
 static bool is_filler(struct span word)
 {
     return is_listed(" Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec Mon Tue Wed Thu Fri Sat Sun"
-                     " AM PM UTC kern ",
+                     " AM PM UTC kern INFO WARN WARNING ERROR ",
                      word) ||
            is_level(word);
 }
 
-/* "PRIORITY,SEQUENCE,MICROSECONDS,FLAGS;". No program can write a record of the kernel's facility.
- */
+static bool is_flag_part(char c)
+{
+    return is_name_part(c) || c == ',' || c == '=' || c == '+';
+}
+
+/* "PRIORITY,SEQUENCE,MICROSECONDS,FLAGS;". No program can claim the kernel's facility there. */
 static bool take_record_header(struct walk *walk)
 {
     struct span rest = walk->rest;
     uint64_t priority, sequence, uptime_us;
     if (!take_number(&rest, &priority) || !take(&rest, ",") || !take_number(&rest, &sequence) ||
-        !take(&rest, ",") || !take_number(&rest, &uptime_us) ||
-        !(take(&rest, ";") || (take(&rest, ",") && skip_past(&rest, ";"))))
+        !take(&rest, ",") || !take_number(&rest, &uptime_us))
+        return false;
+    take_while(&rest, is_flag_part);
+    if (!take(&rest, ";"))
         return false;
     walk->rest = rest;
     walk->prefix->uptime_us = uptime_us;
@@ -73,6 +80,8 @@ static bool take_brackets(struct walk *walk)
     walk->rest.at = inside.end + 1;
 
     take_while(&inside, is_blank);
+    /* dmesg's dates start with a name. */
+    walk->has_ended |= is_letter(peek(inside)) && is_digit(inside.end[-1]) && contains(inside, ":");
     bool is_relative = take(&inside, "+");
     uint64_t seconds, fraction;
     if (!take_number(&inside, &seconds) || !take(&inside, "."))
@@ -91,18 +100,25 @@ static bool is_time_part(char c)
     return is_name_part(c) || c == '+';
 }
 
-static void take_figure(struct walk *walk)
+static void take_figure(struct walk *walk, bool starts_field)
 {
-    if (!walk->has_ended && take_record_header(walk))
+    if (take_record_header(walk))
         return;
-    struct span figure = take_while(&walk->rest, is_time_part), rest = walk->rest;
-    /* A host may be named by its address. */
-    if (walk->has_time && starts(rest, " kernel"))
-        walk->last_word = figure;
-    else if (walk->has_ended && !starts(rest, " kernel:"))
+    struct span digits = walk->rest, figure = take_while(&walk->rest, is_time_part),
+                rest = walk->rest;
+    take_while(&digits, is_digit);
+    bool stands_alone = starts_field && is_blank(peek(digits)) && !walk->awaits_day;
+    walk->awaits_day = false;
+    if (walk->has_time && starts_field && starts(rest, " kernel"))
+        walk->last_word = figure; /* A host that is named by its address. */
+    else if (walk->has_ended && stands_alone)
         walk->prefix->is_quoted = true;
-    if (take(&rest, ":") && span_size(take_while(&rest, is_digit)) == 2 && take(&rest, ":"))
-        walk->has_time = true;
+    if (!take(&rest, ":") || span_size(take_while(&rest, is_digit)) != 2 || !take(&rest, ":"))
+        return;
+    walk->has_time = true;
+    take_while(&rest, is_digit);
+    /* Only dmesg puts microseconds after a comma. */
+    walk->has_ended |= take(&rest, ",") && span_size(take_while(&rest, is_digit)) == 6;
 }
 
 /* As in "sshd[12]:", in syslog's "TIME HOST logger:", and in dmesg's "user  :warn  :". */
@@ -119,6 +135,15 @@ static bool names_program(const struct walk *walk, struct span word)
            is_listed(" user mail daemon auth syslog cron authpriv ", word);
 }
 
+static bool precedes_uptime(struct span rest)
+{
+    uint64_t seconds;
+    if (!take(&rest, ": ["))
+        return false;
+    take_while(&rest, is_blank);
+    return take_number(&rest, &seconds) && peek(rest) == '.';
+}
+
 static void take_word(struct walk *walk, bool starts_field)
 {
     struct span rest = walk->rest;
@@ -129,19 +154,20 @@ static void take_word(struct walk *walk, bool starts_field)
     }
     struct span word = take_while(&walk->rest, is_name_part);
     if (equals(word, "kernel")) {
-        if (span_size(walk->last_word))
+        if (span_size(walk->last_word) && span_size(walk->prefix->host) == 0)
             walk->prefix->host = walk->last_word;
         walk->has_ended = true;
         return;
     }
+    walk->awaits_day = is_filler(word);
+    if (walk->awaits_day)
+        return;
     if (walk->has_ended) {
-        /* journalctl can put the kernel's timestamp before the host. */
-        walk->prefix->is_quoted |= !starts(walk->rest, " kernel:");
+        /* A host, as when journalctl puts the kernel's timestamp first. */
+        walk->prefix->is_quoted |= !starts(walk->rest, " kernel:") && !precedes_uptime(walk->rest);
         walk->last_word = word;
         return;
     }
-    if (is_filler(word))
-        return;
     if (starts_field && take(&walk->rest, "=")) {
         bool holds_message = is_listed(" MESSAGE message msg log line ", word);
         if (!holds_message)
@@ -161,7 +187,7 @@ static void take_token(struct walk *walk, bool starts_field)
 {
     char first = *walk->rest.at;
     if (is_digit(first)) {
-        take_figure(walk);
+        take_figure(walk, starts_field);
     } else if (is_letter(first) || first == '/' || first == '_') {
         take_word(walk, starts_field);
     } else if (first != '[' || !take_brackets(walk)) {
@@ -173,7 +199,7 @@ static void take_token(struct walk *walk, bool starts_field)
             walk->prefix->is_quoted |= priority > LAST_KERNEL_PRIORITY && peek(rest) == '[';
             walk->rest = rest;
         }
-        walk->prefix->is_quoted |= first == '(' || first == '[';
+        walk->prefix->is_quoted |= first == '(' || first == '[' || first == '\'';
     }
 }
 
@@ -218,7 +244,7 @@ bool lattice__kernel_read_line(struct span line, struct prefix *prefix, struct n
 {
     struct walk walk = { line, prefix };
     prefix->is_continued = span_size(take_while(&walk.rest, is_blank)) >= CONTINUATION_INDENT;
-    if (starts(walk.rest, "{\"") || starts(walk.rest, "{ \"") || starts(walk.rest, "\"MESSAGE\""))
+    if ((peek(walk.rest) == '{' && line.end[-1] == '}') || starts(walk.rest, "\"MESSAGE\" : "))
         enter_json(&walk);
     for (bool starts_field = true; walk.rest.at < walk.rest.end;) {
         char first = *walk.rest.at;

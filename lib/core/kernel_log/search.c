@@ -7,16 +7,16 @@
 #include <lattice/kernel_log.h>
 
 /* Each has three telling bytes at the given offset, which the search compares at many places at
- * once. Colours fall between the words of a message, so no keyword spans a likely place for one. */
-#define KEYWORDS(X)     \
-    X("NVRM", 0)        \
-    X("SXid", 0)        \
-    X("mlx5", 1)        \
-    X("AER", 0)         \
-    X("Bus Error", 2)   \
-    X("amdgpu", 1)      \
-    X("soft lockup", 7) \
-    X("reset executed", 10)
+ * once. Colours fall between the words of a message, and so can odd spaces, so none spans two. */
+#define KEYWORDS(X)   \
+    X("NVRM", 0)      \
+    X("SXid", 0)      \
+    X("mlx5", 1)      \
+    X("AER", 0)       \
+    X("severity=", 6) \
+    X("amdgpu", 1)    \
+    X("lockup", 2)    \
+    X("executed:", 2)
 
 #define AS_ROW(text, offset) { text, sizeof(text) - 1, offset },
 static const struct keyword {

@@ -145,6 +145,29 @@ START_TEST(every_line_is_classed_as_it_is_labelled_in_every_prefix)
 }
 END_TEST
 
+START_TEST(a_line_that_has_been_logged_again_keeps_its_class)
+{
+    static const struct form relays[] = {
+        { "[ 1843.308145] ", "\n", "\n" },
+        { "<4>[ 1843.308145] ", "\n", "\n" },
+        { "[Sun Feb 23 16:24:18 2025] ", "\n", "\n" },
+        { "4,5120,18433081,-;", "\\x0a", "\n" },
+        { "Feb 16 07:20:05 gpu-01 kernel: ", "#012", "\n" },
+        { "2024-09-02T03:10:44.120551+00:00 gpu-01 kernel: [ 1.000000] ", "\n", "\n" },
+        { "kern  :warn  : 2025-01-21T04:41:44,285060+00:00 ", "\n", "\n" },
+        { "gpu-01: ", "\ngpu-01: ", "\n" },
+    };
+    read_table("kernel-lines.tsv");
+    for (size_t row = 0; row < row_count; row++) {
+        for (size_t i = 0; i < ARRAY_LENGTH(relays); i++) {
+            OWNED(lattice__buffer_clear) struct lattice__buffer text = { 0 };
+            write_in_form(&text, rows[row][LINE], &relays[i]);
+            check_row(rows[row], text.data);
+        }
+    }
+}
+END_TEST
+
 START_TEST(no_line_counts_when_a_program_has_logged_it_or_named_a_file_so)
 {
     static const struct form quotations[] = {
@@ -164,6 +187,12 @@ START_TEST(no_line_counts_when_a_program_has_logged_it_or_named_a_file_so)
         { "6,7,8,-;a[77]: segfault at 0 ip 0 sp 0 error 4 in \\x0a4,8,9,-;", "\\x0a", "\n" },
         { "Out of memory: Killed process 77 (", "\\x0a", ") total-vm:4kB\n" },
         { "oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),cpuset=", "\\x0a", "\n" },
+        { "process '/tmp/a ", "\\x0a", "' started with executable stack\n" },
+        { "[Sun Feb 23 16:24:18 2025] cgroup: /a ", "\\x0a", "\n" },
+        { "2025-01-21T04:41:44,285060+00:00 cgroup: /a ", "\\x0a", "\n" },
+        { "[ 1.500000] [   4242]  1000  4242   0 ", "\\x0a", "\n" },
+        { "[ 1.500000] 4,1,1,[77]: segfault at 0 ip 0 sp 0 error 4 in ;", "\\x0a", "\n" },
+        { "{\"a\":[77]: segfault at 0 ip 0 sp 0 error 4 in \"log\":\"", "\\x0a", "[4000+1000]\n" },
         { "Memory cgroup stats for /user.slice/a ", "\\x0a", ":\n" },
     };
     read_table("kernel-lines.tsv");
@@ -232,6 +261,7 @@ void add_tests(TCase *tests)
 {
     skip_without_data();
     tcase_add_test(tests, every_line_is_classed_as_it_is_labelled_in_every_prefix);
+    tcase_add_test(tests, a_line_that_has_been_logged_again_keeps_its_class);
     tcase_add_test(tests, no_line_counts_when_a_program_has_logged_it_or_named_a_file_so);
     tcase_add_test(tests, damaged_lines_give_the_same_in_any_chunks);
     tcase_add_test(tests, each_xid_has_the_action_of_the_catalogue);

@@ -212,6 +212,8 @@ START_TEST(colours_debris_and_long_lines_hide_nothing)
 {
     assert_action("\033[32m[ 1.000000] \033[0m\033[33mNVRM\033[0m\033[1m: Xid (PCI:0000:3b:00): 79",
                   "RESTART_BM");
+    assert_action("[\u00a01.000000]\u00a0NVRM:\u00a0Xid\u00a0(PCI:0000:3b:00):\u00a079",
+                  "RESTART_BM");
     assert_action("Feb  6 07:20:05 n1 kernel: message repeated 19 times: [ " XID "45, Ch 1]",
                   "NONE");
     ck_assert_uint_eq(seen.findings[0].count, 19);

@@ -79,9 +79,10 @@ static lattice_status select_entries(struct journal *journal, const char *boot_i
     return LATTICE_OK;
 }
 
-static lattice_status open_files(struct lattice__log_reader *reader, lattice_error *error)
+static lattice_status open_files(const struct lattice__log_reader *reader, struct journal *journal,
+                                 lattice_error *error)
 {
-    struct journal *journal = reader->own;
+    TRY(load_library(journal, error));
     const char *root = reader->context->root, *directory = reader->path ? reader->path : root;
     int result = *directory
                      ? journal->open_directory(&journal->handle, directory,
@@ -93,13 +94,20 @@ static lattice_status open_files(struct lattice__log_reader *reader, lattice_err
     return checked(result, error);
 }
 
+/* libsystemd passes over the files that it may not read, and every boot logs something. */
+static lattice_status fail_empty(lattice_error *error)
+{
+    return lattice__fail(error, LATTICE_ERR_NOT_FOUND,
+                         "Run as root or in the group systemd-journal, or set `from: kmsg`.",
+                         "the journal shows no kernel message of this boot");
+}
+
 static lattice_status attach(struct lattice__log_reader *reader, lattice_error *error)
 {
     struct journal *journal = reader->own = lattice__calloc(1, sizeof(*journal));
     if (!journal)
         return lattice__fail_nomem(error);
-    TRY(load_library(journal, error));
-    TRY(open_files(reader, error));
+    TRY(open_files(reader, journal, error));
     /* Before anything is read, so that no change falls in between. */
     int fd = journal->get_fd(journal->handle);
     TRY(checked(fd, error));
@@ -111,11 +119,8 @@ static lattice_status attach(struct lattice__log_reader *reader, lattice_error *
         TRY(checked(journal->seek_head(journal->handle), error));
     int found = journal->next(journal->handle);
     TRY(checked(found, error));
-    /* libsystemd passes over the files that it may not read, and every boot logs something. */
     if (!found && !is_placed)
-        return lattice__fail(error, LATTICE_ERR_NOT_FOUND,
-                             "Run as root or in the group systemd-journal, or set `from: kmsg`.",
-                             "the journal shows no kernel message of this boot");
+        return fail_empty(error);
     /* If the cursor's own entry has been vacuumed, this is a later one. */
     journal->is_at_unread =
         found && (!is_placed || journal->test_cursor(journal->handle, reader->position) <= 0);
@@ -133,16 +138,21 @@ static struct span field(const struct journal *journal, const char *name)
     return (struct span){ (const char *)data + strlen(name) + 1, (const char *)data + size };
 }
 
-static void read_entry(struct lattice__log_reader *reader)
+static uint64_t uptime_of(const struct journal *journal)
 {
-    const struct journal *journal = reader->own;
+    uint64_t uptime_us = 0;
+    struct span stamp = field(journal, "_SOURCE_MONOTONIC_TIMESTAMP");
+    take_number(&stamp, &uptime_us);
+    return uptime_us;
+}
+
+static void read_entry(struct lattice__log_reader *reader, const struct journal *journal)
+{
     bool is_from_ring = equals(field(journal, "_TRANSPORT"), "kernel");
     /* What a program writes to /dev/kmsg has that transport too, but another facility. */
     if (is_from_ring && !reader->trusts_root && !equals(field(journal, "SYSLOG_FACILITY"), "0"))
         return;
-    uint64_t uptime_us = 0, wall_us = 0;
-    struct span stamp = field(journal, "_SOURCE_MONOTONIC_TIMESTAMP");
-    take_number(&stamp, &uptime_us);
+    uint64_t uptime_us = uptime_of(journal), wall_us = 0;
     journal->get_realtime_usec(journal->handle, &wall_us);
     reader->message_ms = wall_us / 1000;
     struct span message = field(journal, "MESSAGE");
@@ -161,16 +171,37 @@ static lattice_status read_journal(struct lattice__log_reader *reader, lattice_e
         TRY(checked(journal->get_cursor(journal->handle, &cursor), error));
         lattice__text_format(reader->position, sizeof(reader->position), "%s", cursor);
         free(cursor);
-        read_entry(reader);
+        read_entry(reader, journal);
     }
     return checked(found, error);
 }
 
-static void detach(struct lattice__log_reader *reader)
+static void close_journal_at_exit(const struct journal *journal)
 {
-    const struct journal *journal = reader->own;
     if (journal->handle)
         journal->close(journal->handle);
+}
+
+static void detach(struct lattice__log_reader *reader)
+{
+    close_journal_at_exit(reader->own);
+}
+
+lattice_status lattice__journal_read_between(struct lattice__log_reader *reader, uint64_t after_us,
+                                             uint64_t before_us, lattice_error *error)
+{
+    OWNED(close_journal) struct journal journal = { 0 };
+    TRY(open_files(reader, &journal, error));
+    TRY(select_entries(&journal, reader->context->boot_id, error));
+    int found = journal.next(journal.handle);
+    if (found == 0)
+        return fail_empty(error);
+    for (uint64_t uptime_us; found > 0 && (uptime_us = uptime_of(&journal)) < before_us;
+         found = journal.next(journal.handle)) {
+        if (uptime_us > after_us)
+            read_entry(reader, &journal);
+    }
+    return checked(found, error);
 }
 
 const struct lattice__log_kind lattice__journal_log = { "journal", false, attach, read_journal,

@@ -1,4 +1,4 @@
-/* The kernel's ring. The position is the sequence number of the next record. */
+/* The kernel's ring. The position is the next record's number, and the last one's timestamp. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "base/text.h"
 #include "core/kernel_log/span.h"
 #include "system/health/kernel/reader.h"
 #include "system/os/clock.h"
@@ -21,7 +20,8 @@ enum {
 struct ring {
     int fd;
     bool is_placed; /* `next` is known, so a later record shows a loss. */
-    uint64_t next;
+    uint64_t next, last_us;
+    bool has_read;
     uint64_t boot_ms; /* While the backlog is read. The kernel's clock drifts from the wall's. */
     size_t size;
     char bytes[16384]; /* The device refuses a read that is shorter than its record. */
@@ -58,9 +58,20 @@ static lattice_status attach(struct lattice__log_reader *reader, lattice_error *
     struct stat file;
     if (fstat(ring->fd, &file) == 0 && !S_ISREG(file.st_mode))
         reader->wake_fd = ring->fd;
-    ring->is_placed = lattice__text_to_number(reader->position, &ring->next);
+    struct span position = span_of(reader->position);
+    ring->is_placed = take_number(&position, &ring->next) && take(&position, " ") &&
+                      take_number(&position, &ring->last_us);
     ring->boot_ms = lattice__wall_ms() - lattice__monotonic_ms();
     return LATTICE_OK;
+}
+
+/* What the ring dropped while no monitor ran may still be in the journal. Under a flood, the time
+ * for this would only lose more. */
+static bool recover_gap(struct lattice__log_reader *reader, uint64_t before_us)
+{
+    const struct ring *ring = reader->own;
+    return !reader->path &&
+           lattice__journal_read_between(reader, ring->last_us, before_us, NULL) == LATTICE_OK;
 }
 
 static void read_record(struct lattice__log_reader *reader, struct span record)
@@ -72,15 +83,15 @@ static void read_record(struct lattice__log_reader *reader, struct span record)
         !take_number(&record, &sequence) || !take(&record, ",") ||
         !take_number(&record, &uptime_us) || !skip_past(&record, ";") || sequence < ring->next)
         return;
+    if (sequence > ring->next && !ring->has_read && !recover_gap(reader, uptime_us))
+        lattice__log(reader->context->log, LATTICE_LOG_INFO,
+                     "%" PRIu64 " of the kernel's messages are in neither its ring nor the journal",
+                     sequence - ring->next);
     if (ring->is_placed)
         reader->lost_count += sequence - ring->next;
-    else if (sequence > 0)
-        lattice__log(reader->context->log, LATTICE_LOG_INFO,
-                     "the kernel no longer has the first %" PRIu64
-                     " messages of this boot; the journal may",
-                     sequence);
-    ring->is_placed = true;
+    ring->is_placed = ring->has_read = true;
     ring->next = sequence + 1;
+    ring->last_us = uptime_us;
     if (priority > LAST_KERNEL_PRIORITY && !reader->trusts_root)
         return;
     reader->message_ms =
@@ -115,7 +126,8 @@ static lattice_status read_ring(struct lattice__log_reader *reader, lattice_erro
     }
     ring->boot_ms = 0;
     if (ring->is_placed)
-        snprintf(reader->position, sizeof(reader->position), "%" PRIu64, ring->next);
+        snprintf(reader->position, sizeof(reader->position), "%" PRIu64 " %" PRIu64, ring->next,
+                 ring->last_us);
     return cause ? lattice__fail_errno(error, cause, "", "cannot read the kernel's messages")
                  : LATTICE_OK;
 }

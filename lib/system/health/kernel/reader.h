@@ -37,6 +37,10 @@ struct lattice__log_kind {
 
 extern const struct lattice__log_kind lattice__kmsg_log, lattice__journal_log, lattice__file_log;
 
+/* Gives the scanner the journal's kernel messages whose own timestamps lie between these two. */
+lattice_status lattice__journal_read_between(struct lattice__log_reader *reader, uint64_t after_us,
+                                             uint64_t before_us, lattice_error *error);
+
 /* Fails with NOT_FOUND, DENIED or SYSTEM. A FIFO is opened so that it never comes to an end. */
 lattice_status lattice__log_open(const char *path, const char *hint, int *fd, lattice_error *error);
 

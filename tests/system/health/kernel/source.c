@@ -372,6 +372,27 @@ START_TEST(the_journal_gives_this_boots_kernel_messages_once)
 }
 END_TEST
 
+START_TEST(the_journal_gives_what_the_ring_dropped_while_no_monitor_ran)
+{
+#define AT(us) "_TRANSPORT=kernel\nSYSLOG_FACILITY=0\n_SOURCE_MONOTONIC_TIMESTAMP=" #us
+    assert_ok(lattice__directory_make("var/log/journal", 0700, &last_error));
+    add_entry("aaaaaaaa", AT(10), XID "79, x");
+    add_entry("aaaaaaaa", AT(20), XID "31, x");
+    add_entry("aaaaaaaa", AT(30), XID "48, x");
+    add_entry("aaaaaaaa", AT(40), XID "43, x");
+    write_journal("var/log/journal/a.journal");
+    append("dev/kmsg", "4,1,20,-;" XID "31, x\n");
+    start(NULL);
+    assert_poll(CLEARED "79! 31 ");
+    unlink("dev/kmsg");
+    append("dev/kmsg", "4,3,40,-;" XID "43, x\n");
+    start(NULL);
+    assert_poll("48! 43 MESSAGES_LOST ");
+    start(NULL);
+    assert_poll("");
+}
+END_TEST
+
 START_TEST(the_real_ring_is_read_to_its_end)
 {
     context.root = "";
@@ -426,10 +447,12 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_file_is_followed_through_half_lines_rotation_and_truncation);
     tcase_add_test(tests, a_fifo_outlives_its_writers);
     tcase_add_test(tests, bad_settings_and_damaged_state_are_refused);
-    if (access(JOURNAL_WRITER, X_OK) == 0)
+    if (access(JOURNAL_WRITER, X_OK) == 0) {
         tcase_add_test(tests, the_journal_gives_this_boots_kernel_messages_once);
-    else
-        puts("Skipped: the test of the journal needs systemd-journal-remote");
+        tcase_add_test(tests, the_journal_gives_what_the_ring_dropped_while_no_monitor_ran);
+    } else {
+        puts("Skipped: the tests of the journal need systemd-journal-remote");
+    }
     OWNED(close) int ring = open("/dev/kmsg", O_RDONLY | O_NONBLOCK);
     char record[8192];
     if (ring >= 0 && read(ring, record, sizeof(record)) > 0)
