@@ -29,3 +29,16 @@ power_watts: 0
 features: []
 group: ""
 conformance_group: ""
+
+fingerprint:
+  period: 6h
+
+health:
+  monitors: "on" # Or "off", or a file with their settings.
+  preflight_timeout: 60s
+  # For NVSentinel's monitors. Unless it is set: health.sock in the spool.
+  # socket: /var/run/nvsentinel/nvsentinel.sock
+  # Nothing is reset or rebooted unless it is listed here.
+  # remedies:
+  #   gpu_reset: {command: [sh, -c, 'exec nvidia-smi --gpu-reset -i "${LATTICE_GPU_UUIDS:-${LATTICE_PCI_ADDRESSES:?}}"']}
+  #   reboot: {command: [systemctl, reboot]}

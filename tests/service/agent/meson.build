@@ -1,0 +1,3 @@
+foreach name : ['deeds', 'outbox']
+  service_tests += {'agent-' + name: files(name + '.c')}
+endforeach
