@@ -55,11 +55,12 @@ static lattice_status advance(struct reader *reader, lattice_error *error)
         return lattice__fail_nomem(error);
     reader->is_malformed = true;
     reader->line = reader->parser.problem_mark.line + 1;
-    return lattice__fail(error, LATTICE_ERR_INVALID,
-                         reader->parser.error == YAML_READER_ERROR
-                             ? "Save the file as plain UTF-8 text, not compressed."
-                             : "Indent alike, and quote values that hold ':' or '#'.",
-                         "not valid YAML: %s", reader->parser.problem);
+    return lattice__fail(
+        error, LATTICE_ERR_INVALID,
+        reader->parser.error == YAML_READER_ERROR
+            ? "Save the file as plain UTF-8 text, not compressed."
+            : "Indent alike, and quote values that hold ':' or '#', or start with a sign.",
+        "not valid YAML: %s", reader->parser.problem);
 }
 
 static lattice_status reach_depth(struct reader *reader, size_t depth, lattice_error *error)
@@ -174,6 +175,11 @@ static lattice_status read_scalar(struct reader *reader, struct lattice__value *
     size_t size = reader->event.data.scalar.length;
     if (strlen(text) != size)
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "a value holds a NUL character");
+    /* YAML takes the start of a condition such as `!event.isFatal` for a tag, and drops it. */
+    const char *tag = (const char *)reader->event.data.scalar.tag;
+    if (tag && *tag == '!')
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Quote a value that starts with '!'.",
+                             "%.80s is a tag in YAML, and no tags are known here", tag);
     if (reader->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
         (!*text || strcmp(text, "~") == 0 || strcasecmp(text, "null") == 0))
         return LATTICE_OK;

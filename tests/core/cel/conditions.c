@@ -10,19 +10,20 @@ static lattice_status test_on(const lattice_health_event *event, const char *tex
 }
 
 static const char *const true_conditions[] = {
-    "event.agent == 'syslog-health-monitor' && event.componentClass == \"GPU\" && event.isFatal == "
-    "true",
+    ("event.agent == 'syslog-health-monitor' && event.componentClass == \"GPU\" && event.isFatal "
+     "== "
+     "true"),
     "event.errorCode.contains(\"XID-48\") || (event.componentClass == \"GPU\" && event.isFatal)",
     "event.errorCode == null || !event.errorCode.exists(e, e == 'DCGM_FR_CLOCK_THROTTLE_POWER')",
-    "'example.com/managed' in node.metadata.labels && node.metadata.labels['example.com/managed'] "
-    "== \"false\"",
+    ("'example.com/managed' in node.metadata.labels && node.metadata.labels['example.com/managed'] "
+     "== \"false\""),
     "event.checkName.startsWith('SysLogs') && !event.isHealthy && event.nodeName == node.name",
     "event.errorCode.contains('48') && '48' in event.errorCode && !event.errorCode.contains('4')",
     "event.errorCode.exists(code, int(code) >= 46 && int(code) < 49)",
     "event.recommendedAction == 2 && event.recommendedAction == 2.0",
     "event.recommendedAction == 'COMPONENT_RESET' && 'NONE' != event.recommendedAction",
-    "event.recommendedAction in ['RESTART_BM', 'COMPONENT_RESET'] && event.recommendedAction in "
-    "[2]",
+    ("event.recommendedAction in ['RESTART_BM', 'COMPONENT_RESET'] && event.recommendedAction in "
+     "[2]"),
     "event.processingStrategy == 'EXECUTE_REMEDIATION' && event.count == 1 && event.version == 1",
     "event.entitiesImpacted.exists(e, e.entityType == 'GPU_UUID' && e.entityValue.endsWith('1f'))",
     "event.entitiesImpacted.map(e, e.entityType) == ['PCI', 'GPU_UUID']",
@@ -32,11 +33,11 @@ static const char *const true_conditions[] = {
     "int(event.metadata['driver'].split('.')[0]) < 550 && 'a,,'.split(',') == ['a', '', '']",
     "event.message.matches(r'^Xid \\d+:.*(single|double) bit') && event.message.matches('(?i)XID')",
     "event.message.upperAscii().contains('DOUBLE BIT') && 'ÄB'.lowerAscii() == 'Äb'",
-    "event.quarantineOverrides == null && event.drainOverrides != null && "
-    "event.drainOverrides.skip",
+    ("event.quarantineOverrides == null && event.drainOverrides != null && "
+     "event.drainOverrides.skip"),
     "event.generatedTimestamp.seconds == 1761646530 && event.generatedTimestamp.nanos == 250000000",
-    "node.rack == 'r1' && node.gpuType == 'h100' && node.gpuCount == 8 && 'nvlink' in "
-    "node.features",
+    ("node.rack == 'r1' && node.gpuType == 'h100' && node.gpuCount == 8 && 'nvlink' in "
+     "node.features"),
     "node.metadata.labels.tier == 'gold' && node.metadata.labels.nvlink == 'true'",
     "node.metadata.labels.owner == 'ml' && size(node.metadata.labels) == 4",
     "(event.isFatal ? size(event.errorCode) : 0) == 1 // A comment.\n && string(-7) == '-7'",

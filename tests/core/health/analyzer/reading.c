@@ -51,6 +51,9 @@ static const struct {
     { "- { name: FlappingFault, action: CUSTOM }", "does not say which", "CUSTOM:name" },
     { "- { name: 'a b', match: 'true' }", "cannot name", "" },
     { "- { count: 2 }", "no name", "" },
+    { "- name: RackFault\n  match: !event.isFatal", "policy.yaml:2: !event.isFatal is a tag",
+      "Quote" },
+    { "- name: RackFault\n  match: ! event.isFatal", "! is a tag", "Quote" },
     { "- ~", "no name", "" },
 };
 
