@@ -80,7 +80,7 @@ bool lattice__tally_count(struct rule_tally *tally, const struct sighting *sight
     return is_new;
 }
 
-/* The first and the last must differ by three standard deviations, so that chance seldom does it.
+/* The first and the last must differ by four standard deviations, so that chance seldom does it.
  */
 bool lattice__tally_is_rising(const struct rule_tally *tally, uint32_t least, uint64_t sums[3])
 {
@@ -89,5 +89,5 @@ bool lattice__tally_is_rising(const struct rule_tally *tally, uint32_t least, ui
         sums[2 - i / SLICES_IN_A_WINDOW] += tally->history[i];
     uint64_t rise = sums[2] - sums[0];
     return sums[0] > 0 && sums[1] > sums[0] && 4 * sums[2] >= 5 * sums[1] && sums[2] >= least &&
-           rise * rise >= 9 * (sums[0] + sums[2]);
+           rise * rise >= 16 * (sums[0] + sums[2]);
 }
