@@ -107,6 +107,8 @@ const char *const *lattice__decode_names(struct decoder *decoder)
 void lattice__decode_fields(struct decoder *decoder, const struct field *fields, void *record)
 {
     for (const struct field *field = fields; field->type != FIELD_END; field++) {
+        if (field->since > decoder->version)
+            continue;
         void *value = (char *)record + field->offset;
         if (field->type == FIELD_FLAG) {
             *(bool *)value = lattice__decode_number(decoder, 1);

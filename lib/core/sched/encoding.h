@@ -22,7 +22,8 @@ enum field_type {
 struct field {
     enum field_type type;
     size_t offset;
-    size_t length; /* For an array of FIELD_64. */
+    size_t length;  /* For an array of FIELD_64. */
+    uint64_t since; /* The version of the format that brought it, unless that is the first. */
 };
 
 void lattice__encode_number(struct lattice__buffer *buffer, uint64_t number);
@@ -35,6 +36,7 @@ struct decoder {
     const char *at, *end;
     struct lattice__arena arena; /* Owns the text that was read. */
     bool failed;                 /* The input is malformed, unless the arena failed too. */
+    uint64_t version;            /* Of the format. Later fields are left as they are. */
 };
 
 uint64_t lattice__decode_number(struct decoder *decoder, uint64_t most);

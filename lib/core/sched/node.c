@@ -18,7 +18,7 @@ const struct field lattice__sched_hardware_fields[] = {
     { FIELD_32, offsetof(lattice_scheduler_node, gpu_count) },
     { FIELD_TEXT, offsetof(lattice_scheduler_node, home) },
     { FIELD_64, offsetof(lattice_scheduler_node, power_watts) },
-    { FIELD_64, offsetof(lattice_scheduler_node, flags) },
+    { FIELD_64, offsetof(lattice_scheduler_node, flags), .since = 2 },
     { FIELD_END },
 };
 

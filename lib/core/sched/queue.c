@@ -33,7 +33,7 @@ const struct field lattice__sched_queue_fields[] = {
     { FIELD_64, offsetof(lattice_scheduler_job, storage_bandwidth) },
     { FIELD_64, offsetof(lattice_scheduler_job, own_factors),
       LATTICE_FACTOR_COUNT - LATTICE_FACTOR_OWN },
-    { FIELD_NAMES, offsetof(lattice_scheduler_job, avoided_nodes) },
+    { FIELD_NAMES, offsetof(lattice_scheduler_job, avoided_nodes), .since = 2 },
     { FIELD_END },
 };
 

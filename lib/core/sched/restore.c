@@ -207,6 +207,7 @@ lattice_status lattice_scheduler_restore(const void *bytes, size_t size, lattice
                              ", which is newer than %d",
                              version, FORMAT_VERSION);
     in.failed |= version == 0;
+    in.version = version;
 
     OWNED(lattice_scheduler_free) lattice_scheduler *scheduler = NULL;
     TRY(lattice_scheduler_new(NULL, &scheduler, error));

@@ -9,7 +9,7 @@
 #define SIGNATURE "lattice-scheduler "
 
 enum {
-    FORMAT_VERSION = 1
+    FORMAT_VERSION = 2
 };
 
 /* Each item of a list follows a 1, and a 0 ends the list. */

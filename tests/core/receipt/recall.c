@@ -138,7 +138,7 @@ static bool had_card(const PB(StoredAllocation) *job, const char *uuid)
     bool had = false;
     for (size_t i = 0; i < job->n_gpu_uuids; i++)
         had |= strcmp(job->gpu_uuids[i], uuid) == 0;
-    return had && !*job->submission->replay_gpu;
+    return had && !job->never_started && !*job->submission->replay_gpu;
 }
 
 START_TEST(a_trace_finds_what_a_search_of_every_record_finds)

@@ -97,7 +97,7 @@ END_TEST
 
 START_TEST(newer_format_and_foreign_bytes_are_told_apart)
 {
-    assert_fails(replace_with("lattice-scheduler 2 ", 20), LATTICE_ERR_UNSUPPORTED, "format 2");
+    assert_fails(replace_with("lattice-scheduler 3 ", 20), LATTICE_ERR_UNSUPPORTED, "format 3");
     assert_fails(replace_with("", 0), LATTICE_ERR_CORRUPT, "not a saved scheduler");
 }
 END_TEST
