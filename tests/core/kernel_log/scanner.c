@@ -185,10 +185,9 @@ START_TEST(a_soft_lockup_is_the_nics_only_with_its_frame)
     assert_scan(LOCKUP " ? mlx5e_napi_poll+0x142/0x680 [mlx5_core]\n", "");
     assert_scan(" mlx5e_napi_poll+0x142/0x680 [mlx5_core]\n", "");
     assert_scan("n1: " LOCKUP "n2:  mlx5e_napi_poll+0x142/0x680\n", "");
-    char far[512];
-    memset(far, '\n', sizeof(far));
-    memcpy(far, LOCKUP, sizeof(LOCKUP) - 1);
-    snprintf(far + 300, 100, " mlx5e_napi_poll+0x142/0x680\n");
+    char gap[200] = "", far[512];
+    memset(gap, '\n', sizeof(gap) - 1);
+    snprintf(far, sizeof(far), LOCKUP "%s mlx5e_napi_poll+0x142/0x680\n", gap);
     assert_scan(far, "");
 }
 END_TEST
@@ -245,7 +244,8 @@ START_TEST(each_keyword_is_found_at_each_place_with_and_without_the_sieve)
     for (size_t i = 0; (word = lattice_kernel_log_keyword(i / 2)); i++) {
         for (size_t at = 0, size = strlen(word); at + size <= sizeof(text); at++) {
             memset(text, word[0] | 0x80, sizeof(text));
-            memcpy(text + at, word, size);
+            for (size_t j = 0; j < size; j++)
+                text[at + j] = word[j];
             struct span whole = { text, text + sizeof(text) }, cut = { text, text + at + size - 1 };
             ck_assert_ptr_eq(lattice__kernel_find_keyword(&sieves[i % 2], whole), text + at);
             ck_assert_ptr_eq(lattice__kernel_find_keyword(&sieves[i % 2], cut), cut.end);

@@ -27,7 +27,7 @@
     X(process)
 
 struct journal {
-#define AS_MEMBER(name) __typeof__(sd_journal_##name) *name;
+#define AS_MEMBER(name) __typeof__(sd_journal_##name) *(name);
     CALLS(AS_MEMBER)
     sd_journal *handle;
     bool is_at_unread; /* The current entry has not been scanned. */
