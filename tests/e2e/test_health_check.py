@@ -90,6 +90,17 @@ def test_a_mistake_is_named(shell, settings, words, said):
     assert done.returncode == 2 and said in done.stderr and "Hint: " in done.stderr, done
 
 
+@pytest.mark.parametrize("root", ["copy", "copy/sys"])
+def test_a_copy_of_sys_is_checked_in_place_of_this_machine(shell, root):
+    port = shell.work / "copy/sys/class/infiniband/mlx5_0/ports/1"
+    port.mkdir(parents=True)
+    files = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "link_layer": "InfiniBand"}
+    for name, text in files.items():
+        (port / name).write_text(text + "\n")
+    last = shell.json("health", "check", "--root", root)["checks"][-1]
+    assert (last["name"], last["result"], *last["readings"]) == ("nic", "ok", "mlx5_0/1")
+
+
 def test_a_signal_ends_the_scripts_too(shell):
     slow = script("slow", "echo $$ > new; mv new pid; sleep 1000", timeout="1h")
     (shell.work / "monitors.yaml").write_text(json.dumps(QUIET | {"scripts": [slow]}))

@@ -1,4 +1,5 @@
 /* Checks this machine's health, with no cluster. */
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -49,6 +50,38 @@ static json_t *listed(const struct cli *cli, const char *name)
     return values;
 }
 
+static char made_root[] = "/tmp/lattice-root-XXXXXX", made_link[sizeof(made_root) + 4];
+
+static void remove_made_root(void)
+{
+    unlink(made_link);
+    rmdir(made_root);
+}
+
+static bool holds(const char *directory, const char *name)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s/%s", directory, name);
+    return access(path, F_OK) == 0;
+}
+
+/* A copy of /sys itself is given a directory around it. */
+static const char *find_root(const struct cli *cli)
+{
+    const char *given = option(cli, "root");
+    char whole[PATH_MAX];
+    if (!given || holds(given, "sys") || !holds(given, "class") || !realpath(given, whole))
+        return given;
+    if (mkdtemp(made_root)) {
+        snprintf(made_link, sizeof(made_link), "%s/sys", made_root);
+        atexit(remove_made_root);
+    }
+    if (!*made_link || symlink(whole, made_link) != 0)
+        give_up(&(lattice_error){ LATTICE_ERR_SYSTEM, "cannot make a link in /tmp",
+                                  "Name the copy sys, and give --root its parent." });
+    return made_root;
+}
+
 static lattice_health_monitor *open_monitor(struct cli *cli)
 {
     /* The GPUs and the disks would be this machine's, and not the copy's. */
@@ -61,15 +94,16 @@ static lattice_health_monitor *open_monitor(struct cli *cli)
             die_of_usage(cli, "--gpus takes UUIDs as `nvidia-smi -L` gives them, not \"%s\"",
                          *uuid);
     }
-    bool reads_copy = option(cli, "root") && !option(cli, "monitors");
+    const char *root = find_root(cli);
+    bool reads_copy = root && !option(cli, "monitors");
     const lattice_health_monitor_options options = {
         .size = sizeof(options),
         .settings_path = option(cli, "monitors"),
         .state_dir = option(cli, "state"),
-        .root = option(cli, "root"),
+        .root = root,
         .gpu_uuids = *uuids ? uuids : NULL,
         .only = *names       ? names
-                : reads_copy ? in_a_copy
+                : reads_copy ? in_a_copy + (root == made_root)
                              : NULL,
         .flags = LATTICE_MONITOR_ON_REQUEST,
         .log = log_to_stderr,

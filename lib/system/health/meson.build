@@ -7,9 +7,10 @@ service_sources += files(
   'monitor.c',
   'monitor_setup.c',
   'notices.c',
+  'retired.c',
   'runner.c',
+  'saved.c',
   'script.c',
-  'store.c',
   'symptoms.c',
   'vitals.c',
 )

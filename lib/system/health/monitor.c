@@ -111,7 +111,7 @@ static struct lattice__queued_event *take_event(lattice_health_monitor *monitor)
         if (runner->emitted - ++runner->taken == LATTICE__MOST_QUEUED_EVENTS / 2)
             pthread_cond_broadcast(&monitor->room);
         runner->last_given = ++monitor->given;
-        lattice__store_advance(runner);
+        lattice__saved_advance(runner);
         return queued;
     }
     return NULL;
@@ -134,7 +134,7 @@ void lattice_health_monitor_confirm(lattice_health_monitor *monitor, uint64_t co
     pthread_mutex_lock(&monitor->lock);
     monitor->confirmed = GREATER(monitor->confirmed, LESSER(count, monitor->given));
     for (size_t i = 0; i < monitor->runner_count; i++)
-        lattice__store_advance(&monitor->runners[i]);
+        lattice__saved_advance(&monitor->runners[i]);
     pthread_mutex_unlock(&monitor->lock);
 }
 

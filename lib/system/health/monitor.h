@@ -13,7 +13,8 @@
 #define NEVER UINT64_MAX
 
 enum {
-    LATTICE__MOST_QUEUED_EVENTS = 256 /* Of one source. */
+    LATTICE__MOST_QUEUED_EVENTS = 256, /* Of one source. */
+    LATTICE__MOST_RUNNERS = 128,
 };
 
 struct lattice__queued_event {
@@ -116,25 +117,32 @@ bool lattice__monitor_wait(lattice_health_monitor *monitor, pthread_cond_t *cond
                            uint64_t until_ms);
 void lattice__monitor_alarm_by(lattice_health_monitor *monitor, uint64_t ms);
 /* A lattice_log_fn, which takes the lock itself. */
-void lattice__monitor_queue_line(lattice_log_level level, const char *line, void *monitor);
+void lattice__monitor_queue_line(lattice_log_level level, const char *line, void *userdata);
 
 /* runner.c. The first three take the lock themselves. */
-void *lattice__runner_work(void *runner);
-void lattice__runner_emit(const lattice_health_event *event, void *runner);
-void lattice__runner_note(const char *key, const char *value, void *runner);
+void *lattice__runner_work(void *argument);
+void lattice__runner_emit(const lattice_health_event *event, void *userdata);
+void lattice__runner_note(const char *key, const char *value, void *userdata);
 void lattice__runner_check_pulse(struct lattice__runner *runner, uint64_t now_ms);
 /* Adds the fault that a hang is for some sources. */
 void lattice__runner_answer_hang(const struct lattice__runner *runner,
                                  struct lattice__answer *answer);
 void lattice__queued_event_free(struct lattice__queued_event *queued);
 
-/* store.c. The first two take the lock themselves. */
-void *lattice__store_work(void *monitor);
-lattice_status lattice__store_restore(struct lattice__runner *runner, lattice_error *error);
+/* saved.c. The first three need no lock. */
+void *lattice__saved_work(void *argument);
+/* `*name`, that of its runner, points into `bytes`. */
+lattice_status lattice__saved_read(const char *path, struct lattice__buffer *bytes,
+                                   const char **name, lattice_error *error);
+lattice_status lattice__saved_restore(struct lattice__runner *runner, lattice_error *error);
 /* After `saved` or `is_reported` has changed. */
-void lattice__store_offer(struct lattice__runner *runner);
+void lattice__saved_offer(struct lattice__runner *runner);
 /* After an event has been taken or confirmed. */
-void lattice__store_advance(struct lattice__runner *runner);
+void lattice__saved_advance(struct lattice__runner *runner);
+
+/* retired.c, before any thread starts: gives a runner to each check that has left the settings with
+ * a fault open, to end it. `model` has what runners share. Fails with NOMEM. */
+lattice_status lattice__retired_adopt(const struct lattice__runner *model, lattice_error *error);
 
 /* checks.c */
 /* The id of the oldest check that awaits the runner, with a copy of its request; or 0. */

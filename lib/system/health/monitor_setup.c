@@ -18,7 +18,6 @@ enum {
     LARGEST_SETTINGS_BYTES = 1 << 20,
     USUAL_HANG_MS = 60 * 1000,
     CLOSING_MS = 3000,
-    MOST_RUNNERS = 128,
 };
 
 DEFINE_OWNED(lattice_health_monitor, lattice_health_monitor_free)
@@ -78,7 +77,8 @@ static lattice_status read_settings(lattice_health_monitor *monitor,
                                     const struct lattice__source *const *sources,
                                     const struct lattice__value **root, lattice_error *error)
 {
-    const char *path = monitor->options.settings_path, *keys[MOST_RUNNERS] = { "hang_after" };
+    const char *path = monitor->options.settings_path,
+               *keys[LATTICE__MOST_RUNNERS] = { "hang_after" };
     OWNED(lattice__buffer_clear) struct lattice__buffer text = { 0 };
     monitor->hang_after_ms = USUAL_HANG_MS;
     if (!path)
@@ -124,9 +124,10 @@ static lattice_status add_runner(const struct lattice__runner *model, const char
                                  const char *why_off, lattice_error *error)
 {
     lattice_health_monitor *monitor = model->monitor;
-    if (monitor->runner_count == MOST_RUNNERS)
+    if (monitor->runner_count == LATTICE__MOST_RUNNERS)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Let one script run several checks.",
-                             "the settings name more than %d things to watch", MOST_RUNNERS);
+                             "the settings name more than %d things to watch",
+                             LATTICE__MOST_RUNNERS);
     struct lattice__runner *runner = &monitor->runners[monitor->runner_count++];
     *runner = *model;
     runner->context.userdata = runner;
@@ -215,7 +216,7 @@ static lattice_status add_sources(lattice_health_monitor *monitor,
         .note = lattice__runner_note,
     };
     monitor->runners =
-        lattice__arena_calloc(&monitor->arena, MOST_RUNNERS, sizeof(*monitor->runners));
+        lattice__arena_calloc(&monitor->arena, LATTICE__MOST_RUNNERS, sizeof(*monitor->runners));
     if (monitor->arena.failed || !context.boot_id)
         return lattice__fail_nomem(error);
     for (size_t i = 0; sources[i]; i++) {
@@ -238,7 +239,7 @@ static lattice_status add_sources(lattice_health_monitor *monitor,
 static lattice_status restore(struct lattice__runner *runner, lattice_error *error)
 {
     lattice_error cause;
-    lattice_status status = lattice__store_restore(runner, &cause);
+    lattice_status status = lattice__saved_restore(runner, &cause);
     if (status == LATTICE_OK)
         return LATTICE_OK;
     if (status == LATTICE_ERR_NOMEM)
@@ -268,13 +269,15 @@ static lattice_status open_store(lattice_health_monitor *monitor, lattice_error 
         if (monitor->runners[i].state)
             TRY(restore(&monitor->runners[i], error));
     }
-    return LATTICE_OK;
+    if (monitor->options.only || !monitor->runner_count)
+        return LATTICE_OK;
+    return lattice__retired_adopt(monitor->runners, error);
 }
 
 static lattice_status start_threads(lattice_health_monitor *monitor, lattice_error *error)
 {
     if (monitor->options.state_dir) {
-        TRY(lattice__monitor_start_thread(monitor, &monitor->storer, lattice__store_work, monitor,
+        TRY(lattice__monitor_start_thread(monitor, &monitor->storer, lattice__saved_work, monitor,
                                           error));
         monitor->has_storer = true;
     }

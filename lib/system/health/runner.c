@@ -142,7 +142,7 @@ static void report_trouble(struct lattice__runner *runner, const char *code)
     if (!enqueue(runner, describe_trouble(runner, code, &(struct trouble){ 0 })))
         return;
     runner->is_reported = code != NULL;
-    lattice__store_offer(runner);
+    lattice__saved_offer(runner);
 }
 
 void lattice__runner_answer_hang(const struct lattice__runner *runner,
@@ -200,7 +200,7 @@ static void take_saved(struct lattice__runner *runner, struct lattice__buffer *s
     struct lattice__buffer old = runner->saved;
     runner->saved = *saved;
     *saved = old;
-    lattice__store_offer(runner);
+    lattice__saved_offer(runner);
 }
 
 static void log_change(const struct lattice__runner *runner, lattice_status before,

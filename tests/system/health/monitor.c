@@ -1,11 +1,13 @@
 /* The monitor itself, on two sources that count up to what the test says. */
 #include "system/health/monitor.h"
 
+#include <glob.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "../../support/test.h"
 #include "system/os/clock.h"
@@ -63,8 +65,9 @@ static lattice_status poll_counter(void *state, uint64_t ms, lattice_error *erro
     struct counter *counter = state;
     (void)ms;
     eventfd_read(counter->fd, &(eventfd_t){ 0 });
-    while ((counter->is_stuck = counter->hangs))
-        lattice__sleep_ms(1);
+    if (counter->hangs)
+        counter->is_stuck = true;
+    WAIT_UNTIL(!counter->hangs);
     while (counter->reached < counter->goal)
         emit(counter, ++counter->reached);
     lattice_status outcome = (lattice_status)counter->outcome;
@@ -345,9 +348,10 @@ START_TEST(a_damaged_or_unusable_directory_stops_nothing)
     assert_fails(try_start(sources, ".", &other), LATTICE_ERR_EXISTS, "is using");
     lattice_health_monitor_free(MOVE(monitor));
 
-    char command[256];
-    snprintf(command, sizeof(command), "cd %s && truncate -s 3 count-first.*", scratch_directory);
-    ck_assert_int_eq(system(command), 0);
+    glob_t found;
+    ck_assert(!glob(lattice__path_join(scratch_directory, "count-first.*").text, 0, NULL, &found));
+    ck_assert(!truncate(found.gl_pathv[0], 3));
+    globfree(&found);
     start(PATIENT);
     ck_assert_str_eq(next_event()->message, "1");
     assert_contains(logged, "starts afresh");
@@ -356,6 +360,27 @@ START_TEST(a_damaged_or_unusable_directory_stops_nothing)
     assert_ok(try_start(sources, "settings/state", &monitor));
     ck_assert_str_eq(next_event()->message, "1");
     assert_contains(logged, "will remember nothing");
+}
+END_TEST
+
+START_TEST(a_check_that_leaves_the_settings_ends_its_fault)
+{
+    const struct lattice__source *const real[] = { &lattice__script_source, NULL };
+    const char *const settings[] = { "scripts: [{ name: a, command: 'false', timeout: 1d }]",
+                                     "scripts: off", "scripts: off" };
+    for (size_t i = 0; i < ARRAY_LENGTH(settings); i++) {
+        write_file("settings", settings[i]);
+        assert_ok(try_start(real, ".", &monitor));
+        monitor->closing_ms = DAY_MS;
+        taken = 0;
+        if (i < 2)
+            ck_assert_uint_eq(next_event()->flags,
+                              i ? LATTICE_HEALTH_HEALTHY : LATTICE_HEALTH_FATAL);
+        ck_assert_uint_eq(checked(0)->source_count, i == 1 ? 2 : 1);
+        ck_assert_uint_eq(taken, i < 2);
+        lattice_health_monitor_confirm(monitor, taken);
+        lattice_health_monitor_free(MOVE(monitor));
+    }
 }
 END_TEST
 
@@ -390,5 +415,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_report_follows_its_events_and_has_old_faults_too);
     tcase_add_test(tests, a_check_ends_at_its_time_limit);
     tcase_add_test(tests, a_damaged_or_unusable_directory_stops_nothing);
+    tcase_add_test(tests, a_check_that_leaves_the_settings_ends_its_fault);
     tcase_add_test(tests, running_out_of_memory_at_the_start_leaks_nothing);
 }

@@ -1,6 +1,5 @@
-/* Keeps what each source remembers in a file, once the events that led to it are safe. A file is
- * a line with its version and whether the source was reported as failing, and the source's bytes.
- */
+/* Keeps what each source remembers in a file, once the events that led to it are safe. A file has
+ * its version, whether the source was reported as failing, its name, a NUL, and its bytes. */
 #include <ctype.h>
 #include <string.h>
 
@@ -12,7 +11,7 @@
 #define HEADING "lattice-monitor 1 "
 
 enum {
-    HEADING_BYTES = sizeof(HEADING "0\n") - 1,
+    HEADING_BYTES = sizeof(HEADING "0 ") - 1,
     LARGEST_FILE_BYTES = 16 << 20,
     /* Counters and cursors move all the time, and to lose their last moves costs nothing. */
     QUIET_PERIOD_MS = 60 * 1000,
@@ -36,18 +35,27 @@ static struct lattice__path path_of(const struct lattice__runner *runner)
     return lattice__path_join(runner->monitor->options.state_dir, name);
 }
 
-lattice_status lattice__store_restore(struct lattice__runner *runner, lattice_error *error)
+lattice_status lattice__saved_read(const char *path, struct lattice__buffer *bytes,
+                                   const char **name, lattice_error *error)
+{
+    TRY(lattice__file_read(path, LARGEST_FILE_BYTES, bytes, error));
+    if (bytes->size <= HEADING_BYTES || !lattice__text_starts_with(bytes->data, HEADING) ||
+        !memchr(bytes->data + HEADING_BYTES, '\0', bytes->size - HEADING_BYTES))
+        return lattice__fail(error, LATTICE_ERR_CORRUPT, "",
+                             "%s is damaged, or is a later release's", path);
+    *name = bytes->data + HEADING_BYTES;
+    return LATTICE_OK;
+}
+
+lattice_status lattice__saved_restore(struct lattice__runner *runner, lattice_error *error)
 {
     OWNED(lattice__buffer_clear) struct lattice__buffer bytes = { 0 };
-    struct lattice__path path = path_of(runner);
-    lattice_status status = lattice__file_read(path.text, LARGEST_FILE_BYTES, &bytes, error);
+    const char *name;
+    lattice_status status = lattice__saved_read(path_of(runner).text, &bytes, &name, error);
     if (status != LATTICE_OK)
         return status == LATTICE_ERR_NOT_FOUND ? LATTICE_OK : status;
-    if (bytes.size < HEADING_BYTES || !lattice__text_starts_with(bytes.data, HEADING))
-        return lattice__fail(error, LATTICE_ERR_CORRUPT, "",
-                             "%s is damaged, or is a later release's", path.text);
     runner->is_reported = bytes.data[strlen(HEADING)] == '1';
-    lattice__buffer_consume(&bytes, HEADING_BYTES);
+    lattice__buffer_consume(&bytes, HEADING_BYTES + strlen(name) + 1);
     if (bytes.size && runner->source->restore)
         TRY(runner->source->restore(runner->state, bytes.data, bytes.size, error));
     runner->saved = bytes;
@@ -62,7 +70,7 @@ static void move(struct lattice__snapshot *to, struct lattice__snapshot *from)
     *from = (struct lattice__snapshot){ 0 };
 }
 
-void lattice__store_advance(struct lattice__runner *runner)
+void lattice__saved_advance(struct lattice__runner *runner)
 {
     lattice_health_monitor *monitor = runner->monitor;
     struct lattice__snapshot *waiting[] = { &runner->older, &runner->newer };
@@ -78,12 +86,13 @@ void lattice__store_advance(struct lattice__runner *runner)
     }
 }
 
-void lattice__store_offer(struct lattice__runner *runner)
+void lattice__saved_offer(struct lattice__runner *runner)
 {
     struct lattice__snapshot snapshot = { .emitted = runner->emitted, .needs = NEVER };
     if (!runner->monitor->options.state_dir)
         return;
-    lattice__buffer_format(&snapshot.bytes, HEADING "%d\n", runner->is_reported);
+    lattice__buffer_format(&snapshot.bytes, HEADING "%d ", runner->is_reported);
+    lattice__buffer_append(&snapshot.bytes, runner->name, strlen(runner->name) + 1);
     if (runner->saved.size)
         lattice__buffer_append(&snapshot.bytes, runner->saved.data, runner->saved.size);
     if (snapshot.bytes.failed) {
@@ -92,7 +101,7 @@ void lattice__store_offer(struct lattice__runner *runner)
     }
     bool keeps_older = runner->older.bytes.size && runner->older.emitted != snapshot.emitted;
     move(keeps_older ? &runner->newer : &runner->older, &snapshot);
-    lattice__store_advance(runner);
+    lattice__saved_advance(runner);
 }
 
 static uint64_t time_to_store(const struct lattice__runner *runner)
@@ -127,7 +136,7 @@ static void store(struct lattice__runner *runner)
     lattice__buffer_clear(&snapshot.bytes);
 }
 
-void *lattice__store_work(void *argument)
+void *lattice__saved_work(void *argument)
 {
     lattice_health_monitor *monitor = argument;
     pthread_mutex_lock(&monitor->lock);
