@@ -17,7 +17,7 @@ struct lattice__check {
     lattice_health_check_request request;
     uint64_t due_ms;
     size_t awaited;
-    struct lattice__answer *answers; /* One for each runner. */
+    struct lattice__answer *answers; /* One for each watcher. */
     lattice_health_report report;
 };
 
@@ -48,17 +48,17 @@ void lattice__checks_free(lattice_health_monitor *monitor)
 }
 
 static struct lattice__answer *answer_of(const struct lattice__check *check,
-                                         const struct lattice__runner *runner)
+                                         const struct lattice__watcher *watcher)
 {
-    return &check->answers[runner - runner->monitor->runners];
+    return &check->answers[watcher - watcher->monitor->watchers];
 }
 
-static void conclude(struct lattice__check *check, const struct lattice__runner *runner,
+static void conclude(struct lattice__check *check, const struct lattice__watcher *watcher,
                      lattice_health_source_state state, const char *detail, const char *hint)
 {
-    struct lattice__answer *answer = answer_of(check, runner);
+    struct lattice__answer *answer = answer_of(check, watcher);
     lattice_health_source *source = &answer->source;
-    source->name = runner->name;
+    source->name = watcher->name;
     source->state = state;
     source->detail = *detail ? lattice__arena_strdup(&answer->arena, detail) : "";
     source->hint = *hint ? lattice__arena_strdup(&answer->arena, hint) : "";
@@ -69,19 +69,20 @@ static void conclude(struct lattice__check *check, const struct lattice__runner 
         source->detail = "out of memory";
         source->hint = "";
     }
-    answer->emitted = runner->emitted;
+    answer->emitted = watcher->emitted;
     if (--check->awaited == 0)
-        eventfd_write(runner->monitor->ready_fd, 1);
+        eventfd_write(watcher->monitor->ready_fd, 1);
 }
 
-static void conclude_from_status(struct lattice__check *check, const struct lattice__runner *runner)
+static void conclude_from_status(struct lattice__check *check,
+                                 const struct lattice__watcher *watcher)
 {
-    if (runner->status == LATTICE_SOURCE_HUNG)
-        lattice__runner_answer_hang(runner, answer_of(check, runner));
-    conclude(check, runner, runner->status, runner->cause.message, runner->cause.hint);
+    if (watcher->status == LATTICE_SOURCE_HUNG)
+        lattice__watcher_answer_hang(watcher, answer_of(check, watcher));
+    conclude(check, watcher, watcher->status, watcher->cause.message, watcher->cause.hint);
 }
 
-static void ask(struct lattice__check *check, const struct lattice__runner *runner)
+static void ask(struct lattice__check *check, const struct lattice__watcher *watcher)
 {
     static const char *const absences[] = {
         [LATTICE_OCCASION_PERIODIC] = "it does not run periodically",
@@ -89,23 +90,23 @@ static void ask(struct lattice__check *check, const struct lattice__runner *runn
         [LATTICE_OCCASION_VERIFY] = "it does not run after a repair",
     };
     lattice_health_occasion occasion = check->request.occasion;
-    if (runner->state && runner->source->takes_part &&
-        !runner->source->takes_part(runner->state, occasion))
-        conclude(check, runner, LATTICE_SOURCE_SKIPPED, absences[occasion], "");
-    else if (!runner->state || runner->status == LATTICE_SOURCE_HUNG)
-        conclude_from_status(check, runner);
+    if (watcher->state && watcher->source->takes_part &&
+        !watcher->source->takes_part(watcher->state, occasion))
+        conclude(check, watcher, LATTICE_SOURCE_SKIPPED, absences[occasion], "");
+    else if (!watcher->state || watcher->status == LATTICE_SOURCE_HUNG)
+        conclude_from_status(check, watcher);
     else
-        eventfd_write(runner->wake_fd, 1);
+        eventfd_write(watcher->wake_fd, 1);
 }
 
 bool lattice_health_monitor_has_scripts(const lattice_health_monitor *monitor,
                                         lattice_health_occasion occasion)
 {
     bool has_any = false;
-    for (size_t i = 0; occasion <= LATTICE_OCCASION_VERIFY && i < monitor->runner_count; i++) {
-        const struct lattice__runner *runner = &monitor->runners[i];
-        has_any |= runner->source == &lattice__script_source && runner->state &&
-                   runner->source->takes_part(runner->state, occasion);
+    for (size_t i = 0; occasion <= LATTICE_OCCASION_VERIFY && i < monitor->watcher_count; i++) {
+        const struct lattice__watcher *watcher = &monitor->watchers[i];
+        has_any |= watcher->source == &lattice__script_source && watcher->state &&
+                   watcher->source->takes_part(watcher->state, occasion);
     }
     return has_any;
 }
@@ -136,7 +137,7 @@ lattice_status lattice_health_monitor_start_check(lattice_health_monitor *monito
                                                   const lattice_health_check_request *request,
                                                   uint64_t *id, lattice_error *error)
 {
-    size_t count = monitor->runner_count;
+    size_t count = monitor->watcher_count;
     if (monitor->check_count == MOST_CHECKS)
         return lattice__fail(error, LATTICE_ERR_LIMIT, "Wait for their reports.",
                              "%d checks are under way", MOST_CHECKS);
@@ -161,7 +162,7 @@ lattice_status lattice_health_monitor_start_check(lattice_health_monitor *monito
     lattice__list_append(&monitor->checks, &check->link);
     monitor->check_count++;
     for (size_t i = 0; i < count; i++)
-        ask(check, &monitor->runners[i]);
+        ask(check, &monitor->watchers[i]);
     if (count == 0)
         eventfd_write(monitor->ready_fd, 1);
     lattice__monitor_alarm_by(monitor, check->due_ms);
@@ -169,11 +170,11 @@ lattice_status lattice_health_monitor_start_check(lattice_health_monitor *monito
     return LATTICE_OK;
 }
 
-uint64_t lattice__checks_next(struct lattice__runner *runner, struct lattice__arena *arena,
+uint64_t lattice__checks_next(struct lattice__watcher *watcher, struct lattice__arena *arena,
                               lattice_health_check_request *request)
 {
-    LIST_FOR_EACH (check, &runner->monitor->checks, struct lattice__check, link) {
-        if (answer_of(check, runner)->source.state)
+    LIST_FOR_EACH (check, &watcher->monitor->checks, struct lattice__check, link) {
+        if (answer_of(check, watcher)->source.state)
             continue;
         *request = check->request;
         request->env = lattice__monitor_copy_list(arena, request->env);
@@ -182,14 +183,14 @@ uint64_t lattice__checks_next(struct lattice__runner *runner, struct lattice__ar
     return 0;
 }
 
-void lattice__checks_answer(struct lattice__runner *runner, uint64_t id,
+void lattice__checks_answer(struct lattice__watcher *watcher, uint64_t id,
                             struct lattice__answer *answer)
 {
-    LIST_FOR_EACH (check, &runner->monitor->checks, struct lattice__check, link) {
-        if (check->report.id != id || answer_of(check, runner)->source.state)
+    LIST_FOR_EACH (check, &watcher->monitor->checks, struct lattice__check, link) {
+        if (check->report.id != id || answer_of(check, watcher)->source.state)
             continue;
-        *answer_of(check, runner) = *answer;
-        conclude_from_status(check, runner);
+        *answer_of(check, watcher) = *answer;
+        conclude_from_status(check, watcher);
         return;
     }
     clear_answer(answer);
@@ -198,14 +199,14 @@ void lattice__checks_answer(struct lattice__runner *runner, uint64_t id,
 void lattice__checks_expire(lattice_health_monitor *monitor, uint64_t now_ms)
 {
     LIST_FOR_EACH (check, &monitor->checks, struct lattice__check, link) {
-        for (size_t i = 0; i < monitor->runner_count; i++) {
-            const struct lattice__runner *runner = &monitor->runners[i];
+        for (size_t i = 0; i < monitor->watcher_count; i++) {
+            const struct lattice__watcher *watcher = &monitor->watchers[i];
             if (check->answers[i].source.state)
                 continue;
-            if (runner->status == LATTICE_SOURCE_HUNG)
-                conclude_from_status(check, runner);
+            if (watcher->status == LATTICE_SOURCE_HUNG)
+                conclude_from_status(check, watcher);
             else if (now_ms >= check->due_ms)
-                conclude(check, runner, LATTICE_SOURCE_HUNG, "it did not answer in time", "");
+                conclude(check, watcher, LATTICE_SOURCE_HUNG, "it did not answer in time", "");
         }
         if (check->awaited)
             lattice__monitor_alarm_by(monitor, check->due_ms);
@@ -215,8 +216,8 @@ void lattice__checks_expire(lattice_health_monitor *monitor, uint64_t now_ms)
 static bool is_ready(const lattice_health_monitor *monitor, const struct lattice__check *check)
 {
     bool is_ready = check->awaited == 0;
-    for (size_t i = 0; is_ready && i < monitor->runner_count; i++)
-        is_ready = monitor->runners[i].taken >= check->answers[i].emitted;
+    for (size_t i = 0; is_ready && i < monitor->watcher_count; i++)
+        is_ready = monitor->watchers[i].taken >= check->answers[i].emitted;
     return is_ready;
 }
 

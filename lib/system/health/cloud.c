@@ -19,7 +19,7 @@ struct cloud {
     struct lattice__inquiry inquiry;
     uint64_t lead_ms;
     bool has_notice;
-    struct lattice__notice notice;
+    struct lattice__cloud_notice notice;
 };
 
 static lattice_status read_provider(struct cloud *cloud, const struct lattice__value *settings,
@@ -75,7 +75,7 @@ static lattice_status open_cloud(const struct lattice__source_context *context,
 
 static lattice_status raise_notice(struct cloud *cloud, lattice_error *error)
 {
-    const struct lattice__notice *notice = &cloud->notice;
+    const struct lattice__cloud_notice *notice = &cloud->notice;
     char start[32] = "now", message[512];
     struct tm when;
     if (notice->start_ms && gmtime_r(&(time_t){ (time_t)(notice->start_ms / 1000) }, &when))
@@ -149,7 +149,7 @@ static void restate(void *state)
 static lattice_status restore(void *state, const char *bytes, size_t size, lattice_error *error)
 {
     struct cloud *cloud = state;
-    struct lattice__notice *notice = &cloud->notice;
+    struct lattice__cloud_notice *notice = &cloud->notice;
     json_t *more;
     const char *code, *description;
     json_int_t start_ms;
@@ -158,8 +158,8 @@ static lattice_status restore(void *state, const char *bytes, size_t size, latti
     cloud->has_notice = json_unpack(more, NOTICE_LAYOUT, "code", &code, "description", &description,
                                     "start_ms", &start_ms, "spares_jobs", &spares_jobs) == 0;
     if (cloud->has_notice) {
-        *notice =
-            (struct lattice__notice){ .start_ms = (uint64_t)start_ms, .spares_jobs = spares_jobs };
+        *notice = (struct lattice__cloud_notice){ .start_ms = (uint64_t)start_ms,
+                                                  .spares_jobs = spares_jobs };
         lattice__text_format(notice->code, sizeof(notice->code), "%s", code);
         lattice__text_format(notice->description, sizeof(notice->description), "%s", description);
     }
@@ -170,7 +170,7 @@ static lattice_status restore(void *state, const char *bytes, size_t size, latti
 static void save(const void *state, struct lattice__buffer *bytes)
 {
     const struct cloud *cloud = state;
-    const struct lattice__notice *notice = &cloud->notice;
+    const struct lattice__cloud_notice *notice = &cloud->notice;
     json_t *more = cloud->has_notice
                        ? json_pack(NOTICE_LAYOUT, "code", notice->code, "description",
                                    notice->description, "start_ms", (json_int_t)notice->start_ms,

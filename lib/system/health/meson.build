@@ -8,10 +8,10 @@ service_sources += files(
   'monitor_setup.c',
   'notices.c',
   'retired.c',
-  'runner.c',
   'saved.c',
   'script.c',
   'symptoms.c',
   'vitals.c',
+  'watcher.c',
 )
 service_headers += 'health_monitor.h'

@@ -93,25 +93,26 @@ static void answer_alarm(lattice_health_monitor *monitor)
         return;
     monitor->alarm_ms = NEVER;
     timerfd_settime(monitor->timer_fd, 0, &(struct itimerspec){ 0 }, NULL);
-    for (size_t i = 0; i < monitor->runner_count; i++)
-        lattice__runner_check_pulse(&monitor->runners[i], now_ms);
+    for (size_t i = 0; i < monitor->watcher_count; i++)
+        lattice__watcher_check_pulse(&monitor->watchers[i], now_ms);
     lattice__checks_expire(monitor, now_ms);
 }
 
 static struct lattice__queued_event *take_event(lattice_health_monitor *monitor)
 {
-    for (size_t i = 0; i < monitor->runner_count; i++) {
-        struct lattice__runner *runner = &monitor->runners[monitor->turn++ % monitor->runner_count];
+    for (size_t i = 0; i < monitor->watcher_count; i++) {
+        struct lattice__watcher *watcher =
+            &monitor->watchers[monitor->turn++ % monitor->watcher_count];
         struct lattice__queued_event *queued =
-            LIST_FIRST(&runner->events, struct lattice__queued_event, link);
+            LIST_FIRST(&watcher->events, struct lattice__queued_event, link);
         if (!queued)
             continue;
         lattice__list_remove(&queued->link);
         /* Waking it for each free place would cost a switch of threads for each event. */
-        if (runner->emitted - ++runner->taken == LATTICE__MOST_QUEUED_EVENTS / 2)
+        if (watcher->emitted - ++watcher->taken == LATTICE__MOST_QUEUED_EVENTS / 2)
             pthread_cond_broadcast(&monitor->room);
-        runner->last_given = ++monitor->given;
-        lattice__saved_advance(runner);
+        watcher->last_given = ++monitor->given;
+        lattice__saved_advance(watcher);
         return queued;
     }
     return NULL;
@@ -133,37 +134,37 @@ void lattice_health_monitor_confirm(lattice_health_monitor *monitor, uint64_t co
 {
     pthread_mutex_lock(&monitor->lock);
     monitor->confirmed = GREATER(monitor->confirmed, LESSER(count, monitor->given));
-    for (size_t i = 0; i < monitor->runner_count; i++)
-        lattice__saved_advance(&monitor->runners[i]);
+    for (size_t i = 0; i < monitor->watcher_count; i++)
+        lattice__saved_advance(&monitor->watchers[i]);
     pthread_mutex_unlock(&monitor->lock);
 }
 
 const lattice_health_source *lattice_health_monitor_get_source(lattice_health_monitor *monitor,
                                                                size_t index)
 {
-    if (index >= monitor->runner_count)
+    if (index >= monitor->watcher_count)
         return NULL;
     pthread_mutex_lock(&monitor->lock);
-    const struct lattice__runner *runner = &monitor->runners[index];
-    monitor->lent_cause = runner->cause;
+    const struct lattice__watcher *watcher = &monitor->watchers[index];
+    monitor->lent_cause = watcher->cause;
     monitor->lent_source =
-        (lattice_health_source){ runner->name, runner->status, monitor->lent_cause.message,
+        (lattice_health_source){ watcher->name, watcher->status, monitor->lent_cause.message,
                                  monitor->lent_cause.hint };
     pthread_mutex_unlock(&monitor->lock);
     return &monitor->lent_source;
 }
 
-static void clear_runner(struct lattice__runner *runner)
+static void clear_watcher(struct lattice__watcher *watcher)
 {
-    if (runner->state && !runner->has_thread)
-        runner->source->close(runner->state);
-    LIST_FOR_EACH (queued, &runner->events, struct lattice__queued_event, link)
+    if (watcher->state && !watcher->has_thread)
+        watcher->source->close(watcher->state);
+    LIST_FOR_EACH (queued, &watcher->events, struct lattice__queued_event, link)
         lattice__queued_event_free(queued);
-    lattice__buffer_clear(&runner->saved);
-    lattice__buffer_clear(&runner->older.bytes);
-    lattice__buffer_clear(&runner->newer.bytes);
-    lattice__buffer_clear(&runner->safe.bytes);
-    lattice__close_at_exit(&runner->wake_fd);
+    lattice__buffer_clear(&watcher->saved);
+    lattice__buffer_clear(&watcher->older.bytes);
+    lattice__buffer_clear(&watcher->newer.bytes);
+    lattice__buffer_clear(&watcher->safe.bytes);
+    lattice__close_at_exit(&watcher->wake_fd);
 }
 
 void lattice__monitor_leave(lattice_health_monitor *monitor)
@@ -173,8 +174,8 @@ void lattice__monitor_leave(lattice_health_monitor *monitor)
     pthread_mutex_unlock(&monitor->lock);
     if (!is_last)
         return;
-    for (size_t i = 0; i < monitor->runner_count; i++)
-        clear_runner(&monitor->runners[i]);
+    for (size_t i = 0; i < monitor->watcher_count; i++)
+        clear_watcher(&monitor->watchers[i]);
     const int fds[] = { monitor->poll_fd, monitor->ready_fd, monitor->timer_fd, monitor->cancel_fd,
                         monitor->lock_fd };
     for (size_t i = 0; i < ARRAY_LENGTH(fds); i++)
@@ -188,10 +189,10 @@ void lattice__monitor_leave(lattice_health_monitor *monitor)
 static bool is_worth_waiting(const lattice_health_monitor *monitor)
 {
     bool is_worth = monitor->has_storer && !monitor->has_storer_ended;
-    for (size_t i = 0; i < monitor->runner_count; i++) {
-        const struct lattice__runner *runner = &monitor->runners[i];
+    for (size_t i = 0; i < monitor->watcher_count; i++) {
+        const struct lattice__watcher *watcher = &monitor->watchers[i];
         is_worth |=
-            runner->has_thread && !runner->has_ended && runner->status != LATTICE_SOURCE_HUNG;
+            watcher->has_thread && !watcher->has_ended && watcher->status != LATTICE_SOURCE_HUNG;
     }
     return is_worth;
 }
@@ -217,9 +218,9 @@ void lattice_health_monitor_free(lattice_health_monitor *monitor)
     pthread_cond_signal(&monitor->storable);
     while (is_worth_waiting(monitor) && lattice__monitor_wait(monitor, &monitor->ended, until_ms))
         continue;
-    for (size_t i = 0; i < monitor->runner_count; i++) {
-        if (monitor->runners[i].has_thread)
-            part_with(monitor->runners[i].thread, monitor->runners[i].has_ended);
+    for (size_t i = 0; i < monitor->watcher_count; i++) {
+        if (monitor->watchers[i].has_thread)
+            part_with(monitor->watchers[i].thread, monitor->watchers[i].has_ended);
     }
     if (monitor->has_storer)
         part_with(monitor->storer, monitor->has_storer_ended);

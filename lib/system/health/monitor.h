@@ -14,7 +14,7 @@
 
 enum {
     LATTICE__MOST_QUEUED_EVENTS = 256, /* Of one source. */
-    LATTICE__MOST_RUNNERS = 128,
+    LATTICE__MOST_WATCHERS = 128,
 };
 
 struct lattice__queued_event {
@@ -41,7 +41,7 @@ struct lattice__answer {
 };
 
 /* A source, or one part of it, with its thread. */
-struct lattice__runner {
+struct lattice__watcher {
     lattice_health_monitor *monitor;
     const char *name;
     const struct lattice__source *source;
@@ -77,8 +77,8 @@ struct lattice_health_monitor {
     lattice_health_monitor_options options;
     uint64_t hang_after_ms, closing_ms;
     struct lattice__log log; /* Queues the lines, for the caller's thread. */
-    struct lattice__runner *runners;
-    size_t runner_count;
+    struct lattice__watcher *watchers;
+    size_t watcher_count;
     int poll_fd, ready_fd, timer_fd, cancel_fd, lock_fd;
 
     pthread_mutex_t lock;
@@ -119,37 +119,37 @@ void lattice__monitor_alarm_by(lattice_health_monitor *monitor, uint64_t ms);
 /* A lattice_log_fn, which takes the lock itself. */
 void lattice__monitor_queue_line(lattice_log_level level, const char *line, void *userdata);
 
-/* runner.c. The first three take the lock themselves. */
-void *lattice__runner_work(void *argument);
-void lattice__runner_emit(const lattice_health_event *event, void *userdata);
-void lattice__runner_note(const char *key, const char *value, void *userdata);
-void lattice__runner_check_pulse(struct lattice__runner *runner, uint64_t now_ms);
+/* watcher.c. The first three take the lock themselves. */
+void *lattice__watcher_work(void *argument);
+void lattice__watcher_emit(const lattice_health_event *event, void *userdata);
+void lattice__watcher_note(const char *key, const char *value, void *userdata);
+void lattice__watcher_check_pulse(struct lattice__watcher *watcher, uint64_t now_ms);
 /* Adds the fault that a hang is for some sources. */
-void lattice__runner_answer_hang(const struct lattice__runner *runner,
-                                 struct lattice__answer *answer);
+void lattice__watcher_answer_hang(const struct lattice__watcher *watcher,
+                                  struct lattice__answer *answer);
 void lattice__queued_event_free(struct lattice__queued_event *queued);
 
 /* saved.c. The first three need no lock. */
 void *lattice__saved_work(void *argument);
-/* `*name`, that of its runner, points into `bytes`. */
+/* `*name`, that of its watcher, points into `bytes`. */
 lattice_status lattice__saved_read(const char *path, struct lattice__buffer *bytes,
                                    const char **name, lattice_error *error);
-lattice_status lattice__saved_restore(struct lattice__runner *runner, lattice_error *error);
+lattice_status lattice__saved_restore(struct lattice__watcher *watcher, lattice_error *error);
 /* After `saved` or `is_reported` has changed. */
-void lattice__saved_offer(struct lattice__runner *runner);
+void lattice__saved_offer(struct lattice__watcher *watcher);
 /* After an event has been taken or confirmed. */
-void lattice__saved_advance(struct lattice__runner *runner);
+void lattice__saved_advance(struct lattice__watcher *watcher);
 
-/* retired.c, before any thread starts: gives a runner to each check that has left the settings with
- * a fault open, to end it. `model` has what runners share. Fails with NOMEM. */
-lattice_status lattice__retired_adopt(const struct lattice__runner *model, lattice_error *error);
+/* retired.c, before any thread starts: gives a watcher to each check that has left the settings
+ * with a fault open, to end it. `model` has what watchers share. Fails with NOMEM. */
+lattice_status lattice__retired_adopt(const struct lattice__watcher *model, lattice_error *error);
 
 /* checks.c */
-/* The id of the oldest check that awaits the runner, with a copy of its request; or 0. */
-uint64_t lattice__checks_next(struct lattice__runner *runner, struct lattice__arena *arena,
+/* The id of the oldest check that awaits the watcher, with a copy of its request; or 0. */
+uint64_t lattice__checks_next(struct lattice__watcher *watcher, struct lattice__arena *arena,
                               lattice_health_check_request *request);
-/* Takes `answer`, and completes it from the runner's status. */
-void lattice__checks_answer(struct lattice__runner *runner, uint64_t id,
+/* Takes `answer`, and completes it from the watcher's status. */
+void lattice__checks_answer(struct lattice__watcher *watcher, uint64_t id,
                             struct lattice__answer *answer);
 void lattice__checks_expire(lattice_health_monitor *monitor, uint64_t now_ms);
 void lattice__checks_free(lattice_health_monitor *monitor);

@@ -78,7 +78,7 @@ static lattice_status read_settings(lattice_health_monitor *monitor,
                                     const struct lattice__value **root, lattice_error *error)
 {
     const char *path = monitor->options.settings_path,
-               *keys[LATTICE__MOST_RUNNERS] = { "hang_after" };
+               *keys[LATTICE__MOST_WATCHERS] = { "hang_after" };
     OWNED(lattice__buffer_clear) struct lattice__buffer text = { 0 };
     monitor->hang_after_ms = USUAL_HANG_MS;
     if (!path)
@@ -102,54 +102,54 @@ static const char *read_boot_id(lattice_health_monitor *monitor)
     return lattice__arena_memdup(&monitor->arena, text.data, strcspn(text.data, "\r\n"));
 }
 
-static bool is_named(const struct lattice__runner *runner, const char *name)
+static bool is_named(const struct lattice__watcher *watcher, const char *name)
 {
-    return strcmp(name, runner->name) == 0 || strcmp(name, runner->source->name) == 0;
+    return strcmp(name, watcher->name) == 0 || strcmp(name, watcher->source->name) == 0;
 }
 
-static lattice_status open_source(struct lattice__runner *runner, lattice_error *error)
+static lattice_status open_source(struct lattice__watcher *watcher, lattice_error *error)
 {
-    const struct lattice__source *source = runner->source;
+    const struct lattice__source *source = watcher->source;
     void *state = NULL;
-    runner->state = NULL;
-    TRY(source->open(&runner->context, runner->settings, &state, &runner->period_ms, error));
-    runner->state = state;
-    runner->hang_ms = runner->monitor->hang_after_ms +
-                      (source->get_patience_ms ? source->get_patience_ms(state) : 0);
+    watcher->state = NULL;
+    TRY(source->open(&watcher->context, watcher->settings, &state, &watcher->period_ms, error));
+    watcher->state = state;
+    watcher->hang_ms = watcher->monitor->hang_after_ms +
+                       (source->get_patience_ms ? source->get_patience_ms(state) : 0);
     return LATTICE_OK;
 }
 
 /* One that is left out is opened too, so that a mistake in its settings is always found. */
-static lattice_status add_runner(const struct lattice__runner *model, const char *part,
-                                 const char *why_off, lattice_error *error)
+static lattice_status add_watcher(const struct lattice__watcher *model, const char *part,
+                                  const char *why_off, lattice_error *error)
 {
     lattice_health_monitor *monitor = model->monitor;
-    if (monitor->runner_count == LATTICE__MOST_RUNNERS)
+    if (monitor->watcher_count == LATTICE__MOST_WATCHERS)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Let one script run several checks.",
                              "the settings name more than %d things to watch",
-                             LATTICE__MOST_RUNNERS);
-    struct lattice__runner *runner = &monitor->runners[monitor->runner_count++];
-    *runner = *model;
-    runner->context.userdata = runner;
+                             LATTICE__MOST_WATCHERS);
+    struct lattice__watcher *watcher = &monitor->watchers[monitor->watcher_count++];
+    *watcher = *model;
+    watcher->context.userdata = watcher;
     if (part &&
-        !(runner->name = lattice__arena_format(&monitor->arena, "%s:%s", model->name, part)))
+        !(watcher->name = lattice__arena_format(&monitor->arena, "%s:%s", model->name, part)))
         return lattice__fail_nomem(error);
     if (why_off) {
-        runner->status = LATTICE_SOURCE_SKIPPED;
-        lattice__describe(&runner->cause, LATTICE_ERR_NOT_FOUND, "", "%s", why_off);
+        watcher->status = LATTICE_SOURCE_SKIPPED;
+        lattice__describe(&watcher->cause, LATTICE_ERR_NOT_FOUND, "", "%s", why_off);
     } else {
-        TRY(open_source(runner, error));
+        TRY(open_source(watcher, error));
     }
     bool is_chosen = !monitor->options.only;
     for (const char *const *name = monitor->options.only; name && *name; name++)
-        is_chosen |= is_named(runner, *name);
-    monitor->runner_count -= !is_chosen;
-    if (!is_chosen && runner->state)
-        runner->source->close(runner->state);
+        is_chosen |= is_named(watcher, *name);
+    monitor->watcher_count -= !is_chosen;
+    if (!is_chosen && watcher->state)
+        watcher->source->close(watcher->state);
     return LATTICE_OK;
 }
 
-static lattice_status add_source(struct lattice__runner *model, lattice_error *error)
+static lattice_status add_source(struct lattice__watcher *model, lattice_error *error)
 {
     bool is_on = true;
     if (model->settings && model->settings->text) {
@@ -160,16 +160,16 @@ static lattice_status add_source(struct lattice__runner *model, lattice_error *e
         model->settings = NULL;
     }
     if (!is_on || !model->source->name_part)
-        return add_runner(model, NULL, is_on ? NULL : "it is off in the settings", error);
+        return add_watcher(model, NULL, is_on ? NULL : "it is off in the settings", error);
     for (;; model->context.part++) {
         const char *part = NULL;
         TRY(model->source->name_part(&model->context, model->settings, &part, error));
         if (!part)
             break;
-        TRY(add_runner(model, part, NULL, error));
+        TRY(add_watcher(model, part, NULL, error));
     }
     return model->context.part ? LATTICE_OK
-                               : add_runner(model, NULL, "the settings name none", error);
+                               : add_watcher(model, NULL, "the settings name none", error);
 }
 
 static lattice_status check_chosen(const lattice_health_monitor *monitor,
@@ -179,8 +179,8 @@ static lattice_status check_chosen(const lattice_health_monitor *monitor,
     for (const char *const *name = monitor->options.only; name && *name; name++) {
         struct lattice__spelling spelling = { *name };
         bool is_found = false;
-        for (size_t i = 0; i < monitor->runner_count; i++)
-            is_found |= is_named(&monitor->runners[i], *name);
+        for (size_t i = 0; i < monitor->watcher_count; i++)
+            is_found |= is_named(&monitor->watchers[i], *name);
         if (is_found)
             continue;
         for (size_t i = 0; sources[i]; i++)
@@ -212,15 +212,15 @@ static lattice_status add_sources(lattice_health_monitor *monitor,
         .node = options->node,
         .log = &monitor->log,
         .cancel_fd = monitor->cancel_fd,
-        .emit = lattice__runner_emit,
-        .note = lattice__runner_note,
+        .emit = lattice__watcher_emit,
+        .note = lattice__watcher_note,
     };
-    monitor->runners =
-        lattice__arena_calloc(&monitor->arena, LATTICE__MOST_RUNNERS, sizeof(*monitor->runners));
+    monitor->watchers =
+        lattice__arena_calloc(&monitor->arena, LATTICE__MOST_WATCHERS, sizeof(*monitor->watchers));
     if (monitor->arena.failed || !context.boot_id)
         return lattice__fail_nomem(error);
     for (size_t i = 0; sources[i]; i++) {
-        struct lattice__runner model = {
+        struct lattice__watcher model = {
             .monitor = monitor,
             .name = sources[i]->name,
             .source = sources[i],
@@ -236,19 +236,19 @@ static lattice_status add_sources(lattice_health_monitor *monitor,
 }
 
 /* To report a fault twice is better than to watch nothing. */
-static lattice_status restore(struct lattice__runner *runner, lattice_error *error)
+static lattice_status restore(struct lattice__watcher *watcher, lattice_error *error)
 {
     lattice_error cause;
-    lattice_status status = lattice__saved_restore(runner, &cause);
+    lattice_status status = lattice__saved_restore(watcher, &cause);
     if (status == LATTICE_OK)
         return LATTICE_OK;
     if (status == LATTICE_ERR_NOMEM)
         return lattice__fail_nomem(error);
-    lattice__log(&runner->monitor->log, LATTICE_LOG_WARNING,
+    lattice__log(&watcher->monitor->log, LATTICE_LOG_WARNING,
                  "the %s check starts afresh, and may repeat what it has reported: %s",
-                 runner->name, cause.message);
-    runner->source->close(runner->state);
-    return open_source(runner, error);
+                 watcher->name, cause.message);
+    watcher->source->close(watcher->state);
+    return open_source(watcher, error);
 }
 
 /* A disk that is full or broken is one of the things to report, so it must not stop the monitor. */
@@ -265,13 +265,13 @@ static lattice_status open_store(lattice_health_monitor *monitor, lattice_error 
         monitor->options.state_dir = NULL;
         return LATTICE_OK;
     }
-    for (size_t i = 0; i < monitor->runner_count; i++) {
-        if (monitor->runners[i].state)
-            TRY(restore(&monitor->runners[i], error));
+    for (size_t i = 0; i < monitor->watcher_count; i++) {
+        if (monitor->watchers[i].state)
+            TRY(restore(&monitor->watchers[i], error));
     }
-    if (monitor->options.only || !monitor->runner_count)
+    if (monitor->options.only || !monitor->watcher_count)
         return LATTICE_OK;
-    return lattice__retired_adopt(monitor->runners, error);
+    return lattice__retired_adopt(monitor->watchers, error);
 }
 
 static lattice_status start_threads(lattice_health_monitor *monitor, lattice_error *error)
@@ -281,15 +281,15 @@ static lattice_status start_threads(lattice_health_monitor *monitor, lattice_err
                                           error));
         monitor->has_storer = true;
     }
-    for (size_t i = 0; i < monitor->runner_count; i++) {
-        struct lattice__runner *runner = &monitor->runners[i];
-        if (!runner->state)
+    for (size_t i = 0; i < monitor->watcher_count; i++) {
+        struct lattice__watcher *watcher = &monitor->watchers[i];
+        if (!watcher->state)
             continue;
-        if ((runner->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+        if ((watcher->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
             return lattice__fail_errno(error, errno, "", "cannot make the monitor's descriptors");
-        TRY(lattice__monitor_start_thread(monitor, &runner->thread, lattice__runner_work, runner,
+        TRY(lattice__monitor_start_thread(monitor, &watcher->thread, lattice__watcher_work, watcher,
                                           error));
-        runner->has_thread = true;
+        watcher->has_thread = true;
     }
     return LATTICE_OK;
 }

@@ -88,7 +88,7 @@ static lattice_status add(struct lattice__inquiry *inquiry, const char *code,
                           const char *description, const char *start, bool spares_jobs,
                           lattice_error *error)
 {
-    struct lattice__notice notice = { .spares_jobs = spares_jobs }, *first = &inquiry->first;
+    struct lattice__cloud_notice notice = { .spares_jobs = spares_jobs }, *first = &inquiry->first;
     if (start)
         TRY(read_time(start, &notice.start_ms, error));
     lattice__text_format(notice.code, sizeof(notice.code), "%s", *code ? code : "maintenance");

@@ -7,7 +7,7 @@
 
 #include "system/net/curl.h"
 
-struct lattice__notice {
+struct lattice__cloud_notice {
     char code[64], description[160];
     uint64_t start_ms; /* Since 1970. 0: at once. */
     bool spares_jobs;  /* As a live migration does. */
@@ -21,7 +21,7 @@ struct lattice__inquiry {
     int cancel_fd;
     /* The answer: how many there are, and the one that will stop jobs first. */
     size_t count;
-    struct lattice__notice first;
+    struct lattice__cloud_notice first;
 };
 
 struct lattice__provider {

@@ -41,24 +41,25 @@ static const struct lattice__source retired_source = {
 };
 
 /* That of a check that is off, or a new one. NULL if the check runs, or if there is no room. */
-static struct lattice__runner *find_place(lattice_health_monitor *monitor, const char *name)
+static struct lattice__watcher *find_place(lattice_health_monitor *monitor, const char *name)
 {
-    for (size_t i = 0; i < monitor->runner_count; i++) {
-        if (strcmp(monitor->runners[i].name, name) == 0)
-            return monitor->runners[i].state ? NULL : &monitor->runners[i];
+    for (size_t i = 0; i < monitor->watcher_count; i++) {
+        if (strcmp(monitor->watchers[i].name, name) == 0)
+            return monitor->watchers[i].state ? NULL : &monitor->watchers[i];
     }
-    return monitor->runner_count < LATTICE__MOST_RUNNERS ? &monitor->runners[monitor->runner_count]
-                                                         : NULL;
+    return monitor->watcher_count < LATTICE__MOST_WATCHERS
+               ? &monitor->watchers[monitor->watcher_count]
+               : NULL;
 }
 
-static lattice_status adopt(const struct lattice__runner *model, const char *name,
+static lattice_status adopt(const struct lattice__watcher *model, const char *name,
                             lattice_error *error)
 {
     lattice_health_monitor *monitor = model->monitor;
-    struct lattice__runner *place = find_place(monitor, name);
+    struct lattice__watcher *place = find_place(monitor, name);
     if (!place)
         return LATTICE_OK;
-    struct lattice__runner runner = {
+    struct lattice__watcher watcher = {
         .monitor = monitor,
         .name = lattice__arena_strdup(&monitor->arena, name),
         .source = &retired_source,
@@ -69,25 +70,25 @@ static lattice_status adopt(const struct lattice__runner *model, const char *nam
         .status = LATTICE_SOURCE_STARTING,
         .due_ms = NEVER,
     };
-    struct lattice__faults *faults = runner.name ? lattice__calloc(1, sizeof(*faults)) : NULL;
+    struct lattice__faults *faults = watcher.name ? lattice__calloc(1, sizeof(*faults)) : NULL;
     if (!faults)
         return lattice__fail_nomem(error);
-    runner.state = faults;
-    runner.context.userdata = place;
+    watcher.state = faults;
+    watcher.context.userdata = place;
     faults->context = &place->context;
     /* The kernel's and the NICs' sources keep their faults in another form, and are left alone. */
-    if (lattice__saved_restore(&runner, NULL) != LATTICE_OK ||
-        (lattice__list_is_empty(&faults->open) && !runner.is_reported)) {
-        lattice__buffer_clear(&runner.saved);
+    if (lattice__saved_restore(&watcher, NULL) != LATTICE_OK ||
+        (lattice__list_is_empty(&faults->open) && !watcher.is_reported)) {
+        lattice__buffer_clear(&watcher.saved);
         close_retired(faults);
         return LATTICE_OK;
     }
-    *place = runner;
-    monitor->runner_count += place == &monitor->runners[monitor->runner_count];
+    *place = watcher;
+    monitor->watcher_count += place == &monitor->watchers[monitor->watcher_count];
     return LATTICE_OK;
 }
 
-lattice_status lattice__retired_adopt(const struct lattice__runner *model, lattice_error *error)
+lattice_status lattice__retired_adopt(const struct lattice__watcher *model, lattice_error *error)
 {
     const char *path = model->monitor->options.state_dir, *name;
     lattice_status status = LATTICE_OK;

@@ -20,19 +20,19 @@ enum {
 };
 
 /* A name may be a path of any length, so a hash tells those apart that look alike. */
-static struct lattice__path path_of(const struct lattice__runner *runner)
+static struct lattice__path path_of(const struct lattice__watcher *watcher)
 {
     char stem[LONGEST_STEM] = "", name[LONGEST_STEM + 32];
     uint32_t hash = 2166136261U;
-    for (size_t i = 0; runner->name[i]; i++) {
-        unsigned char byte = (unsigned char)runner->name[i];
+    for (size_t i = 0; watcher->name[i]; i++) {
+        unsigned char byte = (unsigned char)watcher->name[i];
         hash = (hash ^ byte) * 16777619U;
         if (i < sizeof(stem) - 1)
             stem[i] = (char)(byte < 0x80 && isalnum(byte) ? byte : '-');
     }
-    lattice__text_format(name, sizeof(name), strchr(runner->name, ':') ? "%s.%08x" : "%s", stem,
+    lattice__text_format(name, sizeof(name), strchr(watcher->name, ':') ? "%s.%08x" : "%s", stem,
                          hash);
-    return lattice__path_join(runner->monitor->options.state_dir, name);
+    return lattice__path_join(watcher->monitor->options.state_dir, name);
 }
 
 lattice_status lattice__saved_read(const char *path, struct lattice__buffer *bytes,
@@ -47,18 +47,18 @@ lattice_status lattice__saved_read(const char *path, struct lattice__buffer *byt
     return LATTICE_OK;
 }
 
-lattice_status lattice__saved_restore(struct lattice__runner *runner, lattice_error *error)
+lattice_status lattice__saved_restore(struct lattice__watcher *watcher, lattice_error *error)
 {
     OWNED(lattice__buffer_clear) struct lattice__buffer bytes = { 0 };
     const char *name;
-    lattice_status status = lattice__saved_read(path_of(runner).text, &bytes, &name, error);
+    lattice_status status = lattice__saved_read(path_of(watcher).text, &bytes, &name, error);
     if (status != LATTICE_OK)
         return status == LATTICE_ERR_NOT_FOUND ? LATTICE_OK : status;
-    runner->is_reported = bytes.data[strlen(HEADING)] == '1';
+    watcher->is_reported = bytes.data[strlen(HEADING)] == '1';
     lattice__buffer_consume(&bytes, HEADING_BYTES + strlen(name) + 1);
-    if (bytes.size && runner->source->restore)
-        TRY(runner->source->restore(runner->state, bytes.data, bytes.size, error));
-    runner->saved = bytes;
+    if (bytes.size && watcher->source->restore)
+        TRY(watcher->source->restore(watcher->state, bytes.data, bytes.size, error));
+    watcher->saved = bytes;
     bytes = (struct lattice__buffer){ 0 };
     return LATTICE_OK;
 }
@@ -70,69 +70,69 @@ static void move(struct lattice__snapshot *to, struct lattice__snapshot *from)
     *from = (struct lattice__snapshot){ 0 };
 }
 
-void lattice__saved_advance(struct lattice__runner *runner)
+void lattice__saved_advance(struct lattice__watcher *watcher)
 {
-    lattice_health_monitor *monitor = runner->monitor;
-    struct lattice__snapshot *waiting[] = { &runner->older, &runner->newer };
+    lattice_health_monitor *monitor = watcher->monitor;
+    struct lattice__snapshot *waiting[] = { &watcher->older, &watcher->newer };
     for (size_t i = 0; i < ARRAY_LENGTH(waiting); i++) {
-        if (waiting[i]->needs == NEVER && waiting[i]->emitted == runner->taken)
-            waiting[i]->needs = runner->last_given;
+        if (waiting[i]->needs == NEVER && waiting[i]->emitted == watcher->taken)
+            waiting[i]->needs = watcher->last_given;
     }
-    while (runner->older.bytes.size && runner->older.needs <= monitor->confirmed) {
-        if (!runner->safe.bytes.size || runner->older.emitted != runner->stored_emitted)
+    while (watcher->older.bytes.size && watcher->older.needs <= monitor->confirmed) {
+        if (!watcher->safe.bytes.size || watcher->older.emitted != watcher->stored_emitted)
             pthread_cond_signal(&monitor->storable);
-        move(&runner->safe, &runner->older);
-        move(&runner->older, &runner->newer);
+        move(&watcher->safe, &watcher->older);
+        move(&watcher->older, &watcher->newer);
     }
 }
 
-void lattice__saved_offer(struct lattice__runner *runner)
+void lattice__saved_offer(struct lattice__watcher *watcher)
 {
-    struct lattice__snapshot snapshot = { .emitted = runner->emitted, .needs = NEVER };
-    if (!runner->monitor->options.state_dir)
+    struct lattice__snapshot snapshot = { .emitted = watcher->emitted, .needs = NEVER };
+    if (!watcher->monitor->options.state_dir)
         return;
-    lattice__buffer_format(&snapshot.bytes, HEADING "%d ", runner->is_reported);
-    lattice__buffer_append(&snapshot.bytes, runner->name, strlen(runner->name) + 1);
-    if (runner->saved.size)
-        lattice__buffer_append(&snapshot.bytes, runner->saved.data, runner->saved.size);
+    lattice__buffer_format(&snapshot.bytes, HEADING "%d ", watcher->is_reported);
+    lattice__buffer_append(&snapshot.bytes, watcher->name, strlen(watcher->name) + 1);
+    if (watcher->saved.size)
+        lattice__buffer_append(&snapshot.bytes, watcher->saved.data, watcher->saved.size);
     if (snapshot.bytes.failed) {
         lattice__buffer_clear(&snapshot.bytes);
         return;
     }
-    bool keeps_older = runner->older.bytes.size && runner->older.emitted != snapshot.emitted;
-    move(keeps_older ? &runner->newer : &runner->older, &snapshot);
-    lattice__saved_advance(runner);
+    bool keeps_older = watcher->older.bytes.size && watcher->older.emitted != snapshot.emitted;
+    move(keeps_older ? &watcher->newer : &watcher->older, &snapshot);
+    lattice__saved_advance(watcher);
 }
 
-static uint64_t time_to_store(const struct lattice__runner *runner)
+static uint64_t time_to_store(const struct lattice__watcher *watcher)
 {
-    bool has_news = runner->safe.emitted != runner->stored_emitted && !runner->store_fails;
-    if (!runner->safe.bytes.size)
+    bool has_news = watcher->safe.emitted != watcher->stored_emitted && !watcher->store_fails;
+    if (!watcher->safe.bytes.size)
         return NEVER;
-    return has_news || runner->monitor->is_closing ? 0 : runner->store_at_ms;
+    return has_news || watcher->monitor->is_closing ? 0 : watcher->store_at_ms;
 }
 
 /* Gives up the lock meanwhile. */
-static void store(struct lattice__runner *runner)
+static void store(struct lattice__watcher *watcher)
 {
-    lattice_health_monitor *monitor = runner->monitor;
+    lattice_health_monitor *monitor = watcher->monitor;
     struct lattice__snapshot snapshot = { 0 };
     lattice_error error;
-    move(&snapshot, &runner->safe);
+    move(&snapshot, &watcher->safe);
     pthread_mutex_unlock(&monitor->lock);
-    bool fails = lattice__file_replace(path_of(runner).text, snapshot.bytes.data,
+    bool fails = lattice__file_replace(path_of(watcher).text, snapshot.bytes.data,
                                        snapshot.bytes.size, 0600, true, &error) != LATTICE_OK;
-    if (fails && !runner->store_fails)
+    if (fails && !watcher->store_fails)
         lattice__log(&monitor->log, LATTICE_LOG_WARNING,
                      "after a restart, the %s check may repeat what it has reported: %s",
-                     runner->name, error.message);
+                     watcher->name, error.message);
     pthread_mutex_lock(&monitor->lock);
-    runner->store_fails = fails;
-    runner->store_at_ms = lattice__monotonic_ms() + (fails ? RETRY_MS : QUIET_PERIOD_MS);
+    watcher->store_fails = fails;
+    watcher->store_at_ms = lattice__monotonic_ms() + (fails ? RETRY_MS : QUIET_PERIOD_MS);
     if (!fails)
-        runner->stored_emitted = snapshot.emitted;
-    else if (!runner->safe.bytes.size && !monitor->is_closing)
-        move(&runner->safe, &snapshot);
+        watcher->stored_emitted = snapshot.emitted;
+    else if (!watcher->safe.bytes.size && !monitor->is_closing)
+        move(&watcher->safe, &snapshot);
     lattice__buffer_clear(&snapshot.bytes);
 }
 
@@ -142,12 +142,12 @@ void *lattice__saved_work(void *argument)
     pthread_mutex_lock(&monitor->lock);
     for (;;) {
         uint64_t next_ms = NEVER;
-        for (size_t i = 0; i < monitor->runner_count; i++) {
-            if (time_to_store(&monitor->runners[i]) <= lattice__monotonic_ms())
-                store(&monitor->runners[i]);
+        for (size_t i = 0; i < monitor->watcher_count; i++) {
+            if (time_to_store(&monitor->watchers[i]) <= lattice__monotonic_ms())
+                store(&monitor->watchers[i]);
         }
-        for (size_t i = 0; i < monitor->runner_count; i++)
-            next_ms = LESSER(next_ms, time_to_store(&monitor->runners[i]));
+        for (size_t i = 0; i < monitor->watcher_count; i++)
+            next_ms = LESSER(next_ms, time_to_store(&monitor->watchers[i]));
         if (next_ms == NEVER && monitor->is_closing)
             break;
         if (next_ms == NEVER)
