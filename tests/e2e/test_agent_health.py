@@ -361,7 +361,8 @@ def test_the_fingerprint_is_taken_at_the_start_on_request_and_after_each_period(
     extra = {"extra": {"image": {"command": ["cat", "image"]}}}
     node.serve().start(**{"fingerprint.components": extra})
     first = fingerprint_with("a")
-    assert first.period_ms == 6 * 3600 * 1000 and list(first.components) == ["site.image"]
+    assert first.period_ms == 6 * 3600 * 1000
+    assert first.components == {"kernel.release": "simulated", "site.image": "a"}
     node.shell.write("image", "b")
     node.order(1, "fingerprint")
     assert node.result(1, "succeeded").message == fingerprint_with("b").hash != first.hash

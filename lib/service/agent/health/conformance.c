@@ -1,5 +1,6 @@
 /* Takes the node's fingerprint: at the start, after each period, and when it is ordered. */
 #include <string.h>
+#include <unistd.h>
 
 #include "service/agent/health/care.h"
 #include "system/os/clock.h"
@@ -13,6 +14,24 @@ static struct lattice__care *care_of(struct lattice__work *work)
     return CONTAINER_OF(work, struct lattice__care, conformance.work);
 }
 
+static bool is_simulated(const struct lattice__care *care)
+{
+    return care->agent->config.gpus_simulated && !*care->root;
+}
+
+/* A simulated node's machine is a directory, which starts with one component for a user to change.
+ */
+static lattice_status furnish(const char *root, lattice_error *error)
+{
+    static const char release[] = "simulated\n";
+    struct lattice__path directory = lattice__path_join(root, "proc/sys/kernel");
+    struct lattice__path file = lattice__path_join(directory.text, "osrelease");
+    if (access(file.text, F_OK) == 0)
+        return LATTICE_OK;
+    TRY(lattice__directory_make(directory.text, 0755, error));
+    return lattice__file_replace(file.text, release, strlen(release), 0644, false, error);
+}
+
 static lattice_status take(struct lattice__work *work, lattice_error *error)
 {
     struct lattice__care *care = care_of(work);
@@ -20,6 +39,8 @@ static lattice_status take(struct lattice__work *work, lattice_error *error)
     struct lattice__fingerprint_request request = { care->conformance.root, config->name,
                                                     config->fingerprint.components,
                                                     care->cancel_fd };
+    if (is_simulated(care))
+        TRY(furnish(request.root, error));
     return lattice__fingerprint_take(&request, &care->conformance.fresh, error);
 }
 
@@ -121,7 +142,7 @@ void lattice__care_conformance_open(struct lattice__care *care)
 {
     struct lattice__agent *agent = care->agent;
     care->conformance.root =
-        agent->config.gpus_simulated && !*care->root
+        is_simulated(care)
             ? lattice__arena_format(&agent->service.arena, "%s/machine", agent->config.spool_dir)
             : care->root;
 }
