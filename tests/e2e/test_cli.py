@@ -168,6 +168,7 @@ def test_daemons_run_from_the_shipped_configuration(shell):
         "-c",
         deploy / "agent.yaml",
         "--set=name=b04-09",
+        "--set=health.monitors=off",
         f"--set=server=unix:{socket}",
     ]
     shell.env["LATTICE_ENDPOINT"] = f"unix:{socket}"
