@@ -90,8 +90,30 @@ typedef struct lattice_health_policy {
     uint32_t is_dry_run; /**< 1: it says what it would do, and the next policy is tried. */
 } lattice_health_policy;
 
-/** A pattern of the site's own for the analyzer. */
-typedef struct lattice_health_rule lattice_health_rule;
+typedef enum lattice_health_rule_kind {
+    LATTICE_RULE_REPEAT = 1, /**< 0 selects it too. */
+    LATTICE_RULE_FLAP = 2,
+    LATTICE_RULE_TREND = 3,
+    LATTICE_RULE_RACK = 4,
+} lattice_health_rule_kind;
+
+typedef enum lattice_health_rule_effect {
+    LATTICE_RULE_BY_ACTION = 0, /**< Its findings are fatal unless the action is NONE. */
+    LATTICE_RULE_HOLDS = 1,
+    LATTICE_RULE_WARNS = 2,
+    LATTICE_RULE_OFF = 3,
+} lattice_health_rule_effect;
+
+/** A pattern for the analyzer, as doc/health-analyzer.md describes them. With the name of a
+ *  built-in one it changes that. Its layout never changes. */
+typedef struct lattice_health_rule {
+    const char *name, *match, *by, *action, *message;
+    uint64_t window_ms, burst_ms;
+    uint32_t count;
+    uint32_t kind;     /**< A lattice_health_rule_kind. */
+    uint32_t effect;   /**< A lattice_health_rule_effect. */
+    uint32_t reserved; /**< Zero. */
+} lattice_health_rule;
 
 typedef struct lattice_health_policies {
     size_t size; /**< Set to sizeof(lattice_health_policies). */
@@ -128,6 +150,8 @@ typedef struct lattice_health_node {
      *  any name that a policy or a CUSTOM action gives. No other is ever ordered. */
     const char *const *remedies;
     size_t remedy_count;
+    const char *gpu_type; /**< These two only for policies to see. */
+    uint64_t gpu_count;
 } lattice_health_node;
 
 /** Adds a node, idle and reachable, or describes one anew. Fails with INVALID. @since 0.1 */

@@ -1,0 +1,295 @@
+/* Job or node? The rule is in doc/health-engine.md. */
+#include <inttypes.h>
+
+#include "base/options.h"
+#include "base/text.h"
+#include "core/health/model.h"
+
+enum {
+    MOST_RECENTS = 8192,
+    MOST_FAILURES_OF_A_USER = LONGEST_STREAK / 2,
+    RUNS_REMEMBERED = 200,
+};
+
+#define LEAST_FAILURE_RATE 0.02
+/* One user's failures are far from independent, those of one array least of all. */
+#define LEAST_CHANCE_OF_ANOTHER_JOB 0.25
+#define LEAST_CHANCE_OF_ANOTHER_TASK 0.5
+#define LEAST_CHANCE_OF_A_USER 0.0025
+
+static void forget_oldest(struct recents *recents)
+{
+    struct recent *oldest = LIST_FIRST(&recents->by_age, struct recent, link);
+    lattice__list_remove(&oldest->link);
+    lattice__map_remove(&recents->by_key, oldest->key);
+    lattice_free(oldest);
+}
+
+void *lattice__recents_use(struct recents *recents, uint64_t key, size_t item_size)
+{
+    struct recent *item = lattice__map_get(&recents->by_key, key);
+    if (!item) {
+        item = lattice__map_reserve(&recents->by_key, 1) ? lattice__calloc(1, item_size) : NULL;
+        if (!item)
+            return NULL;
+        if (recents->by_key.count == MOST_RECENTS)
+            forget_oldest(recents);
+        item->key = key;
+        lattice__map_put(&recents->by_key, key, item);
+    }
+    lattice__list_append(&recents->by_age, &item->link);
+    return item;
+}
+
+void lattice__recents_clear(struct recents *recents)
+{
+    LIST_FOR_EACH(item, &recents->by_age, struct recent, link)
+        lattice_free(item);
+    lattice__map_clear(&recents->by_key);
+}
+
+static void count_run(struct user *user, bool has_failed)
+{
+    if (user->runs >= RUNS_REMEMBERED) {
+        user->runs /= 2;
+        user->failures = (user->failures + 1) / 2;
+    }
+    user->runs++;
+    user->failures += has_failed;
+}
+
+/* Until more is known of a user, one job in four is taken to fail. */
+static double failure_rate(const struct user *user)
+{
+    double rate = user ? ((double)user->failures + 1) / ((double)user->runs + 4) : 1;
+    return GREATER(rate, LEAST_FAILURE_RATE);
+}
+
+static bool is_recent(const lattice_health *health, uint64_t time_ms)
+{
+    return health->now_ms < later_by(time_ms, health->options.blame_window_ms);
+}
+
+struct evidence {
+    double chance; /* That a sound node would have such a streak. */
+    uint64_t jobs, users;
+};
+
+/* That of the user whose first failure is at `first`. */
+static struct evidence weigh_user(const lattice_health *health, const struct streak *streak,
+                                  const struct failure *first)
+{
+    double rate = failure_rate(lattice__map_get(&health->blame.users.by_key, first->user));
+    struct evidence evidence = { .chance = 1 };
+    for (const struct failure *at = first; at < streak->failures + streak->count; at++) {
+        const struct job *job = lattice__map_get(&health->blame.jobs.by_key, at->job);
+        if (at->user != first->user || !is_recent(health, at->time_ms) ||
+            (job && job->has_failed_widely))
+            continue;
+        double least =
+            at->array && at->array == first->array ? LEAST_CHANCE_OF_ANOTHER_TASK
+                                                   : LEAST_CHANCE_OF_ANOTHER_JOB;
+        if (!evidence.jobs || (job && job->has_succeeded))
+            evidence.chance *= rate;
+        else if (at->follows_success)
+            evidence.chance *= GREATER(rate, least);
+        else
+            continue;
+        evidence.jobs++;
+    }
+    return evidence;
+}
+
+static bool is_first_of_user(const struct streak *streak, const struct failure *failure)
+{
+    for (const struct failure *earlier = streak->failures; earlier < failure; earlier++) {
+        if (earlier->user == failure->user)
+            return false;
+    }
+    return true;
+}
+
+static lattice_status judge_node(lattice_health *health, struct node *node, lattice_error *error)
+{
+    const lattice_health_options *options = &health->options;
+    const struct streak *streak = &node->streak;
+    /* If nothing has succeeded since the streak began, the trouble may be everywhere. */
+    if (streak->count < options->blame_jobs || node->owners & OWNER_HEALTH ||
+        health->blame.success_turn < streak->failures[0].turn)
+        return LATTICE_OK;
+    struct evidence all = { .chance = 1 };
+    double capped_chance = 1;
+    for (const struct failure *at = streak->failures; at < streak->failures + streak->count; at++) {
+        if (!is_first_of_user(streak, at))
+            continue;
+        struct evidence one = weigh_user(health, streak, at);
+        all.chance *= one.chance;
+        all.jobs += one.jobs;
+        all.users += one.jobs > 0;
+        capped_chance *=
+            options->blame_users > 1 ? GREATER(one.chance, LEAST_CHANCE_OF_A_USER) : one.chance;
+    }
+    if (all.jobs < options->blame_jobs || all.chance * (double)options->blame_odds > 1)
+        return LATTICE_OK;
+
+    bool is_proven =
+        all.users >= options->blame_users && capped_chance * (double)options->blame_odds <= 1;
+    char message[LINE_BYTES];
+    lattice__text_format(message, sizeof(message),
+                         "%" PRIu64 " jobs of %" PRIu64
+                         " user%s failed here in a row, while jobs succeeded elsewhere",
+                         all.jobs, all.users, all.users == 1 ? "" : "s");
+    lattice_health_event event = {
+        .size = sizeof(event),
+        .node = node->name,
+        .agent = "lattice",
+        .component = "Node",
+        .check = is_proven ? "JobsKeepFailing" : "JobsOfFewUsersFail",
+        .message = message,
+        .action = is_proven ? LATTICE_ACTION_CONTACT_SUPPORT : LATTICE_ACTION_NONE,
+        .flags = is_proven ? LATTICE_HEALTH_FATAL | LATTICE_HEALTH_SKIP_DRAIN : 0,
+    };
+    return lattice__health_take(health, node, &event, error);
+}
+
+/* Returns whether it is the user's first failure in the streak. */
+static bool extend_streak(const lattice_health *health, struct streak *streak,
+                          struct failure failure, const struct user *user)
+{
+    while (streak->count && !is_recent(health, streak->failures[0].time_ms))
+        REMOVE_AT(streak->failures, streak->count, 0);
+    uint32_t own = 0, weakest = LONGEST_STREAK;
+    for (uint32_t i = 0; i < streak->count; i++) {
+        const struct failure *earlier = &streak->failures[i];
+        if (earlier->job == failure.job)
+            return false;
+        if (earlier->user != failure.user)
+            continue;
+        if (own++ && !earlier->follows_success)
+            weakest = i;
+        failure.follows_success = user->success_turn > earlier->turn;
+    }
+    if (own >= MOST_FAILURES_OF_A_USER && weakest == LONGEST_STREAK)
+        return false;
+    if (own >= MOST_FAILURES_OF_A_USER)
+        REMOVE_AT(streak->failures, streak->count, weakest);
+    else if (streak->count == LONGEST_STREAK)
+        REMOVE_AT(streak->failures, streak->count, 0);
+    streak->failures[streak->count++] = failure;
+    return !own;
+}
+
+/* A failure on a node that has since been held is explained. */
+static void add_place(const lattice_health *health, struct job *job, const struct node *place)
+{
+    for (uint32_t i = job->node_count; i-- > 0;) {
+        const struct node *node = lattice__map_get(&health->by_key, job->nodes[i]);
+        if (node && node != place && !(node->owners & OWNER_HEALTH) &&
+            is_recent(health, job->times_ms[i]) && job->node_count < MOST_JOB_NODES)
+            continue;
+        job->nodes[i] = job->nodes[--job->node_count];
+        job->times_ms[i] = job->times_ms[job->node_count];
+    }
+    job->nodes[job->node_count] = place->key;
+    job->times_ms[job->node_count++] = health->now_ms;
+    job->has_failed_widely |= job->node_count > 1;
+}
+
+static const char *judge_job(lattice_health *health, struct job *job)
+{
+    if (job->node_count < LESSER(health->options.blame_nodes, GREATER(health->node_count, 2)))
+        return NULL;
+    lattice__text_format(health->job_reason, sizeof(health->job_reason),
+                         "it failed on %" PRIu32 " different nodes, which points to the job itself",
+                         job->node_count);
+    job->node_count = 0;
+    if (lattice__health_may_tell(health, NULL, &health->blame.notices))
+        lattice__health_tell(
+            health,
+            (struct news){ is_dry_run(health) ? LATTICE_HEALTH_ON_DRY_RUN : LATTICE_HEALTH_ON_JOB,
+                           .job = job->recent.key },
+            "job %" PRIu64 " %s held: %s", job->recent.key, is_dry_run(health) ? "would be" : "is",
+            health->job_reason);
+    return is_dry_run(health) ? NULL : health->job_reason;
+}
+
+static struct node *node_named(const lattice_health *health, const char *name)
+{
+    return name ? lattice__map_get_name(&health->by_name, name) : NULL;
+}
+
+static lattice_status take_failure(lattice_health *health, const lattice_health_attempt *attempt,
+                                   struct user *user, const char **job_reason, lattice_error *error)
+{
+    struct node *culprit = node_named(health, attempt->node_count == 1 ? attempt->nodes[0]
+                                                                       : attempt->failed_node);
+    struct node *place = culprit;
+    for (size_t i = 0; i < attempt->node_count; i++) {
+        struct node *node = node_named(health, attempt->nodes[i]);
+        if (node && node->owners & OWNER_HEALTH)
+            return LATTICE_OK;
+        place = place ? place : node;
+    }
+    if (!place)
+        return LATTICE_OK;
+    struct job *job = lattice__recents_use(&health->blame.jobs, attempt->job, sizeof(*job));
+    if (!job)
+        return lattice__fail_nomem(error);
+    add_place(health, job, place);
+    struct failure failure = { attempt->job, attempt->array, user->recent.key, health->now_ms,
+                               health->blame.turn };
+    /* A node that fails everything must not make its victims look careless. */
+    if (!culprit || extend_streak(health, &culprit->streak, failure, user))
+        count_run(user, true);
+    if (culprit)
+        TRY(judge_node(health, culprit, error));
+    TRY(lattice__health_prepare(health, NULL, error));
+    if (!(place->owners & OWNER_HEALTH))
+        *job_reason = judge_job(health, job);
+    return LATTICE_OK;
+}
+
+static lattice_status take_success(lattice_health *health, const lattice_health_attempt *attempt,
+                                   struct user *user, lattice_error *error)
+{
+    count_run(user, false);
+    user->success_turn = health->blame.success_turn = health->blame.turn;
+    for (size_t i = 0; i < attempt->node_count; i++) {
+        struct node *node = node_named(health, attempt->nodes[i]);
+        if (node)
+            node->streak.count = 0;
+    }
+    struct job *job = lattice__map_get(&health->blame.jobs.by_key, attempt->job);
+    if (!job)
+        return LATTICE_OK;
+    job->has_succeeded = true;
+    for (uint32_t i = 0; i < job->node_count; i++) {
+        struct node *node = lattice__map_get(&health->by_key, job->nodes[i]);
+        if (node)
+            TRY(judge_node(health, node, error));
+    }
+    job->node_count = 0;
+    return LATTICE_OK;
+}
+
+lattice_status lattice_health_add_attempt(lattice_health *health,
+                                          const lattice_health_attempt *given, uint64_t now_ms,
+                                          const char **job_reason, lattice_error *error)
+{
+    lattice_health_attempt attempt;
+    TRY(lattice__options_copy(&attempt, sizeof(attempt), given, error));
+    if (!attempt.job || !attempt.user || !attempt.node_count || !attempt.nodes)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Set job, user and nodes.",
+                             "an attempt needs its job, its user and its nodes");
+    *job_reason = NULL;
+    if (health->options.flags & LATTICE_HEALTH_NO_BLAME)
+        return LATTICE_OK;
+    struct user *user = lattice__recents_use(&health->blame.users,
+                                             lattice__health_hash(attempt.user, 0), sizeof(*user));
+    if (!user)
+        return lattice__fail_nomem(error);
+    advance_to(health, now_ms);
+    health->blame.turn++;
+    return attempt.has_failed ? take_failure(health, &attempt, user, job_reason, error)
+                              : take_success(health, &attempt, user, error);
+}
