@@ -8,6 +8,7 @@ engine_sources += files(
   'map.c',
   'memory.c',
   'options.c',
+  'span.c',
   'text.c',
   'units.c',
   'version.c',

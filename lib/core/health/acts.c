@@ -21,7 +21,7 @@ static lattice_status check_act(const struct node *node, lattice_health_act_kind
 {
     const struct dossier *dossier = node->dossier;
     bool has_chosen = false, has_enforceable = false;
-    FOR_EACH_FAULT(fault, dossier) {
+    FOR_EACH_FAULT (fault, dossier) {
         has_chosen |= is_chosen(fault, id);
         has_enforceable |= is_enforceable(fault, id);
     }
@@ -80,12 +80,12 @@ static void retry(lattice_health *health, struct node *node)
     dossier->repair_count = 0;
     dossier->has_overflowed = false;
     dossier->owes_check = true;
-    FOR_EACH_FAULT(fault, dossier)
+    FOR_EACH_FAULT (fault, dossier)
         fault->floor = fault->tried = STRENGTH_NONE;
     if (lattice__health_plan(node).is_configured)
         return;
     dossier->remedied_ms = health->now_ms;
-    FOR_EACH_FAULT(fault, dossier) {
+    FOR_EACH_FAULT (fault, dossier) {
         if (fault->effect == LATTICE_FAULT_HOLDS)
             fault->tried = STRENGTH_PERSON;
     }
@@ -94,7 +94,7 @@ static void retry(lattice_health *health, struct node *node)
 static void enforce(lattice_health *health, struct node *node, uint64_t id)
 {
     lattice__breaker_count(health, node, OWNER_HEALTH);
-    FOR_EACH_FAULT(fault, node->dossier) {
+    FOR_EACH_FAULT (fault, node->dossier) {
         if (!is_enforceable(fault, id))
             continue;
         fault->effect = LATTICE_FAULT_HOLDS;

@@ -43,7 +43,7 @@ void *lattice__recents_use(struct recents *recents, uint64_t key, size_t item_si
 
 void lattice__recents_clear(struct recents *recents)
 {
-    LIST_FOR_EACH(item, &recents->by_age, struct recent, link)
+    LIST_FOR_EACH (item, &recents->by_age, struct recent, link)
         lattice_free(item);
     lattice__map_clear(&recents->by_key);
 }
@@ -86,9 +86,8 @@ static struct evidence weigh_user(const lattice_health *health, const struct str
         if (at->user != first->user || !is_recent(health, at->time_ms) ||
             (job && job->has_failed_widely))
             continue;
-        double least =
-            at->array && at->array == first->array ? LEAST_CHANCE_OF_ANOTHER_TASK
-                                                   : LEAST_CHANCE_OF_ANOTHER_JOB;
+        double least = at->array && at->array == first->array ? LEAST_CHANCE_OF_ANOTHER_TASK
+                                                              : LEAST_CHANCE_OF_ANOTHER_JOB;
         if (!evidence.jobs || (job && job->has_succeeded))
             evidence.chance *= rate;
         else if (at->follows_success)
@@ -221,8 +220,8 @@ static struct node *node_named(const lattice_health *health, const char *name)
 static lattice_status take_failure(lattice_health *health, const lattice_health_attempt *attempt,
                                    struct user *user, const char **job_reason, lattice_error *error)
 {
-    struct node *culprit = node_named(health, attempt->node_count == 1 ? attempt->nodes[0]
-                                                                       : attempt->failed_node);
+    struct node *culprit =
+        node_named(health, attempt->node_count == 1 ? attempt->nodes[0] : attempt->failed_node);
     struct node *place = culprit;
     for (size_t i = 0; i < attempt->node_count; i++) {
         struct node *node = node_named(health, attempt->nodes[i]);

@@ -55,7 +55,8 @@ static void trip_if_full(lattice_health *health, const struct node *node)
         return;
     breaker->is_tripped = health->has_fleet_changed = true;
     breaker->tripped_ms = health->now_ms;
-    lattice__health_tell(health, (struct news){ LATTICE_HEALTH_ON_BREAKER, LATTICE_HEALTH_CRITICAL },
+    lattice__health_tell(health,
+                         (struct news){ LATTICE_HEALTH_ON_BREAKER, LATTICE_HEALTH_CRITICAL },
                          "the circuit breaker has tripped, and no more nodes are held until it is "
                          "reset: %s",
                          breaker->reason);

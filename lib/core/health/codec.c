@@ -104,7 +104,8 @@ static void *code_list(struct codec *codec, void *items_address, size_t *count, 
     memcpy(&items, items_address, sizeof(items));
     return items;
 }
-#define CODE_LIST(codec, items, count) code_list(codec, (void *)&(items), &(count), sizeof(*(items)))
+#define CODE_LIST(codec, items, count) \
+    code_list(codec, (void *)&(items), &(count), sizeof(*(items)))
 
 static void code_pairs(struct codec *codec, const lattice_health_pair **list, size_t *count)
 {
@@ -191,7 +192,7 @@ static void code_recents(struct codec *codec, struct recents *recents, size_t it
     uint64_t count = recents->by_key.count;
     lattice__health_code_64(codec, &count);
     if (codec->out) {
-        LIST_FOR_EACH(item, &recents->by_age, struct recent, link) {
+        LIST_FOR_EACH (item, &recents->by_age, struct recent, link) {
             lattice__health_code_64(codec, &item->key);
             code_item(codec, item);
         }
@@ -322,7 +323,7 @@ void lattice__health_code_dossier(struct codec *codec, struct dossier **address)
     CODE_NUMBERS(codec, &dossier->last_fault_id, &dossier->grave.since_ms, &dossier->grave.used,
                  &dossier->mild.since_ms, &dossier->mild.used);
     lattice__health_code_32(codec, &dossier->fault_count, MOST_FAULTS);
-    FOR_EACH_FAULT(fault, dossier)
+    FOR_EACH_FAULT (fault, dossier)
         code_fault(codec, fault);
     lattice__health_code_32(codec, &dossier->scar_count, MOST_SCARS);
     for (uint32_t i = 0; i < dossier->scar_count; i++) {

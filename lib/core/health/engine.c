@@ -10,8 +10,10 @@ enum {
     KNOWN_FLAGS = 2 * LATTICE_HEALTH_NO_BLAME - 1
 };
 
-#define OPTION(name, usual, least, most) \
-    { #name, offsetof(lattice_health_options, name), usual, least, most }
+#define OPTION(name, usual, least, most)                                  \
+    {                                                                     \
+#name, offsetof(lattice_health_options, name), usual, least, most \
+    }
 static const struct option {
     const char *name;
     size_t offset;

@@ -13,7 +13,8 @@ static void record(lattice_health *health, struct node *node, struct report *rep
                    const char *remark)
 {
     if (lattice__health_may_tell(health, node, &node->records))
-        lattice__health_tell(health, (struct news){ LATTICE_HEALTH_ON_RECORD, .node = node, report },
+        lattice__health_tell(health,
+                             (struct news){ LATTICE_HEALTH_ON_RECORD, .node = node, report },
                              "%s (%s)", lattice__health_summary(&report->event).text, remark);
 }
 
@@ -145,7 +146,7 @@ static bool make_room(lattice_health *health, struct node *node, uint32_t effect
     if (dossier->fault_count < MOST_FAULTS)
         return true;
     const struct fault *least = dossier->faults;
-    FOR_EACH_FAULT(fault, dossier) {
+    FOR_EACH_FAULT (fault, dossier) {
         int difference = rank_of(fault->effect) - rank_of(least->effect);
         if (difference < 0 || (difference == 0 && fault->last_ms < least->last_ms))
             least = fault;
@@ -215,7 +216,7 @@ static lattice_status take_fault(lattice_health *health, struct node *node, stru
         return LATTICE_OK;
     }
     uint64_t key = lattice__fault_key(&report->event);
-    FOR_EACH_FAULT(fault, node->dossier) {
+    FOR_EACH_FAULT (fault, node->dossier) {
         if (fault->key == key) {
             repeat(health, node, fault, report);
             return LATTICE_OK;

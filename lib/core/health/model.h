@@ -166,7 +166,7 @@ struct rulebook {
     struct condition {
         struct lattice__cel *compiled;
         uint64_t quiet_until_ms; /* Its failure has been told. */
-    } *conditions;
+    } * conditions;
 };
 
 /* A table that forgets the least recently used. Its items start with their `struct recent`. */
@@ -244,8 +244,8 @@ DEFINE_OWNED(lattice_health, lattice_health_free)
     ((void)__builtin_memmove(&(items)[index], &(items)[index] + 1, \
                              (--(count) - (index)) * sizeof(*(items))))
 
-#define FOR_EACH_FAULT(fault, dossier)                                 \
-    for (__typeof__(&(dossier)->faults[0])(fault) = (dossier)->faults; \
+#define FOR_EACH_FAULT(fault, dossier)                                  \
+    for (__typeof__ (&(dossier)->faults[0])(fault) = (dossier)->faults; \
          (fault) < (dossier)->faults + (dossier)->fault_count; (fault)++)
 
 static inline uint64_t later_by(uint64_t time_ms, uint64_t span_ms)
@@ -316,7 +316,8 @@ void lattice__health_touch(lattice_health *health, struct node *node);
 void lattice__rulebook_clear(struct rulebook *rulebook);
 struct lattice__cel_node lattice__health_cel_node(const struct node *node);
 /* All but whether its match compiles. */
-lattice_status lattice__health_policy_check(const lattice_health_policy *policy, lattice_error *error);
+lattice_status lattice__health_policy_check(const lattice_health_policy *policy,
+                                            lattice_error *error);
 lattice_status lattice__health_opt_out_check(const char *label, lattice_error *error);
 /* Fills in the decision. `*rehearsed` is the first policy in dry run that matched, or NULL. */
 lattice_status lattice__health_decide(lattice_health *health, const struct node *node,

@@ -27,7 +27,7 @@ static bool can_do(const struct node *node, const char *remedy)
 struct plan lattice__health_plan(const struct node *node)
 {
     struct plan plan = { .strength = node->dossier->floor, .remedy = REMEDY_PERSON };
-    FOR_EACH_FAULT(fault, node->dossier) {
+    FOR_EACH_FAULT (fault, node->dossier) {
         plan.has_untreated |= is_untreated(fault);
         if (is_untreated(fault) && need_of(fault) > plan.strength) {
             plan.strength = need_of(fault);
@@ -132,7 +132,7 @@ void lattice__order_remedy(lattice_health *health, struct node *node, struct pla
     issue(health, node, PHASE_REMEDY, plan.strength);
     lattice__text_format(dossier->order.remedy, WORD_BYTES, "%s", plan.remedy);
     bool are_gpus_known = true;
-    FOR_EACH_FAULT(fault, dossier) {
+    FOR_EACH_FAULT (fault, dossier) {
         if (!cures(plan, fault))
             continue;
         fault->tried = plan.strength;
@@ -180,7 +180,7 @@ static void escalate(lattice_health *health, struct node *node, const char *deta
                          is_check ? "verification" : "remedy ", dossier->order.remedy,
                          *detail ? ": " : "", detail);
     dossier->floor = stronger_than(dossier->order.strength);
-    FOR_EACH_FAULT(fault, dossier)
+    FOR_EACH_FAULT (fault, dossier)
         fault->tried = STRENGTH_NONE;
     enter_phase(health, node, PHASE_NONE);
     tell_trouble(health, node);
@@ -297,7 +297,8 @@ const lattice_health_order *lattice_health_get_order(lattice_health *health, con
         health->order_gpus[i] = order->gpus[i];
     health->order = (lattice_health_order){
         .id = order->id,
-        .kind = node->dossier->phase == PHASE_VERIFY ? LATTICE_HEALTH_VERIFY : LATTICE_HEALTH_REMEDY,
+        .kind =
+            node->dossier->phase == PHASE_VERIFY ? LATTICE_HEALTH_VERIFY : LATTICE_HEALTH_REMEDY,
         .remedy = order->remedy,
         .boot_id = order->boot_id,
         .gpus = health->order_gpus,

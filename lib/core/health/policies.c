@@ -25,7 +25,8 @@ static bool is_word(const char *text)
     return text && *text && strlen(text) < WORD_BYTES;
 }
 
-lattice_status lattice__health_policy_check(const lattice_health_policy *policy, lattice_error *error)
+lattice_status lattice__health_policy_check(const lattice_health_policy *policy,
+                                            lattice_error *error)
 {
     if (!is_word(policy->name))
         return lattice__fail(error, LATTICE_ERR_INVALID, "Give it one of up to 64 bytes.",
@@ -71,8 +72,7 @@ static lattice_status copy_policies(struct rulebook *book, lattice_error *error)
         return lattice__fail_nomem(error);
     const lattice_health_policy *given = book->is.policies;
     for (size_t i = 0; i < count; i++) {
-        lattice_status status =
-            lattice__health_policy_check(&given[i], error);
+        lattice_status status = lattice__health_policy_check(&given[i], error);
         if (status == LATTICE_OK)
             status = lattice__cel_compile(given[i].match, &book->conditions[i].compiled, error);
         if (status != LATTICE_OK) {
@@ -274,7 +274,7 @@ lattice_status lattice__health_decide(lattice_health *health, const struct node 
     report->grace_ms = report->response != LATTICE_RESPONSE_DRAIN  ? NEVER
                        : event->flags & LATTICE_HEALTH_FORCE_DRAIN ? 0
                        : chosen.grace_ms                           ? chosen.grace_ms
-                                         : health->options.drain_grace_ms;
+                                                                   : health->options.drain_grace_ms;
     report->policy = chosen.name ? copy_text(&report->arena, chosen.name) : "";
     report->remedy = report->response < LATTICE_RESPONSE_HOLD ? REMEDY_NONE
                      : chosen.remedy ? copy_text(&report->arena, chosen.remedy)

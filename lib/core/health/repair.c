@@ -69,11 +69,10 @@ void lattice__health_return(lattice_health *health, struct node *node, const cha
     node->dossier->reason[0] = '\0';
     node->dossier->is_evicting = false;
     if (was_held)
-        lattice__health_tell(
-            health,
-            (struct news){ LATTICE_HEALTH_ON_HOLD, LATTICE_HEALTH_CRITICAL, node,
-                           .is_resolved = true },
-            "%s", text);
+        lattice__health_tell(health,
+                             (struct news){ LATTICE_HEALTH_ON_HOLD, LATTICE_HEALTH_CRITICAL, node,
+                                            .is_resolved = true },
+                             "%s", text);
 }
 
 /* The oldest fault that holds gives the reason. With none left, the last reason stands. */
@@ -81,12 +80,12 @@ static void hold(lattice_health *health, struct node *node)
 {
     struct dossier *dossier = node->dossier;
     struct report *cause = NULL;
-    FOR_EACH_FAULT(fault, dossier) {
+    FOR_EACH_FAULT (fault, dossier) {
         if (!cause && fault->effect == LATTICE_FAULT_HOLDS)
             cause = fault->report;
     }
-    struct line reason = cause ? lattice__health_summary(&cause->event)
-                               : (struct line){ "too many faults to keep" };
+    struct line reason =
+        cause ? lattice__health_summary(&cause->event) : (struct line){ "too many faults to keep" };
     if ((cause || !*dossier->reason) && strcmp(reason.text, dossier->reason) != 0) {
         memcpy(dossier->reason, reason.text, sizeof(dossier->reason));
         node->has_new_reason = true;
@@ -104,7 +103,7 @@ uint64_t lattice__health_evict_ms(const lattice_health *health, const struct nod
     if (!dossier || is_dry_run(health) || lattice__health_is_opted_out(health, node))
         return NEVER;
     uint64_t evict_ms = dossier->has_overflowed ? dossier->overflow_evict_ms : NEVER;
-    FOR_EACH_FAULT(fault, dossier)
+    FOR_EACH_FAULT (fault, dossier)
         evict_ms = LESSER(evict_ms, fault->evict_ms);
     return evict_ms;
 }
@@ -127,7 +126,7 @@ static const char *why_not_remedied(const struct dossier *dossier)
 {
     if (*dossier->trouble)
         return dossier->trouble;
-    FOR_EACH_FAULT(fault, dossier) {
+    FOR_EACH_FAULT (fault, dossier) {
         if (fault->effect == LATTICE_FAULT_HOLDS && fault->floor == STRENGTH_PERSON)
             return "the fault came back after its remedy";
     }
@@ -235,7 +234,7 @@ static void reschedule(lattice_health *health, struct node *node)
     uint64_t evict_ms = lattice__health_evict_ms(health, node);
     if (evict_ms > health->now_ms)
         due_ms = LESSER(due_ms, evict_ms);
-    FOR_EACH_FAULT(fault, dossier)
+    FOR_EACH_FAULT (fault, dossier)
         due_ms = LESSER(due_ms, expiry_ms(health, fault));
     /* The limit on repairs ends as the oldest of them leaves the window. */
     uint32_t recent = (uint32_t)lattice__health_recent_repairs(health, dossier);

@@ -2,8 +2,8 @@
 #include "core/health/model.h"
 
 /* The names are those of the values from 1 on. */
-#define NAME_OF(value, ...)                                                                 \
-    static const char *const names[] = { __VA_ARGS__ };                                     \
+#define NAME_OF(value, ...)                             \
+    static const char *const names[] = { __VA_ARGS__ }; \
     return (size_t)(value)-1 < ARRAY_LENGTH(names) ? names[(size_t)(value)-1] : "unknown"
 
 const char *lattice_health_response_name(lattice_health_response response)
