@@ -1,3 +1,4 @@
+#include <errno.h>
 /* Tokens, and what the commands that administer a site have in common. */
 #include "admin.h"
 
@@ -64,6 +65,23 @@ void print_changed(const struct cli *cli, const struct column *columns, json_t *
         json_decref(item);
     else
         print_details(cli, columns, item);
+}
+
+char *read_whole_file(const char *path, const char *what, size_t *size)
+{
+    enum {
+        LARGEST_FILE_BYTES = 64 << 20
+    };
+    FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
+    char *text = checked(malloc(LARGEST_FILE_BYTES));
+    *size = file ? fread(text, 1, LARGEST_FILE_BYTES, file) : 0;
+    if (!file || ferror(file))
+        die_saying("Check the path.", "cannot read %s: %s", path, strerror(errno));
+    if (*size == LARGEST_FILE_BYTES)
+        die_saying("Check the path.", "%s is far too large for %s", path, what);
+    if (file != stdin)
+        fclose(file);
+    return text;
 }
 
 int delete_named(struct cli *cli)

@@ -22,6 +22,8 @@ json_t *read_fields(const struct cli *cli, const struct cli_option *options, siz
 /* print_details(), unless --quiet. */
 void print_changed(const struct cli *cli, const struct column *columns, json_t *item);
 int delete_named(struct cli *cli);
+/* Reads stdin for "-". `what` says what it should hold. The caller frees it. */
+char *read_whole_file(const char *path, const char *what, size_t *size);
 
 /* "3/8", or "3" if there is no limit. */
 json_t *format_use(const json_t *used, const json_t *limit);

@@ -38,8 +38,9 @@ extern const struct command submit_commands[], status_commands[], job_commands[]
     node_commands[], admin_commands[], history_commands[], quorum_commands[], backup_commands[],
     pki_commands[], cluster_commands[], tenant_commands[], vcluster_commands[],
     reservation_commands[], setting_commands[], topology_commands[], dag_commands[], why_commands[],
-    gpu_commands[], impact_commands[], round_commands[], probe_commands[], health_tool_commands[],
-    receipt_commands[], compat_commands[], completion_commands[], launch_commands[];
+    gpu_commands[], impact_commands[], round_commands[], probe_commands[], health_commands[],
+    health_event_commands[], health_tool_commands[], receipt_commands[], compat_commands[],
+    completion_commands[], launch_commands[];
 
 /* commands.c */
 
@@ -177,6 +178,8 @@ void print_item(const struct cli *cli, json_t *item, size_t index);
 void print_end_of_items(const struct cli *cli, size_t count);
 /* With each control character as '?'. */
 void print_text(FILE *stream, const char *text);
+/* The same on standard output, but for the ends of its lines. */
+void print_lines(const char *text);
 /* The bytes of the control character that starts `text`, or 0. */
 size_t control_size(const char *text, size_t size);
 

@@ -69,7 +69,7 @@ static const struct source {
     { "admin raft ", " ID " },
     { "trust round", " ID " },
     { "", " ID --alloc ", "ListAllocations", "allocations", "id", "name" },
-    { "", " HOSTLIST HOSTS NODES --node ", "ListNodes", "nodes", "id", "state" },
+    { "", " HOSTLIST HOSTS NODE NODES --node ", "ListNodes", "nodes", "id", "state" },
     { "", " GPU --gpu ", "ListGpus", "gpus", "id", "state" },
     { "", " --tenant --account ", "ListTenants", "tenants", "name", "" },
     { "admin tenant ", " NAME ", "ListTenants", "tenants", "name", "" },
@@ -126,6 +126,11 @@ static int offer_value(struct completion *completion, const char *option, const 
         return EXIT_WANTS_FILE;
     if (strcmp(value, "FORMAT") == 0)
         offer_choices(completion, "table|wide|json|yaml");
+    else if (strcmp(value, "ACTION") == 0 && strstr(completion->command->name, "health "))
+        offer_choices(completion, "none|component-reset|contact-support|run-fielddiag|restart-vm|"
+                                  "restart-bm|replace-vm|run-dcgmeud");
+    else if (strcmp(value, "STRATEGY") == 0)
+        offer_choices(completion, "execute-remediation|store-only|store-and-analyse");
     else if (strchr(value, '|') && islower((unsigned char)*value))
         offer_choices(completion, value);
     return EXIT_SUCCESS;

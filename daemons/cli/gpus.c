@@ -66,17 +66,6 @@ static int list_gpus(struct cli *cli)
     return EXIT_SUCCESS;
 }
 
-static void print_lines(const char *text)
-{
-    for (size_t size; *text; text += size + (text[size] == '\n')) {
-        size = strcspn(text, "\n");
-        char *line = checked(strndup(text, size));
-        print_text(stdout, line);
-        putchar('\n');
-        free(line);
-    }
-}
-
 static json_t *format_reach(const json_t *tally)
 {
     return number_of(tally, "passed")

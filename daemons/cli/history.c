@@ -86,6 +86,9 @@ static int usage(struct cli *cli)
         { "RUNS", "attempts" },
         { "NODE HOURS", "node_ms", format_hours },
         { "GPU HOURS", "gpu_ms", format_hours },
+        { "LOST RUNS", "lost_attempts", format_positive, WHEN_WIDE },
+        { "LOST NODE HOURS", "lost_node_ms", format_hours, WHEN_WIDE },
+        { "LOST GPU HOURS", "lost_gpu_ms", format_hours, WHEN_WIDE },
         { NULL },
     };
     json_t *request = filter_of(cli);

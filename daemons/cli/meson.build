@@ -16,6 +16,8 @@ cli = static_library(
     'format.c',
     'gpus.c',
     'graph.c',
+    'health.c',
+    'health_events.c',
     'health_tools.c',
     'history.c',
     'impact.c',

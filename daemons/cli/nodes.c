@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli.h"
+#include "health.h"
 
 static json_t *format_gpus(const json_t *attributes)
 {
@@ -63,9 +63,30 @@ static json_t *format_reasons(const json_t *node)
             json_sprintf("%s%s by %s%s%s", json_array_size(texts) ? " " : "", text_of(hold, "kind"),
                          *user ? user : text_of(hold, "owner"), *reason ? ": " : "", reason));
     }
+    if (strcmp(text_of(node, "health.stage"), "InService") == 0)
+        json_array_append_new(texts, json_sprintf("%sfault: %s", json_array_size(texts) ? " " : "",
+                                                  text_of(node, "health.message")));
+    if (number_of(node, "conformance.drifted_since_ms"))
+        json_array_append_new(texts, json_string(json_array_size(texts) ? " drifted" : "drifted"));
     json_t *joined = format_plain(texts);
     json_decref(texts);
     return joined;
+}
+
+static json_t *format_health(const json_t *node)
+{
+    uint64_t faults = number_of(node, "health.faults");
+    if (!json_is_object(member(node, "health")))
+        return json_string("");
+    return json_sprintf("%s, with %" PRIu64 " fault%s; see `lattice health show %s`",
+                        text_of(node, "health.stage"), faults, faults == 1 ? "" : "s",
+                        text_of(node, "id"));
+}
+
+static json_t *format_fingerprint(const json_t *conformance)
+{
+    return json_sprintf("%s%s", text_of(conformance, "fingerprint"),
+                        json_is_true(member(conformance, "stale")) ? " (stale)" : "");
 }
 
 static const struct column columns[] = {
@@ -76,6 +97,7 @@ static const struct column columns[] = {
     { "GPUS", "attributes", format_gpus },
     { "GROUP", "attributes.group" },
     { "CONFORMANCE", "attributes.conformance_group", .shown = WHEN_WIDE },
+    { "FINGERPRINT", "conformance", format_fingerprint, IN_DETAILS },
     { "FEATURES", "attributes.features", .shown = WHEN_WIDE },
     { "WATTS", "attributes.power_watts", format_positive, WHEN_WIDE },
     { "GPU UUIDS", "attributes.gpu_uuids", .shown = IN_DETAILS },
@@ -85,6 +107,7 @@ static const struct column columns[] = {
     { "VCLUSTER", "vcluster" },
     { "IN USE", "", format_in_use },
     { "JOB", "", format_jobs },
+    { "HEALTH", "", format_health, IN_DETAILS },
     { "REASON", "", format_reasons },
     { NULL },
 };
@@ -106,22 +129,73 @@ static int list_nodes(struct cli *cli)
     return EXIT_SUCCESS;
 }
 
+static void tell_of_hold(const json_t *names, const char *owner, bool is_drain)
+{
+    json_t *list = checked(format_hostlist(names));
+    const char *nodes = text_of(list, ""), *first = text_of(json_array_get(names, 0), "");
+    bool is_operators = strcmp(owner, "operator") == 0;
+    fprintf(stderr, "Note: %s %s still %s by %s", nodes, json_array_size(names) > 1 ? "are" : "is",
+            !is_operators ? "held"
+            : is_drain    ? "drained"
+                          : "disabled",
+            is_operators ? "an " : "");
+    print_text(stderr, owner);
+    if (strcmp(owner, "health") == 0) {
+        fprintf(stderr, ". `lattice health show %s` says why.\n", first);
+    } else {
+        fprintf(stderr, ". To lift that: lattice node %s '%s'%s", is_drain ? "undrain" : "enable",
+                nodes, is_operators ? "" : " --owner ");
+        print_text(stderr, is_operators ? "" : owner);
+        fputc('\n', stderr);
+    }
+    json_decref(list);
+}
+
+void tell_of_remaining_holds(const struct cli *cli, const json_t *nodes, const char *name_key,
+                             const char *holds_key)
+{
+    fflush(stdout);
+    for (int is_drain = 0; is_drain < 2 && !option(cli, "quiet"); is_drain++) {
+        json_t *by_owner = checked(json_object()), *names;
+        for (size_t i = 0; i < json_array_size(nodes); i++) {
+            const json_t *node = json_array_get(nodes, i), *holds = member(node, holds_key);
+            for (size_t j = 0; j < json_array_size(holds); j++) {
+                const json_t *hold = json_array_get(holds, j);
+                if ((strcmp(text_of(hold, "kind"), "Drain") == 0) != is_drain)
+                    continue;
+                if (!json_object_get(by_owner, text_of(hold, "owner")))
+                    json_object_set_new(by_owner, text_of(hold, "owner"), json_array());
+                json_array_append(json_object_get(by_owner, text_of(hold, "owner")),
+                                  member(node, name_key));
+            }
+        }
+        const char *owner;
+        json_object_foreach (by_owner, owner, names)
+            tell_of_hold(names, owner, is_drain);
+        json_decref(by_owner);
+    }
+}
+
 /* Takes `request`, and shows the nodes as they are afterwards, with any holds that remain. */
-static int change_nodes(struct cli *cli, json_t *request)
+static int change_nodes(struct cli *cli, json_t *request, bool was_lift)
 {
     expect_operands(cli, 1, INT_MAX);
     json_object_set_new(request, "nodes", join_operands(cli));
     json_decref(call(cli, cli->command->method, request));
-    if (!option(cli, "quiet"))
-        print_list(cli, columns,
-                   call_for_all(cli, "ListNodes",
-                                checked(json_pack("{s:o}", "nodes", join_operands(cli))), "nodes"));
+    if (option(cli, "quiet"))
+        return EXIT_SUCCESS;
+    json_t *nodes = call_for_all(cli, "ListNodes",
+                                 checked(json_pack("{s:o}", "nodes", join_operands(cli))), "nodes");
+    print_list(cli, columns, json_incref(nodes));
+    if (was_lift)
+        tell_of_remaining_holds(cli, nodes, "id", "holds");
+    json_decref(nodes);
     return EXIT_SUCCESS;
 }
 
 static int add_hold(struct cli *cli)
 {
-    return change_nodes(cli, checked(json_pack("{s:s?}", "reason", option(cli, "reason"))));
+    return change_nodes(cli, checked(json_pack("{s:s?}", "reason", option(cli, "reason"))), false);
 }
 
 static int disable(struct cli *cli)
@@ -133,7 +207,7 @@ static int disable(struct cli *cli)
 
 static int lift_hold(struct cli *cli)
 {
-    return change_nodes(cli, checked(json_pack("{s:s?}", "owner", option(cli, "owner"))));
+    return change_nodes(cli, checked(json_pack("{s:s?}", "owner", option(cli, "owner"))), true);
 }
 
 static int set_attributes(struct cli *cli)
@@ -154,7 +228,8 @@ static int set_attributes(struct cli *cli)
     json_object_set_new(set, "features", features);
     json_object_set_new(set, "no_features", json_boolean(has_no_features));
     return change_nodes(
-        cli, checked(json_pack("{s:o s:b}", "set", set, "reset", option(cli, "reset") != NULL)));
+        cli, checked(json_pack("{s:o s:b}", "set", set, "reset", option(cli, "reset") != NULL)),
+        false);
 }
 
 static int remove_nodes(struct cli *cli)
@@ -169,7 +244,7 @@ static int remove_nodes(struct cli *cli)
 }
 
 static const struct cli_option list_options[] = {
-    { "state", 0, "STATE,...", "ready, degraded, down, draining or drained" },
+    { "state", 0, "STATE,...", "ready, degraded, down, draining, drained, booting or failed" },
     { "vcluster", 0, "NAME", "its home nodes, and those that its jobs are on" },
     { NULL },
 };

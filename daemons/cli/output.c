@@ -23,6 +23,17 @@ void print_text(FILE *stream, const char *text)
     }
 }
 
+void print_lines(const char *text)
+{
+    for (size_t size; *text; text += size + (text[size] == '\n')) {
+        size = strcspn(text, "\n");
+        char *line = checked(strndup(text, size));
+        print_text(stdout, line);
+        putchar('\n');
+        free(line);
+    }
+}
+
 static PRINTF_LIKE(3, 0) void print_line(FILE *stream, const char *label, const char *format,
                                          va_list arguments)
 {

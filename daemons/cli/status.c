@@ -73,6 +73,12 @@ static json_t *format_memory(const json_t *bytes)
     return json_integer_value(bytes) ? format_size(bytes) : json_string("");
 }
 
+static json_t *format_lost(const json_t *is_lost)
+{
+    return json_string(json_is_true(is_lost) ? "not for its last attempt, which a node failed"
+                                             : "");
+}
+
 static const struct column step_columns[] = {
     { "STEP", "number" },
     { "NAME", "name" },
@@ -103,6 +109,7 @@ static const struct column columns[] = {
     { "VCLUSTER", "vcluster" },
     { "NODELIST", "nodes", format_hostlist },
     { "BORROWED", "borrowed_nodes", format_hostlist, IN_DETAILS },
+    { "AVOIDS", "avoided_nodes", format_hostlist, IN_DETAILS },
     { "GPU INDICES", "gpu_indices", .shown = IN_DETAILS },
     { "RESERVATION", "spec.reservation", .shown = IN_DETAILS },
     { "PRIORITY", "spec.lifecycle.preemption_class", .shown = WHEN_WIDE },
@@ -122,6 +129,7 @@ static const struct column columns[] = {
     { "COMMENT", "spec.comment", .shown = IN_DETAILS },
     { "REASON", "", format_reason },
     { "MESSAGE", "message", .shown = IN_DETAILS },
+    { "CHARGED", "lost", format_lost, IN_DETAILS },
     { "PROBE MISMATCHES", "probe_mismatches", format_positive, IN_DETAILS },
     { "RECALLED", "recall.message", .shown = IN_DETAILS },
     { "RERUN AS", "recall.rerun_as", format_positive, IN_DETAILS },

@@ -25,10 +25,10 @@ static int color_of_state(const char *state)
         GREEN = 32,
         YELLOW = 33
     };
-    return strstr("Running Ready Healthy", state)                                 ? GREEN
-           : strstr("Pending Suspended Draining Drained Degraded Suspect", state) ? YELLOW
-           : strstr("Failed Down Quarantined DeepTest Condemned", state)          ? RED
-                                                                                  : 0;
+    return strstr("Running Ready Healthy", state)                                         ? GREEN
+           : strstr("Pending Suspended Draining Drained Degraded Suspect Booting", state) ? YELLOW
+           : strstr("Failed Down Quarantined DeepTest Condemned", state)                  ? RED
+                                                                                          : 0;
 }
 
 static void print_in_color(const char *text, int color)

@@ -1,25 +1,11 @@
-#include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "admin.h"
 
-enum {
-    LARGEST_FILE_BYTES = 64 << 20
-};
-
 lattice_topology *read_topology(struct cli *cli, const char *path)
 {
-    FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
-    char *text = checked(malloc(LARGEST_FILE_BYTES));
-    size_t size = file ? fread(text, 1, LARGEST_FILE_BYTES, file) : 0;
-    if (!file || ferror(file))
-        die_saying("Check the path.", "cannot read %s: %s", path, strerror(errno));
-    if (size == LARGEST_FILE_BYTES)
-        die_saying("Check the path.", "%s is far too large for a topology", path);
-    if (file != stdin)
-        fclose(file);
-
+    size_t size;
+    char *text = read_whole_file(path, "a topology", &size);
     lattice_topology *topology;
     lattice_error error;
     lattice_status status = lattice_topology_read(text, size, path, &topology, &error);

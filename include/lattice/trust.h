@@ -77,6 +77,12 @@ lattice_status lattice_trust_set_options(lattice_trust *trust, const lattice_tru
 /** With the defaults filled in, but for `daily_cap`. Lent until they are set. @since 0.1 */
 const lattice_trust_options *lattice_trust_get_options(const lattice_trust *trust);
 
+/** Asked before each automatic quarantine, and never before an operator's. It returns NULL to let
+ *  it happen, or the reason why it must await approval. It must not call the engine. */
+typedef const char *(*lattice_trust_gate_fn)(const char *node, const char *uuid, void *userdata);
+/** `gate` may be NULL. It is not saved with the engine. @since 0.1 */
+void lattice_trust_set_gate(lattice_trust *trust, lattice_trust_gate_fn gate, void *userdata);
+
 /* GPUs */
 
 typedef struct lattice_trust_gpu {

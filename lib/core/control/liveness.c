@@ -85,8 +85,9 @@ static void doom_if_given_up(struct lattice__liveness *liveness, struct observed
 {
     const struct lattice__node *known = lattice__state_node(liveness->state, node->name);
     bool is_answering = node->is_connected && node->liveness == PB_ENUM(NODE_STATE, READY);
-    if (!is_answering && node->liveness != PB_ENUM(NODE_STATE, DOWN) && known &&
-        lattice__node_is_disabled(known)) {
+    const PB(Hold) *hold = known ? lattice__node_hold_of(known, LATTICE__OPERATOR_HOLD) : NULL;
+    if (!is_answering && node->liveness != PB_ENUM(NODE_STATE, DOWN) && hold &&
+        hold->kind == PB_ENUM(HOLD_KIND, DISABLE)) {
         node->deadline_ms = 0;
         lattice__list_append(&liveness->doomed, &node->link);
     }

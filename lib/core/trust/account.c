@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/buffer.h"
+#include "base/span.h"
 #include "base/text.h"
 #include "core/trust/model.h"
 
@@ -15,18 +16,8 @@ enum {
 
 struct phrase lattice__trust_span(uint64_t ms)
 {
-    static const struct {
-        uint64_t ms;
-        const char *name;
-    } units[] = {
-        { DAY_MS, "days" }, { HOUR_MS, "h" }, { 60000, "min" }, { 1000, "s" }, { 1, "ms" }
-    };
-    size_t i = 0;
-    while (units[i].ms > 1 && ms < (units[i].ms == 1000 ? 1 : 2) * units[i].ms)
-        i++;
     struct phrase phrase;
-    lattice__text_format(phrase.text, sizeof(phrase.text), "%.0f %s",
-                         (double)ms / (double)units[i].ms, ms ? units[i].name : "s");
+    lattice__text_format(phrase.text, sizeof(phrase.text), "%s", lattice__span(ms).text);
     return phrase;
 }
 

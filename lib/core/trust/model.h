@@ -203,6 +203,8 @@ struct lattice_trust {
     uint64_t at_ms; /* Of the present call: `now_ms`, or the time of later evidence. */
     uint64_t deadline_ms;
     struct fleet fleet;
+    lattice_trust_gate_fn gate;
+    void *gate_userdata;
 
     struct gpu **gpus;
     uint64_t *due_ms;      /* Of each GPU. */

@@ -180,6 +180,26 @@ static void blame_node(lattice_trust *trust, struct gpu *gpu, const struct censu
                                  : "others of its node failed with it");
 }
 
+void lattice_trust_set_gate(lattice_trust *trust, lattice_trust_gate_fn gate, void *userdata)
+{
+    trust->gate = gate;
+    trust->gate_userdata = userdata;
+}
+
+static void quarantine_if_let(lattice_trust *trust, struct gpu *gpu)
+{
+    struct dossier *dossier = gpu->dossier;
+    const char *objection =
+        trust->gate && gpu->node ? trust->gate(gpu->node, gpu->uuid, trust->gate_userdata) : NULL;
+    if (!objection) {
+        lattice__trust_quarantine(trust, gpu, dossier->verdict);
+        return;
+    }
+    lattice__trust_await(trust, gpu, LATTICE_TRUST_QUARANTINED, objection);
+    lattice__text_format(dossier->reason, sizeof(dossier->reason),
+                         "its quarantine is withheld, since %s: %s", objection, dossier->verdict);
+}
+
 void lattice__trust_convict(lattice_trust *trust, struct gpu *gpu, bool has_waited)
 {
     struct dossier *dossier = gpu->dossier;
@@ -210,7 +230,7 @@ void lattice__trust_convict(lattice_trust *trust, struct gpu *gpu, bool has_wait
         lattice__trust_await(trust, gpu, LATTICE_TRUST_QUARANTINED, "each one needs it");
     } else {
         record_conviction(trust, dossier, true);
-        lattice__trust_quarantine(trust, gpu, dossier->verdict);
+        quarantine_if_let(trust, gpu);
     }
 }
 

@@ -29,6 +29,7 @@ static lattice_status step_controllers(struct lattice__server *server, lattice_e
     uint64_t monotonic_ms = lattice__monotonic_ms(), wall_ms = lattice__wall_ms();
     TRY(lattice__liveness_step(&server->liveness, monotonic_ms, error));
     TRY(lattice__trusting_step(&server->trusting, wall_ms, error));
+    TRY(lattice__healing_step(&server->healing, wall_ms, error));
     TRY(lattice__scheduling_step(&server->scheduling, wall_ms, error));
     uint64_t liveness_ms =
         time_until(lattice__liveness_get_deadline_ms(&server->liveness), monotonic_ms);
@@ -36,8 +37,9 @@ static lattice_status step_controllers(struct lattice__server *server, lattice_e
         time_until(lattice__scheduling_get_deadline_ms(&server->scheduling), wall_ms);
     uint64_t trusting_ms =
         time_until(lattice__trusting_get_deadline_ms(&server->trusting), wall_ms);
-    lattice__timer_start(server->control_timer,
-                         LESSER(liveness_ms, LESSER(scheduling_ms, trusting_ms)));
+    uint64_t healing_ms = time_until(lattice__healing_get_deadline_ms(&server->healing), wall_ms);
+    lattice__timer_start(server->control_timer, LESSER(LESSER(liveness_ms, scheduling_ms),
+                                                       LESSER(trusting_ms, healing_ms)));
     return LATTICE_OK;
 }
 
@@ -71,6 +73,14 @@ static void on_verdict(const lattice_verdict *verdict, void *userdata)
     run_soon(server);
 }
 
+static void on_health_verdict(const lattice_verdict *verdict, void *userdata)
+{
+    struct lattice__server *server = userdata;
+    if (verdict->refusal.status != LATTICE_OK && server->is_leading)
+        lattice__log(&server->service.log, LATTICE_LOG_ERROR, "a change of health was refused: %s",
+                     verdict->refusal.message);
+}
+
 static lattice_status propose(PB(Command) *command, void *userdata, lattice_error *error)
 {
     struct lattice__server *server = userdata;
@@ -78,6 +88,8 @@ static lattice_status propose(PB(Command) *command, void *userdata, lattice_erro
         lattice__log(&server->service.log, LATTICE_LOG_WARNING, "node %s is %s",
                      command->set_liveness->node,
                      lattice__enum_name(PB_TYPE(node_state), command->set_liveness->state).text);
+    if (command->kind_case == PB_KIND(COMMAND, UPDATE_HEALTH))
+        return lattice__server_propose(server, command, on_health_verdict, server, error);
     struct lattice__decision decision = lattice__decision_in(command);
     if (!decision.job_id)
         return lattice__server_propose(server, command, NULL, NULL, error);
@@ -108,22 +120,45 @@ static lattice_status propose_limits(struct lattice__server *server, lattice_err
     return propose(&PB_COMMAND(SET_LIMITS, .set_limits = &limits), server, error);
 }
 
+static bool is_withheld(const char *node, void *server)
+{
+    return lattice__healing_withholds(&((struct lattice__server *)server)->healing, node);
+}
+
+static void on_withheld(const char *node, void *server)
+{
+    lattice__scheduling_on_connection(&((struct lattice__server *)server)->scheduling, node);
+}
+
+static const char *ask_breaker(const char *node, const char *uuid, void *server)
+{
+    (void)uuid;
+    return lattice__healing_ask_breaker(&((struct lattice__server *)server)->healing, node,
+                                        LATTICE_HEALTH_OWNER_TRUST, lattice__wall_ms());
+}
+
 static lattice_status start_controllers(struct lattice__server *server, lattice_error *error)
 {
     struct lattice__proposer proposer = lattice__control_proposer(server);
     server->liveness =
         (struct lattice__liveness){ server->state, proposer, server->config.heartbeat_timeout_ms,
                                     server->config.grace_period_ms };
-    server->scheduling = (struct lattice__scheduling){ server->state, &server->liveness, proposer };
+    server->scheduling =
+        (struct lattice__scheduling){ server->state, &server->liveness, proposer, is_withheld };
     server->trusting = (struct lattice__trusting){
         server->state,        &server->liveness,        proposer,
         &server->service.log, lattice__sessions_replan, lattice__wall_ms()
     };
+    server->healing =
+        (struct lattice__healing){ server->state,        &server->liveness, proposer,
+                                   &server->service.log, on_withheld,       lattice__wall_ms() };
     server->lead_start_ms = lattice__monotonic_ms();
 
     TRY(lattice__liveness_open(&server->liveness, server->lead_start_ms, error));
     TRY(lattice__scheduling_open(&server->scheduling, lattice__wall_ms(), error));
     TRY(lattice__trusting_open(&server->trusting, error));
+    TRY(lattice__healing_open(&server->healing, error));
+    lattice_trust_set_gate(server->trusting.engine, ask_breaker, server);
     TRY(lattice__launches_open(server, error));
     lattice__marking_wake(server);
     run_soon(server);
@@ -134,6 +169,7 @@ static void stop_controllers(struct lattice__server *server)
 {
     lattice__task_cancel(&server->control);
     lattice__launches_close(server);
+    lattice__healing_close(&server->healing);
     lattice__trusting_close(&server->trusting);
     lattice__scheduling_close(&server->scheduling);
     lattice__liveness_close(&server->liveness);
@@ -184,6 +220,7 @@ static lattice_status inform_controllers(struct lattice__server *server, const l
 {
     TRY(lattice__liveness_on_event(&server->liveness, event, lattice__monotonic_ms(), error));
     TRY(lattice__trusting_on_event(&server->trusting, event, error));
+    TRY(lattice__healing_on_event(&server->healing, event, lattice__wall_ms(), error));
     return lattice__scheduling_on_event(&server->scheduling, event, error);
 }
 
@@ -223,6 +260,8 @@ void lattice__control_on_event(const lattice_event *event, void *userdata)
     else if (event->kind >= LATTICE_EVENT_NODE_DESCRIBED &&
              event->kind <= LATTICE_EVENT_NODE_REMOVED)
         lattice__session_on_node_changed(server, event->name);
+    else if (event->kind == LATTICE_EVENT_HEALTH_CHANGED && event->name)
+        lattice__session_on_health_changed(server, event->name);
 }
 
 void lattice__control_on_heard(struct lattice__server *server, const char *node)
@@ -234,6 +273,7 @@ void lattice__control_on_heard(struct lattice__server *server, const char *node)
         lattice__liveness_on_heard(&server->liveness, node, lattice__monotonic_ms(), &error),
         &error);
     if (!was_connected) {
+        lattice__healing_note_use(&server->healing, node, lattice__wall_ms());
         lattice__scheduling_on_connection(&server->scheduling, node);
         run_soon(server);
     }
@@ -270,10 +310,41 @@ lattice_status lattice__control_step_trust(struct lattice__server *server, latti
     return status;
 }
 
+lattice_status lattice__control_step_health(struct lattice__server *server, lattice_error *error)
+{
+    lattice_status status = lattice__healing_step(&server->healing, lattice__wall_ms(), error);
+    stop_on_failure(server, status, error);
+    run_soon(server);
+    return status;
+}
+
+void lattice__control_on_offer(struct lattice__server *server, const char *node,
+                               const PB(HealingOffer) *offer)
+{
+    lattice_error error;
+    stop_on_failure(server, lattice__healing_on_offer(&server->healing, node, offer, &error),
+                    &error);
+}
+
+/* Stepping at once puts a hold ahead of the report of a job that the fault has ended. */
+void lattice__control_on_healing(struct lattice__server *server, const char *node,
+                                 const PB(HealingReport) *report)
+{
+    lattice_error error;
+    if (server->is_leading)
+        stop_on_failure(
+            server,
+            lattice__healing_on_report(&server->healing, node, report, lattice__wall_ms(), &error),
+            &error);
+    if (server->is_leading)
+        lattice__control_step_health(server, &error);
+}
+
 void lattice__control_on_disconnected(struct lattice__server *server, const char *node)
 {
     lattice__liveness_on_disconnected(&server->liveness, node);
     lattice__trusting_note_use(&server->trusting, node);
+    lattice__healing_note_use(&server->healing, node, lattice__wall_ms());
     lattice__scheduling_on_connection(&server->scheduling, node);
     run_soon(server);
 }

@@ -80,6 +80,20 @@ lattice__handler lattice__serve_list_gpus, lattice__serve_get_gpu, lattice__serv
     lattice__serve_reinstate_gpu, lattice__serve_approve_gpu, lattice__serve_reject_gpu,
     lattice__serve_deep_test_gpu, lattice__serve_condemn_gpu, lattice__serve_get_trust,
     lattice__serve_resume_probe;
+/* health.c */
+lattice__handler lattice__serve_list_health, lattice__serve_get_health,
+    lattice__serve_report_health, lattice__serve_ack_health, lattice__serve_retry_repair,
+    lattice__serve_enforce_health, lattice__serve_get_breaker, lattice__serve_reset_breaker;
+/* For an admin who names the owner. It clears the faults, or they would hold the nodes again. */
+lattice_status lattice__lift_health_holds(struct lattice__call *call, char *hostlist,
+                                          lattice_error *error);
+/* A caller's event, which may be NULL, as one about `node`. */
+lattice_status lattice__call_read_event(struct lattice__arena *arena, const PB(HealthEvent) *given,
+                                        const char *node, lattice_health_event *event,
+                                        lattice_error *error);
+/* health_history.c and health_policies.c */
+lattice__handler lattice__serve_health_history, lattice__serve_get_health_policies,
+    lattice__serve_set_health_policies, lattice__serve_test_health_policies;
 /* anomalies.c */
 lattice__handler lattice__serve_report_anomaly, lattice__serve_report_anomalies;
 /* These add the recent ones, as far as the caller may see them. */

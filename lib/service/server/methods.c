@@ -5,6 +5,7 @@
 #define STEPS PB_TYPE(step_service)
 #define NODES PB_TYPE(node_service)
 #define TRUST PB_TYPE(trust_service)
+#define HEALTH PB_TYPE(health_service)
 #define IMPACT PB_TYPE(impact_service)
 #define ADMIN PB_TYPE(admin_service)
 #define POLICY PB_TYPE(policy_service)
@@ -87,6 +88,30 @@ const struct lattice__method lattice__methods[] = {
     { NODES, "EnableNode", "POST /nodes/{nodes}/enable", OPERATORS, WRITES, lattice__serve_enable },
     { NODES, "UpdateNode", "PATCH /nodes/{nodes}", ADMINS, WRITES, lattice__serve_update_node },
     { NODES, "RemoveNode", "DELETE /nodes/{nodes}", ADMINS, WRITES, lattice__serve_remove_node },
+
+    { HEALTH, "ListHealth", "GET /health/nodes", ANYONE, READS, lattice__serve_list_health },
+    { HEALTH, "GetHealth", "GET /nodes/{node}/health", ANYONE, READS, lattice__serve_get_health },
+    { HEALTH, "ListHealthHistory", "GET /health/history", OPERATORS, READS,
+      lattice__serve_health_history },
+    { HEALTH, "ListHealthHistory", "GET /nodes/{node}/health/history", OPERATORS, READS,
+      lattice__serve_health_history },
+    { HEALTH, "ReportHealth", "POST /health/events", OPERATORS, WRITES,
+      lattice__serve_report_health, .body_field = "event" },
+    { HEALTH, "AckHealth", "POST /nodes/{nodes}/health/ack", OPERATORS, WRITES,
+      lattice__serve_ack_health },
+    { HEALTH, "RetryRepair", "POST /nodes/{nodes}/health/retry", OPERATORS, WRITES,
+      lattice__serve_retry_repair },
+    { HEALTH, "EnforceHealth", "POST /nodes/{nodes}/health/enforce", OPERATORS, WRITES,
+      lattice__serve_enforce_health },
+    { HEALTH, "GetBreaker", "GET /health/breaker", ANYONE, READS, lattice__serve_get_breaker },
+    { HEALTH, "ResetBreaker", "POST /health/breaker/reset", OPERATORS, WRITES,
+      lattice__serve_reset_breaker },
+    { HEALTH, "GetHealthPolicies", "GET /health/policies", OPERATORS, READS,
+      lattice__serve_get_health_policies },
+    { HEALTH, "SetHealthPolicies", "PUT /health/policies", ADMINS, WRITES,
+      lattice__serve_set_health_policies },
+    { HEALTH, "TestHealthPolicies", "POST /health/policies/test", OPERATORS, READS,
+      lattice__serve_test_health_policies, .body_field = "event" },
 
     { TRUST, "ListGpus", "GET /gpus", ANYONE, READS, lattice__serve_list_gpus },
     { TRUST, "GetGpu", "GET /gpus/{id}", ANYONE, READS, lattice__serve_get_gpu },

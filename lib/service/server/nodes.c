@@ -6,11 +6,25 @@
 #include "service/server/handlers.h"
 #include "service/server/session.h"
 
+/* Its reason can quote a line that names another user's process. The summary never does. */
+static void hide_health_text(struct lattice__arena *arena, PB(Node) *view)
+{
+    for (size_t i = 0; i < view->n_holds; i++) {
+        if (strcmp(view->holds[i]->owner, LATTICE__HEALTH_HOLD) != 0)
+            continue;
+        PB(Hold) hold = *view->holds[i];
+        hold.reason = view->health ? view->health->message : "";
+        view->holds[i] = lattice__arena_memdup(arena, &hold, sizeof(hold));
+    }
+}
+
 static PB(Node) view_of(struct lattice__call *call, const struct lattice__node *node)
 {
     struct lattice__server *server = server_of(call);
     PB(Node) view = lattice__node_view(&call->arena, server->state, node);
     lattice__caller_hide_jobs(call, view.allocations, &view.n_allocations);
+    if (!lattice__caller_is_operator(call))
+        hide_health_text(&call->arena, &view);
 
     const struct lattice__session *session = lattice__session_find(server, node->name);
     if (session) {
@@ -133,6 +147,8 @@ static lattice_status lift_hold(struct lattice__call *call, PB(HoldKind) kind, l
         claims_of(call)->role != PB_ENUM(ROLE, ADMIN))
         return lattice__fail(error, LATTICE_ERR_DENIED, "Ask an admin.",
                              "an operator may not lift a hold of \"%s\"", hold.owner);
+    if (strcmp(hold.owner, LATTICE__HEALTH_HOLD) == 0)
+        return lattice__lift_health_holds(call, request->nodes, error);
     PB(HoldChange) change = PB_INIT(HOLD_CHANGE);
     change.hold = &hold;
     PB(Command) command = PB_COMMAND(LIFT_HOLD, .lift_hold = &change);

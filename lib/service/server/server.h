@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "core/control/healing.h"
 #include "core/control/scheduling.h"
 #include "core/control/trusting.h"
 #include "service/relay.h"
@@ -63,6 +64,7 @@ struct lattice__server {
     struct lattice__liveness liveness;
     struct lattice__scheduling scheduling;
     struct lattice__trusting trusting;
+    struct lattice__healing healing;
     struct lattice__marking marking;
     struct lattice__task control;
     struct lattice__timer *control_timer;
@@ -105,8 +107,13 @@ void lattice__control_on_event(const lattice_event *event, void *userdata);
 void lattice__control_on_heard(struct lattice__server *server, const char *node);
 void lattice__control_on_probes(struct lattice__server *server, const char *node,
                                 const PB(ProbeReport) *report);
-/* Has what a caller told the trust engine proposed, ahead of any later command. */
+/* These two have what a caller told an engine proposed, ahead of any later command. */
 lattice_status lattice__control_step_trust(struct lattice__server *server, lattice_error *error);
+lattice_status lattice__control_step_health(struct lattice__server *server, lattice_error *error);
+void lattice__control_on_offer(struct lattice__server *server, const char *node,
+                               const PB(HealingOffer) *offer);
+void lattice__control_on_healing(struct lattice__server *server, const char *node,
+                                 const PB(HealingReport) *report);
 lattice_status lattice__control_on_anomaly(struct lattice__server *server,
                                            const struct lattice__sighting *sighting,
                                            enum lattice__sighting_fate *fate, lattice_error *error);

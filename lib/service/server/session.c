@@ -23,6 +23,7 @@ static void detach(struct lattice__call *call)
         read->done(read, NULL);
     }
     lattice__trunk_close(&session->trunk);
+    lattice_free(MOVE(session->passes));
     if (server->is_leading) {
         lattice__log(&server->service.log, LATTICE_LOG_INFO, "the agent of %s has gone",
                      session->node);
@@ -77,25 +78,59 @@ static lattice_status send_assignments(struct lattice__session *session, lattice
     }
     if (arena.failed)
         return lattice__fail_nomem(error);
+    lattice__preflight_mark(session, &plan.message);
     lattice__call_send(session->call, &PB_TO_AGENT(ASSIGNMENTS, .assignments = &plan.message));
+    session->is_owed_assignments = plan.has_more;
     if (plan.has_more)
         lattice__task_defer(&session->assign, &session->server->service.loop);
     return LATTICE_OK;
+}
+
+/* From committed state alone. It follows the assignments, so that no remedy overtakes a job. */
+static void send_health(struct lattice__session *session)
+{
+    const struct lattice__node *node = lattice__state_node(session->server->state, session->node);
+    if (!node)
+        return;
+    PB(HealthAck) ack = PB_INIT(HEALTH_ACK);
+    ack.series = node->health ? node->health->series : 0;
+    ack.sequence = node->health ? node->health->sequence : 0;
+    if (!session->was_told_of_health || ack.series != session->acked_series ||
+        ack.sequence != session->acked_sequence)
+        lattice__call_send(session->call, &PB_TO_AGENT(HEALTH_ACK, .health_ack = &ack));
+
+    PB(HealingOrder) *order = (PB(HealingOrder) *)lattice__node_order(node);
+    if (order && lattice__site_carries_out(&session->server->healing, order->remedy))
+        order = NULL;
+    PB(HealingOrders) orders = PB_INIT(HEALING_ORDERS);
+    orders.orders = &order;
+    orders.n_orders = order != NULL;
+    uint64_t order_id = order ? order->id : 0;
+    if (!session->was_told_of_health || order_id != session->order_id)
+        lattice__call_send(session->call, &PB_TO_AGENT(HEALING_ORDERS, .healing_orders = &orders));
+    session->was_told_of_health = true;
+    session->acked_series = ack.series;
+    session->acked_sequence = ack.sequence;
+    session->order_id = order_id;
 }
 
 static void assign(void *userdata)
 {
     struct lattice__session *session = userdata;
     lattice_error error;
-    session->is_owed_assignments = lattice__call_is_behind(session->call);
-    if (!session->is_owed_assignments && send_assignments(session, &error) != LATTICE_OK)
+    session->is_behind = lattice__call_is_behind(session->call);
+    if (session->is_behind)
+        return;
+    if (session->is_owed_assignments && send_assignments(session, &error) != LATTICE_OK)
         dismiss(session, &error);
+    else
+        send_health(session);
 }
 
 static void on_drained(struct lattice__call *call)
 {
     struct lattice__session *session = call->userdata;
-    if (session->is_owed_assignments)
+    if (session->is_behind)
         lattice__task_defer(&session->assign, &session->server->service.loop);
     lattice__trunk_on_drained(&session->trunk);
 }
@@ -106,6 +141,7 @@ void lattice__session_on_node_changed(struct lattice__server *server, const char
     if (!session)
         return;
     if (lattice__state_node(server->state, node)) {
+        session->is_owed_assignments = true;
         lattice__task_defer(&session->assign, &server->service.loop);
         return;
     }
@@ -115,9 +151,16 @@ void lattice__session_on_node_changed(struct lattice__server *server, const char
     dismiss(session, &error);
 }
 
+void lattice__session_on_health_changed(struct lattice__server *server, const char *node)
+{
+    struct lattice__session *session = lattice__session_find(server, node);
+    if (session)
+        lattice__task_defer(&session->assign, &server->service.loop);
+}
+
 static void replan(struct lattice__session *session)
 {
-    session->is_owed_plan = true;
+    session->is_owed_plan = session->is_owed_assignments = true;
     lattice__task_defer(&session->assign, &session->server->service.loop);
 }
 
@@ -169,12 +212,16 @@ static lattice_status on_message(struct lattice__call *call, void *received, lat
         return lattice__launch_on_ready(session, message->step_ready, error);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, STEP_REPORT))
         return lattice__step_on_report(session->server, session->node, message->step_report, error);
+    if (message->kind_case == PB_KIND(AGENT_MESSAGE, PREFLIGHT_PASSED))
+        return lattice__preflight_on_passed(session, message->preflight_passed, error);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, TUNNEL))
         lattice__trunk_take(&session->trunk, message->tunnel);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, READ_RESULT))
         on_read_result(session, message->read_result);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, PROBE_REPORT))
         lattice__control_on_probes(session->server, session->node, message->probe_report);
+    if (message->kind_case == PB_KIND(AGENT_MESSAGE, HEALING_REPORT))
+        lattice__control_on_healing(session->server, session->node, message->healing_report);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, HEARTBEAT) &&
         message->heartbeat->sequence > session->heartbeat_sequence) {
         session->heartbeat_sequence = message->heartbeat->sequence;
@@ -242,7 +289,9 @@ static lattice_status welcome(struct lattice__call *call, const lattice_verdict 
     call->on_abandoned = detach;
     lattice__log(&server->service.log, LATTICE_LOG_INFO, "the agent of %s has connected",
                  session->node);
+    lattice__control_on_offer(server, session->node, session->hello->healing);
     note_heartbeat(session);
+    lattice__preflight_release(session);
     /* Again, now that they can be answered. */
     TRY(take_step_reports(session, error));
     return lattice__launches_on_connected(session, error);

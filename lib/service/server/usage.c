@@ -26,6 +26,9 @@ static void add(const PB(Usage) *usage, void *userdata)
         sum->attempts += usage->attempts;
         sum->node_ms += usage->node_ms;
         sum->gpu_ms += usage->gpu_ms;
+        sum->lost_attempts += usage->lost_attempts;
+        sum->lost_node_ms += usage->lost_node_ms;
+        sum->lost_gpu_ms += usage->lost_gpu_ms;
     } else if ((sum = lattice__message_copy(arena, usage))) {
         arena->failed |= !lattice__map_put_name(&tally->sums, name, sum);
     }
