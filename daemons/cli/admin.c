@@ -1,7 +1,7 @@
-#include <errno.h>
 /* Tokens, and what the commands that administer a site have in common. */
 #include "admin.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
