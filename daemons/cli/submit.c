@@ -238,6 +238,10 @@ static json_t *describe_spec(const lattice_job_spec *spec)
         { "exclusive", spec->flags & LATTICE_JOB_EXCLUSIVE ? json_true() : NULL },
         { "no_preempt", spec->flags & LATTICE_JOB_NO_PREEMPT ? json_true() : NULL },
         { "no_probes", spec->flags & LATTICE_JOB_NO_PROBES ? json_true() : NULL },
+        { "require_conformance",
+          spec->flags & LATTICE_JOB_REQUIRE_CONFORMANCE ? json_true() : NULL },
+        { "mail_type", json_string(spec->mail_type) },
+        { "mail_user", json_string(spec->mail_user) },
         { "append", spec->flags & LATTICE_JOB_APPEND ? json_true() : NULL },
     };
     json_t *job = checked(json_object());

@@ -60,6 +60,7 @@ static lattice_status check_audit(const PB(AuditRequest) *request, lattice_error
         "JobRequeued",
         "JobPreempted",
         "JobProbed",
+        "JobWrittenOff",
         "JobsRecalled",
         "ClusterFounded",
         "ClusterRestored",
