@@ -240,8 +240,8 @@ static json_t *describe_spec(const lattice_job_spec *spec)
         { "no_probes", spec->flags & LATTICE_JOB_NO_PROBES ? json_true() : NULL },
         { "require_conformance",
           spec->flags & LATTICE_JOB_REQUIRE_CONFORMANCE ? json_true() : NULL },
-        { "mail_type", json_string(spec->mail_type) },
-        { "mail_user", json_string(spec->mail_user) },
+        TEXT(mail_type),
+        TEXT(mail_user),
         { "append", spec->flags & LATTICE_JOB_APPEND ? json_true() : NULL },
     };
     json_t *job = checked(json_object());
