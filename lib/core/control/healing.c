@@ -5,6 +5,10 @@
 #include "base/error.h"
 #include "base/memory.h"
 
+enum {
+    LONGEST_REMEDY_BYTES = 64 /* As the engine has it. */
+};
+
 lattice_health_options lattice__health_options(const lattice_state *state)
 {
     const struct lattice__health_config *config = &state->records->config.health;
@@ -129,6 +133,7 @@ lattice_status lattice__patient_describe(const struct lattice__healing *healing,
         .size = sizeof(node),
         .name = patient->name,
         .rack = attributes.group,
+        .gpu_type = attributes.gpu_type,
         .labels = labels,
         .label_count = count,
         .remedies = remedies,
@@ -144,7 +149,8 @@ static PB(HealingOffer) *clone_offer(char *const *names, size_t count)
     PB(HealingOffer) offer = PB_INIT(HEALING_OFFER);
     offer.remedies = list;
     for (size_t i = 0; i < count && offer.n_remedies < ARRAY_LENGTH(list); i++) {
-        if (lattice__name_check("remedy", names[i], NULL) != LATTICE_OK)
+        if (strlen(names[i]) > LONGEST_REMEDY_BYTES ||
+            lattice__name_check("remedy", names[i], NULL) != LATTICE_OK)
             continue;
         PB(RemedyOffer) *remedy = list[offer.n_remedies] = &remedies[offer.n_remedies];
         *remedy = (PB(RemedyOffer))PB_INIT(REMEDY_OFFER);

@@ -120,6 +120,8 @@ lattice_status lattice__healing_propose(struct lattice__healing *healing, lattic
 /* The order that is to be carried out on the node, by committed state alone; or NULL. */
 const PB(HealingOrder) *lattice__node_order(const struct lattice__node *node);
 
+bool lattice__order_reboots(const PB(HealingOrder) *order);
+
 /* casebook.c: the ledger's entry for a notice; NULL if the node's ration is spent. These borrow
  * from `arena`, and set `arena->failed` when memory runs out. */
 PB(HealthEntry) *lattice__entry_of_notice(struct lattice__healing *healing,

@@ -76,6 +76,12 @@ static lattice_status add_result(struct lattice__healing *healing, struct lattic
     if (result->outcome < PB_ENUM(HEALING_OUTCOME, SUCCEEDED))
         return keep(&patient->progress, result, error);
     lattice__message_free(MOVE(patient->progress));
+    /* The agent answers only from the next boot, which not every registration shows. */
+    if (result->outcome == PB_ENUM(HEALING_OUTCOME, SUCCEEDED) && lattice__order_reboots(order) &&
+        lattice_health_get_order(healing->engine, patient->name)) {
+        lattice_health_set_use(healing->engine, patient->name, 0, "another boot", healing->now_ms);
+        lattice__healing_note_use(healing, patient->name, healing->now_ms);
+    }
     char detail[LATTICE__LONGEST_EVENT_TEXT];
     bool needs_label = result->simulated && !strstr(result->message, "simulated");
     lattice__text_format(detail, sizeof(detail), "%s%s", needs_label ? "(simulated) " : "",

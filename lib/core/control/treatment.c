@@ -72,7 +72,7 @@ static bool take_order(const struct lattice__healing *healing, struct lattice__a
     patient->order = arena->failed ? NULL : lattice__message_clone(&order);
     arena->failed |= !patient->order;
     patient->has_tried_remedy = true;
-    return true;
+    return patient->order != NULL;
 }
 
 const PB(HealingOrder) *lattice__node_order(const struct lattice__node *node)
@@ -81,6 +81,11 @@ const PB(HealingOrder) *lattice__node_order(const struct lattice__node *node)
     bool stands = node->health && node->health->order_stands && !lattice__node_is_busy(node) &&
                   !lattice__node_hold_of(node, LATTICE__OPERATOR_HOLD);
     return stands ? node->health->order : NULL;
+}
+
+bool lattice__order_reboots(const PB(HealingOrder) *order)
+{
+    return strcmp(order->remedy, "reboot") == 0;
 }
 
 static bool breaks_jobs(const lattice_health_event *event)
@@ -166,7 +171,8 @@ static PB(HealthChange) *record_patient(struct lattice__healing *healing,
     health.summary = summarize(healing, arena, patient->name, &standing);
     health.order_stands = take_order(healing, arena, patient);
     health.order = patient->order;
-    if (standing.stage == LATTICE_HEALTH_BOOTING)
+    if ((health.order_stands && lattice__order_reboots(patient->order)) ||
+        standing.stage == LATTICE_HEALTH_BOOTING)
         health.shown_state = PB_ENUM(NODE_STATE, BOOTING);
     else if (standing.stage == LATTICE_HEALTH_WAITING && standing.needs_person &&
              patient->has_tried_remedy)
