@@ -45,7 +45,7 @@ def watch(cluster, nodes, *words, **settings):
         cluster.write(f"{node}.yaml", json.dumps(monitors))
     agents = {
         "health.monitors": f"{cluster.work}/{{node}}.yaml",
-        "health.remedies.gpu-reset.command": f"{cluster.work}/remedy",
+        "health.remedies": json.dumps({"gpu_reset": {"command": f"{cluster.work}/remedy"}}),
         "nodes.heartbeat_interval": "50ms",
     }
     cluster.up("--nodes", nodes, *words, settings=agents | settings)

@@ -35,12 +35,6 @@ static bool has_room(const struct lattice__patient *patient, uint64_t now_ms, ui
     return patient->rationed_until_ms < now_ms + burst * MS_PER_ENTRY;
 }
 
-bool lattice__patient_has_ration(const struct lattice__healing *healing,
-                                 const struct lattice__patient *patient)
-{
-    return has_room(patient, healing->now_ms, EVENT_BURST);
-}
-
 static void spend(struct lattice__patient *patient, uint64_t now_ms)
 {
     patient->rationed_until_ms = GREATER(patient->rationed_until_ms, now_ms) + MS_PER_ENTRY;

@@ -134,6 +134,7 @@ lattice_status lattice__patient_describe(const struct lattice__healing *healing,
         .name = patient->name,
         .rack = attributes.group,
         .gpu_type = attributes.gpu_type,
+        .gpu_count = attributes.gpu_count,
         .labels = labels,
         .label_count = count,
         .remedies = remedies,
@@ -365,6 +366,13 @@ lattice_status lattice__healing_on_event(struct lattice__healing *healing,
     default:
         return LATTICE_OK;
     }
+}
+
+void lattice__healing_hurry(struct lattice__healing *healing, const char *node)
+{
+    struct lattice__patient *patient = lattice__patient_find(healing, node);
+    if (patient)
+        lattice__list_append(&healing->urgent, &patient->urgent_link);
 }
 
 void lattice__healing_note_change(struct lattice__healing *healing,

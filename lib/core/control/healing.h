@@ -16,6 +16,7 @@ struct lattice__patient {
     const struct lattice__node *node;
     uint64_t series, sequence; /* Of the last event that the engine was given. */
     uint64_t unsaved_since_ms;
+    uint64_t hurried_until_ms; /* When its ration of commands is whole again. */
 
     bool is_held; /* Counting the commands that are not committed yet. */
     bool has_tried_remedy, has_held_gpu, was_proposed;
@@ -83,6 +84,8 @@ lattice_status lattice__healing_on_offer(struct lattice__healing *healing, const
                                          const PB(HealingOffer) *offer, lattice_error *error);
 /* Tells the engine whether the node is busy, out of reach, or in an operator's hands. */
 void lattice__healing_note_use(struct lattice__healing *healing, const char *node, uint64_t now_ms);
+/* Has the node's part proposed at the next step, whatever its ration. */
+void lattice__healing_hurry(struct lattice__healing *healing, const char *node);
 /* Has the node's part proposed within LATTICE__LAZY_SAVE_MS. */
 void lattice__healing_note_change(struct lattice__healing *healing,
                                   struct lattice__patient *patient);
@@ -131,8 +134,6 @@ PB(HealthEntry) *lattice__entry_of_notice(struct lattice__healing *healing,
 PB(HealthEntry) *lattice__entry_of_unrecorded(const struct lattice__healing *healing,
                                               struct lattice__arena *arena,
                                               struct lattice__patient *patient);
-bool lattice__patient_has_ration(const struct lattice__healing *healing,
-                                 const struct lattice__patient *patient);
 void lattice__patient_forget_keys(struct lattice__patient *patient);
 /* The actions of such entries, ended by NULL. */
 extern const char *const lattice__health_actions[];

@@ -11,6 +11,8 @@ enum {
     MOST_PER_COMMAND = 256,
     FULL_COMMAND_BYTES = 1 << 20,
     MOST_ORDERED_FAULTS = 16,
+    MS_PER_COMMAND = 1000, /* For one node, after a burst. */
+    COMMAND_BURST = 50,
 };
 
 struct batch {
@@ -185,6 +187,17 @@ static PB(HealthChange) *record_patient(struct lattice__healing *healing,
     return lattice__arena_memdup(arena, &change, sizeof(change));
 }
 
+/* A node that floods or flaps has the rest saved lazily, which can only keep it held for longer. */
+static bool is_urgent(struct lattice__patient *patient, uint32_t flags, uint64_t now_ms)
+{
+    if (patient->hurried_until_ms < now_ms + (uint64_t)COMMAND_BURST * MS_PER_COMMAND) {
+        patient->hurried_until_ms = GREATER(patient->hurried_until_ms, now_ms) + MS_PER_COMMAND;
+        return true;
+    }
+    return (flags & LATTICE_HEALTH_DO_EVICT) ||
+           ((flags & LATTICE_HEALTH_DO_HOLD) && !patient->is_held);
+}
+
 static void take_changes(struct lattice__healing *healing)
 {
     for (const lattice_health_change *change;
@@ -192,7 +205,7 @@ static void take_changes(struct lattice__healing *healing)
         struct lattice__patient *patient =
             change->node ? lattice__patient_find(healing, change->node) : NULL;
         healing->is_fleet_unsaved |= !change->node;
-        if (patient && (change->flags || lattice__patient_has_ration(healing, patient)))
+        if (patient && is_urgent(patient, change->flags, healing->now_ms))
             lattice__list_append(&healing->urgent, &patient->urgent_link);
         else if (patient)
             lattice__healing_note_change(healing, patient);

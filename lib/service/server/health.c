@@ -110,7 +110,10 @@ static lattice_status do_to_each(struct lattice__call *call, struct errand *erra
         lattice_status status = errand->do_to(call, errand, node->name, &cause);
         if (status != LATTICE_OK && status != LATTICE_ERR_STATE)
             return lattice__error_copy(error, &cause);
-        errand->count += status == LATTICE_OK;
+        if (status == LATTICE_OK) {
+            lattice__healing_hurry(&server_of(call)->healing, node->name);
+            errand->count++;
+        }
     }
     return errand->count ? LATTICE_OK : lattice__error_copy(error, &cause);
 }
