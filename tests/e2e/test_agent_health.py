@@ -302,6 +302,24 @@ def test_a_job_does_not_start_until_its_nodes_have_passed_their_checks(node):
     assert not (node.work / "wrong").exists()
 
 
+def test_a_job_of_several_nodes_moves_off_one_that_fails_its_check(new_cluster):
+    # The failure comes last, so a first node that did not wait would have started the script.
+    line = f"case $LATTICE_NODE in n2) {until_exists('n1.passed')}; exit 1;; esac; touch n1.passed"
+    scripts = [sh(line, name="mounts", when="preflight")]
+    new_cluster.write("monitors.yaml", json.dumps(ONLY_SCRIPTS | {"scripts": scripts}))
+    settings = {"health.monitors": new_cluster.work / "monitors.yaml"}
+    settings["health.remedies"] = "{mend: {command: [touch, mended]}}"
+    cluster = new_cluster.up("--nodes=4", settings=settings)
+    cluster.run("node", "drain", "n[3-4]")
+    job_id = cluster.submit_sh("echo $LATTICE_NODELIST >>runs", "--nodes=2")
+    (hold,) = wait_until(lambda: cluster.node("n2")["holds"])
+    assert "mounts exited with 1" in hold["reason"]
+    cluster.wait_for(job_id, state="Pending")
+    cluster.run("node", "undrain", "n3")
+    assert cluster.finish(job_id).items() >= {"state": "Completed", "nodes": ["n1", "n3"]}.items()
+    assert len(cluster.read("runs").splitlines()) == 1
+
+
 def test_a_check_that_hangs_fails_the_node_and_not_the_job(node):
     scripts = with_scripts(node, stuck=sh("sleep 1000", when="preflight", timeout="1h"))
     node.serve().start(**scripts, **{"health.preflight_timeout": "20ms"}).hello()
