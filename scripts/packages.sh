@@ -12,7 +12,8 @@
     WHEEL_PACKAGES=("${PYTHON_PACKAGES[@]}" python3-hatchling python3-pip python3-venv git)
     TEST_PACKAGES=(check g++ curl procps util-linux iproute2 "${PYTHON_PACKAGES[@]}" python3-pytest
         python3-grpcio python3-yaml python3-websocket python3-cloudpickle python3-numpy python3-scipy
-        python3-pandas python3-matplotlib "${MPI_PACKAGES[@]}" slurm-wlm munge zsh fish pamtester)
+        python3-pandas python3-matplotlib "${MPI_PACKAGES[@]}" slurm-wlm munge zsh fish pamtester
+        systemd-journal-remote)
     LINT_PACKAGES=(clang-format clang-tidy shellcheck binutils git)
     JOBS_BENCH_PACKAGES=(python3 slurm-wlm munge)
     QUORUM_BENCH_PACKAGES=(python3 etcd-server etcd-client)
@@ -124,6 +125,12 @@ need_outside_clients() {
     [ -x build/mpich/bin/mpiexec ] || conda_install build/mpich mpich
     [ -x build/openmpi/bin/mpiexec ] || conda_install build/openmpi openmpi
     [ -x build/clients/bin/python ] || conda_install build/clients python submitit dask-jobqueue
+}
+
+need_kubernetes() {
+    need_packages etcd-server
+    [ -x build/kube/bin/kube-apiserver ] || conda_install build/kube 'kubernetes-server=1.34.*'
+    export LATTICE_TEST_KUBE=$PWD/build/kube/bin
 }
 
 # PyTorch, JAX, Jupyter and an MCP client, with the tools that Debian 12 lacks or has too old.
