@@ -109,7 +109,7 @@ static void print_recent(struct cli *cli, const char *node)
 {
     json_t *caller = call(cli, "GetCaller", NULL);
     const char *role = text_of(caller, "role");
-    bool may_see = strcmp(role, "Admin") == 0 || strcmp(role, "Operator") == 0, has_more = false;
+    bool may_see = strcmp(role, "admin") == 0 || strcmp(role, "operator") == 0, has_more = false;
     json_t *entries = may_see ? last_entries(cli, checked(json_pack("{s:s}", "node", node)),
                                              RECENT_ENTRIES, &has_more)
                               : NULL;

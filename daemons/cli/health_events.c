@@ -30,7 +30,8 @@ static void add_pairs(const struct cli *cli, json_t *event)
     json_array_foreach (member(cli->options, "metadata"), i, each) {
         const char *text = text_of(each, "");
         const char *value = value_of_pair(cli, "metadata", text, "ticket=4711");
-        json_object_setn_new(metadata, text, (size_t)(value - 1 - text), json_string(value));
+        if (json_object_setn_new(metadata, text, (size_t)(value - 1 - text), json_string(value)))
+            checked(NULL);
     }
     json_object_set_new(event, "entities", entities);
     json_object_set_new(event, "metadata", metadata);

@@ -161,7 +161,7 @@ void tell_of_remaining_holds(const struct cli *cli, const json_t *nodes, const c
             const json_t *node = json_array_get(nodes, i), *holds = member(node, holds_key);
             for (size_t j = 0; j < json_array_size(holds); j++) {
                 const json_t *hold = json_array_get(holds, j);
-                if ((strcmp(text_of(hold, "kind"), "Drain") == 0) != is_drain)
+                if ((strcmp(text_of(hold, "kind"), "drain") == 0) != is_drain)
                     continue;
                 if (!json_object_get(by_owner, text_of(hold, "owner")))
                     json_object_set_new(by_owner, text_of(hold, "owner"), json_array());

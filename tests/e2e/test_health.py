@@ -231,14 +231,14 @@ def test_policies_decide_and_a_dry_run_only_tells(cluster):
     text = (
         "policies:\n"
         "  - name: lenient\n"
-        "    match: event.checkName == 'Fans' && 'spare' in node.labels\n"
+        "    match: event.checkName == 'Fans' && 'spare' in node.metadata.labels\n"
         "    response: warn\n"
     )
     cluster.run("node", "set", "n2", "--features", "spare")
     event = ["--check", "Fans", "--fatal", "--node", "n2"]
     file = cluster.write("policies.yaml", "\ufeff" + text.replace("\n", "\r\n"))
     assert cluster.json("health", "policy", "test", *event, "-f", file)["policy"] == "lenient"
-    assert cluster.json("health", "policy", "test", *event)["response"] == "Drain"
+    assert cluster.json("health", "policy", "test", *event)["response"] == "drain"
 
     cluster.run("health", "policy", "load", file)
     for bad, cause in [
@@ -260,7 +260,7 @@ def test_policies_decide_and_a_dry_run_only_tells(cluster):
     job = cluster.occupy("--nodelist", "n1")
     assert "dry_run" in report(cluster, "n1", "--fatal", "--force-drain").stderr
     assert held(cluster) == [] and "HealthDryRun" in actions(cluster, "n1")
-    assert [fault["effect"] for fault in health(cluster, "n1")["faults"]] == ["DryRun"]
+    assert [fault["effect"] for fault in health(cluster, "n1")["faults"]] == ["dry_run"]
     assert cluster.job(job).items() >= {"state": "Running", "attempt": 1}.items()
 
 
@@ -320,7 +320,7 @@ def test_slips_are_refused_and_rest_has_the_same_calls(one):
 
     code, reply = one.rest("POST", "/v1/health/events", {"node": "n1", "check": "x", "fatal": True})
     assert (code, reply["nodes"][0]["state"]) == (200, "Drained")
-    assert one.rest("GET", "/v1/nodes/n1/health")[1]["needs_person"]
+    assert one.rest("GET", "/v1/nodes/n1/health")[1]["stage"] == "Waiting"
     assert one.rest("POST", "/v1/health/events", {})[0] == 400
     assert one.rest("POST", "/v1/nodes/n1/health/ack", {})[1]["nodes"][0]["state"] == "Ready"
 

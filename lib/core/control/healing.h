@@ -10,6 +10,9 @@
 #include "core/control/liveness.h"
 #include "lattice/v1/health.pb-c.h"
 
+/* The agent of an event that a caller reports, unless it names one. */
+#define LATTICE__MANUAL_AGENT "manual"
+
 /* What the leader has of one node. */
 struct lattice__patient {
     struct lattice__list urgent_link, unsaved_link;

@@ -50,7 +50,7 @@ static bool has_effect(const PB(NodeHealth) *view, PB(HealthEffect) effect)
 
 static bool is_held(const PB(NodeHealth) *view)
 {
-    return view->stage != PB_ENUM(HEALTH_STAGE, IN_SERVICE);
+    return view->stage != PB_ENUM(REPAIR_STATE, IN_SERVICE);
 }
 
 static bool is_attended(const PB(NodeHealth) *view)
@@ -68,8 +68,7 @@ static void tell_state(struct telling *telling)
     SAY(telling, "Node %s is %s", view->node,
         lattice__enum_name(PB_TYPE(node_state), view->state).text);
     if (is_held(view))
-        SAY(telling, ", and held for its health%s.\n",
-            view->needs_person ? ". It needs a person" : "");
+        SAY(telling, ", and held for its health.\n");
     else if (view->n_faults)
         SAY(telling, ". It has %zu fault%s, and health does not hold it.\n", view->n_faults,
             view->n_faults == 1 ? "" : "s");
@@ -103,7 +102,10 @@ static void tell_fault(struct telling *telling, const PB(HealthFault) *fault)
         since(telling, fault->first_time_ms).text, lattice__event_in_brief(telling->arena, event));
     if (*event->message)
         SAY(telling, "    %s\n", event->message);
-    SAY(telling, "    Reported by %s", *event->agent ? event->agent : "a monitor with no name");
+    if (strcmp(event->agent, LATTICE__MANUAL_AGENT) == 0)
+        SAY(telling, "    Reported by hand");
+    else
+        SAY(telling, "    Reported by %s", *event->agent ? event->agent : "a monitor with no name");
     if (fault->count > 1)
         SAY(telling, " %" PRIu64 " times, the last %s ago", fault->count,
             since(telling, fault->last_time_ms).text);
@@ -159,19 +161,19 @@ static void tell_stage(struct telling *telling)
     const PB(NodeHealth) *view = telling->view;
     struct lattice__span span = since(telling, view->since_time_ms);
     SAY(telling, "\nWhat is being done\n  ");
-    if (view->stage == PB_ENUM(HEALTH_STAGE, DRAINING))
+    if (view->stage == PB_ENUM(REPAIR_STATE, DRAINING))
         tell_draining(telling);
-    else if (view->stage == PB_ENUM(HEALTH_STAGE, WAITING))
+    else if (view->stage == PB_ENUM(REPAIR_STATE, WAITING))
         SAY(telling, "Nothing: it has waited %s for %s", span.text,
             view->needs_person  ? "a person"
             : is_attended(view) ? "the operator's hold to end"
                                 : "its fault to end");
-    else if (view->stage == PB_ENUM(HEALTH_STAGE, QUEUED))
+    else if (view->stage == PB_ENUM(REPAIR_STATE, QUEUED))
         SAY(telling, "Its repair has waited %s for its turn", span.text);
-    else if (view->stage == PB_ENUM(HEALTH_STAGE, REMEDIATING))
+    else if (view->stage == PB_ENUM(REPAIR_STATE, REMEDIATING))
         SAY(telling, "The remedy %s%swas ordered %s ago", view->remedy, *view->remedy ? " " : "",
             span.text);
-    else if (view->stage == PB_ENUM(HEALTH_STAGE, BOOTING))
+    else if (view->stage == PB_ENUM(REPAIR_STATE, BOOTING))
         SAY(telling, "It was told to reboot %s ago", span.text);
     else
         SAY(telling, "Its checks and probes were ordered %s ago; it returns if they pass",
@@ -200,7 +202,8 @@ static void tell_advice(struct telling *telling)
         return;
     SAY(telling, "\nWhat to do\n");
     if (*view->advice) {
-        quote(telling, view->needs_person ? "  " : "  Nothing yet: ", view->advice);
+        quote(telling,
+              view->needs_person ? "  It needs a person: " : "  Nothing yet: ", view->advice);
         SAY(telling, "%s\n", lattice__text_ends_with(view->advice, ".") ? "" : ".");
     } else if (is_held(view) && !view->needs_person) {
         SAY(telling, "  Nothing yet.\n");
@@ -211,7 +214,7 @@ static void tell_advice(struct telling *telling)
         SAY(telling, "  To see what tripped the breaker:   lattice health breaker\n");
     if (was_spared)
         SAY(telling, "  To hold and repair it after all:   lattice health enforce %s\n", node);
-    if (view->stage == PB_ENUM(HEALTH_STAGE, WAITING))
+    if (view->stage == PB_ENUM(REPAIR_STATE, WAITING))
         SAY(telling, "  To repair or verify it afresh:     lattice health retry %s\n", node);
     SAY(telling, "  To clear its faults, unchecked:    lattice health ack %s\n", node);
 }
@@ -221,17 +224,20 @@ static void tell_monitors(struct telling *telling)
     const PB(NodeHealth) *view = telling->view;
     size_t watching = 0;
     for (size_t i = 0; i < view->n_monitors; i++) {
-        if (strcmp(view->monitors[i]->condition, "Watching") == 0)
+        if (strcmp(view->monitors[i]->condition, "watching") == 0)
             quote(telling, watching++ ? ", " : "\nIts monitors: ", view->monitors[i]->name);
     }
-    if (watching)
+    if (!watching && view->n_monitors) {
+        SAY(telling, "\nNone of its agent's monitors is watching it");
+        if (strcmp(view->monitors[0]->condition, "off") == 0)
+            quote(telling, ": ", view->monitors[0]->detail);
+    }
+    if (view->n_monitors)
         SAY(telling, ".\n");
-    else if (view->connected)
-        SAY(telling, "\nNone of its agent's monitors is watching it.\n");
     for (size_t i = 0; i < view->n_monitors; i++) {
         const PB(HealthMonitor) *monitor = view->monitors[i];
-        bool is_stuck = strcmp(monitor->condition, "Stuck") == 0;
-        if (!is_stuck && strcmp(monitor->condition, "Skipped") != 0)
+        bool is_stuck = strcmp(monitor->condition, "stuck") == 0;
+        if (!is_stuck && strcmp(monitor->condition, "skipped") != 0)
             continue;
         quote(telling, "The monitor ", monitor->name);
         SAY(telling, " %s", is_stuck ? "is stuck" : "cannot look");

@@ -169,7 +169,7 @@ PB(NodeHealth) lattice__health_view(const struct lattice__healing *healing,
     view.node = (char *)patient->name;
     view.state = lattice__node_state(patient->node);
     view.connected = lattice__liveness_is_connected(healing->liveness, patient->name);
-    view.stage = (PB(HealthStage))standing->stage;
+    view.stage = (PB(RepairState))standing->stage;
     view.since_time_ms = standing->since_ms;
     view.needs_person = standing->needs_person;
     view.evict_time_ms = standing->evict_ms == UINT64_MAX ? 0 : standing->evict_ms;

@@ -208,7 +208,7 @@ lattice_status lattice__call_read_event(struct lattice__arena *arena, const PB(H
     PB(HealthEvent) message = *given;
     uint64_t now_ms = lattice__wall_ms();
     message.node = (char *)node;
-    message.agent = *given->agent ? given->agent : "manual";
+    message.agent = *given->agent ? given->agent : LATTICE__MANUAL_AGENT;
     message.time_ms = given->time_ms ? LESSER(given->time_ms, now_ms) : now_ms;
     return lattice__health_event_from_message(arena, &message, event, error);
 }
