@@ -2,6 +2,7 @@
 
 import grp
 import http.server
+import itertools
 import json
 import subprocess
 import sys
@@ -141,6 +142,9 @@ def test_a_flood_in_an_outage_takes_little_room_and_hides_no_fault(node):
     serious = [(*each.codes, each.count) for each in events if each.fatal or each.healthy]
     assert serious == [("79", 1), ("95", 5000), (1,)]
     assert wait_until(lambda: node.last("monitors")).dropped_events == 2000 - 512
+    assert node.hello().healing.has_fatal_event
+    backlog = itertools.takewhile(lambda report: report.events, node.all("healing_report"))
+    assert sum(each.event.fatal for report in backlog for each in report.events) == 2
 
 
 def test_events_are_sent_from_a_disk_that_takes_nothing(node):
@@ -330,7 +334,8 @@ def test_a_check_that_hangs_fails_the_node_and_not_the_job(node):
 
 def test_a_fault_that_the_leader_has_yet_to_commit_turns_a_job_away(node):
     node.commits = False
-    assert not node.serve().start().hello().healing.has_preflight
+    offer = node.serve().start().hello().healing
+    assert not offer.has_preflight and not offer.has_fatal_event
     node.report(xid(48, processingStrategy="STORE_ONLY"), xid(79), cleared())
     node.assign(node.job(1, "true"))
     assert node.outcome(1).kind == EXITED

@@ -119,6 +119,7 @@ void lattice__care_describe(struct lattice__agent *agent, struct lattice__arena 
     if (!offer)
         return;
     offer->has_preflight = care->watch.has_preflight;
+    offer->has_fatal_event = care->events.outbox.shelves[LATTICE__SHELF_FATAL].count > 0;
     offer->declares_group = *lattice__text_field(agent->config.conformance_group) != '\0';
     offer->remedies = lattice__arena_calloc(arena, care->remedies.count, sizeof(void *));
     for (size_t i = 0; i < care->remedies.count && !arena->failed; i++) {
@@ -134,8 +135,10 @@ void lattice__care_describe(struct lattice__agent *agent, struct lattice__arena 
 
 void lattice__care_on_ack(struct lattice__agent *agent, const PB(HealthAck) *ack)
 {
-    if (!agent->care->events.outbox.is_connected)
+    if (!agent->care->events.outbox.is_connected) {
+        lattice__event_outbox_hurry(&agent->care->events.outbox);
         lattice__task_defer(&agent->reconcile, &agent->service.loop);
+    }
     lattice__event_outbox_on_ack(&agent->care->events.outbox, ack);
     lattice__care_wake(agent->care);
 }
