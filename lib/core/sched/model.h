@@ -189,8 +189,9 @@ struct queue {
     uint64_t sets_version;
     bool can_fit; /* The pool is large enough, and holds the required nodes. */
     bool always_borrows, is_packed;
-    bool is_uniform;      /* Its nodes must be of one conformance group, and may be several. */
-    size_t most_groups;   /* 0 unless it is tight. */
+    bool is_choosy;     /* It must conform, or avoids nodes. A pass then need not read `request`. */
+    bool is_uniform;    /* Its nodes must be of one conformance group, and may be several. */
+    size_t most_groups; /* 0 unless it is tight. */
     uint64_t least_watts; /* On an idle cluster, borrowing only if it must; 0 with no budget. */
     uint32_t *required;   /* Positions; valid if `can_fit`. */
     size_t required_count;

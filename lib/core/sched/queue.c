@@ -283,6 +283,7 @@ bool lattice__sched_bind_queue(lattice_scheduler *scheduler, struct queue *queue
         return false;
 
     queue->is_packed = is_packed(&queue->request, queue->vcluster);
+    queue->is_choosy = must_conform(queue) || queue->request.avoided_nodes;
     queue->is_uniform = must_conform(queue) && queue->request.max_nodes > 1;
     queue->can_fit = pool->node_count >= queue->request.min_nodes;
     for (size_t i = 0; queue->can_fit && i < queue->required_count; i++) {

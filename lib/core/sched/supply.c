@@ -75,9 +75,10 @@ void lattice__sched_review_supply(lattice_scheduler *scheduler, struct queue *qu
     queue->must_borrow = queue->always_borrows;
     queue->lacks_usable = queue->lacks_conforming = false;
     struct layout *layout = &scheduler->layout;
-    if (queue->request.avoided_nodes && queue->can_fit)
+    if (queue->is_choosy && queue->request.avoided_nodes && queue->can_fit)
         avoid_nodes(scheduler, queue);
-    if ((layout->usable_count == layout->node_count && queue->pool->offered == queue->pool->all) ||
+    if ((layout->usable_count == layout->node_count && !layout->impaired_count &&
+         !queue->is_choosy) ||
         !queue->can_fit || (!queue->always_borrows && do_usable_suffice(scheduler, queue, true)))
         return;
     queue->must_borrow = true;
