@@ -68,6 +68,8 @@ static void translate_node(json_t *node)
         bool drains = strcasecmp(text_of(hold, "kind"), "drain") == 0;
         condition |= drains ? NODE_DRAIN : 0;
         is_disabled |= !drains;
+        if (!*text_of(hold, "user"))
+            json_object_set(hold, "user", member(hold, "owner"));
         json_object_set(node, "hold", hold);
     }
     if (has_text(node, "state", "Degraded") || (has_text(node, "state", "Down") && !is_disabled))

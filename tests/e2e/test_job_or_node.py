@@ -1,14 +1,15 @@
 """What a failure, a requirement of conformance and a wish for mail do to a job."""
 
+import json
+
 from compat import Slurm
+from test_health import watch
 
 
 def test_a_job_moves_off_nodes_that_failed_it_and_does_not_pay_for_them(cluster):
-    job = cluster.submit_sh(
-        "echo $LATTICE_NODELIST >>ran; exit 1", "--requeue=always", "--max-requeues=2"
-    )
-    assert cluster.finish(job)["attempt"] == 3
-    assert cluster.read("ran").split() == ["n1", "n2", "n1"]
+    job = cluster.submit_sh("echo $LATTICE_NODELIST >>ran; exit 1", "--requeue=always")
+    assert "failed on 2 different nodes" in cluster.why(job, "held")["message"]
+    assert cluster.read("ran").split()[:2] == ["n1", "n2"]
 
     blocker = cluster.occupy("-w", "n2")
     job = cluster.occupy()
@@ -37,3 +38,15 @@ def test_conformance_and_mail_reach_the_server_and_come_back(cluster):
     for wrong in ({"mail_user": "a@b.org\r\nBcc: c@d.org"}, {"mail_type": "END,SOON"}):
         code, _ = cluster.rest("POST", "/v1/allocations", {"entrypoint": "true", **wrong})
         assert code == 400
+
+
+def test_sinfo_shows_a_reboot_and_then_a_repair_that_has_failed(new_cluster):
+    remedies = json.dumps({"reboot": {"command": f"{new_cluster.work}/remedy"}})
+    cluster = watch(new_cluster, 1, **{"health.remedies": remedies})
+    slurm = Slurm(cluster)
+    cluster.write("remedy.fail", "")
+    cluster.run("health", "report", "--node=n1", "--check=X", "--fatal", "--action=RESTART_BM")
+    slurm.wait_for("sinfo -h -t reboot -o '%t %u'", "boot^ health")
+    cluster.write("remedy.go", "")
+    slurm.wait_for("sinfo -h -t fail -o %T", "fail")
+    assert "State=IDLE+DRAIN+FAIL" in slurm("scontrol show node n1")

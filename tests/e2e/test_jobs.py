@@ -149,12 +149,10 @@ def test_a_job_that_cannot_start_says_why(cluster, words, exit_code, message):
     assert cluster.node("n1")["state"] == "Ready"
 
 
-def test_requeue_always_runs_a_failing_job_again_and_appends_its_output(cluster):
-    job_id = cluster.submit_sh(
-        "echo $LATTICE_ATTEMPT; exit 1", "--requeue=always", "--max-requeues=2"
-    )
-    assert cluster.finish(job_id).items() >= {"state": "Failed", "attempt": 3}.items()
-    assert cluster.run("logs", job_id) == "1\n2\n3\n"
+def test_requeue_always_runs_a_failing_job_again_and_appends_its_output(one):
+    job_id = one.submit_sh("echo $LATTICE_ATTEMPT; exit 1", "--requeue=always", "--max-requeues=2")
+    assert one.finish(job_id).items() >= {"state": "Failed", "attempt": 3}.items()
+    assert one.run("logs", job_id) == "1\n2\n3\n"
 
 
 def test_logs_follow_waits_for_the_start_and_ends_with_the_job(cluster):

@@ -349,7 +349,9 @@ static void explain_queueing(struct account *account, const lattice_explanation 
         explain_unavailable(account, found);
     if (found->reason == LATTICE_WAIT_CONFORMANCE)
         explain_conformance(account, found);
-    if (account->job->avoided_count && found->reason != LATTICE_WAIT_NONE)
+    if (account->job->avoided_count &&
+        (found->reason == LATTICE_WAIT_RESOURCES || found->reason == LATTICE_WAIT_PRIORITY ||
+         found->reason == LATTICE_WAIT_TOPOLOGY))
         explain_avoidance(account);
     if (found->unit && reasons[found->reason].limit_owner)
         extend_message(account, ": ",
