@@ -147,6 +147,7 @@ def test_a_node_that_fails_its_check_waits_for_a_person_who_may_retry(new_cluste
     log(cluster, "n1", XID_95)
     wait_for_health(cluster, "n1", needs_person=True, state="Failed")
     assert "lattice health retry n1" in cluster.run("health", "show", "n1")
+    wait_until(lambda: "Its monitors: kernel" in cluster.run("health", "show", "n1"))
     assert "NeedsPerson" in cluster.run("health", "list")
 
     (cluster.work / "check.fail").unlink()
@@ -154,6 +155,25 @@ def test_a_node_that_fails_its_check_waits_for_a_person_who_may_retry(new_cluste
     cluster.wait_for_node("n1", state="Ready")
     [asked] = cluster.json("audit", "query", "--action", "RetryRepair")
     assert "reseated" in asked["detail"]
+
+
+def test_a_node_is_booting_until_its_boot_id_changes(new_cluster):
+    boot_id = new_cluster.work / "root/proc/sys/kernel/random/boot_id"
+    boot_id.parent.mkdir(parents=True)
+    boot_id.write_text("first\n")
+    remedies = json.dumps({"reboot": {"command": f"{new_cluster.work}/remedy"}})
+    settings = {"health.root": new_cluster.work / "root", "health.remedies": remedies}
+    cluster = watch(new_cluster, 1, **settings)
+    allow(cluster, "remedy", "check")
+    log(cluster, "n1", XID_79)
+    wait_until(lambda: runs(cluster, "remedy"))
+    assert cluster.node("n1")["state"] == "Booting" and runs(cluster, "check") == []
+
+    cluster.kill("n1")
+    boot_id.write_text("second\n")
+    cluster.up()
+    cluster.wait_for_node("n1", state="Ready")
+    assert runs(cluster, "remedy") == runs(cluster, "check") == ["n1"]
 
 
 def test_a_flood_gives_one_hold_and_hides_no_other_fault_across_restarts(new_cluster):
@@ -316,6 +336,8 @@ def test_slips_are_refused_and_rest_has_the_same_calls(one):
         (["retry", "n1"], "n1"),
     ]:
         assert cause in one.refused("health", *words)
+    assert one.run("complete", "health", "show", "") == "n1\tReady\n"
+    assert "store-only" in one.run("complete", "health", "report", "--strategy", "")
     assert one.run("health", "list") == "No node has a known fault\n"
 
     code, reply = one.rest("POST", "/v1/health/events", {"node": "n1", "check": "x", "fatal": True})
