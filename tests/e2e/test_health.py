@@ -2,6 +2,7 @@
 writes, and the remedy and the check are its own scripts."""
 
 import json
+import signal
 
 import pytest
 from harness import as_user, needs_root, until_exists, wait_until
@@ -192,7 +193,8 @@ def test_a_flood_gives_one_hold_and_hides_no_other_fault_across_restarts(new_clu
     wait_until(lambda: count("n1") == 100_000)
     assert actions(cluster, "n1").count("HealthHold") == 1 and len(actions(cluster, "n1")) < 30
 
-    cluster.kill("n3", "server-1")
+    cluster.kill("server-1")
+    cluster.kill("n3", signal_number=signal.SIGTERM)
     cluster.up()
     log(cluster, "n3", XID_95)
     wait_until(lambda: len(health(cluster, "n3")["faults"]) == 2 and count("n1") == 100_000)

@@ -281,12 +281,23 @@ void lattice__healing_close(struct lattice__healing *healing)
     *healing = (struct lattice__healing){ 0 };
 }
 
+void lattice__patient_set_owing(struct lattice__healing *healing, struct lattice__patient *patient,
+                                bool owes_events)
+{
+    if (patient->owes_events == owes_events)
+        return;
+    patient->owes_events = owes_events;
+    healing->on_withheld(patient->name, healing->proposer.userdata);
+}
+
 lattice_status lattice__healing_on_offer(struct lattice__healing *healing, const char *node,
                                          const PB(HealingOffer) *offer, lattice_error *error)
 {
     struct lattice__patient *patient = lattice__patient_find(healing, node);
     char *names[LATTICE__MOST_NODE_REMEDIES];
     size_t count = offer ? LESSER(offer->n_remedies, ARRAY_LENGTH(names)) : 0;
+    if (patient)
+        lattice__patient_set_owing(healing, patient, offer && offer->has_fatal_event);
     if (!patient || (!count && !patient->offer))
         return LATTICE_OK;
     for (size_t i = 0; i < count; i++)
@@ -405,7 +416,7 @@ uint64_t lattice__healing_get_deadline_ms(const struct lattice__healing *healing
 bool lattice__healing_withholds(const struct lattice__healing *healing, const char *node)
 {
     const struct lattice__patient *patient = lattice__patient_find(healing, node);
-    return patient && patient->is_held;
+    return patient && (patient->is_held || patient->owes_events);
 }
 
 const char *lattice__healing_ask_breaker(struct lattice__healing *healing, const char *node,

@@ -21,7 +21,8 @@ struct lattice__patient {
     uint64_t unsaved_since_ms;
     uint64_t hurried_until_ms; /* When its ration of commands is whole again. */
 
-    bool is_held; /* Counting the commands that are not committed yet. */
+    bool is_held;     /* Counting the commands that are not committed yet. */
+    bool owes_events; /* Its agent has a fatal one from before it connected. */
     bool has_tried_remedy, has_held_gpu, was_proposed;
     PB(HealingOffer) *offer;     /* Each of these four may be NULL. */
     PB(HealingOrder) *order;     /* The last that the engine gave, */
@@ -85,6 +86,8 @@ lattice_status lattice__healing_on_event(struct lattice__healing *healing,
 /* The node's agent has said hello. `offer` may be NULL. */
 lattice_status lattice__healing_on_offer(struct lattice__healing *healing, const char *node,
                                          const PB(HealingOffer) *offer, lattice_error *error);
+void lattice__patient_set_owing(struct lattice__healing *healing, struct lattice__patient *patient,
+                                bool owes_events);
 /* Tells the engine whether the node is busy, out of reach, or in an operator's hands. */
 void lattice__healing_note_use(struct lattice__healing *healing, const char *node, uint64_t now_ms);
 /* Has the node's part proposed at the next step, whatever its ration. */
@@ -95,7 +98,7 @@ void lattice__healing_note_change(struct lattice__healing *healing,
 lattice_status lattice__healing_step(struct lattice__healing *healing, uint64_t now_ms,
                                      lattice_error *error);
 uint64_t lattice__healing_get_deadline_ms(const struct lattice__healing *healing);
-/* Whether the engine holds the node, though that may not be committed yet. */
+/* Whether the engine holds the node or is about to, though that may not be committed yet. */
 bool lattice__healing_withholds(const struct lattice__healing *healing, const char *node);
 /* Asks the circuit breaker whether `owner` may hold the node or a part of it. It returns NULL if
  * so, and the node counts until lattice_health_release_hold(); otherwise, why not. Step afterwards.

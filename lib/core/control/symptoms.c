@@ -100,6 +100,8 @@ lattice_status lattice__healing_on_report(struct lattice__healing *healing, cons
     if (!patient)
         return LATTICE_OK;
     TRY(add_events(healing, patient, report, error));
+    if (!report->n_events)
+        lattice__patient_set_owing(healing, patient, false);
     for (size_t i = 0; i < report->n_results; i++)
         TRY(add_result(healing, patient, report->results[i], error));
     return report->monitors ? keep(&patient->monitors, report->monitors, error) : LATTICE_OK;

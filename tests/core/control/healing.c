@@ -162,6 +162,18 @@ START_TEST(a_node_is_withheld_at_once_and_its_order_waits_for_the_commit)
 }
 END_TEST
 
+START_TEST(a_node_that_returns_with_a_fatal_event_is_withheld_until_that_is_judged)
+{
+    PB(HealingOffer) offer = PB_INIT(HEALING_OFFER);
+    offer.has_fatal_event = true;
+    assert_ok(lattice__healing_on_offer(&healing, "n2", &offer, &last_error));
+    report("n2", 1, 1, FAULT ", 'skip_hold': true");
+    ck_assert(lattice__healing_withholds(&healing, "n2"));
+    send_report("n2", (char[]){ "{'series': 1}" });
+    ck_assert(!lattice__healing_withholds(&healing, "n2"));
+}
+END_TEST
+
 START_TEST(an_operators_hold_just_ahead_of_an_order_stops_it)
 {
     report("n1", 1, 1, FAULT);
@@ -287,6 +299,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_node_is_withheld_at_once_and_its_order_waits_for_the_commit);
+    tcase_add_test(tests, a_node_that_returns_with_a_fatal_event_is_withheld_until_that_is_judged);
     tcase_add_test(tests, an_operators_hold_just_ahead_of_an_order_stops_it);
     tcase_add_test(tests, an_event_counts_once_whether_or_not_its_leader_lived_to_commit_it);
     tcase_add_test(tests, an_order_keeps_its_name_across_leaders_and_takes_only_its_own_answer);
