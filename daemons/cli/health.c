@@ -283,6 +283,8 @@ const struct command health_commands[] = {
       fault_options + 1, "  lattice health retry n3 --reason 'GPU reseated'\n", "RetryRepair" },
     { "health enforce", "HOSTLIST...", "Hold nodes that the breaker, a dry run or a label spared",
       act, fault_options, "  lattice health enforce 'n[5-6]'\n", "EnforceHealth" },
+    { "health actuators", "", "Show how verdicts stand in Slurm or Kubernetes", show_actuators,
+      NULL, "  lattice health actuators\n" },
     { "health breaker reset", "", "Let nodes be held again", reset_breaker, fault_options + 1,
       "  lattice health breaker reset --reason 'the monitor is rolled back'\n" },
     { "health breaker status", "", NULL, show_breaker },

@@ -7,6 +7,9 @@
 /* health.c: takes a HealthActResponse. */
 int print_acted_on(struct cli *cli, json_t *reply);
 
+/* health_actuators.c */
+int show_actuators(struct cli *cli);
+
 /* nodes.c: says on stderr how to lift what still holds `nodes`, whose members have these keys. */
 void tell_of_remaining_holds(const struct cli *cli, const json_t *nodes, const char *name_key,
                              const char *holds_key);

@@ -17,6 +17,7 @@ cli = static_library(
     'gpus.c',
     'graph.c',
     'health.c',
+  'health_actuators.c',
     'health_events.c',
     'health_tools.c',
     'history.c',

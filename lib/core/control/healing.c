@@ -70,9 +70,15 @@ static lattice_status take_policies(struct lattice__healing *healing, lattice_er
                     &cause, error);
 }
 
-bool lattice__site_carries_out(const struct lattice__healing *healing, const char *remedy)
+static const char *const *site_remedies(const struct lattice__healing *healing, const char *node)
 {
-    for (const char *const *each = healing->site.remedies; each && *each; each++) {
+    return healing->site.remedies ? healing->site.remedies(node, healing->site.userdata) : NULL;
+}
+
+bool lattice__site_carries_out(const struct lattice__healing *healing, const char *node,
+                               const char *remedy)
+{
+    for (const char *const *each = site_remedies(healing, node); each && *each; each++) {
         if (strcmp(*each, remedy) == 0)
             return true;
     }
@@ -84,13 +90,13 @@ size_t lattice__patient_remedies(const struct lattice__healing *healing,
                                  const char *names[static LATTICE__MOST_NODE_REMEDIES])
 {
     size_t count = 0;
-    for (const char *const *each = healing->site.remedies;
+    for (const char *const *each = site_remedies(healing, patient->name);
          each && *each && count < LATTICE__MOST_NODE_REMEDIES; each++)
         names[count++] = *each;
     for (size_t i = 0;
          patient->offer && i < patient->offer->n_remedies && count < LATTICE__MOST_NODE_REMEDIES;
          i++) {
-        if (!lattice__site_carries_out(healing, patient->offer->remedies[i]->name))
+        if (!lattice__site_carries_out(healing, patient->name, patient->offer->remedies[i]->name))
             names[count++] = patient->offer->remedies[i]->name;
     }
     return count;

@@ -40,8 +40,8 @@ struct lattice__patient {
 struct lattice__healing_site {
     /* When its answer changes, call lattice__healing_note_use(). */
     bool (*is_busy)(const char *node, void *userdata);
-    /* Those that the site carries out, so that no agent is ordered to. Ended by NULL. */
-    const char *const *remedies;
+    /* Those that the site carries out, so that no agent is ordered to. Ended by NULL, or NULL. */
+    const char *const *(*remedies)(const char *node, void *userdata);
     void *userdata;
 };
 
@@ -114,7 +114,8 @@ lattice_status lattice__patient_describe(const struct lattice__healing *healing,
 size_t lattice__patient_remedies(const struct lattice__healing *healing,
                                  const struct lattice__patient *patient,
                                  const char *names[static LATTICE__MOST_NODE_REMEDIES]);
-bool lattice__site_carries_out(const struct lattice__healing *healing, const char *remedy);
+bool lattice__site_carries_out(const struct lattice__healing *healing, const char *node,
+                               const char *remedy);
 
 /* symptoms.c: what is malformed, or about another node, is left out and logged. */
 lattice_status lattice__healing_on_report(struct lattice__healing *healing, const char *node,

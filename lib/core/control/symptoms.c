@@ -71,7 +71,7 @@ static lattice_status add_result(struct lattice__healing *healing, struct lattic
 {
     const PB(HealingOrder) *order = patient->order;
     if (!order || result->id != order->id || result->time_ms != order->time_ms ||
-        lattice__site_carries_out(healing, order->remedy))
+        lattice__site_carries_out(healing, patient->name, order->remedy))
         return LATTICE_OK;
     if (result->outcome < PB_ENUM(HEALING_OUTCOME, SUCCEEDED))
         return keep(&patient->progress, result, error);

@@ -40,6 +40,7 @@ const struct lattice__server_config lattice__server_defaults = {
 const struct lattice__setting lattice__server_settings[] = {
     { "cluster_name", AS(TEXT, cluster_name) },
     { "data_dir", AS(TEXT, data_dir) },
+    { "actuators", AS(LIST, actuators) },
     { "api.socket", AS(TEXT, socket) },
     { "api.listen", AS(TEXT, listen) },
     { "api.tls_listen", AS(TEXT, tls_listen) },

@@ -13,6 +13,7 @@ struct lattice__server_config {
         *backup_directory;
     struct lattice__tls_files tls;
     bool is_bootstrap, trusts_vouched_root;
+    const char **actuators;
     const char **admin_groups, **operator_groups;
     uint64_t heartbeat_interval_ms, heartbeat_timeout_ms, grace_period_ms;
     uint64_t snapshot_entries, election_timeout_ms, reserve_bytes, verify_interval_ms;

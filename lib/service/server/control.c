@@ -152,6 +152,7 @@ static lattice_status start_controllers(struct lattice__server *server, lattice_
     server->healing =
         (struct lattice__healing){ server->state,        &server->liveness, proposer,
                                    &server->service.log, on_withheld,       lattice__wall_ms() };
+    server->healing.site = lattice__actuators_start(server);
     server->lead_start_ms = lattice__monotonic_ms();
 
     TRY(lattice__liveness_open(&server->liveness, server->lead_start_ms, error));
@@ -169,6 +170,7 @@ static void stop_controllers(struct lattice__server *server)
 {
     lattice__task_cancel(&server->control);
     lattice__launches_close(server);
+    lattice__actuators_stop(server);
     lattice__healing_close(&server->healing);
     lattice__trusting_close(&server->trusting);
     lattice__scheduling_close(&server->scheduling);
@@ -252,6 +254,7 @@ void lattice__control_on_event(const lattice_event *event, void *userdata)
     if (!server->is_leading)
         return;
     run_soon(server);
+    lattice__actuators_on_event(server, event);
     if (event->kind == LATTICE_EVENT_GPU_CHANGED &&
         lattice__card_awaits_marks(lattice__state_card(server->state, event->name)))
         lattice__marking_wake(server);

@@ -84,6 +84,8 @@ lattice__handler lattice__serve_list_gpus, lattice__serve_get_gpu, lattice__serv
 lattice__handler lattice__serve_list_health, lattice__serve_get_health,
     lattice__serve_report_health, lattice__serve_ack_health, lattice__serve_retry_repair,
     lattice__serve_enforce_health, lattice__serve_get_breaker, lattice__serve_reset_breaker;
+/* actuators.c */
+lattice__handler lattice__serve_list_actuators;
 /* For an admin who names the owner. It clears the faults, or they would hold the nodes again. */
 lattice_status lattice__lift_health_holds(struct lattice__call *call, char *hostlist,
                                           lattice_error *error);

@@ -26,6 +26,9 @@ lattice_status lattice__serve_get_health(struct lattice__call *call, lattice_err
                                  ((PB(GetHealthRequest) *)call->request)->node, &node, error));
     PB(NodeHealth) view = view_of(call, node);
     view.account = lattice__health_account(&call->arena, &view, lattice__wall_ms());
+    if (lattice__caller_is_operator(call))
+        view.account =
+            lattice__actuators_account(server_of(call), &call->arena, node->name, view.account);
     return lattice__reply_built(call, &view, error);
 }
 

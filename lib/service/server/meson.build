@@ -1,4 +1,5 @@
 service_sources += files(
+  'actuators.c',
   'allocations.c',
   'anomalies.c',
   'backups.c',
@@ -8,6 +9,8 @@ service_sources += files(
   'config.c',
   'control.c',
   'dags.c',
+  'envoy_status.c',
+  'envoy_verdicts.c',
   'followers.c',
   'gate.c',
   'gpus.c',

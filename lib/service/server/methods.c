@@ -103,6 +103,8 @@ const struct lattice__method lattice__methods[] = {
       lattice__serve_retry_repair },
     { HEALTH, "EnforceHealth", "POST /nodes/{nodes}/health/enforce", OPERATORS, WRITES,
       lattice__serve_enforce_health },
+    { HEALTH, "ListActuators", "GET /health/actuators", OPERATORS, READS,
+      lattice__serve_list_actuators },
     { HEALTH, "GetBreaker", "GET /health/breaker", ANYONE, READS, lattice__serve_get_breaker },
     { HEALTH, "ResetBreaker", "POST /health/breaker/reset", OPERATORS, WRITES,
       lattice__serve_reset_breaker },

@@ -13,6 +13,7 @@ static void close_server(lattice_service *service)
     lattice_quorum_free(server->quorum);
     lattice__gate_close(server);
     lattice__control_close(server);
+    lattice__actuators_close(server);
     lattice_state_free(server->state);
     lattice__tls_free(server->network.tls);
     lattice__accounts_clear(&server->accounts);
@@ -167,6 +168,7 @@ lattice_status lattice_server_new(const lattice_service_options *options, lattic
     if (server->config.recover_from)
         TRY(recover(server, error));
     TRY(lattice__control_open(server, error));
+    TRY(lattice__actuators_open(server, error));
     TRY(lattice__gate_open(server, error));
     TRY(open_quorum(server, error));
     TRY(lattice__scribe_open(server, error));

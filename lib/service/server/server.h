@@ -7,6 +7,7 @@
 #include "core/control/scheduling.h"
 #include "core/control/trusting.h"
 #include "service/relay.h"
+#include "service/server/actuators.h"
 #include "service/server/config.h"
 #include "service/server/scribe.h"
 #include "service/service.h"
@@ -65,6 +66,7 @@ struct lattice__server {
     struct lattice__scheduling scheduling;
     struct lattice__trusting trusting;
     struct lattice__healing healing;
+    struct lattice__envoy *envoys; /* One for each actuator. */
     struct lattice__marking marking;
     struct lattice__task control;
     struct lattice__timer *control_timer;

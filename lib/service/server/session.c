@@ -100,7 +100,8 @@ static void send_health(struct lattice__session *session)
         lattice__call_send(session->call, &PB_TO_AGENT(HEALTH_ACK, .health_ack = &ack));
 
     PB(HealingOrder) *order = (PB(HealingOrder) *)lattice__node_order(node);
-    if (order && lattice__site_carries_out(&session->server->healing, order->remedy))
+    if (order && (lattice__site_carries_out(&session->server->healing, node->name, order->remedy) ||
+                  !lattice__actuators_allow(session->server, node->name, order)))
         order = NULL;
     PB(HealingOrders) orders = PB_INIT(HEALING_ORDERS);
     orders.orders = &order;

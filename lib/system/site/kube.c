@@ -7,10 +7,10 @@
 
 #include "base/error.h"
 
-#define KEY       "lattice/unhealthy" /* Of the label and the taint. */
-#define CORDONED  "lattice/cordoned"
+#define KEY "lattice/unhealthy" /* Of the label and the taint. */
+#define CORDONED "lattice/cordoned"
 #define CONDITION "LatticeUnhealthy"
-#define MANAGER   "lattice"
+#define MANAGER "lattice"
 
 enum {
     MOST_TRIES = 20
@@ -87,7 +87,8 @@ static lattice_status set_marks(struct lattice__kube *kube, struct lattice__subj
     bool was_foreign = is_cordoned(*node) && !is_our_cordon(*node);
     bool is_ours = cause && !was_foreign, cordons = is_ours || was_foreign;
     bool turns = cordons != is_cordoned(*node);
-    OWNED(json_decref) json_t *taints = taints_for(*node, pass->settings->kube.taints ? cause : NULL);
+    OWNED(json_decref)
+    json_t *taints = taints_for(*node, pass->settings->kube.taints ? cause : NULL);
     if (!taints)
         return lattice__fail_nomem(error);
     if (!turns && are_same_taints(*node, taints) &&
@@ -99,16 +100,14 @@ static lattice_status set_marks(struct lattice__kube *kube, struct lattice__subj
         return LATTICE_OK;
 
     OWNED(json_decref)
-    json_t *patch = json_pack("{s:{s:s, s:{s:s?}, s:{s:s?}}, s:{s:b, s:O}}", "metadata",
-                              "resourceVersion",
-                              lattice__kube_text(*node, "metadata.resourceVersion"), "labels", KEY,
-                              cause, "annotations", CORDONED, is_ours ? "true" : NULL, "spec",
-                              "unschedulable", cordons, "taints", taints);
-    struct lattice__kube_call call = {
-        lattice__arena_format(pass->arena, "%s it", verb), "PATCH",
-        lattice__kube_node_path(kube, subject, "?fieldManager=" MANAGER), patch,
-        LATTICE__MERGE_PATCH
-    };
+    json_t *patch = json_pack(
+        "{s:{s:s, s:{s:s?}, s:{s:s?}}, s:{s:b, s:O}}", "metadata", "resourceVersion",
+        lattice__kube_text(*node, "metadata.resourceVersion"), "labels", KEY, cause, "annotations",
+        CORDONED, is_ours ? "true" : NULL, "spec", "unschedulable", cordons, "taints", taints);
+    struct lattice__kube_call call = { lattice__arena_format(pass->arena, "%s it", verb), "PATCH",
+                                       lattice__kube_node_path(kube, subject,
+                                                               "?fieldManager=" MANAGER),
+                                       patch, LATTICE__MERGE_PATCH };
     TRY(patch_node(kube, &call, node, error));
     lattice__pass_did(pass, subject, "%sed it%s%s", verb, cause ? ": " : "",
                       cause ? subject->reason : "");
@@ -132,15 +131,14 @@ static lattice_status set_condition(struct lattice__kube *kube, struct lattice__
 
     strftime(now, sizeof(now), "%FT%TZ", gmtime_r(&(time_t){ time(NULL) }, &(struct tm){ 0 }));
     OWNED(json_decref)
-    json_t *patch = json_pack("{s:{s:[{s:s, s:s, s:s, s:s, s:s, s:s*}]}}", "status", "conditions",
-                              "type", CONDITION, "status", status, "reason", reason, "message",
-                              message, "lastHeartbeatTime", now, "lastTransitionTime",
-                              stays ? NULL : now);
-    struct lattice__kube_call call = {
-        "set its condition", "PATCH",
-        lattice__kube_node_path(kube, subject, "/status?fieldManager=" MANAGER), patch,
-        "application/strategic-merge-patch+json"
-    };
+    json_t *patch =
+        json_pack("{s:{s:[{s:s, s:s, s:s, s:s, s:s, s:s*}]}}", "status", "conditions", "type",
+                  CONDITION, "status", status, "reason", reason, "message", message,
+                  "lastHeartbeatTime", now, "lastTransitionTime", stays ? NULL : now);
+    struct lattice__kube_call call = { "set its condition", "PATCH",
+                                       lattice__kube_node_path(kube, subject,
+                                                               "/status?fieldManager=" MANAGER),
+                                       patch, "application/strategic-merge-patch+json" };
     return patch_node(kube, &call, node, error);
 }
 
@@ -159,7 +157,8 @@ static void describe(struct lattice__pass *pass, struct lattice__subject *subjec
 static lattice_status try_node(struct lattice__kube *kube, struct lattice__subject *subject,
                                json_t **node, lattice_error *error)
 {
-    struct lattice__kube_call call = { "read it", NULL, lattice__kube_node_path(kube, subject, "") };
+    struct lattice__kube_call call = { "read it", NULL,
+                                       lattice__kube_node_path(kube, subject, "") };
     if (!*node)
         TRY(lattice__kube_call(kube, &call, node, error));
     if (subject->cause)
@@ -175,8 +174,8 @@ static lattice_status reconcile_node(struct lattice__kube *kube, struct lattice_
     OWNED(json_decref) json_t *node = json_incref(listed);
     lattice_error cause;
     lattice_status status = try_node(kube, subject, &node, &cause);
-    for (int i = 1; i < MOST_TRIES && status == LATTICE_ERR_STATE &&
-                    kube->code == LATTICE__KUBE_CONFLICT;
+    for (int i = 1;
+         i < MOST_TRIES && status == LATTICE_ERR_STATE && kube->code == LATTICE__KUBE_CONFLICT;
          i++) {
         json_decref(MOVE(node));
         status = try_node(kube, subject, &node, &cause);
@@ -207,7 +206,8 @@ static lattice_status list_nodes(struct lattice__kube *kube, json_t *by_name, la
     }
     for (size_t i = 0; i < json_array_size(nodes); i++) {
         json_t *node = json_array_get(nodes, i);
-        has_failed |= json_object_set(by_name, lattice__kube_text(node, "metadata.name"), node) != 0;
+        has_failed |=
+            json_object_set(by_name, lattice__kube_text(node, "metadata.name"), node) != 0;
     }
     return has_failed ? lattice__fail_nomem(error) : LATTICE_OK;
 }

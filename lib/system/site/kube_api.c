@@ -75,10 +75,9 @@ static lattice_status describe_refusal(const struct lattice__kube *kube, const c
     json_t *cause = json_array_get(lattice__kube_get(status, "details.causes"), 0);
     bool is_budget = strcmp(lattice__kube_text(cause, "reason"), "DisruptionBudget") == 0;
     const char *message = lattice__kube_text(is_budget ? cause : status, "message");
-    return lattice__fail(error, LATTICE_ERR_STATE,
-                         "Compare the role with that in doc/other-schedulers.md.",
-                         "cannot %s: %s (HTTP %ld)", purpose, *message ? message : "refused",
-                         kube->code);
+    return lattice__fail(
+        error, LATTICE_ERR_STATE, "Compare the role with that in doc/other-schedulers.md.",
+        "cannot %s: %s (HTTP %ld)", purpose, *message ? message : "refused", kube->code);
 }
 
 lattice_status lattice__kube_call(struct lattice__kube *kube, const struct lattice__kube_call *call,

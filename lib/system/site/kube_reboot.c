@@ -6,8 +6,8 @@
 #include "system/site/kube.h"
 
 #define API_VERSION "janitor.dgxc.nvidia.com/v1alpha1"
-#define RESOURCES   "/apis/" API_VERSION "/rebootnodes"
-#define ASKED       "lattice/reboot"
+#define RESOURCES "/apis/" API_VERSION "/rebootnodes"
+#define ASKED "lattice/reboot"
 
 /* The name of a resource is at most 253 bytes long, and so is that of a node. */
 static const char *name_for(struct lattice__pass *pass, const struct lattice__subject *subject)
@@ -77,7 +77,8 @@ lattice_status lattice__kube_reboot(struct lattice__kube *kube, struct lattice__
 {
     struct lattice__pass *pass = kube->pass;
     OWNED(json_decref) json_t *node = NULL, *resource = NULL;
-    struct lattice__kube_call call = { "read it", NULL, lattice__kube_node_path(kube, subject, "") };
+    struct lattice__kube_call call = { "read it", NULL,
+                                       lattice__kube_node_path(kube, subject, "") };
     TRY(lattice__kube_call(kube, &call, &node, error));
     bool was_asked =
         strcmp(lattice__kube_text(node, "metadata.annotations." ASKED), subject->reboot) == 0;

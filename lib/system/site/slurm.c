@@ -91,9 +91,10 @@ static bool repairs_despite(const struct lattice__pass *pass, const char *reason
 static void describe(struct lattice__pass *pass, struct lattice__subject *subject,
                      const struct lattice__slurm_node *node)
 {
-    subject->report.standing = is_ours(node)                       ? LATTICE_ACTUATOR_CLOSED
-                               : is_closed(node) && subject->cause ? LATTICE_ACTUATOR_CLOSED_BY_OTHER
-                                                                   : LATTICE_ACTUATOR_OPEN;
+    subject->report.standing = is_ours(node) ? LATTICE_ACTUATOR_CLOSED
+                               : is_closed(node) && subject->cause
+                                   ? LATTICE_ACTUATOR_CLOSED_BY_OTHER
+                                   : LATTICE_ACTUATOR_OPEN;
     if (subject->report.standing == LATTICE_ACTUATOR_CLOSED_BY_OTHER)
         lattice__pass_say(pass, subject, "Slurm has it %s for \"%s\"",
                           node->is_down ? "down" : "drained", node->reason);
@@ -118,7 +119,8 @@ static lattice_status reconcile_node(struct lattice__pass *pass, struct lattice_
         lattice_error cause;
         TRY(read_nodes(pass, name, nodes, error));
         if (needs_change(pass, subject, lattice__map_get_name(nodes, name))) {
-            TRY(lattice__pass_tolerate(pass, subject, change(pass, subject, &cause), &cause, error));
+            TRY(lattice__pass_tolerate(pass, subject, change(pass, subject, &cause), &cause,
+                                       error));
             TRY(read_nodes(pass, name, nodes, error));
         }
     }

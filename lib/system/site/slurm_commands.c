@@ -76,8 +76,10 @@ lattice_status lattice__slurm_tell(struct lattice__pass *pass, const char *const
 
 lattice_status lattice__slurm_check_commands(struct lattice__pass *pass, lattice_error *error)
 {
-    static const char *const filters[] = { "SQUEUE_ACCOUNT=",   "SQUEUE_LICENSES=", "SQUEUE_NAMES=",
-                                           "SQUEUE_PARTITION=", "SQUEUE_QOS=",      "SQUEUE_USERS=" };
+    static const char *const filters[] = {
+        "SQUEUE_ACCOUNT=",   "SQUEUE_LICENSES=", "SQUEUE_NAMES=",
+        "SQUEUE_PARTITION=", "SQUEUE_QOS=",      "SQUEUE_USERS="
+    };
     for (char **variable = environ; *variable; variable++) {
         for (size_t i = 0; i < ARRAY_LENGTH(filters); i++) {
             if (lattice__text_starts_with(*variable, filters[i]))
@@ -88,10 +90,9 @@ lattice_status lattice__slurm_check_commands(struct lattice__pass *pass, lattice
     OWNED(lattice__program_result_clear) struct lattice__program_result result = { 0 };
     TRY(run(pass, (const char *[]){ "scontrol", "--help", NULL }, &result, error));
     if (strstr(result.output.data, "This is Lattice"))
-        return lattice__fail(error, LATTICE_ERR_STATE,
-                             "Set `commands` to the directory of Slurm's scontrol.",
-                             "%s/scontrol is Lattice's look-alike, and not Slurm's",
-                             pass->settings->slurm.commands);
+        return lattice__fail(
+            error, LATTICE_ERR_STATE, "Set `commands` to the directory of Slurm's scontrol.",
+            "%s/scontrol is Lattice's look-alike, and not Slurm's", pass->settings->slurm.commands);
     return LATTICE_OK;
 }
 
