@@ -94,6 +94,7 @@ def test_usage_adds_up_each_attempt_within_the_period(cluster):
     cluster.run("cancel", cluster.submit_sh("true", "--hold"))
     length_ms = wide["end_time_ms"] - wide["start_time_ms"]
     expected = {"tenant": "physics", "user": wide["user"], "attempts": 1}
+    expected |= dict.fromkeys(["lost_attempts", "lost_node_ms", "lost_gpu_ms"], 0)
     assert cluster.json("usage") == [expected | {"node_ms": 2 * length_ms, "gpu_ms": 8 * length_ms}]
 
     start_ms = wide["start_time_ms"]
@@ -106,7 +107,8 @@ def test_usage_adds_up_each_attempt_within_the_period(cluster):
     cluster.run("node", "disable", node)
     cluster.wait_for(running, state="Running", attempt=2)
     (usage,) = cluster.json("usage", "--tenant", "default")
-    assert usage["attempts"] == 2 and usage["gpu_ms"] == 4 * usage["node_ms"] > 0
+    assert usage["attempts"] == 2 and usage["gpu_ms"] == 4 * usage["node_ms"]
+    assert usage["lost_attempts"] == 1 and usage["lost_gpu_ms"] == 4 * usage["lost_node_ms"] > 0
 
 
 def test_the_audit_says_who_did_what(cluster):
