@@ -357,7 +357,8 @@ const lattice_health_fault *lattice_health_get_fault(lattice_health *health, con
 /* Operators */
 
 typedef enum lattice_health_act_kind {
-    /** Clears the fault, or all of them and with them the repair, so that the node returns. */
+    /** Clears the fault, or all of them. With none left that holds, the node returns: at once, or
+     *  if a remedy is under way, once that has been verified. */
     LATTICE_HEALTH_ACKNOWLEDGE = 1,
     /** Starts a waiting node's repair afresh, whatever the limit. If no remedy applies, as after a
      *  repair by hand, the node is verified, and returns if it passes. */

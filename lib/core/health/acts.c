@@ -44,6 +44,22 @@ static lattice_status check_act(const struct node *node, lattice_health_act_kind
     return LATTICE_OK;
 }
 
+static bool is_finding(const struct fault *fault)
+{
+    return strcmp(fault->report->event.agent, LATTICE__ANALYZER_AGENT) == 0;
+}
+
+/* The analyzer would never end the warnings that it has forgotten. */
+static void forget_patterns(lattice_health *health, struct node *node, const char *why)
+{
+    lattice__analyzer_forget(health->analyzer, node->name);
+    for (uint32_t i = node->dossier->fault_count; i-- > 0;) {
+        const struct fault *fault = &node->dossier->faults[i];
+        if (is_finding(fault) && fault->effect == LATTICE_FAULT_WARNS)
+            lattice__fault_close(health, node, i, why);
+    }
+}
+
 static void acknowledge(lattice_health *health, struct node *node, uint64_t id, const char *user)
 {
     struct dossier *dossier = node->dossier;
@@ -55,12 +71,12 @@ static void acknowledge(lattice_health *health, struct node *node, uint64_t id, 
         if (!is_chosen(fault, id))
             continue;
         was_holding |= fault->effect == LATTICE_FAULT_HOLDS;
-        was_finding |= strcmp(fault->report->event.agent, LATTICE__ANALYZER_AGENT) == 0;
+        was_finding |= is_finding(fault);
         fault->tried = STRENGTH_NONE;
         lattice__fault_close(health, node, i, why);
     }
     if (!id || was_finding)
-        lattice__analyzer_forget(health->analyzer, node->name);
+        forget_patterns(health, node, why);
     node->streak.count = 0;
     if (id && (!was_holding || lattice__faults_with(dossier, LATTICE_FAULT_HOLDS)))
         return;

@@ -143,7 +143,7 @@ lattice_status lattice__health_find(const lattice_health *health, const char *na
 void lattice__health_wake(lattice_health *health, struct node *node)
 {
     if (node->dossier)
-        lattice__agenda_put(&health->timers, &node->timer, 0);
+        lattice__agenda_put(&health->timers, &node->timer, health->now_ms);
 }
 
 void lattice__health_wake_all(lattice_health *health)

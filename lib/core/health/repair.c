@@ -290,7 +290,10 @@ lattice_status lattice_health_step(lattice_health *health, uint64_t now_ms, latt
     TRY(lattice__health_take_findings(health, error));
     TRY(lattice__analyzer_advance(health->analyzer, health->now_ms, &health->findings, error));
     TRY(lattice__health_take_findings(health, error));
-    while (health->timers.count && health->timers.entries[0]->time_ms <= health->now_ms) {
+    /* Those that are due go by name, since a restored engine has them all due at once. */
+    while (health->timers.count && health->timers.entries[0]->time_ms < health->now_ms)
+        lattice__agenda_put(&health->timers, health->timers.entries[0], health->now_ms);
+    while (health->timers.count && health->timers.entries[0]->time_ms == health->now_ms) {
         TRY(lattice__health_prepare(health, NULL, error));
         settle(health, CONTAINER_OF(health->timers.entries[0], struct node, timer), false);
     }

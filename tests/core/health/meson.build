@@ -1,0 +1,4 @@
+foreach name : ['blame', 'breaker', 'faults', 'repair', 'saving']
+  engine_tests += {'health-' + name: files(name + '.c', 'fixture.c')}
+endforeach
+service_tests += {'health-policies': files('policies.c', 'fixture.c')}
