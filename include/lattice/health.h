@@ -152,6 +152,8 @@ typedef struct lattice_health_node {
     size_t remedy_count;
     const char *gpu_type; /**< These two only for policies to see. */
     uint64_t gpu_count;
+    const char *const *features; /**< Each is a label too: "key=value", or "key" for "key=true". */
+    size_t feature_count;
 } lattice_health_node;
 
 /** Adds a node, idle and reachable, or describes one anew. Fails with INVALID. @since 0.1 */

@@ -162,6 +162,7 @@ void lattice__health_code_description(struct codec *codec, lattice_health_node *
     lattice__health_code_64(codec, &node->gpu_count);
     code_pairs(codec, &node->labels, &node->label_count);
     code_texts(codec, &node->remedies, &node->remedy_count);
+    code_texts(codec, &node->features, &node->feature_count);
 }
 
 void lattice__health_code_breaker(struct codec *codec, struct breaker *breaker)

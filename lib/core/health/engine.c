@@ -185,7 +185,8 @@ static lattice_status check_description(const lattice_health_node *node, lattice
     if (!is_plain(node->name, NAME_BYTES))
         return lattice__fail(error, LATTICE_ERR_INVALID, "Give 1 to 256 bytes of plain text.",
                              "\"%.80s\" is no name for a node", node->name ? node->name : "");
-    if ((node->label_count && !node->labels) || (node->remedy_count && !node->remedies))
+    if ((node->label_count && !node->labels) || (node->remedy_count && !node->remedies) ||
+        (node->feature_count && !node->features))
         return lattice__fail(error, LATTICE_ERR_INVALID, "Set its count to 0.",
                              "a list of node %s is NULL", node->name);
     for (size_t i = 0; i < node->remedy_count; i++) {
@@ -201,18 +202,24 @@ static const char *copy_text(struct lattice__arena *arena, const char *text)
     return text && *text ? lattice__arena_strdup(arena, text) : "";
 }
 
+static const char **copy_texts(struct lattice__arena *arena, const char *const *texts, size_t count)
+{
+    const char **copies = lattice__arena_calloc(arena, count, sizeof(*copies));
+    for (size_t i = 0; copies && i < count; i++)
+        copies[i] = copy_text(arena, texts[i]);
+    return copies;
+}
+
 static void copy_description(struct lattice__arena *arena, lattice_health_node *node)
 {
     lattice_health_pair *labels = lattice__arena_calloc(arena, node->label_count, sizeof(*labels));
-    const char **remedies = lattice__arena_calloc(arena, node->remedy_count, sizeof(*remedies));
     for (size_t i = 0; labels && i < node->label_count; i++) {
         labels[i].key = copy_text(arena, node->labels[i].key);
         labels[i].value = copy_text(arena, node->labels[i].value);
     }
-    for (size_t i = 0; remedies && i < node->remedy_count; i++)
-        remedies[i] = copy_text(arena, node->remedies[i]);
     node->labels = labels;
-    node->remedies = remedies;
+    node->remedies = copy_texts(arena, node->remedies, node->remedy_count);
+    node->features = copy_texts(arena, node->features, node->feature_count);
     node->rack = copy_text(arena, node->rack);
     node->gpu_type = copy_text(arena, node->gpu_type);
 }

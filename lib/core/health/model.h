@@ -325,6 +325,8 @@ lattice_status lattice__health_decide(lattice_health *health, const struct node 
                                       const lattice_health_policy **rehearsed,
                                       lattice_error *error);
 bool lattice__health_is_opted_out(const lattice_health *health, const struct node *node);
+/* Ignores case, and takes '_' for '-'. */
+bool lattice__remedy_is(const char *remedy, const char *name);
 enum strength lattice__remedy_strength(const char *remedy);
 
 /* faults.c */

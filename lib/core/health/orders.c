@@ -18,7 +18,7 @@ static enum strength need_of(const struct fault *fault)
 static bool can_do(const struct node *node, const char *remedy)
 {
     for (size_t i = 0; i < node->description.is.remedy_count; i++) {
-        if (strcmp(node->description.is.remedies[i], remedy) == 0)
+        if (lattice__remedy_is(node->description.is.remedies[i], remedy))
             return true;
     }
     return false;
@@ -37,8 +37,8 @@ struct plan lattice__health_plan(const struct node *node)
     if (plan.strength == STRENGTH_RESET && !can_do(node, REMEDY_RESET) &&
         can_do(node, REMEDY_REBOOT))
         plan.strength = STRENGTH_REBOOT;
-    if (plan.strength == STRENGTH_REBOOT)
-        plan.remedy = REMEDY_REBOOT;
+    if (plan.strength == STRENGTH_RESET || plan.strength == STRENGTH_REBOOT)
+        plan.remedy = plan.strength == STRENGTH_RESET ? REMEDY_RESET : REMEDY_REBOOT;
     plan.is_configured =
         plan.strength && plan.strength < STRENGTH_PERSON && can_do(node, plan.remedy);
     return plan;
@@ -59,8 +59,8 @@ static bool cures(struct plan plan, const struct fault *fault)
     if (!is_untreated(fault) || !need_of(fault))
         return false;
     if (need_of(fault) == STRENGTH_SITE)
-        return strcmp(fault->report->remedy, plan.remedy) == 0;
-    return plan.strength != STRENGTH_SITE || strcmp(plan.remedy, REMEDY_REPLACE) == 0;
+        return lattice__remedy_is(fault->report->remedy, plan.remedy);
+    return plan.strength != STRENGTH_SITE || lattice__remedy_is(plan.remedy, REMEDY_REPLACE);
 }
 
 /* False if the list cannot name the fault's GPUs. */

@@ -164,31 +164,54 @@ struct lattice__cel_node lattice__health_cel_node(const struct node *node)
         .rack = is->rack,
         .gpu_type = is->gpu_type,
         .gpu_count = (uint32_t)LESSER(is->gpu_count, UINT32_MAX),
+        .features = is->features,
+        .feature_count = is->feature_count,
         .labels = is->labels,
         .label_count = is->label_count,
     };
 }
 
+static bool is_label(const char *label, const char *key, const char *value)
+{
+    size_t size = strlen(key);
+    return strncmp(label, key, size) == 0 && label[size] == '=' &&
+           strcmp(label + size + 1, value) == 0;
+}
+
 bool lattice__health_is_opted_out(const lattice_health *health, const struct node *node)
 {
     const char *wanted = health->rulebook.is.opt_out_label;
-    for (size_t i = 0; i < node->description.is.label_count; i++) {
-        const lattice_health_pair *label = &node->description.is.labels[i];
-        size_t size = strlen(label->key);
-        if (strncmp(wanted, label->key, size) == 0 && wanted[size] == '=' &&
-            strcmp(wanted + size + 1, label->value) == 0)
+    const lattice_health_node *is = &node->description.is;
+    for (size_t i = 0; i < is->label_count; i++) {
+        if (is_label(wanted, is->labels[i].key, is->labels[i].value))
+            return true;
+    }
+    for (size_t i = 0; i < is->feature_count; i++) {
+        if (strcmp(wanted, is->features[i]) == 0 || is_label(wanted, is->features[i], "true"))
             return true;
     }
     return false;
 }
 
+static int folded(char letter)
+{
+    return letter == '_' ? '-' : letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+}
+
+bool lattice__remedy_is(const char *remedy, const char *name)
+{
+    for (; *remedy && folded(*remedy) == folded(*name); remedy++)
+        name++;
+    return *remedy == *name;
+}
+
 enum strength lattice__remedy_strength(const char *remedy)
 {
-    return strcmp(remedy, REMEDY_NONE) == 0     ? STRENGTH_NONE
-           : strcmp(remedy, REMEDY_RESET) == 0  ? STRENGTH_RESET
-           : strcmp(remedy, REMEDY_REBOOT) == 0 ? STRENGTH_REBOOT
-           : strcmp(remedy, REMEDY_PERSON) == 0 ? STRENGTH_PERSON
-                                                : STRENGTH_SITE;
+    return lattice__remedy_is(remedy, REMEDY_NONE)     ? STRENGTH_NONE
+           : lattice__remedy_is(remedy, REMEDY_RESET)  ? STRENGTH_RESET
+           : lattice__remedy_is(remedy, REMEDY_REBOOT) ? STRENGTH_REBOOT
+           : lattice__remedy_is(remedy, REMEDY_PERSON) ? STRENGTH_PERSON
+                                                       : STRENGTH_SITE;
 }
 
 static const char *recommended_remedy(const lattice_health_event *event)

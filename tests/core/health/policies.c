@@ -88,6 +88,20 @@ START_TEST(a_label_leaves_a_node_to_people)
 }
 END_TEST
 
+START_TEST(a_feature_is_a_label_too)
+{
+    const char *features[] = { "lab", "health=manual" };
+    for (size_t i = 0; i < 2; i++) {
+        lattice_health_node node = { sizeof(node), name_of(i), .features = &features[i],
+                                     .feature_count = 1 };
+        assert_ok(lattice_health_set_node(health, &node, &last_error));
+        FATAL(.node = name_of(i), XID_79);
+        ck_assert_uint_eq(standing(name_of(i))->fault_count, i);
+    }
+    ck_assert_uint_eq(told.holds, 0);
+}
+END_TEST
+
 START_TEST(a_sites_pattern_holds_a_node)
 {
     REPORT(.check = "Odd");
@@ -144,6 +158,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_policy_that_fails_or_rehearses_hides_nothing);
     tcase_add_test(tests, overrides_prevail_over_policies);
     tcase_add_test(tests, a_label_leaves_a_node_to_people);
+    tcase_add_test(tests, a_feature_is_a_label_too);
     tcase_add_test(tests, a_sites_pattern_holds_a_node);
     tcase_add_test(tests, a_bad_file_names_its_line_and_changes_nothing);
     tcase_add_test(tests, loading_survives_each_failed_allocation);

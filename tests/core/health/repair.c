@@ -68,7 +68,7 @@ END_TEST
 
 START_TEST(a_sites_remedy_cures_only_what_names_it)
 {
-    describe("n0", "reboot clean", NULL, NULL);
+    describe("n0", "reboot Clean", NULL, NULL);
     FATAL(.check = "Disk", .action = LATTICE_ACTION_CUSTOM, .custom_action = "clean");
     FATAL(XID_95);
     ck_assert_str_eq(ordered("n0"), "clean");

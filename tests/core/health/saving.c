@@ -7,7 +7,7 @@
 
 enum {
     NODES = 6,
-    AT_ONCE = 2,
+    AT_ONCE = 1,
 };
 
 static const lattice_health_options options = { sizeof(options), .repairs_at_once = AT_ONCE,
