@@ -29,11 +29,17 @@ static bool is_within_budget(struct lattice__probing *probing,
     return has_come(probing, gpu->beside_end_ms + (rest_us + 999) / 1000);
 }
 
+static bool may_have_foreign_job(const struct lattice__probing *probing,
+                                 const struct lattice__probed_gpu *gpu)
+{
+    return probing->has_foreign_jobs && !is_held(gpu);
+}
+
 static enum use use_of(struct lattice__probing *probing, const struct lattice__probed_gpu *gpu)
 {
     if (gpu->run.purpose || lattice__probing_why_not(probing, gpu))
         return UNAVAILABLE;
-    enum use use = IDLE;
+    enum use use = may_have_foreign_job(probing, gpu) ? BESIDE_JOB : IDLE;
     LIST_FOR_EACH (stay, &gpu->stays, struct lattice__stay, link) {
         const struct lattice__visit *visit = stay->visit;
         if (visit->phase == LATTICE__VISIT_DOUBT)
@@ -97,8 +103,8 @@ static bool may_run(struct lattice__probing *probing, const struct lattice__prob
 {
     bool needs_idle_gpu =
         order->purpose == PB_ENUM(PURPOSE, VOTE) || order->purpose == PB_ENUM(PURPOSE, DEEP_TEST);
-    return (!needs_idle_gpu || lattice__list_is_empty(&gpu->stays)) &&
-           has_come(probing, order->retry_ms);
+    bool is_idle = lattice__list_is_empty(&gpu->stays) && !may_have_foreign_job(probing, gpu);
+    return (!needs_idle_gpu || is_idle) && has_come(probing, order->retry_ms);
 }
 
 /* The vendor's tool takes one GPU of a host at a time. */

@@ -88,7 +88,8 @@ struct lattice__probing {
     const char *model;           /* For GPUs without a device. */
     const char *unprobed_reason; /* NULL if there is a prober. */
     bool is_simulated;
-    uint64_t random; /* Whence the seeds and the series come. */
+    bool has_foreign_jobs; /* Another scheduler may have a job on any GPU that is not held. */
+    uint64_t random;       /* Whence the seeds and the series come. */
 
     uint64_t now_ms, wall_ms; /* The first is monotonic, and above 0. */
     uint64_t deadline_ms;     /* For the next step. */

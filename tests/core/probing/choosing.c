@@ -105,6 +105,23 @@ START_TEST(no_window_beside_a_job_has_more_than_its_budget_and_one_run)
 }
 END_TEST
 
+START_TEST(where_another_scheduler_runs_jobs_only_a_held_gpu_is_idle)
+{
+    probing.has_foreign_jobs = true;
+    gpu_plans[1].state = PB_ENUM(TRUST_STATE, DEEP_TEST);
+    add_order(0, FOR(VOTE), LATTICE_PROBE_FMA, 9, 1);
+    add_order(1, FOR(DEEP_TEST), LATTICE_PROBE_FMA, 9, 10);
+    send_plan();
+    pass_time(MINUTES(1));
+    for (size_t i = 0; i < started_count; i++)
+        ck_assert_int_eq(started[i].run.request.flags == LATTICE_PROBE_BESIDE_JOB,
+                         started[i].gpu != 1);
+    ck_assert_uint_gt(count_runs(0, FOR(SCHEDULED), ANY), 0);
+    ck_assert_uint_eq(count_runs(0, FOR(VOTE), ANY), 0);
+    ck_assert_uint_ge(count_runs(1, FOR(DEEP_TEST), ANY), 10);
+}
+END_TEST
+
 START_TEST(a_run_beside_a_job_that_is_cancelled_or_hangs_is_paid_for_too)
 {
     probing.is_simulated = true;
@@ -324,6 +341,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_least_trusted_go_first_and_the_others_are_not_starved);
     tcase_add_test(tests, a_held_gpu_runs_only_orders_and_is_then_let_go);
     tcase_add_test(tests, no_window_beside_a_job_has_more_than_its_budget_and_one_run);
+    tcase_add_test(tests, where_another_scheduler_runs_jobs_only_a_held_gpu_is_idle);
     tcase_add_loop_test(tests, a_run_beside_a_job_that_is_cancelled_or_hangs_is_paid_for_too, 0, 2);
     tcase_add_test(tests, a_burst_beside_a_job_keeps_to_its_rate);
     tcase_add_test(tests,
