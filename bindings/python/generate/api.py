@@ -11,18 +11,36 @@ from api_schema import Enum, Field, Message, Method, Schema, read_schema
 # lattice_sdk.client writes these itself, since they read files and the caller's surroundings.
 BY_HAND = {"Submit", "SubmitDag", "CreateSession", "ReplayOnGpu", "StreamLogs", "Attach"}
 # A request's first field is a required argument if it has one of these names.
-SUBJECTS = {"id", "name", "nodes", "probe", "settings", "groups"}
-REQUIRED_COUNTS = {"SetUser": 2, "Signal": 2, "TransferLeadership": 0, "VerifyBackup": 0}
+SUBJECTS = {"id", "name", "nodes", "probe", "settings", "groups", "event"}
+REQUIRED_COUNTS = {
+    "GetConformance": 1,
+    "GetHealth": 1,
+    "ListConformance": 0,
+    "ListHealth": 0,
+    "RefreshFingerprints": 0,
+    "RemoveBaseline": 0,
+    "SetBaseline": 0,
+    "SetUser": 2,
+    "Signal": 2,
+    "TransferLeadership": 0,
+    "VerifyBackup": 0,
+}
 OTHER_IDS = {"allocation", "array_id", "dag_id"}
 PAGING = {"page_size", "page_token", "next_page_token"}
 MOST_COLUMNS = 8
 COLUMNS = {
+    "Actuator": "scheduler dry_run node_count success_time failure",
+    "AlertReceiver": "name type status firing waiting sent sent_time problem",
     "Allocation": "id name user state nodes submit_time reason",
+    "ConformanceReport": "node state conformity kind held changed_time summary",
     "Dag": "id name user state allocation_count submit_time end_time",
     "Gpu": "id type simulated state score strikes allocations reason",
+    "HealthFault": "id count last_time response effect remedy event",
+    "HealthRecord": "time node action severity text",
     "ImpactedJob": "id name user state touch rerun_as message",
     "Member": "id role address reachable version applied_index problem",
     "Node": "id state busy vcluster cpus_in_use gpus_in_use allocations",
+    "NodeHealth": "node state stage since needs_person reason advice",
     "Step": "number name state exit_code nodelist tasks start_time end_time",
     "Tenant": "name nodes_in_use max_nodes running_allocations live_allocations gpu_hours_used",
     "User": "tenant name share running_jobs queued_jobs gpus",
@@ -63,7 +81,7 @@ from typing import Any
 
 from lattice_sdk._message import Field, Kind
 from lattice_sdk.client.base import AsyncBase, BlockingBase
-from lattice_sdk.client.codec import Id, encode
+from lattice_sdk.client.codec import Convertible, Id, encode
 from lattice_sdk.client.streams import Stream, blocking_stream
 from lattice_sdk.client.twin import blocking
 from lattice_sdk.table import Table
@@ -175,6 +193,8 @@ def parameters_of(request: Message) -> Iterator[Field]:
 
 def argument_type(field: Field) -> str:
     kind = TYPES[field.kind][2].format(field.type_name)
+    if field.type_name == "HealthEvent":
+        return f"{kind} | Convertible"
     if field.is_map:
         return f"Mapping[str, {'str | float' if kind == 'str' else kind}]"
     if field.is_repeated:

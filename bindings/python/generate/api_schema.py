@@ -1,5 +1,6 @@
 """Reads the .proto files, with their comments, and gives each part its Python name."""
 
+import keyword
 import re
 import subprocess
 import tempfile
@@ -18,9 +19,12 @@ RENAMED_FIELDS = {
     "system_ms": "system_time",
     "node_ms": "node_time",
     "gpu_ms": "gpu_time",
+    "lost_node_ms": "lost_node_time",
+    "lost_gpu_ms": "lost_gpu_time",
+    "changed_ms": "changed_time",
     "signal_seconds": "signal_ahead",
 }
-OTHER_TIMES = {"time_ms", "last_heartbeat_ms"}
+OTHER_TIMES = {"time_ms", "last_heartbeat_ms", "since_ms", "changed_ms", "drifted_since_ms"}
 HOST_LISTS = {"nodes", "nodelist", "exclude"}
 SCALARS = {
     Proto.TYPE_BOOL: "bool",
@@ -104,8 +108,9 @@ def kind_of(proto: Proto) -> str:
 def read_field(proto: Proto, entries: dict[str, Proto], comment: str) -> Field:
     value = entries.get(proto.type_name.rpartition(".")[2], proto)
     is_repeated = proto.label == Proto.LABEL_REPEATED
+    name = RENAMED_FIELDS.get(proto.name) or re.sub(r"_(ms|seconds)$", "", proto.name)
     return Field(
-        name=RENAMED_FIELDS.get(proto.name) or re.sub(r"_(ms|seconds)$", "", proto.name),
+        name=f"{name}_" if keyword.iskeyword(name) else name,
         key=proto.name,
         kind=kind_of(value),
         type_name=short_name(value.type_name),

@@ -9,7 +9,7 @@ import re
 import signal
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import Any, Protocol, TypeAlias, TypeVar, cast
+from typing import Any, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
 
 from .._message import Field, Fields, Kind, Message
 from ..errors import LatticeInvalidError, LatticeNotFoundError
@@ -26,6 +26,13 @@ from ..units import (
 class HasId(Protocol):
     @property
     def id(self) -> int: ...
+
+
+@runtime_checkable
+class Convertible(Protocol):
+    """Stands for a message, as lattice_sdk.health.Event does."""
+
+    def to_dict(self) -> dict[str, Any]: ...
 
 
 Id: TypeAlias = int | str | HasId
@@ -83,9 +90,9 @@ _WRITERS: dict[Kind, _Converter] = {
 
 def _write_one(field: Field, value: Any) -> object:
     if field.kind is Kind.MESSAGE:
-        if isinstance(value, Message):
-            return to_json(value)
-        return encode(field.type._fields, value) if isinstance(value, Mapping) else value
+        if isinstance(value, Mapping):
+            return encode(field.type._fields, value)
+        return value.to_dict() if isinstance(value, Convertible) else value
     if field.is_map and field.kind is Kind.STR and isinstance(value, int | float):
         return json.dumps(value)
     return _WRITERS[field.kind](value) if field.kind in _WRITERS else value

@@ -63,9 +63,11 @@ class AllocationSpec:
     exclude: str | Sequence[str] | None = None
     topology: str | None = None
     """Either "tight" or "any"."""
+    require_conformance: bool = False
+    """Its nodes are all of one conformance group, and none has drifted."""
     constraints: Mapping[str, Any] | None = None
     """The API's names for some of the above: gpu_type, gpu_count (of each node), memory,
-    features, nodelist, exclude and topology."""
+    features, nodelist, exclude, topology and require_conformance."""
     exclusive: bool = False
     storage_bandwidth: Size | None = None
     """In a second."""
@@ -95,6 +97,10 @@ class AllocationSpec:
     requeue: str | bool | None = None
     """One of "never", "on_node_failure" and "always"."""
     max_requeues: int | None = None
+    mail_type: str | Sequence[str] | None = None
+    """When to send mail, such as ["end", "fail"] or "ALL"."""
+    mail_user: str | Sequence[str] | None = None
+    """Who gets it. By default the caller."""
 
     working_dir: PathLike | None = None
     """By default the caller's."""
@@ -199,6 +205,10 @@ def _features(features: str | Sequence[str]) -> str:
     return "&".join(f"({each})" if "|" in each else each for each in features)
 
 
+def _listed(words: str | Sequence[str]) -> str:
+    return words if isinstance(words, str) else ",".join(words)
+
+
 def _requeue(policy: str | bool) -> str:
     return policy if isinstance(policy, str) else "on_node_failure" if policy else "never"
 
@@ -220,6 +230,8 @@ _WRITERS: dict[str, Any] = {
     "exclude": lambda hosts: host_list(hosts) if hosts else "",
     "features": _features,
     "flexible": _duration,
+    "mail_type": lambda events: _listed(events) or "NONE",
+    "mail_user": _listed,
     "memory": _size,
     "memory_per_cpu": _size,
     "memory_per_gpu": _size,
@@ -238,6 +250,7 @@ _CONSTRAINTS = {
     "nodelist": "nodelist",
     "exclude": "exclude",
     "topology": "topology",
+    "require_conformance": "require_conformance",
 }
 _SWITCHES = {
     "append": "--open-mode=append",
@@ -245,6 +258,7 @@ _SWITCHES = {
     "hold": "--hold",
     "no_preempt": "--no-preempt",
     "no_probes": "--no-probes",
+    "require_conformance": "--require-conformance",
 }
 _NOT_OPTIONS = {"entrypoint", "command", "script", "script_text", "arguments", "concurrency"}
 

@@ -44,6 +44,8 @@ class Nodes:
     group: str | None = None
     """Their topology group."""
     conformance_group: str | None = None
+    drifted: bool = False
+    """They are not set up as they should be, and are used last."""
     home: str | None = None
     """The vCluster that lends them."""
     power_watts: int = 0
@@ -63,6 +65,7 @@ class Nodes:
                 conformance_group=self.conformance_group,
                 home=self.home,
                 power_watts=self.power_watts,
+                flags=flags_to_c({lib.LATTICE_SCHEDULER_NODE_DRIFTED: self.drifted}),
             )
 
 

@@ -35,6 +35,7 @@ class WaitReason(enum.StrEnum):
     BOOKING = enum.auto()
     PREEMPTING = enum.auto()
     TOPOLOGY = enum.auto()
+    CONFORMANCE = enum.auto()
 
 
 class AdviceKind(enum.StrEnum):
@@ -170,6 +171,10 @@ class Explanation:
     limit: Limit | None
     unavailable_nodes: int
     held_gpus: int
+    drifted_nodes: int
+    ungrouped_nodes: int
+    largest_group: int
+    """For CONFORMANCE, these three count the nodes in service that suit it."""
     jobs_ahead: int
     predicted_run_time: timedelta | None
     expected_start_time: float | None
@@ -197,6 +202,9 @@ class Explanation:
             limit=Limit(from_c(why.unit), why.limit, why.used, why.needed) if why.unit else None,
             unavailable_nodes=why.unavailable_nodes,
             held_gpus=why.held_gpus,
+            drifted_nodes=why.drifted_nodes,
+            ungrouped_nodes=why.ungrouped_nodes,
+            largest_group=why.largest_group,
             jobs_ahead=why.jobs_ahead,
             predicted_run_time=optional_timedelta(why.predicted_run_ms),
             expected_start_time=moment_from_c(why.expected_start_ms),

@@ -156,6 +156,19 @@ class Scheduler(Handle):
         used, time = to_milliseconds(node_time), moment_to_c(at)
         self._call(lib.lattice_scheduler_add_usage, *_account(tenant, user), used, time)
 
+    def refund_usage(
+        self,
+        nodes: float,
+        *,
+        start: Moment,
+        end: Moment,
+        tenant: str | None = None,
+        user: str | None = None,
+    ) -> None:
+        """Takes back the use of so many nodes, for work that failed hardware has lost."""
+        times = moment_to_c(start), moment_to_c(end)
+        self._call(lib.lattice_scheduler_refund_usage, *_account(tenant, user), nodes, *times)
+
     def add_run_time(
         self, run_time: Duration, *, tenant: str | None = None, user: str | None = None
     ) -> None:
@@ -194,10 +207,22 @@ class Scheduler(Handle):
         self._call(lib.lattice_scheduler_remove_job, job_id)
 
     def update_job(
-        self, job_id: int, *, time_limit: Duration | None, priority_class: int, nice: int
+        self,
+        job_id: int,
+        *,
+        time_limit: Duration | None,
+        priority_class: int,
+        nice: int,
+        avoided_nodes: Hosts = (),
     ) -> None:
-        """Replaces all three. The job may be running."""
-        job = Job(job_id, time_limit=time_limit, priority_class=priority_class, nice=nice)
+        """Replaces all four. The job may be running."""
+        job = Job(
+            job_id,
+            time_limit=time_limit,
+            priority_class=priority_class,
+            nice=nice,
+            avoided_nodes=avoided_nodes,
+        )
         self._tell(lib.lattice_scheduler_update_job, job._struct())
 
     def hold_job(self, job_id: int) -> None:

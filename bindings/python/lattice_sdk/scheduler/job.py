@@ -54,6 +54,10 @@ class Job:
     """A node needs each; "a|b" is met by either."""
     required_nodes: Hosts = ()
     excluded_nodes: Hosts = ()
+    avoided_nodes: Hosts = ()
+    """It takes none of these unless it must, and then the last ones first."""
+    require_conformance: bool = False
+    """It waits for nodes of one conformance group, none of which has drifted."""
     topology: Spread | str = Spread.FEWEST
     exclusive: bool = False
     priority_class: int = 0
@@ -77,6 +81,7 @@ class Job:
         flags = {
             lib.LATTICE_SCHEDULER_JOB_HELD: self.held,
             lib.LATTICE_SCHEDULER_JOB_EXCLUSIVE: self.exclusive,
+            lib.LATTICE_SCHEDULER_JOB_CONFORMING: self.require_conformance,
             _SPREAD_FLAGS[parse_enum(Spread, self.topology)]: True,
         }
         return Struct(
@@ -98,6 +103,7 @@ class Job:
             features=self.features or None,
             required_nodes=names_of(self.required_nodes) or None,
             excluded_nodes=names_of(self.excluded_nodes) or None,
+            avoided_nodes=names_of(self.avoided_nodes) or None,
             priority_class=self.priority_class,
             nice=self.nice,
             checkpoint_ms=optional_milliseconds(self.checkpoint_time),

@@ -62,6 +62,9 @@ class Command(bytes):
         priority_class: int | None = None,
         array: str | None = None,
         hold: bool = False,
+        require_conformance: bool = False,
+        mail_type: str | None = None,
+        mail_user: str | None = None,
         time: Time | None = None,
     ) -> Self:
         """Its result is the job's id. `user` is taken on trust. For more, see `from_json`."""
@@ -78,8 +81,14 @@ class Command(bytes):
             walltime_seconds=None if walltime is None else to_seconds(walltime),
             priority_class=priority_class,
             task_group=array,
+            mail_type=mail_type,
+            mail_user=mail_user,
             flags=flags_to_c(
-                {lib.LATTICE_JOB_HOLD: hold, lib.LATTICE_JOB_BEST_EFFORT: priority_class == 0}
+                {
+                    lib.LATTICE_JOB_HOLD: hold,
+                    lib.LATTICE_JOB_BEST_EFFORT: priority_class == 0,
+                    lib.LATTICE_JOB_REQUIRE_CONFORMANCE: require_conformance,
+                }
             ),
         )
         return cls._build(lib.lattice_command_submit, spec.pointer, to_c(user), _time(time))

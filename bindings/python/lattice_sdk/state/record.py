@@ -38,6 +38,7 @@ class ChangeKind(StrEnum):
     JOB_ENDED = auto()
     JOB_HELD = auto()
     JOB_UPDATED = auto()
+    JOB_WRITTEN_OFF = auto()
     NODE_DESCRIBED = auto()
     NODE_CHANGED = auto()
     NODE_REMOVED = auto()
@@ -50,6 +51,11 @@ class ChangeKind(StrEnum):
     GPU_CHANGED = auto()
     STEP_STARTED = auto()
     STEP_CHANGED = auto()
+    HEALTH_CHANGED = auto()
+    HEALTH_POLICY_CHANGED = auto()
+    CURSOR_CHANGED = auto()
+    CONFORMANCE_CHANGED = auto()
+    BASELINES_CHANGED = auto()
     RESTORED = auto()
 
 
@@ -68,7 +74,7 @@ _JOB_STATES = Codes(JobState, "LATTICE_JOB_")
 
 @dataclass(frozen=True)
 class StateChange:
-    """`name` is that of the node, tenant, vCluster or reservation, or a GPU's UUID."""
+    """`name` is that of the node, tenant, vCluster, reservation or cursor, or a GPU's UUID."""
 
     kind: ChangeKind
     job_id: int | None
