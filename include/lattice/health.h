@@ -157,10 +157,11 @@ typedef struct lattice_health_node {
 } lattice_health_node;
 
 /** Adds a node, idle and reachable, or describes one anew. Fails with INVALID. @since 0.1 */
-lattice_status lattice_health_set_node(lattice_health *health, const lattice_health_node *node,
+lattice_status lattice_health_set_node(lattice_health *health,
+                                       const lattice_health_node *description,
                                        lattice_error *error);
 /** Forgets it, and resolves its alerts. No change tells of that. @since 0.1 */
-lattice_status lattice_health_remove_node(lattice_health *health, const char *node, uint64_t now_ms,
+lattice_status lattice_health_remove_node(lattice_health *health, const char *name, uint64_t now_ms,
                                           lattice_error *error);
 /** @since 0.1 */
 size_t lattice_health_get_node_count(const lattice_health *health);
@@ -175,7 +176,7 @@ typedef enum lattice_health_use {
 
 /** `use` is lattice_health_use values. A `boot_id` other than the last tells of a reboot; NULL or
  *  empty says nothing. Allocates nothing, and ignores an unknown node. @since 0.1 */
-void lattice_health_set_use(lattice_health *health, const char *node, uint32_t use,
+void lattice_health_set_use(lattice_health *health, const char *name, uint32_t use,
                             const char *boot_id, uint64_t now_ms);
 
 /* Evidence */
@@ -250,10 +251,10 @@ typedef struct lattice_health_order {
 } lattice_health_order;
 
 /** NULL if it has none, as whenever it is busy or attended. Lent until the next call. @since 0.1 */
-const lattice_health_order *lattice_health_get_order(lattice_health *health, const char *node);
+const lattice_health_order *lattice_health_get_order(lattice_health *health, const char *name);
 /** Says how an order ended; `detail` may be NULL. Any id but the node's latest is ignored, as is a
  *  second answer. A reboot needs none: it has succeeded when the boot id changes. @since 0.1 */
-lattice_status lattice_health_finish_order(lattice_health *health, const char *node, uint64_t id,
+lattice_status lattice_health_finish_order(lattice_health *health, const char *name, uint64_t id,
                                            bool has_succeeded, const char *detail, uint64_t now_ms,
                                            lattice_error *error);
 
@@ -327,7 +328,7 @@ typedef struct lattice_health_standing {
 
 /** As of the last step. Lent until the next call. NULL for an unknown node. @since 0.1 */
 const lattice_health_standing *lattice_health_get_standing(lattice_health *health,
-                                                           const char *node);
+                                                           const char *name);
 
 typedef enum lattice_health_effect {
     LATTICE_FAULT_WARNS = 1,
@@ -353,7 +354,7 @@ typedef struct lattice_health_fault {
 } lattice_health_fault;
 
 /** The oldest first; NULL past the last. Lent until the next call. @since 0.1 */
-const lattice_health_fault *lattice_health_get_fault(lattice_health *health, const char *node,
+const lattice_health_fault *lattice_health_get_fault(lattice_health *health, const char *name,
                                                      size_t index);
 
 /* Operators */
@@ -371,7 +372,7 @@ typedef enum lattice_health_act_kind {
 
 /** Does what an operator says. `fault` is an id, or 0 for all. `note` may be NULL. Fails with
  *  INVALID, or with STATE if there is nothing to do it to. @since 0.1 */
-lattice_status lattice_health_act(lattice_health *health, const char *node,
+lattice_status lattice_health_act(lattice_health *health, const char *name,
                                   lattice_health_act_kind kind, uint64_t fault, const char *user,
                                   const char *note, uint64_t now_ms, lattice_error *error);
 
@@ -384,11 +385,11 @@ typedef enum lattice_health_owner {
 
 /** Asks whether another owner may hold the node, or a part of it. If so, the node counts until the
  *  hold is released. One that counts already is always granted. Fails with INVALID. @since 0.1 */
-lattice_status lattice_health_request_hold(lattice_health *health, const char *node,
+lattice_status lattice_health_request_hold(lattice_health *health, const char *name,
                                            lattice_health_owner owner, uint64_t now_ms,
                                            bool *is_granted, lattice_error *error);
 /** Ignores an unknown node, and a hold that was not granted. @since 0.1 */
-void lattice_health_release_hold(lattice_health *health, const char *node,
+void lattice_health_release_hold(lattice_health *health, const char *name,
                                  lattice_health_owner owner);
 
 /** Made by the library, so it may gain members at its end. */
@@ -419,11 +420,11 @@ lattice_status lattice_health_restore(const void *bytes, size_t size, lattice_he
                                       lattice_error *error);
 /** Writes one node's faults and repair, or for NULL the fleet's breaker. A caller that saves a part
  *  at each of its changes loses only some counts when it stops, and the attempts. @since 0.1 */
-lattice_status lattice_health_save_part(const lattice_health *health, const char *node,
+lattice_status lattice_health_save_part(const lattice_health *health, const char *name,
                                         void **bytes, size_t *size, lattice_error *error);
 /** Puts that back, in any order, in an engine that has been given the nodes. It raises no change.
  *  Set each node's use afterwards, and before the next step. @since 0.1 */
-lattice_status lattice_health_restore_part(lattice_health *health, const char *node,
+lattice_status lattice_health_restore_part(lattice_health *health, const char *name,
                                            const void *bytes, size_t size, lattice_error *error);
 
 #ifdef __cplusplus

@@ -272,23 +272,23 @@ static lattice_status take_success(lattice_health *health, const lattice_health_
 }
 
 lattice_status lattice_health_add_attempt(lattice_health *health,
-                                          const lattice_health_attempt *given, uint64_t now_ms,
+                                          const lattice_health_attempt *attempt, uint64_t now_ms,
                                           const char **job_reason, lattice_error *error)
 {
-    lattice_health_attempt attempt;
-    TRY(lattice__options_copy(&attempt, sizeof(attempt), given, error));
-    if (!attempt.job || !attempt.user || !attempt.node_count || !attempt.nodes)
+    lattice_health_attempt copy;
+    TRY(lattice__options_copy(&copy, sizeof(copy), attempt, error));
+    if (!copy.job || !copy.user || !copy.node_count || !copy.nodes)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Set job, user and nodes.",
                              "an attempt needs its job, its user and its nodes");
     *job_reason = NULL;
     if (health->options.flags & LATTICE_HEALTH_NO_BLAME)
         return LATTICE_OK;
     struct user *user = lattice__recents_use(&health->blame.users,
-                                             lattice__health_hash(attempt.user, 0), sizeof(*user));
+                                             lattice__health_hash(copy.user, 0), sizeof(*user));
     if (!user)
         return lattice__fail_nomem(error);
     advance_to(health, now_ms);
     health->blame.turn++;
-    return attempt.has_failed ? take_failure(health, &attempt, user, job_reason, error)
-                              : take_success(health, &attempt, user, error);
+    return copy.has_failed ? take_failure(health, &copy, user, job_reason, error)
+                           : take_success(health, &copy, user, error);
 }

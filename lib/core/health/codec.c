@@ -11,7 +11,7 @@ void lattice__health_code_64(struct codec *codec, uint64_t *value)
     if (codec->out) {
         unsigned char bytes[10];
         size_t size = 0;
-        for (uint64_t rest = *value; rest || !size; rest >>= 7)
+        for (uint64_t rest = *value; rest || !size; rest /= 128)
             bytes[size++] = (unsigned char)((rest & 127) | (rest > 127 ? 128 : 0));
         lattice__buffer_append(codec->out, bytes, size);
         return;

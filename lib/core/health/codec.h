@@ -18,13 +18,13 @@ void lattice__health_code_64(struct codec *codec, uint64_t *value);
 void lattice__health_code_32(struct codec *codec, uint32_t *value, uint32_t most);
 void lattice__health_code_word(struct codec *codec, char *text, size_t capacity);
 void lattice__health_code_options(struct codec *codec, lattice_health_options *options);
-void lattice__health_code_policies(struct codec *codec, lattice_health_policies *policies);
+void lattice__health_code_policies(struct codec *codec, lattice_health_policies *all);
 void lattice__health_code_description(struct codec *codec, lattice_health_node *node);
 void lattice__health_code_breaker(struct codec *codec, struct breaker *breaker);
 void lattice__health_code_blame(struct codec *codec, struct blame *blame);
 /* What a node has that is in no part. */
 void lattice__health_code_observations(struct codec *codec, struct node *node);
-/* Reading gives the caller `*dossier` also if it fails. */
-void lattice__health_code_dossier(struct codec *codec, struct dossier **dossier);
+/* Reading gives the caller `*address` also if it fails. */
+void lattice__health_code_dossier(struct codec *codec, struct dossier **address);
 
 #endif

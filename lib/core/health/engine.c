@@ -38,20 +38,21 @@ static const struct option {
 };
 
 lattice_status lattice_health_set_options(lattice_health *health,
-                                          const lattice_health_options *given, lattice_error *error)
+                                          const lattice_health_options *options,
+                                          lattice_error *error)
 {
-    lattice_health_options options;
-    TRY(lattice__options_copy(&options, sizeof(options), given, error));
+    lattice_health_options copy;
+    TRY(lattice__options_copy(&copy, sizeof(copy), options, error));
     for (size_t i = 0; i < ARRAY_LENGTH(known_options); i++) {
         const struct option *option = &known_options[i];
-        uint64_t *value = (uint64_t *)((char *)&options + option->offset);
+        uint64_t *value = (uint64_t *)((char *)&copy + option->offset);
         *value = *value ? *value : option->usual;
         if (*value < option->least || *value > option->most)
             return lattice__fail(error, LATTICE_ERR_INVALID, "0 selects the default.",
                                  "%s is %" PRIu64 ", and must be from %" PRIu64 " to %" PRIu64,
                                  option->name, *value, option->least, option->most);
     }
-    health->options = options;
+    health->options = copy;
     lattice__health_wake_all(health);
     return LATTICE_OK;
 }
@@ -245,22 +246,22 @@ static struct node *add_node(lattice_health *health, const char *name)
     return MOVE(node);
 }
 
-lattice_status lattice_health_set_node(lattice_health *health, const lattice_health_node *given,
-                                       lattice_error *error)
+lattice_status lattice_health_set_node(lattice_health *health,
+                                       const lattice_health_node *description, lattice_error *error)
 {
-    struct description description = { 0 };
-    TRY(lattice__options_copy(&description.is, sizeof(description.is), given, error));
-    TRY(check_description(&description.is, error));
-    copy_description(&description.arena, &description.is);
-    struct node *node = lattice__map_get_name(&health->by_name, description.is.name);
-    if (!node && !description.arena.failed)
-        node = add_node(health, description.is.name);
-    if (!node || description.arena.failed) {
-        lattice__arena_clear(&description.arena);
+    struct description copy = { 0 };
+    TRY(lattice__options_copy(&copy.is, sizeof(copy.is), description, error));
+    TRY(check_description(&copy.is, error));
+    copy_description(&copy.arena, &copy.is);
+    struct node *node = lattice__map_get_name(&health->by_name, copy.is.name);
+    if (!node && !copy.arena.failed)
+        node = add_node(health, copy.is.name);
+    if (!node || copy.arena.failed) {
+        lattice__arena_clear(&copy.arena);
         return lattice__fail_nomem(error);
     }
     lattice__arena_clear(&node->description.arena);
-    node->description = description;
+    node->description = copy;
     node->description.is.name = node->name;
     lattice__health_wake(health, node);
     return LATTICE_OK;

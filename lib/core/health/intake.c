@@ -33,8 +33,10 @@ static void rehearse(lattice_health *health, struct node *node, struct report *r
 static void take_healthy(lattice_health *health, struct node *node, struct report *report)
 {
     struct dossier *dossier = node->dossier;
+    if (!dossier)
+        return;
     size_t holding = lattice__faults_with(dossier, LATTICE_FAULT_HOLDS);
-    for (uint32_t i = dossier ? dossier->fault_count : 0; i-- > 0;) {
+    for (uint32_t i = dossier->fault_count; i-- > 0;) {
         struct fault *fault = &dossier->faults[i];
         if (!lattice__fault_is_answered(fault, &report->event) ||
             time_of(health, report) < fault->reported_ms)

@@ -28,7 +28,7 @@ const char *name_of(size_t node);
 void start(size_t node_count, lattice_health_options options);
 void stop(void);
 /* `remedies` is between spaces. */
-void describe(const char *node, const char *remedies, const char *label, const char *value);
+void describe(const char *name, const char *remedies, const char *label, const char *value);
 
 /* Each of these steps the engine, and takes its changes and notices. */
 void pass(uint64_t span_ms);

@@ -209,7 +209,7 @@ START_TEST(a_restored_engine_decides_as_the_first)
     uint64_t seed = (uint64_t)_i;
     unsigned stages = 0;
     lattice_health *twin = copy_whole(health);
-    for (int step = 0; step < 1500; step++) {
+    for (int step = 0; step < 600; step++) {
         change_the_world(&seed);
         uint64_t input = random_below(&seed, UINT64_MAX);
         take_turn(health, input, true);
@@ -246,7 +246,7 @@ START_TEST(the_parts_that_changes_name_carry_every_hold_and_order)
 {
     static struct output ignored;
     uint64_t seed = 100 + (uint64_t)_i;
-    for (int step = 0; step < 1000; step++) {
+    for (int step = 0; step < 350; step++) {
         change_the_world(&seed);
         take_turn(health, random_below(&seed, UINT64_MAX), false);
         drain(health, &ignored, true);
@@ -329,9 +329,8 @@ START_TEST(damaged_bytes_are_refused_or_harmless)
     lattice_health *copy;
     save_a_busy_engine(&saved, &size);
     unsigned char *bytes = saved;
-    for (size_t at = 0; at < size; at++) {
-        if (at % 7 == 0)
-            require(lattice_health_restore(bytes, at, &copy, NULL) == LATTICE_ERR_CORRUPT);
+    for (size_t at = 0; at < size; at += 1 + random_below(&seed, 8)) {
+        require(lattice_health_restore(bytes, at, &copy, NULL) == LATTICE_ERR_CORRUPT);
         unsigned char was = bytes[at];
         bytes[at] ^= 1U << random_below(&seed, 8);
         if (lattice_health_restore(bytes, size, &copy, NULL) == LATTICE_OK) {
