@@ -8,6 +8,7 @@
 
 enum {
     MS_PER_ENTRY = 10000,
+    MS_PER_SUMMARY = 60000,
     EVENT_BURST = 200,
     DECISION_BURST = 400, /* So a flood of events leaves room for what is done about it. */
     MOST_UNRECORDED_KEYS = 4096,
@@ -105,20 +106,24 @@ PB(HealthEntry) *lattice__entry_of_notice(struct lattice__healing *healing,
     return lattice__message_copy(arena, &entry);
 }
 
-PB(HealthEntry) *lattice__entry_of_unrecorded(const struct lattice__healing *healing,
+PB(HealthEntry) *lattice__entry_of_unrecorded(struct lattice__healing *healing,
                                               struct lattice__arena *arena,
                                               struct lattice__patient *patient)
 {
-    if (!patient->unrecorded || !has_room(patient, healing->now_ms, EVENT_BURST + 1))
+    if (!patient->unrecorded)
         return NULL;
-    spend(patient, healing->now_ms);
+    if (healing->now_ms - patient->summed_up_ms < MS_PER_SUMMARY) {
+        lattice__healing_note_change(healing, patient);
+        return NULL;
+    }
+    patient->summed_up_ms = healing->now_ms;
     PB(HealthEntry) entry = PB_INIT(HEALTH_ENTRY);
     entry.action = (char *)action_of(LATTICE_HEALTH_ON_REPEAT, false);
     entry.node = patient->name;
     entry.severity = (char *)lattice_health_severity_name(LATTICE_HEALTH_WARNING);
-    entry.text = lattice__arena_format(
-        arena, "%" PRIu64 " entries came too fast to be recorded; each was acted on",
-        patient->unrecorded);
+    entry.text =
+        lattice__arena_format(arena, "%" PRIu64 " entries came too fast to be recorded; it is %s",
+                              patient->unrecorded, patient->is_held ? "held" : "not held");
     patient->unrecorded = 0;
     return lattice__arena_memdup(arena, &entry, sizeof(entry));
 }

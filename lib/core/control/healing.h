@@ -31,6 +31,7 @@ struct lattice__patient {
 
     uint64_t rationed_until_ms; /* When its ration of ledger entries is whole again. */
     uint64_t unrecorded;        /* Notices that went beyond it, and that no entry tells of yet. */
+    uint64_t summed_up_ms;      /* When one last did. */
     struct lattice__map unrecorded_keys;
     char name[];
 };
@@ -137,8 +138,8 @@ bool lattice__order_reboots(const PB(HealingOrder) *order);
 PB(HealthEntry) *lattice__entry_of_notice(struct lattice__healing *healing,
                                           struct lattice__arena *arena,
                                           const lattice_health_notice *notice);
-/* One that says how many were left out; NULL if none were, or if the ration is still spent. */
-PB(HealthEntry) *lattice__entry_of_unrecorded(const struct lattice__healing *healing,
+/* One that says how many were left out; NULL if none were, or if the last was too recent. */
+PB(HealthEntry) *lattice__entry_of_unrecorded(struct lattice__healing *healing,
                                               struct lattice__arena *arena,
                                               struct lattice__patient *patient);
 void lattice__patient_forget_keys(struct lattice__patient *patient);

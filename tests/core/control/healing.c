@@ -265,6 +265,8 @@ START_TEST(no_kind_of_flood_fills_the_ledger_or_keeps_another_fault_waiting)
     ck_assert(is_held("n3"));
     advance(LATTICE__LAZY_SAVE_MS);
     ck_assert_uint_eq(node_named("n2")->health->sequence, 3000);
+    advance(60000);
+    ck_assert_uint_eq(lattice__patient_find(&healing, "n2")->unrecorded, 0);
 }
 END_TEST
 
