@@ -9,6 +9,8 @@ enum {
     MOST_RECENTS = 8192,
     MOST_FAILURES_OF_A_USER = LONGEST_STREAK / 2,
     RUNS_REMEMBERED = 200,
+    LEAST_LEAD = 2,
+    LEAST_FAILURES_OF_A_SUSPECT = 2,
 };
 
 #define LEAST_FAILURE_RATE 0.02
@@ -83,8 +85,8 @@ static struct evidence weigh_user(const lattice_health *health, const struct str
     struct evidence evidence = { .chance = 1 };
     for (const struct failure *at = first; at < streak->failures + streak->count; at++) {
         const struct job *job = lattice__map_get(&health->blame.jobs.by_key, at->job);
-        if (at->user != first->user || !is_recent(health, at->time_ms) ||
-            (job && job->has_failed_widely))
+        if (at->user != first->user || at->is_shared || !is_recent(health, at->time_ms) ||
+            (job && job->is_explained))
             continue;
         double least = at->array && at->array == first->array ? LEAST_CHANCE_OF_ANOTHER_TASK
                                                               : LEAST_CHANCE_OF_ANOTHER_JOB;
@@ -148,7 +150,14 @@ static lattice_status judge_node(lattice_health *health, struct node *node, latt
         .action = is_proven ? LATTICE_ACTION_CONTACT_SUPPORT : LATTICE_ACTION_NONE,
         .flags = is_proven ? LATTICE_HEALTH_FATAL | LATTICE_HEALTH_SKIP_DRAIN : 0,
     };
-    return lattice__health_take(health, node, &event, error);
+    TRY(lattice__health_take(health, node, &event, error));
+    /* That acquits the other nodes of these jobs. */
+    for (uint32_t i = 0; node->owners & OWNER_HEALTH && i < streak->count; i++) {
+        struct job *job = lattice__map_get(&health->blame.jobs.by_key, streak->failures[i].job);
+        if (job)
+            job->is_explained = true;
+    }
+    return LATTICE_OK;
 }
 
 /* Returns whether it is the user's first failure in the streak. */
@@ -191,12 +200,29 @@ static void add_place(const lattice_health *health, struct job *job, const struc
     }
     job->nodes[job->node_count] = place->key;
     job->times_ms[job->node_count++] = health->now_ms;
-    job->has_failed_widely |= job->node_count > 1;
+    job->is_explained |= job->node_count > 1;
+}
+
+/* Whether other jobs have just failed there too, for no known reason. */
+static bool is_suspect(const lattice_health *health, const struct node *node, uint64_t but_job)
+{
+    uint32_t others = 0;
+    for (uint32_t i = 0; node && i < node->streak.count; i++) {
+        const struct failure *failure = &node->streak.failures[i];
+        const struct job *job = lattice__map_get(&health->blame.jobs.by_key, failure->job);
+        others += failure->job != but_job && is_recent(health, failure->time_ms) &&
+                  !(job && job->is_explained);
+    }
+    return others >= LEAST_FAILURES_OF_A_SUSPECT;
 }
 
 static const char *judge_job(lattice_health *health, struct job *job)
 {
-    if (job->node_count < LESSER(health->options.blame_nodes, GREATER(health->node_count, 2)))
+    uint32_t sound = 0;
+    for (uint32_t i = 0; i < job->node_count; i++)
+        sound +=
+            !is_suspect(health, lattice__map_get(&health->by_key, job->nodes[i]), job->recent.key);
+    if (sound < LESSER(health->options.blame_nodes, GREATER(health->node_count, 2)))
         return NULL;
     lattice__text_format(health->job_reason, sizeof(health->job_reason),
                          "it failed on %" PRIu32 " different nodes, which points to the job itself",
@@ -217,33 +243,83 @@ static struct node *node_named(const lattice_health *health, const char *name)
     return name ? lattice__map_get_name(&health->by_name, name) : NULL;
 }
 
+static bool has_failed_on(const struct node *node, uint64_t job)
+{
+    for (uint32_t i = 0; i < node->streak.count; i++) {
+        if (node->streak.failures[i].job == job)
+            return true;
+    }
+    return false;
+}
+
+static uint32_t users_of(const struct streak *streak)
+{
+    uint32_t users = 0;
+    for (uint32_t i = 0; i < streak->count; i++)
+        users += is_first_of_user(streak, &streak->failures[i]);
+    return users;
+}
+
+/* The nodes that may have failed an attempt. */
+struct lineup {
+    const char *const *names;
+    size_t count;
+    struct node *first;   /* It has failed the most users. NULL if none is known, or one is held. */
+    bool is_close;        /* A bad node's neighbours share most of its failures. */
+    bool is_known_to_job; /* It has failed on one of them before. */
+};
+
+static struct lineup line_up(const lattice_health *health, const lattice_health_attempt *attempt)
+{
+    struct lineup lineup = { attempt->nodes, attempt->node_count };
+    for (size_t i = 0; i < attempt->node_count; i++) {
+        const struct node *node = node_named(health, attempt->nodes[i]);
+        if (node && node->owners & OWNER_HEALTH)
+            return lineup;
+    }
+    if (node_named(health, attempt->failed_node))
+        lineup = (struct lineup){ &attempt->failed_node, 1 };
+    uint32_t most = 0, rival = 0;
+    for (size_t i = 0; i < lineup.count; i++) {
+        struct node *node = node_named(health, lineup.names[i]);
+        if (!node)
+            continue;
+        lineup.is_known_to_job |= has_failed_on(node, attempt->job);
+        uint32_t users = users_of(&node->streak);
+        if (lineup.first)
+            rival = GREATER(rival, LESSER(users, most));
+        if (!lineup.first || users > most) {
+            lineup.first = node;
+            most = users;
+        }
+    }
+    lineup.is_close = lineup.count > 1 && most < rival + LEAST_LEAD;
+    return lineup;
+}
+
 static lattice_status take_failure(lattice_health *health, const lattice_health_attempt *attempt,
                                    struct user *user, const char **job_reason, lattice_error *error)
 {
-    struct node *culprit =
-        node_named(health, attempt->node_count == 1 ? attempt->nodes[0] : attempt->failed_node);
-    struct node *place = culprit;
-    for (size_t i = 0; i < attempt->node_count; i++) {
-        struct node *node = node_named(health, attempt->nodes[i]);
-        if (node && node->owners & OWNER_HEALTH)
-            return LATTICE_OK;
-        place = place ? place : node;
-    }
-    if (!place)
+    struct lineup lineup = line_up(health, attempt);
+    if (!lineup.first)
         return LATTICE_OK;
     struct job *job = lattice__recents_use(&health->blame.jobs, attempt->job, sizeof(*job));
     if (!job)
         return lattice__fail_nomem(error);
-    add_place(health, job, place);
+    if (!lineup.is_known_to_job)
+        add_place(health, job, lineup.first);
     struct failure failure = { attempt->job, attempt->array, user->recent.key, health->now_ms,
                                health->blame.turn };
-    /* A node that fails everything must not make its victims look careless. */
-    if (!culprit || extend_streak(health, &culprit->streak, failure, user))
-        count_run(user, true);
-    if (culprit)
-        TRY(judge_node(health, culprit, error));
+    for (size_t i = 0; i < lineup.count; i++) {
+        struct node *node = node_named(health, lineup.names[i]);
+        failure.is_shared = lineup.is_close || node != lineup.first;
+        /* A node that fails everything must not make its victims look careless. */
+        if (node && extend_streak(health, &node->streak, failure, user) && node == lineup.first)
+            count_run(user, true);
+    }
+    TRY(judge_node(health, lineup.first, error));
     TRY(lattice__health_prepare(health, NULL, error));
-    if (!(place->owners & OWNER_HEALTH))
+    if (!(lineup.first->owners & OWNER_HEALTH))
         *job_reason = judge_job(health, job);
     return LATTICE_OK;
 }

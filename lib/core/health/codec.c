@@ -181,7 +181,7 @@ static void code_user(struct codec *codec, void *item)
 static void code_job(struct codec *codec, void *item)
 {
     struct job *job = item;
-    CODE_FLAGS(codec, &job->has_failed_widely, &job->has_succeeded);
+    CODE_FLAGS(codec, &job->is_explained, &job->has_succeeded);
     lattice__health_code_32(codec, &job->node_count, MOST_JOB_NODES);
     for (uint32_t i = 0; i < job->node_count; i++)
         CODE_NUMBERS(codec, &job->nodes[i], &job->times_ms[i]);
@@ -226,7 +226,7 @@ void lattice__health_code_observations(struct codec *codec, struct node *node)
         struct failure *failure = &node->streak.failures[i];
         CODE_NUMBERS(codec, &failure->job, &failure->array, &failure->user, &failure->time_ms,
                      &failure->turn);
-        code_flag(codec, &failure->follows_success);
+        CODE_FLAGS(codec, &failure->follows_success, &failure->is_shared);
     }
 }
 

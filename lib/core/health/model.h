@@ -121,6 +121,7 @@ struct dossier {
 struct failure {
     uint64_t job, array, user, time_ms, turn;
     bool follows_success; /* Of its user, since that user's previous failure here. */
+    bool is_shared;       /* The node did not stand out among those of the attempt. */
 };
 
 /* A node's failures since its last success, the oldest first. */
@@ -190,7 +191,8 @@ struct job {
     struct recent recent;
     uint64_t nodes[MOST_JOB_NODES], times_ms[MOST_JOB_NODES];
     uint32_t node_count;
-    bool has_failed_widely, has_succeeded;
+    bool is_explained; /* By failures on several nodes, or by a node that was blamed. */
+    bool has_succeeded;
 };
 
 struct blame {
