@@ -54,6 +54,7 @@ service_tests += {
   'controllers': files('core/control/controllers.c') + state_fixture,
   'trusting': files('core/control/trusting.c') + state_fixture,
   'healing': files('core/control/healing.c') + state_fixture,
+  'conforming': files('core/control/conforming.c') + state_fixture,
   'energy': files('core/control/energy.c') + state_fixture,
   'client-steps': files('service/client/steps.c'),
   'embedded': files('service/embedded.c'),

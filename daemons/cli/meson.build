@@ -11,6 +11,7 @@ cli = static_library(
     'compat.c',
     'completion.c',
     'completion_scripts.c',
+  'conformance.c',
     'dags.c',
     'drive.c',
     'format.c',

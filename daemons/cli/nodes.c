@@ -96,7 +96,7 @@ static const struct column columns[] = {
     { "MEMORY", "attributes.memory_bytes", format_size },
     { "GPUS", "attributes", format_gpus },
     { "GROUP", "attributes.group" },
-    { "CONFORMANCE", "attributes.conformance_group", .shown = WHEN_WIDE },
+    { "CONFORMANCE", "attributes.conformance_group", format_group, WHEN_WIDE },
     { "FINGERPRINT", "conformance", format_fingerprint, IN_DETAILS },
     { "FEATURES", "attributes.features", .shown = WHEN_WIDE },
     { "WATTS", "attributes.power_watts", format_positive, WHEN_WIDE },
@@ -121,10 +121,12 @@ static int list_nodes(struct cli *cli)
     bool names_one = cli->operand_count == 1 && json_array_size(nodes) == 1 &&
                      !option(cli, "state") && !option(cli, "vcluster") &&
                      strcmp(cli->operands[0], text_of(json_array_get(nodes, 0), "id")) == 0;
-    if (names_one)
+    if (names_one) {
         print_details(cli, columns, json_incref(json_array_get(nodes, 0)));
-    else
+        print_drift(cli, json_array_get(nodes, 0));
+    } else {
         print_list(cli, columns, json_incref(nodes));
+    }
     json_decref(nodes);
     return EXIT_SUCCESS;
 }

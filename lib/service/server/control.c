@@ -29,6 +29,7 @@ static lattice_status step_controllers(struct lattice__server *server, lattice_e
     uint64_t monotonic_ms = lattice__monotonic_ms(), wall_ms = lattice__wall_ms();
     TRY(lattice__liveness_step(&server->liveness, monotonic_ms, error));
     TRY(lattice__trusting_step(&server->trusting, wall_ms, error));
+    TRY(lattice__conforming_step(&server->conforming, wall_ms, error));
     TRY(lattice__healing_step(&server->healing, wall_ms, error));
     TRY(lattice__scheduling_step(&server->scheduling, wall_ms, error));
     uint64_t liveness_ms =
@@ -37,7 +38,10 @@ static lattice_status step_controllers(struct lattice__server *server, lattice_e
         time_until(lattice__scheduling_get_deadline_ms(&server->scheduling), wall_ms);
     uint64_t trusting_ms =
         time_until(lattice__trusting_get_deadline_ms(&server->trusting), wall_ms);
-    uint64_t healing_ms = time_until(lattice__healing_get_deadline_ms(&server->healing), wall_ms);
+    uint64_t healing_ms =
+        time_until(LESSER(lattice__healing_get_deadline_ms(&server->healing),
+                          lattice__conforming_get_deadline_ms(&server->conforming)),
+                   wall_ms);
     lattice__timer_start(server->control_timer, LESSER(LESSER(liveness_ms, scheduling_ms),
                                                        LESSER(trusting_ms, healing_ms)));
     return LATTICE_OK;
@@ -130,6 +134,11 @@ static void on_withheld(const char *node, void *server)
     lattice__scheduling_on_connection(&((struct lattice__server *)server)->scheduling, node);
 }
 
+static void on_order(const char *node, void *server)
+{
+    lattice__session_on_health_changed(server, node);
+}
+
 static const char *ask_breaker(const char *node, const char *uuid, void *server)
 {
     (void)uuid;
@@ -153,12 +162,15 @@ static lattice_status start_controllers(struct lattice__server *server, lattice_
         (struct lattice__healing){ server->state,        &server->liveness, proposer,
                                    &server->service.log, on_withheld,       lattice__wall_ms() };
     server->healing.site = lattice__actuators_start(server);
+    server->conforming =
+        (struct lattice__conforming){ &server->healing, on_order, lattice__wall_ms() };
     server->lead_start_ms = lattice__monotonic_ms();
 
     TRY(lattice__liveness_open(&server->liveness, server->lead_start_ms, error));
     TRY(lattice__scheduling_open(&server->scheduling, lattice__wall_ms(), error));
     TRY(lattice__trusting_open(&server->trusting, error));
     TRY(lattice__healing_open(&server->healing, error));
+    TRY(lattice__conforming_open(&server->conforming, error));
     lattice_trust_set_gate(server->trusting.engine, ask_breaker, server);
     TRY(lattice__launches_open(server, error));
     lattice__marking_wake(server);
@@ -171,6 +183,7 @@ static void stop_controllers(struct lattice__server *server)
     lattice__task_cancel(&server->control);
     lattice__launches_close(server);
     lattice__actuators_stop(server);
+    lattice__conforming_close(&server->conforming);
     lattice__healing_close(&server->healing);
     lattice__trusting_close(&server->trusting);
     lattice__scheduling_close(&server->scheduling);
@@ -223,6 +236,7 @@ static lattice_status inform_controllers(struct lattice__server *server, const l
     TRY(lattice__liveness_on_event(&server->liveness, event, lattice__monotonic_ms(), error));
     TRY(lattice__trusting_on_event(&server->trusting, event, error));
     TRY(lattice__healing_on_event(&server->healing, event, lattice__wall_ms(), error));
+    TRY(lattice__conforming_on_event(&server->conforming, event, error));
     return lattice__scheduling_on_event(&server->scheduling, event, error);
 }
 
@@ -339,6 +353,11 @@ void lattice__control_on_healing(struct lattice__server *server, const char *nod
             server,
             lattice__healing_on_report(&server->healing, node, report, lattice__wall_ms(), &error),
             &error);
+    if (server->is_leading)
+        stop_on_failure(server,
+                        lattice__conforming_on_report(&server->conforming, node, report,
+                                                      lattice__wall_ms(), &error),
+                        &error);
     if (server->is_leading)
         lattice__control_step_health(server, &error);
 }

@@ -96,6 +96,10 @@ lattice_status lattice__call_read_event(struct lattice__arena *arena, const PB(H
 /* health_history.c and health_policies.c */
 lattice__handler lattice__serve_health_history, lattice__serve_get_health_policies,
     lattice__serve_set_health_policies, lattice__serve_test_health_policies;
+/* conformance.c */
+lattice__handler lattice__serve_list_conformance, lattice__serve_get_conformance,
+    lattice__serve_list_conformance_groups, lattice__serve_refresh_fingerprints,
+    lattice__serve_list_baselines, lattice__serve_set_baseline, lattice__serve_remove_baseline;
 /* anomalies.c */
 lattice__handler lattice__serve_report_anomaly, lattice__serve_report_anomalies;
 /* These add the recent ones, as far as the caller may see them. */

@@ -86,6 +86,10 @@ static lattice_status check_audit(const PB(AuditRequest) *request, lattice_error
         is_known |= strcasecmp(request->action, *action) == 0;
         lattice__spelling_offer(&spelling, *action);
     }
+    for (const char *const *action = lattice__conformance_actions; *action; action++) {
+        is_known |= strcasecmp(request->action, *action) == 0;
+        lattice__spelling_offer(&spelling, *action);
+    }
     for (const struct lattice__method *method = lattice__methods; method->name; method++) {
         is_known |= strcasecmp(request->action, method->name) == 0;
         lattice__spelling_offer(&spelling, method->name);

@@ -7,6 +7,7 @@ service_sources += files(
   'catch_up.c',
   'commit.c',
   'config.c',
+  'conformance.c',
   'control.c',
   'dags.c',
   'envoy_status.c',

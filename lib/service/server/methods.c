@@ -6,6 +6,7 @@
 #define NODES PB_TYPE(node_service)
 #define TRUST PB_TYPE(trust_service)
 #define HEALTH PB_TYPE(health_service)
+#define CONFORMANCE PB_TYPE(conformance_service)
 #define IMPACT PB_TYPE(impact_service)
 #define ADMIN PB_TYPE(admin_service)
 #define POLICY PB_TYPE(policy_service)
@@ -114,6 +115,21 @@ const struct lattice__method lattice__methods[] = {
       lattice__serve_set_health_policies },
     { HEALTH, "TestHealthPolicies", "POST /health/policies/test", OPERATORS, READS,
       lattice__serve_test_health_policies, .body_field = "event" },
+
+    { CONFORMANCE, "ListConformance", "GET /conformance/nodes", ANYONE, READS,
+      lattice__serve_list_conformance },
+    { CONFORMANCE, "GetConformance", "GET /nodes/{node}/conformance", ANYONE, READS,
+      lattice__serve_get_conformance },
+    { CONFORMANCE, "ListConformanceGroups", "GET /conformance/groups", ANYONE, READS,
+      lattice__serve_list_conformance_groups },
+    { CONFORMANCE, "RefreshFingerprints", "POST /conformance/refresh", OPERATORS, WRITES,
+      lattice__serve_refresh_fingerprints },
+    { CONFORMANCE, "ListBaselines", "GET /conformance/baselines", ANYONE, READS,
+      lattice__serve_list_baselines },
+    { CONFORMANCE, "SetBaseline", "PUT /conformance/baselines", ADMINS, WRITES,
+      lattice__serve_set_baseline },
+    { CONFORMANCE, "RemoveBaseline", "DELETE /conformance/baselines", ADMINS, WRITES,
+      lattice__serve_remove_baseline },
 
     { TRUST, "ListGpus", "GET /gpus", ANYONE, READS, lattice__serve_list_gpus },
     { TRUST, "GetGpu", "GET /gpus/{id}", ANYONE, READS, lattice__serve_get_gpu },

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "core/control/conforming.h"
 #include "core/control/healing.h"
 #include "core/control/scheduling.h"
 #include "core/control/trusting.h"
@@ -67,6 +68,7 @@ struct lattice__server {
     struct lattice__trusting trusting;
     struct lattice__healing healing;
     struct lattice__envoy *envoys; /* One for each actuator. */
+    struct lattice__conforming conforming;
     struct lattice__marking marking;
     struct lattice__task control;
     struct lattice__timer *control_timer;

@@ -104,15 +104,18 @@ static void send_health(struct lattice__session *session)
                   !lattice__actuators_allow(session->server, node->name, order)))
         order = NULL;
     PB(HealingOrders) orders = PB_INIT(HEALING_ORDERS);
-    orders.orders = &order;
-    orders.n_orders = order != NULL;
-    uint64_t order_id = order ? order->id : 0;
-    if (!session->was_told_of_health || order_id != session->order_id)
+    PB(HealingOrder) *refresh = lattice__conforming_order(&session->server->conforming, node->name);
+    orders.orders = (PB(HealingOrder) *[]){ order ? order : refresh, refresh };
+    orders.n_orders = (size_t)(order != NULL) + (refresh != NULL);
+    uint64_t order_id = order ? order->id : 0, refresh_id = refresh ? refresh->id : 0;
+    if (!session->was_told_of_health || order_id != session->order_id ||
+        refresh_id != session->refresh_id)
         lattice__call_send(session->call, &PB_TO_AGENT(HEALING_ORDERS, .healing_orders = &orders));
     session->was_told_of_health = true;
     session->acked_series = ack.series;
     session->acked_sequence = ack.sequence;
     session->order_id = order_id;
+    session->refresh_id = refresh_id;
 }
 
 static void assign(void *userdata)

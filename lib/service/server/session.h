@@ -31,7 +31,7 @@ struct lattice__session {
     struct lattice__trunk trunk;
 
     bool was_told_of_health; /* And then of these: */
-    uint64_t acked_series, acked_sequence, order_id;
+    uint64_t acked_series, acked_sequence, order_id, refresh_id;
 
     struct lattice__pass *passes; /* The attempts whose preflight checks the node has passed. */
     size_t pass_count, pass_capacity;

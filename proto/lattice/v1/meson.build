@@ -1,4 +1,4 @@
-public_protos = ['admin', 'allocations', 'cluster', 'health', 'health_event', 'history', 'impact', 'nodes', 'policy', 'steps', 'trust']
+public_protos = ['admin', 'allocations', 'cluster', 'conformance', 'health', 'health_event', 'history', 'impact', 'nodes', 'policy', 'steps', 'trust']
 internal_protos = ['agent', 'healing', 'member', 'probing', 'quorum', 'spool', 'state', 'step_tree', 'supervisor']
 proto_files = []
 foreach name : public_protos + internal_protos
