@@ -67,6 +67,14 @@ static bool read_trace(struct session *session)
         input = file_at(request->faults);
         TRY(lattice_trace_read_faults(session->trace, &input, error));
     }
+    if (request->assumptions) {
+        input = file_at(request->assumptions);
+        TRY(lattice_trace_read_assumptions(session->trace, &input, error));
+    }
+    if (request->health_policies) {
+        input = file_at(request->health_policies);
+        TRY(lattice_trace_read_health_policies(session->trace, &input, error));
+    }
     return true;
 }
 
@@ -138,8 +146,26 @@ static bool replay(struct session *session, lattice_policy policy, const struct 
     return true;
 }
 
+static bool replay_each_response(struct session *session)
+{
+    struct request *request = &session->request;
+    lattice_policy policy;
+    TRY(lattice_replay_parse_policy(request->policies.items[0], &policy, &session->error));
+    for (size_t i = 0; i < request->responses.count; i++) {
+        const char *name = request->responses.items[i];
+        lattice_fault_response response;
+        TRY(lattice_replay_parse_response(name, &response, &session->error));
+        request->replaying.fault_response = response;
+        if (!replay(session, policy, &session->weights[0], name, i + 1 == request->responses.count))
+            return false;
+    }
+    return true;
+}
+
 static bool replay_each(struct session *session)
 {
+    if (session->request.responses.count > 1)
+        return replay_each_response(session);
     const struct list *policies = &session->request.policies, *files = &session->request.weights;
     for (size_t i = 0; i < policies->count; i++) {
         lattice_policy policy;

@@ -52,6 +52,12 @@ static const struct flag {
       "that a preempted job needs to save its work (it cannot)" },
     { "checkpoint-timeout", "TIME", DURATION, AT(replaying.checkpoint_timeout_ms),
       "after which it is killed (10m)" },
+    { "response", "NAME", WORDS, AT(responses),
+      "manual, health, oracle or outage (outage); several with commas", "Responses to faults" },
+    { "assume", "FILE", TEXT, AT(assumptions),
+      "what faults do, what monitors see, and when people act" },
+    { "health-policy", "FILE", TEXT, AT(health_policies),
+      "for the health engine, as a server loads it (none)" },
     { "output", "DIR", TEXT, AT(output), "for summary.json, jobs.csv and report.html", "Results" },
     { "compare", "DIR", LIST, AT(earlier), "with an earlier output; may be repeated" },
     { "name", "TEXT", TEXT, AT(name), "of the run (its policy, or its weights file)" },
@@ -91,6 +97,7 @@ static void print_help(void)
          "      --format JobID,User,Account,Partition,Submit,Start,End,Timelimit,NNodes,"
          "NodeList,AllocTRES \\\n      > jobs.sacct\n"
          "  rm-replay --trace jobs.sacct --policy easy,lattice --output results\n"
+         "  rm-replay --trace jobs.sacct --faults faults.yaml --response manual,health\n"
          "  rm-replay --trace jobs.sacct --tune --output tuned");
 }
 
@@ -185,6 +192,29 @@ static void take(struct request *request, const struct flag *flag, char *value)
     }
 }
 
+static void check_responses(struct request *request)
+{
+    bool assumes = false, has_engine = false;
+    for (size_t i = 0; i < request->responses.count; i++) {
+        lattice_fault_response response;
+        lattice_error error;
+        check_usage(lattice_replay_parse_response(request->responses.items[i], &response, &error),
+                    &error);
+        request->replaying.fault_response = response;
+        assumes |= response != LATTICE_FAULTS_OUTAGE;
+        has_engine |= response == LATTICE_FAULTS_HEALTH;
+    }
+    if (request->responses.count && !request->faults)
+        die_of_usage("--response needs --faults");
+    if (request->assumptions && !assumes)
+        die_of_usage("--assume is for --response manual, health or oracle");
+    if (request->health_policies && !has_engine)
+        die_of_usage("--health-policy is for --response health");
+    if (request->responses.count > 1 &&
+        (request->policies.count > 1 || request->weights.count > 1 || request->tunes))
+        die_of_usage("several responses take one policy, at most one --weights, and no --tune");
+}
+
 static void check_request(struct request *request, bool has_seed)
 {
     if (!request->trace == !request->workload)
@@ -194,8 +224,11 @@ static void check_request(struct request *request, bool has_seed)
                                                 : "--processors-per-node is for --trace");
     if (request->policies.count == 0)
         add_to_list(&request->policies, "lattice");
+    check_responses(request);
 
     size_t runs = request->earlier.count + request->tunes;
+    if (request->responses.count > 1)
+        runs += request->responses.count - 1;
     bool has_lattice = false;
     for (size_t i = 0; i < request->policies.count; i++) {
         lattice_policy policy;

@@ -14,8 +14,8 @@ struct list {
 };
 
 struct request {
-    const char *trace, *workload, *nodes, *faults, *output, *name;
-    struct list policies, weights, earlier;
+    const char *trace, *workload, *nodes, *faults, *assumptions, *health_policies, *output, *name;
+    struct list policies, weights, responses, earlier;
     uint64_t seed;
     bool tunes, is_quiet;
     lattice_trace_options reading;

@@ -122,10 +122,24 @@ lattice_status lattice_trace_read_nodes(lattice_trace *trace, const lattice_repl
  *  0. Its jobs lose their unsaved work, and wait again. Fails with INVALID. @since 0.1 */
 lattice_status lattice_trace_add_fault(lattice_trace *trace, const char *node, uint64_t after_ms,
                                        uint64_t down_ms, lattice_error *error);
+/** The same, with the class by which the assumptions know it, which may be NULL. @since 0.1 */
+lattice_status lattice_trace_add_fault_of_class(lattice_trace *trace, const char *node,
+                                                const char *fault_class, uint64_t after_ms,
+                                                uint64_t down_ms, lattice_error *error);
 /** Adds the faults of a file. Set the nodes and the jobs first. Fails as lattice_trace_read() does.
  *  @since 0.1 */
 lattice_status lattice_trace_read_faults(lattice_trace *trace, const lattice_replay_input *input,
                                          lattice_error *error);
+/** Replaces what is assumed of faults, monitors and people, with the defaults for whatever the file
+ *  leaves out: see doc/fault-replay.md. Fails as lattice_trace_read() does. @since 0.1 */
+lattice_status lattice_trace_read_assumptions(lattice_trace *trace,
+                                              const lattice_replay_input *input,
+                                              lattice_error *error);
+/** Replaces the policies of LATTICE_FAULTS_HEALTH with a file such as a server loads. Fails as
+ *  lattice_trace_read() does. @since 0.1 */
+lattice_status lattice_trace_read_health_policies(lattice_trace *trace,
+                                                  const lattice_replay_input *input,
+                                                  lattice_error *error);
 
 /* Replays */
 
@@ -152,9 +166,21 @@ typedef uint64_t (*lattice_replay_clock_fn)(void *userdata);
 /** Such a clock: the system's monotonic one. It ignores `userdata`. @since 0.1 */
 uint64_t lattice_replay_read_clock_us(void *userdata);
 
+/** What takes a faulty node out of service. All but the first follow the trace's assumptions. */
+typedef enum lattice_fault_response {
+    LATTICE_FAULTS_OUTAGE = 0, /**< Every fault takes its node down, whatever its class. */
+    LATTICE_FAULTS_MANUAL = 1, /**< A person, some time after it has killed a job. */
+    LATTICE_FAULTS_HEALTH = 2, /**< The engine of health.h, or else that person. */
+    LATTICE_FAULTS_ORACLE = 3, /**< It leaves the instant that it would kill jobs. */
+} lattice_fault_response;
+
+/** Takes "outage", "manual", "health" or "oracle". Fails with INVALID. @since 0.1 */
+lattice_status lattice_replay_parse_response(const char *name, lattice_fault_response *response,
+                                             lattice_error *error);
+
 typedef struct lattice_replay_options {
     size_t size;      /**< Set to sizeof(lattice_replay_options). */
-    const char *name; /**< Labels the run; NULL selects the policy's name. */
+    const char *name; /**< Labels the run; NULL: the response's name, or the policy's. */
     uint64_t policy;  /**< A lattice_policy, for the vClusters that would backfill. */
     const lattice_replay_weights *weights;
     size_t weights_count;
@@ -169,6 +195,7 @@ typedef struct lattice_replay_options {
     void *userdata;
     /** The time on `clock` between calls of `progress`. 0, or no clock: every 512 steps. */
     uint64_t progress_interval_us;
+    uint64_t fault_response; /**< A lattice_fault_response. */
 } lattice_replay_options;
 
 /** Takes "fcfs", "easy" or "lattice". Fails with INVALID. @since 0.1 */
@@ -219,6 +246,14 @@ typedef enum lattice_measure {
     LATTICE_MEASURE_NODE_FAULTS = 25,
     LATTICE_MEASURE_FAULT_REQUEUES = 26,
     LATTICE_MEASURE_LOST_NODE_HOURS = 27,
+    LATTICE_MEASURE_LOST_SHARE = 28, /**< From here on, not for LATTICE_FAULTS_OUTAGE. */
+    LATTICE_MEASURE_OUT_OF_SERVICE = 29,
+    LATTICE_MEASURE_EVICTIONS = 30,
+    LATTICE_MEASURE_HOLDS = 31,
+    LATTICE_MEASURE_BLAME_HOLDS = 32,
+    LATTICE_MEASURE_FALSE_HOLDS = 33,
+    LATTICE_MEASURE_JOB_HOLDS = 34,
+    LATTICE_MEASURE_BREAKER_TRIPS = 35,
 } lattice_measure;
 
 /** Its key in summary.json, such as "max_wait_seconds". NULL past the last. @since 0.1 */

@@ -134,6 +134,32 @@ def test_recorded_gpu_faults_requeue_jobs(replay, traces):
     assert summary["lost_node_hours"] > 0
 
 
+def test_responses_to_recorded_faults_are_compared(replay, traces):
+    (replay.work / "site.yaml").write_text("notice_after: 4h\n")
+    faults = traces / "gpu-faults/fault_trace.json"
+    words = "--workload=burst", f"--faults={faults}", "--assume=site.yaml"
+    health = replay(*words, "--response=manual,health")
+    (manual,) = health["baselines"]
+    assert (manual["name"], manual["holds"], health["name"]) == ("manual", 0, "health")
+    assert health["holds"] > 0 and health["fault_requeues"] < manual["fault_requeues"]
+    assert "False holds" in replay.printed and "False holds" in replay.read("out/report.html")
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ("--response=health", "needs --faults"),
+        ("--faults=f --response=helth", "Choose manual"),
+        ("--faults=f --assume=a", "--assume is for"),
+        ("--faults=f --response=manual --health-policy=p", "--health-policy is for"),
+        ("--faults=f --response=manual,health --policy=easy,fcfs", "one policy"),
+    ],
+)
+def test_an_option_of_the_responses_is_never_ignored(replay, words, complaint):
+    result = replay.execute("--workload=burst", *words.split())
+    assert result.returncode == 2 and complaint in result.stderr
+
+
 def test_the_same_command_gives_the_same_files(replay):
     for output, seed in (("a", 5), ("b", 5), ("c", 6)):
         replay("--workload=empty-to-full", f"--seed={seed}", output=output)

@@ -157,6 +157,20 @@ def test_a_replay_says_what_became_of_each_job_and_row(small):
     assert math.isnan(easy.measures.gpu_hours) and easy.threshold is None
 
 
+def test_responses_to_faults_follow_the_assumptions():
+    trace = Trace(nodes=1)
+    trace.add_job(TraceJob(run_time="2h"))
+    trace.add_fault("n1", after="30m", lasting="5h", fault_class="Xid 79")
+    trace.assume(notice_after=timedelta(minutes=9), crash_after=180, detect_after=0)
+    manual, health = replay.compare_responses(trace)
+    assert (manual.name, manual.measures.fault_requeues) == ("manual", 4)
+    assert (health.measures.fault_requeues, health.measures.holds) == (1, 1)
+    trace.read_health_policies(b"policies: [{name: calm, match: 'true', response: warn}]")
+    assert replay.run(trace, response="health").measures.holds == 0
+    with pytest.raises(LatticeInvalidError, match="notice_after"):
+        trace.assume(notice_afte="1h")
+
+
 def test_no_time_is_not_taken_for_the_default(small):
     small.add_fault("n1", after="1h", lasting=0)
     small.add_job(TraceJob(submit_time="2h", run_time=1, nodes=4))

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "core/replay/simulation.h"
+#include "core/replay/incidents.h"
 
 static double ratio(double part, double whole)
 {
@@ -130,13 +130,18 @@ static void measure_use(const struct lattice__simulation *sim, double *measure)
         measure[LATTICE_MEASURE_FAULT_REQUEUES] = (double)sim->fault_requeues;
     }
     measure[LATTICE_MEASURE_LOST_NODE_HOURS] = sim->lost_node_ms / HOUR_MS;
+    if (sim->incidents)
+        lattice__incidents_measure(sim, measure);
 }
 
 static void describe_inputs(const struct lattice__simulation *sim, lattice_replay *replay)
 {
     replay->policy = lattice__replay_policy_name((lattice_policy)sim->options.policy);
+    const char *usual_name = sim->incidents
+                                 ? lattice__replay_response_name(sim->options.fault_response)
+                                 : replay->policy;
     replay->name =
-        lattice__replay_label(replay, sim->options.name ? sim->options.name : replay->policy);
+        lattice__replay_label(replay, sim->options.name ? sim->options.name : usual_name);
     replay->trace_name = lattice__replay_label(replay, sim->trace->name);
     replay->trace_format = sim->trace->format;
     for (enum lattice__skip cause = 0; cause < SKIP_COUNT; cause++) {

@@ -5,7 +5,14 @@
 #include <lattice/units.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "core/replay/reader.h"
+
+/* A fault of a log that has not ended. */
+struct open_cause {
+    struct open_cause *next;
+    size_t index; /* Of the trace's causes. */
+};
 
 /* A machine of a log, which was usually recorded on another cluster. */
 struct logged_node {
@@ -13,6 +20,7 @@ struct logged_node {
     size_t order;
     size_t open_faults;
     uint64_t down_since_ms;
+    struct open_cause *causes;
 };
 
 struct reader {
@@ -57,7 +65,7 @@ static lattice_status read_start(const lattice_trace *trace, const struct lattic
 static lattice_status read_outage(lattice_trace *trace, const struct lattice__value *outage,
                                   lattice_error *error)
 {
-    static const char *const keys[] = { "nodes", "at", "for", NULL };
+    static const char *const keys[] = { "nodes", "at", "for", "class", NULL };
     const struct lattice__value *nodes, *at, *length = lattice__value_get(outage, "for");
     TRY(lattice__value_check_keys(outage, keys, error));
     TRY(require(outage, "nodes", &nodes, error));
@@ -76,10 +84,13 @@ static lattice_status read_outage(lattice_trace *trace, const struct lattice__va
                                    "this must be more than 0");
     TRY(read_start(trace, at, &after_ms, error));
 
+    const char *fault_class = NULL;
+    TRY(lattice__value_to_text(lattice__value_get(outage, "class"), &fault_class, error));
     OWNED(lattice_free) char **names = NULL;
     TRY(lattice__value_to_node_names(nodes, &names, error));
     for (size_t i = 0; names[i]; i++) {
-        lattice_status status = lattice_trace_add_fault(trace, names[i], after_ms, down_ms, error);
+        lattice_status status = lattice_trace_add_fault_of_class(trace, names[i], fault_class,
+                                                                 after_ms, down_ms, error);
         TRY(lattice__value_locate(nodes, status, error));
     }
     return LATTICE_OK;
@@ -118,6 +129,43 @@ static lattice_status assign_nodes(struct reader *reader, const struct lattice__
     return LATTICE_OK;
 }
 
+/* Text, or a map of texts, which are joined. */
+static void name_class(const struct lattice__value *type, char *name, size_t capacity)
+{
+    lattice__text_format(name, capacity, "%s", type && type->text ? type->text : "");
+    for (size_t i = 0; type && i < type->count; i++) {
+        size_t size = strlen(name);
+        if (type->items[i].text)
+            lattice__text_format(name + size, capacity - size, "%s%s", size ? ": " : "",
+                                 type->items[i].text);
+    }
+}
+
+static lattice_status open_cause(struct reader *reader, struct logged_node *node,
+                                 const char *fault_class, uint64_t time_ms, lattice_error *error)
+{
+    struct open_cause open = { node->causes, reader->trace->cause_count };
+    node->causes = lattice__arena_memdup(&reader->arena, &open, sizeof(open));
+    if (!node->causes)
+        return lattice__fail_nomem(error);
+    struct lattice__fault cause = { node->name, time_ms, 0, fault_class };
+    return lattice__trace_add_cause(reader->trace, cause, error);
+}
+
+/* Ends the latest of that class, or failing that the oldest. */
+static void close_cause(lattice_trace *trace, struct logged_node *node, const char *fault_class,
+                        uint64_t time_ms)
+{
+    for (struct open_cause **link = &node->causes; *link; link = &(*link)->next) {
+        struct lattice__fault *cause = &trace->causes[(*link)->index];
+        if ((*link)->next && (!cause->fault_class || strcmp(cause->fault_class, fault_class) != 0))
+            continue;
+        cause->down_ms = GREATER(time_ms - cause->after_ms, SECOND_MS);
+        *link = (*link)->next;
+        return;
+    }
+}
+
 static lattice_status read_event(struct reader *reader, const struct lattice__value *event,
                                  uint64_t *time_ms, lattice_error *error)
 {
@@ -139,12 +187,20 @@ static lattice_status read_event(struct reader *reader, const struct lattice__va
         lattice__map_get_name(&reader->logged, lattice__value_get(event, "node_id")->text);
     if (is_end && node->open_faults == 0)
         return lattice__value_fail(type, error, "", "the node has no fault to end");
+    char fault_class[NOTE_BYTES];
+    name_class(lattice__value_get(event, "fault_type"), fault_class, sizeof(fault_class));
+    if (is_end)
+        close_cause(reader->trace, node, fault_class, *time_ms);
+    else if (node->name)
+        TRY(open_cause(reader, node, fault_class, *time_ms, error));
+
     if (!is_end && node->open_faults++ == 0)
         node->down_since_ms = *time_ms;
     if (!is_end || --node->open_faults > 0 || !node->name)
         return LATTICE_OK;
-    return lattice_trace_add_fault(reader->trace, node->name, node->down_since_ms,
-                                   GREATER(*time_ms - node->down_since_ms, SECOND_MS), error);
+    struct lattice__fault outage = { node->name, node->down_since_ms,
+                                     GREATER(*time_ms - node->down_since_ms, SECOND_MS) };
+    return lattice__trace_add_outage(reader->trace, outage, error);
 }
 
 static lattice_status read_log(struct reader *reader, const struct lattice__value *events,
@@ -156,8 +212,9 @@ static lattice_status read_log(struct reader *reader, const struct lattice__valu
         TRY(read_event(reader, &events->items[i], &time_ms, error));
     const struct logged_node *node;
     for (size_t cursor = 0; (node = lattice__map_next(&reader->logged, &cursor));) {
+        struct lattice__fault outage = { node->name, node->down_since_ms };
         if (node->open_faults && node->name)
-            TRY(lattice_trace_add_fault(reader->trace, node->name, node->down_since_ms, 0, error));
+            TRY(lattice__trace_add_outage(reader->trace, outage, error));
     }
     return LATTICE_OK;
 }
@@ -181,12 +238,13 @@ lattice_status lattice__faults_parse(lattice_trace *trace, const struct lattice_
                                      lattice_error *error)
 {
     OWNED(clear_reader) struct reader reader = { .trace = trace };
-    size_t count = trace->fault_count;
+    size_t count = trace->fault_count, cause_count = trace->cause_count;
     char note[NOTE_BYTES];
     memcpy(note, trace->notes[NOTE_FAULTS], sizeof(note));
     lattice_status status = read_faults(&reader, source, error);
     if (status != LATTICE_OK) {
         trace->fault_count = count;
+        trace->cause_count = cause_count;
         memcpy(trace->notes[NOTE_FAULTS], note, sizeof(note));
     }
     return status;

@@ -40,6 +40,14 @@ static const struct lattice__measure measures[] = {
     { "node_faults", "Disruption", "Node faults", UNIT_COUNT, 0 },
     { "fault_requeues", "Disruption", "Requeues by faults", UNIT_COUNT, -1 },
     { "lost_node_hours", "Disruption", "Node-hours lost", UNIT_NUMBER, -1 },
+    { "lost_share", "Disruption", "Share of work lost", UNIT_PART, -1 },
+    { "out_of_service_node_hours", "Health", "Node-hours out", UNIT_NUMBER, -1 },
+    { "evictions", "Health", "Evictions", UNIT_COUNT, -1 },
+    { "holds", "Health", "Holds of nodes", UNIT_COUNT, 0 },
+    { "blame_holds", "Health", "Holds for failing jobs", UNIT_COUNT, 0 },
+    { "false_holds", "Health", "False holds", UNIT_COUNT, -1 },
+    { "job_holds", "Health", "Jobs wrongly held", UNIT_COUNT, -1 },
+    { "breaker_trips", "Health", "Trips of the breaker", UNIT_COUNT, -1 },
 };
 _Static_assert(ARRAY_LENGTH(measures) == MEASURE_COUNT, "each measure has a row");
 
@@ -82,6 +90,25 @@ lattice_status lattice_replay_parse_policy(const char *name, lattice_policy *pol
     }
     return lattice__fail(error, LATTICE_ERR_INVALID, "Choose fcfs, easy or lattice.",
                          "\"%.80s\" is not a policy", name);
+}
+
+const char *lattice__replay_response_name(uint64_t response)
+{
+    static const char *const names[] = { "outage", "manual", "health", "oracle" };
+    return response < ARRAY_LENGTH(names) ? names[response] : NULL;
+}
+
+lattice_status lattice_replay_parse_response(const char *name, lattice_fault_response *response,
+                                             lattice_error *error)
+{
+    for (unsigned each = 0; lattice__replay_response_name(each); each++) {
+        if (strcasecmp(lattice__replay_response_name(each), name) == 0) {
+            *response = (lattice_fault_response)each;
+            return LATTICE_OK;
+        }
+    }
+    return lattice__fail(error, LATTICE_ERR_INVALID, "Choose manual, health, oracle or outage.",
+                         "\"%.80s\" is not a response to faults", name);
 }
 
 lattice_replay *lattice__replay_new(void)

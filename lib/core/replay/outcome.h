@@ -5,7 +5,7 @@
 #include "core/replay/trace.h"
 
 enum {
-    MEASURE_COUNT = LATTICE_MEASURE_LOST_NODE_HOURS + 1,
+    MEASURE_COUNT = LATTICE_MEASURE_BREAKER_TRIPS + 1,
     SAMPLE_COUNT = 480,
     MOST_NOTES = NOTE_COUNT + 12,
 };
@@ -60,6 +60,8 @@ const char *lattice__replay_label(lattice_replay *replay, const char *text);
 void lattice__replay_note(lattice_replay *replay, const char *format, ...) PRINTF_LIKE(2, 3);
 
 const char *lattice__replay_policy_name(lattice_policy policy);
+/* NULL for a number that is none. */
+const char *lattice__replay_response_name(uint64_t response);
 /* The waits of the jobs of one class, or of all for -1, in rising order. NULL when memory runs out;
  * release with lattice_free. */
 uint64_t *lattice__replay_sort_waits(const lattice_replay *replay, int priority_class,

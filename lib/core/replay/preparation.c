@@ -9,7 +9,7 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "core/replay/figures.h"
-#include "core/replay/simulation.h"
+#include "core/replay/incidents.h"
 
 static const char *or_empty(const char *name)
 {
@@ -26,6 +26,9 @@ static lattice_status take_options(struct lattice__simulation *sim,
         return lattice__fail(error, LATTICE_ERR_INVALID,
                              "Choose BACKFILL, EASY or FIFO; describe a vCluster for the others.",
                              "that policy cannot be replayed");
+    if (!lattice__replay_response_name(options->fault_response))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give a lattice_fault_response.",
+                             "there is no such response to faults");
     if (options->first_job >= sim->trace->count)
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "%s has no jobs to replay",
                              sim->trace->name);
@@ -281,12 +284,10 @@ static lattice_status order_faults(struct lattice__simulation *sim, lattice_erro
         return lattice__fail_nomem(error);
     for (size_t i = 0; i < trace->fault_count; i++) {
         const struct lattice__fault *fault = &trace->faults[i];
-        size_t node = lattice__machine_find(machine, fault->node);
+        size_t node;
         uint64_t start_ms = trace->first_submit_ms + fault->after_ms;
         uint64_t end_ms = start_ms + fault->down_ms;
-        if (node == SIZE_MAX)
-            return lattice__fail(error, LATTICE_ERR_INVALID, "Set the nodes before the faults.",
-                                 "a fault is of \"%.80s\", which is no longer a node", fault->node);
+        TRY(lattice__trace_find_faulty(trace, fault, &node, error));
         if (fault->down_ms && end_ms <= sim->meter.start_ms)
             continue;
         sim->faults[sim->fault_count++] = (struct lattice__sim_fault){ start_ms, node, false };
@@ -327,13 +328,17 @@ lattice_status lattice__simulation_prepare(struct lattice__simulation *sim,
     meter->start_ms = meter->now_ms = sim->jobs[0].entry->job.submit_time_ms;
     meter->full_ms = UINT64_MAX;
     meter->sample_ms = 1;
-    return order_faults(sim, error);
+    return sim->options.fault_response == LATTICE_FAULTS_OUTAGE
+               ? order_faults(sim, error)
+               : lattice__incidents_prepare(sim, error);
 }
 
 void lattice__simulation_free(struct lattice__simulation *sim)
 {
     for (size_t i = 0; i < sim->running.count; i++)
         lattice_free(((struct lattice__sim_job *)sim->running.items[i])->placement);
+    if (sim->incidents)
+        lattice__incidents_clear(sim->incidents);
     lattice_scheduler_free(sim->scheduler);
     lattice_replay_free(sim->replay);
     lattice__arena_clear(&sim->arena);

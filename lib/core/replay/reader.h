@@ -19,6 +19,12 @@ lattice_status lattice__inventory_parse(lattice_trace *trace, const struct latti
                                         lattice_error *error);
 lattice_status lattice__faults_parse(lattice_trace *trace, const struct lattice__source *source,
                                      lattice_error *error);
+lattice_status lattice__assumptions_parse(lattice_trace *trace,
+                                          const struct lattice__source *source,
+                                          lattice_error *error);
+lattice_status lattice__health_policies_parse(lattice_trace *trace,
+                                              const struct lattice__source *source,
+                                              lattice_error *error);
 lattice_status lattice__weights_parse(const struct lattice__source *source,
                                       lattice_replay_weights **weights, size_t *count,
                                       lattice_error *error);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "core/replay/incidents.h"
 
 enum {
     STEPS_BETWEEN_REPORTS = 512
@@ -15,7 +16,7 @@ enum {
 /* Far from where sums of times would wrap. */
 #define END_OF_TIME_MS (10 * LATEST_MS)
 
-static uint64_t id_of(const struct lattice__simulation *sim, const struct lattice__sim_job *job)
+uint64_t lattice__sim_id(const struct lattice__simulation *sim, const struct lattice__sim_job *job)
 {
     return (uint64_t)(job - sim->jobs) + 1;
 }
@@ -36,12 +37,12 @@ static bool leaves_sooner(const void *a, const void *b)
     return first < second;
 }
 
-static void add_to_running(struct lattice__heap *running, struct lattice__sim_job *job)
+void lattice__sim_push(struct lattice__heap *heap, void *item)
 {
-    size_t at = running->count++;
-    for (; at > 0 && leaves_sooner(job, running->items[(at - 1) / 2]); at = (at - 1) / 2)
-        running->items[at] = running->items[(at - 1) / 2];
-    running->items[at] = job;
+    size_t at = heap->count++;
+    for (; at > 0 && heap->comes_before(item, heap->items[(at - 1) / 2]); at = (at - 1) / 2)
+        heap->items[at] = heap->items[(at - 1) / 2];
+    heap->items[at] = item;
 }
 
 static bool is_shared(const struct lattice__sim_job *job)
@@ -68,7 +69,7 @@ static lattice_status submit(struct lattice__simulation *sim, struct lattice__si
     const struct lattice__machine *machine = &sim->trace->inventory.machine;
     lattice_scheduler_job request = {
         .size = sizeof(request),
-        .id = id_of(sim, job),
+        .id = lattice__sim_id(sim, job),
         .tenant = given->tenant,
         .user = given->user,
         .vcluster = job->vcluster->settings.name,
@@ -143,7 +144,7 @@ static lattice_status start_jobs(struct lattice__simulation *sim,
     uint64_t now_ms = sim->meter.now_ms;
     for (size_t i = 0; i < count; i++) {
         struct lattice__sim_job *job = &sim->jobs[placements[i].job_id - 1];
-        if (sim->fault_count &&
+        if ((sim->fault_count || sim->incidents) &&
             !(job->placement = lattice__calloc(placements[i].node_count, sizeof(uint32_t))))
             return lattice__fail_nomem(error);
         lattice__meter_count(&sim->meter, job, -1);
@@ -152,7 +153,9 @@ static lattice_status start_jobs(struct lattice__simulation *sim,
         job->wait_ms += now_ms - job->queued_ms;
         job->start_ms = now_ms;
         job->due_ms = now_ms + job->run_ms - job->saved_ms;
-        add_to_running(&sim->running, job);
+        lattice__sim_push(&sim->running, job);
+        if (sim->incidents)
+            TRY(lattice__incidents_on_start(sim, job, error));
     }
     while (sim->oldest_waiting < sim->submitted &&
            sim->jobs[sim->oldest_waiting].state != SIM_WAITING)
@@ -165,12 +168,29 @@ static lattice_status start_jobs(struct lattice__simulation *sim,
     return LATTICE_OK;
 }
 
-/* The caller restores the order of the running jobs. */
-static void stop_job(struct lattice__sim_job *job, uint64_t due_ms, uint64_t saving_ms)
+void lattice__sim_stop(const struct lattice__simulation *sim, struct lattice__sim_job *job,
+                       uint64_t after_ms, bool is_saved)
 {
+    uint64_t every_ms = sim->incidents ? sim->trace->assumptions.checkpoint_every_ms : 0;
+    /* One that was stopping already has done no work since. */
+    uint64_t done_ms = job->state == SIM_STOPPING && !is_saved ? job->saving_ms
+                                                               : sim->meter.now_ms - job->start_ms;
+    job->saving_ms = is_saved ? done_ms : every_ms ? done_ms - done_ms % every_ms : 0;
     job->state = SIM_STOPPING;
-    job->due_ms = due_ms;
-    job->saving_ms = saving_ms;
+    job->due_ms = sim->meter.now_ms + after_ms;
+}
+
+lattice_status lattice__sim_update_avoided(struct lattice__simulation *sim,
+                                           const struct lattice__sim_job *job, lattice_error *error)
+{
+    lattice_scheduler_job update = {
+        .size = sizeof(update),
+        .id = lattice__sim_id(sim, job),
+        .time_limit_ms = job->time_limit_ms,
+        .priority_class = job->entry->job.priority_class,
+        .avoided_nodes = job->avoided,
+    };
+    return lattice_scheduler_update_job(sim->scheduler, &update, error);
 }
 
 /* A job that cannot checkpoint dies of the signal at once. One that is too slow is killed. */
@@ -183,8 +203,7 @@ static void preempt(struct lattice__simulation *sim, struct lattice__sim_job *jo
     sim->preemptions++;
     sim->checkpoints += job->checkpoint_ms > 0;
     sim->late_checkpoints += job->checkpoint_ms > timeout_ms;
-    stop_job(job, now_ms + LESSER(job->checkpoint_ms, timeout_ms),
-             is_saved ? now_ms - job->start_ms : 0);
+    lattice__sim_stop(sim, job, LESSER(job->checkpoint_ms, timeout_ms), is_saved);
 }
 
 static lattice_status leave_nodes(struct lattice__simulation *sim, struct lattice__sim_job *job,
@@ -192,12 +211,15 @@ static lattice_status leave_nodes(struct lattice__simulation *sim, struct lattic
 {
     uint64_t held_ms = job->due_ms - job->start_ms;
     lattice__meter_count(&sim->meter, job, -1);
+    lattice_status status =
+        sim->incidents ? lattice__incidents_on_leave(sim, job, error) : LATTICE_OK;
     lattice_free(MOVE(job->placement));
+    TRY(status);
     job->tenant->used += job->nodes * (double)held_ms;
     if (job->state == SIM_RUNNING) {
         job->state = SIM_FINISHED;
         sim->done++;
-        TRY(lattice_scheduler_remove_job(sim->scheduler, id_of(sim, job), error));
+        TRY(lattice_scheduler_remove_job(sim->scheduler, lattice__sim_id(sim, job), error));
         return lattice_scheduler_add_run_time(sim->scheduler, job->entry->job.tenant,
                                               job->entry->job.user, job->run_ms, error);
     }
@@ -208,7 +230,7 @@ static lattice_status leave_nodes(struct lattice__simulation *sim, struct lattic
     job->state = SIM_WAITING;
     lattice__meter_count(&sim->meter, job, 1);
     sim->oldest_waiting = LESSER(sim->oldest_waiting, (size_t)(job - sim->jobs));
-    return lattice_scheduler_requeue_job(sim->scheduler, id_of(sim, job), error);
+    return lattice_scheduler_requeue_job(sim->scheduler, lattice__sim_id(sim, job), error);
 }
 
 static void kill_jobs_on(struct lattice__simulation *sim, size_t node)
@@ -218,7 +240,7 @@ static void kill_jobs_on(struct lattice__simulation *sim, size_t node)
         for (size_t k = 0; job->due_ms > sim->meter.now_ms && k < job->entry->job.nodes; k++) {
             if (job->placement[k] == node) {
                 sim->fault_requeues++;
-                stop_job(job, sim->meter.now_ms, 0);
+                lattice__sim_stop(sim, job, 0, false);
             }
         }
     }
@@ -307,6 +329,8 @@ static lattice_status play_instant(struct lattice__simulation *sim, lattice_erro
     uint64_t now_ms = sim->meter.now_ms;
     while (next_fault_ms(sim) <= now_ms)
         TRY(apply_fault(sim, &sim->faults[sim->next_fault++], error));
+    if (sim->incidents)
+        TRY(lattice__incidents_play(sim, error));
     do {
         while (next_due_ms(sim) <= now_ms && leaves_as_planned(sim->running.items[0]))
             TRY(leave_nodes(sim, lattice__heap_pop(&sim->running), error));
@@ -314,6 +338,8 @@ static lattice_status play_instant(struct lattice__simulation *sim, lattice_erro
             TRY(leave_nodes(sim, lattice__heap_pop(&sim->running), error));
         else if (next_submission_ms(sim) <= now_ms)
             TRY(submit(sim, &sim->jobs[sim->submitted++], error));
+        if (sim->incidents)
+            TRY(lattice__incidents_play(sim, error));
         TRY(schedule(sim, error));
     } while (next_due_ms(sim) <= now_ms || next_submission_ms(sim) <= now_ms);
     return LATTICE_OK;
@@ -325,6 +351,8 @@ static lattice_status play(struct lattice__simulation *sim, lattice_error *error
     while (sim->done < sim->job_count) {
         uint64_t event_ms = LESSER(next_due_ms(sim), next_submission_ms(sim));
         event_ms = LESSER(event_ms, next_fault_ms(sim));
+        if (sim->incidents)
+            event_ms = LESSER(event_ms, lattice__incidents_next_ms(sim->incidents));
         uint64_t deadline_ms = lattice_scheduler_get_deadline_ms(sim->scheduler);
         if (sim->meter.waiting_jobs == 0)
             deadline_ms = UINT64_MAX;

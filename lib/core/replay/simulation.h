@@ -39,13 +39,15 @@ struct lattice__sim_job {
     uint64_t queued_ms, start_ms; /* When it last began to wait, and to run. */
     uint64_t due_ms;              /* When it leaves its nodes. */
     uint64_t wait_ms;
-    uint64_t saved_ms;   /* Of its run, in its last checkpoint, */
-    uint64_t saving_ms;  /* and in the one that it is writing. */
-    double nodes, gpus;  /* That it holds; a shared node counts in part. */
-    uint32_t *placement; /* Its nodes' indexes, kept only if there are faults. */
+    uint64_t saved_ms;    /* Of its run, in its last checkpoint, */
+    uint64_t saving_ms;   /* and in the one that it is writing. */
+    double nodes, gpus;   /* That it holds; a shared node counts in part. */
+    uint32_t *placement;  /* Its nodes' indexes, kept only if there are faults. */
+    const char **avoided; /* The latest first, and then NULL. */
     uint32_t requeues;
     enum lattice__sim_state state;
     bool is_backfilled;
+    bool has_crashed; /* This attempt did, on nodes that seemed to be up. */
 };
 
 struct lattice__sim_fault {
@@ -85,7 +87,8 @@ struct lattice__simulation {
     size_t tenant_count, vcluster_count;
     struct lattice__sim_fault *faults; /* In order of time. */
     size_t fault_count, next_fault;
-    uint32_t *open_faults; /* Of each node. */
+    uint32_t *open_faults;                /* Of each node. */
+    struct lattice__incidents *incidents; /* In place of those faults, unless they are outages. */
     bool has_gpus;
 
     struct lattice__meter meter;
@@ -103,6 +106,17 @@ lattice_status lattice__simulation_prepare(struct lattice__simulation *sim,
 lattice_status lattice__simulation_conclude(struct lattice__simulation *sim, lattice_error *error);
 void lattice__simulation_free(struct lattice__simulation *sim);
 DEFINE_OWNED(struct lattice__simulation, lattice__simulation_free)
+
+uint64_t lattice__sim_id(const struct lattice__simulation *sim, const struct lattice__sim_job *job);
+/* The heap must have room. */
+void lattice__sim_push(struct lattice__heap *heap, void *item);
+/* Has a job leave its nodes `after_ms` from now, with all its work if `is_saved`. The caller
+ * restores the order of the running jobs. */
+void lattice__sim_stop(const struct lattice__simulation *sim, struct lattice__sim_job *job,
+                       uint64_t after_ms, bool is_saved);
+lattice_status lattice__sim_update_avoided(struct lattice__simulation *sim,
+                                           const struct lattice__sim_job *job,
+                                           lattice_error *error);
 
 /* Accounts for the time up to `now_ms`, in which nothing changed. */
 void lattice__meter_advance(struct lattice__meter *meter, uint64_t now_ms);

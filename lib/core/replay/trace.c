@@ -39,6 +39,7 @@ lattice_status lattice_trace_new(const char *name, lattice_trace **out, lattice_
     if (!trace->name)
         return lattice__fail_nomem(error);
     trace->format = "built";
+    trace->assumptions = lattice__assumptions_usual();
     *out = MOVE(trace);
     return LATTICE_OK;
 }
@@ -50,6 +51,7 @@ void lattice_trace_free(lattice_trace *trace)
     lattice__inventory_clear(&trace->inventory);
     lattice_free(trace->entries);
     lattice_free(trace->faults);
+    lattice_free(trace->causes);
     lattice__map_clear(&trace->words);
     lattice__arena_clear(&trace->arena);
     lattice_free(trace);
@@ -141,19 +143,63 @@ const lattice_trace_job *lattice_trace_get_job(const lattice_trace *trace, size_
     return index < trace->count ? &trace->entries[index].job : NULL;
 }
 
+static lattice_status keep_fault(lattice_trace *trace, struct lattice__fault *fault,
+                                 lattice_error *error)
+{
+    if (lattice__machine_find(&trace->inventory.machine, fault->node) == SIZE_MAX)
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "Name a node of the inventory; plain nodes are n1, n2 and so on.",
+                             "the cluster has no node \"%.80s\"", fault->node);
+    if (fault->after_ms > LATEST_MS || fault->down_ms > LATEST_MS)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Check its unit.",
+                             "a fault has a time of more than 3,000 years");
+    if (!lattice__trace_keep_word(trace, &fault->node) ||
+        !lattice__trace_keep_word(trace, &fault->fault_class) ||
+        !RESERVE(trace->faults, trace->fault_capacity, trace->fault_count + 1) ||
+        !RESERVE(trace->causes, trace->cause_capacity, trace->cause_count + 1))
+        return lattice__fail_nomem(error);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__trace_add_outage(lattice_trace *trace, struct lattice__fault fault,
+                                         lattice_error *error)
+{
+    TRY(keep_fault(trace, &fault, error));
+    trace->faults[trace->fault_count++] = fault;
+    return LATTICE_OK;
+}
+
+lattice_status lattice__trace_add_cause(lattice_trace *trace, struct lattice__fault fault,
+                                        lattice_error *error)
+{
+    TRY(keep_fault(trace, &fault, error));
+    trace->causes[trace->cause_count++] = fault;
+    return LATTICE_OK;
+}
+
+lattice_status lattice_trace_add_fault_of_class(lattice_trace *trace, const char *node,
+                                                const char *fault_class, uint64_t after_ms,
+                                                uint64_t down_ms, lattice_error *error)
+{
+    struct lattice__fault fault = { node, after_ms, down_ms, fault_class };
+    TRY(keep_fault(trace, &fault, error));
+    trace->faults[trace->fault_count++] = trace->causes[trace->cause_count++] = fault;
+    return LATTICE_OK;
+}
+
 lattice_status lattice_trace_add_fault(lattice_trace *trace, const char *node, uint64_t after_ms,
                                        uint64_t down_ms, lattice_error *error)
 {
-    if (lattice__machine_find(&trace->inventory.machine, node) == SIZE_MAX)
-        return lattice__fail(error, LATTICE_ERR_INVALID,
-                             "Name a node of the inventory; plain nodes are n1, n2 and so on.",
-                             "the cluster has no node \"%.80s\"", node);
-    if (after_ms > LATEST_MS || down_ms > LATEST_MS)
-        return lattice__fail(error, LATTICE_ERR_INVALID, "Check its unit.",
-                             "a fault has a time of more than 3,000 years");
-    if (!lattice__trace_keep_word(trace, &node) ||
-        !RESERVE(trace->faults, trace->fault_capacity, trace->fault_count + 1))
-        return lattice__fail_nomem(error);
-    trace->faults[trace->fault_count++] = (struct lattice__fault){ node, after_ms, down_ms };
+    return lattice_trace_add_fault_of_class(trace, node, NULL, after_ms, down_ms, error);
+}
+
+lattice_status lattice__trace_find_faulty(const lattice_trace *trace,
+                                          const struct lattice__fault *fault, size_t *node,
+                                          lattice_error *error)
+{
+    *node = lattice__machine_find(&trace->inventory.machine, fault->node);
+    if (*node == SIZE_MAX)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Set the nodes before the faults.",
+                             "a fault is of \"%.80s\", which is no longer a node", fault->node);
     return LATTICE_OK;
 }

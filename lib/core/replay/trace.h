@@ -6,6 +6,7 @@
 #include "base/arena.h"
 #include "base/macros.h"
 #include "base/map.h"
+#include "core/replay/assumptions.h"
 
 #define SECOND_MS UINT64_C(1000)
 #define MINUTE_MS (60 * SECOND_MS)
@@ -69,6 +70,7 @@ struct lattice__inventory {
 struct lattice__fault {
     const char *node;
     uint64_t after_ms, down_ms;
+    const char *fault_class;
 };
 
 struct lattice_trace {
@@ -80,8 +82,11 @@ struct lattice_trace {
     uint64_t first_submit_ms;
     bool has_partitions; /* Jobs name these, which are vClusters only if they are described. */
     struct lattice__inventory inventory;
-    struct lattice__fault *faults;
-    size_t fault_count, fault_capacity;
+    /* As outages, in which those of a log that overlap are one, and each by itself. */
+    struct lattice__fault *faults, *causes;
+    size_t fault_count, fault_capacity, cause_count, cause_capacity;
+    struct lattice__assumptions assumptions;
+    const char *health_policies;
     uint64_t skipped[SKIP_COUNT];
     char notes[NOTE_COUNT][NOTE_BYTES];
     const lattice_replay_threshold *threshold;
@@ -94,6 +99,17 @@ bool lattice__trace_keep_word(lattice_trace *trace, const char **word);
 void lattice__trace_note(lattice_trace *trace, enum lattice__note note, const char *format, ...)
     PRINTF_LIKE(3, 4);
 lattice_replay_skip lattice__skip_describe(enum lattice__skip cause, uint64_t rows);
+/* These add to one of the two lists of faults. */
+lattice_status lattice__trace_add_outage(lattice_trace *trace, struct lattice__fault fault,
+                                         lattice_error *error);
+lattice_status lattice__trace_add_cause(lattice_trace *trace, struct lattice__fault fault,
+                                        lattice_error *error);
+/* The index of a fault's node. Fails if the nodes have been replaced since. */
+lattice_status lattice__trace_find_faulty(const lattice_trace *trace,
+                                          const struct lattice__fault *fault, size_t *node,
+                                          lattice_error *error);
+/* From 0 up to 1. */
+double lattice__draw(uint64_t *state);
 
 /* Whether nothing is known of its hardware. */
 bool lattice__node_is_plain(const lattice_scheduler_node *node);

@@ -93,8 +93,8 @@ static const struct workload {
     },
 };
 
-/* From 0 up to 1, by SplitMix64. */
-static double draw(uint64_t *state)
+/* SplitMix64. */
+double lattice__draw(uint64_t *state)
 {
     uint64_t bits = *state += UINT64_C(0x9e3779b97f4a7c15);
     bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
@@ -115,9 +115,9 @@ static uint64_t whole_seconds(double ms)
 /* Most take from 20 s to 5 minutes, and one in twelve more than the usual timeout. */
 static uint64_t draw_checkpoint_ms(uint64_t *state)
 {
-    bool is_slow = draw(state) < 1.0 / 12;
-    return whole_seconds(is_slow ? between(11 * MINUTE_MS, 30 * MINUTE_MS, draw(state))
-                                 : between(20 * SECOND_MS, 5 * MINUTE_MS, draw(state)));
+    bool is_slow = lattice__draw(state) < 1.0 / 12;
+    return whole_seconds(is_slow ? between(11 * MINUTE_MS, 30 * MINUTE_MS, lattice__draw(state))
+                                 : between(20 * SECOND_MS, 5 * MINUTE_MS, lattice__draw(state)));
 }
 
 static lattice_status add_stream(lattice_trace *trace, const struct stream *stream, uint64_t *state,
@@ -127,8 +127,8 @@ static lattice_status add_stream(lattice_trace *trace, const struct stream *stre
     int sizes = __builtin_ctz(stream->most_nodes / stream->fewest_nodes) + 1;
     while (work_ms > 0) {
         /* As in real logs, a user's run times resemble each other, and limits are generous. */
-        int user = (int)(draw(state) * USERS_PER_STREAM);
-        double habit = (user + 0.5) / USERS_PER_STREAM, place = (habit + draw(state)) / 2;
+        int user = (int)(lattice__draw(state) * USERS_PER_STREAM);
+        double habit = (user + 0.5) / USERS_PER_STREAM, place = (habit + lattice__draw(state)) / 2;
         char name[48];
         snprintf(name, sizeof(name), "%s-%d", stream->tenant, user + 1);
         lattice_trace_job job = {
@@ -139,11 +139,12 @@ static lattice_status add_stream(lattice_trace *trace, const struct stream *stre
             .gpus = GPUS_PER_NODE,
             .priority_class = stream->priority_class,
         };
-        job.nodes = stream->fewest_nodes << (int)(draw(state) * sizes);
-        job.submit_time_ms = stream->from_ms + whole_seconds(draw(state) * (double)stream->for_ms);
+        job.nodes = stream->fewest_nodes << (int)(lattice__draw(state) * sizes);
+        job.submit_time_ms =
+            stream->from_ms + whole_seconds(lattice__draw(state) * (double)stream->for_ms);
         job.run_ms =
             whole_seconds(between((double)stream->shortest_ms, (double)stream->longest_ms, place));
-        double limit_ms = (double)job.run_ms * between(1, 4, draw(state));
+        double limit_ms = (double)job.run_ms * between(1, 4, lattice__draw(state));
         job.time_limit_ms = (uint64_t)ceil(limit_ms / (15 * MINUTE_MS)) * 15 * MINUTE_MS;
         job.checkpoint_ms = stream->checkpoints ? draw_checkpoint_ms(state) : 0;
         TRY(lattice_trace_add_job(trace, &job, error));

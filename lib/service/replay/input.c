@@ -152,6 +152,24 @@ lattice_status lattice_trace_read_faults(lattice_trace *trace, const lattice_rep
     return lattice__faults_parse(trace, &source, error);
 }
 
+lattice_status lattice_trace_read_assumptions(lattice_trace *trace,
+                                              const lattice_replay_input *input,
+                                              lattice_error *error)
+{
+    OWNED(clear_source) struct lattice__source source = { 0 };
+    TRY(load(input, LARGEST_DOCUMENT_BYTES, &source, error));
+    return lattice__assumptions_parse(trace, &source, error);
+}
+
+lattice_status lattice_trace_read_health_policies(lattice_trace *trace,
+                                                  const lattice_replay_input *input,
+                                                  lattice_error *error)
+{
+    OWNED(clear_source) struct lattice__source source = { 0 };
+    TRY(load(input, LARGEST_DOCUMENT_BYTES, &source, error));
+    return lattice__health_policies_parse(trace, &source, error);
+}
+
 lattice_status lattice_replay_read_weights(const lattice_replay_input *input,
                                            lattice_replay_weights **weights, size_t *count,
                                            lattice_error *error)

@@ -1,3 +1,3 @@
-foreach name : ['reading', 'reports', 'simulation', 'workloads']
+foreach name : ['reading', 'reports', 'responses', 'simulation', 'workloads']
   service_tests += {'replay-' + name: files(name + '.c', 'fixture.c')}
 endforeach

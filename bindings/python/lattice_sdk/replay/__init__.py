@@ -16,7 +16,7 @@ from .records import (
     TraceJob,
     Workload,
 )
-from .running import Options, compare, run, tune
+from .running import Options, compare, compare_responses, run, tune
 from .trace import Trace, workloads
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "Tuning",
     "Workload",
     "compare",
+    "compare_responses",
     "read_weights",
     "run",
     "tune",

@@ -142,3 +142,11 @@ class Measures:
     node_faults: float
     fault_requeues: float
     lost_node_hours: float
+    lost_share: float
+    out_of_service_node_hours: float
+    evictions: float
+    holds: float
+    blame_holds: float
+    false_holds: float
+    job_holds: float
+    breaker_trips: float

@@ -35,6 +35,8 @@ class Options(TypedDict, total=False):
     """10 minutes."""
     target_wait: Duration | None
     """For the measure within_target_wait. An hour."""
+    response: str | None
+    """To faults: "manual", "health", "oracle", or "outage", which is the default."""
 
 
 def run(
@@ -102,21 +104,55 @@ def compare(
         runs = [(None, policy) for policy in policies]
         if not all(isinstance(policy, Policy | str) for _, policy in runs):
             raise TypeError('weights need a name\nHint: compare(trace, {"mine": weights, ...})')
+    return _run_each(
+        trace,
+        [
+            (name, candidate, options)
+            if isinstance(candidate, Policy | str)
+            else (name, "lattice", {**options, "weights": candidate})
+            for name, candidate in runs
+        ],
+        threads,
+        progress,
+    )
+
+
+def compare_responses(
+    trace: Trace,
+    responses: Iterable[str] = ("manual", "health"),
+    *,
+    policy: Policy | str = "lattice",
+    threads: int | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> Comparison:
+    """Replays a trace under several responses to its faults, in threads."""
+    if "response" in options:
+        raise TypeError('give the responses together\nHint: responses=["manual", "health"]')
+    names = responses.split(",") if isinstance(responses, str) else responses
+    return _run_each(
+        trace, [(name, policy, {**options, "response": name}) for name in names], threads, progress
+    )
+
+
+def _run_each(
+    trace: Trace,
+    runs: list[tuple[str | None, Policy | str, Options]],
+    threads: int | None,
+    progress: Progress | None,
+) -> Comparison:
     if threads is not None and threads < 1:
         raise LatticeInvalidError(f"there cannot be {threads} threads", "Give 1 or more.")
     done = [0.0] * len(runs)
     is_over = threading.Event()
 
-    def replay(place: int, name: str | None, candidate: Candidate) -> Replay:
+    def replay(place: int, name: str | None, policy: Policy | str, options: Options) -> Replay:
         def note(part: float) -> None:
             done[place] = part
             if is_over.is_set():
                 raise futures.CancelledError
 
-        if isinstance(candidate, Policy | str):
-            return run(trace, candidate, name=name, progress=note, **options)
-        weighted: Options = {**options, "weights": candidate}
-        return run(trace, name=name, progress=note, **weighted)
+        return run(trace, policy, name=name, progress=note, **options)
 
     pool = futures.ThreadPoolExecutor(threads or len(os.sched_getaffinity(0)))
     try:
@@ -177,6 +213,7 @@ def _settings(
         default_checkpoint_ms=optional_milliseconds(options.get("default_checkpoint_time")),
         checkpoint_timeout_ms=setting_milliseconds(options.get("checkpoint_timeout")),
         target_wait_ms=setting_milliseconds(options.get("target_wait")),
+        fault_response=_response_to_c(options.get("response") or "outage"),
         # Each call waits for the GIL, so a busy interpreter would slow a replay that made many.
         progress=watcher.callback,
         progress_interval_us=round(INTERVAL_SECONDS * 1e6),
@@ -188,6 +225,11 @@ def _policy_to_c(policy: Policy | str) -> int:
     if isinstance(policy, Policy):
         return POLICIES.to_c(policy)
     return int(call_for("lattice_policy", lib.lattice_replay_parse_policy, to_c(str(policy))))
+
+
+def _response_to_c(response: str) -> int:
+    parse = lib.lattice_replay_parse_response
+    return int(call_for("lattice_fault_response", parse, to_c(response)))
 
 
 def _weights_to_c(weights: ByVCluster | None) -> CData:

@@ -2,10 +2,13 @@
 
 import dataclasses
 import html
+import io
 import itertools
+import json
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from .._ffi import CData, Handle, Struct, call_for, flags_to_c, from_c, lib, to_c
@@ -24,6 +27,15 @@ from .records import TraceJob, Workload
 
 if TYPE_CHECKING:
     import pandas
+
+_TIMES = {
+    "notice_after",
+    "crash_after",
+    "detect_after",
+    "checkpoint_every",
+    "remedy_time",
+    "drain_grace",
+}
 
 
 def workloads() -> Table[Workload]:
@@ -110,16 +122,44 @@ class Trace(Handle):
         given = to_input(source)
         self._change(lib.lattice_trace_read_nodes, given.pointer)
 
-    def add_fault(self, nodes: Hosts, *, after: Duration, lasting: Duration | None = None) -> None:
+    def add_fault(
+        self,
+        nodes: Hosts,
+        *,
+        after: Duration,
+        lasting: Duration | None = None,
+        fault_class: str | None = None,
+    ) -> None:
         """Takes nodes down, counting from the first submission; for good without `lasting`."""
         times = to_milliseconds(after), setting_milliseconds(lasting)
         for name in names_of(nodes):
-            self._change(lib.lattice_trace_add_fault, to_c(name), *times)
+            self._change(
+                lib.lattice_trace_add_fault_of_class, to_c(name), to_c(fault_class or ""), *times
+            )
 
     def read_faults(self, source: Source) -> None:
         """Set the nodes and the jobs first."""
         given = to_input(source)
         self._change(lib.lattice_trace_read_faults, given.pointer)
+
+    def assume(self, **assumptions: object) -> None:
+        """Takes the keys of a file of assumptions, and replaces any earlier ones."""
+        for key in _TIMES.intersection(assumptions):
+            if isinstance(time := assumptions[key], int | float | timedelta):
+                assumptions[key] = f"{to_milliseconds(time)}ms"
+        text = io.StringIO(json.dumps(assumptions, ensure_ascii=False))
+        text.name = "assume()"
+        self.read_assumptions(text)
+
+    def read_assumptions(self, source: Source) -> None:
+        """What faults do, what monitors see and when people act, for the `response` of a replay."""
+        given = to_input(source)
+        self._change(lib.lattice_trace_read_assumptions, given.pointer)
+
+    def read_health_policies(self, source: Source) -> None:
+        """A file such as a server loads, for the response "health"."""
+        given = to_input(source)
+        self._change(lib.lattice_trace_read_health_policies, given.pointer)
 
     def close(self) -> None:
         with self._guard:
