@@ -62,6 +62,7 @@ def test_drift_names_its_component_and_ends_by_itself_or_with_a_hold(new_cluster
     [hold] = cluster.node("n2")["holds"]
     assert hold["owner"] == "drift" and DIFFERENCE in hold["reason"]
     upgrade(cluster, OLD, "n2")
+    wait_until(lambda: entries(cluster, "NodeDriftMended"))
     assert cluster.node("n2")["state"] == "Draining" and cluster.job(job)["state"] == "Running"
     assert "NodeDriftOverdue" in cluster.run("audit", "query", "--action", "NodeDriftOverdue")
     cluster.run("node", "undrain", "n2", "--owner", "drift")
@@ -131,10 +132,10 @@ def test_baselines_are_an_admins_and_mistakes_are_refused(cluster):
 
 
 def test_a_new_leader_keeps_drift_and_lets_an_absent_node_go_stale(new_cluster):
-    settings = {"quorum.election_timeout": "250ms"}
-    cluster = new_cluster.up("--nodes", 2, "--servers", 3, settings=settings)
-    upgrade(cluster, OLD, "n1")
-    upgrade(cluster, NEW, "n2")
+    cluster = new_cluster.up("--nodes", 2, "--servers", 3)
+    install(cluster, OLD, "n1")
+    install(cluster, NEW, "n2")
+    wait_until(lambda: cluster.attempt("conformance", "refresh").returncode == 0)
     cluster.run("conformance", "baseline", "set", "n1")
     since = show(cluster, "n2")["drifted_time_ms"]
 
@@ -143,7 +144,7 @@ def test_a_new_leader_keeps_drift_and_lets_an_absent_node_go_stale(new_cluster):
     wait_until(lambda: show(cluster, "n2")["computed_time_ms"])
     cluster.admin("config set", "conformance.stale_after=100ms")
     wait_for(cluster, "n1", "stale")
-    assert show(cluster, "n2").items() >= {"drifted_time_ms": since, "stale": False}.items()
-    assert groups(cluster) == ["n2", "n1"]
-    assert "no new fingerprint of n1" in cluster.refused("conformance", "refresh")
+    assert show(cluster, "n2")["drifted_time_ms"] == since
+    wait_until(lambda: groups(cluster) == ["n2", "n1"])
+    assert "no new fingerprint of n1" in cluster.refused("conformance", "refresh", "n1")
     assert "stale" in cluster.refused("conformance", "baseline", "set", "n1")

@@ -13,6 +13,7 @@ enum {
     LONGEST_FAILURE_BYTES = 256,
 };
 
+#define MALFORMED "its agent's report is malformed"
 /* The health engine numbers its own orders from 1. */
 #define FIRST_ORDER_ID (UINT64_C(1) << 62)
 
@@ -101,23 +102,10 @@ static void change(struct lattice__conforming *conforming, struct lattice__speci
     lattice__list_append(&conforming->unsaved, &specimen->unsaved_link);
 }
 
-/* One that the state refused would take other nodes' with it. */
-static bool can_be_stored(const PB(NodeFingerprint) *report)
+static bool has_right_size(const PB(NodeFingerprint) *report)
 {
-    if (strlen(report->hash) != LATTICE__HASH_DIGITS ||
-        strspn(report->hash, "0123456789abcdef") != LATTICE__HASH_DIGITS ||
-        report->n_components > LATTICE__MOST_STORED_COMPONENTS)
-        return false;
-    for (size_t i = 0; i < report->n_components; i++) {
-        const char *name = report->components[i]->key, *value = report->components[i]->value;
-        if (!*name || GREATER(strlen(name), strlen(value)) > LATTICE__LONGEST_STORED_COMPONENT)
-            return false;
-        for (size_t j = 0; j < i; j++) {
-            if (strcmp(name, report->components[j]->key) == 0)
-                return false;
-        }
-    }
-    return true;
+    return strlen(report->hash) == LATTICE__HASH_DIGITS &&
+           report->n_components <= LATTICE__MOST_STORED_COMPONENTS;
 }
 
 static PB(StoredFingerprint) *clone_as_stored(const PB(NodeFingerprint) *report)
@@ -180,12 +168,15 @@ static lattice_status take_fingerprint(struct lattice__conforming *conforming,
     if (!*report->hash)
         return note_failure(conforming, specimen, report->failure, error);
     if (strcmp(report->hash, specimen->hash) != 0) {
-        if (!can_be_stored(report))
-            return note_failure(conforming, specimen, "its agent's report is malformed", error);
-        PB(StoredFingerprint) *fingerprint = clone_as_stored(report);
+        if (!has_right_size(report))
+            return note_failure(conforming, specimen, MALFORMED, error);
+        OWNED(lattice__message_free) PB(StoredFingerprint) *fingerprint = clone_as_stored(report);
         if (!fingerprint)
             return lattice__fail_nomem(error);
-        change(conforming, specimen, fingerprint);
+        /* If the state refused it, the node would keep its last one as if that were fresh. */
+        if (lattice__fingerprint_sort_and_check(fingerprint, NULL) != LATTICE_OK)
+            return note_failure(conforming, specimen, MALFORMED, error);
+        change(conforming, specimen, MOVE(fingerprint));
     }
     lattice_free(MOVE(specimen->failure));
     return LATTICE_OK;

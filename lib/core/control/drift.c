@@ -11,6 +11,7 @@
 
 #define OVERDUE_ACTION "NodeDriftOverdue"
 #define HOLD_ACTION "NodeDriftHold"
+#define MENDED_ACTION "NodeDriftMended"
 #define RETURN_ACTION "NodeDriftReturn"
 /* The start of a hold's reason, by which it is known to be one that stays. */
 #define OVERDUE_REASON "drifted for over "
@@ -20,11 +21,17 @@ enum {
 };
 
 const char *const lattice__conformance_actions[] = {
-    "FingerprintSeen",    "FingerprintReported",
-    "FingerprintChanged", "FingerprintStale",
-    "NodeDrifted",        "NodeDriftEnded",
-    OVERDUE_ACTION,       HOLD_ACTION,
-    RETURN_ACTION,        NULL,
+    "FingerprintSeen",
+    "FingerprintReported",
+    "FingerprintChanged",
+    "FingerprintStale",
+    "NodeDrifted",
+    "NodeDriftEnded",
+    OVERDUE_ACTION,
+    HOLD_ACTION,
+    MENDED_ACTION,
+    RETURN_ACTION,
+    NULL,
 };
 
 static const char *const mark_names[LATTICE__DRIFT_MEASURES] = {
@@ -95,9 +102,11 @@ static lattice_status propose_entry(const struct lattice__healing *healing, char
         lattice__text_format(key, sizeof(key), "drift/%s", node);
         entry.key = key;
         entry.severity = (char *)lattice_health_severity_name(LATTICE_HEALTH_CRITICAL);
+    } else if (strcmp(action, MENDED_ACTION) == 0) {
+        entry.severity = (char *)lattice_health_severity_name(LATTICE_HEALTH_WARNING);
     }
-    lattice__log(healing->log, *entry.key ? LATTICE_LOG_WARNING : LATTICE_LOG_INFO, "%s: %s", node,
-                 text);
+    lattice__log(healing->log, *entry.severity ? LATTICE_LOG_WARNING : LATTICE_LOG_INFO, "%s: %s",
+                 node, text);
     PB(HealthUpdate) update = PB_INIT(HEALTH_UPDATE);
     update.entries = &entries;
     update.n_entries = 1;
@@ -160,6 +169,17 @@ static void tell_breaker(struct lattice__healing *healing, struct lattice__speci
         lattice_health_release_hold(healing->engine, specimen->name, LATTICE_HEALTH_OWNER_DRIFT);
 }
 
+/* Its alert ends with its drift, and its hold does not. */
+static lattice_status tell_of_waiting(const struct lattice__healing *healing,
+                                      struct lattice__specimen *specimen, lattice_error *error)
+{
+    if (!specimen->measured_ms[LATTICE__ESCALATE])
+        return LATTICE_OK;
+    specimen->measured_ms[LATTICE__ESCALATE] = 0;
+    return propose_entry(healing, specimen->name, MENDED_ACTION,
+                         "its drift has ended, and it is held until an admin returns it", error);
+}
+
 static lattice_status review(struct lattice__healing *healing, struct lattice__specimen *specimen,
                              uint64_t now_ms, lattice_error *error)
 {
@@ -174,7 +194,7 @@ static lattice_status review(struct lattice__healing *healing, struct lattice__s
     if (now_ms >= lattice__drift_due_ms(healing->state, node))
         return take_measure(healing, specimen, LATTICE__ESCALATE, now_ms, error);
     if (lattice__node_is_out_for_drift(node))
-        return LATTICE_OK;
+        return since_ms ? LATTICE_OK : tell_of_waiting(healing, specimen, error);
     if (since_ms && drains)
         return measured_ms[LATTICE__DRAIN_AT_ONCE] == since_ms
                    ? LATTICE_OK

@@ -224,9 +224,10 @@ lattice_status lattice__apply_change_baseline(lattice_state *state,
     TRY(read_scope(change->baseline, &nodes, error));
     struct lattice__baseline *old = find_alike(state, change->baseline->kind, &nodes);
     if (!old && change->remove)
-        return lattice__fail(error, LATTICE_ERR_NOT_FOUND,
-                             "Name the nodes or the kind that it has.",
-                             "there is no such baseline");
+        return lattice__fail(
+            error, LATTICE_ERR_NOT_FOUND,
+            "Name the nodes or the kind that it has, or neither for the cluster's.",
+            "there is no such baseline");
     if (!old && lattice__count_items(&records->baselines) >= LATTICE__MOST_BASELINES)
         return lattice__fail(error, LATTICE_ERR_LIMIT, "Set one for a kind of node instead.",
                              "there can be %d baselines", LATTICE__MOST_BASELINES);

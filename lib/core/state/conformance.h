@@ -45,6 +45,9 @@ struct lattice__conformance_records {
 
 struct lattice__node;
 
+/* Fails for one that the state would refuse. */
+lattice_status lattice__fingerprint_sort_and_check(PB(StoredFingerprint) *fingerprint,
+                                                   lattice_error *error);
 /* These two return NULL for what is not there. */
 struct lattice__stored_fingerprint *lattice__state_fingerprint(const lattice_state *state,
                                                                const char *hash);

@@ -26,7 +26,8 @@ static int by_name(const void *first, const void *second)
                   (*(PB(StoredComponent) *const *)second)->name);
 }
 
-static lattice_status sort_and_check(PB(StoredFingerprint) *fingerprint, lattice_error *error)
+lattice_status lattice__fingerprint_sort_and_check(PB(StoredFingerprint) *fingerprint,
+                                                   lattice_error *error)
 {
     TRY(lattice__name_check("fingerprint", fingerprint->hash, error));
     PB(StoredComponent) **components = fingerprint->components;
@@ -56,7 +57,7 @@ lattice_status lattice__fingerprint_store(lattice_state *state, const PB(StoredF
     OWNED(lattice__message_free) PB(StoredFingerprint) *copy = lattice__message_clone(given);
     if (!copy)
         return lattice__fail_nomem(error);
-    TRY(sort_and_check(copy, error));
+    TRY(lattice__fingerprint_sort_and_check(copy, error));
     struct lattice__stored_fingerprint *made =
         lattice__map_reserve(&records->fingerprints_by_hash, 1) ? lattice__calloc(1, sizeof(*made))
                                                                 : NULL;

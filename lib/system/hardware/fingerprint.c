@@ -3,11 +3,10 @@
 #include <ctype.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include <lattice/tensor.h>
 
 #include "base/memory.h"
 #include "base/text.h"
@@ -349,13 +348,10 @@ static lattice_status hash(const struct lattice__buffer *bytes, char text[65], l
 {
     if (bytes->failed)
         return lattice__fail_nomem(error);
-    lattice_hasher *hasher;
-    TRY(lattice_hasher_new_sha256(&hasher, error));
-    lattice_tensor_digest digest;
-    lattice_hasher_write(hasher, bytes->data ? bytes->data : "", bytes->size);
-    lattice_hasher_digest(hasher, &digest);
-    lattice_hasher_free(hasher);
-    memcpy(text, digest.text, sizeof(digest.text));
+    /* OpenSSL's would add 2 MB to every agent. */
+    uint8_t digest[crypto_hash_sha256_BYTES];
+    crypto_hash_sha256(digest, (const uint8_t *)(bytes->data ? bytes->data : ""), bytes->size);
+    sodium_bin2hex(text, 2 * sizeof(digest) + 1, digest, sizeof(digest));
     return LATTICE_OK;
 }
 
