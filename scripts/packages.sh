@@ -13,7 +13,7 @@
     TEST_PACKAGES=(check g++ curl procps util-linux iproute2 "${PYTHON_PACKAGES[@]}" python3-pytest
         python3-grpcio python3-yaml python3-websocket python3-cloudpickle python3-numpy python3-scipy
         python3-pandas python3-matplotlib "${MPI_PACKAGES[@]}" slurm-wlm munge zsh fish pamtester
-        systemd-journal-remote)
+        systemd-journal-remote prometheus-alertmanager python3-aiosmtpd openssl)
     LINT_PACKAGES=(clang-format clang-tidy shellcheck binutils git)
     JOBS_BENCH_PACKAGES=(python3 slurm-wlm munge)
     QUORUM_BENCH_PACKAGES=(python3 etcd-server etcd-client)
@@ -30,9 +30,10 @@ as_root() {
     fi
 }
 
+# The tests start their own servers, so systemd is kept from starting those of the packages.
 apt_install() {
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" \
-        >/dev/null
+    as_root env DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1 \
+        apt-get install -qq -y --no-install-recommends "$@" >/dev/null
 }
 
 is_installed() {
