@@ -10,6 +10,7 @@ from harness import SOURCE
     ("page", "printed", "written"),
     [
         ("python-scheduling.md", "against easy", "results/weights.yaml"),
+        ("python-health.md", "n1 is in_service", "kern.log"),
         ("python-engines.md", "n1:1 (simulated) is Quarantined", "member-3/identity"),
     ],
 )

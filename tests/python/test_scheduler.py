@@ -271,3 +271,26 @@ def test_nothing_leaks():
             scheduler.score(3)
 
     assert_no_leak(work)
+
+
+def test_a_job_avoids_nodes_and_waits_for_those_that_conform(scheduler):
+    scheduler.set_nodes(Nodes("n[1-3]", conformance_group="a"))
+    scheduler.set_nodes(Nodes("n4", conformance_group="a", drifted=True))
+    scheduler.add_job(Job(1, nodes=4, require_conformance=True))
+    assert not scheduler.step(0).placements
+    why = scheduler.explain(1)
+    assert (why.reason, why.drifted_nodes, why.largest_group) == ("conformance", 1, 3)
+    scheduler.add_job(Job(2, avoided_nodes="n[1-2]"))
+    assert scheduler.step(0).placements[0].nodes == ("n3",)
+    scheduler.update_job(2, time_limit=None, priority_class=0, nice=0, avoided_nodes="n3,n1")
+    scheduler.requeue_job(2)
+    assert scheduler.step(0).placements[0].nodes == ("n2",)
+
+
+def test_lost_work_is_refunded(scheduler):
+    for tenant in "ab":
+        scheduler.set_tenant(Tenant(tenant, target_share=0.5))
+        scheduler.add_usage("4h", at="1h", tenant=tenant)
+    scheduler.refund_usage(2, start=0, end="1h", tenant="a")
+    scheduler.step("1h")
+    assert scheduler.share("a").used == pytest.approx(scheduler.share("b").used / 2, rel=0.02)

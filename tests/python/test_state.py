@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 import pytest
+from lattice_sdk._ffi import lib
 from lattice_sdk.errors import (
     LatticeCorruptError,
     LatticeInvalidError,
@@ -11,7 +12,7 @@ from lattice_sdk.errors import (
     LatticeStateError,
 )
 from lattice_sdk.ledger import Ledger, SigningKey
-from lattice_sdk.state import Command, State, StateChange
+from lattice_sdk.state import ChangeKind, Command, State, StateChange
 from leaks import assert_no_leak
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -110,3 +111,18 @@ def test_nothing_leaks():
         state.jobs(), state.entries(), state.restore(state.save())
 
     assert_no_leak(work, rounds=50)
+
+
+def test_every_change_that_the_library_tells_has_a_kind():
+    told = {name for name in dir(lib) if name.startswith("LATTICE_EVENT_")}
+    assert told == {f"LATTICE_EVENT_{kind.name}" for kind in ChangeKind}
+
+
+def test_a_submission_carries_mail_and_conformance():
+    state = busy()
+    state.apply(
+        Command.submit("u", ["true"], mail_type="END", mail_user="a", require_conformance=True)
+    )
+    spec = state.to_dict()["allocations"][-1]["spec"]
+    assert (spec["mail_type"], spec["mail_user"]) == ("END", "a")
+    assert spec["constraints"]["require_conformance"]

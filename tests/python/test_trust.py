@@ -230,3 +230,18 @@ def test_nothing_leaks():
             TrustEngine.restore(trust.save())
 
     assert_no_leak(work, rounds=50)
+
+
+def test_a_gate_has_a_quarantine_await_approval():
+    trust = fleet(strikes=1, daily_cap=4)
+    trust.set_gate(lambda node, gpu: f"{node} is needed" if gpu == "A" else None)
+    strike(trust, "A")
+    strike(trust, "B")
+    assert [trust.belief(gpu).state.in_service for gpu in "AB"] == [True, False]
+    assert "n0 is needed" in trust.explain("A")
+
+    trust = fleet(strikes=1)
+    trust.set_gate(lambda node, gpu: trust.belief(gpu))
+    with pytest.raises(LatticeStateError, match="cannot call its engine"):
+        strike(trust, "A")
+    assert trust.belief("A").awaited_state == "quarantined"

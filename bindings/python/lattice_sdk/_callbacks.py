@@ -15,7 +15,7 @@ class Inbox:
         self._callbacks: list[CData] = []
         self._failure: BaseException | None = None
 
-    def callback(self, ctype: str, function: Callable[..., object], **error: int) -> CData:
+    def callback(self, ctype: str, function: Callable[..., object], **error: CData) -> CData:
         """Lives as long as the inbox. `error` is what the library gets if `function` raises."""
         self._callbacks.append(ffi.callback(ctype, function, onerror=self._keep_failure, **error))
         return self._callbacks[-1]

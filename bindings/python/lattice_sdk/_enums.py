@@ -9,11 +9,13 @@ _Named = TypeVar("_Named", bound=enum.Enum)
 
 
 class Codes(Generic[_Named]):
-    """Pairs each member with the library's constant `prefix` + its name."""
+    """Pairs each member with the library's constant `prefix` + its name, or that in `renamed`."""
 
-    def __init__(self, kind: type[_Named], prefix: str) -> None:
+    def __init__(self, kind: type[_Named], prefix: str, **renamed: str) -> None:
         self._kind = kind
-        self._codes: dict[_Named, int] = {each: getattr(lib, prefix + each.name) for each in kind}
+        self._codes: dict[_Named, int] = {
+            each: getattr(lib, prefix + renamed.get(each.name, each.name)) for each in kind
+        }
         self._members = {code: member for member, code in self._codes.items()}
 
     def to_c(self, value: _Named | str) -> int:

@@ -129,7 +129,8 @@ class Struct:
     """A C struct, and all that it points to. Pass `pointer`, and keep this alive meanwhile.
 
     `size` is set for you. None leaves a member zero, which selects its default. Text and paths
-    become C strings, a list of text is ended by NULL, and a Struct becomes its address.
+    become C strings, a list of text is ended by NULL, a Struct becomes its address, and a
+    list of them an array.
     """
 
     def __init__(self, ctype: str, /, **members: object) -> None:
@@ -162,6 +163,9 @@ class Struct:
         if ctype == "char * *":
             texts: Iterable[str] = [value] if isinstance(value, str) else value
             return self._keep(ffi.new("char *[]", [*map(self._string, texts), ffi.NULL]))
+        if ctype.endswith("*") and isinstance(value, list):
+            items = [self._keep(each).pointer[0] for each in value]
+            return self._keep(ffi.new(f"{ctype.removesuffix('*')}[]", items))
         return value
 
     def _string(self, text: PathLike) -> CData:

@@ -31,6 +31,7 @@ def _count(description: str) -> Json:
         "gpus": integer("Over all nodes.", minimum=0),
         "gpu_type": text("As list_nodes shows it."),
         "memory": text('For each node, such as "16G".'),
+        "require_conformance": boolean("Wait for nodes with one kernel, drivers and firmware."),
         "vcluster": text("One that get_cluster lists."),
         "tenant": text("Whose quota it uses."),
         "array": text(

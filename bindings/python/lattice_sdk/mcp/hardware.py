@@ -18,7 +18,7 @@ from .tool import (
     tool,
 )
 
-_HOST_LIST = text('Only these nodes, as a host list such as "n[1-4],login".')
+HOST_LIST = text('Only these nodes, as a host list such as "n[1-4],login".')
 _GPU = {
     "id": text("Its node and its index."),
     "uuid": text(),
@@ -74,9 +74,10 @@ async def get_cluster(call: Call) -> Json:
     title="List nodes",
     inputs={
         "state": array(
-            text(enum=["Ready", "Degraded", "Down", "Draining", "Drained"]), "Only in these states."
+            text(enum=["Ready", "Degraded", "Down", "Draining", "Drained", "Booting", "Failed"]),
+            "Only in these states.",
         ),
-        "nodes": _HOST_LIST,
+        "nodes": HOST_LIST,
         **PAGING,
     },
     result=record(
@@ -114,7 +115,7 @@ async def list_nodes(call: Call, limit: int, **filters: Any) -> Json:
             text(enum=["Healthy", "Suspect", "Quarantined", "DeepTest", "Condemned"]),
             "Only in these states.",
         ),
-        "nodes": _HOST_LIST,
+        "nodes": HOST_LIST,
         **PAGING,
     },
     result=record("gpus", gpus=array(record(**_GPU)), next_page_token=NEXT_PAGE),

@@ -59,6 +59,8 @@ _DETAILS = {
     "walltime_seconds": integer("0: no limit."),
     "node_count": integer("That it has or had."),
     "nodes": array(text(), "The first 64."),
+    "avoided_nodes": array(text(), "They have failed it, so it takes others if there are any."),
+    "lost": boolean("A node or a GPU failed its last attempt, which is not charged."),
     "gpu_uuids": array(text(), "The first 64."),
     "probe_mismatches": integer("Wrong answers that its GPUs gave to probes around it."),
     "recall": record(gpu=text(), message=text(), rerun_as=integer())

@@ -2,7 +2,8 @@
 
 import getpass
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Self, TypeAlias, Unpack
 
@@ -31,6 +32,7 @@ from ..probe.results import (
 )
 from ..table import Table
 from ..units import NEVER_MS, Time, time_from_c, to_epoch_milliseconds
+from ._gate import Gate, Gatekeeper
 from .history import History, Recorder, Sample
 from .options import TrustOptions, options_from_c, options_to_c
 from .results import (
@@ -94,6 +96,7 @@ class TrustEngine(Handle):
     def _adopt(self, pointer: CData, clock: Clock, keep_history: bool) -> None:
         super().__init__(pointer, lib.lattice_trust_free)
         self._clock = clock
+        self._gatekeeper: Gatekeeper | None = None
         self._recorders: dict[int, Recorder] | None = (
             defaultdict(Recorder) if keep_history else None
         )
@@ -110,6 +113,16 @@ class TrustEngine(Handle):
         with self._use():
             given = options_to_c({**self.options, **changes})
             self._call(lib.lattice_trust_set_options, given.pointer)
+
+    def set_gate(self, gate: Gate | None) -> None:
+        """`gate(node, uuid)` is asked before each automatic quarantine, and cannot call the engine.
+
+        If it gives a reason or raises, the quarantine awaits approval. It is not saved.
+        """
+        keeper = None if gate is None else Gatekeeper(gate)
+        with self._use() as trust:
+            lib.lattice_trust_set_gate(trust, keeper.callback if keeper else ffi.NULL, ffi.NULL)
+            self._gatekeeper = keeper
 
     # GPUs
 
@@ -437,6 +450,15 @@ class TrustEngine(Handle):
         """Puts that back, in any engine that has been given the GPUs."""
         number, data = 0 if gpu is None else self._number(gpu), ffi.from_buffer(saved)
         self._call(lib.lattice_trust_restore_part, number, data, len(data))
+
+    @contextmanager
+    def _use(self) -> Iterator[CData]:
+        with super()._use() as trust:
+            if self._gatekeeper and self._gatekeeper.is_asking:
+                raise LatticeStateError("a gate cannot call its engine", "Ask before, or after.")
+            yield trust
+            if self._gatekeeper:
+                self._gatekeeper.inbox.raise_failure()
 
     def _time(self, at: Time | None) -> int:
         time = self._clock() if at is None else at
