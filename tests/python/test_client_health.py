@@ -50,7 +50,7 @@ def test_a_baseline_is_set_from_a_node_and_a_job_requires_conformance(local, cli
     with Executor(local, require_conformance=True) as executor:
         future = executor.submit(abs, -1)
         assert future.result() == 1
-    assert client.status(future.job_id).spec.constraints.require_conformance
+    assert client.status(future.job_id).spec.resources.constraints.require_conformance
     client.remove_baseline()
     assert not client.list_baselines()
 

@@ -146,7 +146,7 @@ def test_options_are_kept_and_changed():
     changed = {"drain_grace": timedelta(minutes=1), "analyzer": False, "blame_nodes": 2}
     assert engine.options == HealthEngine().options | changed
     assert engine.add_attempt(7, "n2", user="u", failed=True) is None
-    assert "n3" in engine.add_attempt(7, "n[3-4]", user="u", failed=True, failed_node="n3")
+    assert "2 different" in engine.add_attempt(7, "n[3-4]", user="u", failed=True, failed_node="n3")
 
 
 def test_it_is_restored_whole_or_in_parts():

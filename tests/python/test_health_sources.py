@@ -113,6 +113,14 @@ def test_a_check_passes_only_if_all_that_was_asked_for_is_well():
     assert not hung and hung.sources[0].state == "hung"
 
 
+def test_a_copy_of_a_machine_is_checked_in_place_of_this_one():
+    Path("sys/class").mkdir(parents=True)
+    report = check(root=".")
+    assert {each.name for each in report.sources} == {"kernel", "nic"} and not report
+    with pytest.raises(LatticeInvalidError, match="a copy of /sys"):
+        check(root="sys")
+
+
 def test_an_event_comes_again_until_it_is_confirmed():
     settings = scripts(home=f"test -e {os.getcwd()}/mounted")
 

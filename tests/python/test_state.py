@@ -125,4 +125,4 @@ def test_a_submission_carries_mail_and_conformance():
     )
     spec = state.to_dict()["allocations"][-1]["spec"]
     assert (spec["mail_type"], spec["mail_user"]) == ("END", "a")
-    assert spec["constraints"]["require_conformance"]
+    assert spec["resources"]["constraints"]["require_conformance"]

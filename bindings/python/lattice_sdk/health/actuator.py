@@ -138,7 +138,6 @@ class Actuator(Handle):
         given = list(verdicts)
         if not all(isinstance(each, Verdict) for each in given):
             raise TypeError(f"a list of Verdict is needed here, not {verdicts!r:.80}")
-        # The call outlives a Ctrl-C by a moment, so its thread keeps the descriptor open.
         cancel = _Cancel()
         try:
             return interruptibly(lambda: self._reconcile(given, cancel))
@@ -159,6 +158,8 @@ class Actuator(Handle):
 
 
 class _Cancel:
+    """A call outlives Ctrl-C by a moment, so the descriptor stays open while either holds this."""
+
     def __init__(self) -> None:
         self.fd = os.eventfd(0, os.EFD_CLOEXEC)
         weakref.finalize(self, os.close, self.fd)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum, auto
+from pathlib import Path
 from typing import TypedDict, Unpack
 
 from .._enums import Codes
@@ -265,12 +266,20 @@ def _options_to_c(settings: PathLike | None, on_request: bool, options: MonitorO
     only, gpus, disks = options.get("only"), options.get("gpus"), options.get("disks")
     if only is not None and not (only := texts_of(only, "only")):
         raise LatticeInvalidError("`only` names no check", "Name one, or leave it out for all.")
+    if root := options.get("root"):
+        if Path(root, "class").is_dir() and not Path(root, "sys").is_dir():
+            raise LatticeInvalidError(
+                f"{os.fspath(root)} is a copy of /sys, and not of the root",
+                "Give a directory that has it, or a link to it, as sys.",
+            )
+        # The GPUs and the disks would be this machine's, and not the copy's.
+        only = only or (None if settings else ("kernel", "nic"))
     return Struct(
         "lattice_health_monitor_options",
         settings_path=settings,
         node=options.get("node"),
         state_dir=options.get("state_dir"),
-        root=options.get("root"),
+        root=root,
         gpu_uuids=None if gpus is None else texts_of(gpus, "gpus"),
         disk_paths=[disks] if isinstance(disks, os.PathLike) else disks,
         only=only,

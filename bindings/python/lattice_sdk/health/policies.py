@@ -129,13 +129,17 @@ class Pattern:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Policies:
     """All that a policy file holds."""
 
     policies: Table[Policy]
     patterns: Table[Pattern]
     opt_out_label: str | None
+
+    def __repr__(self) -> str:
+        lists = f"policies={[*self.policies]}, patterns={[*self.patterns]}"
+        return f"Policies({lists}, opt_out_label={self.opt_out_label!r})"
 
 
 def policies_to_c(
