@@ -1,3 +1,5 @@
+#include <ctype.h>
+
 #include "service/server/envoy.h"
 #include "service/server/handlers.h"
 
@@ -14,8 +16,9 @@ char *lattice__actuators_account(const struct lattice__server *server, struct la
             continue;
         const char *detail = envoy->failure.status ? envoy->failure.message : entry->report.detail;
         account = lattice__arena_format(
-            arena, "%s\nIn %s it is %s%s%s.\n%s", account, envoy->scheduler,
-            lattice_actuator_standing_name(entry->report.standing), *detail ? ": " : "", detail,
+            arena, "%s\nIn %c%s it is %s%s%s.\n%s", account, toupper(*envoy->scheduler),
+            envoy->scheduler + 1, lattice_actuator_standing_name(entry->report.standing),
+            *detail ? ": " : "", detail,
             entry->report.is_repairable || !entry->verdict.cause
                 ? ""
                 : "  No remedy runs until it is Closed and empty there.\n");

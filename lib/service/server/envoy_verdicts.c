@@ -60,9 +60,7 @@ struct lattice__node_verdict lattice__envoy_judge(const struct lattice__envoy *e
 
     const PB(HealingOrder) *order = lattice__node_order(node);
     entry.order_id = order ? order->id : 0;
-    /* A node that is removed and joins again numbers its orders afresh. */
     if (order && strcmp(order->remedy, LATTICE__REBOOT) == 0)
-        verdict->reboot =
-            lattice__arena_format(arena, "%" PRIu64 "-%" PRIu64, order->id, order->time_ms);
+        verdict->reboot = lattice__arena_format(arena, "%" PRIu64, order->id);
     return entry;
 }

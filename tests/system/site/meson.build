@@ -1,0 +1,1 @@
+service_tests += {'actuator': files('actuator.c')}
