@@ -43,6 +43,8 @@ class Slurm:
         return self.run(f"squeue -h -t all -j {job} -o %T")
 
     def occupy(self, node, options=""):
+        # A launch on a node that has not answered since it was opened is put off for 10 s.
+        wait_until(lambda: self.run(f"sinfo -h -n {node} -o %t") == "idle")
         job = self.run(
             f"sbatch --parsable -w {node} {options} --wrap 'touch began; exec sleep 1000'"
         )
@@ -65,7 +67,8 @@ def real_slurm(namespaces):
         try:
             namespace.ip("link set lo up", "address add 127.0.0.2/8 dev lo")
             slurm = Slurm(Path(directory), namespace)
-            options = "SCHED=batch_sched_delay=0,sched_interval=1 AGE=300 EXTRA=ReturnToService=0"
+            options = "SCHED=batch_sched_delay=0,sched_min_interval=0,sched_interval=1"
+            options += " AGE=300 EXTRA=ReturnToService=0"
             slurm.run(f"{options} {SOURCE}/tests/bench/slurm.sh up {directory}/slurm 4")
             yield slurm
         finally:
@@ -164,7 +167,7 @@ def test_nothing_is_repaired_in_an_outage_and_a_new_leader_goes_on(slurm, new_cl
 def test_a_dry_run_changes_nothing_and_a_quarantine_closes_the_node(slurm, new_cluster):
     actuator = slurm.actuator | {"dry_run": True, "names": {"n2": "ALL"}, "nodes": "n[1-2]"}
     site = Beside(new_cluster, actuator, "--nodes", 3, "--gpus", 2)
-    new_cluster.run("trust", "quarantine", "n1:1")
+    new_cluster.run("trust", "quarantine", "n1:1", "--no-recall")
     site.fail("n[2-3]", "--remedy", "mend")
     site.wait_for("n1", "would drain it", standing="Open")
     site.wait_for("n2", "Slurm has no node ALL", standing="Missing")
@@ -175,10 +178,22 @@ def test_a_dry_run_changes_nothing_and_a_quarantine_closes_the_node(slurm, new_c
     site.restart(dry_run=False, interval="1h", causes=["trust", "operator"])
     slurm.wait_for_reason("n1", "lattice: GPU 1 is Quarantined")
     assert len(slurm.changes()) == 1 and site.remedied() == ["n3"]
-    new_cluster.run("trust", "quarantine", "n1:0")
+    new_cluster.run("trust", "quarantine", "n1:0", "--no-recall")
     slurm.wait_for_reason("n1", "lattice: GPU 0 is Quarantined; GPU 1")
     new_cluster.run("node", "drain", "n1", "--reason", "new cables")
     slurm.wait_for_reason("n1", "lattice: .*; new cables")
+
+
+def test_a_quarantine_evicts_once_the_gpus_work_is_in_doubt(slurm, new_cluster):
+    settings = {"gpus.foreign_jobs": "true"}
+    site = Beside(new_cluster, slurm.actuator, "--nodes", 4, "--gpus", 2, settings=settings)
+    job = slurm.occupy("n4")
+    new_cluster.run("trust", "quarantine", "n4:0", "--no-recall")
+    site.wait_for("n4", standing="Closed", jobs=1)
+    site.look_again()
+    assert slurm.state(job) == "RUNNING"
+    new_cluster.run("trust", "quarantine", "n4:1")
+    wait_until(lambda: slurm.state(job) == "PENDING")
 
 
 def test_our_own_scontrol_and_a_bad_file_are_refused(new_cluster, programs):

@@ -44,6 +44,7 @@ const struct lattice__setting lattice__agent_settings[] = {
     { "gpus.simulated", AS(FLAG, gpus_simulated) },
     { "gpus.discover", AS(FLAG, discovers_gpus) },
     { "gpus.visible", AS(TEXT, visible_gpus) },
+    { "gpus.foreign_jobs", AS(FLAG, has_foreign_jobs) },
     { "gpus.dcgmi", AS(TEXT, dcgmi) },
     { "power_watts", AS(NUMBER, power_watts), .most = UINT32_MAX },
     { "features", AS(LIST, features) },

@@ -200,8 +200,10 @@ lattice_status lattice__probes_open(struct lattice__agent *agent, lattice_error 
         return lattice__fail_nomem(error);
     probes->agent = agent;
     probes->step = (struct lattice__task){ step, probes };
-    probes->probing = (struct lattice__probing){ &ops, &agent->service.log, agent->config.gpu_type,
-                                                 .is_simulated = agent->config.gpus_simulated };
+    probes->probing =
+        (struct lattice__probing){ &ops, &agent->service.log, agent->config.gpu_type,
+                                   .is_simulated = agent->config.gpus_simulated,
+                                   .has_foreign_jobs = agent->config.has_foreign_jobs };
     probes->timer = lattice__timer_new(&agent->service.loop, step, probes);
     if (!probes->timer)
         return lattice__fail_nomem(error);

@@ -35,6 +35,9 @@ static void add_cards(struct lattice__arena *arena, lattice_actuator_verdict *ve
         lattice__text_format(reason, sizeof(reason), "GPU %" PRIu32 " is %s", i,
                              lattice__enum_name(PB_TYPE(trust_state), card->belief->state).text);
         add_cause(arena, verdict, LATTICE_CAUSE_TRUST, reason);
+        verdict->evicts |= lattice__card_has_open_window(card) &&
+                           lattice__wall_ms() >=
+                               card->window->held_ms + state->records->config.health.drain_grace_ms;
     }
 }
 

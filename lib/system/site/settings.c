@@ -79,7 +79,7 @@ static lattice_status read_list(const struct reader *reader, const char *key,
         return lattice__fail_nomem(reader->error);
     for (size_t i = 0; i < count; i++) {
         (*list)[i] = is_given ? items[i].text : usual[i];
-        if (!*(*list)[i])
+        if (!(*list)[i] || !*(*list)[i])
             return lattice__value_fail(get(reader, key), reader->error, "Take it out.",
                                        "an item is empty");
     }

@@ -3,9 +3,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "../../support/test.h"
 #include "system/os/file.h"
 #include "system/site/slurm_commands.h"
-#include "support/test.h"
 
 #define KUBE "scheduler: kubernetes\nserver: https://127.0.0.1:1\n"
 
