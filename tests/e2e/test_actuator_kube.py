@@ -194,3 +194,12 @@ def test_credentials_may_rotate_and_the_server_must_be_known(kube, new_cluster):
     site.wait_for_failure("certificate")
     site.restart(ca_file=f"{kube.dir}/server.pem")
     site.wait_for("n1", standing="Closed")
+
+
+def test_a_node_is_found_beyond_the_first_page(kube, new_cluster):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(kube.add_node, (f"g-filler{number}" for number in range(500))))
+    site = beside(kube, new_cluster, "g", own={"names": {"n2": "../secrets"}})
+    site.fail("n[1-2]")
+    site.wait_for("n1", standing="Closed")
+    site.wait_for("n2", standing="Missing", repairable=False)
