@@ -77,7 +77,7 @@ const char *lattice_health_source_state_name(lattice_health_source_state state);
 typedef struct lattice_health_source {
     const char *name; /**< Such as "gpu", "disk:/tmp" or "scripts:nhc". */
     lattice_health_source_state state;
-    const char *detail; /**< Why it is not watching; otherwise empty. */
+    const char *detail; /**< Why it is not watching, or what it cannot see. May be empty. */
     const char *hint;   /**< May be empty. */
     /** Only in a report: the faults that are present, and the values that it read. */
     const lattice_health_event *const *faults;

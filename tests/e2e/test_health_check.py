@@ -130,7 +130,7 @@ def test_gpus_show_their_faults_and_their_readings(shell, driver, tmp_path, with
         "5.stuck 6.uncorrected=2"
     )
     status, checks = check(shell, {"gpu": "on"}, env=driver)
-    found = {(f["metadata"]["gpu_index"], *f["codes"]) for f in checks["gpu"]["faults"]}
+    found = {(f["entities"]["GPU"], *f["codes"]) for f in checks["gpu"]["faults"]}
     assert status == 1 and found == {
         ("1", "DCGM_FR_SRAM_THRESHOLD"),
         ("1", "GPU_HW_POWER_BRAKE_VIOLATION"),

@@ -190,6 +190,8 @@ static void take_token(struct walk *walk, bool starts_field)
         take_figure(walk, starts_field);
     } else if (is_letter(first) || first == '/' || first == '_') {
         take_word(walk, starts_field);
+    } else if (walk->has_time && !walk->has_ended && starts(walk->rest, "(none) kernel: ")) {
+        take(&walk->rest, "(none)"); /* A host that has no name yet. */
     } else if (first != '[' || !take_brackets(walk)) {
         walk->rest.at++;
         struct span rest = walk->rest;

@@ -139,6 +139,19 @@ void lattice__nic_report_sound(const struct lattice__nic_monitor *monitor, const
     emit(monitor, &port->place, NULL, LATTICE_HEALTH_HEALTHY, detail);
 }
 
+static void clear_checks(bool spared[2][2], const char *why, lattice_health_event_fn take,
+                         void *userdata)
+{
+    for (size_t ethernet = 0; ethernet < 2; ethernet++) {
+        for (size_t of_counter = 0; of_counter < 2; of_counter++) {
+            lattice_health_event event = begin_event(ethernet, of_counter, LATTICE_HEALTH_HEALTHY);
+            event.message = why;
+            if (!spared[ethernet][of_counter])
+                take(&event, userdata);
+        }
+    }
+}
+
 void lattice__nic_report_baseline(const struct lattice__nic_monitor *monitor)
 {
     bool open[2][2] = { { monitor->node.fault_count > 0 } };
@@ -147,12 +160,11 @@ void lattice__nic_report_baseline(const struct lattice__nic_monitor *monitor)
         for (size_t j = 0; j < port->fault_count; j++)
             open[port->place.ethernet][port->faults[j].of_counter] = true;
     }
-    for (size_t ethernet = 0; ethernet < 2; ethernet++) {
-        for (size_t of_counter = 0; of_counter < 2; of_counter++) {
-            lattice_health_event event = begin_event(ethernet, of_counter, LATTICE_HEALTH_HEALTHY);
-            event.message = "the ports are judged afresh in this boot";
-            if (!open[ethernet][of_counter])
-                monitor->emit(&event, monitor->userdata);
-        }
-    }
+    clear_checks(open, "the ports are judged afresh in this boot", monitor->emit,
+                 monitor->userdata);
+}
+
+void lattice__nic_withdraw_all(lattice_health_event_fn take, void *userdata)
+{
+    clear_checks((bool[2][2]){ 0 }, "the ports are no longer watched", take, userdata);
 }

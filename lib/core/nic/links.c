@@ -84,7 +84,11 @@ static void judge_never_up(const struct lattice__nic_monitor *monitor, struct po
     const char *state = port->reading->state;
     uint32_t live = lattice__nic_count_live_on_card(monitor, port);
     uint32_t usual = lattice__nic_count_live_on_peers(monitor, port);
-    if (!port->introduced && live < usual) {
+    if (lattice__nic_card_has_other_use(monitor, port)) {
+        port->peers_live = 0;
+        end(monitor, port, CODE_DOWN, "its card is in other use");
+        end(monitor, port, CODE_NEVER_UP, "its card is in other use");
+    } else if (!port->introduced && live < usual) {
         port->peers_live = usual;
         lattice__nic_open_fault(monitor, port, false, CODE_DOWN, true,
                                 "the link is down (%s), and its card has %u live ports where "

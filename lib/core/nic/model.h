@@ -113,8 +113,10 @@ uint64_t lattice__nic_judge_counters(const struct lattice__nic_monitor *monitor,
 void lattice__nic_judge_link(const struct lattice__nic_monitor *monitor, struct port *port,
                              const struct lattice__nic_snapshot *snapshot, uint64_t counted_drops);
 
-/* peers.c. Each looks at this step's readings of the RDMA ports with the same role and link layer.
- */
+/* peers.c. A port's peers are the RDMA ports of this step with its role and link layer. */
+/* Whether its card has a link up that is no peer's, such as the one for management. */
+bool lattice__nic_card_has_other_use(const struct lattice__nic_monitor *monitor,
+                                     const struct port *port);
 uint32_t lattice__nic_count_live_on_card(const struct lattice__nic_monitor *monitor,
                                          const struct port *port);
 /* The most common count among the other cards that have any live port; 0 if none has. */

@@ -24,6 +24,8 @@ lattice_status lattice__nic_monitor_step(struct lattice__nic_monitor *monitor,
                                          lattice_error *error);
 /* Emits each open fault again. */
 void lattice__nic_monitor_restate(struct lattice__nic_monitor *monitor);
+/* Ends whatever any monitor has reported. */
+void lattice__nic_withdraw_all(lattice_health_event_fn take, void *userdata);
 /* The role that it has settled on, which may be older than the one in `place`. */
 enum lattice__nic_role lattice__nic_monitor_get_role(const struct lattice__nic_monitor *monitor,
                                                      const struct lattice__nic_place *place);

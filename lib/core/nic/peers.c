@@ -3,10 +3,12 @@
 
 #include "core/nic/model.h"
 
+/* Many boards come with Ethernet that can do RDMA, and that nobody has cabled. */
 static bool is_peer(const struct port *port, const struct port *other)
 {
     return other->reading && port->place.rdma && other->place.rdma &&
-           other->place.role == port->place.role && other->place.ethernet == port->place.ethernet;
+           other->place.role == port->place.role && other->place.ethernet == port->place.ethernet &&
+           (!port->place.ethernet || strcmp(port->place.model, other->place.model) == 0);
 }
 
 static bool is_live_peer(const struct port *port, const struct port *other)
@@ -23,6 +25,18 @@ uint32_t lattice__nic_count_live_on_card(const struct lattice__nic_monitor *moni
         live += is_live_peer(port, other) && lattice__nic_share_a_card(&port->place, &other->place);
     }
     return live;
+}
+
+bool lattice__nic_card_has_other_use(const struct lattice__nic_monitor *monitor,
+                                     const struct port *port)
+{
+    for (size_t i = 0; i < monitor->port_count; i++) {
+        const struct port *other = &monitor->ports[i];
+        if (other->reading && other->reading->link == LATTICE__LINK_UP && !is_peer(port, other) &&
+            lattice__nic_share_a_card(&port->place, &other->place))
+            return true;
+    }
+    return false;
 }
 
 uint32_t lattice__nic_count_live_on_peers(const struct lattice__nic_monitor *monitor,

@@ -46,8 +46,14 @@ static void emit_end(const struct lattice__faults *faults, const lattice_health_
                                           .check = event->check,
                                           .message = "the fault has ended",
                                           .entities = event->entities,
-                                          .entity_count = event->entity_count,
+                                          .entity_count = 1,
                                           .flags = LATTICE_HEALTH_HEALTHY });
+}
+
+static bool repeats(lattice_health_event old, lattice_health_event event)
+{
+    old.entity_count = event.entity_count = 1;
+    return lattice__health_event_repeats(&old, &event);
 }
 
 lattice_status lattice__faults_raise(struct lattice__faults *faults,
@@ -61,7 +67,7 @@ lattice_status lattice__faults_raise(struct lattice__faults *faults,
         if (strcmp(old->event.check, event->check) != 0 ||
             strcmp(old->event.entities->value, event->entities->value) != 0)
             continue;
-        is_news = !lattice__health_event_repeats(&old->event, event);
+        is_news = !repeats(old->event, *event);
         /* A milder event would leave the fatal one standing. */
         if (old->event.flags & ~event->flags & LATTICE_HEALTH_FATAL)
             emit_end(faults, &old->event);

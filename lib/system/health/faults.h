@@ -1,5 +1,6 @@
 /* The faults that a source has reported and not yet cleared, so that it emits only changes. A fault
- * is an event with one entity, and is known by that and its check. Set `context`, zero the rest. */
+ * is known by its check and its first entity, which alone is saved and named when it ends. Set
+ * `context`, and zero the rest. */
 #ifndef LATTICE_SYSTEM_HEALTH_FAULTS_H
 #define LATTICE_SYSTEM_HEALTH_FAULTS_H
 
@@ -13,7 +14,7 @@ struct lattice__faults {
     struct lattice__list open;
 };
 
-/* Emits it unless only its message or metadata is new. Fails with NOMEM. */
+/* Emits it unless only its message, metadata or later entities are new. Fails with NOMEM. */
 lattice_status lattice__faults_raise(struct lattice__faults *faults,
                                      const lattice_health_event *event, lattice_error *error);
 /* Spares an entity's faults the next sweep: it could not be looked at. */

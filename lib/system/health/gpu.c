@@ -274,11 +274,15 @@ static lattice_status raise_check(struct watch *watch, const struct gpu *gpu, ui
     OWNED(lattice__buffer_clear) struct lattice__buffer message = { 0 };
     const struct lattice__vitals *vitals = vitals_of(watch, gpu);
     const char *codes[SYMPTOM_COUNT];
-    char index[24];
-    const lattice_health_pair entity = { "GPU_UUID", gpu->uuid };
-    const lattice_health_pair metadata[] = { { "gpu_index", index },
-                                             { "pci", vitals ? vitals->pci_address : "" } };
-    lattice_health_event event = event_of(NULL, NULL, codes, &entity);
+    char index[24], pci[sizeof(vitals->pci_address)] = "";
+    const lattice_health_pair entities[] = { { "GPU_UUID", gpu->uuid },
+                                             { "GPU", index },
+                                             { "PCI", pci } };
+    lattice_health_event event = event_of(NULL, NULL, codes, entities);
+    /* Without the function, as an Xid has it, so that the analyzer sees one GPU in both. */
+    if (vitals)
+        memcpy(pci, vitals->pci_address, strcspn(vitals->pci_address, "."));
+    event.entity_count = *pci ? 3 : vitals ? 2 : 1;
     lattice__text_format(index, sizeof(index), "%td", vitals ? vitals - watch->survey.gpus : 0);
     lattice__buffer_format(&message, "%s%s", vitals ? "GPU " : "", vitals ? index : gpu->uuid);
     for (size_t i = 0; i < SYMPTOM_COUNT; i++) {
@@ -298,8 +302,6 @@ static lattice_status raise_check(struct watch *watch, const struct gpu *gpu, ui
         }
     }
     event.message = message.data;
-    event.metadata = metadata;
-    event.metadata_count = vitals ? ARRAY_LENGTH(metadata) : 0;
     return message.failed ? lattice__fail_nomem(error)
                           : lattice__faults_raise(&watch->faults, &event, error);
 }

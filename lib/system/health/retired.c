@@ -9,26 +9,41 @@
 #include "system/os/clock.h"
 #include "system/os/file.h"
 
+struct retired {
+    struct lattice__faults faults;
+    void (*withdraw)(const struct lattice__source_context *context); /* Its source's, or NULL. */
+    bool must_withdraw;
+};
+
 static lattice_status restore(void *state, const char *bytes, size_t size, lattice_error *error)
 {
-    return lattice__faults_restore(state, bytes, size, NULL, error);
+    struct retired *retired = state;
+    retired->must_withdraw = retired->withdraw != NULL;
+    return retired->withdraw ? LATTICE_OK
+                             : lattice__faults_restore(&retired->faults, bytes, size, NULL, error);
 }
 
 static lattice_status end_faults(void *state, uint64_t monotonic_ms, lattice_error *error)
 {
+    struct retired *retired = state;
     (void)monotonic_ms;
-    lattice__faults_sweep(state);
+    if (retired->must_withdraw)
+        retired->withdraw(retired->faults.context);
+    retired->must_withdraw = false;
+    lattice__faults_sweep(&retired->faults);
     return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "", "it is no longer in the settings");
 }
 
 static void save(const void *state, struct lattice__buffer *bytes)
 {
-    lattice__faults_save(state, NULL, bytes);
+    const struct retired *retired = state;
+    if (!retired->withdraw)
+        lattice__faults_save(&retired->faults, NULL, bytes);
 }
 
 static void close_retired(void *state)
 {
-    lattice__faults_forget(state);
+    lattice__faults_forget(&((struct retired *)state)->faults);
     lattice_free(state);
 }
 
@@ -70,21 +85,23 @@ static lattice_status adopt(const struct lattice__watcher *model, const char *na
         .status = LATTICE_SOURCE_STARTING,
         .due_ms = NEVER,
     };
-    struct lattice__faults *faults = watcher.name ? lattice__calloc(1, sizeof(*faults)) : NULL;
-    if (!faults)
+    struct retired *retired = watcher.name ? lattice__calloc(1, sizeof(*retired)) : NULL;
+    if (!retired)
         return lattice__fail_nomem(error);
-    watcher.state = faults;
+    bool is_new = place == &monitor->watchers[monitor->watcher_count];
+    watcher.state = retired;
     watcher.context.userdata = place;
-    faults->context = &place->context;
-    /* The kernel's and the NICs' sources keep their faults in another form, and are left alone. */
+    retired->faults.context = &place->context;
+    retired->withdraw = is_new ? NULL : place->source->withdraw;
     if (lattice__saved_restore(&watcher, NULL) != LATTICE_OK ||
-        (lattice__list_is_empty(&faults->open) && !watcher.is_reported)) {
+        (lattice__list_is_empty(&retired->faults.open) && !retired->must_withdraw &&
+         !watcher.is_reported)) {
         lattice__buffer_clear(&watcher.saved);
-        close_retired(faults);
+        close_retired(retired);
         return LATTICE_OK;
     }
     *place = watcher;
-    monitor->watcher_count += place == &monitor->watchers[monitor->watcher_count];
+    monitor->watcher_count += is_new;
     return LATTICE_OK;
 }
 

@@ -63,6 +63,11 @@ struct lattice__source {
     /* For how long a poll may rightly wait, before the time that makes it a hang. */
     uint64_t (*get_patience_ms)(const void *state);
     bool hang_is_fatal;
+    /* After a poll that has succeeded: what it could not see. Empty if there is nothing. */
+    const char *(*get_caveat)(const void *state);
+    /* Once it has been turned off, and without a state: ends whatever it may have reported. A
+     * source that saves with faults.h needs none. */
+    void (*withdraw)(const struct lattice__source_context *context);
 };
 
 extern const struct lattice__source lattice__kernel_source, lattice__nic_source,

@@ -203,14 +203,17 @@ static void take_saved(struct lattice__watcher *watcher, struct lattice__buffer 
     lattice__saved_offer(watcher);
 }
 
-static void log_change(const struct lattice__watcher *watcher, lattice_status before,
+static void log_change(const struct lattice__watcher *watcher, const lattice_error *before,
                        const lattice_error *cause)
 {
-    if (cause->status == before || cause->status == LATTICE_ERR_CANCELLED ||
+    bool is_news = cause->status != before->status ||
+                   (cause->status == LATTICE_OK && *cause->message && !*before->message);
+    if (!is_news || cause->status == LATTICE_ERR_CANCELLED ||
         watcher->monitor->options.flags & LATTICE_MONITOR_ON_REQUEST)
         return;
     if (cause->status == LATTICE_OK)
-        lattice__log(watcher->context.log, LATTICE_LOG_INFO, "the %s check works", watcher->name);
+        lattice__log(watcher->context.log, LATTICE_LOG_INFO, "the %s check works%s%s",
+                     watcher->name, *cause->message ? ", but " : "", cause->message);
     else
         lattice__log(watcher->context.log,
                      cause->status == LATTICE_ERR_NOT_FOUND ? LATTICE_LOG_DEBUG
@@ -225,8 +228,7 @@ static void look(struct lattice__watcher *watcher, const lattice_health_check_re
     const struct lattice__source *source = watcher->source;
     lattice_health_monitor *monitor = watcher->monitor;
     OWNED(lattice__buffer_clear) struct lattice__buffer saved = { 0 };
-    lattice_status before = watcher->cause.status;
-    lattice_error cause = { LATTICE_OK };
+    lattice_error before = watcher->cause, cause = { LATTICE_OK };
     expect_sign_of_life(watcher);
     pthread_mutex_unlock(&monitor->lock);
 
@@ -234,7 +236,8 @@ static void look(struct lattice__watcher *watcher, const lattice_health_check_re
                                 ? source->check(watcher->state, request, &cause)
                                 : source->poll(watcher->state, lattice__monotonic_ms(), &cause);
     if (status == LATTICE_OK)
-        cause = (lattice_error){ LATTICE_OK };
+        lattice__describe(&cause, LATTICE_OK, "", "%s",
+                          source->get_caveat ? source->get_caveat(watcher->state) : "");
     cause.status = status;
     if (request && source->restate) {
         watcher->answer = answer;
@@ -246,7 +249,7 @@ static void look(struct lattice__watcher *watcher, const lattice_health_check_re
                           "an event was lost for lack of memory");
     if (source->save && monitor->options.state_dir)
         source->save(watcher->state, &saved);
-    log_change(watcher, before, &cause);
+    log_change(watcher, &before, &cause);
 
     pthread_mutex_lock(&monitor->lock);
     if (monitor->is_closing)

@@ -62,6 +62,7 @@ static const struct form {
     { "Feb 16 07:20:05 gpu-01 kernel: ", "\n                               ", "\n" },
     { "Feb  6 07:20:05 gpu-01 kernel: [ 1843.308145] ", "#012", "\n" },
     { "Feb  6 07:20:05 10.1.2.3 kernel: ", "\nFeb  6 07:20:05 10.1.2.3 kernel: ", "\n" },
+    { "Feb  6 07:20:05 (none) kernel: ", "#012", "\n" },
     { "Feb  6 07:20:05 gpu-01 kern.warn kernel: ", "\\n", "\n" },
     { "<4>Feb  6 07:20:05 gpu-01.example.org kernel[0]: ", "#012", "\n" },
     { "<4>1 2024-09-02T03:10:44.120551+00:00 gpu-01 kernel - - - ", "#012", "\n" },

@@ -384,6 +384,34 @@ START_TEST(a_check_that_leaves_the_settings_ends_its_fault)
 }
 END_TEST
 
+START_TEST(the_kernel_and_nic_checks_end_their_faults_once_they_are_off)
+{
+    const struct lattice__source *const real[] = { _i ? &lattice__nic_source
+                                                      : &lattice__kernel_source,
+                                                   NULL };
+    const char *on = _i ? "nic: { least_ports: 99, settle: 0s, ignore: '*' }"
+                        : "kernel: { from: file, path: log }";
+    const char *off = _i ? "nic: off" : "kernel: off";
+    const char *const settings[] = { on, off, off, on };
+    write_file("log", "NVRM: Xid (PCI:0000:3b:00): 79, x\n");
+    ck_assert_int_eq(chdir(scratch_directory), 0);
+    for (size_t i = 0; i < ARRAY_LENGTH(settings); i++) {
+        write_file("settings", settings[i]);
+        assert_ok(try_start(real, ".", &monitor));
+        monitor->closing_ms = DAY_MS;
+        taken = 0;
+        while (settings[i] == on && !(next_event()->flags & LATTICE_HEALTH_FATAL))
+            continue;
+        if (i == 1)
+            assert_contains(next_event()->message, "no longer watched");
+        checked(0);
+        ck_assert_uint_eq(taken == 0, i == 2);
+        lattice_health_monitor_confirm(monitor, taken);
+        lattice_health_monitor_free(MOVE(monitor));
+    }
+}
+END_TEST
+
 START_TEST(running_out_of_memory_at_the_start_leaks_nothing)
 {
     const struct lattice__source *const real[] = { &lattice__disk_source, &lattice__script_source,
@@ -416,5 +444,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_check_ends_at_its_time_limit);
     tcase_add_test(tests, a_damaged_or_unusable_directory_stops_nothing);
     tcase_add_test(tests, a_check_that_leaves_the_settings_ends_its_fault);
+    tcase_add_loop_test(tests, the_kernel_and_nic_checks_end_their_faults_once_they_are_off, 0, 2);
     tcase_add_test(tests, running_out_of_memory_at_the_start_leaks_nothing);
 }

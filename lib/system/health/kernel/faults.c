@@ -146,6 +146,14 @@ void lattice__logged_faults_end_poll(struct lattice__logged_faults *faults)
     }
 }
 
+void lattice__logged_faults_keep_fresh(struct lattice__logged_faults *faults)
+{
+    for (size_t i = faults->count; i-- > 0;) {
+        if (!faults->items[i].is_fresh)
+            drop(faults, i);
+    }
+}
+
 void lattice__logged_faults_restate(const struct lattice__logged_faults *faults, bool only_fresh)
 {
     for (size_t i = 0; i < faults->count; i++) {

@@ -33,6 +33,8 @@ void lattice__logged_faults_add(struct lattice__logged_faults *faults,
                                 const lattice_health_event *event);
 void lattice__logged_faults_end_poll(struct lattice__logged_faults *faults);
 
+/* Forgets those of which the last poll read no copy. */
+void lattice__logged_faults_keep_fresh(struct lattice__logged_faults *faults);
 void lattice__logged_faults_restate(const struct lattice__logged_faults *faults, bool only_fresh);
 
 /* A line that starts with "fault" for each fatal one. */

@@ -84,9 +84,9 @@ static void read_record(struct lattice__log_reader *reader, struct span record)
         !take_number(&record, &uptime_us) || !skip_past(&record, ";") || sequence < ring->next)
         return;
     if (sequence > ring->next && !ring->has_read && !recover_gap(reader, uptime_us))
-        lattice__log(reader->context->log, LATTICE_LOG_INFO,
-                     "%" PRIu64 " of the kernel's messages are in neither its ring nor the journal",
-                     sequence - ring->next);
+        snprintf(reader->caveat, sizeof(reader->caveat),
+                 "%" PRIu64 " earlier messages are gone from the ring, and no journal has them",
+                 sequence - ring->next);
     if (ring->is_placed)
         reader->lost_count += sequence - ring->next;
     ring->is_placed = ring->has_read = true;

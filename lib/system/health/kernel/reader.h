@@ -20,6 +20,7 @@ struct lattice__log_reader {
     char position[LATTICE__LONGEST_LOG_POSITION];
     uint64_t message_ms; /* When the message that is being scanned was logged; 0: now. */
     uint64_t lost_count; /* Of messages that were overwritten unread. The source zeroes it. */
+    char caveat[96];     /* What was gone before anything was read. */
     int wake_fd;         /* Or -1. */
     void *own;           /* NULL until it is attached. */
 };

@@ -145,21 +145,31 @@ static lattice_health_event event_of(const struct lattice__kernel_check *check, 
     };
 }
 
-static void clear_check(const struct watch *watch, const struct lattice__kernel_check *check)
+static void clear_checks(const struct lattice__source_context *context, const char *why,
+                         uint64_t time_ms)
 {
-    lattice_health_event event = event_of(check, "a new boot, with a new kernel log");
-    event.flags = LATTICE_HEALTH_HEALTHY;
-    /* So that it comes before every fault of this boot. */
-    event.time_ms = lattice__wall_ms() - lattice__monotonic_ms();
-    watch->reader.context->emit(&event, watch->reader.context->userdata);
+    for (size_t i = 0;; i++) {
+        const struct lattice__kernel_check *check = lattice__kernel_check_at(i);
+        lattice_health_event event = event_of(check ? check : &overrun_check, why);
+        event.flags = LATTICE_HEALTH_HEALTHY;
+        event.time_ms = time_ms;
+        context->emit(&event, context->userdata);
+        if (!check)
+            return;
+    }
 }
 
 static void clear_earlier_boots(struct watch *watch)
 {
-    for (size_t i = 0; lattice__kernel_check_at(i); i++)
-        clear_check(watch, lattice__kernel_check_at(i));
-    clear_check(watch, &overrun_check);
+    /* At the time of the boot, so that it comes before every fault of this one. */
+    clear_checks(watch->reader.context, "a new boot, with a new kernel log",
+                 lattice__wall_ms() - lattice__monotonic_ms());
     watch->knows_boot = watch->has_news = true;
+}
+
+static void withdraw(const struct lattice__source_context *context)
+{
+    clear_checks(context, "the kernel's log is no longer watched", lattice__wall_ms());
 }
 
 static void report_loss(struct watch *watch)
@@ -204,20 +214,27 @@ static lattice_status poll_log(void *state, uint64_t monotonic_ms, lattice_error
 }
 
 /* A message says that something happened, and not that it still holds. Those that were reported
- * earlier may since have been repaired or dismissed, so they fail no job and no repair. */
+ * earlier may since have been repaired or dismissed, so they fail no job, and after a repair they
+ * are forgotten. */
 static lattice_status check(void *state, const lattice_health_check_request *request,
                             lattice_error *error)
 {
     struct watch *watch = state;
     lattice_status status = poll_log(state, lattice__monotonic_ms(), error);
-    watch->restates_only_fresh = request->occasion == LATTICE_OCCASION_PREFLIGHT ||
-                                 request->occasion == LATTICE_OCCASION_VERIFY;
+    watch->restates_only_fresh = request->occasion == LATTICE_OCCASION_PREFLIGHT;
+    if (request->occasion == LATTICE_OCCASION_VERIFY)
+        lattice__logged_faults_keep_fresh(&watch->faults);
     return status;
 }
 
 static int get_fd(const void *state)
 {
     return ((const struct watch *)state)->reader.wake_fd;
+}
+
+static const char *get_caveat(const void *state)
+{
+    return ((const struct watch *)state)->reader.caveat;
 }
 
 static void restate(void *state)
@@ -244,4 +261,6 @@ const struct lattice__source lattice__kernel_source = {
     .restate = restate,
     .close = close_watch,
     .check = check,
+    .get_caveat = get_caveat,
+    .withdraw = withdraw,
 };

@@ -153,6 +153,11 @@ static void restate_source(void *state)
     }
 }
 
+static void withdraw(const struct lattice__source_context *context)
+{
+    lattice__nic_withdraw_all(context->emit, context->userdata);
+}
+
 const struct lattice__source lattice__nic_source = {
     .name = "nic",
     .open = open_source,
@@ -161,4 +166,5 @@ const struct lattice__source lattice__nic_source = {
     .save = save_source,
     .restate = restate_source,
     .close = close_source,
+    .withdraw = withdraw,
 };

@@ -248,7 +248,9 @@ START_TEST(a_fault_that_was_reported_fails_no_later_job_or_repair)
     start("{from: file, path: log}");
     ck_assert_str_eq(check_for(LATTICE_OCCASION_PREFLIGHT), "95! ");
     ck_assert_str_eq(check_for(LATTICE_OCCASION_PREFLIGHT), "");
+    ck_assert_str_eq(check_for(LATTICE_OCCASION_PERIODIC), "95! ");
     ck_assert_str_eq(check_for(LATTICE_OCCASION_VERIFY), "");
+    ck_assert_str_eq(check_for(LATTICE_OCCASION_PERIODIC), "");
     append("log", XID "48, x\n");
     ck_assert_str_eq(check_for(LATTICE_OCCASION_VERIFY), "48! ");
 }

@@ -54,6 +54,31 @@ START_TEST(roles_follow_from_where_the_gpus_are)
 }
 END_TEST
 
+START_TEST(spare_port_of_the_management_card_is_no_fault)
+{
+    add_roce_card("mlx5_0", "0000:13:00.0", "eth0");
+    add_roce_card("mlx5_1", "0000:13:00.1", "eth1");
+    add_roce_card("mlx5_2", "0000:20:00.0", "eth2");
+    put(ROUTES DEFAULT_ROUTE("eth0", 0), "proc/net/route");
+    take_down("mlx5_1/ports/1");
+    start(NULL);
+    assert_faults("");
+}
+END_TEST
+
+START_TEST(uncabled_ethernet_is_judged_only_against_its_own_model)
+{
+    add_roce_card("irdma0", "0000:13:00.0", "eth0");
+    add_roce_card("mlx5_0", "0000:20:00.0", "eth1");
+    add_roce_card("mlx5_1", "0000:30:00.0", "eth2");
+    put("other", IB "irdma0/board_id");
+    take_down("irdma0/ports/1");
+    take_down("mlx5_1/ports/1");
+    start(NULL);
+    assert_faults("irdma0/1 LINK_NEVER_UP, mlx5_1/1 LINK_DOWN fatal");
+}
+END_TEST
+
 START_TEST(roles_stay_when_the_default_route_moves)
 {
     add_roce_card("mlx5_0", "0000:13:00.0", "eth0");
@@ -137,6 +162,8 @@ void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up_machine, tear_down_machine);
     tcase_add_test(tests, roles_follow_from_where_the_gpus_are);
+    tcase_add_test(tests, spare_port_of_the_management_card_is_no_fault);
+    tcase_add_test(tests, uncabled_ethernet_is_judged_only_against_its_own_model);
     tcase_add_test(tests, roles_stay_when_the_default_route_moves);
     tcase_add_test(tests, ipv6_default_route_also_marks_management);
     tcase_add_test(tests, only_infiniband_is_watched_even_with_the_default_route);
