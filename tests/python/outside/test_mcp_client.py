@@ -44,6 +44,11 @@ async def converse(session):
     (gpu,) = (await use("list_gpus"))["gpus"]
     assert (await use("get_gpu", gpu=gpu["uuid"]))["state"] == "Healthy"
     assert (await use("get_cluster"))["gpus"]["healthy"] == 1
+    assert not (await use("list_node_health"))["nodes"]
+    assert (await use("get_node_health", node="n1"))["stage"] == "InService"
+    assert "records" in await use("list_health_history")
+    assert len((await use("list_conformance", all=True))["nodes"]) == 1
+    assert (await use("get_conformance", node="n1"))["node"] == "n1"
     assert used == {tool.name for tool in tools}
 
     assert (await session.call_tool("get_job", {"job": 999})).isError
