@@ -111,7 +111,13 @@ def test_usage_adds_up_each_attempt_within_the_period(cluster):
     assert usage["lost_attempts"] == 1 and usage["lost_gpu_ms"] == 4 * usage["lost_node_ms"] > 0
 
 
+def record_fingerprints(cluster):
+    """Their entries would otherwise come at any time: one for each node, and one for the hash."""
+    wait_until(lambda: cluster.json("conformance", "list") == [])
+
+
 def test_the_audit_says_who_did_what(cluster):
+    record_fingerprints(cluster)
     held = cluster.submit_sh("true", "--hold")
     cluster.run("node", "drain", "n[1-2]", "--reason", "=firmware \x1b[2J")
     cluster.run("node", "undrain", "n2")
@@ -124,7 +130,8 @@ def test_the_audit_says_who_did_what(cluster):
 
     drain, undrain, ended = ("DrainNode", "n[1-2]"), ("UndrainNode", "n2"), ("JobEnded", "n2")
     assert audit("--user", user) == [("CreateToken", ""), drain, undrain, ("Release", ""), ended]
-    assert audit("--node", "n1") == audit("--action", "drainnode") == [drain]
+    assert audit("--node", "n1") == [("FingerprintReported", "n1"), drain]
+    assert audit("--action", "drainnode") == [drain]
     assert audit("--alloc", held) == [("Release", ""), ended]
     assert audit("--node", "n") == audit("--until", "1h") == []
     assert '"Cancel"' in cluster.refused("audit", "query", "--action", "Cancle")
@@ -134,8 +141,8 @@ def test_the_audit_says_who_did_what(cluster):
 
     _, first = cluster.rest("GET", "/v1/audit?page_size=2")
     _, rest = cluster.rest("GET", f"/v1/audit?page_token={first['next_page_token']}")
-    assert [each["entry"] for each in first["records"] + rest["records"]] == [0, 1, 2, 3, 4, 6]
-    assert [each["entry"] for each in cluster.json("audit", "query", "--action=JobProbed")] == [5]
+    assert [each["entry"] for each in first["records"] + rest["records"]] == [*range(8), 9]
+    assert [each["entry"] for each in cluster.json("audit", "query", "--action=JobProbed")] == [8]
 
 
 def test_a_repeated_request_is_done_and_recorded_once(cluster):
@@ -229,6 +236,7 @@ def test_an_index_that_is_damaged_deep_within_is_made_again(cluster):
 
 def test_every_members_copy_is_verified_offline_by_one_head(new_cluster):
     cluster = new_cluster.up("--nodes", 1, "--servers", 3)
+    record_fingerprints(cluster)
     run_jobs(cluster, "true", "true")
     head = cluster.json("ledger", "head")
     saved = [save_head(cluster), cluster.write("head.json", json.dumps(head))]
@@ -243,6 +251,7 @@ def test_every_members_copy_is_verified_offline_by_one_head(new_cluster):
 
 def test_a_changed_or_cut_off_ledger_is_found(cluster):
     ledger = cluster.dir / "server-1/ledger"
+    record_fingerprints(cluster)
     cluster.finish(cluster.submit_sh("true", "--name", "honest"))
     cluster.down()
     shutil.copytree(ledger, cluster.work / "older")
@@ -251,10 +260,10 @@ def test_a_changed_or_cut_off_ledger_is_found(cluster):
     cluster.down()
 
     cluster.run("ledger", "verify", "older")
-    assert "entry 4 " in cluster.refused("ledger", "verify", "older", "--head", head)
+    assert "entry 7 " in cluster.refused("ledger", "verify", "older", "--head", head)
     (segment,) = ledger.glob("entries-*")
     segment.write_bytes(segment.read_bytes().replace(b"honest", b"forged"))
-    assert "entry 3 " in cluster.refused("ledger", "verify", ledger)
+    assert "entry 6 " in cluster.refused("ledger", "verify", ledger)
     assert "no ledger" in cluster.refused("ledger", "verify", cluster.work)
     cluster.refused("ledger", "verify", "older", "--head", cluster.write("junk", "junk"))
 
