@@ -1,6 +1,5 @@
 /* What operators do to a node. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/text.h"
 #include "core/health/model.h"
@@ -44,40 +43,25 @@ static lattice_status check_act(const struct node *node, lattice_health_act_kind
     return LATTICE_OK;
 }
 
-static bool is_finding(const struct fault *fault)
-{
-    return strcmp(fault->report->event.agent, LATTICE__ANALYZER_AGENT) == 0;
-}
-
-/* The analyzer would never end the warnings that it has forgotten. */
-static void forget_patterns(lattice_health *health, struct node *node, const char *why)
-{
-    lattice__analyzer_forget(health->analyzer, node->name);
-    for (uint32_t i = node->dossier->fault_count; i-- > 0;) {
-        const struct fault *fault = &node->dossier->faults[i];
-        if (is_finding(fault) && fault->effect == LATTICE_FAULT_WARNS)
-            lattice__fault_close(health, node, i, why);
-    }
-}
-
 static void acknowledge(lattice_health *health, struct node *node, uint64_t id, const char *user)
 {
     struct dossier *dossier = node->dossier;
     char why[LINE_BYTES];
     lattice__text_format(why, sizeof(why), "%.80s acknowledged it", user);
-    bool was_holding = false, was_finding = false;
+    bool was_holding = false;
     for (uint32_t i = dossier->fault_count; i-- > 0;) {
         struct fault *fault = &dossier->faults[i];
         if (!is_chosen(fault, id))
             continue;
         was_holding |= fault->effect == LATTICE_FAULT_HOLDS;
-        was_finding |= is_finding(fault);
+        lattice__analyzer_dismiss(health->analyzer, &fault->report->event);
         fault->tried = STRENGTH_NONE;
         lattice__fault_close(health, node, i, why);
     }
-    if (!id || was_finding)
-        forget_patterns(health, node, why);
-    node->streak.count = 0;
+    if (!id)
+        lattice__analyzer_forget(health->analyzer, node->name);
+    if (!id || was_holding)
+        node->streak.count = 0;
     if (id && (!was_holding || lattice__faults_with(dossier, LATTICE_FAULT_HOLDS)))
         return;
     /* A remedy under way cannot be called back, and jobs must not be there when it strikes. */

@@ -149,6 +149,26 @@ START_TEST(an_analysed_event_acts_only_through_a_pattern)
 }
 END_TEST
 
+START_TEST(acknowledging_one_finding_leaves_the_others_to_end_by_themselves)
+{
+    lattice_health_policy policies[] = {
+        { "hold", "event.checkName == 'RepeatedXID31OnSameGPU'", "none", 0, LATTICE_RESPONSE_HOLD },
+    };
+    lattice_health_policies all = { sizeof(all), policies, 1 };
+    assert_ok(lattice_health_set_policies(health, &all, &last_error));
+    for (int i = 0; i < 3; i++, pass(HOURS(1))) {
+        if (i == 2)
+            act("n0", LATTICE_HEALTH_ACKNOWLEDGE, fault_of("n0", 0)->id);
+        REPORT(.code = "31", .gpu = "GPU-a", .strategy = LATTICE_STRATEGY_STORE_AND_ANALYSE);
+        REPORT(.code = "31", .gpu = "GPU-b", .strategy = LATTICE_STRATEGY_STORE_AND_ANALYSE);
+    }
+    ck_assert_uint_eq(standing("n0")->fault_count, 1);
+    assert_contains(standing("n0")->reason, "GPU-b");
+    pass(HOURS(24));
+    assert_stage("n0", "InService");
+}
+END_TEST
+
 START_TEST(a_removed_node_leaves_no_alert_open)
 {
     FATAL(.node = "n1", .action = LATTICE_ACTION_CONTACT_SUPPORT);
@@ -187,6 +207,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_warning_turns_fatal_and_does_not_turn_back);
     tcase_add_test(tests, a_stored_event_changes_nothing);
     tcase_add_test(tests, an_analysed_event_acts_only_through_a_pattern);
+    tcase_add_test(tests, acknowledging_one_finding_leaves_the_others_to_end_by_themselves);
     tcase_add_test(tests, a_removed_node_leaves_no_alert_open);
     tcase_add_test(tests, bad_input_is_refused);
 }

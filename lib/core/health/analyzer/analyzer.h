@@ -82,7 +82,10 @@ uint64_t lattice__analyzer_get_deadline_ms(const struct lattice__analyzer *analy
 lattice_status lattice__analyzer_advance(struct lattice__analyzer *analyzer, uint64_t now_ms,
                                          struct lattice__findings *findings, lattice_error *error);
 
-/* For an acknowledgement, or a node that is removed. The caller drops the node's findings. */
+/* If the event is one of its warnings, that pattern is counted afresh. The caller drops it. */
+void lattice__analyzer_dismiss(struct lattice__analyzer *analyzer,
+                               const lattice_health_event *event);
+/* For a node that starts clean, or is removed. The caller drops all its findings. */
 void lattice__analyzer_forget(struct lattice__analyzer *analyzer, const char *node);
 
 /* Appends the node's past: nothing if it has none, some 80 bytes a tally, at most 32 KiB. */

@@ -80,6 +80,25 @@ lattice_status lattice__findings_end(struct lattice__findings *findings, const s
         error);
 }
 
+/* A fatal finding has no warning, and its count began again when it was raised. */
+void lattice__analyzer_dismiss(struct lattice__analyzer *analyzer,
+                               const lattice_health_event *event)
+{
+    struct past *past = lattice__map_get_name(&analyzer->pasts, event->node);
+    if (!past || strcmp(event->agent, LATTICE__ANALYZER_AGENT) != 0 || event->entity_count != 1)
+        return;
+    for (size_t i = past->warning_count; i-- > 0;) {
+        struct warning *warning = &past->warnings[i];
+        if (strcmp(warning->check, event->check) != 0 ||
+            strcmp(warning->text, event->entities[0].value) != 0)
+            continue;
+        struct rule_tally *tally = lattice__past_find_tally(past, warning->rule, warning->subject);
+        if (tally)
+            *tally = past->tallies[--past->tally_count];
+        *warning = past->warnings[--past->warning_count];
+    }
+}
+
 void lattice__findings_clear(struct lattice__findings *findings)
 {
     lattice_free(findings->events);
