@@ -131,6 +131,7 @@ void lattice__order_remedy(lattice_health *health, struct node *node, struct pla
     struct dossier *dossier = node->dossier;
     issue(health, node, PHASE_REMEDY, plan.strength);
     lattice__text_format(dossier->order.remedy, WORD_BYTES, "%s", plan.remedy);
+    dossier->remedied_ms = health->now_ms;
     bool are_gpus_known = true;
     FOR_EACH_FAULT (fault, dossier) {
         if (!cures(plan, fault))
@@ -210,6 +211,19 @@ static void end_remedy(lattice_health *health, struct node *node)
     enter_phase(health, node, PHASE_RETURN);
 }
 
+/* A GPU that fails logs more errors while its node goes down, and the same reboot serves them. */
+static void end_reboot(lattice_health *health, struct node *node)
+{
+    struct dossier *dossier = node->dossier;
+    FOR_EACH_FAULT (fault, dossier) {
+        if (is_untreated(fault) && need_of(fault) && need_of(fault) <= STRENGTH_REBOOT)
+            fault->tried = STRENGTH_REBOOT;
+    }
+    if (!dossier->order.has_left)
+        dossier->remedied_ms = health->now_ms;
+    enter_phase(health, node, PHASE_RETURN);
+}
+
 static void pass(lattice_health *health, struct node *node)
 {
     struct dossier *dossier = node->dossier;
@@ -254,11 +268,13 @@ static void watch_for_reboot(lattice_health *health, struct node *node)
     bool is_away = node->use & LATTICE_HEALTH_UNREACHABLE;
     if (is_away && !order->has_left) {
         order->has_left = true;
+        /* What the new boot logs before the node is reached is a relapse, not an old copy. */
+        node->dossier->remedied_ms = health->now_ms;
         lattice__health_touch(health, node);
     }
     if (*order->boot_id ? *node->boot_id && strcmp(order->boot_id, node->boot_id) != 0
                         : order->has_left && !is_away)
-        end_remedy(health, node);
+        end_reboot(health, node);
 }
 
 void lattice_health_set_use(lattice_health *health, const char *name, uint32_t use,

@@ -66,6 +66,34 @@ START_TEST(the_strongest_remedy_covers_the_weaker)
 }
 END_TEST
 
+START_TEST(a_fault_that_comes_as_the_node_goes_down_needs_no_second_reboot)
+{
+    FATAL(XID_79);
+    FATAL(XID_95);
+    finish("n0", true);
+    FATAL(.code = "79", .gpu = "GPU-c", .action = LATTICE_ACTION_RESTART_BM);
+    set_use("n0", 0, "second");
+    ck_assert_str_eq(ordered("n0"), "verify");
+    finish("n0", true);
+    assert_stage("n0", "InService");
+}
+END_TEST
+
+START_TEST(a_fault_that_the_new_boot_logs_before_it_is_reached_is_a_relapse)
+{
+    FATAL(XID_79);
+    finish("n0", true);
+    pass(SECONDS(10));
+    set_use("n0", LATTICE_HEALTH_UNREACHABLE, NULL);
+    pass(MINUTES(5));
+    set_use("n0", 0, "second");
+    FATAL(XID_79, .time_ms = now_ms - (_i ? SECONDS(20) : MINUTES(5) + SECONDS(1)));
+    finish("n0", true);
+    assert_stage("n0", _i ? "Waiting" : "InService");
+    ck_assert(standing("n0")->needs_person == _i);
+}
+END_TEST
+
 START_TEST(a_sites_remedy_cures_only_what_names_it)
 {
     describe("n0", "reboot Clean", NULL, NULL);
@@ -222,6 +250,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_node_is_drained_reset_verified_and_returned);
     tcase_add_loop_test(tests, a_failed_reset_leads_to_a_reboot_and_then_to_a_person, 0, 3);
     tcase_add_test(tests, the_strongest_remedy_covers_the_weaker);
+    tcase_add_test(tests, a_fault_that_comes_as_the_node_goes_down_needs_no_second_reboot);
+    tcase_add_loop_test(tests, a_fault_that_the_new_boot_logs_before_it_is_reached_is_a_relapse, 0, 2);
     tcase_add_test(tests, a_sites_remedy_cures_only_what_names_it);
     tcase_add_test(tests, without_a_remedy_it_waits_for_a_person_and_says_so);
     tcase_add_test(tests, a_node_that_boots_late_is_not_rebooted_again);
