@@ -1,5 +1,6 @@
 /* Job or node? The rule is in doc/health-engine.md. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/options.h"
 #include "base/text.h"
@@ -12,6 +13,10 @@ enum {
     LEAST_LEAD = 2,
     LEAST_FAILURES_OF_A_SUSPECT = 2,
 };
+
+#define AGENT "lattice"
+#define PROVEN_CHECK "JobsKeepFailing"
+#define UNPROVEN_CHECK "JobsOfFewUsersFail"
 
 #define LEAST_FAILURE_RATE 0.02
 /* One user's failures are far from independent, those of one array least of all. */
@@ -72,6 +77,13 @@ static bool is_recent(const lattice_health *health, uint64_t time_ms)
     return health->now_ms < later_by(time_ms, health->options.blame_window_ms);
 }
 
+bool lattice__blame_counts(const lattice_health *health, const struct failure *failure)
+{
+    const struct job *job = lattice__map_get(&health->blame.jobs.by_key, failure->job);
+    return !failure->is_shared && is_recent(health, failure->time_ms) &&
+           !(job && job->is_explained);
+}
+
 struct evidence {
     double chance; /* That a sound node would have such a streak. */
     uint64_t jobs, users;
@@ -85,8 +97,7 @@ static struct evidence weigh_user(const lattice_health *health, const struct str
     struct evidence evidence = { .chance = 1 };
     for (const struct failure *at = first; at < streak->failures + streak->count; at++) {
         const struct job *job = lattice__map_get(&health->blame.jobs.by_key, at->job);
-        if (at->user != first->user || at->is_shared || !is_recent(health, at->time_ms) ||
-            (job && job->is_explained))
+        if (at->user != first->user || !lattice__blame_counts(health, at))
             continue;
         double least = at->array && at->array == first->array ? LEAST_CHANCE_OF_ANOTHER_TASK
                                                               : LEAST_CHANCE_OF_ANOTHER_JOB;
@@ -110,54 +121,94 @@ static bool is_first_of_user(const struct streak *streak, const struct failure *
     return true;
 }
 
-static lattice_status judge_node(lattice_health *health, struct node *node, lattice_error *error)
+static struct verdict weigh_users(const lattice_health *health, const struct streak *streak)
 {
     const lattice_health_options *options = &health->options;
-    const struct streak *streak = &node->streak;
-    /* If nothing has succeeded since the streak began, the trouble may be everywhere. */
-    if (streak->count < options->blame_jobs || node->owners & OWNER_HEALTH ||
-        health->blame.success_turn < streak->failures[0].turn)
-        return LATTICE_OK;
-    struct evidence all = { .chance = 1 };
-    double capped_chance = 1;
+    struct verdict verdict = { 0 };
+    double chance = 1, capped_chance = 1;
     for (const struct failure *at = streak->failures; at < streak->failures + streak->count; at++) {
         if (!is_first_of_user(streak, at))
             continue;
         struct evidence one = weigh_user(health, streak, at);
-        all.chance *= one.chance;
-        all.jobs += one.jobs;
-        all.users += one.jobs > 0;
+        chance *= one.chance;
+        verdict.jobs += one.jobs;
+        verdict.users += one.jobs > 0;
         capped_chance *=
             options->blame_users > 1 ? GREATER(one.chance, LEAST_CHANCE_OF_A_USER) : one.chance;
     }
-    if (all.jobs < options->blame_jobs || all.chance * (double)options->blame_odds > 1)
-        return LATTICE_OK;
+    verdict.is_unlikely =
+        verdict.jobs >= options->blame_jobs && chance * (double)options->blame_odds <= 1;
+    verdict.is_proven = verdict.is_unlikely && verdict.users >= options->blame_users &&
+                        capped_chance * (double)options->blame_odds <= 1;
+    return verdict;
+}
 
-    bool is_proven =
-        all.users >= options->blame_users && capped_chance * (double)options->blame_odds <= 1;
+static lattice_status accuse(lattice_health *health, struct node *node, struct verdict verdict,
+                             lattice_error *error)
+{
+    const char *doubt = lattice__blame_has_sole_user(health)
+                            ? "; it is held if more fail here among jobs that succeed elsewhere"
+                            : "; it is held if other users' jobs fail here too";
     char message[LINE_BYTES];
     lattice__text_format(message, sizeof(message),
                          "%" PRIu64 " jobs of %" PRIu64
-                         " user%s failed here in a row, while jobs succeeded elsewhere",
-                         all.jobs, all.users, all.users == 1 ? "" : "s");
+                         " user%s failed here in a row, while jobs succeeded elsewhere%s",
+                         verdict.jobs, verdict.users, verdict.users == 1 ? "" : "s",
+                         verdict.is_proven ? "" : doubt);
     lattice_health_event event = {
         .size = sizeof(event),
         .node = node->name,
-        .agent = "lattice",
+        .agent = AGENT,
         .component = "Node",
-        .check = is_proven ? "JobsKeepFailing" : "JobsOfFewUsersFail",
+        .check = verdict.is_proven ? PROVEN_CHECK : UNPROVEN_CHECK,
         .message = message,
-        .action = is_proven ? LATTICE_ACTION_CONTACT_SUPPORT : LATTICE_ACTION_NONE,
-        .flags = is_proven ? LATTICE_HEALTH_FATAL | LATTICE_HEALTH_SKIP_DRAIN : 0,
+        .action = verdict.is_proven ? LATTICE_ACTION_CONTACT_SUPPORT : LATTICE_ACTION_NONE,
+        .flags = verdict.is_proven ? LATTICE_HEALTH_FATAL | LATTICE_HEALTH_SKIP_DRAIN : 0,
     };
-    TRY(lattice__health_take(health, node, &event, error));
+    return lattice__health_take(health, node, &event, error);
+}
+
+static lattice_status end_warning(lattice_health *health, struct node *node, const char *why,
+                                  lattice_error *error)
+{
+    for (uint32_t i = node->dossier ? node->dossier->fault_count : 0; i-- > 0;) {
+        const struct fault *fault = &node->dossier->faults[i];
+        if (fault->effect != LATTICE_FAULT_WARNS ||
+            strcmp(fault->report->event.check, UNPROVEN_CHECK) != 0)
+            continue;
+        TRY(lattice__health_prepare(health, node, error));
+        lattice__fault_close(health, node, i, why);
+    }
+    return LATTICE_OK;
+}
+
+static lattice_status judge_node(lattice_health *health, struct node *node, lattice_error *error)
+{
+    const struct streak *streak = &node->streak;
+    if (streak->count < health->options.blame_jobs || node->owners & OWNER_HEALTH)
+        return LATTICE_OK;
+    bool is_sole = lattice__blame_has_sole_user(health);
+    if (is_sole)
+        health->blame.suspect = node->key;
+    /* If nothing has succeeded since the streak began, the trouble may be everywhere. */
+    if (health->blame.success_turn < streak->failures[0].turn)
+        return LATTICE_OK;
+    struct verdict verdict = weigh_users(health, streak);
+    if (is_sole && !verdict.is_proven)
+        verdict = lattice__blame_weigh_sole_user(health, node);
+    if (!verdict.is_unlikely)
+        return LATTICE_OK;
+    TRY(accuse(health, node, verdict, error));
+    if (!verdict.is_proven)
+        return LATTICE_OK;
+    health->blame.suspect = 0;
     /* That acquits the other nodes of these jobs. */
     for (uint32_t i = 0; node->owners & OWNER_HEALTH && i < streak->count; i++) {
         struct job *job = lattice__map_get(&health->blame.jobs.by_key, streak->failures[i].job);
         if (job)
             job->is_explained = true;
     }
-    return LATTICE_OK;
+    return end_warning(health, node, "more jobs have failed", error);
 }
 
 /* Returns whether it is the user's first failure in the streak. */
@@ -177,9 +228,11 @@ static bool extend_streak(const lattice_health *health, struct streak *streak,
             weakest = i;
         failure.follows_success = user->success_turn > earlier->turn;
     }
-    if (own >= MOST_FAILURES_OF_A_USER && weakest == LONGEST_STREAK)
+    bool has_enough =
+        own >= (lattice__blame_has_sole_user(health) ? LONGEST_STREAK : MOST_FAILURES_OF_A_USER);
+    if (has_enough && weakest == LONGEST_STREAK && own < LONGEST_STREAK)
         return false;
-    if (own >= MOST_FAILURES_OF_A_USER)
+    if (has_enough && weakest < LONGEST_STREAK)
         REMOVE_AT(streak->failures, streak->count, weakest);
     else if (streak->count == LONGEST_STREAK)
         REMOVE_AT(streak->failures, streak->count, 0);
@@ -203,31 +256,34 @@ static void add_place(const lattice_health *health, struct job *job, const struc
     job->is_explained |= job->node_count > 1;
 }
 
-/* Whether other jobs have just failed there too, for no known reason. */
-static bool is_suspect(const lattice_health *health, const struct node *node, uint64_t but_job)
+/* Whether other jobs have just failed there too. Where several nodes fail together, their victims
+ * go from one to the next, so another user's job is discounted only once it has been blamed. */
+static bool is_suspect(const lattice_health *health, const struct node *node, struct failure own)
 {
     uint32_t others = 0;
     for (uint32_t i = 0; node && i < node->streak.count; i++) {
         const struct failure *failure = &node->streak.failures[i];
         const struct job *job = lattice__map_get(&health->blame.jobs.by_key, failure->job);
-        others += failure->job != but_job && is_recent(health, failure->time_ms) &&
-                  !(job && job->is_explained);
+        bool is_discounted =
+            job && (failure->user == own.user ? job->is_explained : job->was_blamed);
+        others += failure->job != own.job && is_recent(health, failure->time_ms) && !is_discounted;
     }
     return others >= LEAST_FAILURES_OF_A_SUSPECT;
 }
 
-static const char *judge_job(lattice_health *health, struct job *job)
+static const char *judge_job(lattice_health *health, struct job *job, struct failure latest)
 {
     uint32_t sound = 0;
     for (uint32_t i = 0; i < job->node_count; i++)
-        sound +=
-            !is_suspect(health, lattice__map_get(&health->by_key, job->nodes[i]), job->recent.key);
-    if (sound < LESSER(health->options.blame_nodes, GREATER(health->node_count, 2)))
+        sound += !is_suspect(health, lattice__map_get(&health->by_key, job->nodes[i]), latest);
+    bool has_tried_all = job->node_count >= GREATER(health->node_count - health->held_count, 2);
+    if (sound < health->options.blame_nodes && !has_tried_all)
         return NULL;
     lattice__text_format(health->job_reason, sizeof(health->job_reason),
                          "it failed on %" PRIu32 " different nodes, which points to the job itself",
                          job->node_count);
     job->node_count = 0;
+    job->was_blamed = true;
     if (lattice__health_may_tell(health, NULL, &health->blame.notices))
         lattice__health_tell(
             health,
@@ -308,6 +364,11 @@ static lattice_status take_failure(lattice_health *health, const lattice_health_
         return lattice__fail_nomem(error);
     if (!lineup.is_known_to_job)
         add_place(health, job, lineup.first);
+    /* Neither one broken job nor one bad node may crowd out the rest. */
+    if (!lineup.is_known_to_job && !job->is_explained &&
+        lineup.first->streak.count < LONGEST_STREAK)
+        lattice__blame_note_outcome(&health->blame, (struct outcome){ attempt->job, attempt->array,
+                                                                      lineup.first->key, true });
     struct failure failure = { attempt->job, attempt->array, user->recent.key, health->now_ms,
                                health->blame.turn };
     for (size_t i = 0; i < lineup.count; i++) {
@@ -320,8 +381,17 @@ static lattice_status take_failure(lattice_health *health, const lattice_health_
     TRY(judge_node(health, lineup.first, error));
     TRY(lattice__health_prepare(health, NULL, error));
     if (!(lineup.first->owners & OWNER_HEALTH))
-        *job_reason = judge_job(health, job);
+        *job_reason = judge_job(health, job, failure);
     return LATTICE_OK;
+}
+
+/* A node that runs a job may be about to clear itself, so it waits for that or its next failure. */
+static lattice_status judge_suspect(lattice_health *health, lattice_error *error)
+{
+    struct node *node = lattice__map_get(&health->by_key, health->blame.suspect);
+    if (!node || node->use & LATTICE_HEALTH_BUSY || !lattice__blame_has_sole_user(health))
+        return LATTICE_OK;
+    return judge_node(health, node, error);
 }
 
 static lattice_status take_success(lattice_health *health, const lattice_health_attempt *attempt,
@@ -329,22 +399,25 @@ static lattice_status take_success(lattice_health *health, const lattice_health_
 {
     count_run(user, false);
     user->success_turn = health->blame.success_turn = health->blame.turn;
+    lattice__blame_note_outcome(&health->blame, (struct outcome){ attempt->job, attempt->array });
     for (size_t i = 0; i < attempt->node_count; i++) {
         struct node *node = node_named(health, attempt->nodes[i]);
-        if (node)
-            node->streak.count = 0;
+        if (!node)
+            continue;
+        node->streak.count = 0;
+        TRY(end_warning(health, node, "a job has succeeded here", error));
     }
     struct job *job = lattice__map_get(&health->blame.jobs.by_key, attempt->job);
-    if (!job)
-        return LATTICE_OK;
-    job->has_succeeded = true;
-    for (uint32_t i = 0; i < job->node_count; i++) {
-        struct node *node = lattice__map_get(&health->by_key, job->nodes[i]);
-        if (node)
-            TRY(judge_node(health, node, error));
+    if (job) {
+        job->has_succeeded = true;
+        for (uint32_t i = 0; i < job->node_count; i++) {
+            struct node *node = lattice__map_get(&health->by_key, job->nodes[i]);
+            if (node)
+                TRY(judge_node(health, node, error));
+        }
+        job->node_count = 0;
     }
-    job->node_count = 0;
-    return LATTICE_OK;
+    return judge_suspect(health, error);
 }
 
 lattice_status lattice_health_add_attempt(lattice_health *health,
@@ -364,6 +437,7 @@ lattice_status lattice_health_add_attempt(lattice_health *health,
     if (!user)
         return lattice__fail_nomem(error);
     advance_to(health, now_ms);
+    lattice__blame_note_user(health, user->recent.key);
     health->blame.turn++;
     return copy.has_failed ? take_failure(health, &copy, user, job_reason, error)
                            : take_success(health, &copy, user, error);

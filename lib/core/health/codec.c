@@ -181,7 +181,7 @@ static void code_user(struct codec *codec, void *item)
 static void code_job(struct codec *codec, void *item)
 {
     struct job *job = item;
-    CODE_FLAGS(codec, &job->is_explained, &job->has_succeeded);
+    CODE_FLAGS(codec, &job->is_explained, &job->has_succeeded, &job->was_blamed);
     lattice__health_code_32(codec, &job->node_count, MOST_JOB_NODES);
     for (uint32_t i = 0; i < job->node_count; i++)
         CODE_NUMBERS(codec, &job->nodes[i], &job->times_ms[i]);
@@ -211,7 +211,14 @@ static void code_recents(struct codec *codec, struct recents *recents, size_t it
 void lattice__health_code_blame(struct codec *codec, struct blame *blame)
 {
     CODE_NUMBERS(codec, &blame->turn, &blame->success_turn, &blame->notices.since_ms,
-                 &blame->notices.used);
+                 &blame->notices.used, &blame->last_user, &blame->last_ms, &blame->shared_until_ms,
+                 &blame->suspect);
+    lattice__health_code_32(codec, &blame->outcome_count, MOST_OUTCOMES);
+    for (uint32_t i = 0; i < blame->outcome_count; i++) {
+        struct outcome *outcome = &blame->outcomes[i];
+        CODE_NUMBERS(codec, &outcome->job, &outcome->array, &outcome->node);
+        code_flag(codec, &outcome->has_failed);
+    }
     code_recents(codec, &blame->users, sizeof(struct user), code_user);
     code_recents(codec, &blame->jobs, sizeof(struct job), code_job);
 }

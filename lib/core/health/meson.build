@@ -14,6 +14,7 @@ engine_sources += files(
   'policies.c',
   'repair.c',
   'saving.c',
+  'sole_user.c',
   'views.c',
 )
 service_sources += files('policy_file.c')

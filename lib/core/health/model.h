@@ -37,6 +37,7 @@ enum {
     MOST_GPUS = 16,
     LONGEST_STREAK = 16,
     MOST_JOB_NODES = 8,
+    MOST_OUTCOMES = 64,
     OWNER_HEALTH = 1,
     ALL_OWNERS = OWNER_HEALTH | LATTICE_HEALTH_OWNER_TRUST | LATTICE_HEALTH_OWNER_DRIFT,
 };
@@ -192,13 +193,23 @@ struct job {
     uint64_t nodes[MOST_JOB_NODES], times_ms[MOST_JOB_NODES];
     uint32_t node_count;
     bool is_explained; /* By failures on several nodes, or by a node that was blamed. */
-    bool has_succeeded;
+    bool has_succeeded, was_blamed;
+};
+
+struct outcome {
+    uint64_t job, array, node;
+    bool has_failed;
 };
 
 struct blame {
     struct recents users, jobs;
     uint64_t turn, success_turn; /* Attempts are numbered as they end. */
     struct ration notices;
+
+    uint64_t last_user, last_ms, shared_until_ms;
+    struct outcome outcomes[MOST_OUTCOMES]; /* The latest, the oldest first. */
+    uint32_t outcome_count;
+    uint64_t suspect; /* The node whose streak the next successes may prove, or 0. */
 };
 
 struct notice {
@@ -390,5 +401,19 @@ void lattice__health_return(lattice_health *health, struct node *node, const cha
 /* Finds or adds the item, and makes it the most recent. NULL when memory runs out. */
 void *lattice__recents_use(struct recents *recents, uint64_t key, size_t item_size);
 void lattice__recents_clear(struct recents *recents);
+/* Whether the failure is evidence against its node. */
+bool lattice__blame_counts(const lattice_health *health, const struct failure *failure);
+struct verdict {
+    uint64_t jobs, users;
+    bool is_unlikely; /* On a sound node: worth a warning. */
+    bool is_proven;   /* Worth a hold. */
+};
+
+/* sole_user.c */
+void lattice__blame_note_user(lattice_health *health, uint64_t user);
+void lattice__blame_note_outcome(struct blame *blame, struct outcome outcome);
+bool lattice__blame_has_sole_user(const lattice_health *health);
+struct verdict lattice__blame_weigh_sole_user(const lattice_health *health,
+                                              const struct node *node);
 
 #endif

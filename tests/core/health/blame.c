@@ -98,6 +98,29 @@ START_TEST(a_job_is_not_blamed_for_nodes_that_fail_others_too)
 }
 END_TEST
 
+START_TEST(jobs_that_fail_on_the_same_nodes_are_held_only_if_they_are_one_users)
+{
+    start(8, (lattice_health_options){ 0 });
+    size_t held = 0;
+    for (size_t round = 0; round < 3; round++) {
+        for (size_t job = 1; job <= 4; job++)
+            held += end(job, 0, _i ? 0 : job, (job + round) % 4, true);
+    }
+    ck_assert_uint_eq(held, _i ? 4 : 0);
+}
+END_TEST
+
+START_TEST(a_job_that_has_failed_on_every_node_in_service_is_held)
+{
+    start(3, (lattice_health_options){ 0 });
+    FATAL(.node = "n2", .check = "Broken");
+    end(1, 0, 0, 0, true);
+    end(2, 0, 0, 0, true);
+    ck_assert(!end(3, 0, 0, 0, true));
+    ck_assert(end(3, 0, 0, 1, true));
+}
+END_TEST
+
 START_TEST(the_one_node_that_failed_wide_jobs_share_is_held)
 {
     start(8, (lattice_health_options){ 0 });
@@ -116,7 +139,7 @@ START_TEST(the_one_node_that_failed_wide_jobs_share_is_held)
 }
 END_TEST
 
-START_TEST(one_user_never_holds_a_node)
+START_TEST(one_of_several_users_never_holds_a_node)
 {
     static const size_t sizes[] = { 1, 2, 4, 64 };
     for (size_t i = 0; i < 4; i++) {
@@ -269,8 +292,11 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_node_is_held_when_its_failed_jobs_succeed_elsewhere, 0, 2);
     tcase_add_test(tests, a_wide_job_is_blamed_only_for_failures_that_share_no_node);
     tcase_add_test(tests, a_job_is_not_blamed_for_nodes_that_fail_others_too);
+    tcase_add_loop_test(tests, jobs_that_fail_on_the_same_nodes_are_held_only_if_they_are_one_users,
+                        0, 2);
+    tcase_add_test(tests, a_job_that_has_failed_on_every_node_in_service_is_held);
     tcase_add_test(tests, the_one_node_that_failed_wide_jobs_share_is_held);
-    tcase_add_loop_test(tests, one_user_never_holds_a_node, 0, 3);
+    tcase_add_loop_test(tests, one_of_several_users_never_holds_a_node, 0, 3);
     tcase_add_test(tests, an_outage_of_everything_holds_no_node);
     tcase_add_loop_test(tests, ordinary_failures_hold_no_node_and_a_bad_node_is_found, 0, 4);
 }

@@ -251,7 +251,8 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_failed_reset_leads_to_a_reboot_and_then_to_a_person, 0, 3);
     tcase_add_test(tests, the_strongest_remedy_covers_the_weaker);
     tcase_add_test(tests, a_fault_that_comes_as_the_node_goes_down_needs_no_second_reboot);
-    tcase_add_loop_test(tests, a_fault_that_the_new_boot_logs_before_it_is_reached_is_a_relapse, 0, 2);
+    tcase_add_loop_test(tests, a_fault_that_the_new_boot_logs_before_it_is_reached_is_a_relapse, 0,
+                        2);
     tcase_add_test(tests, a_sites_remedy_cures_only_what_names_it);
     tcase_add_test(tests, without_a_remedy_it_waits_for_a_person_and_says_so);
     tcase_add_test(tests, a_node_that_boots_late_is_not_rebooted_again);
