@@ -205,8 +205,11 @@ void lattice__order_expire(lattice_health *health, struct node *node)
     tell_trouble(health, node);
 }
 
-static void end_remedy(lattice_health *health, struct node *node)
+static void end_remedy(lattice_health *health, struct node *node, const char *detail)
 {
+    lattice__health_tell(health, (struct news){ LATTICE_HEALTH_ON_REPAIR, .node = node },
+                         "remedy %s has ended%s%s", node->dossier->order.remedy,
+                         *detail ? ": " : "", detail);
     node->dossier->remedied_ms = health->now_ms;
     enter_phase(health, node, PHASE_RETURN);
 }
@@ -224,11 +227,11 @@ static void end_reboot(lattice_health *health, struct node *node)
     enter_phase(health, node, PHASE_RETURN);
 }
 
-static void pass(lattice_health *health, struct node *node)
+static void pass(lattice_health *health, struct node *node, const char *detail)
 {
     struct dossier *dossier = node->dossier;
     lattice__health_tell(health, (struct news){ LATTICE_HEALTH_ON_REPAIR, .node = node },
-                         "verification passed");
+                         "verification passed%s%s", *detail ? ": " : "", detail);
     for (uint32_t i = dossier->fault_count; i-- > 0;) {
         if (dossier->faults[i].tried)
             lattice__fault_close(health, node, i, "the node was repaired and verified");
@@ -250,14 +253,15 @@ lattice_status lattice_health_finish_order(lattice_health *health, const char *n
         return LATTICE_OK;
     TRY(lattice__health_prepare(health, node, error));
     advance_to(health, now_ms);
+    detail = detail ? detail : "";
     if (!has_succeeded)
-        escalate(health, node, detail ? detail : "");
+        escalate(health, node, detail);
     else if (dossier->phase == PHASE_VERIFY)
-        pass(health, node);
+        pass(health, node, detail);
     else if (awaits_reboot(dossier))
         enter_phase(health, node, PHASE_BOOT);
     else
-        end_remedy(health, node);
+        end_remedy(health, node, detail);
     return LATTICE_OK;
 }
 

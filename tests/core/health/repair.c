@@ -27,6 +27,19 @@ START_TEST(a_node_is_drained_reset_verified_and_returned)
 }
 END_TEST
 
+START_TEST(what_a_remedy_and_a_verification_say_is_told)
+{
+    FATAL(XID_95);
+    static const char *const texts[] = { "remedy gpu-reset has ended: simulated",
+                                         "verification passed: simulated" };
+    for (size_t i = 0; i < 2; i++, pass(0)) {
+        assert_ok(lattice_health_finish_order(health, "n0", lattice_health_get_order(health, "n0")->id,
+                                              true, "simulated", now_ms, &last_error));
+        ck_assert_str_eq(lattice_health_next_notice(health)->text, texts[i]);
+    }
+}
+END_TEST
+
 START_TEST(a_failed_reset_leads_to_a_reboot_and_then_to_a_person)
 {
     FATAL(XID_95);
@@ -248,6 +261,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, start_fleet, stop);
     tcase_add_test(tests, a_node_is_drained_reset_verified_and_returned);
+    tcase_add_test(tests, what_a_remedy_and_a_verification_say_is_told);
     tcase_add_loop_test(tests, a_failed_reset_leads_to_a_reboot_and_then_to_a_person, 0, 3);
     tcase_add_test(tests, the_strongest_remedy_covers_the_weaker);
     tcase_add_test(tests, a_fault_that_comes_as_the_node_goes_down_needs_no_second_reboot);
