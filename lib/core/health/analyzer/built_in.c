@@ -65,10 +65,12 @@ const struct built_in lattice__built_in_patterns[] = {
            "CONTACT_SUPPORT", PARITY_ADVICE),
     XID_74("XID74Reg4ECCError", "REG4", ".{20}|.{23}|.{26}|.{29}", GPU ",NVLINK", "NONE",
            "Run field diagnostics if jobs suffer."),
-    /* Firmware that lacks a register answers access_reg_failed each time that it is asked. */
+    /* Firmware that lacks a register answers access_reg_failed each time that it is asked. A
+     * sound card logs the other two at each boot, for an empty cage and for its slot. */
     { { .name = "RepeatedNICDriverError",
         .match = "event.checkName == 'SysLogsNICDriverError' && !event.isFatal && "
-                 "!('access_reg_failed' in event.errorCode)",
+                 "!event.errorCode.exists(code, code in ['access_reg_failed', "
+                 "'module_unplugged', 'pci_power_insufficient'])",
         .by = "code",
         .count = 3,
         .window_ms = HOUR_MS,

@@ -217,6 +217,8 @@ START_TEST(three_nic_troubles_in_an_hour_hold_the_node)
     lattice_health_event driver = { .check = "SysLogsNICDriverError", CODE("netdev_watchdog") };
     lattice_health_event counter = PORT(0, "mlx5_0");
     counter.check = "InfiniBandDegradationCheck";
+    lattice_health_event at_boot = { .check = "SysLogsNICDriverError", CODE("module_unplugged") };
+    report_times(at_boot, 4, MINUTES(10));
     report_times(driver, 4, MINUTES(40));
     report_times(counter, 4, MINUTES(40));
     assert_found("");
