@@ -3,6 +3,7 @@ engine_sources += files(
   'base64.c',
   'buffer.c',
   'calendar.c',
+  'codec.c',
   'error.c',
   'log.c',
   'map.c',

@@ -1,99 +1,23 @@
-/* A number is seven bits to a byte, the lowest first. Text is one more than its length, or 0 for
- * NULL, and its bytes. */
 #include "core/health/codec.h"
 
 #include <string.h>
 
-#include "base/text.h"
-
-void lattice__health_code_64(struct codec *codec, uint64_t *value)
-{
-    if (codec->out) {
-        unsigned char bytes[10];
-        size_t size = 0;
-        for (uint64_t rest = *value; rest || !size; rest /= 128)
-            bytes[size++] = (unsigned char)((rest & 127) | (rest > 127 ? 128 : 0));
-        lattice__buffer_append(codec->out, bytes, size);
-        return;
-    }
-    *value = 0;
-    for (unsigned shift = 0; !codec->failed && shift < 64 && codec->at < codec->end; shift += 7) {
-        *value |= (uint64_t)(*codec->at & 127) << shift;
-        if (*codec->at++ < 128)
-            return;
-    }
-    codec->failed = true;
-    *value = 0;
-}
-
-void lattice__health_code_32(struct codec *codec, uint32_t *value, uint32_t most)
-{
-    uint64_t wide = *value;
-    lattice__health_code_64(codec, &wide);
-    codec->failed |= wide > most;
-    if (!codec->out)
-        *value = codec->failed ? 0 : (uint32_t)wide;
-}
-
-static void code_flag(struct codec *codec, bool *flag)
-{
-    uint32_t number = *flag;
-    lattice__health_code_32(codec, &number, 1);
-    if (!codec->out)
-        *flag = number;
-}
+#define CODE_WORD(codec, text) lattice__code_line(codec, text, sizeof(text))
 
 static void code_optional_text(struct codec *codec, const char **text)
 {
-    uint64_t size = codec->out && *text ? strlen(*text) + 1 : 0;
-    lattice__health_code_64(codec, &size);
-    if (codec->out) {
-        if (size)
-            lattice__buffer_append(codec->out, *text, size - 1);
-        return;
-    }
-    *text = NULL;
-    codec->failed |= size > (size_t)(codec->end - codec->at) + 1;
-    if (codec->failed || !size--)
-        return;
-    *text = lattice__arena_memdup(&codec->arena, codec->at, size);
-    codec->at += size;
-    codec->failed |= !*text || strlen(*text) != size;
+    bool is_there = *text;
+    lattice__code_flag(codec, &is_there);
+    if (is_there)
+        lattice__code_text(codec, text);
 }
-
-static void code_text(struct codec *codec, const char **text)
-{
-    code_optional_text(codec, text);
-    if (!codec->out && !*text)
-        *text = "";
-}
-
-void lattice__health_code_word(struct codec *codec, char *text, size_t capacity)
-{
-    const char *coded = text;
-    code_text(codec, &coded);
-    if (!codec->out)
-        lattice__text_format(text, capacity, "%s", coded);
-}
-
-/* Codes each of the pointers that follow with `code`. */
-#define CODE_EACH(code, type, codec, ...)                      \
-    do {                                                       \
-        __typeof__(type) *const each_[] = { __VA_ARGS__ };     \
-        for (size_t at_ = 0; at_ < ARRAY_LENGTH(each_); at_++) \
-            code(codec, each_[at_]);                           \
-    } while (0)
-#define CODE_NUMBERS(...) CODE_EACH(lattice__health_code_64, uint64_t, __VA_ARGS__)
-#define CODE_FLAGS(...) CODE_EACH(code_flag, bool, __VA_ARGS__)
-#define CODE_TEXTS(...) CODE_EACH(code_text, const char *, __VA_ARGS__)
-#define CODE_WORD(codec, text) lattice__health_code_word(codec, text, sizeof(text))
 
 /* Codes the length of a list, and gives its items to be coded: when reading, new ones. */
 static void *code_list(struct codec *codec, void *items_address, size_t *count, size_t item_size)
 {
     uint64_t length = *count;
     void *items;
-    lattice__health_code_64(codec, &length);
+    lattice__code_64(codec, &length);
     if (!codec->out) {
         codec->failed |= length > (size_t)(codec->end - codec->at);
         items = codec->failed ? NULL : lattice__arena_calloc(&codec->arena, length, item_size);
@@ -118,7 +42,7 @@ static void code_texts(struct codec *codec, const char *const **list, size_t *co
 {
     const char **texts = CODE_LIST(codec, *list, *count);
     for (size_t i = 0; i < *count; i++)
-        code_text(codec, &texts[i]);
+        lattice__code_text(codec, &texts[i]);
 }
 
 void lattice__health_code_options(struct codec *codec, lattice_health_options *options)
@@ -139,9 +63,9 @@ void lattice__health_code_policies(struct codec *codec, lattice_health_policies 
         lattice_health_policy *policy = &policies[i];
         CODE_EACH(code_optional_text, const char *, codec, &policy->name, &policy->match,
                   &policy->remedy);
-        lattice__health_code_64(codec, &policy->grace_ms);
-        lattice__health_code_32(codec, &policy->response, UINT32_MAX);
-        lattice__health_code_32(codec, &policy->is_dry_run, UINT32_MAX);
+        lattice__code_64(codec, &policy->grace_ms);
+        lattice__code_32(codec, &policy->response, UINT32_MAX);
+        lattice__code_32(codec, &policy->is_dry_run, UINT32_MAX);
     }
     lattice_health_rule *rules = CODE_LIST(codec, all->rules, all->rule_count);
     for (size_t i = 0; i < all->rule_count; i++) {
@@ -149,17 +73,17 @@ void lattice__health_code_policies(struct codec *codec, lattice_health_policies 
         CODE_EACH(code_optional_text, const char *, codec, &rule->name, &rule->match, &rule->by,
                   &rule->action, &rule->message);
         CODE_NUMBERS(codec, &rule->window_ms, &rule->burst_ms);
-        lattice__health_code_32(codec, &rule->count, UINT32_MAX);
-        lattice__health_code_32(codec, &rule->kind, UINT32_MAX);
-        lattice__health_code_32(codec, &rule->effect, UINT32_MAX);
+        lattice__code_32(codec, &rule->count, UINT32_MAX);
+        lattice__code_32(codec, &rule->kind, UINT32_MAX);
+        lattice__code_32(codec, &rule->effect, UINT32_MAX);
     }
-    code_text(codec, &all->opt_out_label);
+    lattice__code_text(codec, &all->opt_out_label);
 }
 
 void lattice__health_code_description(struct codec *codec, lattice_health_node *node)
 {
     CODE_TEXTS(codec, &node->name, &node->rack, &node->gpu_type);
-    lattice__health_code_64(codec, &node->gpu_count);
+    lattice__code_64(codec, &node->gpu_count);
     code_pairs(codec, &node->labels, &node->label_count);
     code_texts(codec, &node->remedies, &node->remedy_count);
     code_texts(codec, &node->features, &node->feature_count);
@@ -167,7 +91,7 @@ void lattice__health_code_description(struct codec *codec, lattice_health_node *
 
 void lattice__health_code_breaker(struct codec *codec, struct breaker *breaker)
 {
-    code_flag(codec, &breaker->is_tripped);
+    lattice__code_flag(codec, &breaker->is_tripped);
     CODE_NUMBERS(codec, &breaker->tripped_ms, &breaker->reset_ms, &breaker->round);
     CODE_WORD(codec, breaker->reason);
 }
@@ -182,7 +106,7 @@ static void code_job(struct codec *codec, void *item)
 {
     struct job *job = item;
     CODE_FLAGS(codec, &job->is_explained, &job->has_succeeded, &job->was_blamed);
-    lattice__health_code_32(codec, &job->node_count, MOST_JOB_NODES);
+    lattice__code_32(codec, &job->node_count, MOST_JOB_NODES);
     for (uint32_t i = 0; i < job->node_count; i++)
         CODE_NUMBERS(codec, &job->nodes[i], &job->times_ms[i]);
 }
@@ -191,16 +115,16 @@ static void code_recents(struct codec *codec, struct recents *recents, size_t it
                          void (*code_item)(struct codec *, void *))
 {
     uint64_t count = recents->by_key.count;
-    lattice__health_code_64(codec, &count);
+    lattice__code_64(codec, &count);
     if (codec->out) {
         LIST_FOR_EACH (item, &recents->by_age, struct recent, link) {
-            lattice__health_code_64(codec, &item->key);
+            lattice__code_64(codec, &item->key);
             code_item(codec, item);
         }
         return;
     }
     for (uint64_t key = 0; count && !codec->failed && !codec->arena.failed; count--) {
-        lattice__health_code_64(codec, &key);
+        lattice__code_64(codec, &key);
         void *item = lattice__recents_use(recents, key, item_size);
         codec->arena.failed |= !item;
         if (item)
@@ -213,11 +137,11 @@ void lattice__health_code_blame(struct codec *codec, struct blame *blame)
     CODE_NUMBERS(codec, &blame->turn, &blame->success_turn, &blame->notices.since_ms,
                  &blame->notices.used, &blame->last_user, &blame->last_ms, &blame->shared_until_ms,
                  &blame->suspect);
-    lattice__health_code_32(codec, &blame->outcome_count, MOST_OUTCOMES);
+    lattice__code_32(codec, &blame->outcome_count, MOST_OUTCOMES);
     for (uint32_t i = 0; i < blame->outcome_count; i++) {
         struct outcome *outcome = &blame->outcomes[i];
         CODE_NUMBERS(codec, &outcome->job, &outcome->array, &outcome->node);
-        code_flag(codec, &outcome->has_failed);
+        lattice__code_flag(codec, &outcome->has_failed);
     }
     code_recents(codec, &blame->users, sizeof(struct user), code_user);
     code_recents(codec, &blame->jobs, sizeof(struct job), code_job);
@@ -225,10 +149,10 @@ void lattice__health_code_blame(struct codec *codec, struct blame *blame)
 
 void lattice__health_code_observations(struct codec *codec, struct node *node)
 {
-    lattice__health_code_32(codec, &node->use, 2 * LATTICE_HEALTH_ATTENDED - 1);
+    lattice__code_32(codec, &node->use, 2 * LATTICE_HEALTH_ATTENDED - 1);
     CODE_WORD(codec, node->boot_id);
     CODE_NUMBERS(codec, &node->records.since_ms, &node->records.used);
-    lattice__health_code_32(codec, &node->streak.count, LONGEST_STREAK);
+    lattice__code_32(codec, &node->streak.count, LONGEST_STREAK);
     for (uint32_t i = 0; i < node->streak.count; i++) {
         struct failure *failure = &node->streak.failures[i];
         CODE_NUMBERS(codec, &failure->job, &failure->array, &failure->user, &failure->time_ms,
@@ -245,8 +169,8 @@ static void code_event(struct codec *codec, lattice_health_event *event)
     code_pairs(codec, &event->entities, &event->entity_count);
     code_pairs(codec, &event->metadata, &event->metadata_count);
     CODE_NUMBERS(codec, &event->time_ms, &event->count);
-    lattice__health_code_32(codec, &event->action, UINT32_MAX);
-    lattice__health_code_32(codec, &event->flags, UINT32_MAX);
+    lattice__code_32(codec, &event->action, UINT32_MAX);
+    lattice__code_32(codec, &event->flags, UINT32_MAX);
 }
 
 static void code_report(struct codec *codec, struct report **report)
@@ -255,8 +179,8 @@ static void code_report(struct codec *codec, struct report **report)
     struct report *coded = codec->out ? *report : &read;
     code_event(codec, &coded->event);
     CODE_TEXTS(codec, &coded->policy, &coded->remedy);
-    lattice__health_code_64(codec, &coded->grace_ms);
-    lattice__health_code_32(codec, &coded->response, LATTICE_RESPONSE_DRAIN);
+    lattice__code_64(codec, &coded->grace_ms);
+    lattice__code_32(codec, &coded->response, LATTICE_RESPONSE_DRAIN);
     if (codec->out || codec->failed)
         return;
     lattice_status status = lattice__report_new(&read.event, report, NULL);
@@ -277,30 +201,30 @@ static void code_fault(struct codec *codec, struct fault *fault)
     code_report(codec, &fault->report);
     CODE_NUMBERS(codec, &fault->id, &fault->key, &fault->count, &fault->first_ms, &fault->last_ms,
                  &fault->reported_ms, &fault->evict_ms);
-    lattice__health_code_32(codec, &fault->effect, LATTICE_FAULT_OPTED_OUT);
-    lattice__health_code_32(codec, &fault->floor, STRENGTH_PERSON);
-    lattice__health_code_32(codec, &fault->tried, STRENGTH_PERSON);
-    code_flag(codec, &fault->is_announced);
+    lattice__code_32(codec, &fault->effect, LATTICE_FAULT_OPTED_OUT);
+    lattice__code_32(codec, &fault->floor, STRENGTH_PERSON);
+    lattice__code_32(codec, &fault->tried, STRENGTH_PERSON);
+    lattice__code_flag(codec, &fault->is_announced);
     codec->failed |= !fault->effect;
 }
 
 static void code_order(struct codec *codec, struct order *order)
 {
     CODE_NUMBERS(codec, &order->id, &order->deadline_ms);
-    lattice__health_code_32(codec, &order->strength, STRENGTH_SITE);
-    code_flag(codec, &order->has_left);
+    lattice__code_32(codec, &order->strength, STRENGTH_SITE);
+    lattice__code_flag(codec, &order->has_left);
     CODE_WORD(codec, order->remedy);
     CODE_WORD(codec, order->boot_id);
-    lattice__health_code_32(codec, &order->gpu_count, MOST_GPUS);
+    lattice__code_32(codec, &order->gpu_count, MOST_GPUS);
     for (uint32_t i = 0; i < order->gpu_count; i++)
         CODE_WORD(codec, order->gpus[i]);
 }
 
 static void code_repair(struct codec *codec, struct dossier *dossier)
 {
-    lattice__health_code_32(codec, &dossier->stage, LATTICE_HEALTH_VERIFYING);
-    lattice__health_code_32(codec, &dossier->phase, PHASE_VERIFY);
-    lattice__health_code_32(codec, &dossier->floor, STRENGTH_PERSON);
+    lattice__code_32(codec, &dossier->stage, LATTICE_HEALTH_VERIFYING);
+    lattice__code_32(codec, &dossier->phase, PHASE_VERIFY);
+    lattice__code_32(codec, &dossier->floor, STRENGTH_PERSON);
     CODE_NUMBERS(codec, &dossier->since_ms, &dossier->remedied_ms, &dossier->overflow_evict_ms);
     CODE_FLAGS(codec, &dossier->has_overflowed, &dossier->owes_check, &dossier->is_overdue,
                &dossier->is_evicting, &dossier->needs_person);
@@ -308,9 +232,9 @@ static void code_repair(struct codec *codec, struct dossier *dossier)
     CODE_WORD(codec, dossier->reason);
     CODE_WORD(codec, dossier->advice);
     CODE_WORD(codec, dossier->trouble);
-    lattice__health_code_32(codec, &dossier->repair_count, MOST_REPAIRS);
+    lattice__code_32(codec, &dossier->repair_count, MOST_REPAIRS);
     for (uint32_t i = 0; i < dossier->repair_count; i++)
-        lattice__health_code_64(codec, &dossier->repairs_ms[i]);
+        lattice__code_64(codec, &dossier->repairs_ms[i]);
     codec->failed |= !dossier->stage || dossier->since_ms == NEVER;
 }
 
@@ -318,7 +242,7 @@ void lattice__health_code_dossier(struct codec *codec, struct dossier **address)
 {
     /* One that never had a fault says nothing, and may be there only since a call failed. */
     bool is_there = *address && (*address)->last_fault_id;
-    code_flag(codec, &is_there);
+    lattice__code_flag(codec, &is_there);
     if (!is_there)
         return;
     if (!codec->out)
@@ -330,14 +254,14 @@ void lattice__health_code_dossier(struct codec *codec, struct dossier **address)
     }
     CODE_NUMBERS(codec, &dossier->last_fault_id, &dossier->grave.since_ms, &dossier->grave.used,
                  &dossier->mild.since_ms, &dossier->mild.used);
-    lattice__health_code_32(codec, &dossier->fault_count, MOST_FAULTS);
+    lattice__code_32(codec, &dossier->fault_count, MOST_FAULTS);
     FOR_EACH_FAULT (fault, dossier)
         code_fault(codec, fault);
-    lattice__health_code_32(codec, &dossier->scar_count, MOST_SCARS);
+    lattice__code_32(codec, &dossier->scar_count, MOST_SCARS);
     for (uint32_t i = 0; i < dossier->scar_count; i++) {
         struct scar *scar = &dossier->scars[i];
         CODE_NUMBERS(codec, &scar->key, &scar->closed_ms, &scar->reported_ms);
-        lattice__health_code_32(codec, &scar->tried, STRENGTH_PERSON);
+        lattice__code_32(codec, &scar->tried, STRENGTH_PERSON);
     }
     code_repair(codec, dossier);
 }

@@ -20,7 +20,7 @@ static struct codec start_writing(struct lattice__buffer *out, const char *mark)
 {
     struct codec codec = { .out = out };
     lattice__buffer_append_text(out, mark);
-    lattice__health_code_64(&codec, &(uint64_t){ FORMAT_VERSION });
+    lattice__code_64(&codec, &(uint64_t){ FORMAT_VERSION });
     return codec;
 }
 
@@ -64,7 +64,7 @@ static lattice_status start_reading(struct codec *codec, const void *bytes, size
     codec->at = (const unsigned char *)bytes + strlen(mark);
     codec->end = (const unsigned char *)bytes + size;
     uint64_t version = 0;
-    lattice__health_code_64(codec, &version);
+    lattice__code_64(codec, &version);
     if (version > FORMAT_VERSION)
         return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Upgrade liblattice.",
                              "the saved health has format %" PRIu64 ", and this release reads %d",
@@ -75,9 +75,9 @@ static lattice_status start_reading(struct codec *codec, const void *bytes, size
 
 static void code_hold(struct codec *codec, struct node *node)
 {
-    lattice__health_code_32(codec, &node->owners, ALL_OWNERS);
-    lattice__health_code_64(codec, &node->held_ms);
-    lattice__health_code_64(codec, &node->round);
+    lattice__code_32(codec, &node->owners, ALL_OWNERS);
+    lattice__code_64(codec, &node->held_ms);
+    lattice__code_64(codec, &node->round);
 }
 
 static void write_node(struct codec *codec, const lattice_health *health, struct node *node)
@@ -86,7 +86,7 @@ static void write_node(struct codec *codec, const lattice_health *health, struct
     code_hold(codec, node);
     lattice__health_code_dossier(codec, &node->dossier);
     lattice__analyzer_save(health->analyzer, node->name, &past);
-    lattice__health_code_64(codec, &(uint64_t){ past.size });
+    lattice__code_64(codec, &(uint64_t){ past.size });
     if (past.size)
         lattice__buffer_append(codec->out, past.data, past.size);
     codec->out->failed |= past.failed;
@@ -100,7 +100,7 @@ static lattice_status read_node(struct codec *codec, lattice_health *health, str
     uint64_t size = 0;
     code_hold(codec, &read);
     lattice__health_code_dossier(codec, &dossier);
-    lattice__health_code_64(codec, &size);
+    lattice__code_64(codec, &size);
     size_t left = (size_t)(codec->end - codec->at);
     codec->failed |= size > left || (is_last && size != left);
     TRY(check_read(codec, error));
@@ -157,11 +157,11 @@ lattice_status lattice_health_restore_part(lattice_health *health, const char *n
 
 static void code_fleet(struct codec *codec, lattice_health *health)
 {
-    lattice__health_code_64(codec, &health->now_ms);
+    lattice__code_64(codec, &health->now_ms);
     codec->failed |= health->now_ms > NEVER / 2;
-    lattice__health_code_64(codec, &health->analyzer_quiet_until_ms);
+    lattice__code_64(codec, &health->analyzer_quiet_until_ms);
     for (size_t i = 0; i < health->rulebook.is.policy_count; i++)
-        lattice__health_code_64(codec, &health->rulebook.conditions[i].quiet_until_ms);
+        lattice__code_64(codec, &health->rulebook.conditions[i].quiet_until_ms);
     lattice__health_code_breaker(codec, &health->breaker);
     lattice__health_code_blame(codec, &health->blame);
 }
@@ -175,7 +175,7 @@ lattice_status lattice_health_save(const lattice_health *health, void **bytes, s
     lattice__health_code_options(&codec, &unchanged->options);
     lattice__health_code_policies(&codec, &unchanged->rulebook.is);
     code_fleet(&codec, unchanged);
-    lattice__health_code_64(&codec, &(uint64_t){ health->node_count });
+    lattice__code_64(&codec, &(uint64_t){ health->node_count });
     for (size_t i = 0; i < health->node_count; i++) {
         struct node *node = health->nodes[i];
         lattice__health_code_description(&codec, &node->description.is);
@@ -213,7 +213,7 @@ lattice_status lattice_health_restore(const void *bytes, size_t size, lattice_he
     TRY(check_accepted(&codec, lattice_health_set_policies(health, &policies, NULL), error));
     code_fleet(&codec, health);
     uint64_t count = 0;
-    lattice__health_code_64(&codec, &count);
+    lattice__code_64(&codec, &count);
     for (uint64_t i = 0; i < count; i++)
         TRY(read_whole_node(&codec, health, error));
     codec.failed |= codec.at != codec.end;

@@ -1,49 +1,10 @@
-/* A number is seven bits to a byte, the lowest first. Text is its length and its bytes. */
 #include "core/trust/codec.h"
 
 #include <string.h>
 
 #include "base/memory.h"
-#include "base/text.h"
 
 #define LARGEST_REAL 1e100
-
-void lattice__trust_code_64(struct codec *codec, uint64_t *value)
-{
-    if (codec->out) {
-        unsigned char bytes[10];
-        size_t size = 0;
-        for (uint64_t rest = *value; rest || !size; rest >>= 7)
-            bytes[size++] = (unsigned char)((rest & 127) | (rest > 127 ? 128 : 0));
-        lattice__buffer_append(codec->out, bytes, size);
-        return;
-    }
-    *value = 0;
-    for (unsigned shift = 0; !codec->failed && shift < 64 && codec->at < codec->end; shift += 7) {
-        *value |= (uint64_t)(*codec->at & 127) << shift;
-        if (*codec->at++ < 128)
-            return;
-    }
-    codec->failed = true;
-    *value = 0;
-}
-
-void lattice__trust_code_32(struct codec *codec, uint32_t *value, uint32_t most)
-{
-    uint64_t wide = *value;
-    lattice__trust_code_64(codec, &wide);
-    codec->failed |= wide > most;
-    if (!codec->out)
-        *value = codec->failed ? 0 : (uint32_t)wide;
-}
-
-static void code_flag(struct codec *codec, bool *flag)
-{
-    uint32_t number = *flag;
-    lattice__trust_code_32(codec, &number, 1);
-    if (!codec->out)
-        *flag = number;
-}
 
 /* The bytes are reversed, so that a round number is short. */
 static void code_real(struct codec *codec, double *real, double least)
@@ -51,64 +12,34 @@ static void code_real(struct codec *codec, double *real, double least)
     uint64_t bits;
     memcpy(&bits, real, sizeof(bits));
     bits = __builtin_bswap64(bits);
-    lattice__trust_code_64(codec, &bits);
+    lattice__code_64(codec, &bits);
     bits = __builtin_bswap64(bits);
     if (!codec->out)
         memcpy(real, &bits, sizeof(bits));
     codec->failed |= !(*real >= least && *real <= LARGEST_REAL);
 }
 
-/* Takes pointers to uint64_t. */
-#define CODE_NUMBERS(codec, ...)                                  \
-    do {                                                          \
-        uint64_t *const numbers_[] = { __VA_ARGS__ };             \
-        for (size_t at_ = 0; at_ < ARRAY_LENGTH(numbers_); at_++) \
-            lattice__trust_code_64(codec, numbers_[at_]);         \
-    } while (0)
-
-void lattice__trust_code_name(struct codec *codec, const char **name)
-{
-    uint64_t size = codec->out && *name ? strlen(*name) : 0;
-    lattice__trust_code_64(codec, &size);
-    if (codec->out) {
-        lattice__buffer_append(codec->out, *name ? *name : "", size);
-        return;
-    }
-    *name = "";
-    codec->failed |= size > (size_t)(codec->end - codec->at);
-    if (codec->failed || !size)
-        return;
-    const char *copy = lattice__arena_memdup(&codec->arena, codec->at, size);
-    codec->at += size;
-    codec->failed |= !copy || strlen(copy) != size;
-    if (copy)
-        *name = copy;
-}
-
 static void code_line(struct codec *codec, char *line)
 {
-    const char *text = line;
-    lattice__trust_code_name(codec, &text);
-    if (!codec->out)
-        lattice__text_format(line, LINE_BYTES, "%s", text);
+    lattice__code_line(codec, line, LINE_BYTES);
 }
 
 static void code_probe(struct codec *codec, uint32_t *probe)
 {
-    lattice__trust_code_32(codec, probe, LATTICE_PROBE_COUNT);
+    lattice__code_32(codec, probe, LATTICE_PROBE_COUNT);
 }
 
 static void code_tally(struct codec *codec, struct tally *tally)
 {
     code_real(codec, &tally->weight, 0);
-    lattice__trust_code_64(codec, &tally->at_ms);
+    lattice__code_64(codec, &tally->at_ms);
 }
 
 static void code_notes(struct codec *codec, struct note *notes, uint32_t *count)
 {
-    lattice__trust_code_32(codec, count, MOST_NOTES);
+    lattice__code_32(codec, count, MOST_NOTES);
     for (uint32_t i = 0; i < *count; i++) {
-        lattice__trust_code_64(codec, &notes[i].time_ms);
+        lattice__code_64(codec, &notes[i].time_ms);
         code_line(codec, notes[i].text);
     }
 }
@@ -123,15 +54,15 @@ void lattice__trust_code_options(struct codec *codec, lattice_trust_options *opt
                  &options->strike_window_ms, &options->burst_runs, &options->deep_test_runs,
                  &options->deep_test_delay_ms, &options->longest_quarantine_ms, &options->daily_cap,
                  &options->window_ms, &options->seed);
-    lattice__trust_code_32(codec, &options->triple_strategy, UINT32_MAX);
-    lattice__trust_code_32(codec, &options->flags, UINT32_MAX);
+    lattice__code_32(codec, &options->triple_strategy, UINT32_MAX);
+    lattice__code_32(codec, &options->flags, UINT32_MAX);
 }
 
 void lattice__trust_code_fleet(struct codec *codec, struct fleet *fleet)
 {
     for (uint32_t probe = 1; probe < PROBE_SLOTS; probe++) {
         struct probe_standing *standing = &fleet->probes[probe];
-        code_flag(codec, &standing->is_stopped);
+        lattice__code_flag(codec, &standing->is_stopped);
         code_line(codec, standing->reason);
         CODE_NUMBERS(codec, &standing->stopped_ms, &standing->resumed_ms, &standing->quiet_until_ms,
                      &standing->struck.since_ms, &standing->struck.count,
@@ -147,14 +78,14 @@ static void code_strike(struct codec *codec, struct strike *strike)
 {
     CODE_NUMBERS(codec, &strike->time_ms, &strike->seed);
     code_probe(codec, &strike->probe);
-    lattice__trust_code_32(codec, &strike->purpose, LATTICE_PURPOSE_WITNESS);
-    lattice__trust_code_32(codec, &strike->wrong_unit_count, UINT32_MAX);
-    lattice__trust_code_32(codec, &strike->unit_count, UNITS_PER_STRIKE);
+    lattice__code_32(codec, &strike->purpose, LATTICE_PURPOSE_WITNESS);
+    lattice__code_32(codec, &strike->wrong_unit_count, UINT32_MAX);
+    lattice__code_32(codec, &strike->unit_count, UNITS_PER_STRIKE);
     for (uint32_t i = 0; i < strike->unit_count; i++)
-        lattice__trust_code_32(codec, &strike->units[i], UINT32_MAX);
-    lattice__trust_code_32(codec, (uint32_t *)&strike->celsius, UINT32_MAX);
-    code_flag(codec, &strike->is_dissent);
-    code_flag(codec, &strike->is_of_test);
+        lattice__code_32(codec, &strike->units[i], UINT32_MAX);
+    lattice__code_32(codec, (uint32_t *)&strike->celsius, UINT32_MAX);
+    lattice__code_flag(codec, &strike->is_dissent);
+    lattice__code_flag(codec, &strike->is_of_test);
     codec->failed |= !strike->probe && !strike->is_dissent;
 }
 
@@ -169,21 +100,21 @@ static void code_evidence(struct codec *codec, struct evidence *evidence)
     }
     code_tally(codec, &evidence->dissents);
     code_tally(codec, &evidence->anomalies);
-    lattice__trust_code_32(codec, &evidence->strike_count, MOST_STRIKES);
+    lattice__code_32(codec, &evidence->strike_count, MOST_STRIKES);
     for (uint32_t i = 0; i < evidence->strike_count; i++)
         code_strike(codec, &evidence->strikes[i]);
-    lattice__trust_code_32(codec, &evidence->doubt_count, MOST_DOUBTS);
+    lattice__code_32(codec, &evidence->doubt_count, MOST_DOUBTS);
     for (uint32_t i = 0; i < evidence->doubt_count; i++) {
         struct doubt *doubt = &evidence->doubts[i];
         code_strike(codec, &doubt->strike);
         CODE_NUMBERS(codec, &doubt->kin, &doubt->deadline_ms);
-        lattice__trust_code_32(codec, &doubt->witnesses_left, UINT8_MAX);
+        lattice__code_32(codec, &doubt->witnesses_left, UINT8_MAX);
         codec->failed |= doubt->strike.is_dissent || !doubt->strike.seed;
     }
     CODE_NUMBERS(codec, &evidence->unwitnessed, &evidence->crashes, &evidence->anomaly_count,
                  &evidence->last_anomaly_ms, &evidence->stated_onset_ms,
                  &evidence->dismissed_onset_ms, &evidence->dismissed_ms);
-    code_flag(codec, &evidence->has_stated_onset);
+    lattice__code_flag(codec, &evidence->has_stated_onset);
 }
 
 static void code_dossier(struct codec *codec, struct dossier *dossier)
@@ -191,15 +122,15 @@ static void code_dossier(struct codec *codec, struct dossier *dossier)
     code_evidence(codec, &dossier->evidence);
     code_line(codec, dossier->reason);
     code_line(codec, dossier->verdict);
-    lattice__trust_code_32(codec, &dossier->awaited_state, LATTICE_TRUST_QUARANTINED);
+    lattice__code_32(codec, &dossier->awaited_state, LATTICE_TRUST_QUARANTINED);
     code_probe(codec, &dossier->probe);
     code_probe(codec, &dossier->conviction.probe);
-    code_flag(codec, &dossier->conviction.is_charged);
-    code_flag(codec, &dossier->is_by_hand);
-    code_flag(codec, &dossier->awaits_test);
-    lattice__trust_code_32(codec, &dossier->test_troubles, UINT32_MAX);
-    lattice__trust_code_32(codec, &dossier->test_doubts, UINT32_MAX);
-    lattice__trust_code_32(codec, &dossier->vendor_outcome, LATTICE_PROBE_TIMED_OUT);
+    lattice__code_flag(codec, &dossier->conviction.is_charged);
+    lattice__code_flag(codec, &dossier->is_by_hand);
+    lattice__code_flag(codec, &dossier->awaits_test);
+    lattice__code_32(codec, &dossier->test_troubles, UINT32_MAX);
+    lattice__code_32(codec, &dossier->test_doubts, UINT32_MAX);
+    lattice__code_32(codec, &dossier->vendor_outcome, LATTICE_PROBE_TIMED_OUT);
     CODE_NUMBERS(codec, &dossier->conviction.time_ms, &dossier->deferred_until_ms,
                  &dossier->cleared_ms, &dossier->isolated_ms, &dossier->quarantined_ms,
                  &dossier->next_anomaly_ms, &dossier->next_rigged_ms, &dossier->next_alert_ms);
@@ -209,28 +140,29 @@ static void code_dossier(struct codec *codec, struct dossier *dossier)
 static void code_order(struct codec *codec, struct order *order)
 {
     uint32_t purpose = order->is.purpose;
-    lattice__trust_code_32(codec, &purpose, LATTICE_PURPOSE_WITNESS);
+    lattice__code_32(codec, &purpose, LATTICE_PURPOSE_WITNESS);
     if (!codec->out)
         order->is.purpose = purpose;
     code_probe(codec, &order->is.probe);
     CODE_NUMBERS(codec, &order->is.id, &order->is.seed, &order->is.runs, &order->deadline_ms);
-    lattice__trust_code_32(codec, &order->troubles, UINT16_MAX);
+    lattice__code_32(codec, &order->troubles, UINT16_MAX);
 }
 
 /* A peer that the engine has not been given is left out. */
 static void code_edges(struct codec *codec, struct record *record)
 {
     uint32_t count = record->edge_count;
-    lattice__trust_code_32(codec, &count, MOST_PEERS);
+    lattice__code_32(codec, &count, MOST_PEERS);
     for (uint32_t i = 0; i < count; i++) {
         struct edge edge = codec->out ? record->edges[i] : (struct edge){ 0 };
-        const char *uuid = codec->out ? codec->trust->gpus[edge.is.gpu - 1]->uuid : NULL;
-        lattice__trust_code_name(codec, &uuid);
-        lattice__trust_code_32(codec, &edge.is.agreed, UINT32_MAX);
-        lattice__trust_code_32(codec, &edge.is.disagreed, UINT32_MAX);
-        lattice__trust_code_64(codec, &edge.outvoted_ms);
-        code_flag(codec, &edge.has_outvoted);
-        edge.is.gpu = codec->out ? 0 : lattice_trust_find_gpu(codec->trust, uuid);
+        const lattice_trust *trust = codec->context;
+        const char *uuid = codec->out ? trust->gpus[edge.is.gpu - 1]->uuid : NULL;
+        lattice__code_text(codec, &uuid);
+        lattice__code_32(codec, &edge.is.agreed, UINT32_MAX);
+        lattice__code_32(codec, &edge.is.disagreed, UINT32_MAX);
+        lattice__code_64(codec, &edge.outvoted_ms);
+        lattice__code_flag(codec, &edge.has_outvoted);
+        edge.is.gpu = codec->out ? 0 : lattice_trust_find_gpu(trust, uuid);
         if (edge.is.gpu)
             record->edges[record->edge_count++] = edge;
     }
@@ -238,7 +170,7 @@ static void code_edges(struct codec *codec, struct record *record)
 
 static void code_record(struct codec *codec, struct record *record)
 {
-    lattice__trust_code_32(codec, &record->state, LATTICE_TRUST_CONDEMNED);
+    lattice__code_32(codec, &record->state, LATTICE_TRUST_CONDEMNED);
     CODE_NUMBERS(codec, &record->streak, &record->last_result_ms, &record->first_seen_ms,
                  &record->since_ms, &record->turn);
     code_real(codec, &record->heat.count, 0);
@@ -252,7 +184,7 @@ static void code_record(struct codec *codec, struct record *record)
         for (struct gap *gap = coverage->gaps; gap < coverage->gaps + MOST_GAPS; gap++)
             CODE_NUMBERS(codec, &gap->start_ms, &gap->end_ms, &gap->unprobed_ms);
     }
-    lattice__trust_code_32(codec, &record->order_count, MOST_ORDERS);
+    lattice__code_32(codec, &record->order_count, MOST_ORDERS);
     for (uint32_t i = 0; i < record->order_count; i++)
         code_order(codec, &record->orders[i]);
     code_edges(codec, record);
@@ -297,7 +229,7 @@ void lattice__trust_code_gpu(struct codec *codec, struct record *record, struct 
 {
     code_record(codec, record);
     bool has_dossier = *dossier != NULL;
-    code_flag(codec, &has_dossier);
+    lattice__code_flag(codec, &has_dossier);
     if (has_dossier && !*dossier) {
         *dossier = lattice__calloc(1, sizeof(**dossier));
         codec->arena.failed |= !*dossier;

@@ -20,9 +20,9 @@ static void clear_codec_at_exit(struct codec *codec)
 static struct codec start_writing(const lattice_trust *trust, struct lattice__buffer *out,
                                   const char *mark)
 {
-    struct codec codec = { .trust = trust, .out = out };
+    struct codec codec = { .context = trust, .out = out };
     lattice__buffer_append_text(out, mark);
-    lattice__trust_code_64(&codec, &(uint64_t){ FORMAT_VERSION });
+    lattice__code_64(&codec, &(uint64_t){ FORMAT_VERSION });
     return codec;
 }
 
@@ -57,7 +57,7 @@ static lattice_status start_reading(struct codec *codec, const void *bytes, size
     codec->at = (const unsigned char *)bytes + strlen(mark);
     codec->end = (const unsigned char *)bytes + size;
     uint64_t version = 0;
-    lattice__trust_code_64(codec, &version);
+    lattice__code_64(codec, &version);
     if (version > FORMAT_VERSION)
         return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Upgrade liblattice.",
                              "the saved trust has format %" PRIu64 ", and this release reads %d",
@@ -80,22 +80,22 @@ struct description {
 
 static void code_description(struct codec *codec, struct description *description)
 {
-    lattice__trust_code_name(codec, &description->is.uuid);
-    lattice__trust_code_name(codec, &description->is.label);
-    lattice__trust_code_name(codec, &description->is.node);
-    lattice__trust_code_name(codec, &description->is.link_group);
-    lattice__trust_code_64(codec, &description->kin);
-    lattice__trust_code_32(codec, &description->use, LATTICE_GPU_UNREACHABLE);
+    lattice__code_text(codec, &description->is.uuid);
+    lattice__code_text(codec, &description->is.label);
+    lattice__code_text(codec, &description->is.node);
+    lattice__code_text(codec, &description->is.link_group);
+    lattice__code_64(codec, &description->kin);
+    lattice__code_32(codec, &description->use, LATTICE_GPU_UNREACHABLE);
 }
 
 static void code_engine(struct codec *codec, lattice_trust *trust)
 {
-    lattice__trust_code_64(codec, &trust->now_ms);
+    lattice__code_64(codec, &trust->now_ms);
     lattice__trust_code_fleet(codec, &trust->fleet);
     for (size_t i = 0; i < REMEMBERED_PASSES; i++) {
-        lattice__trust_code_64(codec, &trust->passes[i].key);
+        lattice__code_64(codec, &trust->passes[i].key);
         if (trust->passes[i].key)
-            lattice__trust_code_32(codec, &trust->passes[i].gpu, (uint32_t)trust->gpu_count);
+            lattice__code_32(codec, &trust->passes[i].gpu, (uint32_t)trust->gpu_count);
     }
     for (size_t i = 0; i < trust->gpu_count && !codec->failed; i++) {
         struct gpu *gpu = trust->gpus[i];
@@ -109,7 +109,7 @@ lattice_status lattice_trust_save(const lattice_trust *trust, void **bytes, size
     struct lattice__buffer out = { 0 };
     struct codec codec = start_writing(trust, &out, engine_mark);
     lattice__trust_code_options(&codec, (lattice_trust_options *)&trust->options);
-    lattice__trust_code_64(&codec, &(uint64_t){ trust->gpu_count });
+    lattice__code_64(&codec, &(uint64_t){ trust->gpu_count });
     for (size_t i = 0; i < trust->gpu_count; i++) {
         const struct gpu *gpu = trust->gpus[i];
         struct description description = { { 0, gpu->uuid, gpu->label, gpu->node, gpu->link_group },
@@ -138,9 +138,9 @@ lattice_status lattice_trust_restore(const void *bytes, size_t size, lattice_tru
     uint64_t count = 0;
     TRY(start_reading(&codec, bytes, size, engine_mark, error));
     lattice__trust_code_options(&codec, &options);
-    lattice__trust_code_64(&codec, &count);
+    lattice__code_64(&codec, &count);
     TRY(check_call(&codec, lattice_trust_new(&options, &trust, NULL), error));
-    codec.trust = trust;
+    codec.context = trust;
     for (uint64_t i = 0; i < count; i++) {
         struct description description = { .is.size = sizeof(description.is) };
         lattice_gpu number = 0;
@@ -169,7 +169,7 @@ lattice_status lattice_trust_save_part(const lattice_trust *trust, lattice_gpu g
     struct lattice__buffer out = { 0 };
     struct codec codec = start_writing(trust, &out, known ? gpu_mark : fleet_mark);
     if (known) {
-        lattice__trust_code_name(&codec, &(const char *){ known->uuid });
+        lattice__code_text(&codec, &(const char *){ known->uuid });
         lattice__trust_code_gpu(&codec, &known->record, &known->dossier);
     } else {
         lattice__trust_code_fleet(&codec, (struct fleet *)&trust->fleet);
@@ -195,7 +195,7 @@ static lattice_status restore_gpu(lattice_trust *trust, struct gpu *gpu, struct 
     OWNED(lattice_free) struct dossier *dossier = NULL;
     struct record record = { 0 };
     const char *uuid = NULL;
-    lattice__trust_code_name(codec, &uuid);
+    lattice__code_text(codec, &uuid);
     lattice__trust_code_gpu(codec, &record, &dossier);
     TRY(finish_reading(codec, error));
     if (strcmp(uuid, gpu->uuid) != 0)
@@ -218,7 +218,7 @@ lattice_status lattice_trust_restore_part(lattice_trust *trust, lattice_gpu gpu,
     struct gpu *known = NULL;
     if (gpu)
         TRY(lattice__trust_find(trust, gpu, &known, error));
-    OWNED(clear_codec) struct codec codec = { .trust = trust };
+    OWNED(clear_codec) struct codec codec = { .context = trust };
     TRY(start_reading(&codec, bytes, size, known ? gpu_mark : fleet_mark, error));
     return known ? restore_gpu(trust, known, &codec, error) : restore_fleet(trust, &codec, error);
 }

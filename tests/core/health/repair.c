@@ -33,8 +33,9 @@ START_TEST(what_a_remedy_and_a_verification_say_is_told)
     static const char *const texts[] = { "remedy gpu-reset has ended: simulated",
                                          "verification passed: simulated" };
     for (size_t i = 0; i < 2; i++, pass(0)) {
-        assert_ok(lattice_health_finish_order(health, "n0", lattice_health_get_order(health, "n0")->id,
-                                              true, "simulated", now_ms, &last_error));
+        assert_ok(lattice_health_finish_order(health, "n0",
+                                              lattice_health_get_order(health, "n0")->id, true,
+                                              "simulated", now_ms, &last_error));
         ck_assert_str_eq(lattice_health_next_notice(health)->text, texts[i]);
     }
 }

@@ -1,7 +1,7 @@
 /* A node's past as bytes: a version, its rack, its tallies and its warnings. */
+#include "base/codec.h"
 #include "base/error.h"
 #include "core/health/analyzer/model.h"
-#include "core/trust/codec.h"
 
 enum {
     FORMAT_VERSION = 1
@@ -9,14 +9,14 @@ enum {
 
 static void code_time(struct codec *codec, uint64_t *time_ms)
 {
-    lattice__trust_code_64(codec, time_ms);
+    lattice__code_64(codec, time_ms);
     codec->failed |= *time_ms > LATEST_TIME_MS;
 }
 
 static void code_text(struct codec *codec, char *text, size_t capacity)
 {
     const char *name = text;
-    lattice__trust_code_name(codec, &name);
+    lattice__code_text(codec, &name);
     codec->failed |= !*name || strlen(name) >= capacity;
     if (!codec->out && !codec->failed)
         memcpy(text, name, strlen(name) + 1);
@@ -24,35 +24,35 @@ static void code_text(struct codec *codec, char *text, size_t capacity)
 
 static void code_origin(struct codec *codec, struct origin *origin)
 {
-    lattice__trust_code_32(codec, &origin->source, UINT32_MAX);
-    lattice__trust_code_32(codec, &origin->code, UINT32_MAX);
-    lattice__trust_code_32(codec, &origin->part_count, MOST_DEVICE_PARTS);
+    lattice__code_32(codec, &origin->source, UINT32_MAX);
+    lattice__code_32(codec, &origin->code, UINT32_MAX);
+    lattice__code_32(codec, &origin->part_count, MOST_DEVICE_PARTS);
     for (size_t i = 0; i < origin->part_count; i++) {
-        lattice__trust_code_32(codec, &origin->parts[i].type, UINT32_MAX);
-        lattice__trust_code_32(codec, &origin->parts[i].value, UINT32_MAX);
+        lattice__code_32(codec, &origin->parts[i].type, UINT32_MAX);
+        lattice__code_32(codec, &origin->parts[i].value, UINT32_MAX);
     }
 }
 
 static void code_tally(struct codec *codec, struct rule_tally *tally)
 {
-    lattice__trust_code_64(codec, &tally->rule);
-    lattice__trust_code_64(codec, &tally->subject);
+    lattice__code_64(codec, &tally->rule);
+    lattice__code_64(codec, &tally->subject);
     code_time(codec, &tally->last_ms);
     code_time(codec, &tally->lingering_ms);
     code_time(codec, &tally->expires_ms);
     code_origin(codec, &tally->origin);
-    lattice__trust_code_32(codec, &tally->is_open, 1);
-    lattice__trust_code_32(codec, &tally->count, MOST_OCCURRENCES);
+    lattice__code_32(codec, &tally->is_open, 1);
+    lattice__code_32(codec, &tally->count, MOST_OCCURRENCES);
     for (size_t i = 0; i < tally->count; i++)
         code_time(codec, &tally->history[i]);
 }
 
 static void code_warning(struct codec *codec, struct warning *warning)
 {
-    lattice__trust_code_64(codec, &warning->rule);
-    lattice__trust_code_64(codec, &warning->subject);
+    lattice__code_64(codec, &warning->rule);
+    lattice__code_64(codec, &warning->subject);
     code_time(codec, &warning->until_ms);
-    lattice__trust_code_32(codec, &warning->is_about_rack, 1);
+    lattice__code_32(codec, &warning->is_about_rack, 1);
     code_text(codec, warning->check, sizeof(warning->check));
     code_text(codec, warning->text, sizeof(warning->text));
 }
@@ -62,9 +62,9 @@ static bool code_past(struct codec *codec, struct past *past, const char **rack)
 {
     uint32_t tally_count = (uint32_t)past->tally_count,
              warning_count = (uint32_t)past->warning_count;
-    lattice__trust_code_name(codec, rack);
-    lattice__trust_code_32(codec, &tally_count, MOST_TALLIES);
-    lattice__trust_code_32(codec, &warning_count, MOST_WARNINGS);
+    lattice__code_text(codec, rack);
+    lattice__code_32(codec, &tally_count, MOST_TALLIES);
+    lattice__code_32(codec, &warning_count, MOST_WARNINGS);
     if (!codec->out) {
         past->tallies = lattice__calloc(tally_count, sizeof(*past->tallies));
         past->warnings = lattice__calloc(warning_count, sizeof(*past->warnings));
@@ -89,7 +89,7 @@ void lattice__analyzer_save(const struct lattice__analyzer *analyzer, const char
     struct codec codec = { .out = out };
     uint64_t version = FORMAT_VERSION;
     const char *rack = past->rack ? past->rack->name : "";
-    lattice__trust_code_64(&codec, &version);
+    lattice__code_64(&codec, &version);
     code_past(&codec, past, &rack);
 }
 
@@ -97,7 +97,7 @@ static lattice_status read_past(struct lattice__analyzer *analyzer, const char *
                                 struct codec *codec, lattice_error *error)
 {
     uint64_t version = 0;
-    lattice__trust_code_64(codec, &version);
+    lattice__code_64(codec, &version);
     if (version > FORMAT_VERSION)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Upgrade this server.",
                              "the past of node %s was saved by a newer release", node);
