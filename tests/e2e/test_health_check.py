@@ -101,6 +101,13 @@ def test_a_copy_of_sys_is_checked_in_place_of_this_machine(shell, root):
     assert (last["name"], last["result"], *last["readings"]) == ("nic", "ok", "mlx5_0/1")
 
 
+def test_messages_that_the_ring_has_dropped_are_named_in_its_row(shell):
+    (shell.work / "ring").write_text("6,40,1,-;a late message\n")
+    done = attempt(shell, {"kernel": {"from": "kmsg", "path": "ring"}})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "ok       40 earlier messages are gone" in done.stdout.splitlines()[1]
+
+
 def test_a_signal_ends_the_scripts_too(shell):
     slow = script("slow", "echo $$ > new; mv new pid; sleep 1000", timeout="1h")
     (shell.work / "monitors.yaml").write_text(json.dumps(QUIET | {"scripts": [slow]}))
@@ -127,7 +134,7 @@ def test_gpus_show_their_faults_and_their_readings(shell, driver, tmp_path, with
         driver["LD_LIBRARY_PATH"] = str(tmp_path)
     driver["STAND_IN_DRIVER"] = (
         "0.capped 1.sram 1.brake 2.hardware_heat 2.reboot 3.software_heat 3.reset 3.slow 4.lost "
-        "5.stuck 6.uncorrected=2"
+        "5.stuck 6.uncorrected=2 1.bus=59"
     )
     status, checks = check(shell, {"gpu": "on"}, env=driver)
     found = {(f["entities"]["GPU"], *f["codes"]) for f in checks["gpu"]["faults"]}
@@ -143,6 +150,7 @@ def test_gpus_show_their_faults_and_their_readings(shell, driver, tmp_path, with
         ("5", "DCGM_FR_GPU_RECOVERY_RESET"),
         ("6", "DCGM_FR_VOLATILE_DBE_DETECTED"),
     }
+    assert checks["gpu"]["faults"][0]["entities"]["PCI"] == "0000:3b:00"
     assert checks["gpu"]["readings"].items() >= {
         ("gpu0.slowdown_celsius", "89"),
         ("gpu0.memory_temperature_celsius", "50"),

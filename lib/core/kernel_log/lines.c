@@ -51,8 +51,8 @@ static void review_held(lattice_kernel_log *log, bool can_wait)
 {
     struct prefix prefix = { 0 };
     struct note note = { 0 };
-    lattice__kernel_read_line((struct span){ log->held, log->held + log->held_size }, &prefix,
-                              &note);
+    lattice__kernel_read_line((struct span){ log->held, log->held + log->held_size }, &log->head,
+                              &prefix, &note);
     if (note.may_go_on && can_wait && log->held_size < sizeof(log->held))
         return;
     log->held_size = 0;
@@ -65,7 +65,7 @@ static void read_line(lattice_kernel_log *log, struct span given)
     struct prefix prefix = { 0 };
     struct note note = { 0 };
     log->line_count++;
-    bool is_known = lattice__kernel_read_line(line, &prefix, &note);
+    bool is_known = lattice__kernel_read_line(line, &log->head, &prefix, &note);
     if (log->held_size) {
         /* A name's few bytes can spell a harmless message, but no other. */
         bool goes_on = note.type == NOTE_HARMLESS;

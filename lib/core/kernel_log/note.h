@@ -62,8 +62,16 @@ struct prefix {
     bool is_continued; /* The line is indented as the rest of a message is. */
 };
 
+/* The last "TIME HOST kernel" that was read. In a storm the next line's differs only in digits, and
+ * to walk it again would take most of the time. Zero it at first. */
+struct syslog_head {
+    char text[128];
+    size_t size, host_offset, host_size;
+};
+
 /* Finds the first message that a reader knows. `line` has no colours. */
-bool lattice__kernel_read_line(struct span line, struct prefix *prefix, struct note *note);
+bool lattice__kernel_read_line(struct span line, struct syslog_head *head, struct prefix *prefix,
+                               struct note *note);
 
 static inline bool lattice__kernel_read_message(struct span text, struct note *note)
 {

@@ -242,18 +242,57 @@ static void enter_json(struct walk *walk)
     }
 }
 
-bool lattice__kernel_read_line(struct span line, struct prefix *prefix, struct note *note)
+/* These leave out the prefixes in which a number's value counts, such as a priority. */
+static bool is_head_part(char c)
+{
+    return is_time_part(c) || c == ' ' || c == ':';
+}
+
+static void remember_head(struct syslog_head *head, struct span line, const struct walk *walk)
+{
+    struct span text = { line.at, walk->rest.at }, rest = text, host = walk->prefix->host;
+    if (!walk->has_time || walk->awaits_day || walk->prefix->is_quoted || span_size(host) == 0 ||
+        walk->prefix->count || span_size(text) > sizeof(head->text) || peek(walk->rest) != ':' ||
+        take_while(&rest, is_head_part).end != text.end)
+        return;
+    head->size = span_size(text);
+    head->host_offset = (size_t)(host.at - line.at);
+    head->host_size = span_size(host);
+    memcpy(head->text, text.at, head->size);
+}
+
+static void take_known_head(struct walk *walk, struct span line, const struct syslog_head *head)
+{
+    if (head->size == 0 || span_size(line) <= head->size || line.at[head->size] != ':')
+        return;
+    for (size_t i = 0; i < head->size; i++) {
+        if (line.at[i] != head->text[i] && !(is_digit(line.at[i]) && is_digit(head->text[i])))
+            return;
+    }
+    const char *host = line.at + head->host_offset;
+    walk->prefix->host = (struct span){ host, host + head->host_size };
+    walk->rest.at = line.at + head->size;
+    walk->has_time = walk->has_ended = true;
+}
+
+bool lattice__kernel_read_line(struct span line, struct syslog_head *head, struct prefix *prefix,
+                               struct note *note)
 {
     struct walk walk = { line, prefix };
     prefix->is_continued = span_size(take_while(&walk.rest, is_blank)) >= CONTINUATION_INDENT;
     if ((peek(walk.rest) == '{' && line.end[-1] == '}') || starts(walk.rest, "\"MESSAGE\" : "))
         enter_json(&walk);
+    else
+        take_known_head(&walk, line, head);
     for (bool starts_field = true; walk.rest.at < walk.rest.end;) {
         char first = *walk.rest.at;
         if ((is_letter(first) || first == '[' || first == '?') &&
             lattice__kernel_read_message(walk.rest, note))
             return true;
+        bool had_ended = walk.has_ended;
         take_token(&walk, starts_field);
+        if (walk.has_ended && !had_ended)
+            remember_head(head, line, &walk);
         starts_field = span_size(take_while(&walk.rest, is_blank)) > 0;
     }
     return false;

@@ -33,6 +33,7 @@ struct lattice_kernel_log {
     lattice_kernel_log_options options;
     struct lattice__arena arena; /* Holds the overrides. */
     struct keyword_sieve sieve;
+    struct syslog_head head;
     uint64_t line_count, quoted_count, first_quoted_line;
 
     uint64_t keys[MOST_DEVICES];

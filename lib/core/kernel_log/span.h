@@ -108,13 +108,18 @@ static inline bool take_hex(struct span *span, uint32_t *number)
     return true;
 }
 
-/* Moves past the first `text`. */
+/* Moves past the first `text`. On a line's length, memmem() spends longer in preparing. */
 static inline bool skip_past(struct span *span, const char *text)
 {
-    const char *found = memmem(span->at, span_size(*span), text, strlen(text));
-    if (found)
-        span->at = found + strlen(text);
-    return found != NULL;
+    for (struct span rest = *span; rest.at < rest.end; rest.at++) {
+        if (!(rest.at = memchr(rest.at, *text, span_size(rest))))
+            break;
+        if (take(&rest, text)) {
+            *span = rest;
+            return true;
+        }
+    }
+    return false;
 }
 
 /* Moves past the last. */

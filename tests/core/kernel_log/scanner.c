@@ -122,6 +122,20 @@ START_TEST(a_process_cannot_name_itself_into_a_driver)
 }
 END_TEST
 
+START_TEST(a_prefix_like_the_last_has_its_own_host_and_is_no_more_believed)
+{
+    scan("Feb  6 07:20:05 n1 kernel: " XID "79, x\n"
+         "Feb  6 07:20:06 n2 kernel: [ 9.000000] " FELL
+         "Feb  6 07:20:06 n2 kernel: x[7]: segfault in " XID "48, x\n"
+         "Feb  6 07:20:06 n2 kernels: " XID "48, x\n"
+         "Feb  6 07:20:06 n2 logger: " XID "48, x\n");
+    ck_assert_str_eq(seen.summary, "xid 79 0000:3b:00 RESTART_BM; "
+                                   "gpu_fallen_off_bus - 0000:3b:00.0 RESTART_BM");
+    ck_assert_str_eq(seen.findings[1].host, "n2");
+    ck_assert_uint_eq(seen.quoted_count, 3);
+}
+END_TEST
+
 START_TEST(quoted_faults_are_counted_and_can_be_asked_for)
 {
     const char *text = "Feb  6 07:20:05 n1 relay[9]: " XID "79, x\n";
@@ -321,6 +335,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, nvlink_errors_and_xid_154_follow_the_drivers_verdict);
     tcase_add_test(tests, a_process_name_changes_no_verdict);
     tcase_add_test(tests, a_process_cannot_name_itself_into_a_driver);
+    tcase_add_test(tests, a_prefix_like_the_last_has_its_own_host_and_is_no_more_believed);
     tcase_add_test(tests, quoted_faults_are_counted_and_can_be_asked_for);
     tcase_add_test(tests, events_name_the_gpu_and_its_part);
     tcase_add_test(tests, a_reset_clears_its_gpu_or_asks_for_more);

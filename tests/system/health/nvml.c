@@ -24,6 +24,11 @@ typedef struct {
     unsigned long long counts[11];
     unsigned bThresholdExceeded;
 } nvmlEccSramErrorStatus_t;
+typedef struct {
+    char busIdLegacy[16];
+    unsigned domain, bus, device, pciDeviceId, pciSubSystemId;
+    char busId[32];
+} nvmlPciInfo_t;
 enum {
     NVML_SUCCESS = 0,
     NVML_ERROR_NOT_SUPPORTED = 3,
@@ -148,6 +153,12 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
                                 : NVML_ERROR_NOT_SUPPORTED;
     }
     return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
+{
+    *pci = (nvmlPciInfo_t){ .bus = value_of(device, "bus", "", 0) };
+    return pci->bus ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 }
 
 nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned *lanes)
