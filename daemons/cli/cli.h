@@ -39,8 +39,8 @@ extern const struct command submit_commands[], status_commands[], job_commands[]
     pki_commands[], cluster_commands[], tenant_commands[], vcluster_commands[],
     reservation_commands[], setting_commands[], topology_commands[], dag_commands[], why_commands[],
     gpu_commands[], impact_commands[], round_commands[], probe_commands[], health_commands[],
-    health_event_commands[], health_tool_commands[], conformance_commands[], receipt_commands[],
-    compat_commands[], completion_commands[], launch_commands[];
+    health_event_commands[], health_tool_commands[], alert_commands[], conformance_commands[],
+    receipt_commands[], compat_commands[], completion_commands[], launch_commands[];
 
 /* commands.c */
 

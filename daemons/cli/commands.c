@@ -15,6 +15,7 @@ const struct command_group command_groups[] = {
     { "Health", health_commands },
     { NULL, health_event_commands },
     { NULL, health_tool_commands },
+    { NULL, alert_commands },
     { "Conformance", conformance_commands },
     { "GPUs", gpu_commands },
     { NULL, impact_commands },

@@ -2,6 +2,7 @@ cli = static_library(
   'cli',
   files(
     'admin.c',
+    'alerts.c',
     'arguments.c',
     'arrays.c',
     'backup.c',

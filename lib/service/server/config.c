@@ -67,6 +67,7 @@ const struct lattice__setting lattice__server_settings[] = {
     { "backup.interval", AS(DURATION, backup_interval_ms) },
     { "backup.keep", AS(NUMBER, backup_keep), .least = 1 },
     { "backup.keep_daily", AS(NUMBER, backup_keep_daily) },
+    { "alerts.file", AS(TEXT, alerts_file) },
     { "attach.keepalive_timeout", AS(DURATION, attach_keepalive_ms), .least = 100 },
     { "attach.idle_timeout", AS(DURATION, attach_idle_ms) },
     { "steps.launch_timeout", AS(DURATION, launch_timeout_ms), .least = 100, .most = 50000 },

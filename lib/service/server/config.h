@@ -11,6 +11,7 @@ struct lattice__server_config {
     const char *cluster_name, *data_dir, *socket, *listen;
     const char *tls_listen, *quorum_listen, *advertise, *interface, *recover_from,
         *backup_directory;
+    const char *alerts_file;
     struct lattice__tls_files tls;
     bool is_bootstrap, trusts_vouched_root;
     const char **actuators;

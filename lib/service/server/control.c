@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "core/message/json.h"
+#include "service/server/alerts.h"
 #include "service/server/steps.h"
 
 /* The wall clock can be set while the timer runs. */
@@ -173,6 +174,7 @@ static lattice_status start_controllers(struct lattice__server *server, lattice_
     TRY(lattice__conforming_open(&server->conforming, error));
     lattice_trust_set_gate(server->trusting.engine, ask_breaker, server);
     TRY(lattice__launches_open(server, error));
+    TRY(lattice__alerts_start(server, error));
     lattice__marking_wake(server);
     run_soon(server);
     return propose_limits(server, error);
@@ -181,6 +183,7 @@ static lattice_status start_controllers(struct lattice__server *server, lattice_
 static void stop_controllers(struct lattice__server *server)
 {
     lattice__task_cancel(&server->control);
+    lattice__alerts_stop(server);
     lattice__launches_close(server);
     lattice__actuators_stop(server);
     lattice__conforming_close(&server->conforming);
@@ -206,6 +209,7 @@ void lattice__control_on_leadership(int is_leading, void *userdata)
 
 lattice_status lattice__control_open(struct lattice__server *server, lattice_error *error)
 {
+    TRY(lattice__alerts_open(server, error));
     server->control = (struct lattice__task){ run_controllers, server };
     server->control_timer = lattice__timer_new(&server->service.loop, run_controllers, server);
     return server->control_timer ? lattice__marking_open(server, error)
@@ -217,6 +221,7 @@ void lattice__control_close(struct lattice__server *server)
     stop_controllers(server);
     lattice__timer_free(MOVE(server->control_timer));
     lattice__marking_close(server);
+    lattice__alerts_close(server);
 }
 
 static void spread_job_event(struct lattice__server *server, const lattice_event *event)
@@ -269,6 +274,7 @@ void lattice__control_on_event(const lattice_event *event, void *userdata)
         return;
     run_soon(server);
     lattice__actuators_on_event(server, event);
+    lattice__alerts_on_event(server, event);
     if (event->kind == LATTICE_EVENT_GPU_CHANGED &&
         lattice__card_awaits_marks(lattice__state_card(server->state, event->name)))
         lattice__marking_wake(server);

@@ -1,5 +1,9 @@
 service_sources += files(
   'actuators.c',
+  'alert_calls.c',
+  'alert_feed.c',
+  'alert_outlet.c',
+  'alerts.c',
   'allocations.c',
   'anomalies.c',
   'backups.c',

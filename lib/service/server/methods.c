@@ -1,4 +1,5 @@
 /* The API: each call's gRPC name, REST route, permission and traits. */
+#include "service/server/alerts.h"
 #include "service/server/handlers.h"
 
 #define ALLOCATIONS PB_TYPE(allocation_service)
@@ -7,6 +8,7 @@
 #define TRUST PB_TYPE(trust_service)
 #define HEALTH PB_TYPE(health_service)
 #define CONFORMANCE PB_TYPE(conformance_service)
+#define ALERTS PB_TYPE(alert_service)
 #define IMPACT PB_TYPE(impact_service)
 #define ADMIN PB_TYPE(admin_service)
 #define POLICY PB_TYPE(policy_service)
@@ -130,6 +132,11 @@ const struct lattice__method lattice__methods[] = {
       lattice__serve_set_baseline },
     { CONFORMANCE, "RemoveBaseline", "DELETE /conformance/baselines", ADMINS, WRITES,
       lattice__serve_remove_baseline },
+
+    { ALERTS, "ListAlertReceivers", "GET /alerts/receivers", OPERATORS, READS,
+      lattice__serve_list_alert_receivers },
+    { ALERTS, "TestAlertReceiver", "POST /alerts/receivers/{name}/test", ADMINS, WRITES,
+      lattice__serve_test_alert_receiver },
 
     { TRUST, "ListGpus", "GET /gpus", ANYONE, READS, lattice__serve_list_gpus },
     { TRUST, "GetGpu", "GET /gpus/{id}", ANYONE, READS, lattice__serve_get_gpu },

@@ -70,6 +70,7 @@ struct lattice__server {
     struct lattice__envoy *envoys; /* One for each actuator. */
     struct lattice__conforming conforming;
     struct lattice__marking marking;
+    struct lattice__alerts *alerts; /* NULL without a file of them. */
     struct lattice__task control;
     struct lattice__timer *control_timer;
 

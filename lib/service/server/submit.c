@@ -1,3 +1,4 @@
+#include "service/server/alerts.h"
 #include "service/server/handlers.h"
 
 /* It lives in the call's arena, since a submission may wait for the index. */
@@ -99,6 +100,7 @@ static lattice_status submit(struct lattice__call *call, struct lattice__recalle
     if (recalled.count) /* What it was lent has lapsed. */
         TRY(lattice__caller_identity(call, &submitter->owner, error));
     TRY(lattice__admit(&submitter->admission, request->allocation, error));
+    lattice__alerts_warn_of_mail(server_of(call), &submitter->admission, request->allocation);
     PB(SubmitResponse) *response = lattice__message_new(&call->arena, PB_TYPE(submit_response));
     PB(Submission) submission = submission_of(submitter, request->allocation);
     if (call->arena.failed)
@@ -199,6 +201,9 @@ lattice_status lattice__serve_submit_dag(struct lattice__call *call, lattice_err
     if (was_submitted(call, request->request_id, &response->id))
         return lattice__call_reply(call, response);
     TRY(lattice__admit_dag(&submitter->admission, request->dag, error));
+    for (size_t i = 0; i < request->dag->n_allocations; i++)
+        lattice__alerts_warn_of_mail(server_of(call), &submitter->admission,
+                                     request->dag->allocations[i]);
     response->warnings = submitter->admission.warnings;
     response->n_warnings = submitter->admission.warning_count;
     if (request->check_only)

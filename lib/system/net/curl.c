@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 enum {
     USUAL_LIMIT_MS = 10000,
@@ -72,7 +73,6 @@ void lattice__fetched_clear(struct lattice__fetched *fetched)
 struct transfer {
     struct lattice__buffer *body;
     size_t limit_bytes;
-    int cancel_fd;
 };
 
 static size_t on_bytes(char *bytes, size_t one, size_t size, void *userdata)
@@ -88,8 +88,7 @@ static int on_progress(void *userdata, curl_off_t to_get, curl_off_t got, curl_o
                        curl_off_t sent)
 {
     (void)to_get, (void)got, (void)to_send, (void)sent;
-    const struct transfer *transfer = userdata;
-    return poll(&(struct pollfd){ transfer->cancel_fd, POLLIN }, 1, 0) > 0;
+    return poll(&(struct pollfd){ *(const int *)userdata, POLLIN }, 1, 0) > 0;
 }
 
 static lattice_status list_headers(const struct lattice__curl *curl, const char *const *headers,
@@ -108,25 +107,30 @@ static lattice_status list_headers(const struct lattice__curl *curl, const char 
     return LATTICE_OK;
 }
 
+static void set_limits(const struct lattice__curl *curl, uint64_t limit_ms, const int *cancel_fd)
+{
+    CURL *easy = curl->easy;
+    curl->easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl->easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)(limit_ms ? limit_ms : USUAL_LIMIT_MS));
+    curl->easy_setopt(easy, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl->easy_setopt(easy, CURLOPT_XFERINFODATA, cancel_fd);
+    curl->easy_setopt(easy, CURLOPT_NOPROGRESS, 0L);
+}
+
 static void set_options(const struct lattice__curl *curl, const struct lattice__fetch *fetch,
                         struct curl_slist *headers, struct transfer *transfer)
 {
     CURL *easy = curl->easy;
+    set_limits(curl, fetch->limit_ms, &fetch->cancel_fd);
     curl->easy_setopt(easy, CURLOPT_URL, fetch->url);
     curl->easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
-    curl->easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl->easy_setopt(easy, CURLOPT_USERAGENT, "lattice/" LATTICE_VERSION);
-    curl->easy_setopt(easy, CURLOPT_TIMEOUT_MS,
-                      (long)(fetch->limit_ms ? fetch->limit_ms : USUAL_LIMIT_MS));
     curl->easy_setopt(easy, CURLOPT_CUSTOMREQUEST, fetch->method);
     curl->easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
     curl->easy_setopt(easy, CURLOPT_SSLCERT, fetch->cert_file);
     curl->easy_setopt(easy, CURLOPT_SSLKEY, fetch->key_file);
     curl->easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_bytes);
     curl->easy_setopt(easy, CURLOPT_WRITEDATA, transfer);
-    curl->easy_setopt(easy, CURLOPT_XFERINFOFUNCTION, on_progress);
-    curl->easy_setopt(easy, CURLOPT_XFERINFODATA, transfer);
-    curl->easy_setopt(easy, CURLOPT_NOPROGRESS, 0L);
     if (fetch->body)
         curl->easy_setopt(easy, CURLOPT_POSTFIELDS, fetch->body);
     if (fetch->ca_file)
@@ -159,8 +163,7 @@ lattice_status lattice__curl_fetch(struct lattice__curl *curl, const struct latt
                                    struct lattice__fetched *fetched, lattice_error *error)
 {
     struct transfer transfer = { &fetched->body,
-                                 fetch->limit_bytes ? fetch->limit_bytes : USUAL_LIMIT_BYTES,
-                                 fetch->cancel_fd };
+                                 fetch->limit_bytes ? fetch->limit_bytes : USUAL_LIMIT_BYTES };
     struct curl_slist *headers = NULL;
     char reason[CURL_ERROR_SIZE] = "";
     curl_off_t retry_after_seconds = 0;
@@ -178,4 +181,82 @@ lattice_status lattice__curl_fetch(struct lattice__curl *curl, const struct latt
     }
     curl->slist_free_all(headers);
     return status == LATTICE_OK && fetched->body.failed ? lattice__fail_nomem(error) : status;
+}
+
+struct dialogue {
+    const char *unsent;
+    struct lattice__mailed *mailed;
+    bool has_sent_text;
+};
+
+static size_t on_room(char *room, size_t one, size_t size, void *userdata)
+{
+    struct dialogue *dialogue = userdata;
+    size = strnlen(dialogue->unsent, one * size);
+    memcpy(room, dialogue->unsent, size);
+    dialogue->unsent += size;
+    dialogue->has_sent_text = true;
+    return size;
+}
+
+static size_t on_reply(char *line, size_t one, size_t size, void *userdata)
+{
+    struct lattice__mailed *mailed = ((struct dialogue *)userdata)->mailed;
+    size_t length = one * size;
+    while (length && (line[length - 1] == '\r' || line[length - 1] == '\n'))
+        length--;
+    if (length >= 3 && (*line == '4' || *line == '5'))
+        lattice__text_format(mailed->objection, sizeof(mailed->objection), "%.*s", (int)length,
+                             line);
+    return size;
+}
+
+static void set_mail_options(const struct lattice__curl *curl, const struct lattice__mail *mail,
+                             struct curl_slist *recipients, struct dialogue *dialogue)
+{
+    CURL *easy = curl->easy;
+    set_limits(curl, mail->limit_ms, &mail->cancel_fd);
+    curl->easy_setopt(easy, CURLOPT_URL, mail->url);
+    curl->easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "smtp,smtps");
+    curl->easy_setopt(easy, CURLOPT_PROXY, "");
+    /* Mail servers soon close an idle connection. */
+    curl->easy_setopt(easy, CURLOPT_FORBID_REUSE, 1L);
+    curl->easy_setopt(easy, CURLOPT_USE_SSL,
+                      (long)(mail->may_be_clear ? CURLUSESSL_NONE : CURLUSESSL_ALL));
+    curl->easy_setopt(easy, CURLOPT_USERNAME, mail->user);
+    curl->easy_setopt(easy, CURLOPT_PASSWORD, mail->password);
+    curl->easy_setopt(easy, CURLOPT_MAIL_FROM, mail->from);
+    curl->easy_setopt(easy, CURLOPT_MAIL_RCPT, recipients);
+    curl->easy_setopt(easy, CURLOPT_MAIL_RCPT_ALLLOWFAILS, 1L);
+    curl->easy_setopt(easy, CURLOPT_UPLOAD, 1L);
+    curl->easy_setopt(easy, CURLOPT_READFUNCTION, on_room);
+    curl->easy_setopt(easy, CURLOPT_READDATA, dialogue);
+    curl->easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_reply);
+    curl->easy_setopt(easy, CURLOPT_HEADERDATA, dialogue);
+    if (mail->ca_file)
+        curl->easy_setopt(easy, CURLOPT_CAINFO, mail->ca_file);
+}
+
+lattice_status lattice__curl_mail(struct lattice__curl *curl, const struct lattice__mail *mail,
+                                  struct lattice__mailed *mailed, lattice_error *error)
+{
+    struct dialogue dialogue = { mail->text, mailed };
+    struct curl_slist *recipients = NULL;
+    char reason[CURL_ERROR_SIZE] = "";
+    *mailed = (struct lattice__mailed){ 0 };
+    lattice_status status = list_headers(curl, mail->to, &recipients, error);
+    if (status == LATTICE_OK) {
+        set_mail_options(curl, mail, recipients, &dialogue);
+        curl->easy_setopt(curl->easy, CURLOPT_ERRORBUFFER, reason);
+        CURLcode code = curl->easy_perform(curl->easy);
+        status = code == CURLE_OK ? LATTICE_OK : describe_failure(curl, code, reason, error);
+        mailed->is_about_mail =
+            *mailed->objection && (code == CURLE_SEND_ERROR || dialogue.has_sent_text);
+        /* The server's words may repeat what it was sent. */
+        if (code == CURLE_LOGIN_DENIED)
+            mailed->objection[0] = '\0';
+        curl->easy_reset(curl->easy);
+    }
+    curl->slist_free_all(recipients);
+    return status;
 }

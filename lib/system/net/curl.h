@@ -43,4 +43,25 @@ void lattice__fetched_clear(struct lattice__fetched *fetched);
 lattice_status lattice__curl_fetch(struct lattice__curl *curl, const struct lattice__fetch *fetch,
                                    struct lattice__fetched *fetched, lattice_error *error);
 
+struct lattice__mail {
+    const char *url; /* smtp, with STARTTLS, or smtps. No proxy is used. */
+    const char *from;
+    const char *const *to;       /* Ended by NULL. */
+    const char *text;            /* With its headers. Its lines end in CRLF. */
+    const char *user, *password; /* May be NULL, like the next. */
+    const char *ca_file;
+    uint64_t limit_ms; /* These two are as for a fetch. */
+    int cancel_fd;
+    bool may_be_clear; /* It does without STARTTLS. */
+};
+
+struct lattice__mailed {
+    char objection[160]; /* The server's last reply of 4xx or 5xx, or empty. */
+    bool is_about_mail;  /* That was to its addresses or its text, and not to the connection. */
+};
+
+/* Succeeds if the server took it for any recipient. Fails as lattice__curl_fetch() does. */
+lattice_status lattice__curl_mail(struct lattice__curl *curl, const struct lattice__mail *mail,
+                                  struct lattice__mailed *mailed, lattice_error *error);
+
 #endif

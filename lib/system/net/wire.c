@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "lattice/v1/alerts.pb-c.h"
 #include "lattice/v1/conformance.pb-c.h"
 #include "lattice/v1/health.pb-c.h"
 
@@ -55,10 +56,19 @@ lattice_status lattice__status_from_grpc_code(unsigned code)
 }
 
 const ProtobufCServiceDescriptor *const lattice__public_services[] = {
-    PB_TYPE(allocation_service), PB_TYPE(node_service),        PB_TYPE(admin_service),
-    PB_TYPE(trust_service),      PB_TYPE(history_service),     PB_TYPE(cluster_service),
-    PB_TYPE(policy_service),     PB_TYPE(impact_service),      PB_TYPE(step_service),
-    PB_TYPE(health_service),     PB_TYPE(conformance_service), NULL,
+    PB_TYPE(allocation_service),
+    PB_TYPE(node_service),
+    PB_TYPE(admin_service),
+    PB_TYPE(trust_service),
+    PB_TYPE(history_service),
+    PB_TYPE(cluster_service),
+    PB_TYPE(policy_service),
+    PB_TYPE(impact_service),
+    PB_TYPE(step_service),
+    PB_TYPE(health_service),
+    PB_TYPE(conformance_service),
+    PB_TYPE(alert_service),
+    NULL,
 };
 
 struct lattice__arena lattice__message_arena(size_t message_bytes)

@@ -1,5 +1,5 @@
-public_protos = ['admin', 'allocations', 'cluster', 'conformance', 'health', 'health_event', 'history', 'impact', 'nodes', 'policy', 'steps', 'trust']
-internal_protos = ['agent', 'healing', 'member', 'probing', 'quorum', 'spool', 'state', 'step_tree', 'supervisor']
+public_protos = ['admin', 'alerts', 'allocations', 'cluster', 'conformance', 'health', 'health_event', 'history', 'impact', 'nodes', 'policy', 'steps', 'trust']
+internal_protos = ['agent', 'alert_store', 'healing', 'member', 'probing', 'quorum', 'spool', 'state', 'step_tree', 'supervisor']
 proto_files = []
 foreach name : public_protos + internal_protos
   proto_files += files(name + '.proto')

@@ -6,6 +6,7 @@
 
 #include "base/base64.h"
 #include "core/message/json.h"
+#include "lattice/v1/alerts.pb-c.h"
 #include "lattice/v1/conformance.pb-c.h"
 #include "lattice/v1/health.pb-c.h"
 
@@ -42,9 +43,10 @@ static void assert_mapped(const ProtobufCMessageDescriptor *type)
 START_TEST(every_message_uses_only_what_the_mapping_knows_and_none_is_recursive)
 {
     const ProtobufCServiceDescriptor *services[] = {
-        PB_TYPE(allocation_service), PB_TYPE(node_service),   PB_TYPE(admin_service),
-        PB_TYPE(trust_service),      PB_TYPE(agent_service),  PB_TYPE(policy_service),
-        PB_TYPE(impact_service),     PB_TYPE(health_service), PB_TYPE(conformance_service),
+        PB_TYPE(allocation_service),  PB_TYPE(node_service),   PB_TYPE(admin_service),
+        PB_TYPE(trust_service),       PB_TYPE(agent_service),  PB_TYPE(policy_service),
+        PB_TYPE(impact_service),      PB_TYPE(health_service), PB_TYPE(alert_service),
+        PB_TYPE(conformance_service),
     };
     for (size_t i = 0; i < ARRAY_LENGTH(services); i++) {
         for (unsigned j = 0; j < services[i]->n_methods; j++) {

@@ -1,0 +1,174 @@
+#include "core/alert/news.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/text.h"
+
+struct key {
+    char text[2 * LATTICE__LONGEST_NAME];
+};
+
+static struct key key_of(const char *kind, const char *subject)
+{
+    struct key key;
+    lattice__text_format(key.text, sizeof(key.text), "%s/%s", kind, subject);
+    return key;
+}
+
+struct finding {
+    const char *kind;
+    uint32_t severity;
+    const char *key; /* Empty if nothing will resolve it; then it is known by its entry. */
+    const char *node, *text;
+    uint64_t time_ms, job, entry;
+};
+
+static void raise_alert(struct lattice__news news, struct finding finding)
+{
+    char key[sizeof(struct key)];
+    lattice__text_format(key, sizeof(key), "%s/#%" PRIu64, finding.kind, finding.entry);
+    PB(Alert) alert = PB_INIT(ALERT);
+    alert.lasts = *finding.key != '\0';
+    alert.key = alert.lasts ? (char *)finding.key : key;
+    alert.kind = (char *)finding.kind;
+    alert.severity = finding.severity;
+    alert.node = (char *)finding.node;
+    alert.text = (char *)finding.text;
+    alert.job = finding.job;
+    alert.start_ms = finding.time_ms;
+    lattice__book_raise(news.book, &alert, news.now_ms);
+}
+
+static const char *kind_of_health(const PB(HealthEntry) *entry)
+{
+    static const struct {
+        const char *action, *kind;
+    } kinds[] = {
+        { "HealthFault", "fault" },
+        { "HealthHold", "hold" },
+        { "HealthNeedsPerson", "person" },
+        { "HealthRepair", "repair" },
+        { "HealthBreakerTripped", "breaker" },
+        { "HealthJobBlamed", "job" },
+        { "HealthPolicyError", "policy" },
+        { "HealthDryRun", "dry_run" },
+        { "HealthRepeat", "repeat" },
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++) {
+        if (strcmp(entry->action, kinds[i].action) == 0)
+            return kinds[i].kind;
+    }
+    return strstr(entry->action, "Drift") ? "drift" : "event";
+}
+
+static void take_health(struct lattice__news news, uint64_t entry, const PB(LedgerRecord) *record)
+{
+    const PB(HealthEntry) *health = record->health;
+    uint32_t severity = lattice__alert_severity_named(health->severity);
+    if (health->resolved)
+        lattice__book_resolve(news.book, health->key, health->text, record->time_ms, news.now_ms);
+    else
+        raise_alert(news, (struct finding){ kind_of_health(health),
+                                            GREATER(severity, LATTICE_HEALTH_INFO), health->key,
+                                            health->node, health->text, record->time_ms,
+                                            health->job, entry });
+}
+
+static void take_trust(struct lattice__news news, uint64_t entry, const PB(LedgerRecord) *record)
+{
+    const PB(TrustEvent) *event = record->trust;
+    struct key quarantine = key_of("quarantine", event->uuid);
+    struct finding finding = { "trust",     LATTICE_HEALTH_INFO, "",         event->node,
+                               event->text, record->time_ms,     event->job, entry };
+    if (strcmp(event->action, "GpuQuarantined") == 0 ||
+        strcmp(event->action, "GpuCondemned") == 0) {
+        /* Either may come alone. After a quarantine, the second is news of its own. */
+        finding.kind = "quarantine";
+        finding.severity = LATTICE_HEALTH_CRITICAL;
+        if (!lattice__book_get_firing(news.book, quarantine.text))
+            finding.key = quarantine.text;
+        else if (event->state != PB_ENUM(TRUST_STATE, CONDEMNED))
+            return;
+    } else if (strcmp(event->action, "TrustPattern") == 0) {
+        finding.kind = "pattern";
+        finding.severity = LATTICE_HEALTH_CRITICAL;
+    } else if (strcmp(event->action, "GpuApproval") == 0 ||
+               strcmp(event->action, "TrustAlert") == 0) {
+        finding.severity = LATTICE_HEALTH_WARNING;
+    } else if (strcmp(event->action, "GpuHealthy") == 0 ||
+               strcmp(event->action, "GpuSuspect") == 0) {
+        lattice__book_resolve(news.book, quarantine.text, "the GPU is back in service",
+                              record->time_ms, news.now_ms);
+    }
+    raise_alert(news, finding);
+}
+
+void lattice__news_of_record(struct lattice__news news, uint64_t entry,
+                             const PB(LedgerRecord) *record)
+{
+    if (record->kind_case == PB_KIND(LEDGER_RECORD, HEALTH))
+        take_health(news, entry, record);
+    else if (record->kind_case == PB_KIND(LEDGER_RECORD, TRUST))
+        take_trust(news, entry, record);
+}
+
+void lattice__news_of_node(struct lattice__news news, const struct lattice__node *node)
+{
+    struct key key = key_of("down", node->name);
+    if (node->liveness == PB_ENUM(NODE_STATE, READY))
+        lattice__book_resolve(news.book, key.text, "it is back", news.time_ms, news.now_ms);
+    if (node->liveness != PB_ENUM(NODE_STATE, DOWN))
+        return;
+    struct finding finding = { "down",     LATTICE_HEALTH_CRITICAL,     key.text,
+                               node->name, "Down: its agent is silent", news.time_ms };
+    if (node->health && node->health->shown_state == PB_ENUM(NODE_STATE, BOOTING)) {
+        finding.severity = LATTICE_HEALTH_INFO;
+        finding.text = "Down while it reboots for a repair";
+    } else if (lattice__node_hold_of(node, LATTICE__OPERATOR_HOLD)) {
+        finding.severity = LATTICE_HEALTH_WARNING;
+        finding.text = "Down while an operator holds it";
+    }
+    raise_alert(news, finding);
+}
+
+void lattice__news_of_standing(struct lattice__news news)
+{
+    const struct lattice__records *records = news.state->records;
+    LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link) {
+        const PB(Hold) *hold = lattice__node_hold_of(node, LATTICE__HEALTH_HOLD);
+        if (hold)
+            raise_alert(news, (struct finding){ "hold", LATTICE_HEALTH_CRITICAL,
+                                                key_of("hold", node->name).text, node->name,
+                                                hold->reason, hold->time_ms });
+    }
+    LIST_FOR_EACH (card, &records->cards, struct lattice__card, link) {
+        if (!card->is_present || !lattice__card_is_held(card))
+            continue;
+        char text[LATTICE__LONGEST_ALERT_TEXT];
+        lattice__text_format(text, sizeof(text), "GPU %s is out of service: %s",
+                             lattice__card_label(card).text, card->belief->reason);
+        raise_alert(news, (struct finding){ "quarantine", LATTICE_HEALTH_CRITICAL,
+                                            key_of("quarantine", card->uuid).text, card->node, text,
+                                            news.time_ms });
+    }
+}
+
+/* NULL if what it is about is still there. */
+static const char *departure_of(const lattice_state *state, const PB(Alert) *alert)
+{
+    if (!lattice__text_starts_with(alert->key, "quarantine/"))
+        return *alert->node && !lattice__state_node(state, alert->node) ? "the node was removed"
+                                                                        : NULL;
+    const struct lattice__card *card = lattice__state_card(state, strchr(alert->key, '/') + 1);
+    return card && card->is_present ? NULL : "the GPU has left the cluster";
+}
+
+void lattice__news_of_departures(struct lattice__news news)
+{
+    LIST_FOR_EACH (line, &news.book->lines, struct lattice__alert_line, link) {
+        const char *ending = departure_of(news.state, line->is);
+        if (ending)
+            lattice__book_resolve(news.book, line->is->key, ending, news.time_ms, news.now_ms);
+    }
+}

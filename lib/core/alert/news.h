@@ -1,0 +1,24 @@
+/* Turns what is committed into alerts. The ledger has most of it; that a node is Down, only the
+ * state says. */
+#ifndef LATTICE_CORE_ALERT_NEWS_H
+#define LATTICE_CORE_ALERT_NEWS_H
+
+#include "core/alert/book.h"
+#include "core/state/model.h"
+
+struct lattice__news {
+    struct lattice__alert_book *book;
+    const lattice_state *state;
+    uint64_t time_ms, now_ms; /* By the wall clock, and monotonic. */
+};
+
+void lattice__news_of_record(struct lattice__news news, uint64_t entry,
+                             const PB(LedgerRecord) *record);
+/* Its liveness, or what excuses it, may have changed. */
+void lattice__news_of_node(struct lattice__news news, const struct lattice__node *node);
+/* For a new book, which the ledger will not tell: the holds and quarantines that stand now. */
+void lattice__news_of_standing(struct lattice__news news);
+/* Resolves the alerts of nodes and GPUs that have left the cluster. */
+void lattice__news_of_departures(struct lattice__news news);
+
+#endif
