@@ -143,6 +143,9 @@ static lattice_status describe_failure(const struct lattice__curl *curl, CURLcod
                                        const char *reason, lattice_error *error)
 {
     reason = *reason ? reason : curl->easy_strerror(code);
+    if (code == CURLE_UNSUPPORTED_PROTOCOL && strstr(reason, "HTTP/0.9"))
+        return lattice__fail(error, LATTICE_ERR_UNAVAILABLE, "Check its port.",
+                             "what answers there does not speak HTTP");
     switch (code) {
     case CURLE_ABORTED_BY_CALLBACK:
         return lattice__fail(error, LATTICE_ERR_CANCELLED, "", "the call was stopped");
