@@ -2,12 +2,14 @@
 """Health, conformance and mail through the client, on a real cluster."""
 
 import dataclasses
+import threading
 from datetime import datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from client_fixtures import client, local  # noqa: F401
 from harness import wait_until
-from lattice_sdk import Executor, LatticeInvalidError, LatticeStateError
+from lattice_sdk import Executor, LatticeInvalidError, LatticeStateError, LocalCluster
 from lattice_sdk.health import Event
 
 XID = Event(
@@ -61,3 +63,21 @@ def test_a_job_asks_for_mail(client):
     assert (spec.mail_type, spec.mail_user) == ("END,FAIL", "a@example.org,b")
     with pytest.raises(LatticeInvalidError, match="no event to send mail for"):
         client.submit(entrypoint="true", mail_type="done")
+
+
+def test_a_receiver_of_alerts_is_tested_and_listed(tmp_path):
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as hook:
+        threading.Thread(target=hook.handle_request, daemon=True).start()
+        file = tmp_path / "alerts.yaml"
+        url = f"http://127.0.0.1:{hook.server_port}/"
+        file.write_text(f"receivers:\n  hook: {{type: webhook, url: '{url}'}}\n")
+        with LocalCluster(1, settings={"alerts.file": file}) as cluster:
+            assert cluster.client().test_alert_receiver("hook", severity="warning").delivered
+            (receiver,) = cluster.client().list_alert_receivers()
+    assert (receiver.name, receiver.type) == ("hook", "webhook")
