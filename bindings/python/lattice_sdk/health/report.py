@@ -30,7 +30,7 @@ class Source:
     """Such as "gpu", "disk:/tmp" or "scripts:nhc"."""
     state: SourceState
     detail: str
-    """Why it is not watching."""
+    """Why it is not watching, or what it cannot see."""
     hint: str
     faults: tuple[Event, ...]
     """Only in a report, like `readings`."""
