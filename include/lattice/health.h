@@ -46,7 +46,7 @@ typedef struct lattice_health_options {
     uint64_t breaker_window_ms; /**< 5 minutes. */
     uint64_t breaker_most_held; /**< Nodes held at once: half of them, at least 4. */
     uint64_t blame_jobs;        /**< That must fail in a row to blame their node, up to 16: 4. */
-    uint64_t blame_users;       /**< Whose jobs those must be: 2. */
+    uint64_t blame_users;       /**< Whose jobs those must be, unless there is only one: 2. */
     uint64_t blame_odds;        /**< Against so many failing by chance: 100,000 to 1. */
     uint64_t blame_nodes;       /**< On which a job must fail to be blamed itself, 2 to 8: 3. */
     uint64_t blame_window_ms;   /**< 1 day. */
@@ -189,7 +189,7 @@ lattice_status lattice_health_add_event(lattice_health *health, const lattice_he
  *  evicted, or that ran out of time or of the memory that they asked for. */
 typedef struct lattice_health_attempt {
     size_t size;    /**< Set to sizeof(lattice_health_attempt). */
-    uint64_t job;   /**< Not 0, and the same for each of its attempts. */
+    uint64_t job;   /**< Not 0, the same for each of its attempts, and higher for a later job. */
     uint64_t array; /**< Shared by the tasks of an array; else 0. */
     const char *user;
     const char *const *nodes; /**< Unknown ones are passed over. */

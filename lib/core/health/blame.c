@@ -208,7 +208,7 @@ static lattice_status judge_node(lattice_health *health, struct node *node, latt
         if (job)
             job->is_explained = true;
     }
-    return end_warning(health, node, "more jobs have failed", error);
+    return end_warning(health, node, "it is no longer in doubt", error);
 }
 
 /* Returns whether it is the user's first failure in the streak. */
