@@ -49,10 +49,8 @@ service_dependencies = {
   'wslay': cc.find_library('wslay', required: services),
   'crypto': dependency('libcrypto', required: services),
   'sodium': dependency('libsodium', required: services),
-    # These three are opened when they are first used.
+    # Opened when it is first used.
     'ssl': dependency('libssl', required: services).partial_dependency(compile_args: true, includes: true),
-    'curl': dependency('libcurl', version: '>= 7.85', required: services).partial_dependency(compile_args: true, includes: true),
-    'systemd': dependency('libsystemd', required: services).partial_dependency(compile_args: true, includes: true),
     'sqlite': dependency('sqlite3', required: services),
     'threads': dependency('threads', required: services),
     # Replicas of older releases can apply different commands after a partition.
@@ -63,6 +61,13 @@ protoc_gen_c = find_program('protoc-gen-c', required: services)
 with_services = protoc.found() and protoc_gen_c.found()
 foreach name, each : service_dependencies
   with_services = with_services and each.found()
+endforeach
+# These are opened at run time too, and pkg-config must not ask a static link for all that they need.
+header_dependencies = []
+foreach name, version : {'libcurl': '>= 7.85', 'libsystemd': '>= 0'}
+  found = dependency(name, version: version, required: services)
+  with_services = with_services and found.found()
+  header_dependencies += found.partial_dependency(compile_args: true, includes: true)
 endforeach
 if with_services and not with_ledger
     error('the services keep their history in the ledger: enable it, or disable them too')

@@ -79,7 +79,7 @@ lattice_archive = static_library(
   sources,
   c_args: posix_args + ['-DLATTICE_VERSION="@0@"'.format(meson.project_version())],
   include_directories: internal_include,
-  dependencies: library_dependencies,
+  dependencies: library_dependencies + header_dependencies,
   pic: true,
   install: true,
 )

@@ -88,6 +88,12 @@ def test_the_embedded_scheduler_needs_only_libc_and_libm(installed):
     assert installed.sanitizers or libraries <= {"libc", "libm"}
 
 
+def test_the_health_example_repairs_a_node_with_only_libc_and_libm(installed):
+    program = installed.build("health", "lattice-engines")
+    assert "reboot" in run(program)
+    assert installed.sanitizers or list_libraries(program) <= {"libc", "libm"}
+
+
 def test_the_mpiexec_example_needs_only_libc_and_runs_mpich(installed, tmp_path):
     mpiexec = installed.build("mpiexec", "lattice-engines")
     assert installed.sanitizers or list_libraries(mpiexec) <= {"libc", "libm"}

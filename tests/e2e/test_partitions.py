@@ -67,7 +67,7 @@ def test_an_agent_outlives_a_late_hello_of_its_own(new_site):
     # To the server, this is a connection that n1 gave up on and whose packets arrive after all.
     node, echo = site.nodes["n1"], site.add_agent("echo")
     echo.config["tls"] = node.config["tls"]
-    shutil.copytree(node.data, echo.data)
+    shutil.copytree(node.data, echo.data, ignore=shutil.ignore_patterns("*.sock"))
     echo.start().wait_for_log("has joined")
     echo.kill()
     wait_until(lambda: node.daemon.poll() is not None or node.log().count("has joined") > 1)
