@@ -23,6 +23,7 @@ gpus:
   count: 0
   type: ""
   discover: false # Ask NVIDIA's driver, in place of `count`.
+  discover_timeout: 2m
   # visible: 0,1
   # dcgmi: /usr/bin/dcgmi # For deep tests. Looked for on the PATH unless it is set; "off" skips it.
 power_watts: 0

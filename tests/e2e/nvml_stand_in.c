@@ -1,8 +1,10 @@
 /* Stands in for libnvidia-ml.so.1. STAND_IN_GPUS gives the GPUs' models, with commas; a model of
- * "mig", "denied" or "lost" acts so. STAND_IN_INIT gives the result of nvmlInit_v2(). */
+ * "mig", "denied" or "lost" acts so. STAND_IN_INIT gives the result of nvmlInit_v2(), or is
+ * "hang". */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #ifndef NVML_API_VERSION /* To check the signatures, build it with -include nvml.h. */
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
@@ -25,6 +27,8 @@ static unsigned device_count, users;
 nvmlReturn_t nvmlInit_v2(void)
 {
     const char *result = getenv("STAND_IN_INIT"), *models = getenv("STAND_IN_GPUS");
+    while (result && strcmp(result, "hang") == 0)
+        pause();
     if (result)
         return (nvmlReturn_t)strtol(result, NULL, 10);
     for (device_count = 0; models && *models; device_count++) {

@@ -342,6 +342,7 @@ def test_a_fault_that_the_leader_has_yet_to_commit_turns_a_job_away(node):
     node.report(xid(95))
     node.assign(node.job(2, "touch wrong"))
     assert node.outcome(2).kind == PREFLIGHT_FAILED and not (node.work / "wrong").exists()
+    assert node.outcome(2).message == "n1 failed before the job: SysLogsXIDError"
 
 
 def test_a_node_that_has_lost_a_gpu_or_its_driver_starts_and_says_so(node):
@@ -367,6 +368,10 @@ def test_a_node_that_has_lost_a_gpu_or_its_driver_starts_and_says_so(node):
     assert start_with("H100,H100", STAND_IN_INIT="18") == (2, "h100", [True])
     node.order(1, "verify")
     assert "version mismatch" in node.result(1, "failed").message
+    node.settings["gpus.discover_timeout"] = "10ms"
+    assert start_with("H100,H100", STAND_IN_INIT="hang") == (2, "h100", [True])
+    assert "did not list the GPUs within 10 ms" in node.events(1)[0].message
+    del node.settings["gpus.discover_timeout"]
     assert start_with("H100,mig") == (1, "h100", [False])
 
 

@@ -2,6 +2,7 @@
 writes, and the remedy and the check are its own scripts."""
 
 import json
+import shutil
 import signal
 
 import pytest
@@ -202,10 +203,50 @@ def test_a_flood_gives_one_hold_and_hides_no_other_fault_across_restarts(new_clu
     assert count("n3") == 2 and actions(cluster, "n3").count("HealthHold") == 1
 
 
+def test_faults_are_right_after_a_restored_backup_a_removal_and_a_wiped_spool(new_cluster):
+    monitors = {
+        "kernel": {"from": "file", "path": f"{new_cluster.work}/n1.kern"},
+        "disk": {"paths": [str(new_cluster.work)], "fatal_below": "100%", "warn_below": "100%"},
+        "scripts": [{"name": "fit", "command": ["test", "-e", f"{new_cluster.work}/mended"]}],
+    } | dict.fromkeys(["gpu", "nic"], "off")
+    cluster = new_cluster.up("--nodes", 1)
+    backup = shutil.move(cluster.json("admin", "backup", "create")["path"], cluster.work)
+
+    def checks_at_fault():
+        return {each["event"]["check"] for each in health(cluster, "n1")["faults"]}
+
+    def up_with(*checks):
+        cluster.write("n1.yaml", json.dumps(monitors))
+        cluster.up(settings={"health.monitors": cluster.work / "n1.yaml"})
+        wait_until(lambda: checks_at_fault() == {*checks})
+        wait_until((cluster.dir / "n1/health/committed").exists)
+
+    log(cluster, "n1", XID_79)
+    up_with("SysLogsXIDError", "DiskSpace", "fit")
+
+    cluster.kill("server-1")
+    shutil.rmtree(cluster.dir / "server-1")
+    cluster.run("admin", "backup", "restore", backup, "--data-dir", cluster.dir / "server-1")
+    up_with("SysLogsXIDError", "DiskSpace", "fit")
+
+    cluster.kill("n1", signal_number=signal.SIGTERM)
+    wait_until(lambda: cluster.attempt("node", "remove", "n1").returncode == 0)
+    up_with("SysLogsXIDError", "DiskSpace", "fit")
+
+    cluster.kill("n1")
+    shutil.rmtree(cluster.dir / "n1")
+    cluster.write("mended", "")
+    kinds = ["fatal_below", "warn_below", "inodes_fatal_below", "inodes_warn_below"]
+    monitors["disk"] |= dict.fromkeys(kinds, "0")
+    up_with("SysLogsXIDError")
+
+
 def test_health_leaves_an_operators_drain_and_says_whose_hold_remains(cluster):
     cluster.run("node", "drain", "n1", "--reason", "firmware")
     report(cluster, "n1", "--fatal")
     assert holds(cluster, "n1").keys() == {"operator", "health"}
+    account = cluster.run("health", "show", "n1")
+    assert "for its fault to end" in account and "--node n1 --check Fans --healthy" in account
     assert "still drained by an operator" in report(cluster, "n1", "--healthy").stderr
     assert holds(cluster, "n1") == {"operator": "firmware"}
     assert cluster.node("n1")["state"] == "Drained"
@@ -286,7 +327,6 @@ def test_policies_decide_and_a_dry_run_only_tells(cluster):
 
 def test_a_failing_job_is_held_and_so_is_a_node_that_fails_every_job(new_cluster):
     cluster = new_cluster.up("--nodes", 4)
-    cluster.admin("config set", "health.blame_users=1", "health.blame_odds=10")
     for _ in range(2):
         cluster.run("wait", *(cluster.submit_sh("true", "-N", 4) for _ in range(4)))
     job = cluster.submit_sh("exit 1", "--requeue=always", "--max-requeues=20")
@@ -316,7 +356,7 @@ def test_text_stays_text_and_users_see_no_process_names(one):
         ["node", "status", "n1"],
     ):
         shown = user.run(*words) + user.run("-o", "json", *words)
-        assert "Fans" in shown and "secret" not in shown
+        assert "Fans" in shown and "secret" not in shown and "health ack" not in shown
     assert user.json("audit", "query") == []
     for words in (["history"], ["ack", "n1"], ["breaker", "reset"], ["policy", "clear"]):
         user.refused("health", *words)

@@ -50,3 +50,10 @@ def test_sinfo_shows_a_reboot_and_then_a_repair_that_has_failed(new_cluster):
     cluster.write("remedy.go", "")
     slurm.wait_for("sinfo -h -t fail -o %T", "fail")
     assert "State=IDLE+DRAIN+FAIL" in slurm("scontrol show node n1")
+
+
+def test_a_task_that_fails_everywhere_is_held_without_the_rest_of_its_array(cluster):
+    first = cluster.submit_sh("exit 1", "--array=0-1%1", "--requeue=always")
+    for task in (0, 1):
+        assert "failed on 2 different nodes" in cluster.why(f"{first}_{task}", "held")["message"]
+        assert cluster.job(f"{first}_{task}")["attempt"] >= 2

@@ -198,7 +198,9 @@ static void note_use(struct lattice__healing *healing, const struct lattice__pat
         use |= LATTICE_HEALTH_UNREACHABLE;
     if (lattice__node_hold_of(node, LATTICE__OPERATOR_HOLD))
         use |= LATTICE_HEALTH_ATTENDED;
-    lattice_health_set_use(healing->engine, node->name, use, node->registration->incarnation,
+    /* The part before the slash names the spool, whose loss is no reboot. */
+    const char *incarnation = node->registration->incarnation, *slash = strchr(incarnation, '/');
+    lattice_health_set_use(healing->engine, node->name, use, slash ? slash + 1 : incarnation,
                            healing->now_ms);
 }
 

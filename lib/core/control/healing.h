@@ -18,6 +18,7 @@ struct lattice__patient {
     struct lattice__list urgent_link, unsaved_link;
     const struct lattice__node *node;
     uint64_t series, sequence; /* Of the last event that the engine was given. */
+    int64_t clock_lag_ms;      /* How far its clock is behind ours, if that is far. */
     uint64_t unsaved_since_ms;
     uint64_t hurried_until_ms; /* When its ration of commands is whole again. */
 
@@ -163,6 +164,6 @@ PB(Breaker) lattice__breaker_view(const struct lattice__healing *healing,
 
 /* health_account.c */
 char *lattice__health_account(struct lattice__arena *arena, const PB(NodeHealth) *view,
-                              uint64_t now_ms);
+                              bool is_for_operator, uint64_t now_ms);
 
 #endif

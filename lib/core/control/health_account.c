@@ -5,10 +5,12 @@
 #include "base/span.h"
 #include "base/text.h"
 #include "core/control/healing.h"
+#include "core/health/event.h"
 #include "core/message/json.h"
 
 enum {
-    MOST_TOLD = 12
+    MOST_TOLD = 12,
+    SHORTEST_SPAN_MS = 1000,
 };
 
 struct telling {
@@ -16,6 +18,7 @@ struct telling {
     struct lattice__buffer text;
     const PB(NodeHealth) *view;
     uint64_t now_ms;
+    bool is_for_operator;
 };
 
 #define SAY(telling, ...) lattice__buffer_format(&(telling)->text, __VA_ARGS__)
@@ -29,9 +32,13 @@ static void quote(struct telling *telling, const char *lead, const char *text)
         SAY(telling, "%s%s", lead, line);
 }
 
-static struct lattice__span since(const struct telling *telling, uint64_t time_ms)
+static struct lattice__span ago(const struct telling *telling, uint64_t time_ms)
 {
-    return lattice__span(telling->now_ms - LESSER(time_ms, telling->now_ms));
+    struct lattice__span span = { "just now" };
+    uint64_t age_ms = telling->now_ms - LESSER(time_ms, telling->now_ms);
+    if (age_ms >= SHORTEST_SPAN_MS)
+        lattice__text_format(span.text, sizeof(span.text), "%s ago", lattice__span(age_ms).text);
+    return span;
 }
 
 static struct lattice__span until(const struct telling *telling, uint64_t time_ms)
@@ -62,6 +69,11 @@ static bool is_attended(const PB(NodeHealth) *view)
     return false;
 }
 
+static bool is_remedy(const char *name)
+{
+    return *name && strcmp(name, "none") != 0 && strcmp(name, "person") != 0;
+}
+
 static void tell_state(struct telling *telling)
 {
     const PB(NodeHealth) *view = telling->view;
@@ -76,9 +88,9 @@ static void tell_state(struct telling *telling)
         SAY(telling, ", and has no known fault.\n");
     for (size_t i = 0; i < view->n_other_holds; i++) {
         const PB(Hold) *hold = view->other_holds[i];
-        SAY(telling, "It was %s%s %s ago", is_held(view) ? "also " : "",
+        SAY(telling, "It was %s%s %s", is_held(view) ? "also " : "",
             hold->kind == PB_ENUM(HOLD_KIND, DRAIN) ? "drained" : "disabled",
-            since(telling, hold->time_ms).text);
+            ago(telling, hold->time_ms).text);
         quote(telling, " by ", *hold->user ? hold->user : hold->owner);
         quote(telling, ": ", hold->reason);
         SAY(telling, ". Health never lifts that.\n");
@@ -98,8 +110,8 @@ static void tell_fault(struct telling *telling, const PB(HealthFault) *fault)
         [PB_ENUM(HEALTH_EFFECT, OPTED_OUT)] = "It would hold the node, but that is left to people",
     };
     const PB(HealthEvent) *event = fault->event;
-    SAY(telling, "  Fault %" PRIu64 ", %s ago: %s\n", fault->id,
-        since(telling, fault->first_time_ms).text, lattice__event_in_brief(telling->arena, event));
+    SAY(telling, "  Fault %" PRIu64 ", %s: %s\n", fault->id,
+        ago(telling, fault->first_time_ms).text, lattice__event_in_brief(telling->arena, event));
     if (*event->message)
         SAY(telling, "    %s\n", event->message);
     if (strcmp(event->agent, LATTICE__MANUAL_AGENT) == 0)
@@ -107,14 +119,16 @@ static void tell_fault(struct telling *telling, const PB(HealthFault) *fault)
     else
         SAY(telling, "    Reported by %s", *event->agent ? event->agent : "a monitor with no name");
     if (fault->count > 1)
-        SAY(telling, " %" PRIu64 " times, the last %s ago", fault->count,
-            since(telling, fault->last_time_ms).text);
+        SAY(telling, " %" PRIu64 " times, the last %s", fault->count,
+            ago(telling, fault->last_time_ms).text);
     if (event->action)
         SAY(telling, "; it recommends %s",
             *event->custom_action ? event->custom_action
                                   : lattice_health_action_name(event->action));
     SAY(telling, ".\n    %s", effects[fault->effect < ARRAY_LENGTH(effects) ? fault->effect : 0]);
     quote(telling, ", by the policy ", fault->policy);
+    if (fault->effect != PB_ENUM(HEALTH_EFFECT, WARNS) && is_remedy(fault->remedy))
+        quote(telling, ". Its remedy is ", fault->remedy);
     SAY(telling, ".\n");
 }
 
@@ -146,7 +160,11 @@ static void tell_draining(struct telling *telling)
     const PB(NodeHealth) *view = telling->view;
     SAY(telling, "It gets no new job");
     for (size_t i = 0; i < LESSER(view->n_allocations, MOST_TOLD); i++)
-        SAY(telling, "%s%" PRIu64, i ? ", " : ", and still has job ", view->allocations[i]);
+        SAY(telling, "%s%" PRIu64,
+            i                         ? ", "
+            : view->n_allocations > 1 ? ", and still has jobs "
+                                      : ", and still has job ",
+            view->allocations[i]);
     if (!view->evict_time_ms)
         SAY(telling, ". What runs there may finish");
     else if (view->evict_time_ms > telling->now_ms)
@@ -156,28 +174,49 @@ static void tell_draining(struct telling *telling)
         SAY(telling, ". Its grace period is over, and what runs there is being stopped");
 }
 
+/* A remedy, or the verification after one. */
+static bool has_work_due(const PB(NodeHealth) *view)
+{
+    bool has_remedy = false;
+    for (size_t i = 0; i < view->n_faults; i++)
+        has_remedy |= view->faults[i]->effect == PB_ENUM(HEALTH_EFFECT, HOLDS) &&
+                      is_remedy(view->faults[i]->remedy);
+    return has_remedy || !has_effect(view, PB_ENUM(HEALTH_EFFECT, HOLDS));
+}
+
+static void tell_waiting(struct telling *telling)
+{
+    const PB(NodeHealth) *view = telling->view;
+    const char *awaited = view->needs_person    ? "a person"
+                          : !has_work_due(view) ? "its fault to end"
+                          : is_attended(view)   ? "the operator's hold to end"
+                                                : "its repair to be allowed";
+    if (telling->now_ms < view->since_time_ms + SHORTEST_SPAN_MS)
+        SAY(telling, "Nothing: it waits for %s", awaited);
+    else
+        SAY(telling, "Nothing: it has waited %s for %s",
+            lattice__span(telling->now_ms - view->since_time_ms).text, awaited);
+}
+
 static void tell_stage(struct telling *telling)
 {
     const PB(NodeHealth) *view = telling->view;
-    struct lattice__span span = since(telling, view->since_time_ms);
+    struct lattice__span when = ago(telling, view->since_time_ms);
     SAY(telling, "\nWhat is being done\n  ");
     if (view->stage == PB_ENUM(REPAIR_STATE, DRAINING))
         tell_draining(telling);
     else if (view->stage == PB_ENUM(REPAIR_STATE, WAITING))
-        SAY(telling, "Nothing: it has waited %s for %s", span.text,
-            view->needs_person  ? "a person"
-            : is_attended(view) ? "the operator's hold to end"
-                                : "its fault to end");
+        tell_waiting(telling);
     else if (view->stage == PB_ENUM(REPAIR_STATE, QUEUED))
-        SAY(telling, "Its repair has waited %s for its turn", span.text);
+        SAY(telling, "Its repair was queued behind others %s", when.text);
     else if (view->stage == PB_ENUM(REPAIR_STATE, REMEDIATING))
-        SAY(telling, "The remedy %s%swas ordered %s ago", view->remedy, *view->remedy ? " " : "",
-            span.text);
+        SAY(telling, "The remedy %s%swas ordered %s", view->remedy, *view->remedy ? " " : "",
+            when.text);
     else if (view->stage == PB_ENUM(REPAIR_STATE, BOOTING))
-        SAY(telling, "It was told to reboot %s ago", span.text);
+        SAY(telling, "The wait for it to come back began %s", when.text);
     else
-        SAY(telling, "Its checks and probes were ordered %s ago; it returns if they pass",
-            span.text);
+        SAY(telling, "Its checks and probes were ordered %s, and it returns if they pass",
+            when.text);
     SAY(telling, ".\n");
     if (view->deadline_time_ms)
         SAY(telling, "  That counts as failed unless it ends within %s.\n",
@@ -191,32 +230,77 @@ static void tell_stage(struct telling *telling)
             view->repair_count == 1 ? "y" : "ies");
 }
 
+static void suggest(struct telling *telling, const char *purpose, const char *verb,
+                    const char *options)
+{
+    SAY(telling, "  %-35slattice health %s %s%s\n", purpose, verb, telling->view->node, options);
+}
+
+/* No monitor will end a fault that was reported by hand. A name that a shell would not take as it
+ * is gets no command. */
+static void suggest_ending(struct telling *telling)
+{
+    const PB(NodeHealth) *view = telling->view;
+    for (size_t i = 0; i < view->n_faults; i++) {
+        const PB(HealthEvent) *event = view->faults[i]->event;
+        if (strcmp(event->agent, LATTICE__MANUAL_AGENT) != 0 ||
+            lattice__name_check("check", event->check, NULL) != LATTICE_OK)
+            continue;
+        char options[LATTICE__LONGEST_EVENT_NAME + 32];
+        lattice__text_format(options, sizeof(options), " --check %s --healthy", event->check);
+        suggest(telling, "To say that it has been mended:", "report --node", options);
+        return;
+    }
+}
+
 static void tell_advice(struct telling *telling)
 {
     const PB(NodeHealth) *view = telling->view;
-    const char *node = view->node;
     bool was_spared = has_effect(view, PB_ENUM(HEALTH_EFFECT, WITHHELD)) ||
                       has_effect(view, PB_ENUM(HEALTH_EFFECT, DRY_RUN)) ||
                       has_effect(view, PB_ENUM(HEALTH_EFFECT, OPTED_OUT));
-    if (!is_held(view) && !was_spared)
+    bool is_waiting = view->stage == PB_ENUM(REPAIR_STATE, WAITING);
+    if (!is_held(view) && !view->n_faults)
         return;
+    if (!telling->is_for_operator) {
+        SAY(telling, "\nAn operator sees more here, and can act on it.\n");
+        return;
+    }
     SAY(telling, "\nWhat to do\n");
-    if (*view->advice) {
+    if (is_waiting) {
         quote(telling,
               view->needs_person ? "  It needs a person: " : "  Nothing yet: ", view->advice);
         SAY(telling, "%s\n", lattice__text_ends_with(view->advice, ".") ? "" : ".");
-    } else if (is_held(view) && !view->needs_person) {
-        SAY(telling, "  Nothing yet.\n");
+    } else if (!was_spared) {
+        SAY(telling, "  Nothing%s.\n", is_held(view) ? " yet" : ": it takes jobs as usual");
     }
-    if (is_held(view) && is_attended(view))
+    if (!is_waiting && is_held(view) && is_attended(view))
         SAY(telling, "  No remedy runs while an operator holds the node.\n");
     if (has_effect(view, PB_ENUM(HEALTH_EFFECT, WITHHELD)))
         SAY(telling, "  To see what tripped the breaker:   lattice health breaker\n");
     if (was_spared)
-        SAY(telling, "  To hold and repair it after all:   lattice health enforce %s\n", node);
-    if (view->stage == PB_ENUM(REPAIR_STATE, WAITING))
-        SAY(telling, "  To repair or verify it afresh:     lattice health retry %s\n", node);
-    SAY(telling, "  To clear its faults, unchecked:    lattice health ack %s\n", node);
+        suggest(telling, "To hold and repair it after all:", "enforce", "");
+    else if (!is_held(view))
+        suggest(telling, "To hold it for fault N after all:", "enforce", " --fault N");
+    suggest_ending(telling);
+    if (is_waiting)
+        suggest(telling, "To repair or verify it afresh:", "retry", "");
+    suggest(telling, "To clear its faults, unchecked:", "ack", "");
+}
+
+static const char *blindness_of(const PB(HealthMonitor) *monitor)
+{
+    static const char *const phrases[][2] = {
+        { "stuck", "is stuck" },
+        { "skipped", "cannot look" },
+        { "absent", "is skipped" },
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(phrases); i++) {
+        if (strcmp(monitor->condition, phrases[i][0]) == 0)
+            return phrases[i][1];
+    }
+    return strcmp(monitor->condition, "watching") == 0 && *monitor->detail ? "sees only a part"
+                                                                           : NULL;
 }
 
 static void tell_monitors(struct telling *telling)
@@ -228,7 +312,7 @@ static void tell_monitors(struct telling *telling)
             quote(telling, watching++ ? ", " : "\nIts monitors: ", view->monitors[i]->name);
     }
     if (!watching && view->n_monitors) {
-        SAY(telling, "\nNone of its agent's monitors is watching it");
+        SAY(telling, "\nIts agent is not watching it");
         if (strcmp(view->monitors[0]->condition, "off") == 0)
             quote(telling, ": ", view->monitors[0]->detail);
     }
@@ -236,11 +320,11 @@ static void tell_monitors(struct telling *telling)
         SAY(telling, ".\n");
     for (size_t i = 0; i < view->n_monitors; i++) {
         const PB(HealthMonitor) *monitor = view->monitors[i];
-        bool is_stuck = strcmp(monitor->condition, "stuck") == 0;
-        if (!is_stuck && strcmp(monitor->condition, "skipped") != 0)
+        const char *blindness = blindness_of(monitor);
+        if (!blindness)
             continue;
-        quote(telling, "The monitor ", monitor->name);
-        SAY(telling, " %s", is_stuck ? "is stuck" : "cannot look");
+        quote(telling, "  The ", monitor->name);
+        SAY(telling, " check %s", blindness);
         quote(telling, ": ", monitor->detail);
         SAY(telling, "\n");
     }
@@ -256,11 +340,12 @@ static void tell_monitors(struct telling *telling)
 }
 
 char *lattice__health_account(struct lattice__arena *arena, const PB(NodeHealth) *view,
-                              uint64_t now_ms)
+                              bool is_for_operator, uint64_t now_ms)
 {
     if (arena->failed)
         return NULL;
-    struct telling telling = { arena, .view = view, .now_ms = now_ms };
+    struct telling telling = { arena, .view = view, .now_ms = now_ms,
+                               .is_for_operator = is_for_operator };
     tell_state(&telling);
     tell_faults(&telling);
     if (is_held(view))

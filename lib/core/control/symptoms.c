@@ -1,4 +1,5 @@
 /* Gives the health engine its evidence: agents' events, each once, and how attempts ended. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -8,8 +9,28 @@
 #include "core/message/health_event.h"
 
 enum {
-    LARGEST_STATUS_BYTES = 64 << 10
+    LARGEST_STATUS_BYTES = 64 << 10,
+    /* Less may be a report's delay, and to follow that would put events out of order. */
+    LEAST_CLOCK_CHANGE_MS = 5000,
 };
+
+/* The engine compares events' times with one another's and with its own, and a node that has just
+ * booted may be hours off. */
+static void compare_clocks(struct lattice__patient *patient, uint64_t node_ms, uint64_t now_ms)
+{
+    if (!node_ms || node_ms > INT64_MAX / 2)
+        return;
+    int64_t lag_ms = (int64_t)now_ms - (int64_t)node_ms;
+    if (imaxabs(lag_ms - patient->clock_lag_ms) >= LEAST_CLOCK_CHANGE_MS)
+        patient->clock_lag_ms = imaxabs(lag_ms) >= LEAST_CLOCK_CHANGE_MS ? lag_ms : 0;
+}
+
+static uint64_t by_our_clock(const struct lattice__patient *patient, uint64_t time_ms,
+                             uint64_t now_ms)
+{
+    int64_t ours_ms = (int64_t)LESSER(time_ms, INT64_MAX / 2) + patient->clock_lag_ms;
+    return time_ms && ours_ms > 0 ? LESSER((uint64_t)ours_ms, now_ms) : now_ms;
+}
 
 static lattice_status add_event(struct lattice__healing *healing,
                                 const struct lattice__patient *patient,
@@ -22,7 +43,7 @@ static lattice_status add_event(struct lattice__healing *healing,
                              message->node);
     PB(HealthEvent) own = *message;
     own.node = (char *)patient->name;
-    own.time_ms = LESSER(own.time_ms, healing->now_ms); /* A node's clock may be ahead. */
+    own.time_ms = by_our_clock(patient, own.time_ms, healing->now_ms);
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     lattice_health_event event;
     TRY(lattice__health_event_from_message(&arena, &own, &event, error));
@@ -99,6 +120,7 @@ lattice_status lattice__healing_on_report(struct lattice__healing *healing, cons
     healing->now_ms = now_ms;
     if (!patient)
         return LATTICE_OK;
+    compare_clocks(patient, report->time_ms, now_ms);
     TRY(add_events(healing, patient, report, error));
     if (!report->n_events)
         lattice__patient_set_owing(healing, patient, false);
@@ -138,7 +160,6 @@ lattice_status lattice__healing_on_attempt(struct lattice__healing *healing,
         return LATTICE_OK;
     PB(SuspectJob) suspect = PB_INIT(SUSPECT_JOB);
     suspect.id = job->id;
-    suspect.whole_array = job->array_id != 0;
     suspect.reason = (char *)reason;
     if (!RESERVE(healing->suspects, healing->suspect_capacity, healing->suspect_count + 1) ||
         !(healing->suspects[healing->suspect_count] = lattice__message_clone(&suspect)))

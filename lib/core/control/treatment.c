@@ -97,8 +97,10 @@ static bool breaks_jobs(const lattice_health_event *event)
 
 /* Which of the jobs that fail on the node count as failed by it. */
 static void describe_harm(const struct lattice__healing *healing, struct lattice__arena *arena,
-                          const char *node, size_t fault_count, PB(StoredHealth) *health)
+                          const struct lattice__patient *patient, size_t fault_count,
+                          PB(StoredHealth) *health)
 {
+    const char *node = patient->name;
     health->harmless = true;
     health->faulty_gpus = lattice__arena_calloc(arena, fault_count, sizeof(char *));
     bool is_whole_node = false;
@@ -122,6 +124,9 @@ static void describe_harm(const struct lattice__healing *healing, struct lattice
     }
     if (is_whole_node)
         health->n_faulty_gpus = 0;
+    /* It is compared with the ends of jobs, which go by the node's clock unless that is ahead. */
+    if (patient->clock_lag_ms > 0 && health->fault_time_ms > (uint64_t)patient->clock_lag_ms)
+        health->fault_time_ms -= (uint64_t)patient->clock_lag_ms;
 }
 
 static PB(HealthSummary) *summarize(const struct lattice__healing *healing,
@@ -180,7 +185,7 @@ static PB(HealthChange) *record_patient(struct lattice__healing *healing,
              patient->has_tried_remedy)
         health.shown_state = PB_ENUM(NODE_STATE, FAILED);
     if (patient->is_held)
-        describe_harm(healing, arena, patient->name, standing.fault_count, &health);
+        describe_harm(healing, arena, patient, standing.fault_count, &health);
     if (patient->offer)
         add_remedies(arena, patient->offer, &health);
     change.health = lattice__arena_memdup(arena, &health, sizeof(health));

@@ -25,6 +25,7 @@ struct lattice__agent {
     struct lattice__probes *probes; /* NULL without such GPUs. */
     const char *gpu_failure;        /* Why they could not all be found; otherwise NULL. */
     bool had_gpu_failure;           /* At the start before this one. */
+    bool has_hung_driver;           /* A call to it may never return. */
     struct lattice__care *care;
     int spool_lock;
     struct lattice__reaper reaper;

@@ -24,7 +24,7 @@ struct lattice__agent_config {
         const struct lattice__value *components;
         uint64_t period_ms;
     } fingerprint;
-    uint64_t cpus, memory_bytes, gpu_count, power_watts, kill_grace_ms;
+    uint64_t cpus, memory_bytes, gpu_count, power_watts, kill_grace_ms, discover_timeout_ms;
     bool gpus_simulated, discovers_gpus, has_foreign_jobs, is_login;
     bool has_own_host_name; /* Only a local cluster heeds it, when it starts the agent. */
 };

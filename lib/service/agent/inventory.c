@@ -6,8 +6,7 @@
 
 #include "base/text.h"
 #include "service/agent/agent.h"
-#include "system/hardware/gpus.h"
-#include "system/hardware/nvml.h"
+#include "service/agent/discovery.h"
 #include "system/runtime/spool.h"
 
 enum {
@@ -86,19 +85,12 @@ static lattice_status recall(struct lattice__agent *agent, const char *visible,
 /* The first that the driver no longer has, or NULL. One that is left out on purpose, as in MIG
  * mode, is not missing, and neither is one that another card has replaced. */
 static const char *find_missing(const struct lattice__gpus *earlier,
-                                const struct lattice__gpus *found)
+                                const struct lattice__discovery *discovery)
 {
-    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    struct lattice__gpu *all = NULL;
-    size_t count = 0;
-    if (found->count >= earlier->count)
-        return NULL;
-    if (lattice__nvml_list(&arena, &(struct lattice__log){ 0 }, &all, &count, NULL) != LATTICE_OK)
-        count = 0;
-    for (size_t i = 0; i < earlier->count; i++) {
+    for (size_t i = 0; discovery->offered.count < earlier->count && i < earlier->count; i++) {
         bool is_there = false;
-        for (size_t j = 0; j < count; j++)
-            is_there |= strcmp(all[j].uuid, earlier->uuids[i]) == 0;
+        for (const char **uuid = discovery->present; *uuid; uuid++)
+            is_there |= strcmp(*uuid, earlier->uuids[i]) == 0;
         if (!is_there)
             return earlier->uuids[i];
     }
@@ -143,15 +135,20 @@ lattice_status lattice__inventory_take(struct lattice__agent *agent, lattice_err
     struct lattice__arena *arena = &agent->service.arena;
     const char *visible =
         config->visible_gpus ? config->visible_gpus : lattice__gpus_visible_here();
-    struct lattice__gpus gpus = { 0 }, earlier = { 0 };
+    struct lattice__gpus earlier = { 0 };
     bool is_comparable;
     TRY(recall(agent, visible, &earlier, &is_comparable, error));
 
     lattice_error cause;
-    lattice_status status = lattice__gpus_find(arena, visible, &agent->service.log, &gpus, &cause);
-    if (status != LATTICE_OK && status != LATTICE_ERR_SYSTEM)
+    struct lattice__discovery discovery = { 0 };
+    lattice_status status =
+        lattice__discover_gpus(arena, visible, earlier.count, config->discover_timeout_ms,
+                               &agent->service.log, &discovery, &cause);
+    agent->has_hung_driver = status == LATTICE_ERR_TIMEOUT;
+    if (status != LATTICE_OK && status != LATTICE_ERR_SYSTEM && !agent->has_hung_driver)
         return lattice__error_copy(error, &cause);
-    const char *missing = !status && is_comparable ? find_missing(&earlier, &gpus) : NULL;
+    struct lattice__gpus gpus = discovery.offered;
+    const char *missing = !status && is_comparable ? find_missing(&earlier, &discovery) : NULL;
     if (status) {
         agent->gpu_failure =
             lattice__arena_format(arena, "%s; mend it, and restart the agent", cause.message);

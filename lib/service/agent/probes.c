@@ -152,7 +152,10 @@ static lattice_status open_prober(struct lattice__probes *probes, lattice_error 
         .log = agent->service.log.write,
         .userdata = agent->service.log.userdata,
     };
-    if (lattice_prober_new(&options, &probes->prober, &probes->no_prober) != LATTICE_OK) {
+    if (agent->has_hung_driver)
+        lattice__describe(&probes->no_prober, LATTICE_ERR_TIMEOUT, "", "%s", agent->gpu_failure);
+    if (agent->has_hung_driver ||
+        lattice_prober_new(&options, &probes->prober, &probes->no_prober) != LATTICE_OK) {
         probing->unprobed_reason = probes->no_prober.message;
         lattice__log(probing->log, LATTICE_LOG_WARNING, "the GPUs are not probed: %s",
                      probing->unprobed_reason);

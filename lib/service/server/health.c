@@ -25,8 +25,9 @@ lattice_status lattice__serve_get_health(struct lattice__call *call, lattice_err
     TRY(lattice__state_find_node(server_of(call)->state,
                                  ((PB(GetHealthRequest) *)call->request)->node, &node, error));
     PB(NodeHealth) view = view_of(call, node);
-    view.account = lattice__health_account(&call->arena, &view, lattice__wall_ms());
-    if (lattice__caller_is_operator(call))
+    bool is_operator = lattice__caller_is_operator(call);
+    view.account = lattice__health_account(&call->arena, &view, is_operator, lattice__wall_ms());
+    if (is_operator)
         view.account =
             lattice__actuators_account(server_of(call), &call->arena, node->name, view.account);
     return lattice__reply_built(call, &view, error);

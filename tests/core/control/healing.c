@@ -235,6 +235,53 @@ START_TEST(what_is_malformed_or_about_another_node_is_acknowledged_and_does_noth
 }
 END_TEST
 
+/* The node's clock is `lag_ms` behind, and it sends the event at once. */
+static void report_lagging(int sequence, int64_t lag_ms, const char *members)
+{
+    char json[1024];
+    intmax_t node_ms = (intmax_t)now_ms - lag_ms;
+    snprintf(json, sizeof(json),
+             "{'series': 1, 'time_ms': %jd, 'events': [{'sequence': %d, 'event': "
+             "{'time_ms': %jd, 'check': 'Link', %s}}]}",
+             node_ms, sequence, node_ms, members);
+    send_report("n2", json);
+    advance(1000);
+}
+
+START_TEST(a_clock_that_is_set_back_neither_keeps_a_fault_nor_hides_the_next)
+{
+    const int64_t hour_ms = 3600 * 1000;
+    report_lagging(1, -hour_ms, "'fatal': true");
+    ck_assert(is_held("n2"));
+    report_lagging(2, hour_ms, "'healthy': true");
+    ck_assert(!is_held("n2"));
+    uint64_t node_ms = now_ms - 2 * (uint64_t)hour_ms;
+    report_lagging(3, 2 * hour_ms, "'fatal': true");
+    ck_assert(is_held("n2"));
+    ck_assert_uint_eq(lattice_health_get_fault(healing.engine, "n2", 0)->event->time_ms,
+                      now_ms - 1000);
+    ck_assert_uint_eq(node_named("n2")->health->fault_time_ms, node_ms);
+}
+END_TEST
+
+START_TEST(a_new_spool_is_no_reboot)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    assert_ok(APPLY(state, "{'register_node': {'name': 'n2', 'incarnation': 'spool/boot'}}"));
+    PB(HealingOffer) *offer =
+        read_json(&arena, PB_TYPE(healing_offer), (char[]){ "{'remedies': [{'name': 'reboot'}]}" });
+    assert_ok(lattice__healing_on_offer(&healing, "n2", offer, &last_error));
+    report("n2", 1, 1, FAULT);
+    advance(0);
+    assert_ok(APPLY(state, "{'register_node': {'name': 'n2', 'incarnation': 'wiped/boot'}}"));
+    advance(0);
+    ck_assert_str_eq(lattice__node_order(node_named("n2"))->remedy, "reboot");
+    assert_ok(APPLY(state, "{'register_node': {'name': 'n2', 'incarnation': 'wiped/next'}}"));
+    advance(0);
+    ck_assert_int_eq(lattice__node_order(node_named("n2"))->kind, PB_ENUM(HEALING_KIND, VERIFY));
+}
+END_TEST
+
 static const char *const floods[][2] = {
     { FAULT, FAULT },
     { "'check': 'Xid', 'strategy': 'store_only', 'codes': ['%d']", NULL },
@@ -306,6 +353,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, an_event_counts_once_whether_or_not_its_leader_lived_to_commit_it);
     tcase_add_test(tests, an_order_keeps_its_name_across_leaders_and_takes_only_its_own_answer);
     tcase_add_test(tests, what_is_malformed_or_about_another_node_is_acknowledged_and_does_nothing);
+    tcase_add_test(tests, a_clock_that_is_set_back_neither_keeps_a_fault_nor_hides_the_next);
+    tcase_add_test(tests, a_new_spool_is_no_reboot);
     tcase_add_loop_test(tests, no_kind_of_flood_fills_the_ledger_or_keeps_another_fault_waiting, 0,
                         ARRAY_LENGTH(floods));
     tcase_add_test(tests, a_hold_that_was_meant_for_a_removed_node_is_lifted_from_its_namesake);

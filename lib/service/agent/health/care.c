@@ -66,6 +66,7 @@ static bool send_report(struct lattice__care *care)
     struct lattice__event_outbox *outbox = &care->events.outbox;
     PB(HealingReport) report = PB_INIT(HEALING_REPORT);
     report.series = outbox->series;
+    report.time_ms = lattice__wall_ms();
     lattice__event_outbox_take(outbox, care->now_ms, &arena, &report);
     if (!report.n_events && !arena.failed) {
         report.monitors = lattice__care_watch_take_statuses(care, &arena);
@@ -96,6 +97,7 @@ static void step(void *userdata)
     care->now_ms = lattice__monotonic_ms();
     care->deadline_ms = LATTICE__NO_DEADLINE;
     lattice__care_watch_step(care);
+    lattice__care_reminder_step(care);
     lattice__care_orders_step(care);
     lattice__care_conformance_step(care);
     lattice__care_send(care);
@@ -140,6 +142,7 @@ void lattice__care_on_ack(struct lattice__agent *agent, const PB(HealthAck) *ack
         lattice__task_defer(&agent->reconcile, &agent->service.loop);
     }
     lattice__event_outbox_on_ack(&agent->care->events.outbox, ack);
+    lattice__care_reminder_on_ack(agent->care, ack);
     lattice__care_wake(agent->care);
 }
 
@@ -157,14 +160,14 @@ void lattice__care_on_disconnected(struct lattice__agent *agent)
     lattice__message_free(MOVE(care->orders));
     lattice__message_free(MOVE(care->watch.told));
     care->conformance.is_sent = false;
-    FOR_EACH_DEED(deed, &care->deeds)
-    deed->is_sent = false;
+    FOR_EACH_DEED (deed, &care->deeds)
+        deed->is_sent = false;
     FOR_EACH_ATTEMPT (attempt, agent)
         attempt->preflight.is_told = false;
     lattice__care_wake(care);
 }
 
-static void report_inventory(struct lattice__care *care)
+void lattice__care_report_inventory(struct lattice__care *care)
 {
     const char *failure = care->agent->gpu_failure;
     if (failure || care->agent->had_gpu_failure)
@@ -202,7 +205,8 @@ lattice_status lattice__care_open(struct lattice__agent *agent, lattice_error *e
     TRY(lattice__care_watch_open(care, error));
     TRY(lattice__care_connector_open(care, error));
     lattice__care_conformance_open(care);
-    report_inventory(care);
+    lattice__care_reminder_open(care);
+    lattice__care_report_inventory(care);
     lattice__care_wake(care);
     return arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
 }
@@ -219,6 +223,7 @@ void lattice__care_close(struct lattice__agent *agent)
     lattice__care_conformance_close(care);
     lattice__care_orders_close(care);
     lattice__care_events_close(care);
+    lattice__care_reminder_close(care);
     lattice__care_watch_close(care);
     lattice__event_outbox_clear(&care->events.outbox);
     lattice__task_cancel(&care->step);

@@ -12,6 +12,7 @@
 #include "system/os/worker.h"
 
 #define LATTICE__AGENT_AS_MONITOR "lattice-agent"
+#define LATTICE__SCRIPT_MONITOR "script-health-monitor"
 
 struct lattice__care_events {
     struct lattice__event_outbox outbox;
@@ -46,6 +47,13 @@ struct lattice__care_watch {
     } mark; /* So many can be confirmed once that ticket is safe. */
     PB(MonitorStatuses) *told;
     uint64_t look_ms; /* When to compare that with the present. */
+};
+
+struct lattice__care_reminder {
+    uint64_t committed, stored; /* The last event that a leader is known to have had. */
+    bool is_owed, owes_faults;  /* A fresh spool's monitors report theirs anyway. */
+    bool has_met_old_spool;
+    uint64_t check; /* That is finding the faults, or 0. */
 };
 
 enum lattice__care_stage {
@@ -101,6 +109,7 @@ struct lattice__care {
     struct lattice__care_events events;
     struct lattice__care_connector connector;
     struct lattice__care_watch watch;
+    struct lattice__care_reminder reminder;
     struct lattice__care_conformance conformance;
 
     struct lattice__remedies remedies;
@@ -128,6 +137,8 @@ lattice_status lattice__care_store(const struct lattice__care *care, const char 
 /* A setting with the node's name for "{node}". It accepts NULL; a failure marks the agent's arena.
  */
 const char *lattice__care_expand(struct lattice__care *care, const char *setting);
+/* Raises or ends the fault of GPUs that the agent did not find. */
+void lattice__care_report_inventory(struct lattice__care *care);
 
 /* events.c: the outbox on disk. */
 
@@ -159,6 +170,15 @@ void lattice__care_watch_resume(struct lattice__care *care);
 /* NULL unless they have to be sent. */
 PB(MonitorStatuses) *lattice__care_watch_take_statuses(struct lattice__care *care,
                                                        struct lattice__arena *arena);
+
+/* reminder.c: says again how the node stands, when the cluster or the monitors have forgotten. */
+
+void lattice__care_reminder_open(struct lattice__care *care);
+void lattice__care_reminder_close(struct lattice__care *care);
+void lattice__care_reminder_on_ack(struct lattice__care *care, const PB(HealthAck) *ack);
+void lattice__care_reminder_step(struct lattice__care *care);
+void lattice__care_reminder_on_report(struct lattice__care *care,
+                                      const lattice_health_report *report);
 
 /* preflight.c */
 

@@ -34,8 +34,7 @@ static bool answers(const struct lattice__deed *deed, const PB(HealingOrder) *or
 
 struct lattice__deed *lattice__deeds_get(struct lattice__list *deeds, const PB(HealingOrder) *order)
 {
-    FOR_EACH_DEED(deed, deeds)
-    {
+    FOR_EACH_DEED (deed, deeds) {
         if (answers(deed, order))
             return deed;
     }
@@ -68,10 +67,9 @@ void lattice__deeds_prune(struct lattice__list *deeds, const PB(HealingOrders) *
                           const struct lattice__deed *busy)
 {
     size_t started_count = 0;
-    FOR_EACH_DEED(deed, deeds)
-    started_count += *deed->name != '\0';
-    FOR_EACH_DEED(deed, deeds)
-    {
+    FOR_EACH_DEED (deed, deeds)
+        started_count += *deed->name != '\0';
+    FOR_EACH_DEED (deed, deeds) {
         if (deed == busy || lattice__deed_is_listed(deed, orders))
             continue;
         /* It may be listed again, by a leader that has not heard how it ended. */
@@ -85,8 +83,8 @@ void lattice__deeds_prune(struct lattice__list *deeds, const PB(HealingOrders) *
 
 void lattice__deeds_clear(struct lattice__list *deeds)
 {
-    FOR_EACH_DEED(deed, deeds)
-    free_deed(deed);
+    FOR_EACH_DEED (deed, deeds)
+        free_deed(deed);
 }
 
 void lattice__deed_judge_reboot(struct lattice__deed *deed, const char *boot_id, uint64_t wall_ms)
@@ -104,11 +102,10 @@ void lattice__deeds_save(struct lattice__list *deeds, struct lattice__buffer *by
     PB(StoredRemedies) stored = PB_INIT(STORED_REMEDIES);
     stored.version = LATTICE__DEEDS_FILE_VERSION;
     size_t count = 0;
-    FOR_EACH_DEED(deed, deeds)
-    count++;
+    FOR_EACH_DEED (deed, deeds)
+        count++;
     stored.remedies = lattice__arena_calloc(&arena, count, sizeof(void *));
-    FOR_EACH_DEED(deed, deeds)
-    {
+    FOR_EACH_DEED (deed, deeds) {
         PB(StoredRemedy) each = PB_INIT(STORED_REMEDY);
         each.result = &deed->result;
         each.name = deed->name;

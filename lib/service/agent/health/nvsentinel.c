@@ -3,9 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
-#define LAST_SECOND                                                              \
-    INT64_C(253402300799) /* Of the year 9999, as for google.protobuf.Timestamp. \
-                           */
+/* Of the year 9999, as for google.protobuf.Timestamp. */
+#define LAST_SECOND INT64_C(253402300799)
 
 static uint32_t flags_of(const Datamodels__HealthEvent *given)
 {

@@ -104,8 +104,7 @@ void lattice__care_orders_take_results(struct lattice__care *care, struct lattic
         return;
     uint64_t sent_ticket = lattice__event_outbox_get_sent_ticket(&care->events.outbox);
     report->results = lattice__arena_calloc(arena, care->orders->n_orders, sizeof(void *));
-    FOR_EACH_DEED(deed, &care->deeds)
-    {
+    FOR_EACH_DEED (deed, &care->deeds) {
         if (!report->results || report->n_results == care->orders->n_orders || deed->is_sent ||
             !deed->result.outcome || deed->ticket > sent_ticket ||
             !lattice__deed_is_listed(deed, care->orders))
@@ -148,8 +147,7 @@ lattice_status lattice__care_orders_open(struct lattice__care *care, lattice_err
         lattice__log(care->log, LATTICE_LOG_WARNING,
                      "remedies that were ordered before now will not be run: %s", cause.message);
     }
-    FOR_EACH_DEED(deed, &care->deeds)
-    {
+    FOR_EACH_DEED (deed, &care->deeds) {
         deed->ticket = care->events.outbox.added_count;
         if (!deed_is_over(deed))
             care->errand = (struct lattice__care_errand){ LATTICE__CARE_REBOOTING, deed };

@@ -86,8 +86,8 @@ static void discard(struct lattice__event_outbox *outbox, struct letter *letter)
 
 void lattice__event_outbox_clear(struct lattice__event_outbox *outbox)
 {
-    FOR_EACH_LETTER(letter, outbox)
-    discard(outbox, letter);
+    FOR_EACH_LETTER (letter, outbox)
+        discard(outbox, letter);
 }
 
 /* The last that `letter` repeats. `*is_parted` says whether their check has changed its mind since.
@@ -141,8 +141,7 @@ static size_t growth(const struct letter *from, const struct letter *to)
 static bool make_room(struct lattice__event_outbox *outbox, const struct letter *letter,
                       struct letter *twin)
 {
-    FOR_EACH_LETTER(each, outbox)
-    {
+    FOR_EACH_LETTER (each, outbox) {
         if (fits(outbox, letter->shelf, 1, letter->arena.used_bytes))
             break;
         bool is_spare = each->shelf == LATTICE__SHELF_MINOR || each->is_superseded ||
@@ -217,8 +216,8 @@ lattice_status lattice__event_outbox_add(struct lattice__event_outbox *outbox,
 
 void lattice__event_outbox_hurry(struct lattice__event_outbox *outbox)
 {
-    FOR_EACH_LETTER(letter, outbox)
-    letter->due_ms = 0;
+    FOR_EACH_LETTER (letter, outbox)
+        letter->due_ms = 0;
 }
 
 /* A fatal event takes all before it along, whatever the window. */
@@ -233,8 +232,7 @@ uint64_t lattice__event_outbox_get_due_ms(const struct lattice__event_outbox *ou
 {
     uint64_t due_ms = LATTICE__NO_DEADLINE;
     size_t place = 0;
-    FOR_EACH_LETTER(letter, outbox)
-    {
+    FOR_EACH_LETTER (letter, outbox) {
         if (may_go(outbox, letter, place++))
             due_ms = LESSER(due_ms, letter->due_ms);
     }
@@ -256,16 +254,14 @@ void lattice__event_outbox_take(struct lattice__event_outbox *outbox, uint64_t n
 {
     uint64_t last = 0;
     size_t place = 0, bytes = 0;
-    FOR_EACH_LETTER(letter, outbox)
-    {
+    FOR_EACH_LETTER (letter, outbox) {
         if (may_go(outbox, letter, place++) && letter->due_ms <= now_ms)
             last = letter->sequence;
     }
     if (!last)
         return;
     report->events = lattice__arena_calloc(arena, REPORT_EVENTS, sizeof(void *));
-    FOR_EACH_LETTER(letter, outbox)
-    {
+    FOR_EACH_LETTER (letter, outbox) {
         if (letter->sequence > last || report->n_events == REPORT_EVENTS || bytes >= REPORT_BYTES ||
             arena->failed)
             break;
@@ -287,8 +283,7 @@ void lattice__event_outbox_on_ack(struct lattice__event_outbox *outbox, const PB
     /* An earlier agent may have used the numbers of events that have never left this one. */
     bool renumbers = false;
     outbox->sequence = GREATER(outbox->sequence, ack->sequence);
-    FOR_EACH_LETTER(letter, outbox)
-    {
+    FOR_EACH_LETTER (letter, outbox) {
         if (letter->sequence <= ack->sequence && letter->is_sealed) {
             discard(outbox, letter);
         } else if (letter->sequence <= ack->sequence || renumbers) {
@@ -306,8 +301,7 @@ void lattice__event_outbox_on_disconnected(struct lattice__event_outbox *outbox)
 
 static uint64_t ticket_before(const struct lattice__event_outbox *outbox, uint64_t sequence)
 {
-    FOR_EACH_LETTER(letter, outbox)
-    {
+    FOR_EACH_LETTER (letter, outbox) {
         if (letter->sequence > sequence)
             return letter->ticket - 1;
     }
@@ -341,8 +335,7 @@ static bool ends(const struct letter *later, const struct letter *fault)
 const lattice_health_event *
 lattice__event_outbox_find_fault(const struct lattice__event_outbox *outbox)
 {
-    FOR_EACH_LETTER(letter, outbox)
-    {
+    FOR_EACH_LETTER (letter, outbox) {
         if (letter->shelf != LATTICE__SHELF_FATAL || letter->is_repeat ||
             letter->event.flags & LATTICE_HEALTH_SKIP_HOLD)
             continue;
@@ -366,8 +359,7 @@ PB(StoredEvents) lattice__event_outbox_save(const struct lattice__event_outbox *
     for (size_t i = 0; i < LATTICE__SHELF_COUNT; i++)
         count += outbox->shelves[i].count;
     stored.events = lattice__arena_calloc(arena, count, sizeof(void *));
-    FOR_EACH_LETTER(letter, outbox)
-    {
+    FOR_EACH_LETTER (letter, outbox) {
         if (!arena->failed)
             stored.events[stored.n_events++] = describe(letter, arena);
     }

@@ -34,8 +34,12 @@ static void turn_away(struct lattice__attempt *attempt, const lattice_health_eve
 {
     struct lattice__care *care = attempt->agent->care;
     char message[sizeof(attempt->message)];
-    lattice__text_format(message, sizeof(message), "%s failed before the job: %s: %s",
-                         attempt->agent->config.name, fault->check, fault->message);
+    /* The job's owner reads this, and a kernel line can name somebody else's process. */
+    bool is_public = strcmp(fault->agent, LATTICE__SCRIPT_MONITOR) == 0 ||
+                     strcmp(fault->agent, LATTICE__AGENT_AS_MONITOR) == 0;
+    lattice__text_format(message, sizeof(message), "%s failed before the job: %s%s%s",
+                         attempt->agent->config.name, fault->check, is_public ? ": " : "",
+                         is_public ? fault->message : "");
     lattice__event_outbox_hurry(&care->events.outbox);
     lattice__care_send(care);
     attempt->duty.outcome.never_started = true;

@@ -60,6 +60,7 @@ void lattice__care_watch_step(struct lattice__care *care)
          !watch->refused && (report = lattice_health_monitor_poll_report(watch->monitor));) {
         lattice__preflight_on_report(care, report);
         lattice__care_verify_on_report(care, report);
+        lattice__care_reminder_on_report(care, report);
     }
     lattice__watch_set(watch->watch, !watch->refused, false);
     confirm(care);
@@ -119,6 +120,7 @@ void lattice__care_watch_stop(struct lattice__care *care)
     lattice__watch_free(MOVE(watch->watch));
     lattice_health_monitor_free(MOVE(watch->monitor));
     watch->refused = NULL;
+    care->reminder.check = 0;
     watch->taken_count = watch->confirmed_count = watch->mark.count = 0;
 }
 
