@@ -5,6 +5,7 @@ import json
 import shutil
 import signal
 
+import nvsentinel
 import pytest
 from harness import as_user, needs_root, until_exists, wait_until
 from quorum import leader_of
@@ -261,6 +262,29 @@ def test_health_leaves_an_operators_drain_and_says_whose_hold_remains(cluster):
     report(cluster, "n2", "--fatal", "--action", "replace-vm", "--strategy", "store-only")
     assert cluster.node("n2").items() >= {"state": "Ready", "holds": []}.items()
     assert actions(cluster, "n2") == ["HealthEvent"] and cluster.json("health", "list") == []
+
+
+def test_a_stock_clients_events_wait_out_an_outage_and_an_agents_crash(cluster):
+    cluster.kill("server-1")
+    nvsentinel.report(cluster.dir / "n1/health.sock", nvsentinel.xid(79))
+    cluster.kill("n1")
+    cluster.up()
+    wait_until(lambda: held(cluster) == ["n1"])
+    assert [fault["count"] for fault in health(cluster, "n1")["faults"]] == [1]
+    nvsentinel.report(cluster.dir / "n1/health.sock", nvsentinel.cleared())
+    cluster.wait_for_node("n1", state="Ready")
+
+
+def test_a_script_starts_only_on_nodes_that_have_all_passed_their_checks(new_cluster):
+    check = {"name": "scratch", "command": ["sh", "-c", "[ $LATTICE_NODE != n2 ]"]}
+    monitors = dict.fromkeys(["kernel", "gpu", "nic", "disk"], "off")
+    monitors["scripts"] = [check | {"when": "preflight"}]
+    new_cluster.write("m.yaml", json.dumps(monitors))
+    settings = {"health.monitors": new_cluster.work / "m.yaml"}
+    cluster = new_cluster.up("--nodes", 3, settings=settings)
+    job = cluster.submit_sh("echo $LATTICE_NODELIST >>ran", "-N", 2, "--no-requeue")
+    assert cluster.finish(job).items() >= {"state": "Completed", "attempt": 2}.items()
+    assert cluster.read("ran") == "n1,n3\n" and held(cluster) == ["n2"]
 
 
 def test_the_breaker_bounds_health_and_trust_and_its_reset_replays_nothing(four):
