@@ -90,9 +90,12 @@ bool lattice__order_reboots(const PB(HealingOrder) *order)
     return strcmp(order->remedy, "reboot") == 0;
 }
 
+/* A job can fill a disk itself, and must not get its hours back by that. */
 static bool breaks_jobs(const lattice_health_event *event)
 {
-    return (event->flags & LATTICE_HEALTH_FATAL) && strcmp(event->agent, "csp-health-monitor") != 0;
+    return (event->flags & LATTICE_HEALTH_FATAL) &&
+           strcmp(event->agent, "csp-health-monitor") != 0 &&
+           strcmp(event->agent, "disk-health-monitor") != 0;
 }
 
 /* Which of the jobs that fail on the node count as failed by it. */

@@ -264,6 +264,17 @@ START_TEST(a_clock_that_is_set_back_neither_keeps_a_fault_nor_hides_the_next)
 }
 END_TEST
 
+START_TEST(a_full_disk_excuses_no_job)
+{
+    report("n2", 1, 1, "'agent': 'disk-health-monitor', 'check': 'DiskSpace', 'fatal': true");
+    advance(0);
+    ck_assert(is_held("n2") && node_named("n2")->health->harmless);
+    report("n2", 1, 2, FAULT);
+    advance(0);
+    ck_assert(!node_named("n2")->health->harmless);
+}
+END_TEST
+
 START_TEST(a_new_spool_is_no_reboot)
 {
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
@@ -354,6 +365,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, an_order_keeps_its_name_across_leaders_and_takes_only_its_own_answer);
     tcase_add_test(tests, what_is_malformed_or_about_another_node_is_acknowledged_and_does_nothing);
     tcase_add_test(tests, a_clock_that_is_set_back_neither_keeps_a_fault_nor_hides_the_next);
+    tcase_add_test(tests, a_full_disk_excuses_no_job);
     tcase_add_test(tests, a_new_spool_is_no_reboot);
     tcase_add_loop_test(tests, no_kind_of_flood_fills_the_ledger_or_keeps_another_fault_waiting, 0,
                         ARRAY_LENGTH(floods));
