@@ -1,9 +1,64 @@
 /* A number is seven bits to a byte, the lowest first. Text is its length and its bytes. */
 #include "base/codec.h"
 
+#include <assert.h>
+#include <inttypes.h>
 #include <string.h>
 
+#include "base/error.h"
 #include "base/text.h"
+
+struct codec lattice__codec_start_writing(const struct lattice__format *format,
+                                          struct lattice__buffer *out)
+{
+    struct codec codec = { .out = out };
+    lattice__buffer_append_text(out, format->mark);
+    lattice__code_64(&codec, &(uint64_t){ format->version });
+    return codec;
+}
+
+lattice_status lattice__codec_finish_writing(const struct codec *codec, void **bytes, size_t *size,
+                                             lattice_error *error)
+{
+    assert(!codec->failed);
+    size_t written = codec->out->size;
+    void *taken = lattice__buffer_take(codec->out);
+    if (!taken)
+        return lattice__fail_nomem(error);
+    *bytes = taken;
+    *size = written;
+    return LATTICE_OK;
+}
+
+lattice_status lattice__codec_check(const struct codec *codec, lattice_error *error)
+{
+    if (codec->arena.failed)
+        return lattice__fail_nomem(error);
+    if (codec->failed)
+        return lattice__fail(error, LATTICE_ERR_CORRUPT, "",
+                             "the saved %s is damaged, or of another kind", codec->name);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__codec_start_reading(struct codec *codec,
+                                            const struct lattice__format *format, const void *bytes,
+                                            size_t size, lattice_error *error)
+{
+    size_t mark_size = strlen(format->mark);
+    codec->name = format->name;
+    codec->failed = size < mark_size || memcmp(bytes, format->mark, mark_size) != 0;
+    TRY(lattice__codec_check(codec, error));
+    codec->at = (const unsigned char *)bytes + mark_size;
+    codec->end = (const unsigned char *)bytes + size;
+    uint64_t version = 0;
+    lattice__code_64(codec, &version);
+    if (version > format->version)
+        return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Upgrade liblattice.",
+                             "the saved %s has format %" PRIu64 ", and this release reads %" PRIu64,
+                             format->name, version, format->version);
+    codec->failed |= !version;
+    return lattice__codec_check(codec, error);
+}
 
 void lattice__code_64(struct codec *codec, uint64_t *value)
 {

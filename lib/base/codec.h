@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include <lattice/error.h>
+
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "base/macros.h"
@@ -16,8 +18,32 @@ struct codec {
     struct lattice__buffer *out; /* NULL when reading. */
     const unsigned char *at, *end;
     struct lattice__arena arena; /* Owns the text and the lists that were read. */
+    const char *name;            /* Of the format that is being read. */
     bool failed;
 };
+
+static inline void lattice__codec_clear_at_exit(struct codec *codec)
+{
+    lattice__arena_clear(&codec->arena);
+}
+
+/* Saved bytes start with a mark and a version. */
+struct lattice__format {
+    const char *mark;
+    const char *name; /* For messages, such as "trust". */
+    uint64_t version;
+};
+struct codec lattice__codec_start_writing(const struct lattice__format *format,
+                                          struct lattice__buffer *out);
+/* The caller releases `*bytes` with lattice_free(). */
+lattice_status lattice__codec_finish_writing(const struct codec *codec, void **bytes, size_t *size,
+                                             lattice_error *error);
+/* Fails with CORRUPT, or with UNSUPPORTED for a later version. */
+lattice_status lattice__codec_start_reading(struct codec *codec,
+                                            const struct lattice__format *format, const void *bytes,
+                                            size_t size, lattice_error *error);
+/* Fails with CORRUPT or NOMEM if a read has failed. */
+lattice_status lattice__codec_check(const struct codec *codec, lattice_error *error);
 
 void lattice__code_64(struct codec *codec, uint64_t *value);
 void lattice__code_32(struct codec *codec, uint32_t *value, uint32_t most);

@@ -1,6 +1,4 @@
 /* The saved forms of an engine and of its parts. */
-#include <assert.h>
-#include <inttypes.h>
 #include <string.h>
 
 #include "core/health/codec.h"
@@ -9,43 +7,9 @@ enum {
     FORMAT_VERSION = 1
 };
 
-static const char engine_mark[] = "LHE", node_mark[] = "LHN", fleet_mark[] = "LHF";
-
-static void clear_codec_at_exit(struct codec *codec)
-{
-    lattice__arena_clear(&codec->arena);
-}
-
-static struct codec start_writing(struct lattice__buffer *out, const char *mark)
-{
-    struct codec codec = { .out = out };
-    lattice__buffer_append_text(out, mark);
-    lattice__code_64(&codec, &(uint64_t){ FORMAT_VERSION });
-    return codec;
-}
-
-static lattice_status finish_writing(const struct codec *codec, void **bytes, size_t *size,
-                                     lattice_error *error)
-{
-    assert(!codec->failed);
-    size_t written = codec->out->size;
-    void *taken = lattice__buffer_take(codec->out);
-    if (!taken)
-        return lattice__fail_nomem(error);
-    *bytes = taken;
-    *size = written;
-    return LATTICE_OK;
-}
-
-static lattice_status check_read(const struct codec *codec, lattice_error *error)
-{
-    if (codec->arena.failed)
-        return lattice__fail_nomem(error);
-    if (codec->failed)
-        return lattice__fail(error, LATTICE_ERR_CORRUPT, "",
-                             "the saved health is damaged, or of another kind");
-    return LATTICE_OK;
-}
+static const struct lattice__format engine_format = { "LHE", "health", FORMAT_VERSION };
+static const struct lattice__format node_format = { "LHN", "health", FORMAT_VERSION };
+static const struct lattice__format fleet_format = { "LHF", "health", FORMAT_VERSION };
 
 /* What was saved had been accepted, so a refusal of it means damage. */
 static lattice_status check_accepted(struct codec *codec, lattice_status status,
@@ -53,24 +17,7 @@ static lattice_status check_accepted(struct codec *codec, lattice_status status,
 {
     codec->arena.failed |= status == LATTICE_ERR_NOMEM;
     codec->failed |= status != LATTICE_OK;
-    return check_read(codec, error);
-}
-
-static lattice_status start_reading(struct codec *codec, const void *bytes, size_t size,
-                                    const char *mark, lattice_error *error)
-{
-    codec->failed = size < strlen(mark) || memcmp(bytes, mark, strlen(mark)) != 0;
-    TRY(check_read(codec, error));
-    codec->at = (const unsigned char *)bytes + strlen(mark);
-    codec->end = (const unsigned char *)bytes + size;
-    uint64_t version = 0;
-    lattice__code_64(codec, &version);
-    if (version > FORMAT_VERSION)
-        return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Upgrade liblattice.",
-                             "the saved health has format %" PRIu64 ", and this release reads %d",
-                             version, FORMAT_VERSION);
-    codec->failed |= !version;
-    return check_read(codec, error);
+    return lattice__codec_check(codec, error);
 }
 
 static void code_hold(struct codec *codec, struct node *node)
@@ -103,7 +50,7 @@ static lattice_status read_node(struct codec *codec, lattice_health *health, str
     lattice__code_64(codec, &size);
     size_t left = (size_t)(codec->end - codec->at);
     codec->failed |= size > left || (is_last && size != left);
-    TRY(check_read(codec, error));
+    TRY(lattice__codec_check(codec, error));
     TRY(check_accepted(
         codec, lattice__analyzer_load(health->analyzer, node->name, codec->at, size, NULL), error));
     codec->at += size;
@@ -122,7 +69,7 @@ lattice_status lattice_health_save_part(const lattice_health *health, const char
                                         void **bytes, size_t *size, lattice_error *error)
 {
     OWNED(lattice__buffer_clear) struct lattice__buffer out = { 0 };
-    struct codec codec = start_writing(&out, name ? node_mark : fleet_mark);
+    struct codec codec = lattice__codec_start_writing(name ? &node_format : &fleet_format, &out);
     if (name) {
         struct node *node;
         TRY(lattice__health_find(health, name, &node, error));
@@ -131,14 +78,15 @@ lattice_status lattice_health_save_part(const lattice_health *health, const char
         struct breaker breaker = health->breaker;
         lattice__health_code_breaker(&codec, &breaker);
     }
-    return finish_writing(&codec, bytes, size, error);
+    return lattice__codec_finish_writing(&codec, bytes, size, error);
 }
 
 lattice_status lattice_health_restore_part(lattice_health *health, const char *name,
                                            const void *bytes, size_t size, lattice_error *error)
 {
-    OWNED(clear_codec) struct codec codec = { 0 };
-    TRY(start_reading(&codec, bytes, size, name ? node_mark : fleet_mark, error));
+    OWNED(lattice__codec_clear) struct codec codec = { 0 };
+    TRY(lattice__codec_start_reading(&codec, name ? &node_format : &fleet_format, bytes, size,
+                                     error));
     if (name) {
         struct node *node;
         TRY(lattice__health_find(health, name, &node, error));
@@ -147,7 +95,7 @@ lattice_status lattice_health_restore_part(lattice_health *health, const char *n
     struct breaker breaker = { 0 };
     lattice__health_code_breaker(&codec, &breaker);
     codec.failed |= codec.at != codec.end;
-    TRY(check_read(&codec, error));
+    TRY(lattice__codec_check(&codec, error));
     health->breaker = breaker;
     health->held_count = 0;
     for (size_t i = 0; i < health->node_count; i++)
@@ -170,7 +118,7 @@ lattice_status lattice_health_save(const lattice_health *health, void **bytes, s
                                    lattice_error *error)
 {
     OWNED(lattice__buffer_clear) struct lattice__buffer out = { 0 };
-    struct codec codec = start_writing(&out, engine_mark);
+    struct codec codec = lattice__codec_start_writing(&engine_format, &out);
     lattice_health *unchanged = (lattice_health *)health;
     lattice__health_code_options(&codec, &unchanged->options);
     lattice__health_code_policies(&codec, &unchanged->rulebook.is);
@@ -182,7 +130,7 @@ lattice_status lattice_health_save(const lattice_health *health, void **bytes, s
         lattice__health_code_observations(&codec, node);
         write_node(&codec, health, node);
     }
-    return finish_writing(&codec, bytes, size, error);
+    return lattice__codec_finish_writing(&codec, bytes, size, error);
 }
 
 static lattice_status read_whole_node(struct codec *codec, lattice_health *health,
@@ -191,7 +139,7 @@ static lattice_status read_whole_node(struct codec *codec, lattice_health *healt
     lattice_health_node description = { .size = sizeof(description) };
     struct node *node;
     lattice__health_code_description(codec, &description);
-    TRY(check_read(codec, error));
+    TRY(lattice__codec_check(codec, error));
     TRY(check_accepted(codec, lattice_health_set_node(health, &description, NULL), error));
     TRY(lattice__health_find(health, description.name, &node, error));
     lattice__health_code_observations(codec, node);
@@ -201,14 +149,14 @@ static lattice_status read_whole_node(struct codec *codec, lattice_health *healt
 lattice_status lattice_health_restore(const void *bytes, size_t size, lattice_health **out,
                                       lattice_error *error)
 {
-    OWNED(clear_codec) struct codec codec = { 0 };
+    OWNED(lattice__codec_clear) struct codec codec = { 0 };
     OWNED(lattice_health_free) lattice_health *health = NULL;
     lattice_health_options options = { .size = sizeof(options) };
     lattice_health_policies policies = { .size = sizeof(policies) };
-    TRY(start_reading(&codec, bytes, size, engine_mark, error));
+    TRY(lattice__codec_start_reading(&codec, &engine_format, bytes, size, error));
     lattice__health_code_options(&codec, &options);
     lattice__health_code_policies(&codec, &policies);
-    TRY(check_read(&codec, error));
+    TRY(lattice__codec_check(&codec, error));
     TRY(check_accepted(&codec, lattice_health_new(&options, &health, NULL), error));
     TRY(check_accepted(&codec, lattice_health_set_policies(health, &policies, NULL), error));
     code_fleet(&codec, health);
@@ -217,7 +165,7 @@ lattice_status lattice_health_restore(const void *bytes, size_t size, lattice_he
     for (uint64_t i = 0; i < count; i++)
         TRY(read_whole_node(&codec, health, error));
     codec.failed |= codec.at != codec.end;
-    TRY(check_read(&codec, error));
+    TRY(lattice__codec_check(&codec, error));
     *out = MOVE(health);
     return LATTICE_OK;
 }

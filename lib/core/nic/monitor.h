@@ -39,7 +39,7 @@ bool lattice__nic_monitor_misses_a_port(const struct lattice__nic_monitor *monit
 void lattice__nic_monitor_save(const struct lattice__nic_monitor *monitor,
                                struct lattice__buffer *bytes);
 /* Before the first step. The bytes may be of another boot, and of other settings. Fails with
- * INVALID or NOMEM, changing nothing. */
+ * CORRUPT, UNSUPPORTED or NOMEM, changing nothing. */
 lattice_status lattice__nic_monitor_restore(struct lattice__nic_monitor *monitor, const char *bytes,
                                             size_t size, lattice_error *error);
 

@@ -1,6 +1,4 @@
 /* The saved forms of an engine and of its parts. */
-#include <assert.h>
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -10,66 +8,14 @@ enum {
     FORMAT_VERSION = 1
 };
 
-static const char engine_mark[] = "LTE", gpu_mark[] = "LTG", fleet_mark[] = "LTF";
-
-static void clear_codec_at_exit(struct codec *codec)
-{
-    lattice__arena_clear(&codec->arena);
-}
-
-static struct codec start_writing(const lattice_trust *trust, struct lattice__buffer *out,
-                                  const char *mark)
-{
-    struct codec codec = { .context = trust, .out = out };
-    lattice__buffer_append_text(out, mark);
-    lattice__code_64(&codec, &(uint64_t){ FORMAT_VERSION });
-    return codec;
-}
-
-static lattice_status finish_writing(const struct codec *codec, void **bytes, size_t *size,
-                                     lattice_error *error)
-{
-    assert(!codec->failed);
-    size_t written = codec->out->size;
-    void *taken = lattice__buffer_take(codec->out);
-    if (!taken)
-        return lattice__fail_nomem(error);
-    *bytes = taken;
-    *size = written;
-    return LATTICE_OK;
-}
-
-static lattice_status check_read(const struct codec *codec, lattice_error *error)
-{
-    if (codec->arena.failed)
-        return lattice__fail_nomem(error);
-    if (codec->failed)
-        return lattice__fail(error, LATTICE_ERR_CORRUPT, "",
-                             "the saved trust is damaged, or of another kind");
-    return LATTICE_OK;
-}
-
-static lattice_status start_reading(struct codec *codec, const void *bytes, size_t size,
-                                    const char *mark, lattice_error *error)
-{
-    codec->failed = size < strlen(mark) || memcmp(bytes, mark, strlen(mark)) != 0;
-    TRY(check_read(codec, error));
-    codec->at = (const unsigned char *)bytes + strlen(mark);
-    codec->end = (const unsigned char *)bytes + size;
-    uint64_t version = 0;
-    lattice__code_64(codec, &version);
-    if (version > FORMAT_VERSION)
-        return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Upgrade liblattice.",
-                             "the saved trust has format %" PRIu64 ", and this release reads %d",
-                             version, FORMAT_VERSION);
-    codec->failed |= !version;
-    return check_read(codec, error);
-}
+static const struct lattice__format engine_format = { "LTE", "trust", FORMAT_VERSION };
+static const struct lattice__format gpu_format = { "LTG", "trust", FORMAT_VERSION };
+static const struct lattice__format fleet_format = { "LTF", "trust", FORMAT_VERSION };
 
 static lattice_status finish_reading(struct codec *codec, lattice_error *error)
 {
     codec->failed |= codec->at != codec->end;
-    return check_read(codec, error);
+    return lattice__codec_check(codec, error);
 }
 
 struct description {
@@ -107,7 +53,8 @@ lattice_status lattice_trust_save(const lattice_trust *trust, void **bytes, size
                                   lattice_error *error)
 {
     struct lattice__buffer out = { 0 };
-    struct codec codec = start_writing(trust, &out, engine_mark);
+    struct codec codec = lattice__codec_start_writing(&engine_format, &out);
+    codec.context = trust;
     lattice__trust_code_options(&codec, (lattice_trust_options *)&trust->options);
     lattice__code_64(&codec, &(uint64_t){ trust->gpu_count });
     for (size_t i = 0; i < trust->gpu_count; i++) {
@@ -118,7 +65,7 @@ lattice_status lattice_trust_save(const lattice_trust *trust, void **bytes, size
         code_description(&codec, &description);
     }
     code_engine(&codec, (lattice_trust *)trust);
-    return finish_writing(&codec, bytes, size, error);
+    return lattice__codec_finish_writing(&codec, bytes, size, error);
 }
 
 /* What the caller would be told is invalid means, in saved bytes, that they are damaged. */
@@ -126,17 +73,17 @@ static lattice_status check_call(struct codec *codec, lattice_status status, lat
 {
     codec->arena.failed |= status == LATTICE_ERR_NOMEM;
     codec->failed |= status != LATTICE_OK;
-    return check_read(codec, error);
+    return lattice__codec_check(codec, error);
 }
 
 lattice_status lattice_trust_restore(const void *bytes, size_t size, lattice_trust **out,
                                      lattice_error *error)
 {
-    OWNED(clear_codec) struct codec codec = { 0 };
+    OWNED(lattice__codec_clear) struct codec codec = { 0 };
     OWNED(lattice_trust_free) lattice_trust *trust = NULL;
     lattice_trust_options options = { .size = sizeof(options) };
     uint64_t count = 0;
-    TRY(start_reading(&codec, bytes, size, engine_mark, error));
+    TRY(lattice__codec_start_reading(&codec, &engine_format, bytes, size, error));
     lattice__trust_code_options(&codec, &options);
     lattice__code_64(&codec, &count);
     TRY(check_call(&codec, lattice_trust_new(&options, &trust, NULL), error));
@@ -167,14 +114,15 @@ lattice_status lattice_trust_save_part(const lattice_trust *trust, lattice_gpu g
     if (gpu)
         TRY(lattice__trust_find(trust, gpu, &known, error));
     struct lattice__buffer out = { 0 };
-    struct codec codec = start_writing(trust, &out, known ? gpu_mark : fleet_mark);
+    struct codec codec = lattice__codec_start_writing(known ? &gpu_format : &fleet_format, &out);
+    codec.context = trust;
     if (known) {
         lattice__code_text(&codec, &(const char *){ known->uuid });
         lattice__trust_code_gpu(&codec, &known->record, &known->dossier);
     } else {
         lattice__trust_code_fleet(&codec, (struct fleet *)&trust->fleet);
     }
-    return finish_writing(&codec, bytes, size, error);
+    return lattice__codec_finish_writing(&codec, bytes, size, error);
 }
 
 static lattice_status restore_fleet(lattice_trust *trust, struct codec *codec, lattice_error *error)
@@ -218,7 +166,8 @@ lattice_status lattice_trust_restore_part(lattice_trust *trust, lattice_gpu gpu,
     struct gpu *known = NULL;
     if (gpu)
         TRY(lattice__trust_find(trust, gpu, &known, error));
-    OWNED(clear_codec) struct codec codec = { .context = trust };
-    TRY(start_reading(&codec, bytes, size, known ? gpu_mark : fleet_mark, error));
+    OWNED(lattice__codec_clear) struct codec codec = { .context = trust };
+    TRY(lattice__codec_start_reading(&codec, known ? &gpu_format : &fleet_format, bytes, size,
+                                     error));
     return known ? restore_gpu(trust, known, &codec, error) : restore_fleet(trust, &codec, error);
 }

@@ -190,7 +190,7 @@ START_TEST(damaged_state_is_refused_or_harmless)
     poll_for(1);
     save(&bytes);
     for (size_t size = 0; size < bytes.size; size++)
-        ck_assert_int_eq(restore(bytes.data, size), LATTICE_ERR_INVALID);
+        ck_assert_int_eq(restore(bytes.data, size), LATTICE_ERR_CORRUPT);
     restate();
     assert_faults("mlx5_0/1 LINK_DOWN fatal");
 
@@ -201,8 +201,8 @@ START_TEST(damaged_state_is_refused_or_harmless)
         bytes.data[i] ^= 0x41;
         restate();
     }
-    bytes.data[sizeof("lattice-nic")] = 2;
-    assert_fails(restore(bytes.data, bytes.size), LATTICE_ERR_INVALID, "version 2");
+    bytes.data[strlen("lattice-nic")] = 2;
+    assert_fails(restore(bytes.data, bytes.size), LATTICE_ERR_UNSUPPORTED, "format 2");
 }
 END_TEST
 
