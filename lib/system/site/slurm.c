@@ -155,14 +155,16 @@ static lattice_status evict(struct lattice__pass *pass, struct lattice__subject 
     return lattice__pass_tolerate(pass, subject, status, &cause, error);
 }
 
-/* Such as "12 RUNNING n[1-4]". */
+/* Such as "12 RUNNING n[1-4]". A task is "12_3", since the plain id of an array's last would stand
+ * for all of them. A part of a heterogeneous job is "12+1", and can only leave with the whole. */
 static lattice_status count_job(struct lattice__pass *pass, const struct lattice__map *held,
                                 char *line, lattice_error *error)
 {
-    const char *job = strsep(&line, " "), *state = strsep(&line, " ");
+    char *job = strsep(&line, " "), *state = strsep(&line, " ");
+    job[strcspn(job, "+")] = '\0';
     OWNED(lattice_free) char **names = NULL;
     size_t count;
-    if (!line || !lattice__text_to_number(job, &(uint64_t){ 0 }))
+    if (!line || !*job || job[strspn(job, "0123456789_")])
         return lattice__fail(error, LATTICE_ERR_CORRUPT, "Try squeue by hand.",
                              "squeue printed \"%s\" in place of a job", job);
     TRY(lattice_hostlist_expand(line, &names, &count, error));
@@ -190,7 +192,7 @@ static lattice_status empty_nodes(struct lattice__pass *pass, const struct latti
         "--local",
         "--noheader",
         "--states=RUNNING,SUSPENDED,STOPPED,CONFIGURING,COMPLETING",
-        "--format=%A %T %N",
+        "--format=%i %T %N",
         NULL,
     };
     char *text;

@@ -127,6 +127,16 @@ START_TEST(a_node_is_not_repairable_while_its_jobs_are_unknown)
 }
 END_TEST
 
+START_TEST(a_task_is_evicted_alone_and_a_heterogeneous_job_whole)
+{
+    open_with_commands(drained, "echo 7_2 RUNNING n1; echo 9+1 RUNNING n1", "dry_run: true");
+    lattice_actuator_verdict evicting = held;
+    evicting.evicts = 1;
+    assert_ok(reconcile(&evicting, 1));
+    ck_assert_ptr_nonnull(strstr(report(0)->detail, "would requeue job 7_2; would requeue job 9;"));
+}
+END_TEST
+
 START_TEST(a_command_that_hangs_is_timed_out_or_cancelled)
 {
     open_with_commands("exec sleep 1000", "", "timeout: 10ms");
@@ -180,6 +190,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, bad_settings_are_refused_with_a_hint);
     tcase_add_test(tests, a_reason_or_a_comment_cannot_pass_for_a_field);
     tcase_add_test(tests, a_node_is_not_repairable_while_its_jobs_are_unknown);
+    tcase_add_test(tests, a_task_is_evicted_alone_and_a_heterogeneous_job_whole);
     tcase_add_test(tests, a_command_that_hangs_is_timed_out_or_cancelled);
     tcase_add_test(tests, two_nodes_with_one_name_are_both_left_alone);
     tcase_add_test(tests, malformed_verdicts_are_refused);
