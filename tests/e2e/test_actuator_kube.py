@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -138,7 +139,7 @@ def test_eviction_respects_a_budget_and_the_remedy_waits_for_the_last_pod(kube, 
     assert kube.pods("d-n1") == dict.fromkeys(["daemon", "mirror", "done", "spared"], False)
 
 
-def test_each_order_makes_one_reboot_and_is_followed_to_its_end(kube, new_cluster):
+def test_each_order_makes_one_reboot_and_is_followed_to_its_end(kube, namespaces, new_cluster):
     site = beside(kube, new_cluster, "e", "--nodes", 3, own={"reboot": True})
 
     def wait_for_history(node, text):
@@ -162,8 +163,12 @@ def test_each_order_makes_one_reboot_and_is_followed_to_its_end(kube, new_cluste
     site.look_again()
     assert kube.is_cordoned("e-n2")
     new_cluster.kill("n2")
-    shutil.rmtree(new_cluster.dir / "n2")  # As a diskless node comes back.
-    new_cluster.up()
+    new_cluster.write("boot_id", f"{uuid.uuid4()}\n")
+    boot = "mount --bind boot_id /proc/sys/kernel/random/boot_id; lattice cluster up --dir $0"
+    assert (
+        new_cluster.execute("unshare", "--mount", "sh", "-ec", boot, new_cluster.dir).returncode
+        == 0
+    )
     wait_until(lambda: not kube.is_cordoned("e-n2"))
     assert kube.reboots("e-n2") == [good] and kube.is_cordoned("e-n3")
 
