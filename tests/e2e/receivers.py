@@ -40,11 +40,24 @@ class Hook(BaseHTTPRequestHandler):
         pass
 
 
+def certified(directory):
+    """A server's context, whose certificate is left in `server.pem`."""
+    cert, key = directory / "server.pem", directory / "server.key"
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=receiver"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert]
+    subprocess.run([*request.split(), *names], check=True, capture_output=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(cert, key)
+    return tls
+
+
 @contextmanager
-def web_server():
+def web_server(tls=None):
     """It answers /NAME/... as `answers[NAME]` says; with a status of None, never."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         server.answers, server.tries, server.taken = {}, defaultdict(list), defaultdict(list)
         server.closing = threading.Event()
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -84,12 +97,7 @@ def check_login(_server, _session, _envelope, _mechanism, given):
 @contextmanager
 def mail_server(directory):
     """It demands STARTTLS and a login. Its `settings` are the section `smtp`."""
-    cert, key = directory / "smtp.pem", directory / "smtp.key"
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=mail"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert]
-    subprocess.run([*request.split(), *names], check=True, capture_output=True)
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(cert, key)
+    tls = certified(directory)
     box, loop = Mailbox(), asyncio.new_event_loop()
     demands = {"require_starttls": True, "auth_required": True, "authenticator": check_login}
 
@@ -103,7 +111,7 @@ def mail_server(directory):
         "from": "lattice@example.org",
         "user": "lattice",
         "password_file": "password",
-        "ca_file": cert.name,
+        "ca_file": "server.pem",
         "timeout": "2m",
     }
     thread = threading.Thread(target=loop.run_forever, daemon=True)

@@ -1,5 +1,6 @@
 """Verdicts act on a real Slurm, which has a network and a configuration of its own."""
 
+import json
 import re
 import shutil
 import tempfile
@@ -13,6 +14,7 @@ from testbed import Namespace
 
 WRAPPER = """#!/bin/sh
 [ ! -e {directory}/cut ] || {{ echo "the line is cut" >&2; exit 1; }}
+[ ! -e {directory}/deny ] || [ "$1" != update ] || {{ echo "Invalid user id" >&2; exit 1; }}
 echo {name} "$@" >>{directory}/calls
 exec {enter} /usr/bin/{name} "$@"
 """
@@ -78,9 +80,27 @@ def real_slurm(namespaces):
 @pytest.fixture
 def slurm(real_slurm):
     real_slurm.shell.write("calls", "")
-    (real_slurm.dir / "cut").unlink(missing_ok=True)
+    for hindrance in ("cut", "deny"):
+        (real_slurm.dir / hindrance).unlink(missing_ok=True)
     real_slurm.run("scancel --me; scontrol update nodename=n[1-4] state=undrain || true")
     return real_slurm
+
+
+def test_a_quarantine_evicts_only_its_task_and_once_the_gpus_work_is_in_doubt(slurm, new_cluster):
+    wait_until(lambda: slurm.run("sinfo -h -n n[3-4] -o %t") == "idle")
+    array = slurm.run("sbatch --parsable -a 1-2 -x n[1-2] --wrap 'touch task$$; exec sleep 1000'")
+    settings = {"gpus.foreign_jobs": "true"}
+    site = Beside(new_cluster, slurm.actuator, "--nodes", 4, "--gpus", 2, settings=settings)
+    wait_until(lambda: len(list(slurm.dir.glob("task*"))) == 2)
+    last = f"{array}_2"  # Its plain id is the array's.
+    node = slurm.run(f"squeue -h -j {last} -o %N")
+    new_cluster.run("trust", "quarantine", f"{node}:0", "--no-recall")
+    site.wait_for(node, standing="Closed", jobs=1)
+    site.look_again()
+    assert slurm.state(last) == "RUNNING"
+    new_cluster.run("trust", "quarantine", f"{node}:1")
+    wait_until(lambda: slurm.state(last) == "PENDING")
+    assert slurm.state(f"{array}_1") == "RUNNING"
 
 
 def test_a_fault_drains_requeues_repairs_and_resumes(slurm, new_cluster):
@@ -164,6 +184,39 @@ def test_nothing_is_repaired_in_an_outage_and_a_new_leader_goes_on(slurm, new_cl
     assert site.remedied() == ["n1"]
 
 
+def test_drift_closes_a_node_and_an_alert_says_when_that_cannot_be_done(slurm, new_cluster):
+    with pytest.importorskip("receivers").web_server() as web:
+        hook = {"type": "webhook", "url": f"{web.url}/all", "kinds": "actuator"}
+        hook |= {"group_wait": "0s", "group_interval": "0s"}
+        new_cluster.write("alerts.yaml", json.dumps({"receivers": {"all": hook}}))
+        settings = {"alerts.file": new_cluster.work / "alerts.yaml"}
+        site = Beside(new_cluster, slurm.actuator, settings=settings)
+
+        def wait_for_alert(status, text):
+            def last():
+                return (web.taken["all"] or [{"alerts": [{}]}])[-1]["alerts"][0]
+
+            wait_until(lambda: last().get("status") == status and text in last()["text"])
+
+        (slurm.dir / "deny").touch()
+        (new_cluster.dir / "n2/machine/proc/sys/kernel/osrelease").write_text("6.8.0-52\n")
+        new_cluster.admin("config set conformance.drain_drifted=true")
+        new_cluster.run("conformance", "refresh")
+        new_cluster.run("conformance", "baseline", "set", "n1")
+        wait_for_alert("firing", "n2 is still open in slurm: scontrol update was refused")
+        (slurm.dir / "deny").unlink()
+        wait_for_alert("resolved", "n2")
+        assert re.match("lattice: drifted: .*6.8.0-52", slurm.reason("n2"))
+
+        (slurm.dir / "cut").touch()
+        wait_for_alert("firing", "the line is cut")
+        new_cluster.run("conformance", "baseline", "remove")
+        (slurm.dir / "cut").unlink()
+        site.restart()
+        wait_for_alert("resolved", "the line is cut")
+        slurm.wait_for_reason("n2", "none")
+
+
 def test_a_dry_run_changes_nothing_and_a_quarantine_closes_the_node(slurm, new_cluster):
     actuator = slurm.actuator | {"dry_run": True, "names": {"n2": "ALL"}, "nodes": "n[1-2]"}
     site = Beside(new_cluster, actuator, "--nodes", 3, "--gpus", 2)
@@ -182,18 +235,6 @@ def test_a_dry_run_changes_nothing_and_a_quarantine_closes_the_node(slurm, new_c
     slurm.wait_for_reason("n1", "lattice: GPU 0 is Quarantined; GPU 1")
     new_cluster.run("node", "drain", "n1", "--reason", "new cables")
     slurm.wait_for_reason("n1", "lattice: .*; new cables")
-
-
-def test_a_quarantine_evicts_once_the_gpus_work_is_in_doubt(slurm, new_cluster):
-    settings = {"gpus.foreign_jobs": "true"}
-    site = Beside(new_cluster, slurm.actuator, "--nodes", 4, "--gpus", 2, settings=settings)
-    job = slurm.occupy("n4")
-    new_cluster.run("trust", "quarantine", "n4:0", "--no-recall")
-    site.wait_for("n4", standing="Closed", jobs=1)
-    site.look_again()
-    assert slurm.state(job) == "RUNNING"
-    new_cluster.run("trust", "quarantine", "n4:1")
-    wait_until(lambda: slurm.state(job) == "PENDING")
 
 
 def test_our_own_scontrol_and_a_bad_file_are_refused(new_cluster, programs):

@@ -8,7 +8,7 @@ from harness import until_exists, wait_until
 from quorum import leader_of
 
 pytest.importorskip("aiosmtpd")
-from receivers import PASSWORD, Alertmanager, mail_server, web_server
+from receivers import PASSWORD, Alertmanager, certified, mail_server, web_server
 
 SECRET = "hunter2-of-hooks"
 ROUTING_KEY = SECRET * 2
@@ -111,6 +111,29 @@ def test_a_fault_reaches_each_receiver_whatever_the_others_do(new_cluster, web, 
     assert "admin" in user.refused("alerts", "test", "all")
     assert "operator" in user.refused("alerts", "list")
     assert_keeps_secrets(cluster)
+
+
+def test_drift_goes_only_to_a_known_https_server_and_grows_worse_and_ends(new_cluster):
+    with web_server(certified(new_cluster.work)) as web:
+        receivers = {"known": hook(web, "known", ca_file="server.pem"), "not": hook(web, "not")}
+        cluster = start(new_cluster, "--nodes", 2, receivers=receivers)
+        (cluster.dir / "n2/machine/proc/sys/kernel/osrelease").write_text("6.8.0-52\n")
+        cluster.run("conformance", "refresh")
+        cluster.run("conformance", "baseline", "set", "n1")
+
+        def find(**wanted):
+            wanted |= {"key": "drift/n2", "kind": "drift"}
+            alerts = (alert for message in web.taken["known"] for alert in message["alerts"])
+            return next((alert for alert in alerts if alert.items() >= wanted.items()), None)
+
+        assert "6.8.0-52" in wait_until(lambda: find(severity="warning"))["text"]
+        cluster.admin("config set conformance.drift_remediation_timeout=1ms")
+        wait_until(lambda: find(severity="critical", status="firing"))
+        cluster.run("conformance", "baseline", "remove")
+        wait_until(lambda: find(status="resolved"))
+        wait_until(lambda: "certificate" in status(cluster, "not")["problem"])
+        assert not web.tries["not"]
+        assert_keeps_secrets(cluster)
 
 
 def test_what_waited_is_delivered_by_the_next_leader(new_cluster, web, box):

@@ -7,8 +7,8 @@
 #include "base/error.h"
 
 const char *const lattice__alert_kinds[] = {
-    "fault",  "hold",  "person", "repair", "breaker",    "job",     "policy", "dry_run",
-    "repeat", "event", "down",   "drift",  "quarantine", "pattern", "trust",  NULL,
+    "fault", "hold", "person", "repair",     "breaker", "job",   "policy",   "dry_run", "repeat",
+    "event", "down", "drift",  "quarantine", "pattern", "trust", "actuator", NULL,
 };
 
 const char *const lattice__alert_severities[] = { "info", "warning", "critical", NULL };

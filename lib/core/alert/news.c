@@ -132,6 +132,17 @@ void lattice__news_of_node(struct lattice__news news, const struct lattice__node
     raise_alert(news, finding);
 }
 
+/* They share one alert, so that none is left of an actuator that has been taken away. */
+void lattice__news_of_actuators(struct lattice__news news, const char *trouble)
+{
+    const char *key = "actuator/any";
+    if (*trouble)
+        raise_alert(news, (struct finding){ "actuator", LATTICE_HEALTH_CRITICAL, key, "", trouble,
+                                            news.time_ms });
+    else
+        lattice__book_resolve(news.book, key, "verdicts act again", news.time_ms, news.now_ms);
+}
+
 void lattice__news_of_standing(struct lattice__news news)
 {
     const struct lattice__records *records = news.state->records;

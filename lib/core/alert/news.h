@@ -1,5 +1,5 @@
 /* Turns what is committed into alerts. The ledger has most of it; that a node is Down, only the
- * state says. */
+ * state says, and how the actuators fare, only the leader. */
 #ifndef LATTICE_CORE_ALERT_NEWS_H
 #define LATTICE_CORE_ALERT_NEWS_H
 
@@ -16,6 +16,8 @@ void lattice__news_of_record(struct lattice__news news, uint64_t entry,
                              const PB(LedgerRecord) *record);
 /* Its liveness, or what excuses it, may have changed. */
 void lattice__news_of_node(struct lattice__news news, const struct lattice__node *node);
+/* Why verdicts do not act on some other scheduler; empty if they act on all. */
+void lattice__news_of_actuators(struct lattice__news news, const char *trouble);
 /* For a new book, which the ledger will not tell: the holds and quarantines that stand now. */
 void lattice__news_of_standing(struct lattice__news news);
 /* Resolves the alerts of nodes and GPUs that have left the cluster. */

@@ -14,7 +14,7 @@ enum {
 };
 
 #define MALFORMED "its agent's report is malformed"
-/* The health engine numbers its own orders from 1. */
+/* Clear of the health engine's ids, which follow the clock. */
 #define FIRST_ORDER_ID (UINT64_C(1) << 62)
 
 static lattice_status admit(struct lattice__conforming *conforming,

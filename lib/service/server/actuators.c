@@ -3,12 +3,15 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "service/server/envoy.h"
 #include "service/server/session.h"
 
 enum {
     FIRST_RETRY_MS = 250,
     LONGEST_RETRY_MS = 30000,
+    PATIENCE_INTERVALS = 3,
+    LONGEST_PATIENCE_MS = 60000,
 };
 
 static void round_clear(struct lattice__site_round *round)
@@ -142,6 +145,45 @@ static uint64_t take_outcome(struct lattice__envoy *envoy, const lattice_error *
     return envoy->is_outdated ? 0 : interval_ms;
 }
 
+/* NULL if the scheduler let it close all that it should. */
+static const struct lattice__node_verdict *find_unclosed(const struct lattice__envoy *envoy)
+{
+    bool is_dry_run = lattice_actuator_get_settings(envoy->actuator)->is_dry_run;
+    for (size_t i = 0; !is_dry_run && i < envoy->last.count; i++) {
+        const struct lattice__node_verdict *entry = &envoy->last.entries[i];
+        if (entry->verdict.cause && entry->report.standing == LATTICE_ACTUATOR_OPEN)
+            return entry;
+    }
+    return NULL;
+}
+
+static void note_trouble(struct lattice__envoy *envoy, const lattice_error *failure)
+{
+    const struct lattice__node_verdict *unclosed = find_unclosed(envoy);
+    if (!*envoy->trouble)
+        envoy->trouble_ms = lattice__monotonic_ms();
+    envoy->trouble[0] = '\0';
+    if (failure)
+        lattice__text_format(envoy->trouble, sizeof(envoy->trouble), "verdicts do not reach %s: %s",
+                             envoy->scheduler, failure->message);
+    else if (unclosed)
+        lattice__text_format(envoy->trouble, sizeof(envoy->trouble), "%s is still open in %s: %s",
+                             unclosed->verdict.node, envoy->scheduler, unclosed->report.detail);
+}
+
+const char *lattice__actuators_get_trouble(const struct lattice__server *server)
+{
+    bool are_all_well = true;
+    for (const struct lattice__envoy *envoy = server->envoys; envoy; envoy = envoy->next) {
+        uint64_t interval_ms = lattice_actuator_get_settings(envoy->actuator)->interval_ms;
+        uint64_t patience_ms = LESSER(PATIENCE_INTERVALS * interval_ms, LONGEST_PATIENCE_MS);
+        if (*envoy->trouble && lattice__monotonic_ms() >= envoy->trouble_ms + patience_ms)
+            return envoy->trouble;
+        are_all_well &= envoy->success_ms && !*envoy->trouble;
+    }
+    return are_all_well ? "" : NULL;
+}
+
 static void end_round(struct lattice__work *work, const lattice_error *failure)
 {
     struct lattice__envoy *envoy = CONTAINER_OF(work, struct lattice__envoy, work);
@@ -159,6 +201,7 @@ static void end_round(struct lattice__work *work, const lattice_error *failure)
         take_report(envoy, entry, lattice__verdict_on(&old, entry->verdict.node));
     }
     round_clear(&old);
+    note_trouble(envoy, failure);
     lattice__timer_start(envoy->timer, take_outcome(envoy, failure));
 }
 
@@ -208,7 +251,7 @@ static bool is_busy(const char *node, void *server)
 
 static const char *const *remedies_of(const char *node, void *userdata)
 {
-    static const char *const reboot[] = { LATTICE__REBOOT, NULL };
+    static const char *const reboot[] = { "reboot", NULL };
     const struct lattice__server *server = userdata;
     for (struct lattice__envoy *envoy = server->envoys; envoy; envoy = envoy->next) {
         if (lattice_actuator_get_settings(envoy->actuator)->reboots &&
@@ -272,6 +315,7 @@ void lattice__actuators_stop(struct lattice__server *server)
             eventfd_write(envoy->cancel_fd, 1);
         envoy->is_disowned = true;
         envoy->failure = (lattice_error){ 0 };
+        envoy->trouble[0] = '\0';
         envoy->success_ms = envoy->retry_ms = 0;
         round_clear(&envoy->last);
     }

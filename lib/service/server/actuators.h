@@ -19,6 +19,8 @@ void lattice__actuators_on_event(struct lattice__server *server, const lattice_e
  * that is not NULL. */
 bool lattice__actuators_allow(const struct lattice__server *server, const char *node,
                               const PB(HealingOrder) *order);
+/* Why verdicts have not acted for a while: empty if they do, and NULL if it is too soon to say. */
+const char *lattice__actuators_get_trouble(const struct lattice__server *server);
 /* Adds to an account of the node's health how it stands with them. */
 char *lattice__actuators_account(const struct lattice__server *server, struct lattice__arena *arena,
                                  const char *node, char *account);

@@ -1,6 +1,7 @@
 /* Gives the outlets what has been committed: the ledger's entries, and the state's events. */
 #include <inttypes.h>
 
+#include "service/server/actuators.h"
 #include "service/server/alert_outlet.h"
 
 enum {
@@ -132,8 +133,11 @@ static void read_on(struct lattice__server *server)
 void lattice__alert_feed_step(struct lattice__server *server)
 {
     struct lattice__alerts *alerts = server->alerts;
+    const char *trouble = lattice__actuators_get_trouble(server);
     for (size_t i = 0; i < alerts->outlet_count; i++) {
         struct lattice__outlet *outlet = &alerts->outlets[i];
+        if (outlet->receiver && trouble)
+            lattice__news_of_actuators(lattice__outlet_news(outlet), trouble);
         if (!outlet->receiver)
             lattice__job_mail_step(&outlet->mail, outlet->term.position, lattice__wall_ms());
         else if (alerts->suspects_departure)

@@ -7,8 +7,6 @@
 #include "service/server/server.h"
 #include "system/os/worker.h"
 
-#define LATTICE__REBOOT "reboot"
-
 struct lattice__node_verdict {
     lattice_actuator_verdict verdict;
     uint64_t order_id; /* That stood when the verdict was taken, or 0. */
@@ -40,6 +38,8 @@ struct lattice__envoy {
     bool is_outdated; /* A verdict has changed since it began. */
     uint64_t success_ms, retry_ms;
     lattice_error failure;
+    char trouble[512];   /* That failure, or a node that it was not let close; else empty. */
+    uint64_t trouble_ms; /* Since when it has had any, by the monotonic clock. */
 };
 
 /* NULL if the node was not in the round. */

@@ -1,5 +1,4 @@
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/text.h"
 #include "core/message/json.h"
@@ -63,7 +62,7 @@ struct lattice__node_verdict lattice__envoy_judge(const struct lattice__envoy *e
 
     const PB(HealingOrder) *order = lattice__node_order(node);
     entry.order_id = order ? order->id : 0;
-    if (order && strcmp(order->remedy, LATTICE__REBOOT) == 0)
+    if (order && lattice__order_reboots(order))
         verdict->reboot = lattice__arena_format(arena, "%" PRIu64, order->id);
     return entry;
 }
