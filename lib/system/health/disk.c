@@ -171,7 +171,8 @@ lattice_status lattice__disk_judge(void *state, const struct lattice__disk_use *
             continue;
         describe(&use[resource], resource, left[event.code_count], sizeof(*left));
         codes[event.code_count++] = rules[resource][is_fatal ? FATAL : WARNING].code;
-        event.flags |= is_fatal ? LATTICE_HEALTH_FATAL : 0;
+        /* An eviction is free, and would send whoever filled it on to the next node. */
+        event.flags |= is_fatal ? LATTICE_HEALTH_FATAL | LATTICE_HEALTH_SKIP_DRAIN : 0;
     }
     lattice__text_format(message, sizeof(message), "%s has only %s%s%s free", disk->path, left[0],
                          *left[1] ? " and " : "", left[1]);

@@ -28,6 +28,7 @@ START_TEST(a_filling_disk_warns_and_then_is_fatal_without_flapping)
     ck_assert_str_eq(with_percent_free(10.1), "");
     ck_assert_str_eq(with_percent_free(1.9), "fatal DiskSpace /tmp DISK_FULL");
     ck_assert_str_eq(last_message, "/tmp has only 181 MiB (1.9%) free");
+    ck_assert(last_flags & LATTICE_HEALTH_SKIP_DRAIN);
     restart_source();
     ck_assert_str_eq(with_percent_free(2.9), "");
     ck_assert_str_eq(with_percent_free(3.1),

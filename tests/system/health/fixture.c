@@ -8,6 +8,7 @@ static const struct lattice__value *section;
 static struct lattice__buffer events;
 void *state;
 char last_message[512];
+uint32_t last_flags;
 
 static void hear(const lattice_health_event *event, void *userdata)
 {
@@ -22,6 +23,7 @@ static void hear(const lattice_health_event *event, void *userdata)
     if (event->action)
         lattice__buffer_format(&events, " %s", lattice_health_action_name(event->action));
     snprintf(last_message, sizeof(last_message), "%s", event->message);
+    last_flags = event->flags;
 }
 
 struct lattice__source_context context = {

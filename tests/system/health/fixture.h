@@ -8,6 +8,7 @@
 extern struct lattice__source_context context;
 extern void *state;
 extern char last_message[512];
+extern uint32_t last_flags;
 
 /* Closes any that is open. `settings` is its section, in YAML. */
 lattice_status open_source(const struct lattice__source *source, const char *settings);
