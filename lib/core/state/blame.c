@@ -145,25 +145,16 @@ static bool prepare_write_off(const struct lattice__map *faults, struct lattice_
     return true;
 }
 
-/* The last first, so that a task's place in a throttle does not pass to one that is held next. */
-static bool prepare_holds(const lattice_state *state, const PB(SuspectJob) *suspect,
-                          struct lattice__verdicts *verdicts)
+static bool prepare_hold(const lattice_state *state, const PB(SuspectJob) *suspect,
+                         struct lattice__verdicts *verdicts)
 {
-    struct lattice__allocation *job;
-    struct lattice__jobs jobs;
-    if (lattice__state_find_jobs(state, suspect->id, suspect->whole_array, &job, &jobs, NULL) !=
-        LATTICE_OK)
+    struct lattice__allocation *job = lattice__state_allocation(state, suspect->id);
+    if (!lattice__is_live(job))
         return true;
     const char *reason = *suspect->reason ? suspect->reason : "it failed on node after node";
     size_t size = lattice__text_size_within(reason, LONGEST_SUSPICION_BYTES);
-    for (size_t i = jobs.count; i--;) {
-        if (!lattice__is_live(jobs.items[i]))
-            continue;
-        struct lattice__job_verdict *verdict = add_verdict(verdicts, jobs.items[i]);
-        if (!verdict || !(verdict->hold_reason = lattice__memdup(reason, size)))
-            return false;
-    }
-    return true;
+    struct lattice__job_verdict *verdict = add_verdict(verdicts, job);
+    return verdict && (verdict->hold_reason = lattice__memdup(reason, size));
 }
 
 bool lattice__verdicts_prepare(const lattice_state *state, const struct lattice__map *faults,
@@ -171,7 +162,7 @@ bool lattice__verdicts_prepare(const lattice_state *state, const struct lattice_
                                struct lattice__verdicts *verdicts)
 {
     for (size_t i = 0; i < update->n_jobs; i++) {
-        if (!prepare_holds(state, update->jobs[i], verdicts))
+        if (!prepare_hold(state, update->jobs[i], verdicts))
             return false;
     }
     if (!faults->count)

@@ -240,9 +240,8 @@ static lattice_command random_health(uint64_t *seed, uint64_t id)
         "{'time_ms': %d, 'update_health': {'nodes': [{'node': 'n%d', 'hold': '%s', 'health': %s}, "
         "{'node': 'n%d', 'hold': '%s'}], 'fleet': '%s', 'entries': {'action': 'HealthHold', "
         "'node': "
-        "'n%d'}, 'jobs': {'id': %" PRIu64 ", 'whole_array': %s, 'reason': 'r%d'}}}",
-        c, a, first, records[c], 1 + b, second, b ? "" : "AAAB", a, b < 2 ? id : 0,
-        b ? "false" : "true", a);
+        "'n%d'}, 'jobs': {'id': %" PRIu64 ", 'reason': 'r%d'}}}",
+        c, a, first, records[c], 1 + b, second, b ? "" : "AAAB", a, b < 2 ? id : 0, a);
 }
 
 static lattice_command random_conformance(uint64_t *seed)
