@@ -92,6 +92,16 @@ class Shell:
         assert "Error: " in result.stderr and "\nHint: " in result.stderr, result.stderr
         return result.stderr
 
+    def hand_lead_to(self, member):
+        """A member that has just started is refused until the leader has heard from it."""
+
+        def is_handed():
+            result = self.attempt("admin", "raft", "transfer", member)
+            assert result.returncode == 0 or "cannot lead now" in result.stderr, result.stderr
+            return result.returncode == 0
+
+        wait_until(is_handed)
+
     def json(self, *words):
         return json.loads(self.run("-o", "json", *words))
 

@@ -112,7 +112,7 @@ def test_a_retry_at_the_next_leader_is_not_counted_again(new_cluster):
     batch = {"anomalies": [NAN, NAN], "reporter": "a", "first_number": 5}
     leader = cluster.json("admin", "raft", "status")["leader_id"]
     assert cluster.rest("POST", "/v1/anomalies", batch)[1]["counted"] == 2
-    cluster.run("admin", "raft", "transfer", leader % 3 + 1)
+    cluster.hand_lead_to(leader % 3 + 1)
     assert cluster.rest("POST", "/v1/anomalies", batch)[1] == {"counted": 0, "repeated": 2}
     assert len(shown(cluster)["anomalies"]) == 2
 

@@ -397,7 +397,7 @@ def test_a_resumable_client_loses_and_repeats_no_byte_through_restarts(new_clust
     data = random.Random(2).randbytes(2_000_000)
 
     def hand_over():
-        cluster.run("admin", "raft", "transfer", leader_of(cluster) % 3 + 1)
+        cluster.hand_lead_to(leader_of(cluster) % 3 + 1)
 
     faults = [
         lambda: cluster.kill("n1"),

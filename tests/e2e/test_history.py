@@ -294,7 +294,7 @@ def test_a_member_finds_its_ledger_damaged_and_gets_a_new_copy(new_cluster):
         each.unlink()
     cluster.up()
     wait_until(lambda: problems(cluster) == {1: "", 2: "", 3: ""})
-    cluster.run("admin", "raft", "transfer", 1)
+    cluster.hand_lead_to(1)
     assert cluster.json("history") == jobs
     assert cluster.run("script", 1) == cluster.read(script)
     cluster.run("ledger", "verify", ledger, "--head", save_head(cluster))

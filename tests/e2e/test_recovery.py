@@ -64,7 +64,7 @@ def test_a_corrupted_snapshot_loses_no_job(new_cluster, servers, damaged, outcom
         content[len(content) // 2] ^= 1
         snapshot.write_bytes(content)
 
-    cluster.up().run("admin", "raft", "transfer", 1)
+    cluster.up().hand_lead_to(1)
     assert outcome in (cluster.dir / "server-1.log").read_text()
     assert [job["id"] for job in cluster.json("status")] == ids
     assert cluster.submit_sh("true", "--wait") == ids[-1] + 1

@@ -253,7 +253,9 @@ def test_mistakes_are_explained(replay, words, status, message):
 
 
 def test_the_manual_has_every_option_workload_and_key(replay):
-    manual = (SOURCE / "doc/replay.md").read_text()
+    manual = "".join(
+        (SOURCE / "doc" / page).read_text() for page in ("replay.md", "fault-replay.md")
+    )
     names = re.findall(
         r"^  (--[\w-]+|[a-z-]+(?=  ))", replay.execute("--help").stdout, re.MULTILINE
     )
