@@ -6,7 +6,10 @@
 #include "base/arena.h"
 #include "base/document.h"
 
-enum { LATTICE__MOST_COMPONENTS = 256, LATTICE__LONGEST_COMPONENT = 256 };
+enum {
+    LATTICE__MOST_COMPONENTS = 256,
+    LATTICE__LONGEST_COMPONENT = 256
+};
 
 /* Both are printable text of at most LATTICE__LONGEST_COMPONENT bytes. */
 struct lattice__component {
