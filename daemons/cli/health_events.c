@@ -105,7 +105,7 @@ static int report(struct cli *cli)
 }
 
 /* Gives `request` the file's `text` and `file_name`. */
-static json_t *add_file(json_t *request, const char *path)
+static json_t *read_policy_file(const char *path)
 {
     size_t size;
     char *bytes = read_whole_file(path, "policies", &size);
@@ -128,10 +128,8 @@ static json_t *add_file(json_t *request, const char *path)
         die_saying("To remove the policies, run `lattice health policy clear`.", "%s is empty",
                    path);
     free(bytes);
-    json_object_set_new(request, "text", text);
-    json_object_set_new(request, "file_name",
-                        checked(json_string(strcmp(path, "-") == 0 ? "stdin" : path)));
-    return request;
+    return checked(
+        json_pack("{s:o s:s}", "text", text, "file_name", strcmp(path, "-") == 0 ? "stdin" : path));
 }
 
 static json_t *format_response(const json_t *policy)
@@ -189,8 +187,9 @@ static int print_policies(const struct cli *cli, json_t *loaded)
 static int load(struct cli *cli)
 {
     expect_operands(cli, 1, 1);
-    json_t *request = checked(json_pack("{s:b}", "test_only", option(cli, "test-only") != NULL));
-    json_t *loaded = call(cli, "SetHealthPolicies", add_file(request, cli->operands[0]));
+    json_t *request = read_policy_file(cli->operands[0]);
+    json_object_set_new(request, "test_only", json_boolean(option(cli, "test-only")));
+    json_t *loaded = call(cli, "SetHealthPolicies", request);
     if (!option(cli, "quiet"))
         print_policies(cli, json_incref(loaded));
     json_decref(loaded);
@@ -236,9 +235,9 @@ static int test(struct cli *cli)
         { "POLICY", "", format_policy },         { "RESPONSE", "response" }, { "EFFECT", "effect" },
         { "EVICTS AFTER", "", format_eviction }, { "REMEDY", "remedy" },     { NULL },
     };
-    json_t *request = checked(json_pack("{s:o}", "event", read_event(cli)));
-    if (option(cli, "file"))
-        add_file(request, option(cli, "file"));
+    const char *path = option(cli, "file");
+    json_t *request = path ? read_policy_file(path) : checked(json_object());
+    json_object_set_new(request, "event", read_event(cli));
     json_t *trial = call(cli, "TestHealthPolicies", request), *steps = member(trial, "steps");
     print_details(cli, columns, json_incref(trial));
     for (size_t i = 0; !wants_document(cli) && i < json_array_size(steps); i++) {

@@ -14,10 +14,11 @@
 
 enum {
     PORT_WAIT_MS = 3000,
-    /* Below those that the kernel gives to outgoing connections, so it is still free after a
+    /* Below those that the kernel gives to outgoing connections, so they are still free after a
      * restart. */
-    FIRST_QUORUM_PORT = 20000,
-    QUORUM_PORTS = 12000,
+    FIRST_HTTP_PORT = 10000,
+    FIRST_QUORUM_PORT = 21000,
+    PORTS = 11000,
     PORT_TRIES = 100,
 };
 
@@ -51,20 +52,38 @@ static bool comes_free(const char *address, uint64_t wait_ms)
     }
 }
 
-static const char *choose_http_address(struct lattice__cluster *cluster, uint32_t member)
+struct address {
+    char text[64];
+};
+
+static lattice_status find_free_address(const struct lattice__daemon *server, int first_port,
+                                        struct address *address, lattice_error *error)
 {
-    const char *url = lattice__cluster_recall_url(cluster, member);
-    if (!url || comes_free(url, PORT_WAIT_MS))
-        return url ? url : ANY_PORT;
-    lattice__log(&cluster->log, LATTICE_LOG_WARNING,
-                 "%s is taken, so the endpoint changes: read %s/env again", url,
-                 cluster->directory.text);
-    return ANY_PORT;
+    for (int i = 0; i < PORT_TRIES; i++) {
+        uint16_t random;
+        TRY(lattice__random_bytes(&random, sizeof(random), error));
+        snprintf(address->text, sizeof(address->text), "127.0.0.1:%d", first_port + random % PORTS);
+        if (comes_free(address->text, 0))
+            return LATTICE_OK;
+    }
+    return lattice__fail(error, LATTICE_ERR_SYSTEM, "Check that the loopback interface is up.",
+                         "found no free port for %s", server->name);
 }
 
-struct address {
-    char text[32];
-};
+static lattice_status choose_http_address(struct lattice__cluster *cluster,
+                                          const struct lattice__daemon *server,
+                                          struct address *address, lattice_error *error)
+{
+    const char *url = lattice__cluster_recall_url(cluster, server->member);
+    snprintf(address->text, sizeof(address->text), "%s", url ? url : "");
+    if (comes_free(address->text, PORT_WAIT_MS))
+        return LATTICE_OK;
+    if (url)
+        lattice__log(&cluster->log, LATTICE_LOG_WARNING,
+                     "%s is taken, so the endpoint changes: read %s/env again", url,
+                     cluster->directory.text);
+    return find_free_address(server, FIRST_HTTP_PORT, address, error);
+}
 
 static struct lattice__path address_file(const struct lattice__daemon *server)
 {
@@ -89,17 +108,9 @@ static lattice_status choose_quorum_address(const struct lattice__daemon *server
     *address = recall_quorum_address(server);
     if (comes_free(address->text, PORT_WAIT_MS))
         return LATTICE_OK;
-    for (int i = 0; i < PORT_TRIES; i++) {
-        uint16_t random;
-        TRY(lattice__random_bytes(&random, sizeof(random), error));
-        snprintf(address->text, sizeof(address->text), "127.0.0.1:%d",
-                 FIRST_QUORUM_PORT + random % QUORUM_PORTS);
-        if (comes_free(address->text, 0))
-            return lattice__file_replace(address_file(server).text, address->text,
-                                         strlen(address->text), 0644, true, error);
-    }
-    return lattice__fail(error, LATTICE_ERR_SYSTEM, "Check that the loopback interface is up.",
-                         "found no free port for %s", server->name);
+    TRY(find_free_address(server, FIRST_QUORUM_PORT, address, error));
+    return lattice__file_replace(address_file(server).text, address->text, strlen(address->text),
+                                 0644, true, error);
 }
 
 static lattice_status certify(const char *pki, const char *certificate, uint32_t member,
@@ -152,10 +163,11 @@ static lattice_status add_quorum_settings(struct lattice__cluster *cluster,
 lattice_status lattice__server_start(struct lattice__cluster *cluster,
                                      struct lattice__daemon *server, lattice_error *error)
 {
+    struct address http;
+    TRY(choose_http_address(cluster, server, &http, error));
     const char *settings[LATTICE__MOST_DAEMON_SETTINGS + 1] = {
         lattice__arena_format(&cluster->arena, "api.socket=%s.sock", server->directory),
-        lattice__arena_format(&cluster->arena, "api.listen=%s",
-                              choose_http_address(cluster, server->member)),
+        lattice__arena_format(&cluster->arena, "api.listen=%s", http.text),
     };
     if (cluster->server_count > 1)
         TRY(add_quorum_settings(cluster, server, &settings[2], error));

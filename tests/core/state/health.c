@@ -113,7 +113,7 @@ START_TEST(a_long_reason_is_cut_between_characters_and_a_huge_record_is_refused)
 {
     static char text[LATTICE__MOST_NODE_HEALTH_BYTES + 1];
     memset(text, 'x', 1023);
-    memcpy(text + 1023, "\xc3\xa9", 2);
+    memcpy(text + 1023, "\xc3\xa9", 3);
     PB(StoredHealth) health = PB_INIT(STORED_HEALTH);
     PB(HealthChange) one = PB_INIT(HEALTH_CHANGE), *all = &one;
     one.node = "n1";
