@@ -104,9 +104,10 @@ def test_only_root_and_the_chosen_group_may_report(node):
         return node.shell.execute(sys.executable, "-c", line, **as_user("nobody", groups))
 
     group = grp.getgrnam("daemon").gr_gid
-    assert node.start().socket.stat().st_mode & 0o777 == 0o600
+    node.start()
+    wait_until(lambda: node.socket.stat().st_mode & 0o777 == 0o600)
     node.stop().start(**{"health.socket_group": "daemon"})
-    assert node.socket.stat().st_mode & 0o777 == 0o660
+    wait_until(lambda: node.socket.stat().st_mode & 0o777 == 0o660)
     assert report_as_nobody(group).returncode == 0
     node.socket.chmod(0o666)
     assert "may not report" in report_as_nobody().stderr
