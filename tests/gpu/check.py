@@ -71,7 +71,18 @@ def check_slowdown(uuid):
     check(runs and loss <= BUDGET, f"{runs} runs at the agent's pace slow a job by {loss:.2%}")
 
 
+def check_health():
+    words = [f"{programs}/lattice", "health", "check", "--only", "gpu"]
+    result = subprocess.run(words, capture_output=True, text=True, check=False)
+    print(result.stdout, result.stderr, sep="", end="")
+    check(
+        result.returncode == 0 and " 0 skipped" in result.stdout,
+        "the health monitor finds it sound",
+    )
+
+
 def main():
+    check_health()
     documents = [finish(start()) for _ in range(ROUNDS)]
     runs = {}
     for result in (each for document in documents for each in document["results"]):
