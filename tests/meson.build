@@ -38,6 +38,7 @@ subdir('system/site')
 subdir('system/probe')
 
 state_fixture = files('core/state/fixture.c', 'core/state/random_command.c')
+control_fixture = files('core/control/proposals.c') + state_fixture
 service_tests += {
   'json': files('core/message/json.c'),
   'state-commands': files('core/state/commands.c') + state_fixture,
@@ -52,9 +53,9 @@ service_tests += {
   'state-requests': files('core/state/requests.c') + state_fixture,
   'state-recovery': files('core/state/recovery.c') + state_fixture,
   'controllers': files('core/control/controllers.c') + state_fixture,
-  'trusting': files('core/control/trusting.c') + state_fixture,
-  'healing': files('core/control/healing.c') + state_fixture,
-  'conforming': files('core/control/conforming.c') + state_fixture,
+  'trusting': files('core/control/trusting.c') + control_fixture,
+  'healing': files('core/control/healing.c') + control_fixture,
+  'conforming': files('core/control/conforming.c') + control_fixture,
   'energy': files('core/control/energy.c') + state_fixture,
   'client-steps': files('service/client/steps.c'),
   'embedded': files('service/embedded.c'),

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "../state/fixture.h"
+#include "proposals.h"
 
 #include "core/control/conforming.h"
 
@@ -18,17 +18,13 @@ static lattice_state *state;
 static struct lattice__liveness liveness;
 static struct lattice__healing healing;
 static struct lattice__conforming conforming;
-static lattice_command uncommitted[1 << 15];
-static size_t uncommitted_count, command_count, alert_count;
+static size_t command_count, alert_count;
 static char last_alert[512];
-static uint64_t now_ms;
 static int node_count;
 static struct lattice__arena arena;
 
-static lattice_status propose(PB(Command) *command, void *unused, lattice_error *error)
+static lattice_status count_and_propose(PB(Command) *command, void *unused, lattice_error *error)
 {
-    (void)unused;
-    command->time_ms = now_ms;
     command_count++;
     for (size_t i = 0; command->kind_case == PB_KIND(COMMAND, UPDATE_HEALTH) &&
                        i < command->update_health->n_entries;
@@ -40,8 +36,7 @@ static lattice_status propose(PB(Command) *command, void *unused, lattice_error 
         snprintf(last_alert, sizeof(last_alert), "%s %s %s", entry->severity, entry->key,
                  entry->text);
     }
-    ck_assert_uint_lt(uncommitted_count, ARRAY_LENGTH(uncommitted));
-    return lattice__command_pack(command, &uncommitted[uncommitted_count++], error);
+    return propose(command, unused, error);
 }
 
 static void ignore(const char *node, void *unused)
@@ -61,7 +56,8 @@ static void on_event(const lattice_event *event, void *unused)
 static void lead(void)
 {
     static const struct lattice__log silence;
-    healing = (struct lattice__healing){ state, &liveness, { propose }, &silence, ignore, now_ms };
+    healing = (struct lattice__healing){ state,    &liveness, { count_and_propose },
+                                         &silence, ignore,    now_ms };
     conforming = (struct lattice__conforming){ &healing, ignore, now_ms };
     assert_ok(lattice__healing_open(&healing, &last_error));
     assert_ok(lattice__conforming_open(&conforming, &last_error));
@@ -70,8 +66,7 @@ static void lead(void)
 /* What it had proposed is lost. */
 static void stop_leading(void)
 {
-    while (uncommitted_count)
-        lattice_free(uncommitted[--uncommitted_count].data);
+    lose_proposals();
     lattice__conforming_close(&conforming);
     lattice__healing_close(&healing);
 }
@@ -214,7 +209,7 @@ static void set_up(void)
     assert_ok(lattice_state_new(&(lattice_state_options){ sizeof(lattice_state_options), on_event },
                                 &state, &last_error));
     grow_to(4);
-    liveness = (struct lattice__liveness){ state, { propose }, UINT32_MAX, UINT32_MAX };
+    liveness = (struct lattice__liveness){ state, { count_and_propose }, UINT32_MAX, UINT32_MAX };
     assert_ok(lattice__liveness_open(&liveness, 0, &last_error));
     for (int i = 1; i <= 3; i++)
         assert_ok(lattice__liveness_on_heard(&liveness, name_of(i), 0, &last_error));

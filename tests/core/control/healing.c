@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "../state/fixture.h"
+#include "proposals.h"
 
 #include "core/control/healing.h"
 #include "core/message/json.h"
@@ -13,17 +13,6 @@
 static lattice_state *state;
 static struct lattice__liveness liveness;
 static struct lattice__healing healing;
-static lattice_command uncommitted[1024];
-static size_t uncommitted_count;
-static uint64_t now_ms;
-
-static lattice_status propose(PB(Command) *command, void *unused, lattice_error *error)
-{
-    (void)unused;
-    command->time_ms = now_ms;
-    ck_assert_uint_lt(uncommitted_count, ARRAY_LENGTH(uncommitted));
-    return lattice__command_pack(command, &uncommitted[uncommitted_count++], error);
-}
 
 static void on_withheld(const char *node, void *unused)
 {
@@ -48,8 +37,7 @@ static void lead(void)
 /* What it had proposed is lost. */
 static void stop_leading(void)
 {
-    while (uncommitted_count)
-        lattice_free(uncommitted[--uncommitted_count].data);
+    lose_proposals();
     lattice__healing_close(&healing);
 }
 
