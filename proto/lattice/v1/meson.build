@@ -1,5 +1,47 @@
-public_protos = ['admin', 'alerts', 'allocations', 'cluster', 'conformance', 'health', 'health_event', 'history', 'impact', 'nodes', 'policy', 'steps', 'trust']
-internal_protos = ['agent', 'alert_store', 'healing', 'member', 'probing', 'quorum', 'spool', 'state', 'step_tree', 'supervisor']
+public_protos = [
+  'admin',
+  'alerts',
+  'allocations',
+  'checkpoints',
+  'cluster',
+  'conformance',
+  'data',
+  'domains',
+  'forward',
+  'hardware',
+  'health',
+  'health_event',
+  'history',
+  'images',
+  'impact',
+  'nodes',
+  'policy',
+  'services',
+  'steps',
+  'trust',
+  'workload',
+]
+internal_protos = [
+  'agent',
+  'alert_store',
+  'caching',
+  'checkpointing',
+  'confinement',
+  'enclosure',
+  'forwarding',
+  'healing',
+  'logging',
+  'member',
+  'networking',
+  'probing',
+  'quorum',
+  'serving',
+  'spool',
+  'staging',
+  'state',
+  'step_tree',
+  'supervisor',
+]
 proto_files = []
 foreach name : public_protos + internal_protos
   proto_files += files(name + '.proto')
