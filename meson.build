@@ -64,7 +64,7 @@ foreach name, each : service_dependencies
 endforeach
 # These are opened at run time too, and pkg-config must not ask a static link for all that they need.
 header_dependencies = []
-foreach name, version : {'libcurl': '>= 7.85', 'libsystemd': '>= 0'}
+foreach name, version : {'libcurl': '>= 7.85', 'libsystemd': '>= 0', 'hwloc': '>= 2.4', 'libarchive': '>= 3.4', 'libzstd': '>= 1.4', 'expat': '>= 0'}
   found = dependency(name, version: version, required: services)
   with_services = with_services and found.found()
   header_dependencies += found.partial_dependency(compile_args: true, includes: true)

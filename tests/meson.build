@@ -39,6 +39,22 @@ subdir('system/probe')
 
 state_fixture = files('core/state/fixture.c', 'core/state/random_command.c')
 control_fixture = files('core/control/proposals.c') + state_fixture
+subdir('core/checkpoint')
+subdir('core/scaling')
+subdir('core/hardware')
+subdir('core/images')
+subdir('core/logs')
+subdir('core/domains')
+subdir('system/s3')
+subdir('system/images')
+subdir('system/enclosure')
+subdir('system/telemetry')
+subdir('system/staging')
+subdir('system/logs')
+subdir('system/checkpoint')
+subdir('system/domains')
+subdir('system/confinement')
+subdir('system/hardware')
 service_tests += {
   'json': files('core/message/json.c'),
   'state-commands': files('core/state/commands.c') + state_fixture,

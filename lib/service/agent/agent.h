@@ -6,6 +6,7 @@
 #include "core/control/roster.h"
 #include "core/state/card.h"
 #include "service/agent/config.h"
+#include "service/agent/part.h"
 #include "service/relay.h"
 #include "service/service.h"
 #include "service/tunnel/outlet.h"
@@ -53,6 +54,18 @@ struct lattice__agent {
     struct lattice__outlets outlets;
     struct lattice__task reconcile;
     struct lattice__timer *chore_timer;
+
+    /* What each part keeps. */
+    struct lattice__agent_machine *machine;
+    struct lattice__agent_confinement *confinement;
+    struct lattice__agent_image *image;
+    struct lattice__agent_data *data;
+    struct lattice__agent_enclosure *enclosure;
+    struct lattice__agent_domain *domain;
+    struct lattice__agent_checkpoint *checkpoint;
+    struct lattice__agent_service *services;
+    struct lattice__agent_forward *forward;
+    struct lattice__agent_log *log;
 };
 
 struct lattice__attempt {
@@ -60,6 +73,19 @@ struct lattice__attempt {
     struct lattice__agent *agent;
     char *directory;
     struct lattice__visit *visit; /* NULL if it has no GPU to probe. */
+    /* Without its script and variables. NULL if it ended before its record was made. */
+    PB(Launch) *launch;
+    struct lattice__arena arena;
+
+    /* What each part keeps. */
+    struct lattice__attempt_confinement *confinement;
+    struct lattice__attempt_image *image;
+    struct lattice__attempt_data *data;
+    struct lattice__attempt_enclosure *enclosure;
+    struct lattice__attempt_domain *domain;
+    struct lattice__attempt_checkpoint *checkpoint;
+    struct lattice__attempt_service *services;
+    struct lattice__attempt_log *log;
 
     struct {
         uint64_t check;    /* The monitor's number for it. */
@@ -70,7 +96,7 @@ struct lattice__attempt {
     int control; /* To its supervisor, or -1. */
     struct lattice__watch *watch;
     uint64_t told_walltime_seconds; /* Its supervisor's limit. UINT64_MAX: unknown. */
-    bool was_spawned_here, has_launched, is_slurm;
+    bool was_spawned_here, has_launched;
     bool is_orphaned; /* Its supervisor died, and its processes are being killed. */
 
     char message[sizeof(((lattice_error *)0)->message)]; /* Of its outcome. */
@@ -105,6 +131,8 @@ bool lattice__link_send(struct lattice__agent *agent, const PB(AgentMessage) *me
 /* Takes up the attempts that are in the spool. */
 lattice_status lattice__attempts_open(struct lattice__agent *agent, lattice_error *error);
 void lattice__attempts_close(struct lattice__agent *agent);
+/* Has the agent reconcile soon. */
+void lattice__attempts_wake(struct lattice__agent *agent);
 lattice_status lattice__attempts_assign(struct lattice__agent *agent,
                                         const PB(Assignments) *assignments, lattice_error *error);
 
@@ -113,8 +141,8 @@ lattice_status lattice__attempts_assign(struct lattice__agent *agent,
 /* NULL when memory runs out. */
 struct lattice__attempt *lattice__attempt_new(struct lattice__agent *agent, uint64_t allocation,
                                               uint32_t number);
-/* Leaves its processes and its directory. */
-void lattice__attempt_free(struct lattice__attempt *attempt);
+/* Leaves its processes, and unless it is forgotten its directory. */
+void lattice__attempt_free(struct lattice__attempt *attempt, bool is_forgotten);
 void lattice__attempt_record(struct lattice__attempt *attempt, PB(Launch) *launch);
 void lattice__attempt_start(struct lattice__attempt *attempt);
 lattice_status lattice__attempt_recover(struct lattice__attempt *attempt, lattice_error *error);

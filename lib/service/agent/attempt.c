@@ -35,21 +35,26 @@ static void disconnect(struct lattice__attempt *attempt)
     attempt->control = -1;
 }
 
-void lattice__attempt_free(struct lattice__attempt *attempt)
+void lattice__attempt_free(struct lattice__attempt *attempt, bool is_forgotten)
 {
+    FOR_EACH_PART_WITH (drop, part)
+        part->drop(attempt, is_forgotten);
+    if (is_forgotten)
+        lattice__attempt_directory_remove(attempt->directory);
     disconnect(attempt);
     lattice__steps_drop(attempt);
     lattice__coverage_close(attempt);
     lattice__preflight_close(attempt);
     lattice__list_remove(&attempt->duty.link);
     lattice_free(attempt->directory);
+    lattice__arena_clear(&attempt->arena);
     lattice_free(attempt);
 }
 
 static void enter(struct lattice__attempt *attempt, enum lattice__phase phase)
 {
     attempt->duty.phase = phase;
-    lattice__task_defer(&attempt->agent->reconcile, &attempt->agent->service.loop);
+    lattice__attempts_wake(attempt->agent);
 }
 
 void lattice__attempt_end(struct lattice__attempt *attempt, PB(OutcomeKind) kind,
@@ -71,6 +76,14 @@ void lattice__attempt_end(struct lattice__attempt *attempt, PB(OutcomeKind) kind
                  attempt->duty.allocation, *message ? ": " : "", message);
 }
 
+static bool keep_launch(struct lattice__attempt *attempt, const PB(Launch) *launch)
+{
+    PB(Launch) slim = *launch;
+    slim.script = slim.env = (ProtobufCBinaryData){ 0 };
+    attempt->launch = lattice__message_copy(&attempt->arena, &slim);
+    return attempt->launch != NULL;
+}
+
 void lattice__attempt_record(struct lattice__attempt *attempt, PB(Launch) *launch)
 {
     struct lattice__agent *agent = attempt->agent;
@@ -84,14 +97,15 @@ void lattice__attempt_record(struct lattice__attempt *attempt, PB(Launch) *launc
     order.cgroup = cgroup.text;
     order.endpoint = (char *)agent->job_endpoint;
     order.kill_grace_ms = agent->config.kill_grace_ms;
-    attempt->is_slurm = launch->slurm;
+    bool is_kept = keep_launch(attempt, launch);
     order.step_program = (char *)agent->step_program;
     order.path_prefix = lattice__surroundings_path_prefix(attempt);
     OWNED(lattice__buffer_clear) struct lattice__buffer defaults = { 0 };
     order.default_env = lattice__surroundings_default_env(attempt, &defaults);
     attempt->told_walltime_seconds = launch->walltime_seconds;
     lattice_error error = { .message = "the agent is out of memory" };
-    if (defaults.failed || lattice__order_write(attempt->directory, &order, &error) != LATTICE_OK ||
+    if (!is_kept || defaults.failed ||
+        lattice__order_write(attempt->directory, &order, &error) != LATTICE_OK ||
         lattice__coverage_open(attempt, launch, &error) != LATTICE_OK ||
         lattice__preflight_open(attempt, launch, &error) != LATTICE_OK)
         lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, NODE_FAULT), error.message);
@@ -115,6 +129,8 @@ static void learn_fate(struct lattice__attempt *attempt)
         attempt->duty.outcome.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(PB_TYPE(outcome));
         lattice__text_format(attempt->digest, sizeof(attempt->digest), "%s", outcome->digest);
         attempt->duty.outcome.digest = attempt->digest;
+        attempt->duty.outcome.epilogue_failure =
+            lattice__text_field(lattice__arena_strdup(&attempt->arena, outcome->epilogue_failure));
         lattice__attempt_end(attempt, outcome->kind, outcome->message);
     } else if (status != LATTICE_ERR_NOT_FOUND) {
         attempt->is_orphaned = true;
@@ -160,14 +176,36 @@ static lattice_status spawn_supervisor(struct lattice__attempt *attempt, lattice
                                  (int[]){ listener, -1, STDERR_FILENO }, 0, error);
 }
 
+static lattice_status add_setup(struct lattice__attempt *attempt, lattice_error *error)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(Setup) setup = PB_INIT(SETUP);
+    FOR_EACH_PART_WITH (furnish, part)
+        part->furnish(attempt, &arena, &setup);
+    if (arena.failed)
+        return lattice__fail_nomem(error);
+    if (!protobuf_c_message_get_packed_size(&setup.base))
+        return LATTICE_OK;
+    return lattice__order_add_setup(attempt->directory, &setup, error);
+}
+
+static void tell_of_start(struct lattice__attempt *attempt)
+{
+    FOR_EACH_PART_WITH (on_started, part)
+        part->on_started(attempt);
+}
+
 void lattice__attempt_start(struct lattice__attempt *attempt)
 {
     lattice_error error;
     attempt->was_spawned_here = true;
-    if (spawn_supervisor(attempt, &error) == LATTICE_OK)
-        attempt->duty.phase = LATTICE__PHASE_RUNNING;
-    else
+    if (add_setup(attempt, &error) != LATTICE_OK ||
+        spawn_supervisor(attempt, &error) != LATTICE_OK) {
         lattice__attempt_end(attempt, PB_ENUM(OUTCOME_KIND, NODE_FAULT), error.message);
+        return;
+    }
+    attempt->duty.phase = LATTICE__PHASE_RUNNING;
+    tell_of_start(attempt);
 }
 
 bool lattice__attempt_update_walltime(struct lattice__attempt *attempt)
@@ -182,34 +220,30 @@ bool lattice__attempt_update_walltime(struct lattice__attempt *attempt)
     return true;
 }
 
-static bool was_ordered_as_slurm(const struct lattice__attempt *attempt)
+lattice_status lattice__attempt_recover(struct lattice__attempt *attempt, lattice_error *error)
 {
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     PB(SupervisorOrder) *order;
-    return lattice__order_read(attempt->directory, &arena, &order, NULL) == LATTICE_OK &&
-           order->launch->slurm;
-}
-
-lattice_status lattice__attempt_recover(struct lattice__attempt *attempt, lattice_error *error)
-{
+    if (lattice__order_read(attempt->directory, &arena, &order, NULL) == LATTICE_OK &&
+        !keep_launch(attempt, order->launch))
+        return lattice__fail_nomem(error);
     TRY(lattice__coverage_recover(attempt, error));
     TRY(lattice__steps_recover(attempt, error));
     if (connect_control(attempt)) {
-        attempt->is_slurm = was_ordered_as_slurm(attempt);
         attempt->duty.phase = LATTICE__PHASE_RUNNING;
         lattice__log(&attempt->agent->service.log, LATTICE_LOG_INFO,
                      "attempt %u of job %" PRIu64 " is still running", attempt->duty.attempt,
                      attempt->duty.allocation);
-        return LATTICE_OK;
-    }
-    if (errno != ECONNREFUSED && errno != ENOENT)
+    } else if (errno == ECONNREFUSED || errno == ENOENT) {
+        learn_fate(attempt);
+    } else {
         return lattice__fail_errno(error, errno, "", "cannot reach the supervisor in %s",
                                    attempt->directory);
-    learn_fate(attempt);
-    /* It never ran, and its record may be half written. The server will send it again. */
-    if (attempt->duty.phase == LATTICE__PHASE_WAITING) {
-        lattice__attempt_directory_remove(attempt->directory);
-        lattice__attempt_free(attempt);
     }
+    /* It never ran, and its record may be half written. The server will send it again. */
+    if (attempt->duty.phase == LATTICE__PHASE_WAITING)
+        lattice__attempt_free(attempt, true);
+    else if (attempt->launch)
+        tell_of_start(attempt);
     return LATTICE_OK;
 }

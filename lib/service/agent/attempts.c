@@ -21,8 +21,14 @@ static void record(struct lattice__duty *duty, PB(Launch) *launch)
 
 static void start(struct lattice__duty *duty)
 {
-    if (lattice__preflight_admit(attempt_of(duty)) && lattice__coverage_admit(attempt_of(duty)))
-        lattice__attempt_start(attempt_of(duty));
+    struct lattice__attempt *attempt = attempt_of(duty);
+    bool is_admitted = true;
+    /* Each is asked, so that their waits overlap. */
+    FOR_EACH_PART_WITH (admit, part)
+        is_admitted &= duty->phase == LATTICE__PHASE_WAITING && part->admit(attempt);
+    attempt->preflight.has_waited |= !is_admitted;
+    if (is_admitted && lattice__preflight_admit(attempt) && lattice__coverage_admit(attempt))
+        lattice__attempt_start(attempt);
 }
 
 static void stop(struct lattice__duty *duty)
@@ -39,11 +45,20 @@ static void end(struct lattice__duty *duty, PB(OutcomeKind) kind, const char *me
     lattice__attempt_end(attempt, kind, message);
 }
 
+static bool is_settled(struct lattice__attempt *attempt)
+{
+    bool have_all = true;
+    FOR_EACH_PART_WITH (settle, part)
+        have_all &= !attempt->launch || part->settle(attempt);
+    return have_all;
+}
+
 static bool send_report(struct lattice__duty *duty, PB(Report) *report)
 {
     PB(AgentMessage) message = PB_TO_SERVER(REPORT, .report = report);
-    return lattice__coverage_is_complete(attempt_of(duty)) &&
-           lattice__link_send(attempt_of(duty)->agent, &message);
+    struct lattice__attempt *attempt = attempt_of(duty);
+    return lattice__coverage_is_complete(attempt) && is_settled(attempt) &&
+           lattice__link_send(attempt->agent, &message);
 }
 
 static void forget(struct lattice__duty *duty)
@@ -51,8 +66,7 @@ static void forget(struct lattice__duty *duty)
     struct lattice__attempt *attempt = attempt_of(duty);
     if (duty->is_in_the_way)
         lattice__link_restart(attempt->agent, "the server has given out a job id again");
-    lattice__attempt_directory_remove(attempt->directory);
-    lattice__attempt_free(attempt);
+    lattice__attempt_free(attempt, true);
 }
 
 static bool needs_sync(const struct lattice__attempt *attempt)
@@ -65,6 +79,8 @@ static void reconcile(void *userdata)
     struct lattice__agent *agent = userdata;
     lattice__roster_reconcile(&agent->roster);
     lattice__care_on_reconciled(agent);
+    FOR_EACH_PART_WITH (on_reconciled, part)
+        part->on_reconciled(agent);
     bool has_chores = !lattice__steps_advance(agent);
     FOR_EACH_ATTEMPT (attempt, agent) {
         has_chores |= !lattice__attempt_update_walltime(attempt);
@@ -90,6 +106,11 @@ static void do_chores(void *userdata)
     reconcile(agent);
 }
 
+void lattice__attempts_wake(struct lattice__agent *agent)
+{
+    lattice__task_defer(&agent->reconcile, &agent->service.loop);
+}
+
 lattice_status lattice__attempts_assign(struct lattice__agent *agent,
                                         const PB(Assignments) *assignments, lattice_error *error)
 {
@@ -97,7 +118,7 @@ lattice_status lattice__attempts_assign(struct lattice__agent *agent,
         lattice__probing_on_epoch(&agent->probes->probing,
                                   assignments->epoch > agent->roster.epoch);
     TRY(lattice__roster_assign(&agent->roster, assignments, error));
-    lattice__task_defer(&agent->reconcile, &agent->service.loop);
+    lattice__attempts_wake(agent);
     return LATTICE_OK;
 }
 
@@ -118,18 +139,22 @@ lattice_status lattice__attempts_open(struct lattice__agent *agent, lattice_erro
     agent->chore_timer = lattice__timer_new(&agent->service.loop, do_chores, agent);
     if (!agent->chore_timer)
         return lattice__fail_nomem(error);
+    FOR_EACH_PART_WITH (open, part)
+        TRY(part->open(agent, error));
     return lattice__spool_for_each(agent->config.spool_dir, take_up, agent, error);
 }
 
 void lattice__attempts_close(struct lattice__agent *agent)
 {
-    lattice__task_cancel(&agent->reconcile);
     lattice__timer_free(MOVE(agent->chore_timer));
     lattice__steps_close(agent);
     FOR_EACH_ATTEMPT (attempt, agent) {
         if (needs_sync(attempt))
             lattice__outcome_sync(attempt->directory);
         lattice__coverage_save(attempt);
-        lattice__attempt_free(attempt);
+        lattice__attempt_free(attempt, false);
     }
+    FOR_EACH_PART_WITH (close, part)
+        part->close(agent);
+    lattice__task_cancel(&agent->reconcile);
 }

@@ -18,6 +18,23 @@ const struct lattice__agent_config lattice__agent_defaults = {
     .has_own_host_name = true,
     .health.preflight_timeout_ms = 60000,
     .fingerprint.period_ms = DAY_MS / 4,
+/* clang-format off */
+#include "pending/state/agent_defaults.inc"
+#include "pending/sched/agent_defaults.inc"
+#include "pending/options/agent_defaults.inc"
+#include "pending/hardware/agent_defaults.inc"
+#include "pending/enclosure/agent_defaults.inc"
+#include "pending/images/agent_defaults.inc"
+#include "pending/s3/agent_defaults.inc"
+#include "pending/hints/agent_defaults.inc"
+#include "pending/broker/agent_defaults.inc"
+#include "pending/services/agent_defaults.inc"
+#include "pending/forward/agent_defaults.inc"
+#include "pending/staging/agent_defaults.inc"
+#include "pending/logs/agent_defaults.inc"
+#include "pending/domains/agent_defaults.inc"
+#include "pending/confine/agent_defaults.inc"
+    /* clang-format on */
 };
 
 #define AS(type, member) LATTICE__SETTING_##type, offsetof(struct lattice__agent_config, member)
@@ -63,6 +80,23 @@ const struct lattice__setting lattice__agent_settings[] = {
     { "health.preflight_timeout", AS(DURATION, health.preflight_timeout_ms), .least = 1,
       .most = DAY_MS },
     { "health.remedies", AS(TREE, health.remedies) },
+/* clang-format off */
+#include "pending/state/agent_settings.inc"
+#include "pending/sched/agent_settings.inc"
+#include "pending/options/agent_settings.inc"
+#include "pending/hardware/agent_settings.inc"
+#include "pending/enclosure/agent_settings.inc"
+#include "pending/images/agent_settings.inc"
+#include "pending/s3/agent_settings.inc"
+#include "pending/hints/agent_settings.inc"
+#include "pending/broker/agent_settings.inc"
+#include "pending/services/agent_settings.inc"
+#include "pending/forward/agent_settings.inc"
+#include "pending/staging/agent_settings.inc"
+#include "pending/logs/agent_settings.inc"
+#include "pending/domains/agent_settings.inc"
+#include "pending/confine/agent_settings.inc"
+    /* clang-format on */
     { NULL },
 };
 

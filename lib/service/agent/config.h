@@ -24,6 +24,23 @@ struct lattice__agent_config {
         const struct lattice__value *components;
         uint64_t period_ms;
     } fingerprint;
+/* clang-format off */
+#include "pending/state/agent_fields.inc"
+#include "pending/sched/agent_fields.inc"
+#include "pending/options/agent_fields.inc"
+#include "pending/hardware/agent_fields.inc"
+#include "pending/enclosure/agent_fields.inc"
+#include "pending/images/agent_fields.inc"
+#include "pending/s3/agent_fields.inc"
+#include "pending/hints/agent_fields.inc"
+#include "pending/broker/agent_fields.inc"
+#include "pending/services/agent_fields.inc"
+#include "pending/forward/agent_fields.inc"
+#include "pending/staging/agent_fields.inc"
+#include "pending/logs/agent_fields.inc"
+#include "pending/domains/agent_fields.inc"
+#include "pending/confine/agent_fields.inc"
+    /* clang-format on */
     uint64_t cpus, memory_bytes, gpu_count, power_watts, kill_grace_ms, discover_timeout_ms;
     bool gpus_simulated, discovers_gpus, has_foreign_jobs, is_login;
     bool has_own_host_name; /* Only a local cluster heeds it, when it starts the agent. */

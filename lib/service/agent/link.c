@@ -34,10 +34,9 @@ static void on_welcome(struct lattice__agent *agent, const PB(Welcome) *welcome)
     lattice__steps_on_welcome(agent);
 }
 
-static lattice_status on_message(void *received, void *userdata, lattice_error *error)
+static lattice_status take(struct lattice__agent *agent, const PB(ServerMessage) *message,
+                           lattice_error *error)
 {
-    struct lattice__agent *agent = userdata;
-    const PB(ServerMessage) *message = received;
     switch (message->kind_case) {
     case PB_KIND(SERVER_MESSAGE, ASSIGNMENTS):
         return lattice__attempts_assign(agent, message->assignments, error);
@@ -79,6 +78,14 @@ static lattice_status on_message(void *received, void *userdata, lattice_error *
     return LATTICE_OK;
 }
 
+static lattice_status on_message(void *received, void *agent, lattice_error *error)
+{
+    TRY(take(agent, received, error));
+    FOR_EACH_PART_WITH (on_message, part)
+        part->on_message(agent, received);
+    return LATTICE_OK;
+}
+
 /* The server has turned this agent away, and would do so again. */
 static bool is_final(lattice_status status)
 {
@@ -116,6 +123,8 @@ static void on_end(const lattice_error *failure, void *userdata)
     lattice__outlets_close(&agent->outlets);
     lattice__probes_on_disconnected(agent);
     lattice__care_on_disconnected(agent);
+    FOR_EACH_PART_WITH (on_disconnected, part)
+        part->on_disconnected(agent);
     if (failure && is_final(failure->status)) {
         lattice__loop_fail(&agent->service.loop, failure);
         return;
@@ -169,6 +178,8 @@ static lattice_status say_hello(struct lattice__agent *agent, lattice_error *err
     lattice__roster_describe(&agent->roster, &arena, &hello);
     lattice__steps_describe(agent, &arena, &hello);
     lattice__care_describe(agent, &arena, &hello);
+    FOR_EACH_PART_WITH (describe, part)
+        part->describe(agent, &arena, &hello);
     if (arena.failed)
         return lattice__fail_nomem(error);
     PB(AgentMessage) message = PB_TO_SERVER(HELLO, .hello = &hello);

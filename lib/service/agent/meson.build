@@ -23,6 +23,7 @@ service_sources += files(
   'health/watch.c',
   'inventory.c',
   'link.c',
+  'part.c',
   'probes.c',
   'reads.c',
   'simulation.c',

@@ -67,9 +67,14 @@ void lattice__surroundings_find_address(struct lattice__agent *agent, int server
         inet_ntop(AF_INET6, &own.v6.sin6_addr, text, room);
 }
 
+static bool is_slurm(const struct lattice__attempt *attempt)
+{
+    return attempt->launch && attempt->launch->slurm;
+}
+
 char *lattice__surroundings_path_prefix(const struct lattice__attempt *attempt)
 {
-    return lattice__text_field(attempt->is_slurm ? attempt->agent->slurm_directory : NULL);
+    return lattice__text_field(is_slurm(attempt) ? attempt->agent->slurm_directory : NULL);
 }
 
 /* Left to itself, mpirun sees Slurm's variables and runs any srun that it finds. Of two names for a
@@ -89,10 +94,10 @@ static void direct_mpirun(const char *rsh, struct lattice__buffer *packed)
 ProtobufCBinaryData lattice__surroundings_default_env(const struct lattice__attempt *attempt,
                                                       struct lattice__buffer *packed)
 {
-    if (!attempt->is_slurm)
+    if (!is_slurm(attempt))
         direct_mpirun(attempt->agent->rsh_program, packed);
     /* The profile of a login shell resets PATH, and bash reads this file after it. */
-    if (attempt->is_slurm && *attempt->agent->slurm_directory)
+    if (is_slurm(attempt) && *attempt->agent->slurm_directory)
         lattice__buffer_format(packed, "BASH_ENV=%s/bash_env.sh%c", attempt->agent->slurm_directory,
                                '\0');
     /* Between nodes that share a machine, Open MPI passes over loopback, and version 5 finds no

@@ -8,6 +8,8 @@ PB(Allocation) lattice__job_view(const struct lattice__server *server, struct la
                                  const struct lattice__allocation *job)
 {
     PB(Allocation) view = lattice__scheduling_view(&server->scheduling, arena, job);
+    FOR_EACH_LEADER_PART_WITH (add_to_view, part)
+        part->add_to_view(server, arena, &view);
     view.recall = lattice__mark_view(arena, server->state, job->id);
     return view;
 }

@@ -13,6 +13,23 @@ struct lattice__server_config {
         *backup_directory;
     const char *alerts_file;
     struct lattice__tls_files tls;
+/* clang-format off */
+#include "pending/state/server_fields.inc"
+#include "pending/sched/server_fields.inc"
+#include "pending/options/server_fields.inc"
+#include "pending/hardware/server_fields.inc"
+#include "pending/enclosure/server_fields.inc"
+#include "pending/images/server_fields.inc"
+#include "pending/s3/server_fields.inc"
+#include "pending/hints/server_fields.inc"
+#include "pending/broker/server_fields.inc"
+#include "pending/services/server_fields.inc"
+#include "pending/forward/server_fields.inc"
+#include "pending/staging/server_fields.inc"
+#include "pending/logs/server_fields.inc"
+#include "pending/domains/server_fields.inc"
+#include "pending/confine/server_fields.inc"
+    /* clang-format on */
     bool is_bootstrap, trusts_vouched_root;
     const char **actuators;
     const char **admin_groups, **operator_groups;

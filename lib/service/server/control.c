@@ -9,6 +9,13 @@ enum {
     LONGEST_SLEEP_MS = 60000
 };
 
+const struct lattice__server_part *const lattice__server_parts[] = {
+    &lattice__leader_checkpoints, &lattice__leader_services,
+    &lattice__leader_images,      &lattice__leader_data,
+    &lattice__leader_domains,     &lattice__leader_forward,
+    &lattice__leader_logs,        NULL,
+};
+
 /* A controller that has missed a step no longer mirrors the state. A restart rebuilds it. */
 static void stop_on_failure(struct lattice__server *server, lattice_status status,
                             lattice_error *error)
@@ -175,6 +182,8 @@ static lattice_status start_controllers(struct lattice__server *server, lattice_
     lattice_trust_set_gate(server->trusting.engine, ask_breaker, server);
     TRY(lattice__launches_open(server, error));
     TRY(lattice__alerts_start(server, error));
+    FOR_EACH_LEADER_PART_WITH (lead, part)
+        TRY(part->lead(server, error));
     lattice__marking_wake(server);
     run_soon(server);
     return propose_limits(server, error);
@@ -183,6 +192,8 @@ static lattice_status start_controllers(struct lattice__server *server, lattice_
 static void stop_controllers(struct lattice__server *server)
 {
     lattice__task_cancel(&server->control);
+    FOR_EACH_LEADER_PART_WITH (resign, part)
+        part->resign(server);
     lattice__alerts_stop(server);
     lattice__launches_close(server);
     lattice__actuators_stop(server);
@@ -242,6 +253,8 @@ static lattice_status inform_controllers(struct lattice__server *server, const l
     TRY(lattice__trusting_on_event(&server->trusting, event, error));
     TRY(lattice__healing_on_event(&server->healing, event, lattice__wall_ms(), error));
     TRY(lattice__conforming_on_event(&server->conforming, event, error));
+    FOR_EACH_LEADER_PART_WITH (on_event, part)
+        TRY(part->on_event(server, event, error));
     return lattice__scheduling_on_event(&server->scheduling, event, error);
 }
 

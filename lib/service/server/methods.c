@@ -1,6 +1,23 @@
 /* The API: each call's gRPC name, REST route, permission and traits. */
 #include "service/server/alerts.h"
 #include "service/server/handlers.h"
+/* clang-format off */
+#include "pending/state/method_includes.inc"
+#include "pending/sched/method_includes.inc"
+#include "pending/options/method_includes.inc"
+#include "pending/hardware/method_includes.inc"
+#include "pending/enclosure/method_includes.inc"
+#include "pending/images/method_includes.inc"
+#include "pending/s3/method_includes.inc"
+#include "pending/hints/method_includes.inc"
+#include "pending/broker/method_includes.inc"
+#include "pending/services/method_includes.inc"
+#include "pending/forward/method_includes.inc"
+#include "pending/staging/method_includes.inc"
+#include "pending/logs/method_includes.inc"
+#include "pending/domains/method_includes.inc"
+#include "pending/confine/method_includes.inc"
+/* clang-format on */
 
 #define ALLOCATIONS PB_TYPE(allocation_service)
 #define STEPS PB_TYPE(step_service)
@@ -81,6 +98,23 @@ const struct lattice__method lattice__methods[] = {
     { STEPS, "EndSession", "DELETE /sessions/{id}", ANYONE, WRITES_JOB,
       lattice__serve_end_session },
 
+/* clang-format off */
+#include "pending/state/methods.inc"
+#include "pending/sched/methods.inc"
+#include "pending/options/methods.inc"
+#include "pending/hardware/methods.inc"
+#include "pending/enclosure/methods.inc"
+#include "pending/images/methods.inc"
+#include "pending/s3/methods.inc"
+#include "pending/hints/methods.inc"
+#include "pending/broker/methods.inc"
+#include "pending/services/methods.inc"
+#include "pending/forward/methods.inc"
+#include "pending/staging/methods.inc"
+#include "pending/logs/methods.inc"
+#include "pending/domains/methods.inc"
+#include "pending/confine/methods.inc"
+    /* clang-format on */
     { NODES, "ListNodes", "GET /nodes", ANYONE, READS, lattice__serve_list_nodes },
     { NODES, "GetNode", "GET /nodes/{id}", ANYONE, READS, lattice__serve_get_node },
     { NODES, "DrainNode", "POST /nodes/{nodes}/drain", OPERATORS, WRITES, lattice__serve_drain },

@@ -10,6 +10,7 @@
 #include "service/relay.h"
 #include "service/server/actuators.h"
 #include "service/server/config.h"
+#include "service/server/part.h"
 #include "service/server/scribe.h"
 #include "service/service.h"
 #include "system/auth/account.h"
@@ -82,6 +83,15 @@ struct lattice__server {
     struct lattice__list proposed_steps, launches;
     struct lattice__map launches_by_name;
     size_t plan_bytes; /* Of those launches. */
+
+    /* What each part keeps. */
+    struct lattice__leader_checkpoints *checkpoints;
+    struct lattice__leader_services *services;
+    struct lattice__leader_images *images;
+    struct lattice__leader_data *data;
+    struct lattice__leader_domains *domains;
+    struct lattice__leader_forward *forward;
+    struct lattice__leader_logs *logs;
 };
 
 extern const struct lattice__method lattice__methods[];

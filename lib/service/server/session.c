@@ -25,6 +25,8 @@ static void detach(struct lattice__call *call)
     lattice__trunk_close(&session->trunk);
     lattice_free(MOVE(session->passes));
     if (server->is_leading) {
+        FOR_EACH_LEADER_PART_WITH (on_gone, part)
+            part->on_gone(session);
         lattice__log(&server->service.log, LATTICE_LOG_INFO, "the agent of %s has gone",
                      session->node);
         lattice__control_on_disconnected(server, session->node);
@@ -137,6 +139,8 @@ static void on_drained(struct lattice__call *call)
     if (session->is_behind)
         lattice__task_defer(&session->assign, &session->server->service.loop);
     lattice__trunk_on_drained(&session->trunk);
+    FOR_EACH_LEADER_PART_WITH (on_drained, part)
+        part->on_drained(session);
 }
 
 void lattice__session_on_node_changed(struct lattice__server *server, const char *node)
@@ -231,6 +235,8 @@ static lattice_status on_message(struct lattice__call *call, void *received, lat
         session->heartbeat_sequence = message->heartbeat->sequence;
         note_heartbeat(session);
     }
+    FOR_EACH_LEADER_PART_WITH (on_message, part)
+        TRY(part->on_message(session, message, error));
     return LATTICE_OK;
 }
 
@@ -296,6 +302,8 @@ static lattice_status welcome(struct lattice__call *call, const lattice_verdict 
     lattice__control_on_offer(server, session->node, session->hello->healing);
     note_heartbeat(session);
     lattice__preflight_release(session);
+    FOR_EACH_LEADER_PART_WITH (on_connected, part)
+        part->on_connected(session);
     /* Again, now that they can be answered. */
     TRY(take_step_reports(session, error));
     return lattice__launches_on_connected(session, error);
@@ -324,6 +332,8 @@ static lattice_status join(struct lattice__call *call, lattice_error *error)
     struct lattice__proposer proposer = lattice__control_proposer(server);
     TRY(check_for_rival(server, session->hello, error));
     TRY(take_step_reports(session, error)); /* Or their attempts' ends would cancel them. */
+    FOR_EACH_LEADER_PART_WITH (on_hello, part)
+        TRY(part->on_hello(session, error));
     TRY(lattice__hello_propose_reports(server->state, &proposer, session->hello, error));
     PB(Register) registration;
     if (!lattice__hello_needs_registration(server->state, session->hello, &registration))

@@ -14,6 +14,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "core/message/field.h"
+#include "lattice/v1/enclosure.pb-c.h"
 #include "system/net/socket.h"
 #include "system/os/file.h"
 
@@ -110,6 +111,23 @@ lattice_status lattice__order_write(const char *directory, const PB(SupervisorOr
     /* Not synced: a node that loses power returns as a new incarnation, and so runs nothing again.
      */
     return lattice__spool_save(directory, "order", order, error);
+}
+
+/* A message that follows another of its type is merged into it. */
+lattice_status lattice__order_add_setup(const char *directory, PB(Setup) *setup,
+                                        lattice_error *error)
+{
+    PB(SupervisorOrder) addition = PB_INIT(SUPERVISOR_ORDER);
+    addition.setup = setup;
+    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
+    lattice__message_pack(&addition, &packed);
+    if (packed.failed)
+        return lattice__fail_nomem(error);
+    struct lattice__path path = lattice__path_join(directory, "order");
+    OWNED(close) int fd = open(path.text, O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (fd < 0 || !lattice__write_all(fd, packed.data, packed.size))
+        return lattice__fail_errno(error, errno, "", "cannot write %s", path.text);
+    return LATTICE_OK;
 }
 
 lattice_status lattice__order_read(const char *directory, struct lattice__arena *arena,

@@ -44,6 +44,9 @@ lattice_status lattice__spool_load(const char *directory, const char *name,
 /* Makes the directory too. */
 lattice_status lattice__order_write(const char *directory, const PB(SupervisorOrder) *order,
                                     lattice_error *error);
+/* Once, before the supervisor starts. */
+lattice_status lattice__order_add_setup(const char *directory, PB(Setup) *setup,
+                                        lattice_error *error);
 lattice_status lattice__order_read(const char *directory, struct lattice__arena *arena,
                                    PB(SupervisorOrder) **order, lattice_error *error);
 

@@ -1,0 +1,3 @@
+#include "service/server/session.h"
+
+const struct lattice__server_part lattice__leader_logs = { 0 };
