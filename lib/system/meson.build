@@ -48,6 +48,7 @@ engine_sources += files(
   'os/clock.c',
   'os/disguise.c',
   'os/file.c',
+  'os/library.c',
   'os/process.c',
   'os/random.c',
 )

@@ -17,23 +17,44 @@ lattice_status lattice__curl_new(struct lattice__curl **out, lattice_error *erro
 void lattice__curl_free(struct lattice__curl *curl);
 DEFINE_OWNED(struct lattice__curl, lattice__curl_free)
 
+/* Takes the next bytes of a body. */
+typedef lattice_status lattice__sink(void *userdata, const void *bytes, size_t size,
+                                     lattice_error *error);
+/* Gives exactly `size` bytes of a body, from `offset`. It may be asked for them again. */
+typedef lattice_status lattice__source(void *userdata, uint64_t offset, void *room, size_t size,
+                                       lattice_error *error);
+
 struct lattice__fetch {
-    const char *method;         /* NULL: GET, or POST with a body. */
+    const char *method;         /* NULL: GET, POST with a body, or PUT with a source. */
     const char *url;            /* http or https. No redirect is followed. */
     const char *const *headers; /* "Name: value", ended by NULL. May be NULL, like the rest. */
     const char *body;
     const char *ca_file, *cert_file, *key_file;
-    uint64_t limit_ms;  /* 0 selects 10 s. */
+    uint64_t limit_ms;  /* 0 selects 10 s, or no limit if there is a `stall_ms`. */
     size_t limit_bytes; /* Of the answer's body. 0 selects 8 MiB. */
     int cancel_fd;      /* Ends the call once it is readable. -1: none. */
     bool is_direct;     /* Uses no proxy that the environment names. */
+    bool is_path_exact; /* "." and ".." in the URL are sent as they are. */
+
+    /* For bodies of any size. If a callback fails, the call ends with its status and error. */
+    lattice__source *source; /* In place of `body`. */
+    uint64_t source_bytes;
+    /* Takes the body of a 2xx answer, without `limit_bytes`. It may read the status and headers of
+     * `fetched`. The body of another answer is kept as usual. */
+    lattice__sink *sink;
+    void *userdata;
+    uint64_t stall_ms;         /* Fails with TIMEOUT once no byte has moved for so long. */
+    uint64_t bytes_per_second; /* Of source and sink, over all calls on one handle. 0: any. */
 };
 
 struct lattice__fetched {
     long status;
     uint64_t retry_after_ms; /* 0 if the server did not say. */
     struct lattice__buffer body;
+    struct lattice__buffer headers; /* Each "Name: value" is ended by a NUL. */
 };
+/* The value of the first header with that name, in any case, or NULL. */
+const char *lattice__fetched_get_header(const struct lattice__fetched *fetched, const char *name);
 void lattice__fetched_clear(struct lattice__fetched *fetched);
 #define lattice__fetched_clear_at_exit lattice__fetched_clear
 

@@ -1,29 +1,19 @@
 #include "system/net/openssl.h"
 
-#include <dlfcn.h>
-#include <string.h>
-
-#include "base/error.h"
+#include "base/macros.h"
+#include "system/os/library.h"
 
 #define SYMBOL(name) { #name, offsetof(struct lattice__openssl, name) },
-static const struct {
-    const char *name;
-    size_t offset;
-} symbols[] = { LATTICE__OPENSSL_FUNCTIONS(SYMBOL) };
+static const struct lattice__symbol symbols[] = { LATTICE__OPENSSL_FUNCTIONS(SYMBOL) };
+static const struct lattice__library library = {
+    "libssl.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION),
+    symbols,
+    ARRAY_LENGTH(symbols),
+    .failure = "cannot use TLS",
+    .hint = "Install OpenSSL 3.",
+};
 
 lattice_status lattice__openssl_load(struct lattice__openssl *api, lattice_error *error)
 {
-    void *library =
-        dlopen("libssl.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION), RTLD_NOW | RTLD_NODELETE);
-    void *found = library;
-    for (size_t i = 0; found && i < ARRAY_LENGTH(symbols); i++) {
-        found = dlsym(library, symbols[i].name);
-        memcpy((char *)api + symbols[i].offset, &found, sizeof(found));
-    }
-    if (!found)
-        lattice__describe(error, LATTICE_ERR_SYSTEM, "Install OpenSSL 3.", "cannot use TLS: %s",
-                          dlerror());
-    if (library)
-        dlclose(library);
-    return found ? LATTICE_OK : LATTICE_ERR_SYSTEM;
+    return lattice__library_load(&library, api, error);
 }

@@ -1,5 +1,4 @@
 /* systemd's journal. The position is its cursor. */
-#include <dlfcn.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +8,7 @@
 #include "base/text.h"
 #include "core/kernel_log/span.h"
 #include "system/health/kernel/reader.h"
+#include "system/os/library.h"
 
 #define CALLS(X)         \
     X(open)              \
@@ -36,21 +36,15 @@ struct journal {
 static lattice_status load_library(struct journal *journal, lattice_error *error)
 {
 #define AS_ROW(name) { "sd_journal_" #name, offsetof(struct journal, name) },
-    static const struct {
-        const char *name;
-        size_t offset;
-    } symbols[] = { CALLS(AS_ROW) };
-    void *library = dlopen("libsystemd.so.0", RTLD_NOW | RTLD_NODELETE), *found = library;
-    for (size_t i = 0; found && i < ARRAY_LENGTH(symbols); i++) {
-        found = dlsym(library, symbols[i].name);
-        memcpy((char *)journal + symbols[i].offset, &found, sizeof(found));
-    }
-    if (!found)
-        lattice__describe(error, LATTICE_ERR_SYSTEM, "Install libsystemd, or set `from: kmsg`.",
-                          "cannot read the journal: %s", dlerror());
-    if (library)
-        dlclose(library);
-    return found ? LATTICE_OK : LATTICE_ERR_SYSTEM;
+    static const struct lattice__symbol symbols[] = { CALLS(AS_ROW) };
+    static const struct lattice__library library = {
+        "libsystemd.so.0",
+        symbols,
+        ARRAY_LENGTH(symbols),
+        .failure = "cannot read the journal",
+        .hint = "Install libsystemd, or set `from: kmsg`.",
+    };
+    return lattice__library_load(&library, journal, error);
 }
 
 static lattice_status checked(int result, lattice_error *error)
