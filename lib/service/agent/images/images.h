@@ -1,0 +1,38 @@
+/* Images from registries, in the node's cache. */
+#ifndef LATTICE_SERVICE_AGENT_IMAGES_IMAGES_H
+#define LATTICE_SERVICE_AGENT_IMAGES_IMAGES_H
+
+#include "service/agent/agent.h"
+
+enum lattice__image_kind {
+    LATTICE__UENV_IMAGE = 1,
+    LATTICE__OCI_IMAGE = 2,
+};
+
+struct lattice__image {
+    const char *digest;
+    /* A SquashFS file, or an unpacked root. Jobs share it, so it must not be written to. All of it
+     * is the agent's, all may read it, and it has no device or setuid bit. */
+    const char *path;
+    const char *meta_path; /* An env.json that came beside a uenv; otherwise NULL. */
+    /* Of an OCI image. The lists end with NULL, and none of these is NULL. */
+    const char *const *env, *const *entrypoint, *const *command;
+    const char *working_dir;
+    const char *notice; /* For the job's user, such as that the registry is down. Usually empty. */
+};
+
+/* For the attempt, or one of its steps; never for a uenv that is a path. While it is fetched
+ * `*image` is NULL: ask again when the agent reconciles, which it then does. The attempt keeps the
+ * image until it is dropped, also through a restart, and the same words give it the same image. */
+lattice_status lattice__image_acquire(struct lattice__attempt *attempt,
+                                      enum lattice__image_kind kind, const char *reference,
+                                      const struct lattice__image **image, lattice_error *error);
+
+/* Whether such a failure would be the same on any node. */
+static inline bool lattice__image_is_jobs_fault(lattice_status status)
+{
+    return status == LATTICE_ERR_INVALID || status == LATTICE_ERR_NOT_FOUND ||
+           status == LATTICE_ERR_DENIED || status == LATTICE_ERR_UNSUPPORTED;
+}
+
+#endif
