@@ -24,6 +24,7 @@ public_protos = [
 internal_protos = [
   'agent',
   'alert_store',
+  'application',
   'caching',
   'checkpointing',
   'confinement',
@@ -40,6 +41,7 @@ internal_protos = [
   'staging',
   'state',
   'step_tree',
+  'steward',
   'supervisor',
 ]
 proto_files = []
