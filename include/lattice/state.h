@@ -80,6 +80,14 @@ typedef enum lattice_event_kind {
     LATTICE_EVENT_BASELINES_CHANGED = 26,
     LATTICE_EVENT_JOB_WRITTEN_OFF =
         27, /**< It had ended, and a node turns out to have failed it. */
+    /** A checkpoint was asked for, made or given up, or its directory went or came back. */
+    LATTICE_EVENT_CHECKPOINT_CHANGED = 28,
+    LATTICE_EVENT_JOB_SCALED = 29,      /**< It wants another number of nodes. */
+    LATTICE_EVENT_JOB_GROWN = 30,       /**< It has gained the named node. */
+    LATTICE_EVENT_JOB_SHRUNK = 31,      /**< It has lost the named node, and goes on. */
+    LATTICE_EVENT_STAGING_CHANGED = 32, /**< For an array, it names one of the live tasks. */
+    /** It came or went, or its members changed. Its name is its VNI, in decimal. */
+    LATTICE_EVENT_DOMAIN_CHANGED = 33,
 } lattice_event_kind;
 
 /** Made by the library, so it may gain members at its end. Ignore kinds that you do not know. */

@@ -379,6 +379,13 @@ lattice_status lattice__apply_cancel_dag(lattice_state *state, const PB(Cancel) 
 char **lattice__names_copy(char *const *names, size_t count);
 /* How much of the text fits in `most` bytes, in whole characters. */
 size_t lattice__text_size_within(const char *text, size_t most);
+void lattice__text_cut(char *text, size_t most);
+
+lattice_status lattice__apply_set_staging(lattice_state *state, const PB(StagingChange) *change,
+                                          lattice_error *error);
+/* The job has been released, so staging that was given up is tried again. */
+void lattice__staging_retry(lattice_state *state, const struct lattice__allocation *job);
+
 lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start, uint64_t time_ms,
                                     lattice_error *error);
 /* The node's own time counts, since its report may have waited through an outage. */

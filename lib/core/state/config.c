@@ -35,6 +35,35 @@ static const struct lattice__setting table[] = {
     { "preemption.default_class", AS(NUMBER, default_class), 0, LATTICE__HIGHEST_CLASS - 1 },
     { "preemption.max_user_class", AS(NUMBER, max_user_class), 0, LATTICE__HIGHEST_CLASS },
     { "preemption.near_completion_threshold", AS(DURATION, near_completion_ms) },
+    { "checkpoint.concurrent_writes", AS(NUMBER, checkpoint.concurrent_writes), 1, ONE },
+    { "checkpoint.directory", AS(TEXT, checkpoint.directory) },
+    { "checkpoint.evaluation_interval", AS(DURATION, checkpoint.evaluation_interval_ms), 10,
+      YEAR_MS },
+    { "checkpoint.keep", AS(NUMBER, checkpoint.keep), 1, LATTICE__MOST_KEPT_CHECKPOINTS },
+    { "checkpoint.keep_size", AS(SIZE, checkpoint.keep_bytes) },
+    { "checkpoint.longest_interval", AS(DURATION, checkpoint.longest_interval_ms), 10, YEAR_MS },
+    { "checkpoint.max_deferral", AS(DURATION, checkpoint.max_deferral_ms), 0, YEAR_MS },
+    { "checkpoint.node_mtbf", AS(DURATION, checkpoint.node_mtbf_ms), 1000, 100 * YEAR_MS },
+    { "checkpoint.retention", AS(DURATION, checkpoint.retention_ms), 1, 100 * YEAR_MS },
+    { "checkpoint.shortest_interval", AS(DURATION, checkpoint.shortest_interval_ms), 0, YEAR_MS },
+    { "checkpoint.timeout", AS(DURATION, checkpoint.timeout_ms), 1, YEAR_MS },
+    { "checkpoint.write_bandwidth", AS(SIZE, checkpoint.write_bandwidth), .least = 1 },
+    { "data.bandwidth", AS(SIZE, data.bandwidth) },
+    { "data.max_size", AS(SIZE, data.max_bytes) },
+    { "data.retention", AS(DURATION, data.retention_ms), 1, 100 * YEAR_MS },
+    { "data.retries", AS(NUMBER, data.retries), 0, 1000 },
+    { "data.retry_delay", AS(DURATION, data.retry_delay_ms), 1, YEAR_MS },
+    { "logs.max_size", AS(SIZE, logs.max_bytes) },
+    { "logs.retention", AS(DURATION, logs.retention_ms), 1, 100 * YEAR_MS },
+    { "network.enforce", AS(FLAG, network.enforces) },
+    { "network.grace", AS(DURATION, network.grace_ms), 0, YEAR_MS },
+    { "network.max_domains_per_tenant", AS(NUMBER, network.max_domains_per_tenant), 1, ONE },
+    { "network.vni_pool_end", AS(NUMBER, network.vni_pool_end), 1, LATTICE__LARGEST_VNI },
+    { "network.vni_pool_start", AS(NUMBER, network.vni_pool_start), 1, LATTICE__LARGEST_VNI },
+    { "prologue.retries", AS(NUMBER, prologue_retries), 0, 100 },
+    { "services.backoff", AS(DURATION, services.backoff_ms), 1, YEAR_MS },
+    { "services.healthy_after", AS(DURATION, services.healthy_after_ms), 1, YEAR_MS },
+    { "services.longest_backoff", AS(DURATION, services.longest_backoff_ms), 1, YEAR_MS },
     { "conformance.drain_drifted", AS(FLAG, conformance.drains_drifted) },
     { "conformance.drift_remediation_timeout", AS(DURATION, conformance.drift_timeout_ms), 0,
       YEAR_MS },
@@ -98,9 +127,26 @@ static const struct lattice__setting table[] = {
 static const struct {
     const char *key, *value;
 } defaults[] = {
+    { "checkpoint.concurrent_writes", "4" },
+    { "checkpoint.directory", "" },
+    { "checkpoint.evaluation_interval", "30s" },
+    { "checkpoint.keep", "3" },
+    { "checkpoint.keep_size", "1T" },
+    { "checkpoint.longest_interval", "6h" },
+    { "checkpoint.max_deferral", "5m" },
+    { "checkpoint.node_mtbf", "150d" },
+    { "checkpoint.retention", "7d" },
+    { "checkpoint.shortest_interval", "5m" },
+    { "checkpoint.timeout", "10m" },
+    { "checkpoint.write_bandwidth", "1G" },
     { "conformance.drain_drifted", "false" },
     { "conformance.drift_remediation_timeout", "24h" },
     { "conformance.stale_after", "13h" },
+    { "data.bandwidth", "0" },
+    { "data.max_size", "1T" },
+    { "data.retention", "7d" },
+    { "data.retries", "3" },
+    { "data.retry_delay", "30s" },
     { "health.analyzer", "true" },
     { "health.blame", "true" },
     { "health.blame_jobs", "4" },
@@ -121,6 +167,13 @@ static const struct {
     { "health.repairs_at_once", "0" },
     { "health.verify_timeout", "15m" },
     { "health.warning_life", "1d" },
+    { "logs.max_size", "1G" },
+    { "logs.retention", "30d" },
+    { "network.enforce", "false" },
+    { "network.grace", "5m" },
+    { "network.max_domains_per_tenant", "50" },
+    { "network.vni_pool_end", "4095" },
+    { "network.vni_pool_start", "1000" },
     { "preemption.default_class", "5" },
     { "preemption.max_user_class", "9" },
     { "preemption.max_victims", "3" },
@@ -137,6 +190,7 @@ static const struct {
     { "probes.period.tensor", "60s" },
     { "probes.period.transcendental", "2m" },
     { "probes.simulated_period", "2s" },
+    { "prologue.retries", "3" },
     { LATTICE__QOS_KEYS "high", "7" },
     { LATTICE__QOS_KEYS "low", "1" },
     { LATTICE__QOS_KEYS "normal", "5" },
@@ -150,6 +204,9 @@ static const struct {
     { "scheduling.power_budget_watts", "0" },
     { "scheduling.reference_wait", "1h" },
     { "scheduling.storage_bandwidth_budget", "0" },
+    { "services.backoff", "1s" },
+    { "services.healthy_after", "10m" },
+    { "services.longest_backoff", "5m" },
     { "trust.automatic_deep_test", "true" },
     { "trust.burst_runs", "5000" },
     { "trust.checkpoint_interval", "10m" },
@@ -309,6 +366,24 @@ static lattice_status merge(struct lattice__config *made, const struct lattice__
     return LATTICE_OK;
 }
 
+static lattice_status check_whole(const struct lattice__config *made, lattice_error *error)
+{
+    if (made->trust.round_interval_ms && made->trust.round_interval_ms < 1000)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give 1s or more, or 0 for no rounds.",
+                             "trust.round_interval is too short");
+    if (made->trust.quarantine_below >= made->trust.suspect_below ||
+        made->trust.suspect_below > made->trust.healthy_from)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Change them in one command.",
+                             "trust.quarantine_below, suspect_below and healthy_from must rise");
+    if (made->network.vni_pool_start > made->network.vni_pool_end)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Change them in one command.",
+                             "network.vni_pool_start is above network.vni_pool_end");
+    if (made->checkpoint.directory && *made->checkpoint.directory != '/')
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give one that all nodes see.",
+                             "checkpoint.directory is not an absolute path");
+    return LATTICE_OK;
+}
+
 static void clear_config_at_exit(struct lattice__config *config)
 {
     lattice__arena_clear(&config->arena);
@@ -328,13 +403,7 @@ lattice_status lattice__apply_set_config(lattice_state *state, const PB(ConfigCh
     for (size_t i = 0; i < made.set.n_settings; i++)
         TRY(assign(state, &made, made.set.settings[i]->key, made.set.settings[i]->value, error));
     TRY(read_prices(&made, error));
-    if (made.trust.round_interval_ms && made.trust.round_interval_ms < 1000)
-        return lattice__fail(error, LATTICE_ERR_INVALID, "Give 1s or more, or 0 for no rounds.",
-                             "trust.round_interval is too short");
-    if (made.trust.quarantine_below >= made.trust.suspect_below ||
-        made.trust.suspect_below > made.trust.healthy_from)
-        return lattice__fail(error, LATTICE_ERR_INVALID, "Change them in one command.",
-                             "trust.quarantine_below, suspect_below and healthy_from must rise");
+    TRY(check_whole(&made, error));
 
     state->records->config = made;
     made = old;

@@ -34,6 +34,7 @@ service_sources += files(
   'restore.c',
   'round.c',
   'save.c',
+  'staging.c',
   'start.c',
   'state.c',
   'step.c',

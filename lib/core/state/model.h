@@ -9,11 +9,15 @@
 #include "core/merkle/tree.h"
 #include "core/message/job.h"
 #include "core/state/card.h"
+#include "core/state/checkpoint.h"
 #include "core/state/conformance.h"
+#include "core/state/domain.h"
 #include "core/state/health.h"
 #include "core/state/mark.h"
 #include "core/state/policy.h"
 #include "core/state/requests.h"
+#include "core/state/service.h"
+#include "core/state/staging.h"
 #include "core/state/step.h"
 #include "core/state/workflow.h"
 
@@ -42,6 +46,8 @@ struct lattice__hold {
 struct lattice__occupant {
     struct lattice__list link;
     PB(Occupant) is;
+    const struct lattice__node *node; /* These two are NULL unless it has an address. */
+    struct lattice__domain *domain;
     uint32_t gpus[];
 };
 
@@ -124,7 +130,21 @@ struct lattice__allocation {
     bool is_lost;
     char *hold_reason; /* NULL unless it is held, or to be, for failing on node after node. */
 
-    PB(Cause) cause; /* While it runs, any cause means that it is being stopped. */
+    PB(StoredCheckpoints) *checkpoints; /* NULL unless it makes any, and has started. */
+    PB(StagingStatus) *staging;         /* Read it with lattice__job_staging(). */
+    PB(ScalingStatus) *scaling;         /* NULL unless it is reactive, and has started. */
+    uint64_t resized_ms;
+    uint64_t restart_time_ms; /* A service neither starts nor grows before this. */
+    uint32_t restarts, quick_failures, failed_prologues;
+    struct lattice__list shrinking_link;
+    bool has_failed_replica; /* Among those that are leaving it. */
+
+    struct lattice__domain *domain; /* While it is a member. */
+    uint32_t vni;
+    bool is_isolated, awaits_vni;
+
+    /* While it runs, any cause means that it is being stopped, perhaps after a checkpoint. */
+    PB(Cause) cause;
     uint32_t failed_node;
     char *detail; /* The node's message, or who cancelled it. May be NULL. */
     int32_t exit_code;
@@ -151,6 +171,9 @@ struct lattice__records {
     struct lattice__marks marks;
     struct lattice__health_records health;
     struct lattice__conformance_records conformance;
+    struct lattice__domains domains;
+    struct lattice__list shrinking; /* Jobs that still list a node that is leaving them. */
+    uint64_t last_time_ms;          /* Of the last command, for what that left to be done. */
     uint32_t behaviour_version;
     uint64_t epoch, awaited_count;
 
@@ -186,7 +209,7 @@ struct lattice__allocation *lattice__state_allocation(const lattice_state *state
 struct lattice__occupant *lattice__node_occupant(const struct lattice__node *node, uint64_t job,
                                                  uint32_t attempt);
 bool lattice__occupant_has_gpu(const struct lattice__occupant *occupant, uint32_t index);
-/* The allocation, if this is its present attempt. */
+/* The allocation, if this is its present attempt and the node is not leaving that. */
 struct lattice__allocation *lattice__occupant_allocation(const lattice_state *state,
                                                          const struct lattice__occupant *occupant);
 /* These fail with NOT_FOUND instead. */
@@ -222,6 +245,18 @@ static inline bool lattice__allocation_has_ended(const struct lattice__allocatio
 static inline bool lattice__is_live(const struct lattice__allocation *allocation)
 {
     return allocation && !lattice__allocation_has_ended(allocation);
+}
+
+/* Whether a job that waits may not start, however many nodes are free. */
+static inline bool lattice__job_is_kept_back(const struct lattice__allocation *job)
+{
+    return job->is_held || job->blocker || job->awaits_vni || lattice__job_awaits_data(job);
+}
+
+/* Since when its last attempt has had its present nodes. What came before is charged already. */
+static inline uint64_t lattice__job_span_start_ms(const struct lattice__allocation *job)
+{
+    return GREATER(job->start_time_ms, job->resized_ms);
 }
 
 /* Of one that runs: no other has an exit code yet. */

@@ -36,3 +36,9 @@ size_t lattice__text_size_within(const char *text, size_t most)
         size--;
     return size;
 }
+
+void lattice__text_cut(char *text, size_t most)
+{
+    if (strlen(text) > most)
+        text[lattice__text_size_within(text, most)] = '\0';
+}

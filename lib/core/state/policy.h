@@ -171,6 +171,30 @@ struct lattice__conformance_config {
     bool drains_drifted;       /* At once, and not only after that time. */
 };
 
+/* In these, a limit of bytes or of bandwidth that is 0 is none. Bandwidths are bytes a second. */
+struct lattice__checkpoint_config {
+    const char *directory; /* NULL: under the job's working directory. */
+    uint64_t timeout_ms, max_deferral_ms, keep, keep_bytes, retention_ms, evaluation_interval_ms,
+        longest_interval_ms, shortest_interval_ms, write_bandwidth, concurrent_writes, node_mtbf_ms;
+};
+
+struct lattice__services_config {
+    uint64_t backoff_ms, longest_backoff_ms, healthy_after_ms;
+};
+
+struct lattice__data_config {
+    uint64_t bandwidth, retries, retry_delay_ms, retention_ms, max_bytes;
+};
+
+struct lattice__logs_config {
+    uint64_t retention_ms, max_bytes; /* The second for each job. */
+};
+
+struct lattice__network_config {
+    uint64_t vni_pool_start, vni_pool_end, grace_ms, max_domains_per_tenant;
+    bool enforces;
+};
+
 /* In the order of lattice_triple_strategy, and then NULL. */
 extern const char *const lattice__triple_strategies[];
 
@@ -188,6 +212,12 @@ struct lattice__config {
     struct lattice__trust_config trust;
     struct lattice__health_config health;
     struct lattice__conformance_config conformance;
+    struct lattice__checkpoint_config checkpoint;
+    struct lattice__services_config services;
+    struct lattice__data_config data;
+    struct lattice__logs_config logs;
+    struct lattice__network_config network;
+    uint64_t prologue_retries;
 };
 
 #define LATTICE__PARTITION_KEYS "partition_mapping."

@@ -41,6 +41,7 @@ struct lattice__array {
     size_t references;
     PB(Submission) *submission; /* Its tasks share it. */
     struct lattice__wait *waits;
+    PB(StagingStatus) *staging; /* NULL until the first. */
 
     uint32_t count;
     uint32_t *indices;                  /* Rising. */

@@ -1,0 +1,40 @@
+/* Jobs that are started again when they end, and those of them that grow and shrink. */
+#ifndef LATTICE_CORE_STATE_SERVICE_H
+#define LATTICE_CORE_STATE_SERVICE_H
+
+#include "base/macros.h"
+#include "core/message/job.h"
+
+#define LATTICE__RESIZE_ACTION "JobResized"
+
+static inline bool lattice__spec_is_reactive(const PB(AllocationSpec) *spec)
+{
+    const PB(Lifecycle) *lifecycle = lattice__spec_lifecycle(spec);
+    return lifecycle->type == PB_ENUM(LIFECYCLE_TYPE, REACTIVE) && lifecycle->scale_policy;
+}
+
+static inline bool lattice__spec_is_service(const PB(AllocationSpec) *spec)
+{
+    PB(LifecycleType) type = lattice__spec_lifecycle(spec)->type;
+    return type == PB_ENUM(LIFECYCLE_TYPE, UNBOUNDED) || type == PB_ENUM(LIFECYCLE_TYPE, REACTIVE);
+}
+
+/* These two are for a reactive one. Each of its attempts starts with the first. */
+static inline uint32_t lattice__spec_min_replicas(const PB(AllocationSpec) *spec)
+{
+    return GREATER(lattice__spec_lifecycle(spec)->scale_policy->min_nodes, 1);
+}
+
+static inline uint32_t lattice__spec_max_replicas(const PB(AllocationSpec) *spec)
+{
+    uint32_t least = lattice__spec_min_replicas(spec);
+    return GREATER(lattice__spec_lifecycle(spec)->scale_policy->max_nodes, least);
+}
+
+struct lattice__allocation;
+
+/* How many more nodes it would take, from its `restart_time_ms` on. 0 unless it is reactive, runs,
+ * and is neither being stopped nor making a checkpoint. */
+uint32_t lattice__job_missing_nodes(const struct lattice__allocation *job);
+
+#endif
