@@ -15,9 +15,18 @@ enum {
     GOES_ON = -1, /* In place of an exit code. */
 };
 
+void take_software(lattice_step_spec *step, const lattice_job_spec *job)
+{
+    step->uenv = job->uenv;
+    step->view = job->view;
+    step->tools_uenv = job->tools_uenv;
+    step->image = job->image;
+    step->container_mounts = job->container_mounts;
+}
+
 lattice_step_spec step_of(const lattice_job_spec *job)
 {
-    return (lattice_step_spec){
+    lattice_step_spec step = {
         .size = sizeof(lattice_step_spec),
         .command = job->command,
         .name = job->name,
@@ -40,6 +49,8 @@ lattice_step_spec step_of(const lattice_job_spec *job)
         .gpus_per_node = job->gpus_per_node,
         .gpus_per_task = job->gpus_per_task,
     };
+    take_software(&step, job);
+    return step;
 }
 
 void leave_layout_to_job(lattice_step_spec *step)
@@ -50,6 +61,7 @@ void leave_layout_to_job(lattice_step_spec *step)
     step->walltime_seconds = 0;
     step->nodes = step->max_nodes ? 0 : step->nodes;
     step->max_nodes = step->gpus = step->gpus_per_node = 0;
+    take_software(step, &(lattice_job_spec){ 0 });
 }
 
 bool has_several_programs(const char *const *command)
@@ -97,7 +109,8 @@ static bool announce_if_queued(const struct launch *launch)
     if (lattice_client_dup_job(launch->cli->client, launch->job_id, &job, NULL) != LATTICE_OK)
         return false;
     bool is_queued =
-        job->state == LATTICE_JOB_PENDING && *job->reason && strcmp(job->reason, "starting") != 0;
+        job->state == LATTICE_JOB_STAGING ||
+        (job->state == LATTICE_JOB_PENDING && *job->reason && strcmp(job->reason, "starting") != 0);
     if (is_queued && !launch->patience_ms)
         announce(launch, JOB_QUEUED, job->message);
     lattice_job_free(job);
@@ -109,7 +122,7 @@ static int meet_job(struct launch *launch, lattice_job *job, bool was_queued)
     lattice_error error = { LATTICE_ERR_STATE, .hint = "Submit it again." };
     snprintf(error.message, sizeof(error.message), "job %" PRIu64 " ended before it started%s%s",
              job->id, *job->message ? ": " : "", job->message);
-    bool runs = job->state == LATTICE_JOB_RUNNING;
+    bool runs = job->state == LATTICE_JOB_RUNNING || job->state == LATTICE_JOB_CHECKPOINTING;
     lattice_job_free(job);
     if (runs && was_queued)
         announce(launch, JOB_STARTED_LATE, "");

@@ -60,6 +60,7 @@ struct launch {
 
 /* The step that the options of a job describe. It borrows from `job`. */
 lattice_step_spec step_of(const lattice_job_spec *job);
+void take_software(lattice_step_spec *step, const lattice_job_spec *job);
 /* Has the step follow what its job asked for. */
 void leave_layout_to_job(lattice_step_spec *step);
 /* Whether ":" parts the words into several programs. */

@@ -27,17 +27,41 @@
     { "name", 'J', "NAME", "its name" }, \
     { "chdir", 'D', "DIR", "the working directory; by default the current one" }, \
     { "env", 0, "NAME=VALUE", "set one variable; may be repeated" }, \
-    { "export", 0, "LIST", "variables to pass: ALL, NONE, NAME or NAME=VALUE" }
+    { "export", 0, "LIST", "variables to pass: ALL, NONE, NAME or NAME=VALUE" }, \
+    SOFTWARE_OPTIONS
+#define SOFTWARE_OPTIONS \
+    { "uenv", 0, "IMAGE", "a uenv, as NAME/VERSION:TAG, a SquashFS file, or none" }, \
+    { "view", 0, "NAMES", "the views of the uenv that set its variables" }, \
+    { "tools-uenv", 0, "IMAGE", "a second uenv, such as one of profilers" }, \
+    { "image", 0, "IMAGE", "run in this OCI image, as REGISTRY/NAME:TAG" }, \
+    { "container-image", 0, "IMAGE", "the same" }, \
+    { "container-mounts", 0, "LIST", "what the container sees, as SOURCE[:TARGET[:ro]],..." }
 #define QUEUE_OPTIONS \
     { "vcluster", 0, "NAME", "the vCluster to queue in" }, \
     { "project", 0, "NAME", "the project that it belongs to" }, \
     { "reservation", 0, "NAME", "run in this reservation" }, \
     { "priority", 0, "CLASS", "0 to 10, or a QOS such as low, normal or high" }, \
+    { "preemption-class", 0, "CLASS", "the same" }, \
     { "no-preempt", 0, NULL, "never stop it for another job" }, \
     { "constraint", 'C', "FEATURES", "what each node must have" }, \
     { "gpu-type", 0, "TYPE", "the type of GPU" }, \
     { "memory", 0, "SIZE", "the least memory of each node" }, \
-    { "topology", 0, "tight|any", "wait for the fewest network groups, or take any nodes" }
+    { "topology", 0, "tight|any", "wait for the fewest network groups, or take any nodes" }, \
+    { "memory-policy", 0, "POLICY", "over NUMA nodes: local, interleave, preferred or bind" }, \
+    { "data-mount", 0, "MOUNT", "SOURCE:TARGET[:ro|rw][:hot], from s3:// or a path" }, \
+    { "data-output", 0, "URL", "where in S3 the files of LATTICE_OUTPUT_DIR go" }, \
+    { "scratch", 0, "SIZE", "scratch space on each node" }, \
+    { "no-data-defaults", 0, NULL, "no scratch directory, and no home in a container" }, \
+    { "expose", 0, "PORTS", "register these, each as [NAME=]PORT[/PROTOCOL]" }, \
+    { "network-domain", 0, "NAME", "the tenant's jobs with this name reach each other" }, \
+    { "checkpoint", 0, "HOW", "signal, shmem, grpc or dmtcp; auto, manual or none" }, \
+    { "checkpoint-port", 0, "PORT", "where it listens, with grpc" }, \
+    { "checkpoint-signal", 0, "SIG", "what asks for a checkpoint, with signal (USR1)" }, \
+    { "checkpoint-dir", 0, "DIR", "where checkpoints go" }, \
+    { "checkpoint-timeout", 0, "TIME", "how long one may take" }, \
+    { "checkpoint-size", 0, "SIZE", "an estimate, until one has been measured" }, \
+    { "resume-from", 0, "PATH", "begin with this checkpoint of another job" }, \
+    { "telemetry", 0, "MODE", "how closely it is measured: prod, debug or audit" }
 #define FILE_OPTIONS \
     { "input", 'i', "FILE", "a file; or who gets the input: all, none or a rank (0)" }, \
     { "output-file", 0, "FILE", "standard output; %t is the rank and %j the job" }, \
@@ -239,8 +263,6 @@ static lattice_step_spec shell_of(const char *const *command)
 static int start_session(struct cli *cli)
 {
     expect_operands(cli, 0, 0);
-    if (option(cli, "uenv"))
-        fputs("Warning: --uenv has no effect: the session sees the node's software\n", stderr);
     lattice_submission *submission = read_job(cli, (char *[]){ "session", NULL });
     struct launch launch = { cli, &manner, shell_of(NULL), .lets_job_go_on = true };
     client_of(cli);
@@ -251,13 +273,19 @@ static int start_session(struct cli *cli)
 
 static int attach(struct cli *cli)
 {
-    expect_operands(cli, 1, 1);
-    const char *command[] = { "/bin/sh", "-c", option(cli, "command"), NULL };
-    struct launch launch = { cli, &manner, shell_of(option(cli, "command") ? command : NULL) };
+    expect_operands(cli, 1, option(cli, "command") ? 1 : INT32_MAX);
+    const char *line[] = { "/bin/sh", "-c", option(cli, "command"), NULL };
+    const char *const *words =
+        cli->operand_count > 1 ? (const char *const *)cli->operands + 1 : NULL;
+    lattice_submission *submission = read_job(cli, (char *[]){ "attach", NULL });
+    struct launch launch = { cli, &manner, shell_of(option(cli, "command") ? line : words) };
     launch.step.nodelist = option(cli, "node");
+    take_software(&launch.step, lattice_submission_get_spec(submission));
     client_of(cli);
     launch.job_id = resolve_job_id(cli, cli->operands[0]);
-    return run_step(&launch);
+    int exit_code = run_step(&launch);
+    lattice_submission_free(submission);
+    return exit_code;
 }
 
 static const struct cli_option launch_options[] = {
@@ -279,13 +307,13 @@ static const struct cli_option launch_options[] = {
 static const struct cli_option session_options[] = {
     SHAPE_OPTIONS,
     QUEUE_OPTIONS,
-    { "uenv", 0, "IMAGE", "has no effect" },
     { NULL },
 };
 
 static const struct cli_option attach_options[] = {
     { "node", 0, "NODE", "one of its nodes; by default the first" },
     { "command", 0, "COMMAND", "a command line for /bin/sh, in place of your shell" },
+    SOFTWARE_OPTIONS,
     { NULL },
 };
 
@@ -298,8 +326,9 @@ const struct command launch_commands[] = {
       .runs_operands = true },
     { "session", "", "Get nodes, and a shell on the first", start_session, session_options,
       "  lattice session --nodes 2 --walltime 4h\n" },
-    { "attach", "ID", "Open a terminal in a running job", attach, attach_options,
+    { "attach", "ID [-- COMMAND...]", "Open a terminal in a running job", attach, attach_options,
       "  lattice attach 12\n"
+      "  lattice attach 12 -- htop\n"
       "  lattice attach 12 --node n3 --command 'nvidia-smi -l 1'\n" },
     { NULL },
 };

@@ -32,7 +32,39 @@ typedef enum lattice_job_flag {
     LATTICE_JOB_SESSION_FOR_STEP = 4096, /**< The same, but it ends if no step comes in 90 s. */
     /** Its nodes are all of one conformance group, and none has drifted or is unknown. */
     LATTICE_JOB_REQUIRE_CONFORMANCE = 8192,
+    LATTICE_JOB_SERVICE = 16384,  /**< It runs until it is cancelled, and restarts if it fails. */
+    LATTICE_JOB_REACTIVE = 32768, /**< A service that has from `nodes` to `max_nodes`, by need. */
+    LATTICE_JOB_NO_DATA_DEFAULTS = 65536, /**< No scratch directory, and no home in a container. */
+    LATTICE_JOB_REQUIRE_UNIFIED_MEMORY = 131072,
+    LATTICE_JOB_ALLOW_CXL_MEMORY = 262144, /**< It counts towards `memory_bytes`. */
+    LATTICE_JOB_PREFER_SAME_NUMA = 524288,
 } lattice_job_flag;
+
+typedef enum lattice_job_checkpoint_strategy {
+    LATTICE_JOB_CHECKPOINT_AUTO = 1,   /**< Also whenever one is worth its cost. */
+    LATTICE_JOB_CHECKPOINT_MANUAL = 2, /**< Only on request, and before it is stopped. */
+    LATTICE_JOB_CHECKPOINT_NONE = 3,   /**< It cannot make one, and is not preempted. */
+} lattice_job_checkpoint_strategy;
+
+typedef enum lattice_job_checkpoint_protocol {
+    LATTICE_JOB_CHECKPOINT_BY_SIGNAL = 1,
+    LATTICE_JOB_CHECKPOINT_BY_SHMEM = 2,
+    LATTICE_JOB_CHECKPOINT_BY_GRPC = 3,
+    LATTICE_JOB_CHECKPOINT_BY_DMTCP = 4,
+} lattice_job_checkpoint_protocol;
+
+typedef enum lattice_job_memory_policy {
+    LATTICE_JOB_MEMORY_LOCAL = 1,
+    LATTICE_JOB_MEMORY_INTERLEAVE = 2,
+    LATTICE_JOB_MEMORY_PREFERRED = 3,
+    LATTICE_JOB_MEMORY_BIND = 4,
+} lattice_job_memory_policy;
+
+typedef enum lattice_job_telemetry {
+    LATTICE_JOB_TELEMETRY_PROD = 1,
+    LATTICE_JOB_TELEMETRY_DEBUG = 2,
+    LATTICE_JOB_TELEMETRY_AUDIT = 3,
+} lattice_job_telemetry;
 
 typedef enum lattice_job_topology {
     LATTICE_JOB_TOPOLOGY_DEFAULT = 0, /**< The fewest network groups of the nodes that are free. */
@@ -120,6 +152,46 @@ typedef struct lattice_job_spec {
 
     const char *mail_type; /**< When to send mail, as for sbatch: such as "END,FAIL". */
     const char *mail_user; /**< Addresses, with commas between them. NULL selects the owner. */
+
+    /** NAME/VERSION:TAG, or the absolute path of a SquashFS file. NULL selects the client's
+     *  default_uenv unless there is an `image`, and "none" turns that down. */
+    const char *uenv;
+    const char *view; /**< Of the uenv; several with commas. */
+    const char *tools_uenv;
+    const char *image;                   /**< An OCI image, as REGISTRY/NAME:TAG. */
+    const char *const *container_mounts; /**< "SOURCE[:TARGET[:ro]]" */
+
+    const char *const *data_mounts; /**< "SOURCE:TARGET[:ro|rw][:hot]" */
+    const char *data_output;        /**< s3://BUCKET/PREFIX, for what is in LATTICE_OUTPUT_DIR. */
+    uint64_t scratch_bytes;         /**< On each node. */
+
+    const char *network_domain;
+    const char *const *expose;         /**< "[NAME=]PORT[/PROTOCOL]" */
+    const char *liveness;              /**< "tcp:PORT" or "http:PORT/PATH" */
+    uint32_t liveness_period_seconds;  /**< 0 selects 30. */
+    int32_t liveness_delay_seconds;    /**< Before the first probe. 0 selects 10, and -1 none. */
+    uint32_t liveness_threshold;       /**< Failures in a row; 0 selects 3. */
+    uint32_t liveness_timeout_seconds; /**< 0 selects 5. */
+
+    const char *scale_metric;     /**< "cpu_utilization", "gpu_utilization", or the job's own. */
+    double scale_target;          /**< A utilization runs from 0 to 1. */
+    double scale_down_threshold;  /**< The part of the target below which it shrinks; 0: half. */
+    uint64_t scale_interval_ms;   /**< 0 selects a minute. */
+    int64_t scale_up_window_ms;   /**< 0 selects 2 minutes, and -1 none. */
+    int64_t scale_down_window_ms; /**< 0 selects 5 minutes, and -1 none. */
+    int64_t scale_cooldown_ms;    /**< 0 selects 3 minutes, and -1 none. */
+
+    uint32_t checkpoint_strategy; /**< A lattice_job_checkpoint_strategy. With a protocol: AUTO. */
+    uint32_t checkpoint_protocol; /**< A lattice_job_checkpoint_protocol. */
+    uint32_t checkpoint_port;     /**< For gRPC. */
+    uint32_t checkpoint_signal;   /**< 0 selects SIGUSR1. */
+    const char *checkpoint_dir;   /**< Absolute, and seen by all nodes. */
+    const char *resume_from;      /**< The path of another job's checkpoint. */
+    uint64_t checkpoint_timeout_ms;
+    uint64_t checkpoint_size_bytes; /**< An estimate, until one has been measured. */
+
+    uint32_t memory_policy; /**< A lattice_job_memory_policy. */
+    uint32_t telemetry;     /**< A lattice_job_telemetry. */
 } lattice_job_spec;
 
 typedef enum lattice_job_state {
@@ -128,7 +200,9 @@ typedef enum lattice_job_state {
     LATTICE_JOB_COMPLETED = 3,
     LATTICE_JOB_FAILED = 4,
     LATTICE_JOB_CANCELLED = 5,
-    LATTICE_JOB_SUSPENDED = 6, /**< It was preempted, and waits to run again. */
+    LATTICE_JOB_SUSPENDED = 6,     /**< It was preempted, and waits to run again. */
+    LATTICE_JOB_STAGING = 7,       /**< It waits, while its data is fetched. */
+    LATTICE_JOB_CHECKPOINTING = 8, /**< It runs, and is stopped once it has a checkpoint. */
 } lattice_job_state;
 
 /** Made by the library, so it may gain members at its end. Release it with lattice_job_free(). */

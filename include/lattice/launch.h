@@ -82,6 +82,13 @@ typedef struct lattice_step_spec {
     uint32_t rows;                  /**< Of a terminal. */
     uint32_t columns;
     uint32_t reserved; /**< 0. */
+
+    /** These are as in lattice_job_spec. A uenv or an image takes the place of the job's. */
+    const char *uenv;
+    const char *view;
+    const char *tools_uenv;
+    const char *image;
+    const char *const *container_mounts;
 } lattice_step_spec;
 
 /** Later releases may add kinds, which a caller should skip. */

@@ -89,7 +89,7 @@ const lattice_job_spec *lattice_submission_get_spec(const lattice_submission *su
 const lattice_submission_switches *
 lattice_submission_get_switches(const lattice_submission *submission);
 
-/** Lines for the user, such as "job.sh:3: --tmp has no effect: ...", ended by NULL and free of
+/** Lines for the user, such as "job.sh:3: --hint has no effect: ...", ended by NULL and free of
  *  control characters. Never NULL, and empty until there is a spec. @since 0.1 */
 const char *const *lattice_submission_get_warnings(const lattice_submission *submission);
 

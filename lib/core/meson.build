@@ -11,6 +11,8 @@ service_sources += files(
     'message/limit.c',
     'message/mail.c',
     'message/message.c',
+    'message/workload.c',
+    'message/workload_text.c',
     'recall/plan.c',
     'recall/step.c',
 )

@@ -23,7 +23,7 @@ struct lattice__enum_name lattice__enum_name(const ProtobufCEnumDescriptor *type
     return name;
 }
 
-/* What the specification and rm-replay call some values. */
+/* Other names of some values. */
 static const struct alias {
     const ProtobufCEnumDescriptor *type;
     const char *name;
@@ -38,6 +38,10 @@ static const struct alias {
     { PB_TYPE(trust_state), "deep_test", PB_ENUM(TRUST_STATE, DEEP_TEST) },
     { PB_TYPE(probe), "tensor_core", PB_ENUM(PROBE, TENSOR) },
     { PB_TYPE(probe), "register_file", PB_ENUM(PROBE, REGISTERS) },
+    { PB_TYPE(access), "ro", PB_ENUM(ACCESS, READ_ONLY) },
+    { PB_TYPE(access), "rw", PB_ENUM(ACCESS, READ_WRITE) },
+    { PB_TYPE(lifecycle_type), "service", PB_ENUM(LIFECYCLE_TYPE, UNBOUNDED) },
+    { PB_TYPE(checkpoint_protocol), "shared_memory", PB_ENUM(CHECKPOINT_PROTOCOL, SHMEM) },
 };
 
 lattice_status lattice__enum_read(const ProtobufCEnumDescriptor *type, const char *text, int *value,

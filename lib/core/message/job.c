@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "core/message/workload.h"
 
 const PB(Resources) *lattice__spec_resources(const PB(AllocationSpec) *spec)
 {
@@ -182,6 +183,7 @@ lattice_status lattice__spec_to_message(struct lattice__arena *arena, const latt
     copy_workflow(arena, &given, message);
     copy_tags(arena, given.tags, message);
     copy_environment(arena, given.environment, &message->inherited_env);
+    TRY(lattice__workload_to_message(arena, &given, message, error));
     if (arena->failed)
         return lattice__fail_nomem(error);
     TRY(lattice__message_check(message, error));

@@ -34,7 +34,48 @@ static const struct stand_in {
     { "gpu_type=", "gpu-type", "" },
     { "gpu_count=", "gpus-per-node", "" },
     { "memory_gb>=", "mem", "G" },
+    { "memory_gb=", "mem", "G" },
+    { "memory_policy:", "memory-policy", "" },
+    { "memory_policy=", "memory-policy", "" },
+    { "topology=", "topology", "" },
 };
+
+/* These terms, in every dialect, are about a node's memory and name no feature. */
+static const struct wish {
+    const char *term;
+    lattice_job_flag flag;
+} wishes[] = {
+    { "require_unified_memory", LATTICE_JOB_REQUIRE_UNIFIED_MEMORY },
+    { "allow_cxl_memory", LATTICE_JOB_ALLOW_CXL_MEMORY },
+    { "prefer_same_numa", LATTICE_JOB_PREFER_SAME_NUMA },
+    { "prefer_local_memory" },
+};
+
+static const struct wish *find_wish(const char *term)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(wishes); i++) {
+        if (strstr(term, wishes[i].term))
+            return &wishes[i];
+    }
+    return NULL;
+}
+
+static lattice_status apply_wish(struct lattice__draft *draft, const struct lattice__given *given,
+                                 const struct wish *wish, const char *term, lattice_error *error)
+{
+    const char *value =
+        lattice__text_starts_with(term, wish->term) ? term + strlen(wish->term) : term;
+    bool is_on = !*value || strcmp(value, "=true") == 0;
+    if (!is_on && strcmp(value, "=false") != 0)
+        return lattice__refuse_value(given, "cannot be met as written",
+                                     "Write it as a term of its own, as in a&prefer_same_numa.",
+                                     error);
+    draft->spec.flags &= ~(uint64_t)wish->flag;
+    draft->spec.flags |= is_on ? wish->flag : 0;
+    if (!wish->flag && is_on && !draft->spec.memory_policy)
+        draft->spec.memory_policy = LATTICE_JOB_MEMORY_LOCAL;
+    return LATTICE_OK;
+}
 
 static const struct stand_in *find_stand_in(const char *term)
 {
@@ -80,7 +121,10 @@ lattice_status lattice__take_constraint(struct lattice__draft *draft,
                 "Write a&b, a|b or (a|b)&c, without blanks, counts or square brackets.", error);
         const struct stand_in *stand_in =
             given->dialect == LATTICE_DIALECT_LATTICE ? find_stand_in(term) : NULL;
-        if (stand_in)
+        const struct wish *wish = find_wish(term);
+        if (wish)
+            TRY(apply_wish(draft, given, wish, term, error));
+        else if (stand_in)
             TRY(apply_stand_in(draft, *given, stand_in, term, error));
         else
             features[feature_count++] = term;

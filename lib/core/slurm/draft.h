@@ -37,6 +37,15 @@ struct lattice__pairs {
     size_t count, put_count;
 };
 
+/* What the uses of an option that may be repeated have given. */
+struct lattice__items {
+    const char **texts; /* Ended by NULL. */
+    struct lattice__item_origin {
+        const char *key;
+        enum lattice__source source;
+    } * origins;
+};
+
 struct lattice__dependencies {
     lattice_job_dependency *items;
     size_t count, capacity;
@@ -69,7 +78,8 @@ struct lattice__draft {
     struct lattice__gpu_choice gpu_choices[LATTICE__GPU_OPTION_COUNT];
     struct lattice__given memory;
     struct lattice__dependencies of_dependency, of_depends_on; /* By option. */
-    enum lattice__source dependency_source;
+    struct lattice__items container_mounts, data_mounts, ports;
+    enum lattice__source dependency_source, software_source, checkpoint_source;
     bool has_walltime, has_gpus_per_node, has_gpus_from_gres, has_max_requeues;
     uint32_t ignores_foreign_lines;
     struct lattice__place foreign_line; /* The first directive of another scheduler. */
@@ -91,6 +101,11 @@ void lattice__warn_once(struct lattice__draft *draft, const struct lattice__give
 const char *const *lattice__warnings_to_lines(struct lattice__draft *draft);
 /* Puts the place before the message of an error that is already described. */
 void lattice__place_error(const struct lattice__place *place, lattice_error *error);
+
+/* surroundings.c */
+
+/* Puts the current directory, if that is known, before a relative path. */
+const char *lattice__path_from_here(struct lattice__draft *draft, const char *path);
 
 /* What options mean together. */
 

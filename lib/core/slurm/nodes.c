@@ -85,6 +85,10 @@ static lattice_status count_required(const lattice_job_spec *spec, uint32_t *dis
 lattice_status lattice__settle_nodes(struct lattice__draft *draft, lattice_error *error)
 {
     lattice_job_spec *spec = &draft->spec;
+    if (spec->max_nodes && spec->max_nodes < spec->nodes)
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Raise --max-nodes, or lower --min-nodes.",
+                             "the job asks for at least %" PRIu32 " nodes, and at most %" PRIu32,
+                             spec->nodes, spec->max_nodes);
     uint32_t required = 0;
     if (spec->nodelist)
         TRY(count_required(spec, &required, error));
@@ -109,7 +113,7 @@ lattice_status lattice__settle_nodes(struct lattice__draft *draft, lattice_error
         spec->nodes = LESSER(spec->nodes, spec->tasks);
         spec->max_nodes = LESSER(spec->max_nodes, spec->tasks);
     }
-    if (spec->max_nodes == spec->nodes)
+    if (spec->max_nodes == spec->nodes && !(spec->flags & LATTICE_JOB_REACTIVE))
         spec->max_nodes = 0;
     return LATTICE_OK;
 }

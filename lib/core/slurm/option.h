@@ -69,7 +69,8 @@ lattice__take_fn lattice__take_switch, lattice__take_text, lattice__take_count, 
     lattice__take_tenant, lattice__take_format, lattice__take_flag, lattice__take_open_mode,
     lattice__take_nice, lattice__take_priority, lattice__take_qos, lattice__take_topology,
     lattice__take_switches, lattice__take_kill_on_invalid, lattice__take_requeue,
-    lattice__take_no_requeue, lattice__take_max_requeues, lattice__take_signal;
+    lattice__take_no_requeue, lattice__take_max_requeues, lattice__take_signal,
+    lattice__take_signal_name;
 /* mail.c */
 lattice__take_fn lattice__take_mail_type, lattice__take_mail_user;
 /* nodes.c */
@@ -77,7 +78,8 @@ lattice__take_fn lattice__take_nodes, lattice__take_hosts;
 /* resources.c and constraint.c */
 lattice__take_fn lattice__take_memory, lattice__take_bandwidth, lattice__take_gres,
     lattice__take_gpus, lattice__take_gpus_per_node, lattice__take_gpus_per_task,
-    lattice__take_gpu_type, lattice__take_constraint;
+    lattice__take_gpu_type, lattice__take_constraint, lattice__take_size,
+    lattice__take_memory_policy, lattice__take_mem_bind;
 /* Whether `text` can be a feature or a type of GPU. */
 bool lattice__is_label(const char *text, size_t size);
 /* walltime.c and begin.c */
@@ -90,6 +92,14 @@ lattice__take_fn lattice__take_array, lattice__take_dependency, lattice__take_de
 lattice_status lattice__dependency_read(char *term, lattice_job_dependency *dependency,
                                         lattice_error *error);
 /* surroundings.c */
-lattice__take_fn lattice__take_tag, lattice__take_variable, lattice__take_export;
+lattice__take_fn lattice__take_tag, lattice__take_variable, lattice__take_export,
+    lattice__take_path;
+/* software.c */
+lattice__take_fn lattice__take_uenv, lattice__take_image, lattice__take_container_mounts,
+    lattice__take_data_mount, lattice__take_expose;
+/* lifecycle.c. Those that end in _or_none store -1 for 0, which would select the default. */
+lattice__take_fn lattice__take_ms, lattice__take_ms_or_none, lattice__take_seconds,
+    lattice__take_seconds_or_none, lattice__take_level, lattice__take_liveness,
+    lattice__take_checkpoint, lattice__take_telemetry;
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "core/message/json.h"
 #include "core/slurm/option.h"
 
 /* A whole number, of megabytes unless a unit follows, rounded up to a megabyte. */
@@ -38,19 +39,31 @@ static bool memory_conflicts(const struct lattice__given *earlier,
             later->place.source == LATTICE__FROM_COMMAND_LINE);
 }
 
+static lattice_status read_size(const struct lattice__given *given, uint64_t *bytes,
+                                lattice_error *error)
+{
+    if (read_slurm_size(given->value, bytes))
+        return LATTICE_OK;
+    if (given->dialect == LATTICE_DIALECT_SBATCH)
+        return lattice__refuse_value(given, "is not a size",
+                                     "Give a whole number and K, M, G or T, as in 1536M.", error);
+    TRY(lattice_size_parse(given->value, bytes, error));
+    if (isdigit((unsigned char)given->value[strlen(given->value) - 1]))
+        return lattice__refuse_value(given, "has no unit", "Write it as 1.5G.", error);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__take_size(struct lattice__draft *draft, const struct lattice__given *given,
+                                  lattice_error *error)
+{
+    return read_size(given, DRAFT_MEMBER(uint64_t, draft, given), error);
+}
+
 lattice_status lattice__take_memory(struct lattice__draft *draft,
                                     const struct lattice__given *given, lattice_error *error)
 {
     uint64_t bytes;
-    if (!read_slurm_size(given->value, &bytes)) {
-        if (given->dialect == LATTICE_DIALECT_SBATCH)
-            return lattice__refuse_value(given, "is not a size",
-                                         "Give a whole number and K, M, G or T, as in 1536M.",
-                                         error);
-        TRY(lattice_size_parse(given->value, &bytes, error));
-        if (isdigit((unsigned char)given->value[strlen(given->value) - 1]))
-            return lattice__refuse_value(given, "has no unit", "Write it as 1.5G.", error);
-    }
+    TRY(read_size(given, &bytes, error));
     if (memory_conflicts(&draft->memory, given))
         return lattice__fail(
             error, LATTICE_ERR_INVALID, "Keep one of --mem, --mem-per-cpu and --mem-per-gpu.",
@@ -60,6 +73,37 @@ lattice_status lattice__take_memory(struct lattice__draft *draft,
         *DRAFT_MEMBER(uint64_t, draft, &draft->memory) = 0;
     *DRAFT_MEMBER(uint64_t, draft, given) = bytes;
     draft->memory = *given;
+    return LATTICE_OK;
+}
+
+lattice_status lattice__take_memory_policy(struct lattice__draft *draft,
+                                           const struct lattice__given *given, lattice_error *error)
+{
+    int policy;
+    TRY(lattice__enum_read(PB_TYPE(memory_policy), given->value, &policy, error));
+    draft->spec.memory_policy = (uint32_t)policy;
+    return LATTICE_OK;
+}
+
+/* Slurm's words, with commas between. Those that name NUMA nodes task by task have no match. */
+lattice_status lattice__take_mem_bind(struct lattice__draft *draft,
+                                      const struct lattice__given *given, lattice_error *error)
+{
+    char *rest = lattice__arena_strdup(&draft->arena, given->value);
+    if (!rest)
+        return lattice__fail_nomem(error);
+    bool is_local = false, prefers = false, is_mapped = false;
+    for (const char *word; (word = strsep(&rest, ","));) {
+        is_local |= strcasecmp(word, "local") == 0;
+        prefers |= strcasecmp(word, "p") == 0 || strcasecmp(word, "prefer") == 0;
+        is_mapped |= strcasecmp(word, "rank") == 0 || strpbrk(word, ":=");
+    }
+    draft->spec.memory_policy = !is_local ? 0
+                                : prefers ? LATTICE_JOB_MEMORY_PREFERRED
+                                          : LATTICE_JOB_MEMORY_LOCAL;
+    if (is_mapped)
+        lattice__warn_once(draft, given, "has no effect with ranks, maps or masks",
+                           "--memory-policy places the memory of all tasks alike");
     return LATTICE_OK;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "core/message/job.h"
+#include "core/message/workload.h"
 #include "core/slurm/dag_file.h"
 #include "core/slurm/submission.h"
 
@@ -209,7 +210,7 @@ static lattice_status apply_settings(struct step *step, const struct lattice__va
     if (!flat)
         return lattice__fail_nomem(error);
     TRY(lattice__message_merge_maps(reader->arena, step->spec, flat, error));
-    lattice__message_fill(step->spec, flat);
+    lattice__spec_fill(step->spec, flat);
     return LATTICE_OK;
 }
 

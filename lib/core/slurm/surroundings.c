@@ -165,6 +165,22 @@ static const char *join_path(struct lattice__arena *arena, const char *base, con
     return lattice__arena_format(arena, "%s%s%s", base, needs_slash ? "/" : "", relative);
 }
 
+const char *lattice__path_from_here(struct lattice__draft *draft, const char *path)
+{
+    const char *here = draft->context->current_dir;
+    return here && *path && *path != '/' ? join_path(&draft->arena, here, path) : path;
+}
+
+lattice_status lattice__take_path(struct lattice__draft *draft, const struct lattice__given *given,
+                                  lattice_error *error)
+{
+    struct lattice__given absolute = *given;
+    if (!strstr(given->value, "://"))
+        absolute.value = lattice__path_from_here(draft, given->value);
+    return absolute.value ? lattice__take_text(draft, &absolute, error)
+                          : lattice__fail_nomem(error);
+}
+
 lattice_status lattice__settle_paths(struct lattice__draft *draft, lattice_error *error)
 {
     lattice_job_spec *spec = &draft->spec;

@@ -286,6 +286,15 @@ static bool scan_signal(const char **cursor, uint32_t *number)
     return named != NULL;
 }
 
+lattice_status lattice__take_signal_name(struct lattice__draft *draft,
+                                         const struct lattice__given *given, lattice_error *error)
+{
+    const char *at = given->value;
+    if (!scan_signal(&at, DRAFT_MEMBER(uint32_t, draft, given)) || *at)
+        return lattice__refuse_value(given, "is not a signal", "Write it as USR2 or 12.", error);
+    return LATTICE_OK;
+}
+
 /* [R][B]:SIGNAL[@SECONDS], where R concerns Slurm's reservations. */
 lattice_status lattice__take_signal(struct lattice__draft *draft,
                                     const struct lattice__given *given, lattice_error *error)

@@ -46,12 +46,21 @@ static PB(StepLayout) layout_of(const lattice_step_spec *spec)
 static lattice_status inherit(struct lattice__arena *arena, const lattice_step_spec *spec,
                               PB(StepSpec) *message, lattice_error *error)
 {
-    lattice_job_spec job = { .size = sizeof(job), .environment = spec->environment };
+    lattice_job_spec job = {
+        .size = sizeof(job),
+        .environment = spec->environment,
+        .uenv = spec->uenv,
+        .view = spec->view,
+        .tools_uenv = spec->tools_uenv,
+        .image = spec->image,
+        .container_mounts = spec->container_mounts,
+    };
     job.flags |= spec->flags & LATTICE_STEP_INHERIT_UMASK ? LATTICE_JOB_INHERIT_UMASK : 0;
     job.flags |= spec->flags & LATTICE_STEP_INHERIT_LIMITS ? LATTICE_JOB_INHERIT_LIMITS : 0;
     PB(AllocationSpec) *inherited;
     TRY(lattice__client_describe(arena, &job, &inherited, error));
     message->inherited_env = inherited->inherited_env;
+    message->environment = inherited->environment;
     message->umask = inherited->umask;
     if (inherited->has_umask_case)
         message->has_umask_case = PB_HAS(STEP_SPEC, UMASK);

@@ -63,26 +63,32 @@ lattice_status lattice__client_describe(struct lattice__arena *arena, const latt
     return arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
 }
 
+static bool chooses_software(const PB(AllocationSpec) *spec)
+{
+    return spec->environment && (*spec->environment->uenv || *spec->environment->image);
+}
+
 /* An account selects a tenant, and an intent a vCluster, so each outranks the configuration. */
-static void apply_config(const lattice_client *client, PB(AllocationSpec) *spec,
-                         const PB(AllocationSpec) *defaults)
+static lattice_status apply_config(const lattice_client *client, struct lattice__arena *arena,
+                                   PB(AllocationSpec) *spec, const PB(AllocationSpec) *defaults,
+                                   lattice_error *error)
 {
     if (!*spec->tenant && !*spec->account && !*defaults->tenant && !*defaults->account)
         spec->tenant = lattice__text_field(client->config.default_tenant);
     if (!*spec->vcluster && !*spec->intent && !*defaults->vcluster && !*defaults->intent)
         spec->vcluster = lattice__text_field(client->config.default_vcluster);
-}
-
-static void warn_of_config(const lattice_client *client)
-{
-    if (client->config.default_uenv)
-        lattice__log(&client->log, LATTICE_LOG_WARNING,
-                     "default_uenv has no effect: the job sees the node's software");
+    if (!client->config.default_uenv || chooses_software(spec) || chooses_software(defaults))
+        return LATTICE_OK;
+    if (!spec->environment)
+        spec->environment = lattice__message_new(arena, PB_TYPE(software));
+    if (!spec->environment)
+        return lattice__fail_nomem(error);
+    spec->environment->uenv = lattice__text_field(client->config.default_uenv);
+    return LATTICE_OK;
 }
 
 static void pass_on_warnings(const lattice_client *client, char **warnings, size_t count)
 {
-    warn_of_config(client);
     for (size_t i = 0; i < count; i++)
         lattice__log(&client->log, LATTICE_LOG_WARNING, "%s", warnings[i]);
 }
@@ -96,8 +102,7 @@ lattice_status lattice_client_describe_job(const lattice_client *client,
     TRY(lattice__options_copy(&given, sizeof(given), spec, error));
     PB(AllocationSpec) *message;
     TRY(lattice__client_describe(&arena, &given, &message, error));
-    apply_config(client, message, message);
-    warn_of_config(client);
+    TRY(apply_config(client, &arena, message, message, error));
     return lattice__client_write_json(message, json, error);
 }
 
@@ -110,7 +115,7 @@ lattice_status lattice_client_submit(lattice_client *client, const lattice_job_s
     PB(SubmitRequest) request = PB_INIT(SUBMIT_REQUEST);
     request.check_only = (given.flags & LATTICE_JOB_CHECK_ONLY) != 0;
     TRY(lattice__client_describe(&arena, &given, &request.allocation, error));
-    apply_config(client, request.allocation, request.allocation);
+    TRY(apply_config(client, &arena, request.allocation, request.allocation, error));
 
     OWNED(lattice__message_free) PB(SubmitResponse) *response = NULL;
     TRY(lattice__client_ask(client, "Submit", &request, &response, error));
@@ -132,7 +137,7 @@ lattice_status lattice_client_replay(lattice_client *client, const char *gpu,
     PB(ReplayRequest) request = PB_INIT(REPLAY_REQUEST);
     request.id = lattice__text_field(gpu);
     TRY(lattice__client_describe(&arena, &given, &request.allocation, error));
-    apply_config(client, request.allocation, request.allocation);
+    TRY(apply_config(client, &arena, request.allocation, request.allocation, error));
 
     OWNED(lattice__message_free) PB(Round) *round = NULL;
     TRY(lattice__client_ask(client, "ReplayOnGpu", &request, &round, error));
@@ -205,7 +210,7 @@ static lattice_status read_dag(const lattice_client *client, struct lattice__are
     if (!*(*dag)->name)
         (*dag)->name = lattice__text_field(slash ? slash + 1 : name);
     for (size_t i = 0; i < (*dag)->n_allocations; i++)
-        apply_config(client, (*dag)->allocations[i], (*dag)->defaults);
+        TRY(apply_config(client, arena, (*dag)->allocations[i], (*dag)->defaults, error));
     return lattice__message_check(*dag, error);
 }
 
@@ -218,7 +223,6 @@ lattice_status lattice_client_describe_dag(const lattice_client *client, const c
     TRY(lattice__options_copy(&given, sizeof(given), defaults, error));
     PB(DagSpec) *dag;
     TRY(read_dag(client, &arena, path, content, &given, &dag, error));
-    warn_of_config(client);
     return lattice__client_write_json(dag, json, error);
 }
 
