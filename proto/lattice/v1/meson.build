@@ -35,6 +35,7 @@ internal_protos = [
   'member',
   'networking',
   'probing',
+  'pulling',
   'quorum',
   'serving',
   'spool',
