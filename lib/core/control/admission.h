@@ -38,7 +38,8 @@ struct lattice__admission {
 
 /* Afterwards the spec has a tenant, a vCluster, a name, a working directory, a node count, and
  * constraints that cover its tasks. What it runs is in `command` and `raw_script`, and its
- * environment is all in `inherited_env`. Fails for a job that could never run. */
+ * environment is all in `inherited_env`. See also admit_workload.h. Fails for a job that could
+ * never run. */
 lattice_status lattice__admit(struct lattice__admission *admission, PB(AllocationSpec) *spec,
                               lattice_error *error);
 
@@ -66,6 +67,12 @@ lattice_status lattice__check_variable_name(const char *name, lattice_error *err
 lattice_status lattice__check_variables(ProtobufCBinaryData all, lattice_error *error);
 lattice_status lattice__check_limit(const char *name, int64_t value, lattice_error *error);
 lattice_status lattice__check_working_dir(const char *path, lattice_error *error);
+
+/* Completes a step's software from its job's, and leaves it unset if that makes them the same. An
+ * empty one means the node's own. */
+lattice_status lattice__admit_step_software(struct lattice__arena *arena,
+                                            const struct lattice__allocation *job,
+                                            PB(StepSpec) *spec, lattice_error *error);
 
 /* For the steps of admission. */
 lattice_status lattice__admit_environment(struct lattice__admission *admission,

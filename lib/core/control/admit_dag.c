@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "core/control/admission.h"
+#include "core/message/workload.h"
 
 struct step {
     PB(AllocationSpec) *spec;
@@ -40,12 +41,15 @@ static lattice_status admit_step(struct lattice__admission *admission, PB(Alloca
     /* Admission changes what it is given, so each needs a copy. */
     PB(AllocationSpec) shown = *defaults;
     shown.inherited_env.len = 0;
-    const PB(AllocationSpec) *copy = lattice__message_copy(admission->arena, &shown);
+    PB(AllocationSpec) *copy = lattice__message_copy(admission->arena, &shown);
     if (!copy)
         return lattice__fail_nomem(error);
     if (!*spec->name)
         spec->name = spec->id;
-    lattice__message_fill(spec, copy);
+    /* The time limit of the other steps would stop a service. */
+    if (lattice__spec_is_service(spec) && !lattice__spec_is_service(copy) && copy->lifecycle)
+        copy->lifecycle->walltime_seconds = 0;
+    lattice__spec_fill(spec, copy);
     TRY(lattice__admit(admission, spec, error));
     return add_common_environment(admission, spec, defaults->inherited_env, error);
 }

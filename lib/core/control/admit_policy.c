@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "core/control/admission.h"
 #include "core/control/energy.h"
+#include "core/message/workload.h"
 
 enum {
     LONGEST_ITEM_BYTES = 256,
@@ -129,10 +130,12 @@ static lattice_status admit_to(struct lattice__admission *admission, PB(Allocati
                              "a claim in vCluster \"%s\" cannot be an array", rules->name);
     if (is_claim)
         lifecycle->preemption_class = LATTICE__HIGHEST_CLASS;
+    bool is_capped_service = lattice__spec_is_service(spec) && !lifecycle->walltime_seconds &&
+                             rules->max_walltime_seconds;
+    if (!lifecycle->walltime_seconds && !lattice__spec_is_service(spec))
+        lifecycle->walltime_seconds = rules->default_walltime_seconds;
     if (!lifecycle->walltime_seconds)
-        lifecycle->walltime_seconds = rules->default_walltime_seconds
-                                          ? rules->default_walltime_seconds
-                                          : rules->max_walltime_seconds;
+        lifecycle->walltime_seconds = rules->max_walltime_seconds;
     TRY(lattice__check_walltime(vcluster, lifecycle->walltime_seconds, error));
     if (lifecycle->flexible_seconds)
         put_off_for_energy(admission, lifecycle);
@@ -143,7 +146,12 @@ static lattice_status admit_to(struct lattice__admission *admission, PB(Allocati
         resources->nodes = rules->default_nodes;
     TRY(check_size(rules, resources, error));
     TRY(lattice__admit_size(admission, spec, error));
-    return check_size(rules, resources, error);
+    TRY(check_size(rules, resources, error));
+    if (is_capped_service)
+        lattice__admission_warn(
+            admission, "the service ends after %" PRIu64 " s, the limit of vCluster \"%s\"",
+            rules->max_walltime_seconds, rules->name);
+    return LATTICE_OK;
 }
 
 /* Leaves the spec as it was if the vCluster refuses it. */

@@ -21,6 +21,9 @@ lattice_status lattice__json_parse(const char *text, size_t size, json_t **out,
 /* Sets the fields of `message` that `object` names. */
 lattice_status lattice__json_read(struct lattice__arena *arena, json_t *object, void *message,
                                   lattice_error *error);
+/* Also takes "true", "false", "1" and "0" as text. */
+lattice_status lattice__json_read_flag(const json_t *json, protobuf_c_boolean *flag,
+                                       lattice_error *error);
 /* Rewrites the other forms that a message of `type` may be given in, such as an id of "12_3", into
  * its own keys. `*out` is a new reference, to `given` itself if that needs no change. */
 lattice_status lattice__json_normalize(const ProtobufCMessageDescriptor *type, json_t *given,

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "core/message/json.h"
+#include "core/message/workload.h"
 
 static lattice_status copy_object(json_t *given, json_t **out, lattice_error *error)
 {
@@ -103,6 +104,100 @@ static lattice_status unfold_task_group(json_t *given, json_t **out, lattice_err
     return json_object_set_new(*out, "task_group", group) ? lattice__fail_nomem(error) : LATTICE_OK;
 }
 
+/* Each of these sets `*out` to a new reference, or to NULL to drop the key. */
+typedef lattice_status convert_fn(json_t *given, json_t **out, lattice_error *error);
+
+static lattice_status convert_target(json_t *given, json_t **out, lattice_error *error)
+{
+    double target = 0;
+    if (json_is_string(given))
+        TRY(lattice__scale_target_read(json_string_value(given), &target, error));
+    *out = json_is_string(given) ? json_real(target) : json_incref(given);
+    return *out ? LATTICE_OK : lattice__fail_nomem(error);
+}
+
+static lattice_status convert_gigabytes(json_t *given, json_t **out, lattice_error *error)
+{
+    double amount = json_number_value(given);
+    if (!json_is_string(given) && (!json_is_number(given) || amount < 0 || amount > 1e9))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Write one such as 128.",
+                             "memory_gb: expected a number of gigabytes");
+    *out = json_is_string(given) ? json_sprintf("%sG", json_string_value(given))
+                                 : json_integer((json_int_t)(amount * (1 << 30)));
+    return *out ? LATTICE_OK : lattice__fail_nomem(error);
+}
+
+static lattice_status convert_locality(json_t *given, json_t **out, lattice_error *error)
+{
+    protobuf_c_boolean is_wanted;
+    TRY(lattice__json_read_flag(given, &is_wanted, error));
+    *out = is_wanted ? json_string("local") : NULL;
+    return *out || !is_wanted ? LATTICE_OK : lattice__fail_nomem(error);
+}
+
+/* Keys that stand for another, which may be in an object further in. */
+static const struct stand_in {
+    const ProtobufCMessageDescriptor *type;
+    const char *key, *inner;
+    const char *new_key; /* NULL: the same. */
+    convert_fn *convert;
+} stand_ins[] = {
+    { PB_TYPE(lifecycle), "min_nodes", "scale_policy" },
+    { PB_TYPE(lifecycle), "max_nodes", "scale_policy" },
+    { PB_TYPE(lifecycle), "metric", "scale_policy" },
+    { PB_TYPE(lifecycle), "target", "scale_policy" },
+    { PB_TYPE(lifecycle), "evaluation_interval", "scale_policy" },
+    { PB_TYPE(lifecycle), "scale_up_window", "scale_policy" },
+    { PB_TYPE(lifecycle), "scale_down_window", "scale_policy" },
+    { PB_TYPE(lifecycle), "scale_down_threshold", "scale_policy" },
+    { PB_TYPE(lifecycle), "cooldown_period", "scale_policy" },
+    { PB_TYPE(scale_policy), "min", NULL, "min_nodes" },
+    { PB_TYPE(scale_policy), "max", NULL, "max_nodes" },
+    { PB_TYPE(scale_policy), "target", .convert = convert_target },
+    { PB_TYPE(allocation_spec), "constraints", "resources" },
+    { PB_TYPE(resources), "cpus", "constraints" },
+    { PB_TYPE(resources), "memory_gb", "constraints" },
+    { PB_TYPE(constraints), "memory_gb", NULL, "memory_bytes", convert_gigabytes },
+    { PB_TYPE(constraints), "prefer_local_memory", NULL, "memory_policy", convert_locality },
+};
+
+/* Replaces `*object`, which may be the caller's, by a changed copy. */
+static lattice_status apply_stand_in(const struct stand_in *stand_in, json_t **object,
+                                     lattice_error *error)
+{
+    json_t *given = json_object_get(*object, stand_in->key);
+    OWNED(json_decref) json_t *value = NULL;
+    if (stand_in->convert && !json_is_null(given))
+        TRY(stand_in->convert(given, &value, error));
+    else if (!json_is_null(given))
+        value = json_incref(given);
+
+    OWNED(json_decref) json_t *copy = NULL;
+    TRY(copy_object(*object, &copy, error));
+    json_object_del(copy, stand_in->key);
+    json_t *home = copy;
+    if (stand_in->inner && value) {
+        json_t *inner = json_object_get(copy, stand_in->inner);
+        if (inner && !json_is_object(inner) && !json_is_null(inner))
+            return lattice__fail(error, LATTICE_ERR_INVALID, "", "%s: expected an object",
+                                 stand_in->inner);
+        home = json_object();
+        if (json_object_set_new(copy, stand_in->inner, home) ||
+            (json_is_object(inner) && json_object_update(home, inner)))
+            return lattice__fail_nomem(error);
+    }
+    const char *key = stand_in->new_key ? stand_in->new_key : stand_in->key;
+    if (value && json_object_get(home, key))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Keep one of them.",
+                             "%s and %s%s%s say the same thing", stand_in->key,
+                             lattice__text_field(stand_in->inner), stand_in->inner ? "." : "", key);
+    if (value && json_object_set(home, key, value))
+        return lattice__fail_nomem(error);
+    json_decref(*object);
+    *object = MOVE(copy);
+    return LATTICE_OK;
+}
+
 static lattice_status normalize(const ProtobufCMessageDescriptor *type, json_t *given, json_t **out,
                                 lattice_error *error)
 {
@@ -112,8 +207,14 @@ static lattice_status normalize(const ProtobufCMessageDescriptor *type, json_t *
         return split_task_id(given, id, out, error);
     if (type == PB_TYPE(allocation_spec) && is_task_group(given))
         return unfold_task_group(given, out, error);
-    bool is_indices = type == PB_TYPE(task_group) && json_is_string(given);
-    *out = is_indices ? json_pack("{sO}", "indices", given) : json_incref(given);
+    const char *sole_key = NULL;
+    if (type == PB_TYPE(task_group) && json_is_string(given))
+        sole_key = "indices";
+    else if (type == PB_TYPE(telemetry_spec) && json_is_string(given))
+        sole_key = "mode";
+    else if (type == PB_TYPE(exposed_port) && json_is_integer(given))
+        sole_key = "port";
+    *out = sole_key ? json_pack("{sO}", sole_key, given) : json_incref(given);
     return *out ? LATTICE_OK : lattice__fail_nomem(error);
 }
 
@@ -122,6 +223,10 @@ lattice_status lattice__json_normalize(const ProtobufCMessageDescriptor *type, j
 {
     OWNED(json_decref) json_t *plain = NULL;
     TRY(normalize(type, given, &plain, error));
+    for (size_t i = 0; i < ARRAY_LENGTH(stand_ins); i++) {
+        if (stand_ins[i].type == type && json_object_get(plain, stand_ins[i].key))
+            TRY(apply_stand_in(&stand_ins[i], &plain, error));
+    }
     *out = MOVE(plain);
     return LATTICE_OK;
 }

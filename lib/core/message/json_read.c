@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "core/message/field.h"
 #include "core/message/json.h"
+#include "core/message/workload.h"
 
 enum {
     LONGEST_KEY = 64,
@@ -33,11 +34,15 @@ static lattice_status number_from_text(const ProtobufCFieldDescriptor *field, co
         *number = strtol(text, NULL, 8);
     } else if (lattice__text_to_number(text + is_negative, &amount) && amount <= INT64_MAX) {
         *number = is_negative ? -(json_int_t)amount : (json_int_t)amount;
-    } else if (lattice__text_ends_with(field->name, "_seconds")) {
+    } else if (lattice__text_ends_with(field->name, "_seconds") ||
+               lattice__text_ends_with(field->name, "_secs")) {
         TRY(lattice_duration_parse(text, &amount, error));
         *number = (json_int_t)((amount + 999) / 1000);
     } else if (lattice__text_ends_with(field->name, "_time_ms")) {
         TRY(lattice_time_parse(text, 0, &amount, error));
+        *number = (json_int_t)amount;
+    } else if (lattice__text_ends_with(field->name, "_ms")) {
+        TRY(lattice_duration_parse(text, &amount, error));
         *number = (json_int_t)amount;
     } else if (lattice__text_ends_with(field->name, "_bytes")) {
         TRY(lattice_size_parse(text, &amount, error));
@@ -117,7 +122,8 @@ static lattice_status read_text(struct lattice__arena *arena, const ProtobufCFie
     return *text ? LATTICE_OK : lattice__fail_nomem(error);
 }
 
-static lattice_status read_flag(const json_t *json, protobuf_c_boolean *flag, lattice_error *error)
+lattice_status lattice__json_read_flag(const json_t *json, protobuf_c_boolean *flag,
+                                       lattice_error *error)
 {
     const char *text = json_is_string(json) ? json_string_value(json) : "";
     *flag = json_is_true(json) || strcmp(text, "true") == 0 || strcmp(text, "1") == 0;
@@ -145,7 +151,7 @@ static lattice_status read_value(struct lattice__arena *arena,
     void **pointer = value;
     switch (field->type) {
     case PROTOBUF_C_TYPE_BOOL:
-        return read_flag(json, value, error);
+        return lattice__json_read_flag(json, value, error);
     case PROTOBUF_C_TYPE_BYTES:
         return read_bytes(arena, json, value, error);
     case PROTOBUF_C_TYPE_ENUM:
@@ -157,7 +163,8 @@ static lattice_status read_value(struct lattice__arena *arena,
     case PROTOBUF_C_TYPE_DOUBLE:
         return read_real(json, value, error);
     case PROTOBUF_C_TYPE_MESSAGE:
-        *pointer = lattice__message_new(arena, field->descriptor);
+        if (!*pointer)
+            *pointer = lattice__message_new(arena, field->descriptor);
         return *pointer ? lattice__json_read(arena, json, *pointer, error)
                         : lattice__fail_nomem(error);
     default:
@@ -240,7 +247,7 @@ static const ProtobufCFieldDescriptor *field_named(const ProtobufCMessageDescrip
 static const ProtobufCFieldDescriptor *field_for_key(const ProtobufCMessageDescriptor *type,
                                                      const char *key)
 {
-    static const char *const units[] = { "", "_seconds", "_bytes", "_time_ms" };
+    static const char *const units[] = { "", "_seconds", "_bytes", "_time_ms", "_secs", "_ms" };
     char name[LONGEST_KEY + 2] = "";
     for (size_t from = 0, to = 0; key[from] && to < LONGEST_KEY; from++) {
         if (isupper((unsigned char)key[from]))
@@ -308,11 +315,30 @@ static lattice_status read_field_or_range(struct lattice__arena *arena, Protobuf
     return read_field(arena, message, most, max, error);
 }
 
+/* Whoever writes "timeout": 30 does not mean 30 ms. */
+static lattice_status check_unit(const ProtobufCFieldDescriptor *field, const char *key,
+                                 const json_t *json, lattice_error *error)
+{
+    if (!lattice__text_ends_with(field->name, "_ms") ||
+        lattice__text_ends_with(field->name, "_time_ms") || lattice__text_ends_with(key, "_ms") ||
+        lattice__text_ends_with(key, "Ms"))
+        return LATTICE_OK;
+    uint64_t number = 0;
+    if (json_number_value(json) == 0 &&
+        !(json_is_string(json) && lattice__text_to_number(json_string_value(json), &number) &&
+          number))
+        return LATTICE_OK;
+    return lattice__fail(error, LATTICE_ERR_INVALID, "Write it as \"90s\" or \"5m\".",
+                         "%s: the duration has no unit", key);
+}
+
 lattice_status lattice__json_read(struct lattice__arena *arena, json_t *object, void *message,
                                   lattice_error *error)
 {
     OWNED(json_decref) json_t *plain = NULL;
     const ProtobufCMessageDescriptor *type = ((ProtobufCMessage *)message)->descriptor;
+    if (json_is_string(object) && lattice__message_has_text_form(type))
+        return lattice__message_read_text_form(arena, json_string_value(object), message, error);
     TRY(lattice__json_normalize(type, object, &plain, error));
     if (!json_is_object(plain))
         return expected("an object", error);
@@ -322,6 +348,7 @@ lattice_status lattice__json_read(struct lattice__arena *arena, json_t *object, 
         const ProtobufCFieldDescriptor *field = field_for_key(type, key);
         if (!field)
             return refuse_key(type, key, error);
+        TRY(check_unit(field, key, json, error));
         lattice_status status = read_field_or_range(arena, message, field, json, error);
         if (status != LATTICE_OK) {
             lattice__error_locate(error, "%s", key);

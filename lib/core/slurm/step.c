@@ -46,7 +46,10 @@ static bool is_for_steps(const struct lattice__option *option)
 static const struct lattice__option *option_for(const char *key)
 {
     char name[NAME_BYTES];
-    copy_replacing(name, strcmp(key, "output") == 0 ? "output-file" : key, '_', '-');
+    key = strcmp(key, "output") == 0        ? "output-file"
+          : strcmp(key, "data_mounts") == 0 ? "data-mount"
+                                            : key;
+    copy_replacing(name, key, '_', '-');
     struct lattice__words words = { .place.source = LATTICE__FROM_COMMAND_LINE };
     const struct lattice__option *option = lattice__option_named(&words, name);
     return option && is_for_steps(option) ? option : NULL;
@@ -103,6 +106,15 @@ static lattice_status add_setting(struct step *step, const struct lattice__optio
     return text ? LATTICE_OK : lattice__fail_nomem(error);
 }
 
+/* Each is a use of the option, since a path can have commas. */
+static lattice_status add_data_mounts(struct step *step, const struct lattice__option *option,
+                                      const struct lattice__value *list, lattice_error *error)
+{
+    for (size_t i = 0; i < list->count; i++)
+        TRY(add_setting(step, option, &list->items[i], error));
+    return LATTICE_OK;
+}
+
 /* These are read once the rest is known. */
 static const struct lattice__value **place_for(struct step *step, const char *key)
 {
@@ -119,7 +131,7 @@ static lattice_status read_key(struct step *step, const struct lattice__value *v
     const struct lattice__value **place = place_for(step, value->key);
     const struct lattice__option *option = option_for(value->key);
     bool is_field =
-        strcmp(value->key, "range") == 0 ||
+        strcmp(value->key, "range") == 0 || strcmp(value->key, "constraints") == 0 ||
         protobuf_c_message_descriptor_get_field_by_name(PB_TYPE(allocation_spec), value->key);
     if (!place && !option && !is_field)
         return refuse_key(value, error);
@@ -132,7 +144,17 @@ static lattice_status read_key(struct step *step, const struct lattice__value *v
     /* A name is a field, so that it can be told from the one that a script gives. */
     if (is_field && (!option || value->kind == LATTICE__VALUE_MAP || !strcmp(value->key, "name")))
         return lattice__value_to_field(step->reader->arena, value, step->spec, error);
+    if (option->take == lattice__take_data_mount && value->kind == LATTICE__VALUE_LIST)
+        return add_data_mounts(step, option, value, error);
     return add_setting(step, option, value, error);
+}
+
+static size_t most_settings(const struct lattice__value *map)
+{
+    size_t count = 0;
+    for (size_t i = 0; map && i < map->count; i++)
+        count += map->items[i].kind == LATTICE__VALUE_LIST ? map->items[i].count + 1 : 1;
+    return count;
 }
 
 static lattice_status read_keys(struct step *step, const struct lattice__value *map,
@@ -141,8 +163,9 @@ static lattice_status read_keys(struct step *step, const struct lattice__value *
     const struct lattice__value *template = lattice__value_get(map, "template");
     TRY(lattice__value_expect(template, LATTICE__VALUE_MAP, error));
     size_t inner_count = template ? template->count : 0;
-    step->settings = lattice__arena_calloc(step->reader->arena, map->count + inner_count + 1,
-                                           sizeof(*step->settings));
+    step->settings =
+        lattice__arena_calloc(step->reader->arena, most_settings(map) + most_settings(template) + 1,
+                              sizeof(*step->settings));
     if (!step->settings)
         return lattice__fail_nomem(error);
     for (size_t i = 0; i < map->count; i++) {
