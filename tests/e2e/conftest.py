@@ -1,1 +1,1 @@
-pytest_plugins = ["cluster_fixtures"]
+pytest_plugins = ["cluster_fixtures", "s3"]

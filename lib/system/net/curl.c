@@ -30,6 +30,7 @@ enum {
 struct lattice__curl {
     FUNCTIONS(MEMBER)
     CURL *easy;
+    uint64_t bytes_per_second;
     uint64_t paid_until_us; /* When the bytes so far will have kept to the rate. */
 };
 
@@ -63,6 +64,11 @@ void lattice__curl_free(struct lattice__curl *curl)
     if (curl && curl->easy)
         curl->easy_cleanup(curl->easy);
     lattice_free(curl);
+}
+
+void lattice__curl_set_rate(struct lattice__curl *curl, uint64_t bytes_per_second)
+{
+    curl->bytes_per_second = bytes_per_second;
 }
 
 void lattice__fetched_clear(struct lattice__fetched *fetched)
@@ -123,6 +129,7 @@ struct transfer {
 static lattice_status keep_to_rate(struct transfer *transfer, size_t size)
 {
     uint64_t rate = transfer->fetch->bytes_per_second;
+    rate = rate ? rate : transfer->curl->bytes_per_second;
     if (!rate)
         return LATTICE_OK;
     uint64_t *until_us = &transfer->curl->paid_until_us, now_ms = lattice__monotonic_ms();
@@ -293,6 +300,9 @@ static lattice_status describe_failure(const struct lattice__curl *curl, CURLcod
 
 static lattice_status conclude(const struct transfer *transfer, CURLcode code, const char *reason)
 {
+    transfer->fetched->is_untrusted =
+        code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+    transfer->fetched->has_callback_failed = transfer->status != LATTICE_OK;
     if (transfer->status != LATTICE_OK || code == CURLE_OK)
         return transfer->status;
     if (transfer->watch.has_stalled)

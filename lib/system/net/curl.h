@@ -16,6 +16,8 @@ lattice_status lattice__curl_new(struct lattice__curl **out, lattice_error *erro
 /* Accepts NULL. */
 void lattice__curl_free(struct lattice__curl *curl);
 DEFINE_OWNED(struct lattice__curl, lattice__curl_free)
+/* For the calls that name no rate of their own. A sink or a source may change it. 0: any. */
+void lattice__curl_set_rate(struct lattice__curl *curl, uint64_t bytes_per_second);
 
 /* Takes the next bytes of a body. */
 typedef lattice_status lattice__sink(void *userdata, const void *bytes, size_t size,
@@ -52,6 +54,9 @@ struct lattice__fetched {
     uint64_t retry_after_ms; /* 0 if the server did not say. */
     struct lattice__buffer body;
     struct lattice__buffer headers; /* Each "Name: value" is ended by a NUL. */
+    /* These say more about a failure. */
+    bool is_untrusted; /* The server's certificate could not be verified. */
+    bool has_callback_failed;
 };
 /* The value of the first header with that name, in any case, or NULL. */
 const char *lattice__fetched_get_header(const struct lattice__fetched *fetched, const char *name);

@@ -1,15 +1,12 @@
 #include "system/probe/driver.h"
 
-#include <dlfcn.h>
 #include <string.h>
 
 #include "base/error.h"
+#include "system/os/library.h"
 
 /* Without its _v2, a name is that of an older function with narrower arguments. */
-static const struct symbol {
-    const char *name;
-    size_t offset;
-} symbols[] = {
+static const struct lattice__symbol symbols[] = {
     { "cuInit", offsetof(struct lattice__driver, init) },
     { "cuGetErrorName", offsetof(struct lattice__driver, get_error_name) },
     { "cuDeviceGetCount", offsetof(struct lattice__driver, get_count) },
@@ -31,18 +28,11 @@ static const struct symbol {
 
 lattice_status lattice__driver_load(struct lattice__driver *driver, lattice_error *error)
 {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW);
-    if (!library)
-        return lattice__fail(error, LATTICE_ERR_SYSTEM, "", "cannot load the CUDA driver: %s",
-                             dlerror());
-    for (size_t i = 0; i < ARRAY_LENGTH(symbols); i++) {
-        void *found = dlsym(library, symbols[i].name);
-        if (!found)
-            return lattice__fail(error, LATTICE_ERR_SYSTEM, "", "the CUDA driver lacks %s",
-                                 symbols[i].name);
-        memcpy((char *)driver + symbols[i].offset, &found, sizeof(found));
-    }
-    return LATTICE_OK;
+    static const struct lattice__library library = {
+        "libcuda.so.1", symbols, ARRAY_LENGTH(symbols), .failure = "cannot load the CUDA driver",
+        .hint = "",
+    };
+    return lattice__library_load(&library, driver, error);
 }
 
 bool lattice__driver_blames_gpu(int result, bool has_launched)
