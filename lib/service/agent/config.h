@@ -6,6 +6,7 @@
 #include "base/document.h"
 #include "base/settings.h"
 #include "system/net/tls.h"
+#include "system/s3/config.h"
 
 /* doc/configuration.md explains each. */
 struct lattice__agent_config {

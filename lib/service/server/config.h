@@ -5,6 +5,7 @@
 
 #include "base/settings.h"
 #include "system/net/tls.h"
+#include "system/s3/config.h"
 
 /* doc/configuration.md explains each. */
 struct lattice__server_config {
