@@ -15,16 +15,6 @@ from s3 import ACCESS_KEY, SECRET_KEY, sign
 MIB = 1 << 20
 LARGE = random.Random(1).randbytes(11 * MIB)
 ODD_NAMES = ["a b", "a+b", "%41%", "é/日本", "t\tn\nc\x01", "?x=1&y#z", "<&\"'>", ":*$;=@,", "..c"]
-    "a b",
-    "a+b",
-    "%41%",
-    "é/日本",
-    "t\tn\nc\x01",
-    "?x=1&y#z",
-    "<&\"'>",
-    ":*$;=@,",
-    "a..b/..c",
-]
 
 
 class Client:
