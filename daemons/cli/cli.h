@@ -211,6 +211,7 @@ struct column {
     enum {
         ALWAYS,
         WHEN_WIDE,
+        WHEN_WIDE_AND_SET, /* Only if some row has a value. */
         IN_DETAILS
     } shown;
 };
