@@ -5,11 +5,10 @@ import hashlib
 import http.server
 import random
 import threading
-import time
 from types import SimpleNamespace
 
 import pytest
-from harness import DEADLINE_SECONDS
+from harness import DEADLINE_SECONDS, wait_until
 from s3 import ACCESS_KEY, SECRET_KEY, sign
 
 MIB = 1 << 20
@@ -121,10 +120,9 @@ def test_an_object_that_changes_during_an_outage_is_not_spliced(s3, client):
 
 def test_a_cancelled_upload_leaves_no_parts(s3, client):
     client.file.write_bytes(LARGE)
-    transfer = client.start("put", s3.url("large"), client.file, BYTES_PER_SECOND="1")
-    while not s3.unfinished_uploads() or s3.proxy.carried < 1200:
-        assert transfer.poll() is None
-        time.sleep(0.01)
+    transfer = client.start("put", s3.url("large"), client.file, BYTES_PER_SECOND="1000000")
+    wait_until(lambda: s3.proxy.carried > MIB // 8)
+    assert s3.unfinished_uploads() == ["large"]
     transfer.stdin.close()
     assert "was stopped" in client.finish(transfer).err
     assert s3.unfinished_uploads() == s3.listing() == []
@@ -146,13 +144,15 @@ def test_each_failure_says_what_is_wrong(s3, client):
 
 
 class Scripted(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
     def answer(self):
         self.rfile.read(int(self.headers.get("content-length", 0)))
         self.server.requests.append(self)
         step = self.server.script.pop(0)
         status, headers, body = step() if callable(step) else step
         self.send_response(status)
-        for name, value in ({"content-length": len(body)} | headers).items():
+        for name, value in ({"content-length": len(body), "connection": "close"} | headers).items():
             self.send_header(name, str(value))
         self.end_headers()
         with contextlib.suppress(ConnectionError):

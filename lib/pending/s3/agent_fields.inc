@@ -1,0 +1,1 @@
+struct lattice__s3_config s3;

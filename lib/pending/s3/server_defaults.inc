@@ -1,0 +1,1 @@
+.archive_interval_ms = HOUR_MS,

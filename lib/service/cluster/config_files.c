@@ -75,6 +75,10 @@ static lattice_status assign(struct config_file *server, struct config_file *age
 
     struct config_file *file = spelling.nearest == servers_best ? server : agent;
     TRY(lattice__settings_assign(&file->settings, assignment, error));
+    if (file == server && lattice__text_starts_with(key, "s3.")) {
+        TRY(lattice__settings_assign(&agent->settings, assignment, error));
+        TRY(put(agent, assignment, error));
+    }
     return put(file, assignment, error);
 }
 

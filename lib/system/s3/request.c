@@ -14,6 +14,7 @@ enum {
     FIRST_PAUSE_MS = 100,
     LONGEST_PAUSE_MS = 5000,
     LARGEST_ANSWER_BYTES = 16 << 20,
+    LARGE_BODY_BYTES = 1 << 20,
     MOST_HEADERS = 12,
 };
 
@@ -146,6 +147,9 @@ static lattice_status address(const struct lattice__s3 *s3,
     }
     if (*s3->credentials.id)
         TRY(add_signature(s3, &parts, arena, error));
+    /* Asking leave to send costs a round trip, which only a large body is worth. */
+    if (request->source && request->source_bytes < LARGE_BODY_BYTES)
+        parts.headers[parts.header_count++] = "expect:";
     fetch->headers = parts.headers;
     fetch->url = lattice__arena_format(arena, "%s://%s%s%s%s", s3->endpoint.scheme, host,
                                        parts.path, *parts.query ? "?" : "", parts.query);
