@@ -10,7 +10,7 @@
 #include "cli.h"
 
 enum {
-    MOST_OPTIONS = 64,
+    MOST_OPTIONS = 128,
     FIRST_CODE = 256, /* For an option without a letter. */
 };
 
