@@ -2,6 +2,7 @@ service_sources += files(
   'file_pattern.c',
   'lines.c',
   'rank_env.c',
+  'setup_env.c',
   'variables.c',
   'verdict.c',
   'window.c',

@@ -7,6 +7,7 @@
 #include <lattice/hostlist.h>
 
 #include "base/memory.h"
+#include "core/step/setup_env.h"
 
 static uint32_t count_on(const void *counts, size_t node)
 {
@@ -145,6 +146,7 @@ void lattice__rank_env_set_shared(const struct lattice__rank_site *site,
         lattice__variables_add(&given, *variable, strlen(*variable));
     for (size_t i = 0; i < ARRAY_LENGTH(sources); i++)
         lattice__variables_add(&given, sources[i].data, sources[i].len);
+    lattice__variables_apply_setup(&given, order->setup);
 
     set_step(site, env);
     set_node(site, env);

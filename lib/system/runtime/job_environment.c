@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "core/step/setup_env.h"
 #include "system/runtime/family.h"
 
 enum {
@@ -15,14 +16,6 @@ struct environment {
     char **variables;
     size_t count;
 };
-
-static size_t count_variables(ProtobufCBinaryData packed)
-{
-    size_t count = 0;
-    for (size_t at = 0; at < packed.len; at++)
-        count += packed.data[at] == '\0';
-    return count;
-}
 
 static void add(struct environment *environment, char *variable)
 {
@@ -38,16 +31,6 @@ static char **find(char **variables, const char *assignment)
             return variables;
     }
     return NULL;
-}
-
-static void add_packed(struct environment *environment, ProtobufCBinaryData packed,
-                       bool are_defaults)
-{
-    char *variable = (char *)packed.data;
-    for (size_t left = count_variables(packed); left; left--, variable += strlen(variable) + 1) {
-        if (!are_defaults || !find(environment->variables, variable))
-            add(environment, variable);
-    }
 }
 
 static void add_attempt(struct environment *environment, const char *directory,
@@ -73,13 +56,21 @@ static void prefix_path(struct environment *environment, const char *prefix)
 char **lattice__script_environment(struct lattice__arena *arena, const char *directory,
                                    const PB(SupervisorOrder) *order, char *last)
 {
-    size_t given = count_variables(order->launch->env) + count_variables(order->default_env);
-    struct environment environment = { arena, lattice__arena_calloc(arena, given + MOST_ADDED,
+    OWNED(lattice__variables_clear) struct lattice__variables given = { 0 };
+    lattice__variables_add(&given, order->launch->env.data, order->launch->env.len);
+    lattice__variables_add(&given, order->default_env.data, order->default_env.len);
+    lattice__variables_apply_setup(&given, order->setup);
+    arena->failed |= given.list.failed;
+    size_t count;
+    char **texts =
+        lattice__texts_split(arena, lattice__arena_memdup(arena, given.list.data, given.list.size),
+                             given.list.size, &count);
+    struct environment environment = { arena, lattice__arena_calloc(arena, count + MOST_ADDED,
                                                                     sizeof(char *)) };
     if (!environment.variables)
         return NULL;
-    add_packed(&environment, order->launch->env, false);
-    add_packed(&environment, order->default_env, true);
+    for (size_t i = 0; i < count; i++)
+        add(&environment, texts[i]);
     prefix_path(&environment, order->path_prefix);
     add_attempt(&environment, directory, order);
     add(&environment, last);

@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "core/message/limit.h"
+#include "lattice/v1/enclosure.pb-c.h"
 #include "system/runtime/cgroup.h"
 #include "system/runtime/job_environment.h"
 
@@ -26,6 +27,7 @@ enum {
 struct program {
     char **argv, **environment;
     char **script; /* Its place in `argv`, or NULL. */
+    bool is_wrapped;
     char pid_variable[40], script_by_descriptor[32];
 };
 
@@ -78,12 +80,19 @@ static size_t read_interpreter(struct lattice__arena *arena, ProtobufCBinaryData
     return 2;
 }
 
-static void make_arguments(struct lattice__arena *arena, const PB(Launch) *launch,
+static void make_arguments(struct lattice__arena *arena, const PB(SupervisorOrder) *order,
                            const char *script_path, struct program *program)
 {
+    const PB(Launch) *launch = order->launch;
+    size_t wrapper_count = order->setup ? order->setup->n_wrapper : 0;
     char **next = program->argv =
-        lattice__arena_calloc(arena, launch->n_command + 4, sizeof(char *));
+        lattice__arena_calloc(arena, wrapper_count + launch->n_command + 4, sizeof(char *));
     if (!next)
+        return;
+    for (size_t i = 0; i < wrapper_count; i++)
+        *next++ = order->setup->wrapper[i];
+    program->is_wrapped = wrapper_count > 0;
+    if (wrapper_count && order->setup->replaces_program)
         return;
     if (launch->script.len) {
         next += read_interpreter(arena, launch->script, next);
@@ -208,7 +217,8 @@ static _Noreturn void run_child(const PB(Launch) *launch, struct program *progra
         execvp(program->argv[0], program->argv);
         exit_code = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
         lattice__describe_errno(&error, errno, "", "cannot run %s%s",
-                                launch->script.len ? "the interpreter " : "", program->argv[0]);
+                                program->script && !program->is_wrapped ? "the interpreter " : "",
+                                program->argv[0]);
     }
     lattice__write_all(report_fd, &error, sizeof(error));
     dprintf(STDERR_FILENO, "lattice: %s\n", error.message);
@@ -248,7 +258,7 @@ lattice_status lattice__job_process_start(struct lattice__arena *arena, const ch
         TRY(give_file(script.text, launch->script.data, launch->script.len, 0500, launch->identity,
                       error));
     struct program program = { 0 };
-    make_arguments(arena, launch, script.text, &program);
+    make_arguments(arena, order, script.text, &program);
     program.environment =
         lattice__script_environment(arena, directory, order, program.pid_variable);
     if (arena->failed)

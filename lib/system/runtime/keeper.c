@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "lattice/v1/enclosure.pb-c.h"
 #include "system/runtime/family.h"
 #include "system/runtime/job_environment.h"
 #include "system/runtime/job_process.h"
@@ -99,6 +100,21 @@ static void kill_descendants(void)
     }
 }
 
+/* A message that follows another of its type is merged into it. */
+static bool add_variables(const PB(Setup) *job)
+{
+    PB(Setup) setup = PB_INIT(SETUP);
+    setup.env = job->env;
+    setup.n_env = job->n_env;
+    PB(StepOrder) addition = PB_INIT(STEP_ORDER);
+    addition.setup = &setup;
+    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
+    lattice__message_pack(&addition, &packed);
+    return !packed.failed && lseek(LATTICE__STEP_ORDER_FD, 0, SEEK_END) >= 0 &&
+           lattice__write_all(LATTICE__STEP_ORDER_FD, packed.data, packed.size) &&
+           lseek(LATTICE__STEP_ORDER_FD, 0, SEEK_SET) == 0;
+}
+
 static _Noreturn void keep(const PB(SupervisorOrder) *order, char **environment,
                            const int files[LATTICE__STEP_FILE_COUNT])
 {
@@ -108,7 +124,7 @@ static _Noreturn void keep(const PB(SupervisorOrder) *order, char **environment,
         lattice__describe_errno(&error, errno, "", "cannot prepare for the step");
         give_up(files[LATTICE__STEP_FILE_COUNT - 1], &error);
     }
-    pid_t step = lattice__job_fork(order);
+    pid_t step = !order->setup || add_variables(order->setup) ? lattice__job_fork(order) : -1;
     if (step < 0)
         lattice__describe_errno(&error, errno, "", "cannot start the step's process");
     if (step < 0 || (step == 0 && run_step(order, environment, &error) != LATTICE_OK))
