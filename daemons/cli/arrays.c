@@ -146,7 +146,8 @@ json_t *fold_tasks(struct fold *fold, json_t *jobs)
         uint64_t array_id = number_of(job, "array_id");
         if (array_id != number_of(fold->row, "array_id"))
             end_fold(fold, rows);
-        if (!array_id || strcmp(text_of(job, "state"), "Pending") != 0) {
+        const char *state = text_of(job, "state");
+        if (!array_id || (strcmp(state, "Pending") != 0 && strcmp(state, "Staging") != 0)) {
             json_array_append(rows, job);
             continue;
         }

@@ -176,7 +176,8 @@ static json_t *list_own_live_jobs(struct cli *cli)
     for (size_t i = json_array_size(jobs); i-- > 0;) {
         const json_t *job = json_array_get(jobs, i);
         uint64_t array_id = option(cli, "state") ? 0 : number_of(job, "array_id");
-        is_running |= strcmp(text_of(job, "state"), "Running") == 0;
+        is_running |= strcmp(text_of(job, "state"), "Running") == 0 ||
+                      strcmp(text_of(job, "state"), "Checkpointing") == 0;
         if (array_id && i > 0 && array_id == number_of(json_array_get(jobs, i - 1), "array_id"))
             continue;
         json_array_append_new(is_running ? running : ids,

@@ -18,6 +18,8 @@ static const char examples[] =
     "  lattice submit --wait -- python3 -c 'print(1 + 1)'\n"
     "  id=$(lattice submit --parsable --hold train.sbatch)\n"
     "  lattice submit --array 0-99%20 --depends-on $id:success sweep.sh\n"
+    "  lattice submit --uenv prgenv-gnu/24.11:v1 --checkpoint signal train.sh\n"
+    "  lattice submit --service --expose 8080/http --liveness http:8080/healthz serve.sh\n"
     "  lattice submit --dry-run -o json train.sbatch\n";
 
 static int32_t utc_offset(int64_t unix_seconds, void *unused)
@@ -175,6 +177,10 @@ static json_t *describe_spec(const lattice_job_spec *spec)
 {
     static const char *const policies[] = { NULL, "never", "on_node_failure", "always" };
     static const char *const topologies[] = { NULL, "tight", "any" };
+    static const char *const strategies[] = { NULL, "auto", "manual", "none" };
+    static const char *const protocols[] = { NULL, "signal", "shmem", "grpc", "dmtcp" };
+    static const char *const placements[] = { NULL, "local", "interleave", "preferred", "bind" };
+    static const char *const modes[] = { NULL, "prod", "debug", "audit" };
 #define TEXT(member)                       \
     {                                      \
 #member, json_string(spec->member) \
@@ -186,6 +192,18 @@ static json_t *describe_spec(const lattice_job_spec *spec)
 #define LIST(member)                                         \
     {                                                        \
 #member, spec->member ? list_of(spec->member) : NULL \
+    }
+#define WAIT(member)                                                                     \
+    {                                                                                    \
+#member, spec->member ? json_integer(spec->member < 0 ? 0 : spec->member) : NULL \
+    }
+#define REAL(member)                                              \
+    {                                                             \
+#member, spec->member> 0 ? json_real(spec->member) : NULL \
+    }
+#define FLAG(key, NAME)                                           \
+    {                                                             \
+        key, spec->flags &LATTICE_JOB_##NAME ? json_true() : NULL \
     }
     const struct {
         const char *key;
@@ -234,15 +252,52 @@ static json_t *describe_spec(const lattice_job_spec *spec)
         NUMBER(signal),
         NUMBER(signal_seconds),
         { "requeue", json_string(policies[spec->requeue]) },
-        { "hold", spec->flags & LATTICE_JOB_HOLD ? json_true() : NULL },
-        { "exclusive", spec->flags & LATTICE_JOB_EXCLUSIVE ? json_true() : NULL },
-        { "no_preempt", spec->flags & LATTICE_JOB_NO_PREEMPT ? json_true() : NULL },
-        { "no_probes", spec->flags & LATTICE_JOB_NO_PROBES ? json_true() : NULL },
-        { "require_conformance",
-          spec->flags & LATTICE_JOB_REQUIRE_CONFORMANCE ? json_true() : NULL },
+        FLAG("hold", HOLD),
+        FLAG("exclusive", EXCLUSIVE),
+        FLAG("no_preempt", NO_PREEMPT),
+        FLAG("no_probes", NO_PROBES),
+        FLAG("require_conformance", REQUIRE_CONFORMANCE),
         TEXT(mail_type),
         TEXT(mail_user),
-        { "append", spec->flags & LATTICE_JOB_APPEND ? json_true() : NULL },
+        FLAG("append", APPEND),
+        FLAG("require_unified_memory", REQUIRE_UNIFIED_MEMORY),
+        FLAG("allow_cxl_memory", ALLOW_CXL_MEMORY),
+        FLAG("prefer_same_numa", PREFER_SAME_NUMA),
+        { "memory_policy", json_string(placements[spec->memory_policy]) },
+        TEXT(uenv),
+        TEXT(view),
+        TEXT(tools_uenv),
+        TEXT(image),
+        LIST(container_mounts),
+        LIST(data_mounts),
+        TEXT(data_output),
+        NUMBER(scratch_bytes),
+        FLAG("no_data_defaults", NO_DATA_DEFAULTS),
+        FLAG("service", SERVICE),
+        FLAG("reactive", REACTIVE),
+        TEXT(network_domain),
+        LIST(expose),
+        TEXT(liveness),
+        NUMBER(liveness_period_seconds),
+        WAIT(liveness_delay_seconds),
+        NUMBER(liveness_threshold),
+        NUMBER(liveness_timeout_seconds),
+        TEXT(scale_metric),
+        REAL(scale_target),
+        REAL(scale_down_threshold),
+        NUMBER(scale_interval_ms),
+        WAIT(scale_up_window_ms),
+        WAIT(scale_down_window_ms),
+        WAIT(scale_cooldown_ms),
+        { "checkpoint_strategy", json_string(strategies[spec->checkpoint_strategy]) },
+        { "checkpoint_protocol", json_string(protocols[spec->checkpoint_protocol]) },
+        NUMBER(checkpoint_port),
+        NUMBER(checkpoint_signal),
+        TEXT(checkpoint_dir),
+        NUMBER(checkpoint_timeout_ms),
+        NUMBER(checkpoint_size_bytes),
+        TEXT(resume_from),
+        { "telemetry", json_string(modes[spec->telemetry]) },
     };
     json_t *job = checked(json_object());
     for (size_t i = 0; i < sizeof(members) / sizeof(*members); i++) {
@@ -258,7 +313,9 @@ static void print_spec(const struct cli *cli, json_t *job)
     json_t *value;
     json_object_foreach (job, key, value) {
         json_t *text = strstr(key, "_bytes")     ? format_size(value)
-                       : strstr(key, "_ms")      ? format_time(value)
+                       : strstr(key, "_time_ms") ? format_time(value)
+                       : strstr(key, "_ms")
+                           ? json_sprintf("%.15gs", json_number_value(value) / 1000)
                        : strstr(key, "_seconds") ? format_duration(number_of(value, ""))
                                                  : format_plain(value);
         const char *unit = strstr(key, "_bytes") ? "_bytes" : strstr(key, "_ms") ? "_ms" : "";

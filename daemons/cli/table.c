@@ -25,10 +25,12 @@ static int color_of_state(const char *state)
         GREEN = 32,
         YELLOW = 33
     };
-    return strstr("Running Ready Healthy", state)                                         ? GREEN
-           : strstr("Pending Suspended Draining Drained Degraded Suspect Booting", state) ? YELLOW
-           : strstr("Failed Down Quarantined DeepTest Condemned", state)                  ? RED
-                                                                                          : 0;
+    static const char in_between[] =
+        "Pending Staging Checkpointing Suspended Draining Drained Degraded Suspect Booting";
+    return strstr("Running Ready Healthy", state)                        ? GREEN
+           : strstr(in_between, state)                                   ? YELLOW
+           : strstr("Failed Down Quarantined DeepTest Condemned", state) ? RED
+                                                                         : 0;
 }
 
 static void print_in_color(const char *text, int color)
@@ -77,7 +79,7 @@ static size_t select_columns(const struct listing *listing, const struct column 
     for (const struct column *column = listing->columns + 1; column->title && count < MOST_COLUMNS;
          column++) {
         if (column->shown == ALWAYS ||
-            (column->shown == WHEN_WIDE && format_is(listing->cli, "wide")))
+            (column->shown != IN_DETAILS && format_is(listing->cli, "wide")))
             shown[count++] = column;
     }
     return count;
@@ -98,15 +100,32 @@ void listing_add(struct listing *listing, json_t *items)
     json_decref(items);
 }
 
+static bool has_value(const json_t *cells, size_t column, size_t column_count)
+{
+    for (size_t at = column; at < json_array_size(cells); at += column_count) {
+        if (json_string_length(json_array_get(cells, at)))
+            return true;
+    }
+    return false;
+}
+
 static void print_table(const struct listing *listing)
 {
     const struct column *columns[MOST_COLUMNS];
     size_t count = select_columns(listing, columns), widths[MOST_COLUMNS] = { 0 };
     bool has_color = uses_color(listing->cli);
+    bool is_shown[MOST_COLUMNS];
+    size_t last = 0;
+    for (size_t i = 0; i < count; i++) {
+        is_shown[i] = columns[i]->shown != WHEN_WIDE_AND_SET || has_value(listing->cells, i, count);
+        last = is_shown[i] ? i : last;
+    }
     setlocale(LC_CTYPE, "C.UTF-8");
     for (int pass = 0; pass < 2; pass++) {
         for (size_t at = 0; at < (listing->count + 1) * count; at++) {
             size_t i = at % count;
+            if (!is_shown[i])
+                continue;
             const char *text = at < count ? columns[i]->title
                                           : text_of(json_array_get(listing->cells, at - count), "");
             text = *text ? text : "-";
@@ -117,7 +136,7 @@ static void print_table(const struct listing *listing)
             }
             printf("%*s", i ? 0 : listing->indent, "");
             print_value(columns[i], text, has_color);
-            if (i + 1 < count)
+            if (i < last)
                 printf("%*s", (int)(widths[i] - width) + 2, "");
             else
                 putchar('\n');

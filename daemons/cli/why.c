@@ -114,7 +114,7 @@ static void print_headline(const struct cli *cli, const json_t *job, const json_
         printf("%*s", INDENT, "");
         print_text(stdout, text_of(explanation, "message"));
         putchar('\n');
-    } else if (strcmp(state, "Running") == 0) {
+    } else if (strcmp(state, "Running") == 0 || strcmp(state, "Checkpointing") == 0) {
         json_t *nodes = checked(format_hostlist(member(job, "nodes")));
         printf("%*son %s\n", INDENT, "", text_of(nodes, ""));
         json_decref(nodes);
@@ -224,7 +224,8 @@ static void print_advice(const json_t *advice)
 static void print_explanation(const struct cli *cli, const json_t *job, const json_t *explanation)
 {
     const char *state = text_of(explanation, "state");
-    bool waits = strcmp(state, "Pending") == 0 || strcmp(state, "Suspended") == 0;
+    bool waits = strcmp(state, "Pending") == 0 || strcmp(state, "Suspended") == 0 ||
+                 strcmp(state, "Staging") == 0;
     print_headline(cli, job, explanation);
     if (strncmp(text_of(explanation, "reason"), "dependency", strlen("dependency")) == 0)
         print_dependencies(cli, member(job, "spec.depends_on"));

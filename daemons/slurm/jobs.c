@@ -4,13 +4,13 @@
 
 #include "report.h"
 
-/* Lattice's jobs are never in those after COMPLETING, but a filter may name them. */
+/* Lattice's jobs are never in those after OUT_OF_MEMORY, but a filter may name them. */
 static const char *const states[][2] = {
     { "PENDING", "PD" },        { "RUNNING", "R" },      { "COMPLETED", "CD" },
     { "CANCELLED", "CA" },      { "FAILED", "F" },       { "TIMEOUT", "TO" },
     { "NODE_FAIL", "NF" },      { "PREEMPTED", "PR" },   { "COMPLETING", "CG" },
-    { "SUSPENDED", "S" },       { "BOOT_FAIL", "BF" },   { "DEADLINE", "DL" },
-    { "OUT_OF_MEMORY", "OOM" }, { "CONFIGURING", "CF" }, { "RESIZING", "RS" },
+    { "OUT_OF_MEMORY", "OOM" }, { "SUSPENDED", "S" },    { "BOOT_FAIL", "BF" },
+    { "DEADLINE", "DL" },       { "CONFIGURING", "CF" }, { "RESIZING", "RS" },
     { "RESV_DEL_HOLD", "RD" },  { "REQUEUED", "RQ" },    { "REQUEUE_FED", "RF" },
     { "REQUEUE_HOLD", "RH" },   { "REVOKED", "RV" },     { "SIGNALING", "SI" },
     { "SPECIAL_EXIT", "SE" },   { "STAGE_OUT", "SO" },   { "STOPPED", "ST" },
@@ -45,6 +45,14 @@ static const struct reason {
     { "gpu_quarantined", "NodeDown", "NODE_FAIL" },
     { "preflight_failed", "NodeDown", "NODE_FAIL" },
     { "preempted", "None", "PREEMPTED" },
+    { "checkpoint_timeout", "None", "PREEMPTED" },
+    { "checkpoint_unavailable", "None", "PREEMPTED" },
+    { "drained", "NodeDown", "NODE_FAIL" },
+    { "out_of_memory", "OutOfMemory", "OUT_OF_MEMORY" },
+    { "prologue_failed", "JobLaunchFailure" },
+    { "staging", "BurstBufferStageIn" },
+    { "staging_failed", "BurstBufferOperation" },
+    { "backoff", "BeginTime" },
     { "dependency_failed", "DependencyNeverSatisfied" },
     { "reservation_ended", "ReservationDeleted" },
     { NULL, "None" },
@@ -74,14 +82,17 @@ static void translate_state(json_t *job)
     while (reason->ours && !has_text(job, "reason", reason->ours))
         reason++;
     /* Slurm's SUSPENDED keeps its nodes and processes, and ours waits to start again. */
-    const char *state =
-        has_text(job, "state", "Suspended") ? "PENDING" : state_named(text_of(job, "state"));
+    bool is_staging = has_text(job, "state", "Staging");
+    const char *state = has_text(job, "state", "Suspended") || is_staging ? "PENDING"
+                        : has_text(job, "state", "Checkpointing")
+                            ? "RUNNING"
+                            : state_named(text_of(job, "state"));
     if (has_text(job, "state", "Failed") && reason->failure)
         state = reason->failure;
     if (has_text(job, "reason", "stopping"))
         state = "COMPLETING";
     set_text(job, "status", state ? state : "UNKNOWN");
-    set_text(job, "why", reason->slurms);
+    set_text(job, "why", is_staging && !reason->ours ? "BurstBufferStageIn" : reason->slurms);
 }
 
 /* Both times are cut to seconds first, so that the three agree as they are shown. */

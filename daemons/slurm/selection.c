@@ -179,7 +179,8 @@ static void take_job(struct search *search, json_t *job, bool folds)
     }
     const json_t *more = member(job, "folded_indices");
     bool is_alone = number_of(job, "attempt") && !json_array_size(more);
-    if (!folds || !number_of(job, "array_id") || !has_text(job, "state", "Pending") || is_alone) {
+    bool waits = has_text(job, "state", "Pending") || has_text(job, "state", "Staging");
+    if (!folds || !number_of(job, "array_id") || !waits || is_alone) {
         offer(search, job);
         return;
     }
@@ -201,7 +202,7 @@ static void narrow(json_t *request, const char *key, const json_t *list)
 static json_t *states_to_list(const struct selection *selection)
 {
     static const struct {
-        const char *ours, *slurms[4];
+        const char *ours, *slurms[5];
         bool is_live;
     } kinds[] = {
         { "Pending", { "PENDING" }, true },
@@ -209,7 +210,7 @@ static json_t *states_to_list(const struct selection *selection)
         { "Running", { "RUNNING", "COMPLETING" }, true },
         { "Completed", { "COMPLETED" } },
         { "Cancelled", { "CANCELLED" } },
-        { "Failed", { "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED" } },
+        { "Failed", { "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "OUT_OF_MEMORY" } },
     };
     json_t *states = checked(json_array());
     for (size_t i = 0; i < LENGTH(kinds) && (kinds[i].is_live || !selection->only_live); i++) {

@@ -38,7 +38,8 @@ static const struct cli_option options[] = {
 static json_t *show_place(const json_t *job)
 {
     bool has_reason = has_text(job, "status", "PENDING") || has_text(job, "status", "FAILED") ||
-                      has_text(job, "status", "TIMEOUT");
+                      has_text(job, "status", "TIMEOUT") ||
+                      has_text(job, "status", "OUT_OF_MEMORY");
     return has_reason ? json_sprintf("(%s)", text_of(job, "why"))
                       : json_string(text_of(job, "nodelist"));
 }
@@ -73,7 +74,7 @@ static const struct field job_fields[] = {
     { "EXEC_HOST", "first_node", show_host, "BatchHost", 'B' },
     { "MIN_CPUS", "least_cpus", NULL, "MinCpus", 'c' },
     { "CPUS", "size.cpu", NULL, "NumCPUs", 'C' },
-    { "MIN_TMP_DISK", NULL, show_number, "MinTmpDisk", 'd' },
+    { "MIN_TMP_DISK", "spec.data.scratch_per_node_bytes", show_memory, "MinTmpDisk", 'd' },
     { "NODES", "size.node", NULL, "NumNodes", 'D' },
     { "END_TIME", "ends_ms", show_date, "EndTime", 'e' },
     { "DEPENDENCY", "spec.depends_on", show_dependencies, "Dependency", 'E' },

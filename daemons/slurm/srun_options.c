@@ -157,6 +157,15 @@ static void warn_of_idle_options(const struct cli *cli)
         if (option(cli, sizes[i]) && strcmp(option(cli, sizes[i]), "0") != 0)
             tell("warning: --%s has no effect: steps share their job's memory", sizes[i]);
     }
+    static const char *const of_jobs[] = {
+        "checkpoint",  "data-mount",    "data-output",    "expose",
+        "mem-bind",    "memory-policy", "network-domain", "no-data-defaults",
+        "resume-from", "scratch",       "telemetry",      "tmp",
+    };
+    for (size_t i = 0; is_in_job && i < LENGTH(of_jobs); i++) {
+        if (option(cli, of_jobs[i]))
+            tell("warning: --%s has no effect: it belongs to the job, which exists", of_jobs[i]);
+    }
 }
 
 static void refuse_what_is_missing(const struct cli *cli)

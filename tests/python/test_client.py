@@ -7,6 +7,7 @@ import inspect
 import os
 import pickle
 import re
+import signal
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -252,7 +253,7 @@ def test_a_check_or_a_repeat_submits_nothing(client):
         ({"command": ["a\0b"]}, "NUL"),
         ({"script": "missing.sh"}, "cannot read the script missing.sh"),
         ({"script": "#!/bin/sh\ntrue"}, "use script_text"),
-        ({"entrypoint": "a", "uenv": "image:v1"}, "cannot mount the uenv"),
+        ({"entrypoint": "a", "uenv": "a:v1", "image": "b"}, "both a uenv and"),
         ({"entrypoint": "a", "constraints": {"gpu": "x"}}, "'gpu' is no constraint"),
         ({"entrypoint": "a", "walltime": "soon"}, "soon"),
         ({"entrypoint": "a", "walltime": "60"}, "Give a unit"),
@@ -344,3 +345,41 @@ def test_a_result_can_be_unpickled_before_anything_is_imported(client):
     given = pickle.dumps(client.list_nodes())
     done = subprocess.run([sys.executable, "-Bc", code], input=given, capture_output=True)
     assert done.stdout == b"Ready\n", done.stderr
+
+
+def test_software_data_services_and_checkpoints_reach_the_spec(client):
+    job = client.submit(
+        entrypoint="true",
+        hold=True,
+        uenv=Path("/images/gnu.squashfs"),
+        view=["a", "b"],
+        constraints={"memory_gb": 0.5, "prefer_same_numa": True, "memory_policy": "bind"},
+        features=[],
+        data_mounts=["/a,b:/a", (Path("/c"), "/c", "rw")],
+        data_defaults=False,
+        reactive=True,
+        max_nodes=2,
+        scale_metric="cpu_utilization",
+        scale_target=0.8,
+        scale_interval=0.25,
+        scale_cooldown=0,
+        expose={"web": "80/http", "admin": 81},
+        liveness="tcp:80",
+        liveness_period=timedelta(minutes=2),
+        checkpoint=["signal", "manual"],
+        checkpoint_signal=signal.SIGUSR2,
+    )
+    spec = client.call("GetAllocation", {"id": job.id})["spec"]
+    assert spec["environment"]["uenv"] == "/images/gnu.squashfs"
+    assert spec["environment"]["view"] == "a,b"
+    each = spec["resources"]["constraints"]
+    assert (each["memory_bytes"], each["memory_policy"]) == (1 << 29, "bind")
+    assert each["prefer_same_numa"] and spec["data"]["defaults"] is False
+    mounts = [(mount["source"], mount["access"]) for mount in spec["data"]["mounts"]]
+    assert mounts == [("/a,b", "read_only"), ("/c", "read_write")]
+    policy = spec["lifecycle"]["scale_policy"]
+    assert (policy["evaluation_interval_ms"], policy["cooldown_period_ms"]) == (250, 0)
+    assert [port["name"] for port in spec["connectivity"]["expose"]] == ["web", "admin"]
+    assert spec["liveness_probe"]["period_secs"] == 120
+    assert spec["checkpoint"]["signal"] == signal.SIGUSR2
+    assert client.status(job).spec.lifecycle.scale_policy.target == 0.8

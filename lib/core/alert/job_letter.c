@@ -49,8 +49,12 @@ static const char *state_of(const struct lattice__allocation *job)
         return job->state == PB_ENUM(ALLOCATION_STATE, COMPLETED) ? "COMPLETED" : "CANCELLED";
     if (job->cause == PB_ENUM(CAUSE, WALLTIME_EXCEEDED))
         return "TIMEOUT";
-    if (job->cause == PB_ENUM(CAUSE, PREEMPTED))
+    if (job->cause == PB_ENUM(CAUSE, PREEMPTED) ||
+        job->cause == PB_ENUM(CAUSE, CHECKPOINT_TIMEOUT) ||
+        job->cause == PB_ENUM(CAUSE, CHECKPOINT_UNAVAILABLE))
         return "PREEMPTED";
+    if (job->cause == PB_ENUM(CAUSE, OUT_OF_MEMORY))
+        return "OUT_OF_MEMORY";
     return lattice__cause_is_hardware(job->cause) ? "NODE_FAIL" : "FAILED";
 }
 

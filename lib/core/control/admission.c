@@ -206,8 +206,8 @@ static lattice_status check_array_size(const struct lattice__admission *admissio
     return LATTICE_OK;
 }
 
-static lattice_status settle_workload(struct lattice__admission *admission,
-                                      PB(AllocationSpec) *spec, lattice_error *error)
+lattice_status lattice__admit_workload(struct lattice__admission *admission,
+                                       PB(AllocationSpec) *spec, lattice_error *error)
 {
     struct lattice__places places = { admission->arena, admission->owner->user, spec };
     TRY(lattice__admit_software(&places, spec, error));
@@ -241,7 +241,7 @@ lattice_status lattice__admit(struct lattice__admission *admission, PB(Allocatio
     TRY(check_limits(spec, error));
     TRY(settle_mail(admission, spec, error));
     TRY(settle_tenant(admission, spec, error));
-    TRY(settle_workload(admission, spec, error));
+    TRY(lattice__admit_workload(admission, spec, error));
     TRY(settle_array(admission, spec, error));
     TRY(lattice__admit_dependencies(admission, spec, error));
     TRY(lattice__admit_policy(admission, spec, error));

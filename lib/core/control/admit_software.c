@@ -38,16 +38,26 @@ static lattice_status settle_uenv(const struct lattice__places *places, const ch
     return LATTICE_OK;
 }
 
-/* Pyxis and enroot write docker://REGISTRY#NAME:TAG. */
+/* Enroot writes docker://NAME and Shifter docker:NAME:TAG, but docker:24 is an image's own name. */
+static const char *without_scheme(const char *image)
+{
+    if (!lattice__text_starts_with(image, "docker:"))
+        return image;
+    const char *rest = image + strlen("docker:");
+    if (lattice__text_starts_with(rest, "//"))
+        return rest + strlen("//");
+    return isalpha((unsigned char)*rest) && strpbrk(rest, ":/") && !strchr(rest, '@') ? rest
+                                                                                      : image;
+}
+
+/* Pyxis writes REGISTRY#NAME:TAG. */
 static lattice_status settle_image(struct lattice__arena *arena, char **image, lattice_error *error)
 {
-    static const char scheme[] = "docker://";
     if (**image == '/' || **image == '.' || lattice__text_ends_with(*image, ".sqsh"))
         return lattice__fail(error, LATTICE_ERR_INVALID,
                              "Push it to a registry. A SquashFS file of software can be a --uenv.",
                              "the image \"%.80s\" is a file", *image);
-    char *plain = lattice__arena_strdup(
-        arena, *image + (lattice__text_starts_with(*image, scheme) ? strlen(scheme) : 0));
+    char *plain = lattice__arena_strdup(arena, without_scheme(*image));
     if (!plain)
         return lattice__fail_nomem(error);
     if (strchr(plain, '#'))

@@ -14,6 +14,10 @@ enum {
     LATTICE__MOST_ITEMS = 64, /* Of each list: data mounts, container mounts and ports. */
 };
 
+/* All of the steps, for a spec that has its name, tenant, resources and lifecycle. */
+lattice_status lattice__admit_workload(struct lattice__admission *admission,
+                                       PB(AllocationSpec) *spec, lattice_error *error);
+
 /* admit_places.c */
 
 struct lattice__places {

@@ -73,7 +73,8 @@ static bool has_ended(PB(AllocationState) state)
 static lattice_status keep_unless_waiting(void *reply, void *kept, lattice_error *error)
 {
     const PB(Allocation) *job = reply;
-    if (job->state != PB_ENUM(ALLOCATION_STATE, RUNNING) && !has_ended(job->state))
+    if (job->state != PB_ENUM(ALLOCATION_STATE, RUNNING) &&
+        job->state != PB_ENUM(ALLOCATION_STATE, CHECKPOINTING) && !has_ended(job->state))
         return LATTICE_OK;
     TRY(lattice__job_from_message(job, kept, error));
     return lattice__fail(error, LATTICE_ERR_CANCELLED, "", "the job no longer waits");

@@ -5,9 +5,10 @@
 #include "core/state/view.h"
 #include "service/server/handlers.h"
 
+#define STATE_BIT(STATE) (1U << PB_ENUM(ALLOCATION_STATE, STATE))
 #define LIVE_STATES                                                                        \
-    (1U << PB_ENUM(ALLOCATION_STATE, PENDING) | 1U << PB_ENUM(ALLOCATION_STATE, RUNNING) | \
-     1U << PB_ENUM(ALLOCATION_STATE, SUSPENDED))
+    (STATE_BIT(PENDING) | STATE_BIT(RUNNING) | STATE_BIT(SUSPENDED) | STATE_BIT(STAGING) | \
+     STATE_BIT(CHECKPOINTING))
 
 /* A listing that matches little gives short pages rather than hold up the server. */
 enum {
@@ -119,6 +120,22 @@ static struct lattice__allocation *fold_into(PB(Allocation) *view, struct lattic
     return array->tasks[offset + count];
 }
 
+/* Staging and Checkpointing are not stored, and only a job's view tells of them. */
+static bool is_in_states(struct lattice__call *call, const struct lattice__allocation *job,
+                         uint32_t states)
+{
+    if (states >> job->state & 1)
+        return true;
+    uint32_t shown = job->state == PB_ENUM(ALLOCATION_STATE, RUNNING) ? STATE_BIT(CHECKPOINTING)
+                                                                      : STATE_BIT(STAGING);
+    if (!(states & shown) || lattice__allocation_has_ended(job))
+        return false;
+    OWNED(lattice__arena_clear) struct lattice__arena scratch = { 0 };
+    bool is_wanted = states >> lattice__job_view(server_of(call), &scratch, job).state & 1;
+    call->arena.failed |= scratch.failed;
+    return is_wanted;
+}
+
 static void list_recent(struct lattice__call *call, uint32_t states, struct lattice__page *page)
 {
     struct lattice__server *server = server_of(call);
@@ -129,7 +146,7 @@ static void list_recent(struct lattice__call *call, uint32_t states, struct latt
             next = NULL;
             break;
         }
-        if ((states >> next->state & 1) && is_listed(call, next)) {
+        if (is_in_states(call, next, states) && is_listed(call, next)) {
             PB(Allocation) view = view_of(call, next);
             if (((PB(ListAllocationsRequest) *)call->request)->fold && is_pending_task(next))
                 next = fold_into(&view, next, MOST_JOBS_LOOKED_AT);

@@ -164,10 +164,40 @@ START_TEST(a_steps_keys_outrank_its_scripts_header)
 }
 END_TEST
 
+START_TEST(software_data_and_services_are_flat_or_nested)
+{
+    PB(DagSpec) *dag = read_dag(
+        "allocations:\n"
+        "- {name: a, entrypoint: x, uenv: gnu, data_mounts: ['/a,b:/a', 's3://b:/b:hot'],\n"
+        "   reactive: true, scale_metric: m, scale_target: 100ms, expose: [80, b=81],\n"
+        "   checkpoint: [shmem, manual], liveness: 'tcp:80', telemetry: debug, scratch: 1G,\n"
+        "   constraint: prefer_same_numa}\n"
+        "- name: b\n"
+        "  entrypoint: x\n"
+        "  environment: {uenv: gnu}\n"
+        "  constraints: {prefer_same_numa: true}\n"
+        "  data:\n"
+        "    mounts: ['/a,b:/a', {source: 's3://b', target: /b, tier_hint: hot}]\n"
+        "    scratch_per_node: 1GB\n"
+        "  lifecycle: {type: reactive, metric: m, target: 100ms}\n"
+        "  connectivity: {expose: [80, {name: b, port: 81}]}\n"
+        "  checkpoint: {strategy: manual, protocol: shmem}\n"
+        "  liveness_probe: {probe_type: tcp, port: 80}\n"
+        "  telemetry: {mode: debug}\n");
+    assert_contains(as_json(dag->allocations[0]), "\"source\":\"/a,b\"");
+    dag->allocations[1]->name = dag->allocations[1]->id = "a";
+    OWNED(lattice__buffer_clear) struct lattice__buffer flat = { 0 };
+    OWNED(lattice__buffer_clear) struct lattice__buffer nested = { 0 };
+    lattice__json_write_set(dag->allocations[0], &flat);
+    lattice__json_write_set(dag->allocations[1], &nested);
+    ck_assert_str_eq(flat.data, nested.data);
+}
+END_TEST
+
 START_TEST(an_option_without_effect_warns_with_its_line)
 {
-    read_dag("allocations:\n- name: a\n  entrypoint: x\n  uenv: gnu\n");
-    assert_contains(warnings.data, "flow.yaml:4: --uenv has no effect");
+    read_dag("allocations:\n- name: a\n  entrypoint: x\n  hint: any\n");
+    assert_contains(warnings.data, "flow.yaml:4: --hint has no effect");
 }
 END_TEST
 
@@ -233,6 +263,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_flat_form_and_the_nested_one_say_the_same);
     tcase_add_test(tests, what_the_submitter_has_travels_once);
     tcase_add_test(tests, a_steps_keys_outrank_its_scripts_header);
+    tcase_add_test(tests, software_data_and_services_are_flat_or_nested);
     tcase_add_test(tests, an_option_without_effect_warns_with_its_line);
     tcase_add_loop_test(tests, a_fault_names_its_line_and_the_nearest_spelling, 0,
                         ARRAY_LENGTH(faults));

@@ -49,9 +49,7 @@ static const struct submit_case own_options[] = {
     { .words = { "-D", "." }, .outcome = "" },
     { .words = { "-w", "n[1-3]", "-x", "n3" }, .error = "node n3 is in both" },
     { .words = { "-x", "n[1-" }, .error = "--exclude: host list" },
-    { .words = { "--uenv=u", "--view=w" },
-      .outcome = "",
-      .warnings = "--uenv has no\n--view has no" },
+    { .words = { "--min-nodes=2", "--max-nodes=4" }, .outcome = "nodes=2 max_nodes=4" },
 };
 TEST_CASES(lattices_own_options_reach_the_spec, own_options, LATTICE_DIALECT_LATTICE)
 
@@ -140,13 +138,13 @@ static const struct submit_case headers[] = {
     { "#LATTICE --nodes=2\n#SBATCH -N3 -t5", "nodes=2 seconds=300" },
     { "#LATTICE --memory=1G\n#SBATCH --mem-per-cpu=5", "mb=1024" },
     { "#LATTICE nodes=64 gpu_type=A --tag a=b", "tag[a=b] nodes=64 gpu_type=A" },
-    { "#LATTICE network_domain=x nodes=2", "nodes=2", "unknown option network_domain is ignored" },
+    { "#LATTICE fire_zone=x nodes=2", "nodes=2", "unknown option fire_zone is ignored" },
     { "#LATTICE nodes 64", .error = "\"nodes\" is neither an option nor" },
     { "#LATTICE_SIZE=32", "" },
     { "#LATTICE -N2", "nodes=2 env[SBATCH_TIMELIMIT=7]", .environment = { "SBATCH_TIMELIMIT=7" } },
     { "#SBATCH -N2", "nodes=2 seconds=420 env[SBATCH_TIMELIMIT=7]",
       .environment = { "SBATCH_TIMELIMIT=7" } },
-    { "#SBATCH --tmp=1", "", "--tmp has no effect", .words = { "--tmp=2" } },
+    { "#SBATCH --hint=a", "", "--hint has no effect", .words = { "--hint=b" } },
     { "#SBATCH --signal=USR1", "signal=15 before=60", .words = { "--signal=B:TERM" } },
 };
 TEST_CASES(lattice_lines_outrank_sbatch_lines, headers, LATTICE_DIALECT_LATTICE)

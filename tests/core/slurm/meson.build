@@ -5,4 +5,5 @@ service_tests += {
   'script-lattice': files('cases.c', 'lattice.c'),
   'script-sbatch': files('cases.c', 'sbatch.c'),
   'script-submission': files('cases.c', 'submission.c'),
+  'script-workload': files('cases.c', 'workload.c'),
 }

@@ -356,7 +356,7 @@ static lattice_status use_everything(int padding)
     snprintf(
         file, sizeof(file),
         "#LATTICE --depends-on=1,2,3,4,5?6 -d 7 -a 1-2 --storage-bandwidth=1G\n"
-        "#SBATCH -J a --tmp=x --bogus --gres=gpu:a100 -C a&b -w n[1-2] -D sub --export=ALL,B=2\n"
+        "#SBATCH -J a --hint=x --bogus --gres=gpu:a100 -C a&b -w n[1-2] -D sub --export=ALL,B=2\n"
         "#LATTICE -C gpu_count=2,c --tag a=b --env C=3\n#%*s",
         padding, "");
     struct submit_case row = {

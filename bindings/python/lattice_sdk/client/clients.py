@@ -63,7 +63,7 @@ def _in_time(complaint: str) -> Iterator[None]:
 
 
 def _has_started(job: Allocation) -> bool:
-    return job.has_ended or job.state is AllocationState.RUNNING
+    return job.has_ended or job.state in (AllocationState.RUNNING, AllocationState.CHECKPOINTING)
 
 
 class LatticeClient(AsyncMethods):

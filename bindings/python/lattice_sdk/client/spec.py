@@ -9,11 +9,12 @@ from datetime import datetime, timedelta
 from typing import Any, TypeAlias, cast
 
 from .._ffi import PathLike
-from ..errors import LatticeInvalidError, error_for
-from ..units import Duration, Size, Time, to_bytes, to_seconds
+from ..errors import LatticeInvalidError
+from ..units import Duration, Size, Time, to_bytes, to_milliseconds, to_seconds
 from .codec import Id, host_list, job_reference
 
 Word: TypeAlias = PathLike | float
+Mounts: TypeAlias = str | Sequence[str | tuple[PathLike, ...]] | Mapping[Any, PathLike]
 Dependencies: TypeAlias = (
     Id | tuple[Id, str] | Collection[Id | tuple[Id, str]] | Mapping[int | str, str]
 )
@@ -65,9 +66,14 @@ class AllocationSpec:
     """Either "tight" or "any"."""
     require_conformance: bool = False
     """Its nodes are all of one conformance group, and none has drifted."""
+    memory_policy: str | None = None
+    """One of "local", "interleave", "preferred" and "bind"."""
+    require_unified_memory: bool = False
+    allow_cxl_memory: bool = False
+    prefer_same_numa: bool = False
     constraints: Mapping[str, Any] | None = None
-    """The API's names for some of the above: gpu_type, gpu_count (of each node), memory,
-    features, nodelist, exclude, topology and require_conformance."""
+    """The API's names for those of the above that are about each node, such as gpu_type, gpu_count
+    and memory_gb."""
     exclusive: bool = False
     storage_bandwidth: Size | None = None
     """In a second."""
@@ -112,16 +118,54 @@ class AllocationSpec:
     env: Mapping[str, object] | None = None
     """Added to the environment."""
     inherit_env: bool = True
-    uenv: None = None
-    """Not supported: a job sees its node's own software."""
+
+    uenv: PathLike | None = None
+    """NAME/VERSION:TAG or a SquashFS file. "none" turns down the client's default_uenv."""
+    view: str | Sequence[str] | None = None
+    tools_uenv: PathLike | None = None
+    image: str | None = None
+    """An OCI image, in place of a uenv."""
+    container_mounts: Mounts | None = None
+
+    data_mounts: Mounts | None = None
+    """Such as ["s3://sets/imagenet:/data"], or {"s3://sets/imagenet": "/data"}."""
+    data_output: str | None = None
+    scratch: Size | None = None
+    """On each node."""
+    data_defaults: bool = True
+
+    service: bool = False
+    expose: int | str | Sequence[int | str] | Mapping[str, int | str] | None = None
+    """Such as 8080, ["8080/http", 9090] or {"web": "8080/http"}."""
+    network_domain: str | None = None
+    liveness: str | None = None
+    """Such as "tcp:8080" or "http:8080/healthz"."""
+    liveness_period: Duration | None = None
+    liveness_delay: Duration | None = None
+    liveness_threshold: int | None = None
+    liveness_timeout: Duration | None = None
+    reactive: bool = False
+    min_nodes: int | None = None
+    max_nodes: int | None = None
+    scale_metric: str | None = None
+    scale_target: float | str | None = None
+    scale_down_threshold: float | None = None
+    scale_interval: Duration | None = None
+    scale_up_window: Duration | None = None
+    scale_down_window: Duration | None = None
+    scale_cooldown: Duration | None = None
+
+    checkpoint: str | Sequence[str] | None = None
+    """A protocol such as "signal", a strategy such as "manual", or one of each."""
+    checkpoint_port: int | None = None
+    checkpoint_signal: str | int | None = None
+    checkpoint_dir: PathLike | None = None
+    checkpoint_timeout: Duration | None = None
+    checkpoint_size: Size | None = None
+    resume_from: PathLike | None = None
+    telemetry: str | None = None
 
     def __post_init__(self) -> None:
-        if self.uenv is not None:
-            raise error_for(
-                "unsupported",
-                f"cannot mount the uenv {self.uenv!r}: a job sees its node's own software",
-                "Leave uenv out, and activate an environment before submitting or in the job.",
-            )
         for name in ("command", "arguments"):
             if isinstance(getattr(self, name), str | bytes | os.PathLike):
                 raise LatticeInvalidError(
@@ -166,6 +210,10 @@ def _duration(duration: Duration) -> str:
     return f"{to_seconds(duration)}s"
 
 
+def _fine_duration(duration: Duration) -> str:
+    return f"{to_milliseconds(duration)}ms"
+
+
 def _size(size: Size) -> str:
     # To the option, digits alone are megabytes, and a number here is bytes. Neither is guessed.
     if isinstance(size, str) and size.strip().isdigit():
@@ -205,8 +253,21 @@ def _features(features: str | Sequence[str]) -> str:
     return "&".join(f"({each})" if "|" in each else each for each in features)
 
 
-def _listed(words: str | Sequence[str]) -> str:
+def listed(words: str | Sequence[str]) -> str:
     return words if isinstance(words, str) else ",".join(words)
+
+
+def _mounts(mounts: Mounts) -> list[str]:
+    if isinstance(mounts, str):
+        return [mounts]
+    each: Iterable[Any] = mounts.items() if isinstance(mounts, Mapping) else mounts
+    return [":".join(words_of(mount if isinstance(mount, tuple) else [mount])) for mount in each]
+
+
+def _ports(ports: Any) -> str:
+    if isinstance(ports, Mapping):
+        return ",".join(pairs(ports, "expose"))
+    return ",".join(words_of([ports] if isinstance(ports, str | numbers.Integral) else ports))
 
 
 def _requeue(policy: str | bool) -> str:
@@ -214,6 +275,7 @@ def _requeue(policy: str | bool) -> str:
 
 
 _OPTION_NAMES = {
+    "data_mounts": "data-mount",
     "error_output": "error",
     "features": "constraint",
     "memory": "mem",
@@ -226,19 +288,35 @@ _OPTION_NAMES = {
 _WRITERS: dict[str, Any] = {
     "array": _indices,
     "begin": _begin,
+    "checkpoint": listed,
+    "checkpoint_signal": lambda signal: signal if isinstance(signal, str) else int(signal),
+    "checkpoint_size": _size,
+    "checkpoint_timeout": _fine_duration,
+    "container_mounts": lambda mounts: ",".join(_mounts(mounts)),
+    "data_mounts": lambda mounts: _mounts(mounts) or "",
     "depends_on": _dependencies,
     "exclude": lambda hosts: host_list(hosts) if hosts else "",
+    "expose": _ports,
     "features": _features,
     "flexible": _duration,
-    "mail_type": lambda events: _listed(events) or "NONE",
-    "mail_user": _listed,
+    "liveness_delay": _fine_duration,
+    "liveness_period": _fine_duration,
+    "liveness_timeout": _fine_duration,
+    "mail_type": lambda events: listed(events) or "NONE",
+    "mail_user": listed,
     "memory": _size,
     "memory_per_cpu": _size,
     "memory_per_gpu": _size,
     "nodelist": host_list,
     "nodes": lambda nodes: "{}-{}".format(*nodes) if isinstance(nodes, tuple) else nodes,
     "requeue": _requeue,
+    "scale_cooldown": _fine_duration,
+    "scale_down_window": _fine_duration,
+    "scale_interval": _fine_duration,
+    "scale_up_window": _fine_duration,
+    "scratch": _size,
     "storage_bandwidth": _size,
+    "view": listed,
     "walltime": _duration,
 }
 _CONSTRAINTS = {
@@ -246,19 +324,31 @@ _CONSTRAINTS = {
     "gpu_count": "gpus_per_node",
     "memory": "memory",
     "memory_bytes": "memory",
+    "memory_gb": "memory",
+    "memory_policy": "memory_policy",
     "features": "features",
     "nodelist": "nodelist",
     "exclude": "exclude",
     "topology": "topology",
     "require_conformance": "require_conformance",
+    "require_unified_memory": "require_unified_memory",
+    "allow_cxl_memory": "allow_cxl_memory",
+    "prefer_same_numa": "prefer_same_numa",
+    "prefer_local_memory": "prefer_local_memory",
 }
 _SWITCHES = {
+    "allow_cxl_memory": "--constraint=allow_cxl_memory",
     "append": "--open-mode=append",
     "exclusive": "--exclusive",
     "hold": "--hold",
     "no_preempt": "--no-preempt",
     "no_probes": "--no-probes",
+    "prefer_local_memory": "--constraint=prefer_local_memory",
+    "prefer_same_numa": "--constraint=prefer_same_numa",
+    "reactive": "--reactive",
     "require_conformance": "--require-conformance",
+    "require_unified_memory": "--constraint=require_unified_memory",
+    "service": "--service",
 }
 _NOT_OPTIONS = {"entrypoint", "command", "script", "script_text", "arguments", "concurrency"}
 
@@ -288,7 +378,8 @@ def options_of(spec: AllocationSpec) -> Iterator[str]:
             raise LatticeInvalidError(
                 f"{key!r} is no constraint", f"Use {', '.join(_CONSTRAINTS)}."
             )
-        if given.setdefault(_CONSTRAINTS[key], value) != value:
+        setting = f"{value}G" if key == "memory_gb" and value is not None else value
+        if given.setdefault(_CONSTRAINTS[key], setting) != setting:
             raise LatticeInvalidError(f"the constraint {key} is given twice", "Keep one of them.")
     for name, value in given.items():
         if name in _NOT_OPTIONS or value is None:
@@ -297,6 +388,8 @@ def options_of(spec: AllocationSpec) -> Iterator[str]:
             yield from [_SWITCHES[name]] if value else []
         elif name == "inherit_env":
             yield from [] if value else ["--export=NONE"]
+        elif name == "data_defaults":
+            yield from [] if value else ["--no-data-defaults"]
         elif name in ("env", "tags"):
             yield from (f"--{name.removesuffix('s')}={pair}" for pair in pairs(value, name))
         else:
@@ -306,5 +399,7 @@ def options_of(spec: AllocationSpec) -> Iterator[str]:
                 raise TypeError(f"{name} cannot be {value!r}") from None
             if name == "array" and spec.concurrency is not None:
                 text += f"%{spec.concurrency}"
+            option = _OPTION_NAMES.get(name, name.replace("_", "-"))
+            uses = text if isinstance(text, list) else [text]
             if text != "" or name != "depends_on":
-                yield f"--{_OPTION_NAMES.get(name, name.replace('_', '-'))}={text}"
+                yield from (f"--{option}={use}" for use in uses)

@@ -17,7 +17,7 @@ from ..units import Duration, to_seconds
 from .codec import host_list, signal_number
 from .connection import Connection, Operation, when_collected
 from .mailbox import EndedError, Mailbox, OverdueError
-from .spec import Word, pairs, words_of
+from .spec import Word, listed, pairs, words_of
 from .streams import deadline_after
 from .submission import current_directory
 from .twin import blocking, finish
@@ -57,6 +57,11 @@ class StepOptions(TypedDict, total=False):
     exclusive: bool
     overcommit: bool
     ends_session: bool
+    uenv: PathLike
+    view: str | Sequence[str]
+    tools_uenv: PathLike
+    image: str
+    container_mounts: str | Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,12 +95,17 @@ _Pmi = enum.IntEnum("_Pmi", "ALL NONE PMI2 PMIX", start=0)
 _Distribution.__name__, _Pmi.__name__ = "distribution", "kind of PMI"
 _FLAGS = ("append", "label", "unbuffered", "keep_going", "exclusive", "overcommit", "ends_session")
 _MEMBERS: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "container_mounts": (
+        "container_mounts",
+        lambda each: [*filter(None, listed(each).split(","))],
+    ),
     "distribution": ("distribution", lambda name: parse_enum(_Distribution, name)),
     "exclude": ("exclude", host_list),
     "fence_timeout": ("fence_timeout_seconds", to_seconds),
     "input_to": ("input", str),
     "nodelist": ("nodelist", host_list),
     "pmi": ("pmi", lambda name: parse_enum(_Pmi, name)),
+    "view": ("view", listed),
     "walltime": ("walltime_seconds", to_seconds),
 }
 

@@ -207,7 +207,7 @@ class Tracker:
     def _note(self, job: dict[str, Any]) -> None:
         if not (future := self._futures.get(job["id"])):
             return
-        future._is_running = job["state"] == "Running"
+        future._is_running = job["state"] in ("Running", "Checkpointing")
         if job["state"] in _ENDED:
             try:
                 self._take(job["id"])._end(job)

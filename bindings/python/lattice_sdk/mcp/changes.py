@@ -32,6 +32,16 @@ def _count(description: str) -> Json:
         "gpu_type": text("As list_nodes shows it."),
         "memory": text('For each node, such as "16G".'),
         "require_conformance": boolean("Wait for nodes with one kernel, drivers and firmware."),
+        "uenv": text("A software environment to run in, as NAME/VERSION:TAG."),
+        "view": text("Of the uenv. It sets PATH and other variables."),
+        "image": text("Or an OCI image to run in, as REGISTRY/NAME:TAG."),
+        "data_mounts": array(text(), 'Each as "s3://bucket/prefix:/data" or "/path:/data".'),
+        "checkpoint": text(
+            "How the program is asked for a checkpoint, if it can make one.",
+            enum=["signal", "shmem", "dmtcp", "none"],
+        ),
+        "service": boolean("It runs until it is cancelled, and is restarted if it fails."),
+        "expose": array(text(), 'The ports where it listens, such as "8080/http".'),
         "vcluster": text("One that get_cluster lists."),
         "tenant": text("Whose quota it uses."),
         "array": text(

@@ -24,7 +24,7 @@ from .tool import (
     tool,
 )
 
-_LIVE = ["Pending", "Running", "Suspended"]
+_LIVE = ["Pending", "Staging", "Running", "Checkpointing", "Suspended"]
 _ENDED = ["Completed", "Failed", "Cancelled"]
 _MOST_OUTPUT_BYTES = 1 << 16
 _PROGRESS_SECONDS = 2.0
@@ -37,7 +37,10 @@ JOB_ID = {
 SUMMARY = {
     "id": integer(),
     "name": text(maxLength=200),
-    "state": text("Pending, Running or Suspended; or, once ended, Completed, Failed or Cancelled."),
+    "state": text(
+        "Pending, Staging (its data is fetched), Running, Checkpointing (before it is stopped) or "
+        "Suspended; or, once ended, Completed, Failed or Cancelled."
+    ),
     "reason": text("One word for why it waits, is being stopped, or ended."),
     "message": text("The same as a sentence."),
     "exit_code": integer("128 + N for signal N."),
@@ -63,6 +66,14 @@ _DETAILS = {
     "lost": boolean("A node or a GPU failed its last attempt, which is not charged."),
     "gpu_uuids": array(text(), "The first 64."),
     "probe_mismatches": integer("Wrong answers that its GPUs gave to probes around it."),
+    "software": text("Its uenv or its OCI image."),
+    "staging": record(staged_bytes=integer(), total_bytes=integer(), message=text()),
+    "last_checkpoint": text("Its path."),
+    "endpoints": array(
+        record(name=text(), node=text(), port=integer(), protocol=text(), ready=boolean()),
+        "The first 64 of the ports that it exposes.",
+    ),
+    "restarts": integer("Of a service."),
     "recall": record(gpu=text(), message=text(), rerun_as=integer())
     | {"description": "Present if a GPU that was quarantined may have spoilt its results."},
 }
@@ -70,6 +81,7 @@ _DETAILS = {
 
 def flatten(job: Json) -> Json:
     spec = job["spec"]
+    software = spec["environment"] or {}
     return job | {
         "array_id": job["array_id"] or None,
         "command": shlex.join(spec["command"]),
@@ -78,6 +90,10 @@ def flatten(job: Json) -> Json:
         "node_count": len(job["nodes"]),
         "nodes": job["nodes"][:64],
         "gpu_uuids": job["gpu_uuids"][:64],
+        "software": software.get("image") or software.get("uenv") or None,
+        "last_checkpoint": ((job["checkpoint"] or {}).get("last") or {}).get("path"),
+        "endpoints": job["endpoints"][:64] or None,
+        "restarts": job["restarts"] or None,
     }
 
 
@@ -167,7 +183,7 @@ async def wait_for_job(call: Call, job: int | str, until: str, timeout_seconds: 
     def is_reached() -> bool:
         has_changed = any(latest[key] != first[key] for key in ("state", "reason", "attempt"))
         return latest["state"] in _ENDED or (
-            latest["state"] == "Running"
+            latest["state"] in ("Running", "Checkpointing")
             if until == "started"
             else until == "changed" and has_changed
         )
