@@ -38,6 +38,9 @@ double lattice_cost_wait(uint64_t waited_ms, uint64_t reference_ms);
 double lattice_cost_fair_share(double target_share, double used_share);
 /** f4: the part of the topology groups that a job does not need. @since 0.1 */
 double lattice_cost_topology(uint32_t groups_needed, uint32_t group_count);
+/** f4 where the insides of nodes are known: `within_node` for a job on one node; for any other, 0.7
+ *  of `between_nodes`, which is the above, and 0.3 of `within_node`. @since 0.1 */
+double lattice_cost_locality(uint32_t nodes, double between_nodes, double within_node);
 /** f5: the part of the input that is on fast storage; 0.5 if `input_bytes` is 0. @since 0.1 */
 double lattice_cost_data(uint64_t hot_bytes, uint64_t input_bytes);
 /** f6: waiting work over running work, in any one unit, up to 1. @since 0.1 */

@@ -82,6 +82,7 @@ lattice_status lattice_scheduler_set_vcluster(lattice_scheduler *scheduler,
 
 typedef enum lattice_scheduler_node_flag {
     LATTICE_SCHEDULER_NODE_DRIFTED = 1, /**< It is not set up as it should be, and is used last. */
+    LATTICE_SCHEDULER_NODE_UNIFIED_MEMORY = 2, /**< Its CPUs and its GPUs share their memory. */
 } lattice_scheduler_node_flag;
 
 typedef struct lattice_scheduler_node {
@@ -94,9 +95,10 @@ typedef struct lattice_scheduler_node {
     uint64_t memory_bytes;
     uint32_t cpus;
     uint32_t gpu_count;
-    const char *home;     /**< The vCluster that lends it. NULL: all use it alike. */
-    uint64_t power_watts; /**< What it draws while it has a job. */
-    uint64_t flags;       /**< lattice_scheduler_node_flag values. */
+    const char *home;          /**< The vCluster that lends it. NULL: all use it alike. */
+    uint64_t power_watts;      /**< What it draws while it has a job. */
+    uint64_t flags;            /**< lattice_scheduler_node_flag values. */
+    uint64_t cxl_memory_bytes; /**< Beside `memory_bytes`, for the jobs that allow it. */
 } lattice_scheduler_node;
 
 /** Says whether a node may be given out. It never disturbs the job that is running there. */
@@ -132,6 +134,24 @@ typedef struct lattice_scheduler_trust {
 lattice_status lattice_scheduler_set_trust(lattice_scheduler *scheduler, const char *name,
                                            const lattice_scheduler_trust *trust,
                                            lattice_error *error);
+
+enum {
+    LATTICE_LOCALITY_GPUS = 16
+};
+
+/** How near to one another the best k GPUs of a node are, at index k - 1, up to 1. 0 says that it
+ * is not known, which counts as 1. */
+typedef struct lattice_scheduler_locality {
+    size_t size;                           /**< Set to sizeof(lattice_scheduler_locality). */
+    double of_all[LATTICE_LOCALITY_GPUS];  /**< For the score, */
+    double of_free[LATTICE_LOCALITY_GPUS]; /**< and for the choice among shared nodes. */
+} lattice_scheduler_locality;
+
+/** Replaces a node's locality, which starts as zeros and outlasts updates of the node. A change in
+ *  `of_free` alone gives the next step no work. Fails only with NOT_FOUND or INVALID. @since 0.1 */
+lattice_status lattice_scheduler_set_locality(lattice_scheduler *scheduler, const char *name,
+                                              const lattice_scheduler_locality *locality,
+                                              lattice_error *error);
 
 /** Where a topology group is in the network. A switch above groups is a group without nodes. */
 typedef struct lattice_scheduler_group {
@@ -235,6 +255,15 @@ typedef enum lattice_scheduler_job_flag {
     LATTICE_SCHEDULER_JOB_EXCLUSIVE = 16, /**< It takes whole nodes in a shared vCluster too. */
     /** It waits for nodes of one conformance group, and takes none that has drifted or has none. */
     LATTICE_SCHEDULER_JOB_CONFORMING = 32,
+    LATTICE_SCHEDULER_JOB_UNIFIED_MEMORY = 64, /**< It takes only nodes that have that. */
+    LATTICE_SCHEDULER_JOB_CXL_MEMORY = 128,    /**< That counts towards its `memory_bytes`. */
+    /** It starts on `min_nodes`, none of them borrowed. See lattice_scheduler_set_wanted_nodes().
+     */
+    LATTICE_SCHEDULER_JOB_ELASTIC = 256,
+    /** If its vCluster has home nodes, no job preempts it for its class. */
+    LATTICE_SCHEDULER_JOB_SERVICE = 512,
+    LATTICE_SCHEDULER_JOB_NO_CHECKPOINT = 1024, /**< Its checkpoint factor is 0. */
+    LATTICE_SCHEDULER_JOB_FRAGILE = 2048,       /**< From class 7 on, it is as with NO_PREEMPT. */
 } lattice_scheduler_job_flag;
 
 /** A job takes whole nodes; in a shared vCluster, its `cpus` (at least 1), `gpus` and
@@ -329,9 +358,60 @@ lattice_status lattice_scheduler_requeue_job(lattice_scheduler *scheduler, uint6
  * it is waiting. @since 0.1 */
 lattice_status lattice_scheduler_set_stopping(lattice_scheduler *scheduler, uint64_t id,
                                               uint64_t for_id, lattice_error *error);
-/** Turns down a preemption: the job runs on. Fails only with NOT_FOUND. @since 0.1 */
+/** Turns down a preemption or a shrinking: the job runs on. Fails only with NOT_FOUND. @since 0.1
+ */
 lattice_status lattice_scheduler_spare_job(lattice_scheduler *scheduler, uint64_t id,
                                            lattice_error *error);
+
+typedef enum lattice_scheduler_progress_flag {
+    /** It cannot write a checkpoint now, so only a claim preempts it. */
+    LATTICE_SCHEDULER_STORAGE_DOWN = 1,
+} lattice_scheduler_progress_flag;
+
+/** How a job's data and checkpoints stand. */
+typedef struct lattice_scheduler_progress {
+    size_t size;          /**< Set to sizeof(lattice_scheduler_progress). */
+    uint64_t input_bytes; /**< These three replace the job's own. */
+    uint64_t hot_input_bytes;
+    uint64_t checkpoint_ms;
+    /* The rest is for a running job, and is forgotten when that is requeued. */
+    uint64_t saved_time_ms; /**< When its last whole checkpoint began. */
+    double checkpoint_risk; /**< The chance that its next one fails, from 0 to 1. */
+    uint64_t flags;         /**< lattice_scheduler_progress_flag values. */
+} lattice_scheduler_progress;
+
+/** Fails with NOT_FOUND or INVALID. @since 0.1 */
+lattice_status lattice_scheduler_set_progress(lattice_scheduler *scheduler, uint64_t id,
+                                              const lattice_scheduler_progress *progress,
+                                              lattice_error *error);
+
+/** The backlog factor as it stands now. Takes constant time. @since 0.1 */
+double lattice_scheduler_get_backlog(const lattice_scheduler *scheduler);
+
+/** The waiting jobs that could use a running job's nodes, and preempt it by their class or as their
+ *  owners. Its layout never changes. */
+typedef struct lattice_scheduler_pressure {
+    uint64_t jobs, nodes; /**< How many there are, and the least nodes that they need together. */
+    uint64_t highest_class;
+    uint64_t first_submit_time_ms;
+} lattice_scheduler_pressure;
+
+/** Looks once at each queue. Fails with NOT_FOUND, or with STATE if the job waits. @since 0.1 */
+lattice_status lattice_scheduler_get_pressure(lattice_scheduler *scheduler, uint64_t id,
+                                              lattice_scheduler_pressure *pressure,
+                                              lattice_error *error);
+
+/* Elastic jobs */
+
+/** Steps add a node at a time to a running ELASTIC job until it has `nodes`. They take none away:
+ *  see lattice_scheduler_release_node(). It is forgotten when the job is requeued. Fails with
+ *  NOT_FOUND, with STATE if the job waits, or with INVALID if it is not elastic. @since 0.1 */
+lattice_status lattice_scheduler_set_wanted_nodes(lattice_scheduler *scheduler, uint64_t id,
+                                                  uint32_t nodes, lattice_error *error);
+/** Frees one node of a running job, or turns down a growth. Fails only with NOT_FOUND, also if the
+ *  job does not have the node, or with STATE if it waits. @since 0.1 */
+lattice_status lattice_scheduler_release_node(lattice_scheduler *scheduler, uint64_t id,
+                                              const char *node, lattice_error *error);
 
 /* Decisions */
 
@@ -367,6 +447,23 @@ typedef struct lattice_preemption {
  * each, and then requeue or remove it. Returns how many there are. @since 0.1 */
 size_t lattice_scheduler_get_preemptions(const lattice_scheduler *scheduler,
                                          const lattice_preemption **preemptions);
+typedef enum lattice_resize_kind {
+    LATTICE_RESIZE_GROW = 1,   /**< The job counts as having the node from now on. */
+    LATTICE_RESIZE_SHRINK = 2, /**< Stop it there, and then release the node. */
+} lattice_resize_kind;
+
+/** Its layout never changes. */
+typedef struct lattice_resize {
+    uint64_t job_id;
+    const char *node;
+    uint64_t for_id; /**< The job that needs the node; 0 for a booking, or a growth. */
+    lattice_resize_kind kind;
+} lattice_resize;
+
+/** What the last step decided for elastic jobs, lent as its placements are. Returns how many there
+ *  are. @since 0.1 */
+size_t lattice_scheduler_get_resizes(const lattice_scheduler *scheduler,
+                                     const lattice_resize **resizes);
 /** When to step even if nothing changes, or UINT64_MAX. @since 0.1 */
 uint64_t lattice_scheduler_get_deadline_ms(const lattice_scheduler *scheduler);
 
@@ -397,6 +494,12 @@ const char *lattice_wait_reason_name(lattice_wait_reason reason);
  *  take about constant time. No query alters a decision. Fails with NOT_FOUND. @since 0.1 */
 lattice_status lattice_scheduler_get_reason(lattice_scheduler *scheduler, uint64_t id,
                                             lattice_wait_reason *reason, lattice_error *error);
+
+/** Why the last step did not add a node that an elastic job wants; otherwise NONE. Takes constant
+ *  time. Fails only with NOT_FOUND. @since 0.1 */
+lattice_status lattice_scheduler_get_growth_reason(const lattice_scheduler *scheduler, uint64_t id,
+                                                   lattice_wait_reason *reason,
+                                                   lattice_error *error);
 
 /** Its layout never changes. */
 typedef struct lattice_reservation {

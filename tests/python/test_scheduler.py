@@ -294,3 +294,31 @@ def test_lost_work_is_refunded(scheduler):
     scheduler.refund_usage(2, start=0, end="1h", tenant="a")
     scheduler.step("1h")
     assert scheduler.share("a").used == pytest.approx(scheduler.share("b").used / 2, rel=0.02)
+
+
+def test_an_elastic_job_grows_and_yields_its_extra_node():
+    scheduler = Scheduler()
+    scheduler.set_nodes("n[1-2]")
+    scheduler.add_running_job(Job(1, elastic=True), "n1", start_time=0)
+    scheduler.set_wanted_nodes(1, 3)
+    assert [(each.kind, each.node) for each in scheduler.step(0).resizes] == [("grow", "n2")]
+    scheduler.step(1)
+    assert scheduler.growth_reason(1) == "resources"
+
+    scheduler.set_progress(1, checkpoint_time="1m", storage_down=True)
+    scheduler.add_job(Job(2, priority_class=3, submit_time=2))
+    assert (scheduler.pressure(1).jobs, scheduler.backlog) == (1, 0.5)
+    assert [(each.kind, each.for_id) for each in scheduler.step(2).resizes] == [("shrink", 2)]
+    scheduler.release_node(1, "n2")
+    assert scheduler.step(3).placements[0].nodes == ("n2",)
+
+
+def test_links_and_kinds_of_memory_steer_a_job():
+    scheduler = Scheduler()
+    scheduler.set_vcluster(VCluster(shared=True))
+    scheduler.set_nodes(Nodes("n[1-2]", cpus=4, gpus=4, cxl_memory="1G", unified_memory=True))
+    scheduler.set_locality("n1", [1, 1], [1, 0.5])
+    scheduler.add_job(
+        Job(1, gpus=2, memory="1G", allow_cxl_memory=True, require_unified_memory=True)
+    )
+    assert scheduler.step(0).placements[0].nodes == ("n2",)

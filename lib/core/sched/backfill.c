@@ -77,7 +77,7 @@ static bool fits_beside(const struct layout *layout, size_t position, const stru
 {
     struct amounts own = amounts_of(queue), others = amounts_of(holder);
     const struct amounts *used = &layout->loads[position].used;
-    struct amounts room = room_at(layout, position);
+    struct amounts room = room_for(layout, position, holder);
     return holder->is_packed && holder->vcluster == queue->vcluster &&
            leaves_room(own.gpus, others.gpus, used->gpus, room.gpus) &&
            leaves_room(own.cpus, others.cpus, used->cpus, room.cpus) &&
@@ -211,7 +211,7 @@ lattice_wait_reason lattice__sched_choose(lattice_scheduler *scheduler, const st
     /* The pool's counts are of no use to a job that has more to it than a number of nodes. */
     bool is_special = is_booked || is_flooding(queue) || job->state == JOB_OWED ||
                       queue->required_count || has_shape(queue) || scheduler->options.power_watts ||
-                      queue->request.storage_bandwidth;
+                      queue->request.storage_bandwidth || is_extension(queue);
     struct counts own_counts = { 0 };
     struct counts *counts = is_special ? &own_counts : &queue->pool->counts[queue->must_borrow];
     uint64_t overlapped = lattice__sched_find_overlapped(scheduler, job, scheduler->plan.count);

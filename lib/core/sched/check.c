@@ -114,10 +114,12 @@ static lattice_status check_supply(const struct supply *supply, lattice_error *e
                              "Ask for fewer nodes, or for less on each.",
                              "the job needs %u node%s, but booking %s has %" PRIu64 " that suit it",
                              least, plural(least), request->booking, supply->node_count);
-    return lattice__fail(error, LATTICE_ERR_INVALID,
-                         is_preemptible(request, supply->vcluster)
-                             ? "Ask for fewer nodes, or for another vCluster."
-                             : "A job that cannot be preempted borrows no nodes.",
+    const char *hint = "Ask for fewer nodes, or for another vCluster.";
+    if (!is_preemptible(request, supply->vcluster))
+        hint = "A job that cannot be preempted borrows no nodes.";
+    else if (request->flags & LATTICE_SCHEDULER_JOB_ELASTIC)
+        hint = "A job that grows and shrinks borrows none of its least nodes.";
+    return lattice__fail(error, LATTICE_ERR_INVALID, hint,
                          "the job needs %u node%s, but vCluster \"%s\" can give it only %" PRIu64,
                          least, plural(least), request->vcluster, supply->node_count);
 }

@@ -99,6 +99,12 @@ double lattice_cost_topology(uint32_t groups_needed, uint32_t group_count)
     return topology(groups_needed, group_count);
 }
 
+double lattice_cost_locality(uint32_t nodes, double between_nodes, double within_node)
+{
+    double alpha = nodes > 1 ? 0.7 : 0;
+    return alpha * clamp_to_unit(between_nodes) + (1 - alpha) * clamp_to_unit(within_node);
+}
+
 double lattice_cost_data(uint64_t hot_bytes, uint64_t input_bytes)
 {
     return data((double)hot_bytes, (double)input_bytes);

@@ -216,11 +216,28 @@ void lattice__outlook_steer(struct outlook *outlook);
 void lattice__sched_drop_doubted(struct layout *layout, const struct queue *queue, uint64_t *nodes,
                                  size_t count);
 
+/* growth.c */
+
+/* Gives each job that wants a node a spare extension, and says whether there is such a job. */
+lattice_status lattice__sched_review_growth(lattice_scheduler *scheduler, bool *is_wanted,
+                                            lattice_error *error);
+/* Whether one of them might get a node, and so must know of every reservation. */
+bool lattice__sched_might_grow(const lattice_scheduler *scheduler);
+/* Takes out of `nodes` those that an extension's job may not grow to. */
+void lattice__sched_narrow_for_growth(lattice_scheduler *scheduler, const struct job *extension,
+                                      uint64_t *nodes);
+/* Gives each a node of those that the pass before it has left. */
+void lattice__sched_grow(lattice_scheduler *scheduler);
+void lattice__sched_keep_verdicts(lattice_scheduler *scheduler);
+
 /* victims.c and preemption.c */
 
 bool lattice__sched_may_preempt(const lattice_scheduler *scheduler, const struct queue *queue);
 /* Whether a job of `queue` may preempt one of `other` for its class, or as a claim. */
 bool lattice__sched_outranks(const struct queue *queue, const struct queue *other);
+/* Whether it may take back those of `nodes` that `job` has borrowed, and there are some. */
+bool lattice__sched_may_reclaim(const struct queue *queue, const struct job *job,
+                                const uint64_t *nodes);
 /* Puts the best victims that make the outlook enough in the plan's `best`, and releases them in
  * it. Returns how many there are, or 0. */
 size_t lattice__sched_find_victims(struct outlook *outlook);
@@ -232,6 +249,8 @@ void lattice__sched_clear_bookings(lattice_scheduler *scheduler);
 
 /* serve.c */
 
+/* On the nodes of the choice, or better ones. */
+void lattice__sched_start(lattice_scheduler *scheduler, struct job *job, struct choice *choice);
 void lattice__sched_serve_owed(lattice_scheduler *scheduler, bool are_claims);
 /* For the first job of a queue. Says whether it has left that, so that the next has a chance. */
 bool lattice__sched_serve(lattice_scheduler *scheduler, struct job *job);

@@ -25,8 +25,8 @@ static lattice_status check_node_is_open(const lattice_scheduler *scheduler, con
                          lattice__sched_find_holder(scheduler->running, node->position)->entry.id);
 }
 
-static lattice_status hold_nodes(lattice_scheduler *scheduler, struct job *job,
-                                 const char *const *names, lattice_error *error)
+lattice_status lattice__sched_hold_nodes(lattice_scheduler *scheduler, struct job *job,
+                                         const char *const *names, lattice_error *error)
 {
     struct layout *layout = &scheduler->layout;
     TRY(lattice__sched_prepare(scheduler, error));
@@ -39,6 +39,19 @@ static lattice_status hold_nodes(lattice_scheduler *scheduler, struct job *job,
     }
     job->status.nodes = lattice__holding_new(layout->chosen, layout->words);
     return job->status.nodes ? LATTICE_OK : lattice__fail_nomem(error);
+}
+
+/* Leaves its queue open. */
+static void forget_job(lattice_scheduler *scheduler, struct job *job)
+{
+    if (job->growth)
+        lattice__sched_end_growth(scheduler, job);
+    lattice__sched_leave(scheduler, job);
+    lattice__sched_count_job(scheduler, job->queue->user, -1);
+    lattice__map_remove(&scheduler->jobs, job->entry.id);
+    lattice__list_remove(&job->link);
+    lattice_free(job->status.nodes);
+    lattice_free(job);
 }
 
 static bool is_dormant(const struct job *job)
@@ -57,7 +70,7 @@ lattice_status lattice__sched_insert_job(lattice_scheduler *scheduler, const str
         return lattice__fail_nomem(error);
     *copy = *draft;
     if (node_names)
-        TRY(hold_nodes(scheduler, copy, node_names, error));
+        TRY(lattice__sched_hold_nodes(scheduler, copy, node_names, error));
 
     struct job *job = MOVE(copy);
     lattice__map_put(&scheduler->jobs, job->entry.id, job);
@@ -66,6 +79,25 @@ lattice_status lattice__sched_insert_job(lattice_scheduler *scheduler, const str
     lattice__sched_enter(scheduler, job);
     scheduler->has_changed |= !is_dormant(job);
     return LATTICE_OK;
+}
+
+/* The nodes beyond its least become extensions. */
+static lattice_status insert_grown_job(lattice_scheduler *scheduler, const struct job *draft,
+                                       const char *const *nodes, lattice_error *error)
+{
+    size_t least = draft->queue->request.min_nodes;
+    OWNED(lattice_free) const char **first = lattice__memdup(nodes, (least + 1) * sizeof(*nodes));
+    if (!first)
+        return lattice__fail_nomem(error);
+    first[least] = NULL;
+    TRY(lattice__sched_insert_job(scheduler, draft, first, error));
+    struct job *job = lattice__map_get(&scheduler->jobs, draft->entry.id);
+    lattice_status status = LATTICE_OK;
+    for (nodes += least; *nodes && status == LATTICE_OK; nodes++)
+        status = lattice__sched_extend(scheduler, job, *nodes, draft->status, error);
+    if (status != LATTICE_OK)
+        forget_job(scheduler, job);
+    return status;
 }
 
 static lattice_status add_job(lattice_scheduler *scheduler, const lattice_scheduler_job *job,
@@ -85,7 +117,10 @@ static lattice_status add_job(lattice_scheduler *scheduler, const lattice_schedu
         draft.status = (struct status){ .start_ms = start_time_ms,
                                         .is_running = true,
                                         .is_packed = is_packed(&given, draft.queue->vcluster) };
-    lattice_status status = lattice__sched_insert_job(scheduler, &draft, nodes, error);
+    bool has_grown = given.flags & LATTICE_SCHEDULER_JOB_ELASTIC &&
+                     lattice__names_count(nodes) > draft.queue->request.min_nodes;
+    lattice_status status = has_grown ? insert_grown_job(scheduler, &draft, nodes, error)
+                                      : lattice__sched_insert_job(scheduler, &draft, nodes, error);
     lattice__sched_close_queue_if_empty(scheduler, draft.queue);
     return status;
 }
@@ -115,8 +150,8 @@ lattice_status lattice__sched_find_job(const lattice_scheduler *scheduler, uint6
     return LATTICE_OK;
 }
 
-static lattice_status find_running_job(const lattice_scheduler *scheduler, uint64_t id,
-                                       struct job **job, lattice_error *error)
+lattice_status lattice__sched_find_running_job(const lattice_scheduler *scheduler, uint64_t id,
+                                               struct job **job, lattice_error *error)
 {
     TRY(lattice__sched_find_job(scheduler, id, job, error));
     if ((*job)->state != JOB_RUNNING)
@@ -126,13 +161,9 @@ static lattice_status find_running_job(const lattice_scheduler *scheduler, uint6
 
 void lattice__sched_delete_job(lattice_scheduler *scheduler, struct job *job)
 {
-    lattice__sched_leave(scheduler, job);
-    lattice__sched_count_job(scheduler, job->queue->user, -1);
-    lattice__map_remove(&scheduler->jobs, job->entry.id);
-    lattice__list_remove(&job->link);
-    lattice__sched_close_queue_if_empty(scheduler, job->queue);
-    lattice_free(job->status.nodes);
-    lattice_free(job);
+    struct queue *queue = job->queue;
+    forget_job(scheduler, job);
+    lattice__sched_close_queue_if_empty(scheduler, queue);
 }
 
 lattice_status lattice_scheduler_remove_job(lattice_scheduler *scheduler, uint64_t id,
@@ -145,6 +176,34 @@ lattice_status lattice_scheduler_remove_job(lattice_scheduler *scheduler, uint64
     return LATTICE_OK;
 }
 
+void lattice__sched_move_to_queue(lattice_scheduler *scheduler, struct job *job,
+                                  struct queue *queue)
+{
+    struct queue *old_queue = job->queue;
+    lattice__sched_leave(scheduler, job);
+    job->queue = queue;
+    lattice__list_append(&queue->jobs, &job->link);
+    lattice__sched_enter(scheduler, job);
+    lattice__sched_close_queue_if_empty(scheduler, old_queue);
+}
+
+lattice_status lattice__sched_change_request(lattice_scheduler *scheduler, struct job *job,
+                                             const lattice_scheduler_job *request,
+                                             lattice_error *error)
+{
+    struct queue *queue, *for_extensions = NULL;
+    TRY(lattice__sched_open_queue(scheduler, request, &queue, error));
+    if (job->growth && lattice__sched_open_extension_queue(scheduler, job, queue, &for_extensions,
+                                                           error) != LATTICE_OK) {
+        lattice__sched_close_queue_if_empty(scheduler, queue);
+        return LATTICE_ERR_NOMEM;
+    }
+    lattice__sched_move_to_queue(scheduler, job, queue);
+    if (for_extensions)
+        lattice__sched_move_extensions(scheduler, job, for_extensions);
+    return LATTICE_OK;
+}
+
 lattice_status lattice_scheduler_update_job(lattice_scheduler *scheduler,
                                             const lattice_scheduler_job *job, lattice_error *error)
 {
@@ -152,19 +211,12 @@ lattice_status lattice_scheduler_update_job(lattice_scheduler *scheduler,
     TRY(lattice__options_copy(&given, sizeof(given), job, error));
     struct job *known;
     TRY(lattice__sched_find_job(scheduler, given.id, &known, error));
-    struct queue *old_queue = known->queue, *queue;
-    lattice_scheduler_job request = old_queue->request;
+    lattice_scheduler_job request = known->queue->request;
     request.time_limit_ms = given.time_limit_ms;
     request.priority_class = given.priority_class;
     request.nice = given.nice;
     request.avoided_nodes = given.avoided_nodes;
-    TRY(lattice__sched_open_queue(scheduler, &request, &queue, error));
-
-    lattice__sched_leave(scheduler, known);
-    known->queue = queue;
-    lattice__list_append(&queue->jobs, &known->link);
-    lattice__sched_enter(scheduler, known);
-    lattice__sched_close_queue_if_empty(scheduler, old_queue);
+    TRY(lattice__sched_change_request(scheduler, known, &request, error));
     note_change(scheduler);
     return LATTICE_OK;
 }
@@ -187,7 +239,10 @@ lattice_status lattice_scheduler_requeue_job(lattice_scheduler *scheduler, uint6
                                              lattice_error *error)
 {
     struct job *job;
-    TRY(find_running_job(scheduler, id, &job, error));
+    TRY(lattice__sched_find_running_job(scheduler, id, &job, error));
+    if (job->growth)
+        lattice__sched_end_growth(scheduler, job);
+    job->saved_ms = job->risk_percent = job->cannot_save = 0;
     lattice__sched_set_status(scheduler, job, (struct status){ 0 });
     note_change(scheduler);
     return LATTICE_OK;
@@ -195,6 +250,8 @@ lattice_status lattice_scheduler_requeue_job(lattice_scheduler *scheduler, uint6
 
 static void mark_stopping(lattice_scheduler *scheduler, struct job *job, bool is_stopping)
 {
+    FOR_EACH_EXTENSION (extension, job)
+        mark_stopping(scheduler, extension, is_stopping);
     struct status status = job->status;
     if (status.is_stopping == is_stopping)
         return;
@@ -211,7 +268,7 @@ static lattice_status keep_nodes(lattice_scheduler *scheduler, const struct job 
         lattice__holding_count_in(victim->status.nodes, layout->kept))
         return LATTICE_OK;
     lattice__bitset_empty(layout->chosen, layout->words);
-    lattice__holding_add_to(victim->status.nodes, layout->chosen);
+    lattice__sched_mark_nodes(victim, layout->chosen);
     lattice__bitset_subtract(layout->chosen, layout->kept, layout->words);
     if (heir->status.nodes)
         lattice__holding_add_to(heir->status.nodes, layout->chosen);
@@ -227,7 +284,7 @@ lattice_status lattice_scheduler_set_stopping(lattice_scheduler *scheduler, uint
                                               uint64_t for_id, lattice_error *error)
 {
     struct job *job, *heir = for_id ? lattice__map_get(&scheduler->jobs, for_id) : NULL;
-    TRY(find_running_job(scheduler, id, &job, error));
+    TRY(lattice__sched_find_running_job(scheduler, id, &job, error));
     if (heir && (heir->state == JOB_READY || heir->state == JOB_OWED))
         TRY(keep_nodes(scheduler, job, heir, error));
     mark_stopping(scheduler, job, true);

@@ -67,13 +67,14 @@ static void read_meters(const lattice_scheduler *scheduler, const struct queue *
     struct tally tenant_held = user->tenant->account.held, user_held = user->account.held;
     struct tally tenant_pledged = pledged_to(scheduler, &user->tenant->account);
     struct tally user_pledged = pledged_to(scheduler, &user->account);
+    uint64_t jobs = !is_extension(queue);
     const struct meter read[LIMIT_COUNT] = {
         { LATTICE_WAIT_QUOTA, "nodes", settings->max_nodes, tenant_held.nodes, tenant_pledged.nodes,
           .for_each_node = 1 },
         { LATTICE_WAIT_QUOTA, "jobs", settings->max_running_jobs, tenant_held.jobs,
-          tenant_pledged.jobs, .once = 1 },
+          tenant_pledged.jobs, .once = jobs },
         { LATTICE_WAIT_USER_LIMIT, "jobs", most_jobs_of(user), user_held.jobs, user_pledged.jobs,
-          .once = 1 },
+          .once = jobs },
         { LATTICE_WAIT_USER_LIMIT, "GPUs", lattice__sched_most_gpus(user), user_held.gpus,
           user_pledged.gpus, .for_each_node = queue->request.gpus, .is_on_gpus = true },
         { LATTICE_WAIT_BURST, "nodes", count_burst_nodes(scheduler, queue), tenant_held.nodes,

@@ -36,6 +36,15 @@ enum {
     MILLION = 1000 * 1000,
 };
 
+/* In the flags of the queue of an extension. No caller may set it. */
+#define EXTENSION_FLAG (UINT64_C(1) << 63)
+
+/* By how many hundredths the best k GPUs of a node fall short of the nearest, at index k - 1. */
+struct locality {
+    uint8_t of_all[LATTICE_LOCALITY_GPUS], of_free[LATTICE_LOCALITY_GPUS];
+    bool is_known;
+};
+
 /* What identical nodes have in common, so that a constraint is tested once for all of them. */
 struct hardware {
     struct lattice__list link;
@@ -53,6 +62,7 @@ struct node {
     uint32_t position; /* In the layout, or NO_POSITION. */
     lattice_availability availability;
     struct trust trust;
+    struct locality locality;
     char name[];
 };
 
@@ -158,6 +168,7 @@ struct pool {
     uint64_t *all;                /* The nodes that it could ever use, */
     size_t node_count, own_count; /* and how many of them without borrowing. */
     struct amounts largest;       /* The most that any of them has. */
+    unsigned least_shortfall;     /* In the locality of any of them. */
     /* Those that held GPUs and conformance leave it, and those of them that it does not avoid in
      * this pass. They are all one set where nothing tells them apart. */
     uint64_t *offered, *nodes;
@@ -172,6 +183,7 @@ struct pool {
 struct queue {
     struct lattice__list ready_link;
     struct entry *ready; /* By submit time. */
+    size_t ready_count;
     struct user *user;
     struct vcluster *vcluster;
     struct pool *pool;
@@ -227,7 +239,10 @@ struct job {
     struct queue *queue;
     uint64_t submit_time_ms, begin_time_ms;
     struct status status;
-    bool is_held;
+    struct growth *growth; /* NULL until it wants or has an extension, and for an extension. */
+    uint64_t saved_ms;     /* This and the two after `is_held` are its progress, while it runs. */
+    bool is_held, cannot_save;
+    uint8_t risk_percent;
 
     /* These follow from the rest. */
     enum job_state state;
@@ -235,6 +250,18 @@ struct job {
     uint64_t started_in;  /* The pass that last started it. */
     uint64_t rehearsed_in;
     lattice_wait_reason rehearsed_reason;
+};
+
+/* Each node that an elastic job gains is an extension: a job of one node, which has the same id and
+ * is in no map. It is placed, charged and stopped like any other, and its stopping shrinks the job.
+ * It is always held, so that it does not queue. */
+struct growth {
+    struct entry entry; /* By class, the highest first. */
+    struct job *job;
+    struct job **extensions; /* The oldest first. The last may be a spare, which does not run. */
+    size_t count, capacity;
+    uint32_t wanted;
+    lattice_wait_reason reason, verdict; /* Of the last step that succeeded, and of this one. */
 };
 
 struct draw {
@@ -258,7 +285,8 @@ struct victim {
     double cost, gain;
     uint64_t id;
     uint32_t priority_class;
-    bool is_bursting, is_reclaimed;
+    bool is_bursting;
+    bool is_reclaimed; /* It is a borrower, or an extension. */
 };
 
 /* What one sweep over the queues has promised so far. */
@@ -322,6 +350,8 @@ struct lattice_scheduler {
     struct entry *owed;      /* By submit time. */
     struct entry *running;   /* By the end of the limit, */
     struct entry *predicted; /* and by predicted end. */
+    struct entry *growths;
+    size_t located_count; /* Of the nodes whose locality is known. */
     uint64_t ready_work, running_work, bandwidth_drawn;
     size_t ready_count, ready_by_class[HIGHEST_CLASS + 1], running_by_class[HIGHEST_CLASS + 1];
 
@@ -351,6 +381,8 @@ struct lattice_scheduler {
     void **contenders;
     lattice_placement *placements;
     lattice_preemption *preemptions;
+    lattice_resize *resizes;
+    size_t resize_capacity, resize_count;
     const char **placed_names, **reserved_names;
     size_t contender_capacity, placement_capacity, preemption_capacity;
     size_t placed_name_capacity, reserved_name_capacity, preemption_count;
@@ -392,23 +424,29 @@ static inline uint64_t room_under(uint64_t most, uint64_t used)
     return most ? most - LESSER(most, used) : UINT64_MAX;
 }
 
+static inline bool is_extension(const struct queue *queue)
+{
+    return queue->request.flags & EXTENSION_FLAG;
+}
+
 static inline bool is_claim(const struct queue *queue)
 {
-    return queue->vcluster->policy == LATTICE_POLICY_RESERVATION;
+    return queue->vcluster->policy == LATTICE_POLICY_RESERVATION && !is_extension(queue);
 }
 
 /* `vcluster` may be NULL for one that has the defaults. */
 static inline bool is_preemptible(const lattice_scheduler_job *request,
                                   const struct vcluster *vcluster)
 {
-    return request->priority_class < HIGHEST_CLASS &&
+    bool is_fragile = request->flags & LATTICE_SCHEDULER_JOB_FRAGILE;
+    return request->priority_class < (is_fragile ? LEAST_URGENT_CLASS : HIGHEST_CLASS) &&
            !(request->flags & LATTICE_SCHEDULER_JOB_NO_PREEMPT) &&
            !(vcluster && vcluster->policy == LATTICE_POLICY_RESERVATION);
 }
 
 static inline bool may_borrow(const lattice_scheduler_job *request, const struct vcluster *vcluster)
 {
-    return is_preemptible(request, vcluster) &&
+    return is_preemptible(request, vcluster) && !(request->flags & LATTICE_SCHEDULER_JOB_ELASTIC) &&
            !(vcluster && vcluster->flags & LATTICE_VCLUSTER_NO_BORROW);
 }
 
@@ -445,6 +483,24 @@ static inline struct amounts room_at(const struct layout *layout, size_t positio
     return room;
 }
 
+/* The same, with the memory that a job allows. What others use counts against the fast memory. */
+static inline struct amounts room_for(const struct layout *layout, size_t position,
+                                      const struct queue *queue)
+{
+    struct amounts room = room_at(layout, position);
+    if (queue->request.flags & LATTICE_SCHEDULER_JOB_CXL_MEMORY)
+        room.memory_bytes =
+            memory_for(&queue->request, &layout->nodes[position]->hardware->description);
+    return room;
+}
+
+/* Of a `struct locality`'s two tables. */
+static inline unsigned shortfall_in(const uint8_t *table, const struct queue *queue)
+{
+    uint32_t gpus = queue->request.gpus;
+    return gpus && gpus <= LATTICE_LOCALITY_GPUS ? table[gpus - 1] : 0;
+}
+
 /* scheduler.c */
 
 /* Adds the vCluster if it is new. NULL when memory runs out. */
@@ -462,6 +518,13 @@ lattice_status lattice__sched_find_node(const lattice_scheduler *scheduler, cons
                                         struct node **node, lattice_error *error);
 void lattice__sched_set_trust(lattice_scheduler *scheduler, struct node *node, struct trust trust);
 void lattice__sched_delete_node(lattice_scheduler *scheduler, struct node *node);
+
+/* locality.c */
+
+void lattice__sched_set_locality(lattice_scheduler *scheduler, struct node *node,
+                                 const struct locality *locality);
+unsigned lattice__sched_find_least_shortfall(const lattice_scheduler *scheduler,
+                                             const struct queue *queue);
 
 /* booking.c */
 
@@ -513,6 +576,10 @@ extern const struct field lattice__sched_pool_fields[], lattice__sched_queue_fie
 lattice_status lattice__sched_open_queue(lattice_scheduler *scheduler,
                                          const lattice_scheduler_job *given, struct queue **queue,
                                          lattice_error *error);
+/* The same for the extensions of a job that has, or is about to have, the queue `base`. */
+lattice_status lattice__sched_open_extension_queue(lattice_scheduler *scheduler,
+                                                   const struct job *job, const struct queue *base,
+                                                   struct queue **queue, lattice_error *error);
 void lattice__sched_close_queue_if_empty(lattice_scheduler *scheduler, struct queue *queue);
 /* Works out what follows from the present sets. False when memory runs out. */
 bool lattice__sched_bind_queue(lattice_scheduler *scheduler, struct queue *queue);
@@ -523,6 +590,8 @@ void lattice__sched_mark_required(const struct layout *layout, const struct queu
 /* Makes `nodes` the part of the pool that needs no borrowing. */
 void lattice__sched_mark_own(const lattice_scheduler *scheduler, const struct queue *queue,
                              uint64_t *nodes);
+void lattice__sched_mark_own_among(const lattice_scheduler *scheduler, const struct queue *queue,
+                                   const uint64_t *among, uint64_t *nodes);
 
 /* job.c */
 
@@ -533,6 +602,42 @@ lattice_status lattice__sched_find_job(const lattice_scheduler *scheduler, uint6
 lattice_status lattice__sched_insert_job(lattice_scheduler *scheduler, const struct job *draft,
                                          const char *const *node_names, lattice_error *error);
 void lattice__sched_delete_job(lattice_scheduler *scheduler, struct job *job);
+lattice_status lattice__sched_find_running_job(const lattice_scheduler *scheduler, uint64_t id,
+                                               struct job **job, lattice_error *error);
+/* Gives `job`, which is in no timeline, the nodes of that name if they have room. */
+lattice_status lattice__sched_hold_nodes(lattice_scheduler *scheduler, struct job *job,
+                                         const char *const *names, lattice_error *error);
+/* Moves a job and its extensions to the queues for another request. */
+lattice_status lattice__sched_change_request(lattice_scheduler *scheduler, struct job *job,
+                                             const lattice_scheduler_job *request,
+                                             lattice_error *error);
+void lattice__sched_move_to_queue(lattice_scheduler *scheduler, struct job *job,
+                                  struct queue *queue);
+
+/* extension.c */
+
+/* Declares `extension_`, for each that runs. */
+#define FOR_EACH_EXTENSION(extension_, job_)                                         \
+    for (size_t next_ = 0; (job_)->growth && next_ < (job_)->growth->count; next_++) \
+        for (struct job * (extension_) = (job_)->growth->extensions[next_];          \
+             (extension_) && (extension_)->status.is_running; (extension_) = NULL)
+
+/* The job that it is an extension of, or itself. */
+struct job *lattice__sched_base_of(const lattice_scheduler *scheduler, const struct job *job);
+size_t lattice__sched_count_nodes(const struct job *job);
+/* Adds those of the job and of its extensions to `nodes`. */
+void lattice__sched_mark_nodes(const struct job *job, uint64_t *nodes);
+/* Adds an extension that runs on `node_name`, with the flags of `status`; or a spare, if that is
+ * NULL. */
+lattice_status lattice__sched_extend(lattice_scheduler *scheduler, struct job *job,
+                                     const char *node_name, struct status status,
+                                     lattice_error *error);
+/* Deletes it if it is an extension. */
+void lattice__sched_take_node(lattice_scheduler *scheduler, struct job *job, size_t position);
+/* For after the job itself has moved. */
+void lattice__sched_move_extensions(lattice_scheduler *scheduler, struct job *job,
+                                    struct queue *queue);
+void lattice__sched_end_growth(lattice_scheduler *scheduler, struct job *job);
 
 /* survey.c */
 

@@ -7,7 +7,8 @@
 #include "core/sched/request.h"
 
 enum {
-    MOST_WATTS = 1000 * 1000 * 1000 /* So that no sum overflows. */
+    KNOWN_FLAGS = 2 * LATTICE_SCHEDULER_NODE_UNIFIED_MEMORY - 1,
+    MOST_WATTS = 1000 * 1000 * 1000, /* So that no sum overflows. */
 };
 
 const struct field lattice__sched_hardware_fields[] = {
@@ -19,6 +20,7 @@ const struct field lattice__sched_hardware_fields[] = {
     { FIELD_TEXT, offsetof(lattice_scheduler_node, home) },
     { FIELD_64, offsetof(lattice_scheduler_node, power_watts) },
     { FIELD_64, offsetof(lattice_scheduler_node, flags), .since = 2 },
+    { FIELD_64, offsetof(lattice_scheduler_node, cxl_memory_bytes), .since = 2 },
     { FIELD_END },
 };
 
@@ -46,6 +48,7 @@ static struct hardware *acquire_hardware(lattice_scheduler *scheduler,
         .home = lattice__name_copy(&fresh->arena, given->home),
         .power_watts = given->power_watts,
         .flags = given->flags,
+        .cxl_memory_bytes = given->cxl_memory_bytes,
     };
     if (fresh->arena.failed)
         return NULL;
@@ -138,7 +141,7 @@ lattice_status lattice_scheduler_set_node(lattice_scheduler *scheduler,
     if (given.power_watts > MOST_WATTS)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Give the power in watts.",
                              "node %s draws more than a gigawatt", given.name);
-    if (given.flags > LATTICE_SCHEDULER_NODE_DRIFTED)
+    if (given.flags > KNOWN_FLAGS)
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "node %s has an unknown flag",
                              given.name);
 
@@ -235,6 +238,7 @@ void lattice__sched_delete_node(lattice_scheduler *scheduler, struct node *node)
     lattice__map_remove_name(&scheduler->nodes, node->name);
     lattice__list_remove(&node->link);
     release_hardware(scheduler, node->hardware);
+    scheduler->located_count -= node->locality.is_known;
     free_node(node);
     discard_layout(scheduler);
 }
@@ -242,11 +246,8 @@ void lattice__sched_delete_node(lattice_scheduler *scheduler, struct node *node)
 static void take_from_holders(lattice_scheduler *scheduler, struct entry **timeline,
                               size_t position)
 {
-    for (struct job *job; (job = lattice__sched_find_holder(*timeline, position));) {
-        lattice__sched_leave(scheduler, job);
-        lattice__holding_drop(job->status.nodes, position);
-        lattice__sched_enter(scheduler, job);
-    }
+    for (struct job *job; (job = lattice__sched_find_holder(*timeline, position));)
+        lattice__sched_take_node(scheduler, job, position);
 }
 
 lattice_status lattice_scheduler_remove_node(lattice_scheduler *scheduler, const char *name,

@@ -120,7 +120,7 @@ static void charge(lattice_scheduler *scheduler, const struct job *job, uint64_t
     uint64_t nodes = job->status.nodes->node_count;
     struct tally *tallies[] = { &user->account.held, &user->tenant->account.held };
     for (size_t i = 0; i < ARRAY_LENGTH(tallies); i++) {
-        tallies[i]->jobs += sign;
+        tallies[i]->jobs += is_extension(job->queue) ? 0 : sign;
         tallies[i]->nodes += sign * nodes;
         tallies[i]->gpus += sign * nodes * job->queue->request.gpus;
     }

@@ -7,7 +7,7 @@ static void review(struct outlook *outlook, size_t position)
     const struct layout *layout = &outlook->scheduler->layout;
     if (!lattice__bitset_has(outlook->eligible, position))
         return;
-    struct amounts room = room_at(layout, position);
+    struct amounts room = room_for(layout, position, outlook->queue);
     bool is_ready = lattice__load_has_room(&layout->future_loads[position], &room, outlook->queue);
     outlook->ready_count += (size_t)is_ready - lattice__bitset_has(outlook->ready, position);
     lattice__bitset_put(outlook->ready, position, is_ready);

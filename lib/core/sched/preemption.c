@@ -13,6 +13,8 @@ enum {
 static void stop(lattice_scheduler *scheduler, struct job *victim, uint64_t for_id,
                  lattice_preemption_reason reason)
 {
+    FOR_EACH_EXTENSION (extension, victim)
+        stop(scheduler, extension, for_id, reason);
     struct status status = victim->status;
     status.is_stopping = true;
     struct change *change = lattice__sched_try_status(scheduler, victim, status);
@@ -210,7 +212,7 @@ static bool is_intruder(const lattice_scheduler *scheduler, const struct job *jo
     const struct queue *queue = job->queue;
     const char *own = queue->request.booking;
     /* One that is at its limit ends by itself, and should not be run again. */
-    return job->entry.time_ms > scheduler->clock.now_ms &&
+    return job->entry.time_ms > scheduler->clock.now_ms && !job->cannot_save &&
            lattice__holding_count_in(job->status.nodes, booking->nodes) &&
            !(own && lattice__map_get_name(&scheduler->bookings, own) == booking) &&
            is_preemptible(&queue->request, queue->vcluster) &&

@@ -95,9 +95,8 @@ static bool add_queue(lattice_scheduler *scheduler, struct queue *queue, size_t 
     return true;
 }
 
-lattice_status lattice__sched_open_queue(lattice_scheduler *scheduler,
-                                         const lattice_scheduler_job *given, struct queue **queue,
-                                         lattice_error *error)
+static lattice_status open_queue(lattice_scheduler *scheduler, const lattice_scheduler_job *given,
+                                 uint64_t own_flags, struct queue **queue, lattice_error *error)
 {
     OWNED(free_queue) struct queue *fresh = lattice__calloc(1, sizeof(*fresh));
     if (!fresh)
@@ -105,6 +104,7 @@ lattice_status lattice__sched_open_queue(lattice_scheduler *scheduler,
     TRY(lattice__request_read(given, &fresh->arena, &fresh->request, error));
     fresh->request.size = sizeof(fresh->request);
     fresh->request.flags &= ~(uint64_t)LATTICE_SCHEDULER_JOB_HELD;
+    fresh->request.flags |= own_flags;
 
     struct lattice__buffer key = { 0 };
     lattice__encode_fields(&key, lattice__sched_pool_fields, &fresh->request);
@@ -126,6 +126,26 @@ lattice_status lattice__sched_open_queue(lattice_scheduler *scheduler,
     return LATTICE_OK;
 }
 
+lattice_status lattice__sched_open_queue(lattice_scheduler *scheduler,
+                                         const lattice_scheduler_job *given, struct queue **queue,
+                                         lattice_error *error)
+{
+    return open_queue(scheduler, given, 0, queue, error);
+}
+
+lattice_status lattice__sched_open_extension_queue(lattice_scheduler *scheduler,
+                                                   const struct job *job, const struct queue *base,
+                                                   struct queue **queue, lattice_error *error)
+{
+    lattice_scheduler_job request = base->request;
+    request.min_nodes = request.max_nodes = 1;
+    request.required_nodes = NULL;
+    request.storage_bandwidth = 0;
+    request.flags &= ~(uint64_t)(LATTICE_SCHEDULER_JOB_ELASTIC | LATTICE_SCHEDULER_JOB_TIGHT);
+    request.flags |= job->status.is_packed ? 0 : LATTICE_SCHEDULER_JOB_EXCLUSIVE;
+    return open_queue(scheduler, &request, EXTENSION_FLAG, queue, error);
+}
+
 void lattice__sched_close_queue_if_empty(lattice_scheduler *scheduler, struct queue *queue)
 {
     if (!lattice__list_is_empty(&queue->jobs))
@@ -139,8 +159,8 @@ void lattice__sched_close_queue_if_empty(lattice_scheduler *scheduler, struct qu
     free_queue(queue);
 }
 
-static void mark_own_among(const lattice_scheduler *scheduler, const struct queue *queue,
-                           const uint64_t *among, uint64_t *nodes)
+void lattice__sched_mark_own_among(const lattice_scheduler *scheduler, const struct queue *queue,
+                                   const uint64_t *among, uint64_t *nodes)
 {
     const uint64_t *home = queue->vcluster->home;
     bool is_all_own = !scheduler->homeless || queue->pool->booking;
@@ -153,7 +173,7 @@ static void mark_own_among(const lattice_scheduler *scheduler, const struct queu
 void lattice__sched_mark_own(const lattice_scheduler *scheduler, const struct queue *queue,
                              uint64_t *nodes)
 {
-    mark_own_among(scheduler, queue, queue->pool->nodes, nodes);
+    lattice__sched_mark_own_among(scheduler, queue, queue->pool->nodes, nodes);
 }
 
 static void match_hardware(const struct layout *layout, const struct queue *queue)
@@ -228,6 +248,7 @@ static bool fill_pool(lattice_scheduler *scheduler, const struct queue *queue)
         lattice__bitset_empty(nodes, layout->words);
     lattice__bitset_unite(nodes, layout->trial, layout->words);
     pool->node_count = lattice__bitset_count(nodes, layout->words);
+    pool->least_shortfall = lattice__sched_find_least_shortfall(scheduler, queue);
     if (has_unfit)
         drop_unfit(layout, queue);
     if (request->avoided_nodes) {
@@ -257,7 +278,7 @@ static void measure_needs(lattice_scheduler *scheduler, struct queue *queue)
     bool is_tight = queue->request.flags & LATTICE_SCHEDULER_JOB_TIGHT;
     bool has_budget = lattice__sched_has_power_budget(scheduler);
     if (queue->required_count || is_tight || has_budget)
-        mark_own_among(scheduler, queue, pool->all, own);
+        lattice__sched_mark_own_among(scheduler, queue, pool->all, own);
     queue->always_borrows = pool->own_count < queue->request.min_nodes ||
                             lattice__sched_count_required(queue, own) < queue->required_count;
     if (is_tight)

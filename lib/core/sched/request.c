@@ -7,7 +7,7 @@
 #include "base/options.h"
 
 enum {
-    KNOWN_FLAGS = 2 * LATTICE_SCHEDULER_JOB_CONFORMING - 1
+    KNOWN_FLAGS = 2 * LATTICE_SCHEDULER_JOB_FRAGILE - 1
 };
 
 size_t lattice__names_count(const char *const *names)
@@ -108,6 +108,8 @@ lattice_status lattice__request_read(const lattice_scheduler_job *given,
     uint32_t required = (uint32_t)lattice__names_count(request->required_nodes);
     request->min_nodes = GREATER(request->min_nodes, GREATER(required, 1));
     request->max_nodes = GREATER(request->max_nodes, request->min_nodes);
+    if (request->flags & LATTICE_SCHEDULER_JOB_ELASTIC)
+        request->max_nodes = request->min_nodes;
     request->tenant = name_or_default(request->tenant);
     request->user = name_or_default(request->user);
     request->vcluster = name_or_default(request->vcluster);
@@ -156,7 +158,10 @@ bool lattice__request_is_met_by(const lattice_scheduler_job *request,
                                 const lattice_scheduler_node *node)
 {
     if (node->cpus < request->cpus || node->gpu_count < request->gpus ||
-        node->memory_bytes < request->memory_bytes)
+        memory_for(request, node) < request->memory_bytes)
+        return false;
+    if (request->flags & LATTICE_SCHEDULER_JOB_UNIFIED_MEMORY &&
+        !(node->flags & LATTICE_SCHEDULER_NODE_UNIFIED_MEMORY))
         return false;
     if (request->gpu_type && !has_gpu_type(node, request->gpu_type, strlen(request->gpu_type)))
         return false;

@@ -9,7 +9,8 @@
 #include "base/arena.h"
 
 enum {
-    HIGHEST_CLASS = 10
+    HIGHEST_CLASS = 10,
+    LEAST_URGENT_CLASS = 7,
 };
 
 /* Validates a caller's job and fills in its defaults. Its lists are copied to `arena`, sorted and
@@ -21,6 +22,13 @@ lattice_status lattice__request_read(const lattice_scheduler_job *given,
 /* Looks only at the hardware and the features, not at the node's name. */
 bool lattice__request_is_met_by(const lattice_scheduler_job *request,
                                 const lattice_scheduler_node *node);
+
+static inline uint64_t memory_for(const lattice_scheduler_job *request,
+                                  const lattice_scheduler_node *node)
+{
+    uint64_t more = request->flags & LATTICE_SCHEDULER_JOB_CXL_MEMORY ? node->cxl_memory_bytes : 0;
+    return node->memory_bytes + more < more ? UINT64_MAX : node->memory_bytes + more;
+}
 
 /* The default tenant, user and vCluster have an empty name. */
 static inline const char *name_or_default(const char *name)

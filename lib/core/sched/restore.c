@@ -49,6 +49,16 @@ static lattice_status restore_settings(struct decoder *in, lattice_scheduler *sc
     return check_decoded(in, error);
 }
 
+static struct locality decode_locality(struct decoder *in)
+{
+    struct locality locality = { .is_known = in->version >= 2 && lattice__decode_number(in, 1) };
+    for (size_t i = 0; locality.is_known && i < LATTICE_LOCALITY_GPUS; i++) {
+        locality.of_all[i] = (uint8_t)lattice__decode_number(in, 100);
+        locality.of_free[i] = (uint8_t)lattice__decode_number(in, 100);
+    }
+    return locality;
+}
+
 static lattice_status restore_node(struct decoder *in, lattice_scheduler *scheduler,
                                    lattice_error *error)
 {
@@ -59,9 +69,12 @@ static lattice_status restore_node(struct decoder *in, lattice_scheduler *schedu
     struct trust trust = { 0 };
     lattice__decode_fields(in, lattice__saved_trust, &trust);
     in->failed |= trust.tier > TRUST_TIERS;
+    struct locality locality = decode_locality(in);
     TRY(check_decoded(in, error));
     TRY(lattice_scheduler_set_node(scheduler, &node, error));
-    lattice__sched_set_trust(scheduler, lattice__map_get_name(&scheduler->nodes, node.name), trust);
+    struct node *known = lattice__map_get_name(&scheduler->nodes, node.name);
+    lattice__sched_set_trust(scheduler, known, trust);
+    lattice__sched_set_locality(scheduler, known, &locality);
     return lattice_scheduler_set_availability(scheduler, node.name, availability, error);
 }
 
@@ -138,6 +151,27 @@ static lattice_status restore_tenant(struct decoder *in, lattice_scheduler *sche
     return LATTICE_OK;
 }
 
+static lattice_status restore_run(struct decoder *in, lattice_scheduler *scheduler, struct job *job,
+                                  lattice_error *error)
+{
+    lattice__decode_fields(in, lattice__saved_progress, job);
+    job->risk_percent = (uint8_t)lattice__decode_number(in, 100);
+    if (!(job->queue->request.flags & LATTICE_SCHEDULER_JOB_ELASTIC))
+        return LATTICE_OK;
+    uint32_t wanted = (uint32_t)lattice__decode_number(in, UINT32_MAX);
+    TRY(lattice_scheduler_set_wanted_nodes(scheduler, job->entry.id, wanted, error));
+    job->growth->reason = lattice__decode_number(in, LATTICE_WAIT_CONFORMANCE);
+    while (has_more(in)) {
+        struct status status = { 0 };
+        lattice__decode_fields(in, lattice__saved_run, &status);
+        const char *node = lattice__decode_text(in);
+        in->failed |= !node;
+        TRY(check_decoded(in, error));
+        TRY(lattice__sched_extend(scheduler, job, node, status, error));
+    }
+    return LATTICE_OK;
+}
+
 static lattice_status restore_job(struct decoder *in, lattice_scheduler *scheduler,
                                   struct queue *queue, lattice_error *error)
 {
@@ -154,7 +188,10 @@ static lattice_status restore_job(struct decoder *in, lattice_scheduler *schedul
         in->failed |= draft.is_held && !draft.status.is_running;
     }
     TRY(check_decoded(in, error));
-    return lattice__sched_insert_job(scheduler, &draft, nodes, error);
+    TRY(lattice__sched_insert_job(scheduler, &draft, nodes, error));
+    if (!draft.status.is_running || in->version < 2)
+        return LATTICE_OK;
+    return restore_run(in, scheduler, lattice__map_get(&scheduler->jobs, draft.entry.id), error);
 }
 
 static lattice_status restore_queue(struct decoder *in, lattice_scheduler *scheduler,

@@ -106,10 +106,25 @@ const struct field lattice__saved_run[] = {
     { FIELD_END },
 };
 
+const struct field lattice__saved_progress[] = {
+    { FIELD_64, offsetof(struct job, saved_ms), .since = 2 },
+    { FIELD_FLAG, offsetof(struct job, cannot_save), .since = 2 },
+    { FIELD_END },
+};
+
 static void save_item(struct lattice__buffer *out, const struct field *fields, const void *record)
 {
     lattice__encode_number(out, ONE_MORE);
     lattice__encode_fields(out, fields, record);
+}
+
+static void save_locality(struct lattice__buffer *out, const struct locality *locality)
+{
+    lattice__encode_number(out, locality->is_known);
+    for (size_t i = 0; locality->is_known && i < LATTICE_LOCALITY_GPUS; i++) {
+        lattice__encode_number(out, locality->of_all[i]);
+        lattice__encode_number(out, locality->of_free[i]);
+    }
 }
 
 static void save_nodes(struct lattice__buffer *out, const lattice_scheduler *scheduler)
@@ -122,6 +137,7 @@ static void save_nodes(struct lattice__buffer *out, const lattice_scheduler *sch
         lattice__buffer_append_text(out, node->hardware->key);
         lattice__encode_number(out, node->availability);
         lattice__encode_fields(out, lattice__saved_trust, &node->trust);
+        save_locality(out, &node->locality);
     }
     lattice__encode_number(out, NO_MORE);
 }
@@ -216,14 +232,36 @@ static void save_job(struct lattice__buffer *out, const struct job *job,
         lattice__encode_text(out, *names);
 }
 
+static void save_run(struct lattice__buffer *out, const struct job *job,
+                     const struct layout *layout, const char **names)
+{
+    lattice__encode_fields(out, lattice__saved_progress, job);
+    lattice__encode_number(out, job->risk_percent);
+    if (!(job->queue->request.flags & LATTICE_SCHEDULER_JOB_ELASTIC))
+        return;
+    lattice__encode_number(out, job->growth ? job->growth->wanted : 0);
+    lattice__encode_number(out, job->growth ? job->growth->reason : 0);
+    FOR_EACH_EXTENSION (extension, job) {
+        save_item(out, lattice__saved_run, &extension->status);
+        lattice__holding_list(extension->status.nodes, layout, names);
+        lattice__encode_text(out, names[0]);
+    }
+    lattice__encode_number(out, NO_MORE);
+}
+
 static void save_queues(struct lattice__buffer *out, const lattice_scheduler *scheduler,
                         const char **names)
 {
     LIST_FOR_EACH (queue, &scheduler->queue_list, struct queue, link) {
+        if (is_extension(queue))
+            continue;
         lattice__encode_number(out, ONE_MORE);
         lattice__buffer_append_text(out, queue->key);
-        LIST_FOR_EACH (job, &queue->jobs, struct job, link)
+        LIST_FOR_EACH (job, &queue->jobs, struct job, link) {
             save_job(out, job, &scheduler->layout, names);
+            if (job->status.is_running)
+                save_run(out, job, &scheduler->layout, names);
+        }
         lattice__encode_number(out, NO_MORE);
     }
     lattice__encode_number(out, NO_MORE);

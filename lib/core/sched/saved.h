@@ -22,6 +22,6 @@ extern const struct field lattice__saved_scheduler[], lattice__saved_usage[];
 extern const struct field lattice__saved_node[], lattice__saved_group[], lattice__saved_booking[];
 extern const struct field lattice__saved_vcluster[], lattice__saved_tenant[], lattice__saved_user[];
 extern const struct field lattice__saved_history[], lattice__saved_job[], lattice__saved_run[];
-extern const struct field lattice__saved_trust[];
+extern const struct field lattice__saved_trust[], lattice__saved_progress[];
 
 #endif

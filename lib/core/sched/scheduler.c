@@ -50,6 +50,9 @@ lattice_status lattice_scheduler_new(const lattice_scheduler_options *options,
 static void free_queue_with_jobs(lattice_scheduler *scheduler, struct queue *queue)
 {
     LIST_FOR_EACH (job, &queue->jobs, struct job, link) {
+        if (job->growth)
+            lattice_free(job->growth->extensions);
+        lattice_free(job->growth);
         lattice_free(job->status.nodes);
         lattice_free(job);
     }
@@ -82,7 +85,8 @@ void lattice_scheduler_free(lattice_scheduler *scheduler)
                        scheduler->placements,      scheduler->preemptions,
                        scheduler->placed_names,    scheduler->reserved_names,
                        scheduler->journal.changes, scheduler->plan.victims,
-                       scheduler->plan.trying,     scheduler->plan.best };
+                       scheduler->plan.trying,     scheduler->plan.best,
+                       scheduler->resizes };
     for (size_t i = 0; i < ARRAY_LENGTH(arrays); i++)
         lattice_free(arrays[i]);
     lattice__network_clear(&scheduler->network);

@@ -90,10 +90,15 @@ static double evaluate(lattice_scheduler *scheduler, const struct queue *queue, 
     of[LATTICE_FACTOR_WAIT] = lattice_cost_wait(waited_ms, scheduler->options.reference_wait_ms);
     of[LATTICE_FACTOR_FAIR_SHARE] = lattice__sched_fair_share(scheduler, queue->user);
     of[LATTICE_FACTOR_TOPOLOGY] = lattice_cost_topology(groups, (uint32_t)layout->topology_count);
+    if (scheduler->located_count)
+        of[LATTICE_FACTOR_TOPOLOGY] =
+            lattice_cost_locality(request->min_nodes, of[LATTICE_FACTOR_TOPOLOGY],
+                                  1 - queue->pool->least_shortfall / 100.0);
     of[LATTICE_FACTOR_DATA] = lattice_cost_data(request->hot_input_bytes, request->input_bytes);
     of[LATTICE_FACTOR_BACKLOG] = scheduler->clock.backlog;
     of[LATTICE_FACTOR_ENERGY] = lattice_cost_energy(scheduler->energy_price);
-    of[LATTICE_FACTOR_CHECKPOINT] = lattice_cost_checkpoint(request->checkpoint_ms);
+    if (!(request->flags & LATTICE_SCHEDULER_JOB_NO_CHECKPOINT))
+        of[LATTICE_FACTOR_CHECKPOINT] = lattice_cost_checkpoint(request->checkpoint_ms);
     /* Conformance steers the choice of nodes, which comes after the order. */
     of[LATTICE_FACTOR_CONFORMANCE] = 1;
     for (size_t i = 0; i < ARRAY_LENGTH(request->own_factors); i++)

@@ -6,7 +6,7 @@
 /* Scores drift with time, so a job that is held back may come to the front with no other change. */
 #define RECHECK_MS (5 * MINUTE_MS)
 
-static void start(lattice_scheduler *scheduler, struct job *job, struct choice *choice)
+void lattice__sched_start(lattice_scheduler *scheduler, struct job *job, struct choice *choice)
 {
     const struct queue *queue = job->queue;
     lattice__choice_steer(choice);
@@ -19,6 +19,11 @@ static void start(lattice_scheduler *scheduler, struct job *job, struct choice *
         .is_running = true,
         .is_packed = queue->is_packed,
     };
+    if (is_extension(queue)) {
+        const struct status *base = &lattice__sched_base_of(scheduler, job)->status;
+        status.start_ms = base->start_ms;
+        status.predicted_ms = base->predicted_ms;
+    }
     scheduler->journal.failed |= !status.nodes;
     if (!status.nodes || !lattice__sched_try_status(scheduler, job, status))
         return;
@@ -43,7 +48,7 @@ static bool try_to_start(lattice_scheduler *scheduler, struct job *job)
     struct choice choice;
     if (lattice__sched_choose(scheduler, job, &choice) != LATTICE_WAIT_NONE)
         return false;
-    start(scheduler, job, &choice);
+    lattice__sched_start(scheduler, job, &choice);
     return true;
 }
 
@@ -141,7 +146,7 @@ static bool serve_ready_job(lattice_scheduler *scheduler, struct job *job)
         return false;
     }
     if (queue->verdict == LATTICE_WAIT_NONE) {
-        start(scheduler, job, &choice);
+        lattice__sched_start(scheduler, job, &choice);
         return true;
     }
     if (queue->verdict == LATTICE_WAIT_PRIORITY) {

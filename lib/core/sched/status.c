@@ -39,6 +39,7 @@ static void begin_running(lattice_scheduler *scheduler, struct job *job)
     uint64_t end_ms = end_after(job->status.start_ms, request->time_limit_ms);
     enter_timeline(&scheduler->running, &job->entry, job->status.is_stopping ? 0 : end_ms);
     job->predicted_end.id = job->entry.id;
+    job->predicted_end.part = job->entry.part;
     enter_timeline(&scheduler->predicted, &job->predicted_end,
                    predict_end(job, scheduler->clock.now_ms));
     scheduler->running_work += work_of(job);
@@ -62,6 +63,7 @@ static void begin_ready(lattice_scheduler *scheduler, struct job *job)
         lattice__list_append(&queue->vcluster->ready_queues, &queue->ready_link);
     enter_timeline(&queue->ready, &job->entry, job->submit_time_ms);
     queue->user->tenant->ready_nodes += queue->request.min_nodes;
+    queue->ready_count++;
     scheduler->ready_count++;
     scheduler->ready_by_class[queue->request.priority_class]++;
     scheduler->ready_work += work_of(job);
@@ -74,6 +76,7 @@ static void end_ready(lattice_scheduler *scheduler, struct job *job)
     if (!queue->ready)
         lattice__list_remove(&queue->ready_link);
     queue->user->tenant->ready_nodes -= queue->request.min_nodes;
+    queue->ready_count--;
     scheduler->ready_count--;
     scheduler->ready_by_class[queue->request.priority_class]--;
     scheduler->ready_work -= work_of(job);

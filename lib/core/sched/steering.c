@@ -1,17 +1,21 @@
-/* Steers a job by the trust in its nodes. That follows a choice which ignored trust, and keeps only
- * tries that are better, so it never stops a start, and changes nothing where trust is equal. */
+/* Steers a job by the trust in its nodes, and the links of their free GPUs. That follows a choice
+ * which ignored both, and keeps only tries that are better, so it never stops a start, and changes
+ * nothing where the nodes are equal. */
 #include "core/sched/decide.h"
 
 /* From either of these on, a job has much to lose. */
 #define LARGE_NODE_COUNT 4
 #define LONG_NODE_MS (4 * HOUR_MS)
 
+#define MOST_LOCALITY_TRIES 4
+
 /* What a choice has, where less is better. */
 struct drawbacks {
     size_t suspect, doubted;
     size_t not_home, borrowed, kept, groups, conformances;
-    size_t room; /* The open nodes in its groups: the fewer, the tighter the fit. */
-    size_t idle; /* Nodes that it is the first to use. */
+    unsigned shortfall; /* In the locality of its worst node. */
+    size_t room;        /* The open nodes in its groups: the fewer, the tighter the fit. */
+    size_t idle;        /* Nodes that it is the first to use. */
 };
 
 struct steering {
@@ -107,6 +111,18 @@ static size_t count_chosen(const struct layout *layout, const uint64_t *nodes)
     return nodes ? lattice__bitset_count_common(layout->chosen, nodes, layout->words) : 0;
 }
 
+/* Only a job that takes some of a node's GPUs has a use for the best of them. */
+static bool minds_locality(const struct choice *choice)
+{
+    return choice->scheduler->located_count && choice->queue->is_packed &&
+           choice->queue->request.gpus;
+}
+
+static unsigned shortfall_at(const struct choice *choice, size_t position)
+{
+    return shortfall_in(choice->scheduler->layout.nodes[position]->locality.of_free, choice->queue);
+}
+
 static struct drawbacks measure(const struct choice *choice)
 {
     lattice_scheduler *scheduler = choice->scheduler;
@@ -121,6 +137,8 @@ static struct drawbacks measure(const struct choice *choice)
         drawbacks.not_home = choice->count - count_chosen(layout, choice->queue->vcluster->home);
         drawbacks.borrowed = drawbacks.not_home - count_chosen(layout, scheduler->homeless);
     }
+    BITSET_FOR_EACH (position, layout->chosen, minds_locality(choice) ? layout->node_count : 0)
+        drawbacks.shortfall = GREATER(drawbacks.shortfall, shortfall_at(choice, position));
     measure_spread(layout, &drawbacks);
     return drawbacks;
 }
@@ -199,12 +217,60 @@ static bool is_as_good(const struct steering *steering, struct drawbacks found, 
         found.suspect > best->suspect || found.doubted > best->doubted ||
         found.not_home > best->not_home || found.borrowed > best->borrowed ||
         found.kept > best->kept || found.groups > best->groups ||
-        found.conformances > best->conformances)
+        found.conformances > best->conformances || found.shortfall > best->shortfall)
         return false;
     if (wants_best && choice->queue->vcluster->policy != LATTICE_POLICY_BIN_PACK)
         return true;
     return found.idle <= best->idle &&
            (wants_best || (found.room <= best->room && choice->watts <= steering->watts));
+}
+
+/* Makes the layout's `steerable` the nodes that fall short by no more than the least that any does
+ * from `least` on, and returns that. */
+static unsigned mark_nearest(const struct steering *steering, unsigned least)
+{
+    struct layout *layout = steering->layout;
+    const struct choice *choice = steering->choice;
+    const uint64_t *nodes = choice->favours_sound ? layout->open : layout->sound;
+    unsigned most = steering->drawbacks.shortfall;
+    BITSET_FOR_EACH (position, nodes, layout->node_count) {
+        if (shortfall_at(choice, position) >= least)
+            most = LESSER(most, shortfall_at(choice, position));
+    }
+    lattice__bitset_empty(layout->steerable, layout->words);
+    BITSET_FOR_EACH (position, nodes, layout->node_count)
+        lattice__bitset_put(layout->steerable, position, shortfall_at(choice, position) <= most);
+    add_required(choice->queue, layout->steerable);
+    return most;
+}
+
+/* A job is as fast as its worst node, so it tries those with the nearest GPUs alone first. */
+static void follow_links(struct steering *steering)
+{
+    struct choice *choice = steering->choice;
+    choice->favours_sound = steering->drawbacks.doubted;
+    for (unsigned tries = 0, least = 0; tries < MOST_LOCALITY_TRIES; tries++) {
+        least = mark_nearest(steering, least) + 1;
+        if (least > steering->drawbacks.shortfall)
+            return;
+        if (!lattice__choice_try(choice, steering->layout->steerable))
+            continue;
+        struct drawbacks found = measure(choice);
+        if (is_as_good(steering, found, true)) {
+            keep(steering, found);
+            return;
+        }
+    }
+}
+
+static bool is_any_chosen_far(const struct choice *choice)
+{
+    const struct layout *layout = &choice->scheduler->layout;
+    BITSET_FOR_EACH (position, layout->chosen, layout->node_count) {
+        if (shortfall_at(choice, position))
+            return true;
+    }
+    return false;
 }
 
 /* A job is as safe as its worst node, so it tries the tier that it likes best alone, and then with
@@ -248,15 +314,18 @@ void lattice__choice_steer(struct choice *choice)
     struct layout *layout = &choice->scheduler->layout;
     const struct queue *queue = choice->queue;
     bool has_gpus = !queue->is_packed || queue->request.gpus;
-    if (has_gpus ? !has_doubts(layout) && !has_tiers(layout) : !layout->drifted_count)
+    bool is_far = minds_locality(choice) && is_any_chosen_far(choice);
+    if (!is_far && (has_gpus ? !has_doubts(layout) && !has_tiers(layout) : !layout->drifted_count))
         return;
     mark_sound(layout, queue, layout->open, layout->loads);
-    if (!has_tiers(layout) && count_chosen(layout, layout->sound) == choice->count)
+    if (!is_far && !has_tiers(layout) && count_chosen(layout, layout->sound) == choice->count)
         return;
 
     struct steering steering = { choice, layout };
     keep(&steering, measure(choice));
     avoid_doubt(&steering);
+    if (steering.drawbacks.shortfall)
+        follow_links(&steering);
     if (has_gpus)
         follow_tiers(&steering);
     lattice__bitset_copy(layout->chosen, layout->best, layout->words);

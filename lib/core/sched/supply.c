@@ -215,7 +215,7 @@ void lattice__sched_mark_open(lattice_scheduler *scheduler, const struct job *jo
         struct patch rest = { i, reach[i] & layout->packed[i] & layout->available[i] };
         while (rest.bits) {
             size_t at = take_position(&rest);
-            struct amounts room = room_at(layout, at);
+            struct amounts room = room_for(layout, at, queue);
             if (lattice__load_has_room(&layout->loads[at], &room, queue))
                 lattice__bitset_put(layout->open, at, true);
         }
@@ -229,6 +229,8 @@ void lattice__sched_mark_open(lattice_scheduler *scheduler, const struct job *jo
         return;
     }
     lattice__sched_drop_kept(scheduler, job, layout->open);
+    if (is_extension(queue))
+        lattice__sched_narrow_for_growth(scheduler, job, layout->open);
     if (queue->is_packed && scheduler->owed && lattice__sched_has_power_budget(scheduler))
         drop_stopping(scheduler, layout->open);
 }

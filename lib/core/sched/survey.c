@@ -45,7 +45,7 @@ static struct survey survey_nodes(const lattice_scheduler *scheduler,
         survey.match.most_cpus = GREATER(survey.match.most_cpus, node->cpus);
         survey.match.most_gpus = GREATER(survey.match.most_gpus, node->gpu_count);
         survey.match.most_memory_bytes =
-            GREATER(survey.match.most_memory_bytes, node->memory_bytes);
+            GREATER(survey.match.most_memory_bytes, memory_for(request, node));
     }
     return survey;
 }
@@ -81,6 +81,8 @@ static struct phrase describe_constraints(const lattice_scheduler_job *request)
     if (request->memory_bytes)
         extend(&phrase, "%s%" PRIu64 " MiB of memory", comma(&phrase),
                (request->memory_bytes - 1) / MIB + 1);
+    if (request->flags & LATTICE_SCHEDULER_JOB_UNIFIED_MEMORY)
+        extend(&phrase, "%sunified memory", comma(&phrase));
     for (const char *const *feature = request->features; feature && *feature; feature++)
         extend(&phrase, "%sfeature %s", comma(&phrase), *feature);
     return phrase;
@@ -136,10 +138,14 @@ static lattice_status check_part(const lattice_scheduler *scheduler,
     lattice__describe(error, LATTICE_ERR_INVALID, "The list of nodes shows what each one has.",
                       "no node has %s", wanted.text);
 
-    struct survey all = survey_nodes(scheduler, &(lattice_scheduler_job){ 0 });
+    struct survey all = survey_nodes(scheduler, &(lattice_scheduler_job){ .flags = part->flags });
+    lattice_scheduler_job with_cxl = *part;
+    with_cxl.flags |= LATTICE_SCHEDULER_JOB_CXL_MEMORY;
     if (part->cpus || part->gpus) {
         lattice__error_set_hint(error, "The most that a node has is %u.",
                                 part->cpus ? all.match.most_cpus : all.match.most_gpus);
+    } else if (survey_nodes(scheduler, &with_cxl).match.nodes > 0) {
+        lattice__error_set_hint(error, "Some would, if the job allowed CXL memory.");
     } else if (part->memory_bytes) {
         lattice__error_set_hint(error, "The most that a node has is %" PRIu64 " MiB.",
                                 all.match.most_memory_bytes / MIB);
@@ -164,7 +170,9 @@ static lattice_status check_each_part(const lattice_scheduler *scheduler,
         { .gpu_type = request->gpu_type },
         { .gpus = request->gpus },
         { .cpus = request->cpus },
-        { .memory_bytes = request->memory_bytes },
+        { .memory_bytes = request->memory_bytes,
+          .flags = request->flags & LATTICE_SCHEDULER_JOB_CXL_MEMORY },
+        { .flags = request->flags & LATTICE_SCHEDULER_JOB_UNIFIED_MEMORY },
     };
     for (size_t i = 0; i < ARRAY_LENGTH(parts); i++)
         TRY(check_part(scheduler, &parts[i], error));

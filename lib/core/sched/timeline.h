@@ -10,6 +10,7 @@ struct entry {
     uint64_t time_ms, id;      /* Set by the caller, and fixed while in a timeline. */
     struct entry *children[2]; /* The earlier, and the later. */
     int height;
+    uint32_t part; /* Orders the extensions of a job, which have its id. */
 };
 
 void lattice__timeline_insert(struct entry **timeline, struct entry *entry);
@@ -30,7 +31,9 @@ struct entry *lattice__cursor_next(struct cursor *cursor);
 
 static inline bool lattice__timeline_is_earlier(const struct entry *a, const struct entry *b)
 {
-    return a->time_ms != b->time_ms ? a->time_ms < b->time_ms : a->id < b->id;
+    if (a->time_ms != b->time_ms)
+        return a->time_ms < b->time_ms;
+    return a->id != b->id ? a->id < b->id : a->part < b->part;
 }
 
 #endif

@@ -8,6 +8,7 @@
 
 /* What stopping any job costs, in node-milliseconds. It makes one victim better than two halves. */
 #define COST_OF_A_VICTIM (10.0 * MINUTE_MS)
+#define COST_OF_AN_EXTENSION 1.0
 #define NEARLY_DONE 0.9
 
 struct price {
@@ -28,7 +29,10 @@ bool lattice__sched_outranks(const struct queue *queue, const struct queue *othe
 {
     bool is_higher =
         queue->request.priority_class > other->request.priority_class && !is_past_budget(queue);
-    return (is_claim(queue) || is_higher) && is_preemptible(&other->request, other->vcluster) &&
+    bool is_sheltered =
+        other->request.flags & LATTICE_SCHEDULER_JOB_SERVICE && other->vcluster->home;
+    return (is_claim(queue) || (is_higher && !is_sheltered && !is_extension(queue))) &&
+           is_preemptible(&other->request, other->vcluster) &&
            !(other->vcluster->flags & LATTICE_VCLUSTER_NO_PREEMPT);
 }
 
@@ -49,7 +53,10 @@ static double cost_of(const struct job *job, uint64_t now_ms)
 {
     const lattice_scheduler_job *request = &job->queue->request;
     double run_ms = (double)(now_ms - LESSER(job->status.start_ms, now_ms));
-    double lost_ms = request->checkpoint_ms ? (double)request->checkpoint_ms : run_ms;
+    double unsaved_ms = LESSER(run_ms, (double)(now_ms - LESSER(job->saved_ms, now_ms)));
+    double lost_ms = request->checkpoint_ms && !job->cannot_save
+                         ? (double)request->checkpoint_ms + unsaved_ms * job->risk_percent / 100
+                         : unsaved_ms;
     if (request->time_limit_ms && run_ms > NEARLY_DONE * (double)request->time_limit_ms)
         lost_ms += (double)request->time_limit_ms;
     return COST_OF_A_VICTIM +
@@ -76,20 +83,31 @@ static double gain_of(const struct outlook *outlook, const struct job *job)
     return gain;
 }
 
-static bool is_borrower(const struct outlook *outlook, const struct job *job)
+bool lattice__sched_may_reclaim(const struct queue *queue, const struct job *job,
+                                const uint64_t *nodes)
 {
-    const struct vcluster *owner = outlook->queue->vcluster;
+    const struct vcluster *owner = queue->vcluster;
     if (!owner->home || job->queue->vcluster == owner ||
         !is_preemptible(&job->queue->request, job->queue->vcluster))
         return false;
     /* A booking gives its own jobs its nodes, whatever their home. */
-    if (outlook->queue->pool->booking && job->queue->request.booking)
+    if (queue->pool->booking && job->queue->request.booking)
         return false;
     FOR_EACH_PATCH (patch, job->status.nodes) {
-        if (patch->bits & owner->home[patch->word] & outlook->eligible[patch->word])
+        if (patch->bits & owner->home[patch->word] & nodes[patch->word])
             return true;
     }
     return false;
+}
+
+/* An extension that stands in for a lost node is as safe as the job's first ones. */
+static bool is_needed(const lattice_scheduler *scheduler, const struct job *extension)
+{
+    const struct job *base = lattice__sched_base_of(scheduler, extension);
+    size_t count = base->status.nodes->node_count;
+    FOR_EACH_EXTENSION (other, base)
+        count += other->entry.part < extension->entry.part && !other->status.is_stopping;
+    return count < base->queue->request.min_nodes;
 }
 
 static bool gather_victims(struct search *search)
@@ -102,10 +120,14 @@ static bool gather_victims(struct search *search)
     struct cursor cursor;
     FOR_EACH_JOB (job, &cursor, scheduler->running) {
         plan->search_work++;
-        if (job->status.is_stopping || (job->entry.time_ms <= spared_ms && !is_claim(queue)))
+        bool is_spared = job->entry.time_ms <= spared_ms || job->cannot_save;
+        if (job->status.is_stopping || (is_spared && !is_claim(queue)))
             continue;
-        bool is_reclaimed = is_borrower(search->outlook, job);
+        bool is_reclaimed = lattice__sched_may_reclaim(queue, job, search->outlook->eligible);
         if (!is_reclaimed && !lattice__sched_outranks(queue, job->queue))
+            continue;
+        bool is_extra = is_extension(job->queue);
+        if (is_extra && !is_reclaimed && !is_claim(queue) && is_needed(scheduler, job))
             continue;
         double gain = gain_of(search->outlook, job);
         if (gain == 0)
@@ -114,12 +136,12 @@ static bool gather_victims(struct search *search)
             return false;
         plan->victims[search->count++] =
             (struct victim){ job,
-                             cost_of(job, now_ms),
+                             is_extra ? COST_OF_AN_EXTENSION : cost_of(job, now_ms),
                              gain,
                              job->entry.id,
                              job->queue->request.priority_class,
                              is_bursting(scheduler, job->queue->user->tenant),
-                             is_reclaimed };
+                             is_reclaimed || is_extra };
     }
     return RESERVE(plan->trying, plan->trying_capacity, search->count) &&
            RESERVE(plan->best, plan->best_capacity, search->count);
@@ -152,6 +174,8 @@ static int compare_by_price(const void *a, const void *b)
 {
     const struct victim *first = a, *second = b;
     int order = compare_prices(price_of(first, 1), price_of(second, 1));
+    if (order == 0 && first->id == second->id)
+        return first->job->entry.part < second->job->entry.part ? 1 : -1;
     return order ? order : first->id < second->id ? 1 : -1;
 }
 

@@ -78,6 +78,21 @@ const char *last_preemptions(void)
     return count ? text.data : "";
 }
 
+const char *last_resizes(void)
+{
+    const lattice_resize *each;
+    size_t count = lattice_scheduler_get_resizes(scheduler, &each);
+    lattice__buffer_truncate(&text, 0);
+    for (size_t i = 0; i < count; i++) {
+        bool grows = each[i].kind == LATTICE_RESIZE_GROW;
+        lattice__buffer_format(&text, "%s%" PRIu64 "%c%s", i ? ", " : "", each[i].job_id,
+                               grows ? '+' : '-', each[i].node);
+        if (!grows)
+            lattice__buffer_format(&text, " for %" PRIu64, each[i].for_id);
+    }
+    return count ? text.data : "";
+}
+
 const char *reservation_of(uint64_t id)
 {
     lattice_reservation reservation;

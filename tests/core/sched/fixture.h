@@ -50,14 +50,19 @@ void add_nodes_like(const char *prefix, unsigned count, const lattice_scheduler_
 #define finish(id) assert_ok(lattice_scheduler_remove_job(scheduler, id, &last_error))
 #define set_availability(name, availability) \
     assert_ok(lattice_scheduler_set_availability(scheduler, name, availability, &last_error))
+#define set_progress(id, ...)                 \
+    assert_ok(lattice_scheduler_set_progress( \
+        scheduler, id, SIZED(lattice_scheduler_progress, __VA_ARGS__), &last_error))
 #define set_trust(name, ...)               \
     assert_ok(lattice_scheduler_set_trust( \
         scheduler, name, SIZED(lattice_scheduler_trust, __VA_ARGS__), &last_error))
 
-/* Such as "1:n1,n2 2:n3". This and the next two lend their text until one is called again. */
+/* Such as "1:n1,n2 2:n3". This and the next three lend their text until one is called again. */
 const char *step_at(uint64_t now_ms);
 /* Those of the last step, such as "1 for 3 by priority, 2 for 0 by booking". */
 const char *last_preemptions(void);
+/* Those of the last step, such as "1+n2, 2-n3 for 4". */
+const char *last_resizes(void);
 /* Such as "n1,n2 at 30" in minutes, "n1,n2 open-ended", or "none". */
 const char *reservation_of(uint64_t id);
 const char *reason_of(uint64_t id);

@@ -30,7 +30,8 @@ static bool is_claim(const struct site *site, const struct site_job *job)
 
 static bool is_preemptible(const struct site *site, const struct site_job *job)
 {
-    return job->given.priority_class < 10 && !is_claim(site, job) &&
+    bool is_fragile = job->given.flags & LATTICE_SCHEDULER_JOB_FRAGILE;
+    return job->given.priority_class < (is_fragile ? 7 : 10) && !is_claim(site, job) &&
            !(job->given.flags & LATTICE_SCHEDULER_JOB_NO_PREEMPT);
 }
 
@@ -50,6 +51,7 @@ static unsigned home_of(const struct site *site, unsigned vcluster)
 static void check_node(const struct site *site, const struct site_job *placed, unsigned index)
 {
     uint64_t cpus = 0, gpus = 0, memory_bytes = 0;
+    bool has_cxl = false;
     FOR_EACH_JOB (job, site) {
         if (!(job->nodes >> index & 1))
             continue;
@@ -57,12 +59,14 @@ static void check_node(const struct site *site, const struct site_job *placed, u
                                         job->vcluster == placed->vcluster));
         cpus += GREATER(job->given.cpus, 1);
         gpus += job->given.gpus;
+        has_cxl |= job->given.flags & LATTICE_SCHEDULER_JOB_CXL_MEMORY;
         memory_bytes += job->given.memory_bytes;
     }
     const lattice_scheduler_node *node = &site->nodes[index];
     require(site, site->availability[index] == LATTICE_AVAILABLE);
-    require(site,
-            cpus <= node->cpus && gpus <= node->gpu_count && memory_bytes <= node->memory_bytes);
+    require(site, cpus <= node->cpus && gpus <= node->gpu_count);
+    require(site, memory_bytes <= node->memory_bytes + (has_cxl ? node->cxl_memory_bytes : 0) ||
+                      !placed->given.memory_bytes);
     require(site, !placed->given.gpus || gpus + site->trusts[index].held_gpus <= node->gpu_count);
 }
 
@@ -116,6 +120,7 @@ static void check_rights(const struct site *site, const struct site_job *job)
         if (owner == job->vcluster || !(job->nodes & home_of(site, owner)))
             continue;
         require(site, is_preemptible(site, job));
+        require(site, job->extra || !(job->given.flags & LATTICE_SCHEDULER_JOB_ELASTIC));
         require(site, !(site->vclusters[owner].flags & LATTICE_VCLUSTER_NO_LEND));
         require(site, !(site->vclusters[job->vcluster].flags & LATTICE_VCLUSTER_NO_BORROW));
     }
@@ -151,21 +156,42 @@ static void check_victim(const struct site *site, const struct outcome *outcome,
     uint64_t reason = outcome->reasons[id];
     require(site, victim->is_running && !victim->is_stopping && is_preemptible(site, victim));
     require(site, (reason == LATTICE_PREEMPT_BOOKING) == !heir->given.size && !heir->is_running);
+    require(site, !victim->cannot_save || is_claim(site, heir));
     if (reason == LATTICE_PREEMPT_RECLAIM) {
         require(site, victim->vcluster != heir->vcluster &&
-                          victim->nodes & home_of(site, heir->vcluster));
+                          victim->nodes & ~victim->extra & home_of(site, heir->vcluster));
         return;
     }
     require(site, !(site->vclusters[victim->vcluster].flags & LATTICE_VCLUSTER_NO_PREEMPT));
     require(site, reason != LATTICE_PREEMPT_CLAIM || is_claim(site, heir));
     if (reason != LATTICE_PREEMPT_PRIORITY)
         return;
+    require(site, !(victim->given.flags & LATTICE_SCHEDULER_JOB_SERVICE) ||
+                      !home_of(site, victim->vcluster));
     uint64_t fellows = 0;
     for (unsigned other = 1; other <= SITE_JOBS; other++)
         fellows += outcome->heirs[other] == outcome->heirs[id] && outcome->reasons[other] == reason;
     require(site, fellows <= site->options.max_victims);
     require(site, victim->given.priority_class < heir->given.priority_class);
     require(site, end_of(victim) > site->now_ms + site->options.near_completion_ms);
+}
+
+static void check_growth(struct site *site, struct site_job *job, unsigned node)
+{
+    require(site, job->is_running && !job->is_stopping && !(job->nodes & node));
+    require(site, count_of(job->nodes) < job->wanted);
+    unsigned index = (unsigned)__builtin_ctz(node), nodes = 0;
+    FOR_EACH_JOB (other, site) {
+        nodes += other->tenant == job->tenant ? count_of(other->nodes) : 0;
+        require(site, !(other->nodes & node) || (other->is_packed && job->is_packed));
+    }
+    require(site, is_within(nodes + 1, site->tenants[job->tenant].max_nodes));
+    job->nodes |= node;
+    job->extra |= node;
+    check_node(site, job, index);
+    struct site_job part = *job;
+    part.nodes = node;
+    check_rights(site, &part);
 }
 
 static struct outcome step_and_check(struct site *site)
@@ -182,46 +208,47 @@ static struct outcome step_and_check(struct site *site)
         if (outcome.placed[id])
             check_placement(site, &site->jobs[id]);
     }
+    for (unsigned id = 1; id <= SITE_JOBS; id++) {
+        struct site_job *job = &site->jobs[id];
+        require(site, !outcome.shrunk[id] || (!job->is_stopping && is_preemptible(site, job)));
+        require(site, !(outcome.shrunk[id] & ~job->extra));
+        if (outcome.grown[id])
+            check_growth(site, job, (unsigned)outcome.grown[id]);
+    }
     return outcome;
 }
 
 START_TEST(no_step_breaks_a_rule)
 {
-    uint64_t by_reason[LATTICE_PREEMPT_BOOKING + 1] = { 0 };
+    uint64_t by_reason[LATTICE_PREEMPT_BOOKING + 1] = { 0 }, grown = 0, shrunk = 0;
     for (unsigned number = 0; number < SITE_COUNT; number++) {
         struct site site;
         create_site(&site, number);
         for (unsigned step = 0; step < STEP_COUNT; step++) {
             change_site(&site);
             struct outcome outcome = step_and_check(&site);
-            for (unsigned id = 1; id <= SITE_JOBS; id++)
+            for (unsigned id = 1; id <= SITE_JOBS; id++) {
                 by_reason[outcome.reasons[id]]++;
+                grown += outcome.grown[id] != 0;
+                shrunk += outcome.shrunk[id] != 0;
+            }
         }
         lattice_scheduler_free(site.scheduler);
     }
     for (size_t i = 1; i < ARRAY_LENGTH(by_reason); i++)
         ck_assert_uint_gt(by_reason[i], 100);
+    ck_assert_uint_gt(grown, 100);
+    ck_assert_uint_gt(shrunk, 10);
 }
 END_TEST
-
-static void requeue_stopping(struct site *site)
-{
-    for (unsigned id = 1; id <= SITE_JOBS; id++) {
-        struct site_job *job = &site->jobs[id];
-        if (job->is_stopping) {
-            require(site, !lattice_scheduler_requeue_job(site->scheduler, id, &last_error));
-            job->is_running = job->is_stopping = false;
-            job->nodes = 0;
-        }
-    }
-}
 
 /* Steps, and requeues the victims, until nothing more happens. */
 static void settle(struct site *site)
 {
     for (unsigned round = 0;; round++) {
         require(site, round < SITE_JOBS);
-        requeue_stopping(site);
+        for (unsigned id = 1; id <= SITE_JOBS; id++)
+            comply(site, id);
         struct outcome outcome = step_and_check(site),
                        nothing = { .deadline_ms = outcome.deadline_ms };
         if (memcmp(&outcome, &nothing, sizeof(outcome)) == 0 && outcome.deadline_ms > site->now_ms)
@@ -339,6 +366,7 @@ static void ask_about(const struct site *site, unsigned id)
     require(site, reason == explained);
     require(site, !lattice_scheduler_get_reservation(site->scheduler, id, &reservation, NULL));
     lattice_scheduler_check_job(site->scheduler, &site->jobs[id].given, NULL);
+    lattice_scheduler_get_pressure(site->scheduler, id, &(lattice_scheduler_pressure){ 0 }, NULL);
 }
 
 static void disturb(struct site *site, uint64_t *seed)
@@ -392,7 +420,7 @@ START_TEST(no_query_nor_restoring_nor_lack_of_memory_changes_a_decision)
             require(&twin, status == (allocation_failed() ? LATTICE_ERR_NOMEM : LATTICE_OK));
             require(&twin, status == LATTICE_OK || step_site(&twin, &outcome) == LATTICE_OK);
             require(&twin, memcmp(&expected, &outcome, sizeof(outcome)) == 0);
-            accept_outcome(&twin, &outcome);
+            memcpy(twin.jobs, site.jobs, sizeof(site.jobs));
             disturb(&twin, &seed);
         }
         lattice_scheduler_free(site.scheduler);

@@ -5,6 +5,8 @@ engine_tests += {
   'scheduler-check': files('check.c', 'fixture.c'),
   'scheduler-conformance': files('conformance.c', 'fixture.c'),
   'scheduler-explaining': files('explaining.c', 'fixture.c'),
+  'scheduler-growth': files('growth.c', 'fixture.c'),
+  'scheduler-insides': files('insides.c', 'fixture.c'),
   'scheduler-invariants': files('invariants.c', 'site.c'),
   'scheduler-placement': files('placement.c', 'fixture.c'),
   'scheduler-policies': files('policies.c', 'fixture.c'),

@@ -210,9 +210,113 @@ START_TEST(claim_takes_nodes_that_were_kept_for_ordinary_work)
 }
 END_TEST
 
+START_TEST(victim_is_the_one_with_least_to_write_and_to_lose)
+{
+    add_plain_nodes(4);
+    for (unsigned id = 1; id <= 4; id++)
+        run_on(NAMES((char[]){ 'n', (char)('0' + id), 0 }), .id = id, .checkpoint_ms = 1);
+    set_progress(1, .checkpoint_ms = MINUTES(2), .saved_time_ms = HOURS(9), .checkpoint_risk = 0.1);
+    set_progress(2, .checkpoint_ms = MINUTES(2), .checkpoint_risk = 0.1);
+    set_progress(3, .checkpoint_ms = MINUTES(9));
+    set_progress(4, .saved_time_ms = HOURS(10) - MINUTES(1));
+    for (unsigned id = 5; id <= 8; id++)
+        submit(.id = id, .priority_class = 1);
+    step_at(HOURS(10));
+    assert_preempted("4 for 5 by priority, 1 for 6 by priority, 3 for 7 by priority, "
+                     "2 for 8 by priority");
+}
+END_TEST
+
+START_TEST(nodes_stay_kept_while_a_victim_writes_its_checkpoint)
+{
+    add_plain_nodes(3);
+    run_on(NAMES("n1"), .id = 1, .checkpoint_ms = MINUTES(10));
+    run_on(NAMES("n2"), .id = 2, .checkpoint_ms = HOURS(1));
+    submit(.id = 3, .priority_class = 1, .min_nodes = 2);
+    step_at(0);
+    assert_preempted("1 for 3 by priority");
+    submit(.id = 4, .time_limit_ms = MINUTES(1));
+    assert_step(MINUTES(14), "");
+    assert_preempted("");
+    requeue(1);
+    assert_step(MINUTES(15), "3:n1,n3");
+}
+END_TEST
+
+START_TEST(only_a_claim_preempts_a_job_whose_storage_is_down)
+{
+    set(vcluster, .name = "claims", .policy = LATTICE_POLICY_RESERVATION);
+    add_plain_nodes(2);
+    run_on(NAMES("n1"), .id = 1);
+    run_on(NAMES("n2"), .id = 2);
+    set_progress(1, .flags = LATTICE_SCHEDULER_STORAGE_DOWN);
+    set_progress(2, .flags = LATTICE_SCHEDULER_STORAGE_DOWN);
+    submit(.id = 3, .priority_class = 9);
+    step_at(0);
+    assert_preempted("");
+    submit(.id = 4, .vcluster = "claims");
+    step_at(1);
+    assert_preempted("2 for 4 by claim");
+    set_progress(1, .flags = 0);
+    step_at(2);
+    assert_preempted("1 for 3 by priority");
+}
+END_TEST
+
+START_TEST(fragile_job_of_a_high_class_is_no_victim_and_no_borrower)
+{
+    add_plain_nodes(2);
+    add_nodes("lent", 1, .home = "other");
+    run_on(NAMES("n1"), .id = 1, .priority_class = 7, .flags = LATTICE_SCHEDULER_JOB_FRAGILE);
+    run_on(NAMES("n2"), .id = 2, .priority_class = 6, .flags = LATTICE_SCHEDULER_JOB_FRAGILE);
+    submit(.id = 3, .priority_class = 9, .flags = LATTICE_SCHEDULER_JOB_FRAGILE);
+    submit(.id = 4, .priority_class = 9, .flags = LATTICE_SCHEDULER_JOB_FRAGILE);
+    assert_step(0, "");
+    assert_preempted("2 for 3 by priority");
+}
+END_TEST
+
+START_TEST(service_gives_up_only_what_it_has_borrowed)
+{
+    add_nodes("own", 1, .home = "web");
+    add_nodes("lent", 1, .home = "batch");
+    run_on(NAMES("own1"), .id = 1, .vcluster = "web", .flags = LATTICE_SCHEDULER_JOB_SERVICE);
+    run_on(NAMES("lent1"), .id = 2, .vcluster = "web", .flags = LATTICE_SCHEDULER_JOB_SERVICE);
+    submit(.id = 3, .vcluster = "web", .priority_class = 9);
+    submit(.id = 4, .vcluster = "batch");
+    step_at(0);
+    assert_preempted("2 for 4 by reclaim");
+}
+END_TEST
+
+START_TEST(pressure_counts_the_jobs_that_could_take_the_nodes)
+{
+    add_plain_nodes(2);
+    add_nodes("gpu", 1, .gpu_count = 1);
+    run_on(NAMES("n1"), .id = 1, .priority_class = 2, .time_limit_ms = HOURS(8));
+    submit(.id = 2, .priority_class = 2);
+    submit(.id = 3, .priority_class = 9, .gpus = 1);
+    submit(.id = 4, .priority_class = 9, .flags = HELD);
+    submit(.id = 5, .priority_class = 3, .min_nodes = 2, .submit_time_ms = 7);
+    submit(.id = 6, .priority_class = 3, .min_nodes = 2, .submit_time_ms = 8);
+    lattice_scheduler_pressure pressure;
+    assert_ok(lattice_scheduler_get_pressure(scheduler, 1, &pressure, &last_error));
+    ck_assert_mem_eq(&pressure, (&(lattice_scheduler_pressure){ 2, 4, 3, 7 }), sizeof(pressure));
+    ck_assert_double_eq(lattice_scheduler_get_backlog(scheduler), 0.75);
+    assert_fails(lattice_scheduler_get_pressure(scheduler, 2, &pressure, &last_error),
+                 LATTICE_ERR_STATE, "not running");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     use_fresh_scheduler(tests);
+    tcase_add_test(tests, victim_is_the_one_with_least_to_write_and_to_lose);
+    tcase_add_test(tests, nodes_stay_kept_while_a_victim_writes_its_checkpoint);
+    tcase_add_test(tests, only_a_claim_preempts_a_job_whose_storage_is_down);
+    tcase_add_test(tests, fragile_job_of_a_high_class_is_no_victim_and_no_borrower);
+    tcase_add_test(tests, service_gives_up_only_what_it_has_borrowed);
+    tcase_add_test(tests, pressure_counts_the_jobs_that_could_take_the_nodes);
     tcase_add_test(tests, victim_is_of_the_lowest_class_and_then_the_cheapest);
     tcase_add_test(tests, job_of_a_tenant_above_its_share_goes_first);
     tcase_add_test(tests, one_large_victim_is_better_than_two_small_ones);

@@ -56,6 +56,15 @@ static void add_one_of_everything(void)
     run_on(NAMES("v1"), .id = 7, .vcluster = "v");
     submit(.id = 8, .vcluster = "v", .priority_class = 1, .time_limit_ms = 1,
            .required_nodes = NAMES("v1"));
+
+    set(vcluster, .name = "e", .flags = LATTICE_VCLUSTER_NO_LEND);
+    add_nodes("e", 2, .home = "e", .features = NAMES("e"), .cxl_memory_bytes = 9);
+    assert_ok(lattice_scheduler_set_locality(
+        scheduler, "e1", SIZED(lattice_scheduler_locality, .of_free = { 1, 0.5 }), &last_error));
+    run_on(NAMES("e1", "e2"), .id = 90, .vcluster = "e", .features = NAMES("e"),
+           .flags = LATTICE_SCHEDULER_JOB_ELASTIC);
+    set_progress(90, .saved_time_ms = 5, .checkpoint_risk = 0.5);
+    assert_ok(lattice_scheduler_set_wanted_nodes(scheduler, 90, 3, &last_error));
 }
 
 static void assert_decides_as_usual(void)
@@ -157,6 +166,8 @@ enum call {
     ADD_USAGE,
     UPDATE_JOB,
     SET_STOPPING,
+    ADD_GROWN_JOB,
+    SET_PROGRESS,
     EXPLAIN,
     SAVE,
     RESTORE,
@@ -212,6 +223,13 @@ static lattice_status make_call(enum call call, struct saved saved)
         return lattice_scheduler_update_job(scheduler, JOB(.id = 3, .nice = 1), error);
     case SET_STOPPING:
         return lattice_scheduler_set_stopping(scheduler, 1, 2, error);
+    case ADD_GROWN_JOB:
+        return lattice_scheduler_add_running_job(
+            scheduler, JOB(.id = 91, .flags = LATTICE_SCHEDULER_JOB_ELASTIC),
+            NAMES("a2", "a3", "b1"), 0, error);
+    case SET_PROGRESS:
+        return lattice_scheduler_set_progress(
+            scheduler, 90, SIZED(lattice_scheduler_progress, .checkpoint_ms = 1), error);
     case EXPLAIN:
         return lattice_scheduler_explain(scheduler, 2, &(const lattice_explanation *){ NULL },
                                          error);

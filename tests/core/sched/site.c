@@ -34,6 +34,44 @@ static bool minds_conformance(const struct site *site)
     return site->number / 30 % 2;
 }
 
+static bool has_workloads(const struct site *site)
+{
+    return site->number % 4 >= 2;
+}
+
+static void set_locality(struct site *site, unsigned index)
+{
+    lattice_scheduler_locality locality = { sizeof(locality) };
+    for (unsigned i = 0; i < 3; i++) {
+        locality.of_all[i] = 0.5 * below(site, 3);
+        locality.of_free[i] = 0.25 * below(site, 5);
+    }
+    must(site,
+         lattice_scheduler_set_locality(site->scheduler, alone[index][0], &locality, &last_error));
+}
+
+static void lose_nodes(struct site_job *job, unsigned nodes)
+{
+    job->nodes &= ~nodes;
+    job->extra &= ~nodes;
+    job->leaving &= ~nodes;
+}
+
+void comply(struct site *site, unsigned id)
+{
+    struct site_job *job = &site->jobs[id];
+    if (job->is_stopping) {
+        must(site, lattice_scheduler_requeue_job(site->scheduler, id, &last_error));
+        job->is_running = job->is_stopping = job->cannot_save = false;
+        job->wanted = 0;
+        lose_nodes(job, job->nodes);
+    }
+    for (unsigned rest = job->leaving; rest; rest &= rest - 1)
+        must(site, lattice_scheduler_release_node(site->scheduler, id,
+                                                  alone[__builtin_ctz(rest)][0], &last_error));
+    lose_nodes(job, job->leaving);
+}
+
 static void set_node(struct site *site, unsigned index)
 {
     lattice_scheduler_node *node = &site->nodes[index];
@@ -41,6 +79,8 @@ static void set_node(struct site *site, unsigned index)
         *node = (lattice_scheduler_node){ sizeof(*node), alone[index][0], .cpus = 4,
                                           .memory_bytes = 8 };
         node->gpu_count = 2 + 2 * below(site, 2);
+        if (has_workloads(site))
+            node->cxl_memory_bytes = SOMETIMES(site, 2, 4);
         node->power_watts = 100 + SOMETIMES(site, 3, 100);
         site->availability[index] = LATTICE_AVAILABLE;
         site->trusts[index] = (lattice_scheduler_trust){ sizeof(site->trusts[index]) };
@@ -67,6 +107,10 @@ static void set_trust(struct site *site, unsigned index)
 
 static void change_node(struct site *site, unsigned index)
 {
+    if (has_workloads(site) && below(site, 3) == 0) {
+        set_locality(site, index);
+        return;
+    }
     if (site->number % 3 == 1 && below(site, 2)) {
         set_trust(site, index);
         return;
@@ -81,7 +125,7 @@ static void change_node(struct site *site, unsigned index)
         must(site, lattice_scheduler_remove_node(site->scheduler, alone[index][0], &last_error));
         site->nodes[index].size = 0;
         for (unsigned id = 1; id <= SITE_JOBS; id++)
-            site->jobs[id].nodes &= ~(1U << index);
+            lose_nodes(&site->jobs[id], 1U << index);
     }
     set_node(site, index);
 }
@@ -166,9 +210,34 @@ static void submit(struct site *site, unsigned id)
         given->flags |= SOMETIMES(site, 2, LATTICE_SCHEDULER_JOB_CONFORMING);
         given->avoided_nodes = below(site, 3) ? NULL : avoided + below(site, 5);
     }
+    if (has_workloads(site)) {
+        given->flags |= SOMETIMES(site, 2, LATTICE_SCHEDULER_JOB_ELASTIC);
+        given->flags |= SOMETIMES(site, 4, LATTICE_SCHEDULER_JOB_CXL_MEMORY);
+        given->flags |= SOMETIMES(site, 4, LATTICE_SCHEDULER_JOB_SERVICE);
+        given->flags |= SOMETIMES(site, 4, LATTICE_SCHEDULER_JOB_FRAGILE);
+    }
     job->required = SOMETIMES(site, 8, 1U << below(site, SITE_NODES));
     given->required_nodes = job->required ? alone[__builtin_ctz(job->required)] : NULL;
     must(site, lattice_scheduler_add_job(site->scheduler, given, &last_error));
+}
+
+static void change_run(struct site *site, unsigned id)
+{
+    struct site_job *job = &site->jobs[id];
+    if (job->given.flags & LATTICE_SCHEDULER_JOB_ELASTIC && below(site, 4)) {
+        job->wanted = below(site, 7);
+        must(site,
+             lattice_scheduler_set_wanted_nodes(site->scheduler, id, job->wanted, &last_error));
+        job->leaving |= SOMETIMES(site, 6, job->nodes & (1U << below(site, SITE_NODES)));
+        comply(site, id);
+        return;
+    }
+    job->cannot_save = below(site, 3) == 0;
+    lattice_scheduler_progress progress = { sizeof(progress), .flags = job->cannot_save };
+    progress.checkpoint_ms = below(site, 3) * TICK_MS;
+    progress.saved_time_ms = SOMETIMES(site, 2, site->now_ms);
+    progress.checkpoint_risk = 0.5 * below(site, 3);
+    must(site, lattice_scheduler_set_progress(site->scheduler, id, &progress, &last_error));
 }
 
 static void change_job(struct site *site, unsigned id)
@@ -178,13 +247,14 @@ static void change_job(struct site *site, unsigned id)
     unsigned kind = below(site, 12);
     if (!job->given.size) {
         submit(site, id);
-    } else if (job->is_stopping && kind == 0) {
+    } else if ((job->is_stopping || job->leaving) && kind == 0) {
         must(site, lattice_scheduler_spare_job(scheduler, id, &last_error));
         job->is_stopping = false;
-    } else if (job->is_stopping) {
-        must(site, lattice_scheduler_requeue_job(scheduler, id, &last_error));
-        job->is_running = job->is_stopping = false;
-        job->nodes = 0;
+        job->leaving = 0;
+    } else if (job->is_stopping || job->leaving) {
+        comply(site, id);
+    } else if (job->is_running && has_workloads(site) && kind > 5) {
+        change_run(site, id);
     } else if (kind == 0 || job->given.flags & LATTICE_SCHEDULER_JOB_HELD) {
         job->given.flags ^= LATTICE_SCHEDULER_JOB_HELD;
         must(site, lattice_scheduler_set_held(
@@ -256,6 +326,13 @@ lattice_status step_site(const struct site *site, struct outcome *outcome)
         outcome->reasons[stopped->job_id] = stopped->reason;
         outcome->heirs[stopped->job_id] = stopped->for_id;
     }
+    const lattice_resize *resized;
+    for (count = lattice_scheduler_get_resizes(site->scheduler, &resized); count > 0;
+         count--, resized++) {
+        uint64_t *nodes = resized->kind == LATTICE_RESIZE_GROW ? outcome->grown : outcome->shrunk;
+        require(site, !outcome->grown[resized->job_id]);
+        nodes[resized->job_id] |= 1U << (*resized->node - '0');
+    }
     outcome->deadline_ms = lattice_scheduler_get_deadline_ms(site->scheduler);
     return LATTICE_OK;
 }
@@ -265,6 +342,7 @@ void accept_outcome(struct site *site, const struct outcome *outcome)
     for (unsigned id = 1; id <= SITE_JOBS; id++) {
         struct site_job *job = &site->jobs[id];
         job->is_stopping |= outcome->reasons[id] != 0;
+        job->leaving |= (unsigned)outcome->shrunk[id];
         if (!outcome->placed[id])
             continue;
         job->is_running = true;

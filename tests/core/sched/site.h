@@ -22,7 +22,9 @@ struct site_job {
     lattice_scheduler_job given;        /* Its size is 0 if there is no such job. */
     unsigned vcluster, tenant, booking; /* Booking 0: none. */
     unsigned required, nodes;           /* Masks. */
-    bool is_running, is_packed, is_stopping;
+    unsigned extra, leaving;            /* Of those, what it grew by, and what it must give up. */
+    unsigned wanted;
+    bool is_running, is_packed, is_stopping, cannot_save;
     uint64_t start_ms;
 };
 
@@ -45,6 +47,7 @@ struct site {
 struct outcome {
     uint64_t placed[SITE_JOBS + 1];                        /* The nodes, by id. */
     uint64_t reasons[SITE_JOBS + 1], heirs[SITE_JOBS + 1]; /* Of the preemptions. */
+    uint64_t grown[SITE_JOBS + 1], shrunk[SITE_JOBS + 1];
     uint64_t deadline_ms;
 };
 
@@ -54,6 +57,8 @@ void change_site(struct site *site);
 /* Steps only the scheduler, which leaves `outcome` zero if that fails. */
 lattice_status step_site(const struct site *site, struct outcome *outcome);
 void accept_outcome(struct site *site, const struct outcome *outcome);
+/* Lets a job give up the nodes that it was told to, or all if it is stopping. */
+void comply(struct site *site, unsigned id);
 /* A restored copy of the site's scheduler. */
 lattice_scheduler *copy_scheduler(const struct site *site);
 

@@ -28,6 +28,11 @@ def topology(groups_needed: Values, groups: Values) -> Values:
     return _apply(lib.LATTICE_FACTOR_TOPOLOGY, groups_needed=groups_needed, groups=groups)
 
 
+def locality(nodes: int, between_nodes: float, within_node: float) -> float:
+    """`within_node` for one node; otherwise 0.3 of that and 0.7 of `between_nodes`. No arrays."""
+    return float(lib.lattice_cost_locality(nodes, between_nodes, within_node))
+
+
 def data(hot_size: Values, input_size: Values) -> Values:
     """The part of the input that is on fast storage; 0.5 if there is no input."""
     hot, whole = (to_bytes(s) if isinstance(s, str) else s for s in (hot_size, input_size))

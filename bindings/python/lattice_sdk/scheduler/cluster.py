@@ -49,9 +49,16 @@ class Nodes:
     home: str | None = None
     """The vCluster that lends them."""
     power_watts: int = 0
+    unified_memory: bool = False
+    cxl_memory: Size = 0
+    """Beside `memory`, for the jobs that allow it."""
 
     def _structs(self) -> Iterator[Struct]:
         memory_bytes = to_bytes(self.memory)
+        flags = {
+            lib.LATTICE_SCHEDULER_NODE_DRIFTED: self.drifted,
+            lib.LATTICE_SCHEDULER_NODE_UNIFIED_MEMORY: self.unified_memory,
+        }
         for name in names_of(self.names):
             yield Struct(
                 "lattice_scheduler_node",
@@ -65,7 +72,8 @@ class Nodes:
                 conformance_group=self.conformance_group,
                 home=self.home,
                 power_watts=self.power_watts,
-                flags=flags_to_c({lib.LATTICE_SCHEDULER_NODE_DRIFTED: self.drifted}),
+                flags=flags_to_c(flags),
+                cxl_memory_bytes=to_bytes(self.cxl_memory),
             )
 
 

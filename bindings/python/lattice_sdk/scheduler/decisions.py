@@ -19,6 +19,11 @@ class PreemptionReason(enum.StrEnum):
     BOOKING = enum.auto()
 
 
+class ResizeKind(enum.StrEnum):
+    GROW = enum.auto()
+    SHRINK = enum.auto()
+
+
 class WaitReason(enum.StrEnum):
     NONE = enum.auto()
     HELD = enum.auto()
@@ -49,6 +54,7 @@ class AdviceKind(enum.StrEnum):
 
 WAIT_REASONS = Codes(WaitReason, "LATTICE_WAIT_")
 _PREEMPTION_REASONS = Codes(PreemptionReason, "LATTICE_PREEMPT_")
+_RESIZE_KINDS = Codes(ResizeKind, "LATTICE_RESIZE_")
 _ADVICE_KINDS = Codes(AdviceKind, "LATTICE_ADVICE_")
 
 
@@ -76,19 +82,53 @@ class Preemption:
         return cls(preemption.job_id, for_id, reason)
 
 
+@dataclass(frozen=True)
+class Resize:
+    job_id: int
+    kind: ResizeKind
+    node: str
+    for_id: int | None
+    """The job that needs the node. None for a booking, or a growth."""
+
+    @classmethod
+    def _from_c(cls, resize: CData) -> Self:
+        kind = _RESIZE_KINDS.from_c(resize.kind)
+        return cls(resize.job_id, kind, from_c(resize.node), resize.for_id or None)
+
+
+@dataclass(frozen=True)
+class Pressure:
+    """The waiting jobs that could preempt a running one, and the least nodes that they need."""
+
+    jobs: int
+    nodes: int
+    highest_class: int
+    first_submit_time: float | None
+
+    @classmethod
+    def _from_c(cls, pressure: CData) -> Self:
+        first = moment_from_c(pressure.first_submit_time_ms) if pressure.jobs else None
+        return cls(pressure.jobs, pressure.nodes, pressure.highest_class, first)
+
+
 @dataclass(frozen=True, repr=False)
 class Decisions:
     placements: Table[Placement]
     """These count as running from now on."""
     preemptions: Table[Preemption]
     """Stop each, and then requeue or remove it."""
+    resizes: Table[Resize]
+    """A node that a job gains is its own from now on. Release one that it is to give up."""
 
     def __repr__(self) -> str:
-        return f"Decisions(placements={[*self.placements]}, preemptions={[*self.preemptions]})"
+        decided = f"placements={[*self.placements]}, preemptions={[*self.preemptions]}"
+        resized = f", resizes={[*self.resizes]}" if self.resizes else ""
+        return f"Decisions({decided}{resized})"
 
     def _repr_html_(self) -> str:
         stopped = f"<b>Preempt</b>{self.preemptions._repr_html_()}" if self.preemptions else ""
-        return f"<b>Start</b>{self.placements._repr_html_()}{stopped}"
+        resized = f"<b>Resize</b>{self.resizes._repr_html_()}" if self.resizes else ""
+        return f"<b>Start</b>{self.placements._repr_html_()}{stopped}{resized}"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The scheduler's handle."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, SupportsIndex, TypedDict, Unpack
 
 from .._ffi import (
@@ -20,7 +20,14 @@ from ..errors import LatticeInvalidError
 from ..hostlist import Hosts, names_of
 from ..table import Table
 from ..topology import Group, Topology
-from ..units import Duration, Size, setting_milliseconds, to_bytes, to_milliseconds
+from ..units import (
+    Duration,
+    Size,
+    optional_milliseconds,
+    setting_milliseconds,
+    to_bytes,
+    to_milliseconds,
+)
 from ._clock import Moment, moment_from_c, moment_to_c
 from .cluster import AVAILABILITIES, Availability, Nodes, Tenant, VCluster
 from .decisions import (
@@ -30,7 +37,9 @@ from .decisions import (
     Match,
     Placement,
     Preemption,
+    Pressure,
     Reservation,
+    Resize,
     Share,
     WaitReason,
 )
@@ -97,6 +106,17 @@ class Scheduler(Handle):
             "lattice_scheduler_trust", score=score, suspect_gpus=suspect_gpus, held_gpus=held_gpus
         )
         self._call_for_each(lib.lattice_scheduler_set_trust, nodes, trust.pointer)
+
+    def set_locality(
+        self, nodes: Hosts, of_all: Sequence[float], of_free: Sequence[float] | None = None
+    ) -> None:
+        """How near to one another the best 1, 2, ... GPUs are, up to 1. By default all are free."""
+        tables = {"of_all": list(of_all), "of_free": list(of_all if of_free is None else of_free)}
+        if max(map(len, tables.values())) > lib.LATTICE_LOCALITY_GPUS:
+            hint = f"Give at most {lib.LATTICE_LOCALITY_GPUS}."
+            raise LatticeInvalidError("a locality has too many numbers", hint)
+        locality = Struct("lattice_scheduler_locality", **tables)
+        self._call_for_each(lib.lattice_scheduler_set_locality, nodes, locality.pointer)
 
     def set_network(self, groups: Topology | Iterable[Group]) -> None:
         """Replaces how the groups are linked. Which is a node's own, `Nodes.group` says."""
@@ -241,21 +261,54 @@ class Scheduler(Handle):
         self._call(lib.lattice_scheduler_set_stopping, job_id, for_id or 0)
 
     def spare_job(self, job_id: int) -> None:
-        """Turns down a preemption: the job runs on."""
+        """Turns down a preemption or a shrinking: the job runs on."""
         self._call(lib.lattice_scheduler_spare_job, job_id)
+
+    def set_progress(
+        self,
+        job_id: int,
+        *,
+        input_size: Size = 0,
+        hot_input_size: Size = 0,
+        checkpoint_time: Duration | None = None,
+        saved_time: Moment = 0,
+        checkpoint_risk: float = 0.0,
+        storage_down: bool = False,
+    ) -> None:
+        """Replaces them all. `saved_time` is when its last whole checkpoint began."""
+        progress = Struct(
+            "lattice_scheduler_progress",
+            input_bytes=to_bytes(input_size),
+            hot_input_bytes=to_bytes(hot_input_size),
+            checkpoint_ms=optional_milliseconds(checkpoint_time),
+            saved_time_ms=moment_to_c(saved_time),
+            checkpoint_risk=checkpoint_risk,
+            flags=lib.LATTICE_SCHEDULER_STORAGE_DOWN if storage_down else 0,
+        )
+        self._call(lib.lattice_scheduler_set_progress, job_id, progress.pointer)
+
+    def set_wanted_nodes(self, job_id: int, nodes: int) -> None:
+        """Steps add a node at a time to a running elastic job, until it has so many."""
+        self._call(lib.lattice_scheduler_set_wanted_nodes, job_id, nodes)
+
+    def release_node(self, job_id: int, node: str) -> None:
+        """Frees one node of a running job, or turns down a growth."""
+        self._call(lib.lattice_scheduler_release_node, job_id, to_c(node))
 
     # Decisions
 
     def step(self, now: Moment) -> Decisions:
         """Starts every job that can start, and chooses those to stop."""
         started, count = ffi.new("lattice_placement **"), ffi.new("size_t *")
-        stopped = ffi.new("lattice_preemption **")
+        stopped, resized = ffi.new("lattice_preemption **"), ffi.new("lattice_resize **")
         with self._use() as scheduler:
             call(lib.lattice_scheduler_step, scheduler, moment_to_c(now), started, count)
             victims = lib.lattice_scheduler_get_preemptions(scheduler, stopped)
+            resizes = lib.lattice_scheduler_get_resizes(scheduler, resized)
             return Decisions(
                 Table((Placement._from_c(started[0][i]) for i in range(count[0])), Placement),
                 Table((Preemption._from_c(stopped[0][i]) for i in range(victims)), Preemption),
+                Table((Resize._from_c(resized[0][i]) for i in range(resizes)), Resize),
             )
 
     @property
@@ -268,6 +321,22 @@ class Scheduler(Handle):
         """Why a job waits, in about constant time."""
         get = lib.lattice_scheduler_get_reason
         return WAIT_REASONS.from_c(self._call_for("lattice_wait_reason", get, job_id))
+
+    def growth_reason(self, job_id: int) -> WaitReason:
+        """Why the last step did not add a node that an elastic job wants."""
+        get = lib.lattice_scheduler_get_growth_reason
+        return WAIT_REASONS.from_c(self._call_for("lattice_wait_reason", get, job_id))
+
+    @property
+    def backlog(self) -> float:
+        """The backlog factor as it stands now."""
+        with self._use() as scheduler:
+            return float(lib.lattice_scheduler_get_backlog(scheduler))
+
+    def pressure(self, job_id: int) -> Pressure:
+        found = ffi.new("lattice_scheduler_pressure *")
+        self._call(lib.lattice_scheduler_get_pressure, job_id, found)
+        return Pressure._from_c(found)
 
     def explain(self, job_id: int) -> Explanation:
         """All about why a job waits, which can take as long as some steps."""

@@ -65,6 +65,16 @@ class Job:
     held: bool = False
     preemptible: bool = True
     checkpoint_time: Duration | None = None
+    checkpoints: bool = True
+    """If not, its checkpoint factor is 0."""
+    fragile: bool = False
+    """From class 7 on, it is not preemptible."""
+    service: bool = False
+    """If its vCluster has home nodes, no job preempts it for its class."""
+    elastic: bool = False
+    """It starts on `nodes`, none of them borrowed. See `Scheduler.set_wanted_nodes`."""
+    require_unified_memory: bool = False
+    allow_cxl_memory: bool = False
     input_size: Size = 0
     hot_input_size: Size = 0
     storage_bandwidth: Size = 0
@@ -82,6 +92,12 @@ class Job:
             lib.LATTICE_SCHEDULER_JOB_HELD: self.held,
             lib.LATTICE_SCHEDULER_JOB_EXCLUSIVE: self.exclusive,
             lib.LATTICE_SCHEDULER_JOB_CONFORMING: self.require_conformance,
+            lib.LATTICE_SCHEDULER_JOB_NO_CHECKPOINT: not self.checkpoints,
+            lib.LATTICE_SCHEDULER_JOB_FRAGILE: self.fragile,
+            lib.LATTICE_SCHEDULER_JOB_SERVICE: self.service,
+            lib.LATTICE_SCHEDULER_JOB_ELASTIC: self.elastic,
+            lib.LATTICE_SCHEDULER_JOB_UNIFIED_MEMORY: self.require_unified_memory,
+            lib.LATTICE_SCHEDULER_JOB_CXL_MEMORY: self.allow_cxl_memory,
             _SPREAD_FLAGS[parse_enum(Spread, self.topology)]: True,
         }
         return Struct(
