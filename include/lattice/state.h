@@ -55,7 +55,7 @@ typedef enum lattice_event_kind {
     LATTICE_EVENT_JOB_SUBMITTED = 1,
     LATTICE_EVENT_JOB_RELEASED = 2, /**< A hold, a dependency or a throttle has let it go. */
     LATTICE_EVENT_JOB_STARTED = 3,
-    LATTICE_EVENT_JOB_STOPPING = 4, /**< Its processes should be stopped. */
+    LATTICE_EVENT_JOB_STOPPING = 4, /**< It is to be stopped, perhaps after a checkpoint. */
     LATTICE_EVENT_JOB_REQUEUED = 5,
     LATTICE_EVENT_JOB_ENDED = 6,
     LATTICE_EVENT_NODE_DESCRIBED = 7, /**< It was added, or its attributes may have changed. */

@@ -1,6 +1,28 @@
 #include "core/control/assignment.h"
 
+#include <string.h>
+
 #include "base/error.h"
+
+static void add_checkpoint(struct lattice__arena *arena, const lattice_state *state,
+                           const struct lattice__allocation *job, PB(Assignment) *assignment)
+{
+    const PB(Checkpoint) *last = lattice__job_last_checkpoint(job);
+    if (last)
+        assignment->last_checkpoint = last->path;
+    if (!lattice__job_owes_checkpoint(job) ||
+        !lattice__spec_makes_checkpoints(job->submission->spec))
+        return;
+    const PB(CheckpointStatus) *status = job->checkpoints->status;
+    PB(CheckpointOrder) order = PB_INIT(CHECKPOINT_ORDER);
+    order.request = status->request;
+    order.reason = status->reason;
+    order.stops = job->cause != 0;
+    order.timeout_ms = lattice__checkpoint_spec(state, job->submission->spec).timeout_ms;
+    order.max_deferral_ms = state->records->config.checkpoint.max_deferral_ms;
+    order.asked_time_ms = status->asked_time_ms;
+    assignment->checkpoint = lattice__arena_memdup(arena, &order, sizeof(order));
+}
 
 struct lattice__node_plan lattice__node_plan_make(struct lattice__arena *arena,
                                                   const lattice_state *state,
@@ -20,12 +42,15 @@ struct lattice__node_plan lattice__node_plan_make(struct lattice__arena *arena,
         plan.message.assignments[plan.message.n_assignments++] = assignment;
         assignment->allocation = occupant->is.job;
         assignment->attempt = occupant->is.attempt;
-        assignment->stop = job ? job->cause != 0 : !occupant->is.stranger;
+        assignment->stop =
+            job ? job->cause && !lattice__job_stops_after_checkpoint(job) : !occupant->is.stranger;
         if (job) {
             assignment->has_walltime_seconds_case = PB_HAS(ASSIGNMENT, WALLTIME_SECONDS);
             assignment->walltime_seconds = job->walltime_seconds;
         }
-        if (!job || job->cause || occupant->is.serial <= *launched)
+        if (job && job->checkpoints && strcmp(job->nodes[0], node->name) == 0)
+            add_checkpoint(arena, state, job, assignment);
+        if (!job || assignment->stop || occupant->is.serial <= *launched)
             continue;
         if (plan.to_launch) {
             assignment->launch_follows = true;
@@ -57,10 +82,31 @@ lattice_status lattice__report_propose(const lattice_state *state,
     return proposer->propose(&command, proposer->userdata, error);
 }
 
+lattice_status lattice__checkpoint_report_propose(const lattice_state *state,
+                                                  const struct lattice__proposer *proposer,
+                                                  const char *node,
+                                                  const PB(CheckpointReport) *report,
+                                                  lattice_error *error)
+{
+    const struct lattice__allocation *job = lattice__state_allocation(state, report->allocation);
+    bool only_observes = report->phase == PB_ENUM(CHECKPOINT_PHASE, WRITING) ||
+                         report->phase == PB_ENUM(CHECKPOINT_PHASE, DEFERRED);
+    if (!lattice__is_live(job) || !job->checkpoints || job->attempt != report->attempt ||
+        !job->node_count || strcmp(job->nodes[0], node) != 0 ||
+        (only_observes && !report->n_deleted))
+        return LATTICE_OK;
+    PB(Command) command =
+        PB_COMMAND(NOTE_CHECKPOINT, .note_checkpoint = (PB(CheckpointReport) *)report);
+    return proposer->propose(&command, proposer->userdata, error);
+}
+
 lattice_status lattice__hello_propose_reports(const lattice_state *state,
                                               const struct lattice__proposer *proposer,
                                               const PB(Hello) *hello, lattice_error *error)
 {
+    for (size_t i = 0; i < hello->n_checkpoint_reports; i++)
+        TRY(lattice__checkpoint_report_propose(state, proposer, hello->node,
+                                               hello->checkpoint_reports[i], error));
     for (size_t i = 0; i < hello->n_reports; i++)
         TRY(lattice__report_propose(state, proposer, hello->node, hello->reports[i], error));
     return LATTICE_OK;
@@ -73,6 +119,7 @@ bool lattice__hello_needs_registration(const lattice_state *state, const PB(Hell
     registration->name = hello->node;
     registration->attributes = hello->attributes;
     registration->incarnation = hello->incarnation;
+    registration->address = hello->address;
     const struct lattice__node *node = lattice__state_node(state, hello->node);
     if (node && !node->is_unseen)
         return !lattice__message_equal(node->registration, registration);

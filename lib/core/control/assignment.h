@@ -25,7 +25,13 @@ struct lattice__node_plan lattice__node_plan_make(struct lattice__arena *arena,
 lattice_status lattice__report_propose(const lattice_state *state,
                                        const struct lattice__proposer *proposer, const char *node,
                                        const PB(Report) *report, lattice_error *error);
-/* The same for all of a hello's. Call it before its registration is proposed, since a new
+/* The same, unless it only tells of progress, or is not from the attempt's first node. */
+lattice_status lattice__checkpoint_report_propose(const lattice_state *state,
+                                                  const struct lattice__proposer *proposer,
+                                                  const char *node,
+                                                  const PB(CheckpointReport) *report,
+                                                  lattice_error *error);
+/* Both, for all of a hello's. Call it before its registration is proposed, since a new
  * incarnation counts what is unreported as lost; and again once that is committed, since after a
  * restore the state learns from it of attempts. */
 lattice_status lattice__hello_propose_reports(const lattice_state *state,

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "core/control/launch.h"
 #include "core/step/variables.h"
+#include "lattice/v1/hardware.pb-c.h"
 
 #define NODE_NAMES "LATTICE_NODE SLURMD_NODENAME SLURM_TOPOLOGY_ADDR"
 #define NODE_CPUS "LATTICE_CPUS_ON_NODE SLURM_CPUS_ON_NODE"
@@ -82,6 +83,7 @@ static void set_job(struct builder *builder, const char *cluster_name)
     set(builder, "SLURM_JOB_QOS", *spec->qos ? spec->qos : NULL);
     set(builder, "SLURM_JOB_RESERVATION", *spec->reservation ? spec->reservation : NULL);
     set_unless_zero(builder, "LATTICE_DAG_ID", allocation->submission->dag_id);
+    set(builder, "LATTICE_NETWORK_DOMAIN", allocation->domain ? allocation->domain->is.name : NULL);
     set(builder, "SLURM_JOB_USER", owner->user);
     set_number(builder, "SLURM_JOB_UID", owner->uid);
     set_number(builder, "SLURM_JOB_GID", owner->gid);
@@ -140,6 +142,12 @@ static struct lattice__gpu_list gpus_on_node(const struct builder *builder, size
     return lattice__job_gpus(lattice__state_node(builder->state, job->nodes[index]), job);
 }
 
+static bool has_amd_gpus(const PB(NodeAttributes) *node)
+{
+    return node->hardware && node->hardware->n_gpus &&
+           node->hardware->gpus[0]->vendor == PB_ENUM(GPU_VENDOR, AMD);
+}
+
 static void set_own_node(struct builder *builder, size_t index, struct lattice__gpu_list visible)
 {
     PB(NodeAttributes) node = attributes_of(builder, index);
@@ -156,7 +164,12 @@ static void set_own_node(struct builder *builder, size_t index, struct lattice__
         lattice__buffer_format(&devices, "%s%s", i ? "," : "",
                                lattice__text_field(lattice__gpu_device(&builder->env.names, &node,
                                                                        visible.indices[i])));
-    lattice__variables_set_buffer(&builder->env, "CUDA_VISIBLE_DEVICES", &devices);
+    /* HIP applies the other two to what the first has left, so they would hide the job's GPUs. */
+    bool is_amd = has_amd_gpus(&node);
+    lattice__variables_set_buffer(
+        &builder->env, is_amd ? "ROCR_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES", &devices);
+    if (is_amd)
+        set(builder, "CUDA_VISIBLE_DEVICES HIP_VISIBLE_DEVICES", NULL);
 }
 
 static void set_array(struct builder *builder)
@@ -280,11 +293,12 @@ static ProtobufCBinaryData finish(struct builder *builder, struct lattice__arena
 
 ProtobufCBinaryData lattice__job_environment(const struct lattice__launch_site *site,
                                              struct lattice__arena *arena,
-                                             const struct lattice__allocation *allocation)
+                                             const struct lattice__allocation *allocation,
+                                             size_t node)
 {
     struct builder builder = { site->state, allocation, allocation->submission->spec };
     set(&builder, RANK_NUMBERS, "0");
-    set_own_node(&builder, 0, gpus_on_node(&builder, 0));
+    set_own_node(&builder, node, gpus_on_node(&builder, node));
     set_common(&builder, site->cluster_name);
     set_process(&builder, builder.spec->working_dir, NULL);
     return finish(&builder, arena);

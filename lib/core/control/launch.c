@@ -1,5 +1,6 @@
 #include "core/control/launch.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "core/state/view.h"
@@ -23,22 +24,26 @@ static void copy_limits(struct lattice__arena *arena, const PB(AllocationSpec) *
 }
 
 static void add_program(const struct lattice__launch_site *site, struct lattice__arena *arena,
-                        const struct lattice__allocation *allocation, PB(Launch) *launch)
+                        const struct lattice__allocation *allocation,
+                        const struct lattice__node *node, PB(Launch) *launch)
 {
     const PB(AllocationSpec) *spec = allocation->submission->spec;
+    size_t index = allocation->node_count - 1;
+    while (index && (launch->is_first || strcmp(allocation->nodes[index], node->name) != 0))
+        index--;
     launch->command = spec->command;
     launch->n_command = spec->n_command;
     if (allocation->script)
         launch->script =
             (ProtobufCBinaryData){ allocation->script->size, allocation->script->bytes };
-    launch->env = lattice__job_environment(site, arena, allocation);
+    launch->env = lattice__job_environment(site, arena, allocation, index);
     launch->working_dir = spec->working_dir;
     launch->fallback_dir = spec->slurm ? "/tmp" : "";
     launch->input = spec->input;
     launch->output = lattice__output_path(arena, allocation, false);
     launch->error_output = lattice__output_path(arena, allocation, true);
-    /* An earlier attempt may still be writing, from a node that is cut off. */
-    launch->append = spec->append || allocation->attempt > 1;
+    /* An earlier attempt may still be writing, from a node that is cut off; so may a replica. */
+    launch->append = spec->append || allocation->attempt > 1 || launch->scale_policy;
     launch->digest_output = *allocation->submission->replay_gpu != '\0';
 }
 
@@ -53,6 +58,89 @@ static void add_gpus(const lattice_state *state, struct lattice__arena *arena,
         struct lattice__card *card = lattice__node_card(state, node, gpus.indices[i]);
         if (card)
             launch->gpu_uuids[launch->n_gpu_uuids++] = card->uuid;
+    }
+}
+
+static PB(Checkpoint) *resume_point(struct lattice__arena *arena,
+                                    const struct lattice__allocation *job)
+{
+    /* A launch may be sent again, and a replica may join, after the attempt has made its own. */
+    PB(Checkpoint) *last = lattice__job_last_checkpoint(job);
+    char *given = job->submission->spec->checkpoint->resume_from;
+    if (last || !*given)
+        return last;
+    PB(Checkpoint) *other = lattice__message_new(arena, PB_TYPE(checkpoint));
+    if (other)
+        other->path = given;
+    return other;
+}
+
+static PB(CheckpointPlan) *plan_checkpoints(const lattice_state *state,
+                                            struct lattice__arena *arena,
+                                            const struct lattice__allocation *job)
+{
+    const PB(AllocationSpec) *spec = job->submission->spec;
+    if (!lattice__spec_makes_checkpoints(spec))
+        return NULL;
+    const struct lattice__checkpoint_config *config = &state->records->config.checkpoint;
+    PB(CheckpointSpec) filled = lattice__checkpoint_spec(state, spec);
+    PB(CheckpointPlan) plan = PB_INIT(CHECKPOINT_PLAN);
+    const char *base = *filled.directory ? filled.directory : config->directory;
+    plan.spec = lattice__arena_memdup(arena, &filled, sizeof(filled));
+    plan.directory = lattice__arena_format(arena, "%s%s/%" PRIu64, base ? base : spec->working_dir,
+                                           base ? "" : "/lattice-checkpoints", job->id);
+    plan.resume = resume_point(arena, job);
+    plan.keep = (uint32_t)config->keep;
+    plan.keep_bytes = config->keep_bytes;
+    plan.retention_ms = config->retention_ms;
+    return lattice__arena_memdup(arena, &plan, sizeof(plan));
+}
+
+static PB(Share) *describe_share(struct lattice__arena *arena, const PB(AllocationSpec) *spec,
+                                 const struct lattice__node *node, const PB(Occupant) *part)
+{
+    const PB(Constraints) *constraints = lattice__spec_constraints(spec);
+    PB(NodeAttributes) all = lattice__node_attributes(node);
+    PB(Share) share = PB_INIT(SHARE);
+    share.shared = part->shared;
+    share.cpus = part->shared ? part->cpus : all.cpus;
+    share.memory_bytes = part->shared ? part->memory_bytes : all.memory_bytes;
+    share.gpus = part->gpus;
+    share.n_gpus = part->n_gpus;
+    share.memory_policy = constraints->memory_policy;
+    share.prefer_same_numa = constraints->prefer_same_numa;
+    share.allow_cxl_memory = constraints->allow_cxl_memory;
+    return lattice__arena_memdup(arena, &share, sizeof(share));
+}
+
+static void add_workload(const lattice_state *state, struct lattice__arena *arena,
+                         const struct lattice__allocation *job, const struct lattice__node *node,
+                         PB(Launch) *launch)
+{
+    const PB(AllocationSpec) *spec = job->submission->spec;
+    launch->tenant = spec->tenant;
+    launch->name = lattice__job_name(job);
+    launch->node_count = (uint32_t)job->node_count;
+    launch->software = spec->environment;
+    launch->data = spec->data;
+    launch->checkpoint = plan_checkpoints(state, arena, job);
+    launch->liveness_probe = spec->liveness_probe;
+    launch->is_service = lattice__spec_is_service(spec);
+    if (lattice__spec_is_reactive(spec))
+        launch->scale_policy = lattice__spec_lifecycle(spec)->scale_policy;
+    if (spec->telemetry)
+        launch->telemetry_mode = spec->telemetry->mode;
+    if (spec->connectivity) {
+        launch->expose = spec->connectivity->expose;
+        launch->n_expose = spec->connectivity->n_expose;
+    }
+    const struct lattice__occupant *occupant = lattice__node_occupant(node, job->id, job->attempt);
+    if (!occupant)
+        return;
+    launch->share = describe_share(arena, spec, node, &occupant->is);
+    if (job->is_isolated) {
+        launch->vni = occupant->is.vni;
+        launch->address = occupant->is.address;
     }
 }
 
@@ -74,8 +162,9 @@ PB(Launch) lattice__launch_describe(const struct lattice__launch_site *site,
     launch.signal_seconds = lifecycle->signal_seconds;
     launch.signal_steps = lifecycle->signal_steps || spec->session;
     add_gpus(site->state, arena, allocation, node, &launch);
-    if (launch.is_first && !spec->session)
-        add_program(site, arena, allocation, &launch);
+    add_workload(site->state, arena, allocation, node, &launch);
+    if ((launch.is_first || launch.scale_policy) && !spec->session)
+        add_program(site, arena, allocation, node, &launch);
     /* To one that they have used, its owner comes back in their own time. */
     if (launch.is_first && spec->session == PB_ENUM(SESSION_KIND, FOR_STEP) &&
         (allocation->attempt == 1 || !allocation->step_count))

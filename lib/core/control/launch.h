@@ -34,10 +34,11 @@ struct lattice__gpu_list lattice__job_gpus(const struct lattice__node *node,
 char *lattice__gpu_device(struct lattice__arena *arena, const PB(NodeAttributes) *node,
                           uint32_t index);
 
-/* Of its script. */
+/* Of its script, on the node at that index. */
 ProtobufCBinaryData lattice__job_environment(const struct lattice__launch_site *site,
                                              struct lattice__arena *arena,
-                                             const struct lattice__allocation *allocation);
+                                             const struct lattice__allocation *allocation,
+                                             size_t node);
 /* What all ranks of a step have, and what those on one of the allocation's nodes have besides. */
 ProtobufCBinaryData lattice__plan_environment(const struct lattice__launch_site *site,
                                               struct lattice__arena *arena,

@@ -101,7 +101,7 @@ static lattice_status add_attempt(struct reading *reading, const PB(StoredAlloca
     if (arena->failed)
         return lattice__fail_nomem(error);
     attempt->attempt = job->attempt;
-    attempt->start_time_ms = bounded(job->start_time_ms);
+    attempt->start_time_ms = bounded(lattice__run_start_ms(job));
     attempt->end_time_ms = bounded(job->end_time_ms);
     attempt->nodes = job->nodes;
     attempt->n_nodes = job->n_nodes;
@@ -130,22 +130,31 @@ static lattice_status refuse(lattice_error *error)
                          "the receipt's entries do not tell of one job, to its end");
 }
 
+/* An attempt whose nodes changed is listed once for each set that it had. */
+static bool is_span(const PB(StoredAllocation) *job)
+{
+    return job->state == PB_ENUM(ALLOCATION_STATE, RUNNING);
+}
+
 static lattice_status read_attempts(struct reading *reading, lattice_error *error)
 {
     for (size_t i = 0; i < reading->receipt->n_entries; i++) {
-        if (reading->records[i]->kind_case != PB_KIND(LEDGER_RECORD, ALLOCATION))
+        const PB(StoredAllocation) *job = lattice__record_run(reading->records[i]),
+                                   *last = reading->job;
+        if (!job)
             continue;
-        const PB(StoredAllocation) *job = reading->records[i]->allocation, *last = reading->job;
         if (last && last->id != job->id)
             return refuse(error);
         /* One that is cancelled while it waits to run again repeats its last attempt. */
         if (job->start_time_ms &&
-            (!last || last->start_time_ms != job->start_time_ms || last->attempt != job->attempt))
+            (!last || is_span(last) || last->start_time_ms != job->start_time_ms ||
+             last->attempt != job->attempt))
             TRY(add_attempt(reading, job, error));
         reading->job = job;
     }
-    return reading->job && !lattice__state_is_waiting(reading->job->state) ? LATTICE_OK
-                                                                           : refuse(error);
+    return reading->job && !lattice__state_is_waiting(reading->job->state) && !is_span(reading->job)
+               ? LATTICE_OK
+               : refuse(error);
 }
 
 static void describe_job(struct reading *reading)

@@ -23,6 +23,31 @@ lattice_status lattice__state_find_allocation(const lattice_state *state, uint64
                          "there is no job %" PRIu64, id);
 }
 
+lattice_status lattice__state_find_attempt(const lattice_state *state, uint64_t id,
+                                           uint32_t attempt, struct lattice__allocation **job,
+                                           lattice_error *error)
+{
+    TRY(lattice__state_find_allocation(state, id, job, error));
+    if (lattice__allocation_has_ended(*job))
+        return lattice__refuse_ended(*job, error);
+    if (!lattice__allocation_runs(*job))
+        return lattice__fail(error, LATTICE_ERR_STATE, "`lattice why` says what it waits for.",
+                             "job %" PRIu64 " is not running", id);
+    if ((*job)->attempt != attempt)
+        return lattice__fail(error, LATTICE_ERR_STATE, "Read its state, and decide again.",
+                             "job %" PRIu64 " is not in attempt %u", id, attempt);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__job_check_goes_on(const struct lattice__allocation *job,
+                                          lattice_error *error)
+{
+    if (job->cause)
+        return lattice__fail(error, LATTICE_ERR_STATE, "`lattice status` shows why.",
+                             "job %" PRIu64 " is being stopped", job->id);
+    return LATTICE_OK;
+}
+
 PB(Submission) *lattice__submission_keep(struct lattice__records *records,
                                          const PB(Submission) *submission)
 {
@@ -48,6 +73,7 @@ void lattice__allocation_withdraw(struct lattice__records *records, struct latti
     lattice__waits_free(records, &job->waits, job->submission);
     if (!job->user)
         return;
+    lattice__job_leave_domain(records, job);
     lattice__chains_leave(records, job);
     lattice__count_job(job, -1);
     job->vcluster = NULL;
@@ -77,6 +103,10 @@ void lattice__allocation_free(struct lattice__records *records,
     lattice_free(allocation->avoided);
     lattice_free(allocation->fingerprints);
     lattice_free(allocation->hold_reason);
+    lattice__message_free(allocation->checkpoints);
+    lattice__message_free(allocation->staging);
+    lattice__message_free(allocation->scaling);
+    lattice__list_remove(&allocation->shrinking_link);
     lattice_free(allocation);
 }
 

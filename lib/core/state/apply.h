@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "core/state/apply_workload.h"
 #include "core/state/blame.h"
 #include "core/state/model.h"
 
@@ -38,6 +39,10 @@ struct lattice__leaf *lattice__leaf_of_conformance(const char *action, const cha
                                                    const struct lattice__buffer *text,
                                                    uint64_t time_ms);
 struct lattice__leaf *lattice__leaf_of_write_off(const PB(WriteOff) *write_off, uint64_t time_ms);
+struct lattice__leaf *lattice__leaf_of_checkpoint(const struct lattice__allocation *job,
+                                                  const PB(Checkpoint) *checkpoint);
+struct lattice__leaf *lattice__leaf_of_span(const struct lattice__allocation *job, char *story,
+                                            uint64_t end_ms);
 /* For a command's entries until it has taken effect. The first is false if `leaf` is NULL. */
 bool lattice__leaves_append(struct lattice__list *leaves, struct lattice__leaf *leaf);
 void lattice__leaves_add(lattice_state *state, struct lattice__list *leaves);
@@ -77,8 +82,10 @@ void lattice__stranger_stop_everywhere(lattice_state *state, uint64_t id);
  */
 void lattice__count_job(const struct lattice__allocation *job, int sign);
 void lattice__count_attempt(const struct lattice__allocation *job, int sign);
-/* Adds an attempt that has ended to the days. False when memory runs out. */
-bool lattice__charge_attempt(const lattice_state *state, const struct lattice__allocation *job);
+/* The second adds the last span of an attempt to the days, in the room that the first has made. */
+bool lattice__charge_reserve(const struct lattice__allocation *job);
+void lattice__charge_span(const lattice_state *state, const struct lattice__allocation *job,
+                          uint64_t end_ms);
 /* Takes that back, for a job whose end has been recorded. */
 void lattice__refund_attempt(const lattice_state *state, const struct lattice__allocation *job);
 lattice_status lattice__tally_restore(struct lattice__tally *tally, const uint64_t *days,
@@ -295,7 +302,17 @@ void lattice__job_pause(lattice_state *state, struct lattice__allocation *job);
 lattice_status lattice__apply_hold_job(lattice_state *state, const PB(Pause) *pause,
                                        lattice_error *error);
 lattice_status lattice__apply_requeue(lattice_state *state, const PB(Pause) *pause,
-                                      lattice_error *error);
+                                      uint64_t time_ms, lattice_error *error);
+lattice_status lattice__job_check_requeue(const lattice_state *state,
+                                          const struct lattice__allocation *job,
+                                          lattice_error *error);
+/* Fails with NOT_FOUND, or with STATE unless that attempt runs. */
+lattice_status lattice__state_find_attempt(const lattice_state *state, uint64_t id,
+                                           uint32_t attempt, struct lattice__allocation **job,
+                                           lattice_error *error);
+/* Fails with STATE for one that is being stopped. */
+lattice_status lattice__job_check_goes_on(const struct lattice__allocation *job,
+                                          lattice_error *error);
 lattice_status lattice__apply_release(lattice_state *state, const PB(Release) *release,
                                       lattice_error *error);
 lattice_status lattice__apply_cancel(lattice_state *state, const PB(Cancel) *cancel,
@@ -317,6 +334,9 @@ lattice_status lattice__apply_end_session(lattice_state *state, const PB(EndSess
 /* Their attempt has ended. */
 void lattice__steps_cancel(struct lattice__records *records, struct lattice__allocation *job,
                            uint64_t time_ms);
+/* The node at that index is leaving the job: its steps end, and later nodes move up. */
+void lattice__steps_lose_node(lattice_state *state, struct lattice__allocation *job, uint32_t index,
+                              uint64_t time_ms);
 void lattice__steps_free(struct lattice__records *records, struct lattice__allocation *job);
 bool lattice__steps_are_whole(const PB(StoredAllocation) *stored);
 /* False when memory runs out. */
@@ -380,12 +400,22 @@ char **lattice__names_copy(char *const *names, size_t count);
 /* How much of the text fits in `most` bytes, in whole characters. */
 size_t lattice__text_size_within(const char *text, size_t most);
 void lattice__text_cut(char *text, size_t most);
+bool lattice__names_have(char *const *names, size_t count, const char *name);
 
-lattice_status lattice__apply_set_staging(lattice_state *state, const PB(StagingChange) *change,
-                                          lattice_error *error);
-/* The job has been released, so staging that was given up is tried again. */
-void lattice__staging_retry(lattice_state *state, const struct lattice__allocation *job);
-
+/* start.c has these, which also serve a job that grows. */
+lattice_status lattice__job_check_quotas(const struct lattice__allocation *job, size_t more_nodes,
+                                         lattice_error *error);
+lattice_status lattice__job_check_conformance(const lattice_state *state,
+                                              const struct lattice__allocation *job,
+                                              char *const *nodes, size_t count,
+                                              lattice_error *error);
+/* The UUIDs of an attempt's GPUs on some of its nodes. It only counts them if `uuids` is NULL. */
+uint32_t lattice__cards_list(const lattice_state *state, uint64_t id, uint32_t attempt,
+                             char *const *nodes, size_t count, char **uuids);
+/* Gives one for each node, one for all, or none if none is known. False when memory runs out. */
+bool lattice__fingerprints_copy(const lattice_state *state, char *const *nodes, size_t node_count,
+                                char ***copy, uint32_t *count);
+void lattice__attempt_measure(const lattice_state *state, struct lattice__allocation *job);
 lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start, uint64_t time_ms,
                                     lattice_error *error);
 /* The node's own time counts, since its report may have waited through an outage. */
@@ -396,13 +426,16 @@ static inline uint64_t lattice__outcome_end_ms(const PB(Outcome) *outcome, uint6
 lattice_status lattice__apply_finish(lattice_state *state, const PB(Finish) *finish,
                                      uint64_t time_ms, lattice_error *error);
 lattice_status lattice__apply_preempt(lattice_state *state, const PB(Preempt) *preempt,
-                                      lattice_error *error);
+                                      uint64_t time_ms, lattice_error *error);
 /* Has an attempt on the node stopped, if it is not over, as a failure of that node. */
 void lattice__attempt_evict(lattice_state *state, const struct lattice__node *node,
                             const struct lattice__occupant *occupant);
 void lattice__attempt_evict_for(lattice_state *state, const struct lattice__node *node,
                                 const struct lattice__occupant *occupant, PB(Cause) cause);
-/* The same for a node that will never report on it. */
+/* Has it requeued, after a checkpoint if it makes any, as no failure of anything. */
+void lattice__attempt_drain(lattice_state *state, const struct lattice__node *node,
+                            const struct lattice__occupant *occupant, uint64_t time_ms);
+/* As the first, for a node that will never report on it. */
 void lattice__attempt_lose(lattice_state *state, const struct lattice__node *node,
                            const struct lattice__occupant *occupant, uint64_t time_ms);
 

@@ -30,6 +30,7 @@ void lattice__array_release(struct lattice__records *records, struct lattice__ar
     lattice__list_remove(&array->link);
     lattice__waits_free(records, &array->waits, array->submission);
     lattice__submission_release(records, array->submission);
+    lattice__message_free(array->staging);
     lattice_free(array->indices);
     lattice_free(array->fate_of);
     lattice_free(array->tasks);

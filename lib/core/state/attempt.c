@@ -5,13 +5,11 @@
 
 #include "core/state/apply.h"
 
-enum {
-    DEFAULT_MAX_REQUEUES = 3
-};
-
 static bool may_preempt(const lattice_state *state, const struct lattice__allocation *job,
                         const PB(Preempt) *preempt)
 {
+    if (lattice__job_lacks_storage(job) && !lattice__preemption_is_forced(preempt->reason))
+        return false;
     if (preempt->reason == PB_ENUM(PREEMPTION_REASON, RESERVATION))
         return true;
     const struct lattice__allocation *other = lattice__state_allocation(state, preempt->for_id);
@@ -25,7 +23,7 @@ static bool may_preempt(const lattice_state *state, const struct lattice__alloca
 }
 
 lattice_status lattice__apply_preempt(lattice_state *state, const PB(Preempt) *preempt,
-                                      lattice_error *error)
+                                      uint64_t time_ms, lattice_error *error)
 {
     struct lattice__allocation *job;
     TRY(lattice__state_find_allocation(state, preempt->id, &job, error));
@@ -34,75 +32,60 @@ lattice_status lattice__apply_preempt(lattice_state *state, const PB(Preempt) *p
         return lattice__fail(error, LATTICE_ERR_STATE, "Read its state, and decide again.",
                              "attempt %u of job %" PRIu64 " cannot be preempted", preempt->attempt,
                              preempt->id);
-    job->cause = PB_ENUM(CAUSE, PREEMPTED);
     job->preempted_for = preempt->for_id;
     job->preemption_reason = preempt->reason;
-    lattice__emit(state, LATTICE_EVENT_JOB_STOPPING, job->id, NULL);
+    lattice__job_stop_gently(state, job, PB_ENUM(CAUSE, PREEMPTED),
+                             PB_ENUM(CHECKPOINT_REASON, PREEMPTION), time_ms);
     return LATTICE_OK;
 }
 
+/* Of an attempt that a node's report ends before its time. */
 static PB(Cause) node_cause_of(const PB(Outcome) *outcome)
 {
-    return outcome->kind == PB_ENUM(OUTCOME_KIND, PREFLIGHT_FAILED)
-               ? PB_ENUM(CAUSE, PREFLIGHT_FAILED)
-               : PB_ENUM(CAUSE, NODE_FAILURE);
+    switch (outcome->kind) {
+    case PB_ENUM(OUTCOME_KIND, PREFLIGHT_FAILED):
+        return PB_ENUM(CAUSE, PREFLIGHT_FAILED);
+    case PB_ENUM(OUTCOME_KIND, PROLOGUE_FAILED):
+        return PB_ENUM(CAUSE, PROLOGUE_FAILED);
+    case PB_ENUM(OUTCOME_KIND, OUT_OF_MEMORY):
+        return PB_ENUM(CAUSE, OUT_OF_MEMORY);
+    case PB_ENUM(OUTCOME_KIND, UNHEALTHY):
+        return PB_ENUM(CAUSE, LIVENESS_FAILED);
+    default:
+        return PB_ENUM(CAUSE, NODE_FAILURE);
+    }
+}
+
+/* Many programs exit right after the checkpoint that they were asked for, with their work undone.
+ */
+static bool outlasts_success(const struct lattice__allocation *job)
+{
+    return job->cause && ((job->checkpoints && job->checkpoints->saved) ||
+                          lattice__spec_is_service(job->submission->spec));
 }
 
 static PB(Cause) cause_of(const struct lattice__allocation *allocation, const PB(Outcome) *outcome)
 {
     bool has_exited = outcome->kind == PB_ENUM(OUTCOME_KIND, EXITED);
+    bool has_timed_out = outcome->kind == PB_ENUM(OUTCOME_KIND, TIMED_OUT);
     if (allocation->cause == PB_ENUM(CAUSE, CANCELLED) ||
-        allocation->cause == PB_ENUM(CAUSE, REQUESTED))
+        allocation->cause == PB_ENUM(CAUSE, REQUESTED) || outlasts_success(allocation))
         return allocation->cause;
     if (has_exited && outcome->has_exit_code_case && outcome->exit_code == 0)
         return PB_ENUM(CAUSE, UNSPECIFIED);
+    if (has_timed_out && (!allocation->cause || lattice__job_stops_after_checkpoint(allocation)))
+        return PB_ENUM(CAUSE, WALLTIME_EXCEEDED);
+    /* It had nothing to save. */
+    if (lattice__cause_is_unsaved(allocation->cause) && outcome->never_started &&
+        allocation->checkpoints)
+        return allocation->checkpoints->stop_cause;
     if (allocation->cause)
         return allocation->cause;
     if (has_exited)
         return outcome->signal ? PB_ENUM(CAUSE, SIGNAL) : PB_ENUM(CAUSE, EXIT_CODE);
-    if (outcome->kind == PB_ENUM(OUTCOME_KIND, TIMED_OUT))
-        return PB_ENUM(CAUSE, WALLTIME_EXCEEDED);
     if (outcome->kind == PB_ENUM(OUTCOME_KIND, LAUNCH_FAILED))
         return PB_ENUM(CAUSE, LAUNCH_FAILED);
     return node_cause_of(outcome);
-}
-
-static bool was_turned_away(const struct lattice__allocation *allocation)
-{
-    return allocation->cause == PB_ENUM(CAUSE, PREFLIGHT_FAILED) ||
-           (allocation->has_never_started && lattice__cause_is_hardware(allocation->cause));
-}
-
-static bool has_failed_too_many_preflights(const struct lattice__allocation *allocation)
-{
-    return allocation->cause == PB_ENUM(CAUSE, PREFLIGHT_FAILED) &&
-           allocation->failed_preflights >= LATTICE__MOST_FAILED_PREFLIGHTS;
-}
-
-static bool may_requeue(const lattice_state *state, const struct lattice__allocation *allocation)
-{
-    const PB(Lifecycle) *lifecycle = lattice__spec_lifecycle(allocation->submission->spec);
-    uint32_t most = lifecycle->max_requeues ? lifecycle->max_requeues : DEFAULT_MAX_REQUEUES;
-    const char *reservation = allocation->submission->spec->reservation;
-    if (*reservation && !lattice__state_reservation(state, reservation))
-        return false;
-    /* A batch job is held then, but somebody is waiting for a session. */
-    if (has_failed_too_many_preflights(allocation))
-        return !allocation->submission->spec->session;
-    if (was_turned_away(allocation) || allocation->cause == PB_ENUM(CAUSE, REQUESTED))
-        return true;
-    /* Nobody would come back to it, unless they were told to. */
-    if (allocation->submission->spec->session && !lifecycle->requeue)
-        return allocation->cause == PB_ENUM(CAUSE, PREEMPTED);
-    if (lifecycle->requeue == PB_ENUM(REQUEUE_POLICY, NEVER))
-        return false;
-    if (allocation->cause == PB_ENUM(CAUSE, PREEMPTED))
-        return true;
-    if (allocation->attempt - allocation->preemptions - allocation->free_requeues > most)
-        return false;
-    if (lattice__cause_is_own(allocation->cause))
-        return lifecycle->requeue == PB_ENUM(REQUEUE_POLICY, ALWAYS);
-    return lattice__cause_is_hardware(allocation->cause);
 }
 
 static void take_outcome(struct lattice__allocation *allocation, const PB(Outcome) *outcome)
@@ -133,11 +116,17 @@ static void wait_again(lattice_state *state, struct lattice__allocation *allocat
         allocation->walltime_seconds = 0; /* Its next start works out a new one. */
         lattice__emit(state, LATTICE_EVENT_JOB_UPDATED, allocation->id, NULL);
     }
+    lattice__service_plan_restart(state, allocation, time_ms);
+    if (allocation->domain && allocation->domain->is.is_private)
+        lattice__job_leave_domain(state->records, allocation);
+    allocation->awaits_vni = lattice__job_must_await_vni(state, allocation);
     lattice__record_later(state->records, allocation, time_ms);
     lattice__emit(state, LATTICE_EVENT_JOB_REQUEUED, allocation->id, NULL);
-    if (allocation->is_held_next || has_failed_too_many_preflights(allocation)) {
+    if (allocation->is_held_next || lattice__job_has_failed_too_many_preflights(allocation)) {
         allocation->is_held_next = false;
         lattice__job_hold(state, allocation);
+    } else if (lattice__job_is_kept_back(allocation)) {
+        lattice__emit(state, LATTICE_EVENT_JOB_HELD, allocation->id, NULL);
     }
 }
 
@@ -154,17 +143,18 @@ static void end_attempt(lattice_state *state, struct lattice__allocation *alloca
         allocation->detail = MOVE(culprit->reason);
     }
     allocation->is_lost = lattice__cause_is_hardware(allocation->cause);
-    allocation->failed_preflights += allocation->cause == PB_ENUM(CAUSE, PREFLIGHT_FAILED);
-    allocation->preemptions += allocation->cause == PB_ENUM(CAUSE, PREEMPTED);
-    allocation->has_never_started =
-        outcome->never_started || outcome->kind == PB_ENUM(OUTCOME_KIND, PREFLIGHT_FAILED);
-    allocation->free_requeues +=
-        was_turned_away(allocation) || allocation->cause == PB_ENUM(CAUSE, REQUESTED);
+    allocation->has_never_started = outcome->never_started ||
+                                    outcome->kind == PB_ENUM(OUTCOME_KIND, PREFLIGHT_FAILED) ||
+                                    outcome->kind == PB_ENUM(OUTCOME_KIND, PROLOGUE_FAILED);
+    lattice__job_count_ending(allocation);
+    if (allocation->checkpoints)
+        allocation->checkpoints->status->pending =
+            allocation->checkpoints->status->storage_unavailable = false;
     allocation->is_uncharged = true;
     lattice__count_attempt(allocation, -1);
     time_ms = lattice__outcome_end_ms(outcome, time_ms);
     lattice__steps_cancel(state->records, allocation, time_ms);
-    if (!was_ended && may_requeue(state, allocation)) {
+    if (!was_ended && lattice__job_may_requeue(state, allocation)) {
         wait_again(state, allocation, time_ms);
         return;
     }
@@ -196,14 +186,28 @@ void lattice__attempt_evict_for(lattice_state *state, const struct lattice__node
     struct lattice__allocation *allocation = lattice__occupant_allocation(state, occupant);
     if (node->is_unseen)
         lattice__job_give_up(state, allocation);
-    if (!allocation || allocation->cause)
+    if (!allocation || lattice__replica_leave(state, allocation, node->name, true))
         return;
+    if (allocation->cause) {
+        lattice__job_stop_waiting(state, allocation);
+        return;
+    }
     allocation->cause = cause;
     for (uint32_t i = 0; i < allocation->node_count; i++) {
         if (strcmp(allocation->nodes[i], node->name) == 0)
             allocation->failed_node = i;
     }
     lattice__emit(state, LATTICE_EVENT_JOB_STOPPING, allocation->id, NULL);
+}
+
+void lattice__attempt_drain(lattice_state *state, const struct lattice__node *node,
+                            const struct lattice__occupant *occupant, uint64_t time_ms)
+{
+    struct lattice__allocation *job = lattice__occupant_allocation(state, occupant);
+    if (!job || job->cause || lattice__replica_leave(state, job, node->name, false))
+        return;
+    lattice__job_stop_gently(state, job, PB_ENUM(CAUSE, DRAINED), PB_ENUM(CHECKPOINT_REASON, DRAIN),
+                             time_ms);
 }
 
 void lattice__attempt_lose(lattice_state *state, const struct lattice__node *node,
@@ -239,6 +243,26 @@ static void clear_culprit_at_exit(struct lattice__culprit *culprit)
     lattice_free(culprit->reason);
 }
 
+/* Otherwise the node would fail the whole queue, one job after another. */
+static lattice_status hold_if_faulty(struct lattice__node *node, const PB(Outcome) *outcome,
+                                     uint64_t time_ms, lattice_error *error)
+{
+    bool has_fault = outcome->kind == PB_ENUM(OUTCOME_KIND, NODE_FAULT);
+    if (!has_fault && !*outcome->epilogue_failure)
+        return LATTICE_OK;
+    PB(Hold) hold = PB_INIT(HOLD);
+    hold.owner = LATTICE__AGENT_HOLD;
+    hold.kind = PB_ENUM(HOLD_KIND, DRAIN);
+    hold.reason = has_fault ? outcome->message : outcome->epilogue_failure;
+    hold.time_ms = time_ms;
+    struct lattice__hold *made = lattice__hold_new(&hold);
+    if (!made)
+        return lattice__fail_nomem(error);
+    lattice__text_cut(made->hold->reason, LATTICE__LONGEST_HOLD_REASON_BYTES);
+    lattice__node_put_hold(node, made);
+    return LATTICE_OK;
+}
+
 static lattice_status finish_on_node(lattice_state *state, struct lattice__node *node,
                                      struct lattice__occupant *occupant, const PB(Outcome) *outcome,
                                      uint64_t time_ms, lattice_error *error)
@@ -250,20 +274,9 @@ static lattice_status finish_on_node(lattice_state *state, struct lattice__node 
     if (!detail ||
         (ends_attempt && !lattice__culprit_find(state, allocation, outcome, time_ms, &culprit)))
         return lattice__fail_nomem(error);
-    if (outcome->kind == PB_ENUM(OUTCOME_KIND, NODE_FAULT)) {
-        /* Otherwise the node would fail the whole queue, one job after another. */
-        PB(Hold) hold = PB_INIT(HOLD);
-        hold.owner = LATTICE__AGENT_HOLD;
-        hold.kind = PB_ENUM(HOLD_KIND, DRAIN);
-        hold.reason = outcome->message;
-        hold.time_ms = time_ms;
-        struct lattice__hold *made = lattice__hold_new(&hold);
-        if (!made)
-            return lattice__fail_nomem(error);
-        lattice__node_put_hold(node, made);
-    }
+    TRY(hold_if_faulty(node, outcome, time_ms, error));
 
-    if (allocation && !allocation->cause) {
+    if (allocation && !allocation->cause && (ends_attempt || !allocation->scaling)) {
         lattice_free(allocation->detail);
         allocation->detail = MOVE(detail);
     }

@@ -32,6 +32,12 @@ static uint64_t job_named_by(const PB(Command) *command)
         return command->start_step->id;
     case PB_KIND(COMMAND, END_SESSION):
         return command->end_session->id;
+    case PB_KIND(COMMAND, ASK_CHECKPOINT):
+        return command->ask_checkpoint->id;
+    case PB_KIND(COMMAND, SCALE):
+        return command->scale->id;
+    case PB_KIND(COMMAND, SET_STAGING):
+        return command->set_staging->id;
     case PB_KIND(COMMAND, NOTE):
         return command->note->job;
     default:
@@ -92,11 +98,15 @@ struct lattice__deed lattice__deed_of(const PB(LedgerRecord) *record)
         return origin ? (struct lattice__deed){ origin->user, origin->action, origin->uid }
                       : (struct lattice__deed){ "trust", "JobsRecalled", NO_ACCOUNT };
     }
-    const PB(StoredAllocation) *job = record->allocation;
+    if (record->kind_case == PB_KIND(LEDGER_RECORD, CHECKPOINT))
+        return (struct lattice__deed){ record->owner->user, LATTICE__CHECKPOINT_ACTION,
+                                       record->owner->uid, record->checkpoint->allocation };
+    const PB(StoredAllocation) *job = lattice__record_run(record);
     const PB(Identity) *owner = job->submission->owner;
     const char *action = job->state == PB_ENUM(ALLOCATION_STATE, PENDING)     ? "JobRequeued"
                          : job->state == PB_ENUM(ALLOCATION_STATE, SUSPENDED) ? "JobPreempted"
-                                                                              : "JobEnded";
+                         : job->state == PB_ENUM(ALLOCATION_STATE, RUNNING) ? LATTICE__RESIZE_ACTION
+                                                                            : "JobEnded";
     return (struct lattice__deed){ owner->user, action,     owner->uid,
                                    job->id,     job->nodes, job->n_nodes };
 }
@@ -125,7 +135,13 @@ static char *describe_command(struct lattice__arena *arena, const PB(Command) *c
 {
     switch (command->kind_case) {
     case PB_KIND(COMMAND, ADD_HOLD):
-        return command->add_hold->hold ? command->add_hold->hold->reason : "";
+        return lattice__arena_format(arena, "%s%s", command->add_hold->urgent ? "urgent: " : "",
+                                     command->add_hold->hold ? command->add_hold->hold->reason
+                                                             : "");
+    case PB_KIND(COMMAND, ASK_CHECKPOINT):
+        return command->ask_checkpoint->stops ? "and then a requeue" : "";
+    case PB_KIND(COMMAND, SCALE):
+        return lattice__arena_format(arena, "to %u nodes", command->scale->nodes);
     case PB_KIND(COMMAND, OVERRIDE_NODES):
         return command->override_nodes->reset && !command->override_nodes->set
                    ? "reset"
@@ -138,6 +154,7 @@ static char *describe_command(struct lattice__arena *arena, const PB(Command) *c
     case PB_KIND(COMMAND, RESERVE):
     case PB_KIND(COMMAND, UPDATE):
     case PB_KIND(COMMAND, CHANGE_BASELINE):
+    case PB_KIND(COMMAND, CHANGE_DOMAIN):
     case PB_KIND(COMMAND, SET_CONFIG): /* The members of the oneof are one pointer. */
         return as_json(arena, command->create_tenant);
     case PB_KIND(COMMAND, SET_HEALTH_POLICY):
@@ -216,6 +233,12 @@ static char *describe(struct lattice__arena *arena, const PB(LedgerRecord) *reco
                                      record->coverage->n_gpus);
     case PB_KIND(LEDGER_RECORD, RECALL):
         return describe_recall(arena, record->recall);
+    case PB_KIND(LEDGER_RECORD, CHECKPOINT):
+        return lattice__arena_format(arena, "number %u, of attempt %u: %s",
+                                     record->checkpoint->number, record->checkpoint->attempt,
+                                     record->checkpoint->path);
+    case PB_KIND(LEDGER_RECORD, SPAN):
+        return record->span->detail;
     default:
         return describe_job(arena, record->allocation);
     }

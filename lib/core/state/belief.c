@@ -80,15 +80,6 @@ static lattice_status make_draft(const lattice_state *state, const PB(TrustUpdat
     return LATTICE_OK;
 }
 
-static bool has_card(const struct lattice__allocation *job, const struct lattice__card *card)
-{
-    for (uint32_t i = 0; i < job->gpu_uuid_count; i++) {
-        if (strcmp(job->gpu_uuids[i], card->uuid) == 0)
-            return true;
-    }
-    return false;
-}
-
 /* With NO_INDEX it goes by the cards that a job had at its start, and looks once at each job. */
 static void evict_from(lattice_state *state, const struct lattice__node *node,
                        const struct lattice__card *card, uint32_t index)
@@ -97,8 +88,11 @@ static void evict_from(lattice_state *state, const struct lattice__node *node,
         const struct lattice__allocation *job = lattice__occupant_allocation(state, occupant);
         if (!job || *job->submission->replay_gpu)
             continue;
-        if (index == NO_INDEX ? strcmp(job->nodes[0], node->name) == 0 && has_card(job, card)
-                              : lattice__occupant_has_gpu(occupant, index))
+        if (index == NO_INDEX
+                ? strcmp(job->nodes[0], node->name) == 0 &&
+                      lattice__names_have(job->gpu_uuids, job->gpu_uuid_count, card->uuid) &&
+                      !lattice__node_is_leaving(state, job, card->node)
+                : lattice__occupant_has_gpu(occupant, index))
             lattice__attempt_evict_for(state, node, occupant, PB_ENUM(CAUSE, GPU_QUARANTINED));
     }
 }

@@ -26,19 +26,10 @@ struct lattice__fault lattice__node_fault(const struct lattice__node *node)
                                     node->health };
 }
 
-static bool is_among(const char *name, char *const *names, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        if (strcmp(names[i], name) == 0)
-            return true;
-    }
-    return false;
-}
-
 static bool had_faulty_gpu(const struct lattice__allocation *job, const PB(StoredHealth) *health)
 {
     for (size_t i = 0; i < health->n_faulty_gpus; i++) {
-        if (is_among(health->faulty_gpus[i], job->gpu_uuids, job->gpu_uuid_count))
+        if (lattice__names_have(job->gpu_uuids, job->gpu_uuid_count, health->faulty_gpus[i]))
             return true;
     }
     /* A node need not know its GPUs by UUID. */
@@ -75,20 +66,14 @@ bool lattice__culprit_find(const lattice_state *state, const struct lattice__all
     return true;
 }
 
-bool lattice__job_avoid_failed(lattice_state *state, struct lattice__allocation *job)
+bool lattice__job_avoid(lattice_state *state, struct lattice__allocation *job, char *const *nodes,
+                        size_t count)
 {
     char *names[MOST_AVOIDED];
-    size_t count = 0;
-    if (lattice__cause_is_hardware(job->cause))
-        names[count++] = job->nodes[job->failed_node];
-    if (lattice__cause_is_own(job->cause) && job->node_count <= MOST_NODES_AVOIDED_AT_ONCE) {
-        for (; count < job->node_count; count++)
-            names[count] = job->nodes[count];
-    }
-    if (!count || !lattice__state_is_waiting(job->state))
-        return true;
+    count = LESSER(count, MOST_NODES_AVOIDED_AT_ONCE);
+    memcpy(names, nodes, count * sizeof(*names));
     for (size_t i = 0; i < job->avoided_count && count < MOST_AVOIDED; i++) {
-        if (!is_among(job->avoided[i], names, count))
+        if (!lattice__names_have(names, count, job->avoided[i]))
             names[count++] = job->avoided[i];
     }
     char **avoided = lattice__names_copy(names, count);
@@ -101,10 +86,20 @@ bool lattice__job_avoid_failed(lattice_state *state, struct lattice__allocation 
     return true;
 }
 
+bool lattice__job_avoid_failed(lattice_state *state, struct lattice__allocation *job)
+{
+    if (!lattice__state_is_waiting(job->state))
+        return true;
+    if (lattice__cause_has_node(job->cause))
+        return lattice__job_avoid(state, job, &job->nodes[job->failed_node], 1);
+    return !lattice__cause_is_own(job->cause) || job->node_count > MOST_NODES_AVOIDED_AT_ONCE ||
+           lattice__job_avoid(state, job, job->nodes, job->node_count);
+}
+
 void lattice__job_forgive(lattice_state *state, struct lattice__allocation *job)
 {
     lattice_free(MOVE(job->hold_reason));
-    job->failed_preflights = 0;
+    job->failed_preflights = job->failed_prologues = 0;
     if (!job->avoided)
         return;
     lattice_free(MOVE(job->avoided));
@@ -149,7 +144,8 @@ static bool prepare_hold(const lattice_state *state, const PB(SuspectJob) *suspe
                          struct lattice__verdicts *verdicts)
 {
     struct lattice__allocation *job = lattice__state_allocation(state, suspect->id);
-    if (!lattice__is_live(job))
+    /* A service has its backoff instead, and has to come back by itself. */
+    if (!lattice__is_live(job) || lattice__spec_is_service(job->submission->spec))
         return true;
     const char *reason = *suspect->reason ? suspect->reason : "it failed on node after node";
     size_t size = lattice__text_size_within(reason, LONGEST_SUSPICION_BYTES);

@@ -26,11 +26,17 @@ static inline bool lattice__cause_is_own(PB(Cause) cause)
     return cause == PB_ENUM(CAUSE, EXIT_CODE) || cause == PB_ENUM(CAUSE, SIGNAL);
 }
 
-/* Such a cause comes with a `failed_node`. */
 static inline bool lattice__cause_is_hardware(PB(Cause) cause)
 {
     return cause == PB_ENUM(CAUSE, NODE_FAILURE) || cause == PB_ENUM(CAUSE, GPU_QUARANTINED) ||
            cause == PB_ENUM(CAUSE, PREFLIGHT_FAILED);
+}
+
+/* Whether it comes with a `failed_node`. A prologue may have failed through the job's own image or
+ * data, so that is held against neither. */
+static inline bool lattice__cause_has_node(PB(Cause) cause)
+{
+    return lattice__cause_is_hardware(cause) || cause == PB_ENUM(CAUSE, PROLOGUE_FAILED);
 }
 
 /* The node to blame if the attempt that a report ends turns out to have failed. */
@@ -38,12 +44,14 @@ struct lattice__culprit {
     uint32_t index; /* Into the job's nodes. */
     char *reason;   /* NULL if there is none. Release it with lattice_free(). */
 };
-/* These two return false when memory runs out. */
+/* These three return false when memory runs out. */
 bool lattice__culprit_find(const lattice_state *state, const struct lattice__allocation *job,
                            const PB(Outcome) *outcome, uint64_t time_ms,
                            struct lattice__culprit *culprit);
 /* Has a job that waits again keep off the nodes that failed it. It can be repeated. */
 bool lattice__job_avoid_failed(lattice_state *state, struct lattice__allocation *job);
+bool lattice__job_avoid(lattice_state *state, struct lattice__allocation *job, char *const *nodes,
+                        size_t count);
 /* It has been released, and so starts afresh. */
 void lattice__job_forgive(lattice_state *state, struct lattice__allocation *job);
 

@@ -407,6 +407,7 @@ lattice_status lattice__apply_set_config(lattice_state *state, const PB(ConfigCh
 
     state->records->config = made;
     made = old;
+    lattice__domains_recount(state->records);
     lattice__emit(state, LATTICE_EVENT_CONFIG_CHANGED, 0, NULL);
     return LATTICE_OK;
 }

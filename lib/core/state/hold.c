@@ -86,6 +86,12 @@ static void evict_all(lattice_state *state, const struct lattice__node *node)
     }
 }
 
+static void drain_all(lattice_state *state, const struct lattice__node *node, uint64_t time_ms)
+{
+    LIST_FOR_EACH (occupant, &node->occupants, struct lattice__occupant, link)
+        lattice__attempt_drain(state, node, occupant, time_ms);
+}
+
 void lattice__node_replace_holds(lattice_state *state, struct lattice__node *node,
                                  const char *owner, struct lattice__hold *hold)
 {
@@ -123,6 +129,8 @@ lattice_status lattice__apply_add_hold(lattice_state *state, const PB(HoldChange
         lattice__node_put_hold(node, hold);
         if (dated.kind == PB_ENUM(HOLD_KIND, DISABLE))
             evict_all(state, node);
+        else if (change->urgent)
+            drain_all(state, node, time_ms);
         lattice__emit(state, LATTICE_EVENT_NODE_CHANGED, 0, node->name);
     }
     return LATTICE_OK;

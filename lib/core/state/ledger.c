@@ -86,6 +86,36 @@ struct lattice__leaf *lattice__leaf_of_write_off(const PB(WriteOff) *write_off, 
     return MAKE_LEAF(WRITE_OFF, .write_off = (PB(WriteOff) *)write_off, .time_ms = time_ms);
 }
 
+struct lattice__leaf *lattice__leaf_of_checkpoint(const struct lattice__allocation *job,
+                                                  const PB(Checkpoint) *checkpoint)
+{
+    PB(Origin) owner = PB_INIT(ORIGIN);
+    owner.user = job->submission->owner->user;
+    owner.uid = job->submission->owner->uid;
+    return MAKE_LEAF(CHECKPOINT, .checkpoint = (PB(Checkpoint) *)checkpoint, .owner = &owner,
+                     .time_ms = checkpoint->end_time_ms);
+}
+
+/* There may be thousands for one job, so it has only what usage, recall and receipts read. */
+struct lattice__leaf *lattice__leaf_of_span(const struct lattice__allocation *job, char *story,
+                                            uint64_t end_ms)
+{
+    PB(AllocationSpec) spec = PB_INIT(ALLOCATION_SPEC);
+    spec.tenant = job->submission->spec->tenant;
+    PB(Submission) submission = PB_INIT(SUBMISSION);
+    submission.spec = &spec;
+    submission.owner = job->submission->owner;
+    PB(StoredAllocation) span = lattice__allocation_store(job);
+    span.submission = &submission;
+    span.end_time_ms = end_ms;
+    span.detail = story;
+    span.n_steps = span.n_avoided_nodes = 0;
+    span.labels = NULL;
+    span.checkpoints = NULL;
+    span.staging = NULL;
+    return MAKE_LEAF(SPAN, .span = &span, .time_ms = end_ms);
+}
+
 void lattice__leaf_free(struct lattice__records *records, struct lattice__leaf *leaf)
 {
     records->leaf_count -= lattice__list_is_linked(&leaf->link);
@@ -137,7 +167,7 @@ void lattice__leaves_free(struct lattice__list *leaves)
 void lattice__record_later(struct lattice__records *records, struct lattice__allocation *allocation,
                            uint64_t end_time_ms)
 {
-    allocation->end_time_ms = GREATER(end_time_ms, allocation->start_time_ms);
+    allocation->end_time_ms = GREATER(end_time_ms, lattice__job_span_start_ms(allocation));
     lattice__list_append(&records->unrecorded, &allocation->history_link);
 }
 
@@ -155,9 +185,11 @@ static void ask_for_marks(lattice_state *state, const struct lattice__allocation
 static bool record_job(lattice_state *state, struct lattice__allocation *job)
 {
     struct lattice__records *records = state->records;
-    if (job->is_uncharged && (!lattice__job_avoid_failed(state, job) ||
-                              (!job->is_lost && !lattice__charge_attempt(state, job))))
+    if (job->is_uncharged &&
+        (!lattice__job_avoid_failed(state, job) || !lattice__charge_reserve(job)))
         return false;
+    if (job->is_uncharged && !job->is_lost)
+        lattice__charge_span(state, job, job->end_time_ms);
     job->is_uncharged = false;
     PB(StoredAllocation) stored = lattice__allocation_store(job);
     PB(Submission) submission = *job->submission;
@@ -268,8 +300,10 @@ lattice_status lattice__record_unpack(struct lattice__arena *arena, const void *
                              "release %s cannot read a ledger entry of version %u",
                              lattice_version(), (*record)->version);
     bool is_whole = (*record)->kind_case != 0;
-    if ((*record)->kind_case == PB_KIND(LEDGER_RECORD, ALLOCATION))
-        is_whole = lattice__stored_allocation_is_whole((*record)->allocation);
+    if (lattice__record_run(*record))
+        is_whole = lattice__stored_allocation_is_whole(lattice__record_run(*record));
+    if ((*record)->kind_case == PB_KIND(LEDGER_RECORD, CHECKPOINT))
+        is_whole = (*record)->owner != NULL;
     if ((*record)->kind_case == PB_KIND(LEDGER_RECORD, ACTION))
         is_whole = (*record)->action->origin != NULL;
     return is_whole ? LATTICE_OK

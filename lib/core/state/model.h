@@ -225,6 +225,20 @@ struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation)
 lattice_status lattice__record_unpack(struct lattice__arena *arena, const void *entry, size_t size,
                                       PB(LedgerRecord) **record, lattice_error *error);
 
+/* The job, if the entry tells of an attempt or of a span of one; or NULL. */
+static inline PB(StoredAllocation) *lattice__record_run(const PB(LedgerRecord) *record)
+{
+    if (record->kind_case == PB_KIND(LEDGER_RECORD, SPAN))
+        return record->span;
+    return record->kind_case == PB_KIND(LEDGER_RECORD, ALLOCATION) ? record->allocation : NULL;
+}
+
+/* From when on it had the nodes and the GPUs that it lists. */
+static inline uint64_t lattice__run_start_ms(const PB(StoredAllocation) *run)
+{
+    return GREATER(run->start_time_ms, run->resized_ms);
+}
+
 static inline bool lattice__state_is_waiting(PB(AllocationState) state)
 {
     return state == PB_ENUM(ALLOCATION_STATE, PENDING) ||

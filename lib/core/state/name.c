@@ -42,3 +42,12 @@ void lattice__text_cut(char *text, size_t most)
     if (strlen(text) > most)
         text[lattice__text_size_within(text, most)] = '\0';
 }
+
+bool lattice__names_have(char *const *names, size_t count, const char *name)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(names[i], name) == 0)
+            return true;
+    }
+    return false;
+}

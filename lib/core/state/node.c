@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/hardware/hardware.h"
 #include "core/state/apply.h"
 
 enum {
@@ -81,6 +82,8 @@ static lattice_status check_labels(const struct lattice__node *node, lattice_err
     if (attributes.power_watts > MOST_WATTS)
         return lattice__fail(error, LATTICE_ERR_LIMIT, "Give it in watts, for one node.",
                              "a node can draw at most %d W", MOST_WATTS);
+    if (attributes.hardware)
+        TRY(lattice__hardware_check(attributes.hardware, error));
     for (size_t i = 0; i < attributes.n_gpu_uuids; i++)
         TRY(lattice__name_check("GPU", attributes.gpu_uuids[i], error));
     for (size_t i = 0; i < attributes.n_features; i++)

@@ -2,6 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/bitset.h"
+#include "core/hardware/hardware.h"
 #include "core/state/apply.h"
 
 struct lattice__occupant *lattice__node_occupant(const struct lattice__node *node, uint64_t job,
@@ -28,7 +30,7 @@ struct lattice__allocation *lattice__occupant_allocation(const lattice_state *st
 {
     struct lattice__allocation *job = lattice__state_allocation(state, occupant->is.job);
     return job && lattice__allocation_runs(job) && job->attempt == occupant->is.attempt &&
-                   !occupant->is.stranger
+                   !occupant->is.stranger && !occupant->is.leaving
                ? job
                : NULL;
 }
@@ -71,8 +73,15 @@ struct lattice__occupant *lattice__occupant_new(const PB(Occupant) *occupant)
 
 void lattice__occupant_free(struct lattice__occupant *occupant)
 {
+    lattice__address_release(occupant);
     lattice__list_remove(&occupant->link);
     lattice_free(occupant);
+}
+
+/* One that grows goes on as it began. */
+static bool shares(const struct lattice__allocation *job)
+{
+    return lattice__allocation_runs(job) ? job->is_shared : lattice__allocation_would_share(job);
 }
 
 static lattice_status check_company(const struct lattice__node *node,
@@ -81,45 +90,47 @@ static lattice_status check_company(const struct lattice__node *node,
     if (!lattice__node_is_in_service(node))
         return lattice__fail(error, LATTICE_ERR_STATE, "", "node %s is out of service", node->name);
     LIST_FOR_EACH (each, &node->occupants, struct lattice__occupant, link) {
-        if (!each->is.shared || !lattice__allocation_would_share(job) || each->is.job == job->id)
+        if (!each->is.shared || !shares(job) || each->is.job == job->id)
             return lattice__fail(error, LATTICE_ERR_STATE, "", "node %s belongs to job %" PRIu64,
                                  node->name, each->is.job);
     }
     return LATTICE_OK;
 }
 
-/* Up to `most` of the lowest that are free and not held, and suspect ones only if it must. */
-static void choose_gpus(const lattice_state *state, const struct lattice__node *node,
-                        const char *replay_gpu, uint32_t most, PB(Occupant) *part)
+/* Up to `most` of those that are free and not held, and suspect ones only if it must. */
+static lattice_status choose_gpus(const lattice_state *state, const struct lattice__node *node,
+                                  const char *replay_gpu, uint32_t most, PB(Occupant) *part,
+                                  lattice_error *error)
 {
-    uint32_t count = LESSER(lattice__node_attributes(node).gpu_count, LATTICE__MOST_NODE_GPUS);
-    enum {
-        BARRED,
-        TRUSTED,
-        SUSPECT
-    } kinds[LATTICE__MOST_NODE_GPUS];
-    for (uint32_t i = 0; i < count; i++) {
-        const struct lattice__card *card = lattice__node_card(state, node, i);
-        if (*replay_gpu)
-            kinds[i] = card && strcmp(card->uuid, replay_gpu) == 0 ? TRUSTED : BARRED;
-        else if (lattice__card_state(card) == PB_ENUM(TRUST_STATE, SUSPECT))
-            kinds[i] = SUSPECT;
-        else
-            kinds[i] = lattice__card_is_held(card) ? BARRED : TRUSTED;
-    }
+    PB(NodeAttributes) all = lattice__node_attributes(node);
+    uint32_t count = LESSER(all.gpu_count, LATTICE__MOST_NODE_GPUS), trusted_count = 0;
+    if (!count || !most)
+        return LATTICE_OK;
+    uint64_t taken[LATTICE__GPU_WORDS] = { 0 }, trusted[LATTICE__GPU_WORDS] = { 0 },
+             suspect[LATTICE__GPU_WORDS] = { 0 };
     LIST_FOR_EACH (each, &node->occupants, struct lattice__occupant, link) {
         for (size_t i = 0; i < each->is.n_gpus; i++)
-            kinds[each->gpus[i] % LATTICE__MOST_NODE_GPUS] = BARRED;
+            lattice__bitset_put(taken, each->gpus[i] % LATTICE__MOST_NODE_GPUS, true);
     }
-    uint32_t suspects_needed = most;
-    for (uint32_t i = 0; i < count; i++)
-        suspects_needed -= suspects_needed && kinds[i] == TRUSTED;
-    for (uint32_t i = 0; i < count && part->n_gpus < most; i++) {
-        if (kinds[i] == BARRED || (kinds[i] == SUSPECT && !suspects_needed))
+    for (uint32_t i = 0; i < count; i++) {
+        const struct lattice__card *card = lattice__node_card(state, node, i);
+        if (lattice__bitset_has(taken, i) ||
+            (*replay_gpu ? !card || strcmp(card->uuid, replay_gpu) != 0
+                         : lattice__card_is_held(card)))
             continue;
-        suspects_needed -= kinds[i] == SUSPECT;
-        part->gpus[part->n_gpus++] = i;
+        bool is_trusted = lattice__card_state(card) != PB_ENUM(TRUST_STATE, SUSPECT);
+        lattice__bitset_put(is_trusted ? trusted : suspect, i, true);
+        trusted_count += is_trusted;
     }
+    bool needs_suspects = trusted_count < most;
+    struct lattice__gpu_choice choice;
+    TRY(lattice__hardware_choose_gpus(all.hardware, needs_suspects ? suspect : trusted,
+                                      needs_suspects ? trusted : NULL, most, &choice, error));
+    for (uint32_t i = 0; i < count; i++) {
+        if (lattice__bitset_has(choice.gpus, i))
+            part->gpus[part->n_gpus++] = i;
+    }
+    return LATTICE_OK;
 }
 
 lattice_status lattice__node_occupy(const lattice_state *state, struct lattice__node *node,
@@ -129,14 +140,14 @@ lattice_status lattice__node_occupy(const lattice_state *state, struct lattice__
     uint32_t gpus[LATTICE__MOST_NODE_GPUS];
     PB(Occupant) part = PB_INIT(OCCUPANT);
     part.job = job->id;
-    part.attempt = job->attempt + 1;
+    part.attempt = job->attempt + !lattice__allocation_runs(job);
     part.serial = state->records->command_count + 1;
-    part.shared = lattice__allocation_would_share(job);
+    part.shared = shares(job);
     part.gpus = gpus;
     const PB(Constraints) *wanted = lattice__spec_constraints(job->submission->spec);
     PB(NodeAttributes) all = lattice__node_attributes(node);
-    choose_gpus(state, node, job->submission->replay_gpu,
-                part.shared ? wanted->gpu_count : all.gpu_count, &part);
+    TRY(choose_gpus(state, node, job->submission->replay_gpu,
+                    part.shared ? wanted->gpu_count : all.gpu_count, &part, error));
     if (!part.shared && part.n_gpus < LESSER(wanted->gpu_count, all.gpu_count))
         return lattice__fail(error, LATTICE_ERR_STATE, "",
                              "too many GPUs of node %s are held for job %" PRIu64, node->name,

@@ -28,6 +28,7 @@ lattice_status lattice__apply_release(lattice_state *state, const PB(Release) *r
             continue;
         each->is_held_next = each->is_held_by_admin = false;
         lattice__job_forgive(state, each);
+        lattice__staging_retry(state, each);
         if (!each->is_held)
             continue;
         each->is_held = false;
@@ -75,8 +76,9 @@ static bool is_ending(const struct lattice__allocation *job)
            (job->cause == PB_ENUM(CAUSE, CANCELLED) || job->cause == PB_ENUM(CAUSE, OUTCOME_LOST));
 }
 
-static lattice_status check_requeue(const lattice_state *state,
-                                    const struct lattice__allocation *job, lattice_error *error)
+lattice_status lattice__job_check_requeue(const lattice_state *state,
+                                          const struct lattice__allocation *job,
+                                          lattice_error *error)
 {
     const PB(AllocationSpec) *spec = job->submission->spec;
     const char *obstacle = NULL;
@@ -93,12 +95,12 @@ static lattice_status check_requeue(const lattice_state *state,
 }
 
 lattice_status lattice__apply_requeue(lattice_state *state, const PB(Pause) *pause,
-                                      lattice_error *error)
+                                      uint64_t time_ms, lattice_error *error)
 {
     struct lattice__allocation *job;
     struct lattice__jobs jobs;
     TRY(find_live(state, pause->id, pause->whole_array, &job, &jobs, error));
-    TRY(check_requeue(state, job, error));
+    TRY(lattice__job_check_requeue(state, job, error));
     if (jobs.count == 1 && is_ending(job))
         return lattice__fail(error, LATTICE_ERR_STATE, "Submit it again to run it again.",
                              "job %" PRIu64 " is being stopped for good", job->id);
@@ -107,7 +109,8 @@ lattice_status lattice__apply_requeue(lattice_state *state, const PB(Pause) *pau
     for (size_t i = 0; i < jobs.count; i++) {
         struct lattice__allocation *each = jobs.items[i];
         if (each && lattice__allocation_runs(each) && !is_ending(each))
-            lattice__job_stop(state, each, PB_ENUM(CAUSE, REQUESTED));
+            lattice__job_stop_gently(state, each, PB_ENUM(CAUSE, REQUESTED),
+                                     PB_ENUM(CHECKPOINT_REASON, REQUESTED), time_ms);
     }
     return LATTICE_OK;
 }

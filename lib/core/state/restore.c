@@ -67,6 +67,7 @@ static lattice_status read_header(struct reader *reader, const PB(SnapshotHeader
     records->epoch = header->epoch;
     records->forgotten_size = header->forgotten_size;
     records->forgotten_end_ms = header->forgotten_end_ms;
+    records->domains.last_vni = header->last_vni;
     records->last_id = header->last_id;
     records->last_node_number = header->last_node_number;
     records->command_count = header->command_count;
@@ -118,6 +119,8 @@ static lattice_status read_policy(lattice_state *state, const PB(SnapshotRecord)
         return lattice__apply_set_topology(state, record->topology, error);
     case PB_KIND(SNAPSHOT_RECORD, CONFIG):
         return lattice__apply_set_config(state, record->config, error);
+    case PB_KIND(SNAPSHOT_RECORD, DOMAIN):
+        return lattice__domain_add(state, record->domain, error);
     case PB_KIND(SNAPSHOT_RECORD, FLEET_HEALTH): {
         PB(HealthUpdate) update = PB_INIT(HEALTH_UPDATE);
         update.fleet = record->fleet_health;
@@ -167,6 +170,8 @@ static lattice_status read_node(struct reader *reader, const PB(StoredNode) *sto
         if (!occupant)
             return lattice__fail_nomem(error);
         lattice__list_append(&node->occupants, &occupant->link);
+        TRY(as_damage(lattice__address_restore(&reader->state, node, occupant, error), "node",
+                      error));
     }
     for (size_t i = 0; i < stored->n_holds; i++) {
         struct lattice__hold *hold = lattice__hold_new(stored->holds[i]);
@@ -218,6 +223,8 @@ static lattice_status read_array(struct reader *reader, const PB(StoredArray) *s
     TRY(lattice__array_add(reader->state.records, stored->id, stored->submission,
                            LATTICE__LARGEST_ARRAY, &array, error));
     reader->first_free_of_arrays = stored->id + array->count;
+    if (stored->staging && !(array->staging = lattice__message_clone(stored->staging)))
+        return lattice__fail_nomem(error);
     array->fates = (struct lattice__fates){ 0 };
     for (size_t i = 0; i < array->count; i++) {
         if (stored->fates.len != array->count || stored->fates.data[i] >= LATTICE__FATE_COUNT)
@@ -257,6 +264,9 @@ static lattice_status add_job(struct reader *reader, const PB(StoredAllocation) 
     draft.detail = draft.hold_reason = NULL;
     draft.labels = NULL;
     draft.steps = NULL;
+    draft.checkpoints = NULL;
+    draft.staging = NULL;
+    draft.scaling = NULL;
     draft.kept_step_count = 0;
     struct lattice__allocation *job = lattice__allocation_add(records, &draft);
     if (!job)
@@ -271,6 +281,10 @@ static lattice_status add_job(struct reader *reader, const PB(StoredAllocation) 
         !copy_names(&job->gpu_uuids, stored->gpu_uuids, stored->n_gpu_uuids) ||
         !copy_names(&job->avoided, stored->avoided_nodes, stored->n_avoided_nodes) ||
         !copy_names(&job->fingerprints, stored->fingerprints, stored->n_fingerprints) ||
+        (stored->checkpoints &&
+         !(job->checkpoints = lattice__message_clone(stored->checkpoints))) ||
+        (stored->staging && !(job->staging = lattice__message_clone(stored->staging))) ||
+        (stored->scaling && !(job->scaling = lattice__message_clone(stored->scaling))) ||
         (*stored->hold_reason && !(job->hold_reason = lattice__strdup(stored->hold_reason))) ||
         (*stored->detail && !(job->detail = lattice__strdup(stored->detail))) ||
         (stored->n_gpu_indices &&
@@ -283,6 +297,11 @@ static lattice_status add_job(struct reader *reader, const PB(StoredAllocation) 
         return LATTICE_OK;
     }
     TRY(lattice__allocation_enrol(&reader->state, job, error));
+    struct lattice__domain *domain = lattice__state_domain(&reader->state, job->vni);
+    if (job->vni && !domain)
+        return LATTICE_ERR_CORRUPT;
+    if (domain)
+        lattice__job_enter_domain(job, domain);
     if (lattice__allocation_runs(job))
         lattice__count_attempt(job, 1);
     if (job->array && job->array->concurrency)
@@ -352,6 +371,7 @@ static lattice_status read_end(struct reader *reader, const PB(SnapshotEnd) *end
     if (end->n_finished != records->finished_count || reader->at != reader->end ||
         !records->config.default_vcluster)
         return damaged("end", error);
+    lattice__domains_settle(&reader->state);
     reader->has_end = true;
     return LATTICE_OK;
 }

@@ -45,6 +45,7 @@ static void write_header(struct writer *writer, const lattice_state *state)
     header.epoch = records->epoch;
     header.forgotten_size = records->forgotten_size;
     header.forgotten_end_ms = records->forgotten_end_ms;
+    header.last_vni = records->domains.last_vni;
     header.ledger_key = PB_BYTES_OF(records->ledger_key);
     header.ledger_size = records->frontier.size;
     ProtobufCBinaryData peaks[ARRAY_LENGTH(records->frontier.peaks)];
@@ -88,6 +89,8 @@ static void write_policies(struct writer *writer, struct lattice__records *recor
     if (records->topology.is)
         WRITE_RECORD(writer, TOPOLOGY, .topology = records->topology.is);
     WRITE_RECORD(writer, CONFIG, .config = &records->config.set);
+    LIST_FOR_EACH (domain, &records->domains.all, struct lattice__domain, link)
+        WRITE_RECORD(writer, DOMAIN, .domain = &domain->is);
 }
 
 static void write_node(struct writer *writer, const struct lattice__node *node)
@@ -169,6 +172,7 @@ static void write_array(struct writer *writer, const struct lattice__array *arra
     stored.id = array->id;
     stored.submission = array->submission;
     stored.fates = (ProtobufCBinaryData){ array->count, array->fate_of };
+    stored.staging = array->staging;
     WRITE_RECORD(writer, ARRAY, .array = &stored);
 }
 
@@ -185,7 +189,7 @@ static bool is_repeat(const struct lattice__allocation *task,
            next->is_held_by_admin == task->is_held_by_admin && next->blocker == task->blocker &&
            next->walltime_seconds == task->walltime_seconds &&
            next->preemption_class == task->preemption_class && next->nice == task->nice &&
-           are_same(next->labels, task->labels) &&
+           next->vni == task->vni && are_same(next->labels, task->labels) &&
            strcmp(lattice__text_field(next->hold_reason), lattice__text_field(task->hold_reason)) ==
                0;
 }
@@ -262,7 +266,9 @@ lattice_status lattice_state_save(const lattice_state *state, void **bytes, size
     LIST_FOR_EACH (leaf, &records->leaves, struct lattice__leaf, link)
         write_leaf(&writer, leaf);
     write_end(&writer, records);
-    if (writer.bytes.failed || writer.arena.failed || !lattice__list_is_empty(&records->unrecorded))
+    if (writer.bytes.failed || writer.arena.failed ||
+        !lattice__list_is_empty(&records->unrecorded) ||
+        !lattice__list_is_empty(&records->shrinking))
         return lattice__fail_nomem(error);
     *size = writer.bytes.size;
     *bytes = MOVE(writer.bytes.data);

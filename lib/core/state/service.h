@@ -4,6 +4,7 @@
 
 #include "base/macros.h"
 #include "core/message/job.h"
+#include "core/message/workload.h"
 
 #define LATTICE__RESIZE_ACTION "JobResized"
 
@@ -11,12 +12,6 @@ static inline bool lattice__spec_is_reactive(const PB(AllocationSpec) *spec)
 {
     const PB(Lifecycle) *lifecycle = lattice__spec_lifecycle(spec);
     return lifecycle->type == PB_ENUM(LIFECYCLE_TYPE, REACTIVE) && lifecycle->scale_policy;
-}
-
-static inline bool lattice__spec_is_service(const PB(AllocationSpec) *spec)
-{
-    PB(LifecycleType) type = lattice__spec_lifecycle(spec)->type;
-    return type == PB_ENUM(LIFECYCLE_TYPE, UNBOUNDED) || type == PB_ENUM(LIFECYCLE_TYPE, REACTIVE);
 }
 
 /* These two are for a reactive one. Each of its attempts starts with the first. */

@@ -5,10 +5,10 @@
 #include "core/state/apply.h"
 
 static lattice_status check_job(const struct lattice__allocation *job, const PB(Start) *start,
-                                lattice_error *error)
+                                uint64_t time_ms, lattice_error *error)
 {
-    if (!lattice__state_is_waiting(job->state) || job->is_held || job->blocker ||
-        start->attempt != job->attempt + 1 ||
+    if (!lattice__state_is_waiting(job->state) || lattice__job_is_kept_back(job) ||
+        time_ms < job->restart_time_ms || start->attempt != job->attempt + 1 ||
         (start->has_shared_case && !start->shared != !lattice__allocation_would_share(job)))
         return lattice__fail(error, LATTICE_ERR_STATE, "Read its state, and decide again.",
                              "job %" PRIu64 " is not waiting for attempt %u", start->id,
@@ -16,6 +16,10 @@ static lattice_status check_job(const struct lattice__allocation *job, const PB(
 
     const PB(Resources) *resources = lattice__spec_resources(job->submission->spec);
     uint32_t least = GREATER(resources->nodes, 1), most = GREATER(resources->max_nodes, least);
+    if (lattice__spec_is_reactive(job->submission->spec)) {
+        least = lattice__spec_min_replicas(job->submission->spec);
+        most = lattice__spec_max_replicas(job->submission->spec);
+    }
     if (start->n_nodes < least || start->n_nodes > most)
         return lattice__fail(error, LATTICE_ERR_INVALID, "",
                              "job %" PRIu64 " takes from %u to %u nodes, not %zu", start->id, least,
@@ -23,23 +27,25 @@ static lattice_status check_job(const struct lattice__allocation *job, const PB(
     return LATTICE_OK;
 }
 
-static lattice_status check_quotas(const struct lattice__allocation *job, size_t node_count,
-                                   lattice_error *error)
+lattice_status lattice__job_check_quotas(const struct lattice__allocation *job, size_t more_nodes,
+                                         lattice_error *error)
 {
     const struct lattice__user *user = job->user;
     const struct lattice__tenant *tenant = user->tenant;
     PB(UserLimits) limits = lattice__user_limits(tenant, user);
+    uint64_t more_jobs = !lattice__allocation_runs(job);
     const struct {
         const char *who, *name, *unit;
         uint64_t most, has, needs;
     } quotas[] = {
         { "tenant", tenant->name, "nodes", tenant->spec.max_nodes, tenant->tally.nodes,
-          node_count },
+          more_nodes },
         { "tenant", tenant->name, "running jobs", tenant->spec.max_concurrent_allocations,
-          tenant->tally.running, 1 },
-        { "user", user->name, "running jobs", limits.max_running_jobs, user->tally.running, 1 },
+          tenant->tally.running, more_jobs },
+        { "user", user->name, "running jobs", limits.max_running_jobs, user->tally.running,
+          more_jobs },
         { "user", user->name, "GPUs", limits.max_gpus, user->tally.asked_gpus,
-          node_count * lattice__spec_constraints(job->submission->spec)->gpu_count },
+          more_nodes * lattice__spec_constraints(job->submission->spec)->gpu_count },
     };
     for (size_t i = 0; i < ARRAY_LENGTH(quotas); i++) {
         if (quotas[i].most && quotas[i].needs && quotas[i].has + quotas[i].needs > quotas[i].most)
@@ -75,21 +81,27 @@ static lattice_status occupy(lattice_state *state, const struct lattice__allocat
     return LATTICE_OK;
 }
 
-/* Only counts them if `uuids` is NULL. */
-static uint32_t list_cards(const lattice_state *state, const PB(Start) *start, char **uuids)
+uint32_t lattice__cards_list(const lattice_state *state, uint64_t id, uint32_t attempt,
+                             char *const *nodes, size_t count, char **uuids)
 {
-    uint32_t count = 0;
-    for (size_t i = 0; i < start->n_nodes && state->records->cards_by_uuid.count; i++) {
-        const struct lattice__node *node = lattice__state_node(state, start->nodes[i]);
-        const PB(Occupant) *part = &lattice__node_occupant(node, start->id, start->attempt)->is;
+    uint32_t found = 0;
+    for (size_t i = 0; i < count && state->records->cards_by_uuid.count; i++) {
+        const struct lattice__node *node = lattice__state_node(state, nodes[i]);
+        const PB(Occupant) *part = &lattice__node_occupant(node, id, attempt)->is;
         for (size_t j = 0; j < part->n_gpus; j++) {
             struct lattice__card *card = lattice__node_card(state, node, part->gpus[j]);
             if (card && uuids)
-                uuids[count] = card->uuid;
-            count += card != NULL;
+                uuids[found] = card->uuid;
+            found += card != NULL;
         }
     }
-    return count;
+    return found;
+}
+
+static uint32_t list_cards(const lattice_state *state, const PB(Start) *start, char **uuids)
+{
+    return lattice__cards_list(state, start->id, start->attempt, start->nodes, start->n_nodes,
+                               uuids);
 }
 
 /* False, with the job as it was, when memory runs out. */
@@ -107,34 +119,34 @@ static bool note_cards(const lattice_state *state, const PB(Start) *start,
     return true;
 }
 
-/* Gives one for each node, one for all, or none if none is known. False when memory runs out. */
-static bool copy_fingerprints(const lattice_state *state, const PB(Start) *start, char ***copy,
-                              uint32_t *count)
+bool lattice__fingerprints_copy(const lattice_state *state, char *const *nodes, size_t node_count,
+                                char ***copy, uint32_t *count)
 {
     if (!state->records->conformance.fingerprints_by_hash.count)
         return true;
-    OWNED(lattice_free) char **lent = lattice__calloc(start->n_nodes, sizeof(*lent));
+    OWNED(lattice_free) char **lent = lattice__calloc(node_count, sizeof(*lent));
     if (!lent)
         return false;
     bool are_alike = true;
-    for (size_t i = 0; i < start->n_nodes; i++) {
-        lent[i] = lattice__node_fingerprint(lattice__state_node(state, start->nodes[i]));
+    for (size_t i = 0; i < node_count; i++) {
+        lent[i] = lattice__node_fingerprint(lattice__state_node(state, nodes[i]));
         are_alike &= strcmp(lent[i], lent[0]) == 0;
     }
-    *count = are_alike ? *lent[0] != '\0' : (uint32_t)start->n_nodes;
+    *count = are_alike ? *lent[0] != '\0' : (uint32_t)node_count;
     return !*count || (*copy = lattice__names_copy(lent, *count));
 }
 
 /* A fingerprint may have changed since the nodes were chosen. */
-static lattice_status check_conformance(const lattice_state *state,
-                                        const struct lattice__allocation *job,
-                                        const PB(Start) *start, lattice_error *error)
+lattice_status lattice__job_check_conformance(const lattice_state *state,
+                                              const struct lattice__allocation *job,
+                                              char *const *nodes, size_t count,
+                                              lattice_error *error)
 {
     if (!lattice__spec_constraints(job->submission->spec)->require_conformance)
         return LATTICE_OK;
     const char *first = NULL;
-    for (size_t i = 0; i < start->n_nodes; i++) {
-        const struct lattice__node *node = lattice__state_node(state, start->nodes[i]);
+    for (size_t i = 0; i < count; i++) {
+        const struct lattice__node *node = lattice__state_node(state, nodes[i]);
         const char *group = lattice__node_attributes(node).conformance_group;
         first = first ? first : group;
         if (!*group || node->conformance.drifted_since_ms || strcmp(group, first) != 0)
@@ -152,12 +164,16 @@ static uint64_t fraction(uint64_t part, uint64_t whole)
     return whole ? GREATER(part * LATTICE__MILLINODES / whole, 1) : 0;
 }
 
-static void measure(const lattice_state *state, struct lattice__allocation *job)
+void lattice__attempt_measure(const lattice_state *state, struct lattice__allocation *job)
 {
     job->cpus = job->gpus = job->millinodes = 0;
     for (size_t i = 0; i < job->node_count; i++) {
         const struct lattice__node *node = lattice__state_node(state, job->nodes[i]);
-        const PB(Occupant) *part = &lattice__node_occupant(node, job->id, job->attempt)->is;
+        const struct lattice__occupant *occupant =
+            node ? lattice__node_occupant(node, job->id, job->attempt) : NULL;
+        if (!occupant)
+            continue;
+        const PB(Occupant) *part = &occupant->is;
         PB(NodeAttributes) all = lattice__node_attributes(node);
         uint64_t of_cpus = fraction(part->cpus, all.cpus),
                  of_gpus = fraction(part->n_gpus, all.gpu_count),
@@ -181,18 +197,53 @@ static uint64_t walltime_from(const lattice_state *state, const struct lattice__
     return LESSER(GREATER(seconds, 1), INT32_MAX);
 }
 
-lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start, uint64_t time_ms,
-                                    lattice_error *error)
+/* What an attempt has to allocate for its checkpoints and its scaling. */
+struct outset {
+    PB(StoredCheckpoints) *checkpoints;
+    PB(ScalingStatus) *scaling;
+};
+
+static void clear_outset_at_exit(struct outset *outset)
 {
-    struct lattice__allocation *job;
-    TRY(lattice__state_find_allocation(state, start->id, &job, error));
-    TRY(check_job(job, start, error));
-    TRY(check_quotas(job, start->n_nodes, error));
-    TRY(lattice__check_nodes_exist(state, start->nodes, start->n_nodes, error));
-    TRY(check_conformance(state, job, start, error));
+    lattice__message_free(outset->checkpoints);
+    lattice__message_free(outset->scaling);
+}
+
+static bool prepare_outset(const lattice_state *state, const struct lattice__allocation *job,
+                           const PB(Start) *start, uint64_t time_ms, struct outset *outset)
+{
+    PB(ScalingStatus) scaling = PB_INIT(SCALING_STATUS);
+    scaling.wanted_nodes = (uint32_t)start->n_nodes;
+    scaling.changed_time_ms = time_ms;
+    return (!lattice__spec_makes_checkpoints(job->submission->spec) ||
+            (outset->checkpoints = lattice__checkpoints_for_start(state, job))) &&
+           (!lattice__spec_is_reactive(job->submission->spec) ||
+            (outset->scaling = lattice__message_clone(&scaling)));
+}
+
+static void take_outset(const lattice_state *state, struct lattice__allocation *job,
+                        struct outset *outset)
+{
+    lattice__message_free(job->checkpoints);
+    lattice__message_free(job->scaling);
+    job->checkpoints = MOVE(outset->checkpoints);
+    job->scaling = MOVE(outset->scaling);
+    job->resized_ms = job->restart_time_ms = 0;
+    job->is_isolated = state->records->config.network.enforces;
+    for (size_t i = 0; job->domain && i < job->node_count; i++) {
+        const struct lattice__node *node = lattice__state_node(state, job->nodes[i]);
+        lattice__address_give(job->domain, node,
+                              lattice__node_occupant(node, job->id, job->attempt));
+    }
+}
+
+static lattice_status begin(lattice_state *state, struct lattice__allocation *job,
+                            const PB(Start) *start, uint64_t time_ms, lattice_error *error)
+{
     uint64_t walltime_seconds = walltime_from(state, job, time_ms);
     TRY(lattice__check_reservations(state, job, start->nodes, start->n_nodes, time_ms,
                                     lattice__limit_ms(time_ms, walltime_seconds), error));
+    TRY(lattice__addresses_reserve(job->domain, start->n_nodes, error));
     bool is_shared = lattice__allocation_would_share(job);
     uint32_t gpus = is_shared ? lattice__spec_constraints(job->submission->spec)->gpu_count : 0;
     OWNED(lattice_free) char **names = lattice__names_copy(start->nodes, start->n_nodes);
@@ -201,8 +252,10 @@ lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start
         gpus ? lattice__calloc(LESSER(gpus, LATTICE__MOST_NODE_GPUS), sizeof(uint32_t)) : NULL;
     OWNED(lattice_free) char **fingerprints = NULL;
     uint32_t fingerprint_count = 0;
-    if (!names || (gpus && !gpu_indices) ||
-        !copy_fingerprints(state, start, &fingerprints, &fingerprint_count))
+    OWNED(clear_outset) struct outset outset = { 0 };
+    if (!names || (gpus && !gpu_indices) || !prepare_outset(state, job, start, time_ms, &outset) ||
+        !lattice__fingerprints_copy(state, start->nodes, start->n_nodes, &fingerprints,
+                                    &fingerprint_count))
         return lattice__fail_nomem(error);
     TRY(occupy(state, job, start, error));
     if (!note_cards(state, start, job)) {
@@ -235,9 +288,27 @@ lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start
     job->failed_node = job->signal = 0;
     job->has_never_started = job->is_lost = false;
     job->probe_mismatches = 0;
-    measure(state, job);
+    take_outset(state, job, &outset);
+    lattice__attempt_measure(state, job);
     lattice__count_attempt(job, 1);
     lattice__emit(state, LATTICE_EVENT_JOB_STARTED, job->id, NULL);
     lattice__dependents_wake(state, job, time_ms);
     return LATTICE_OK;
+}
+
+lattice_status lattice__apply_start(lattice_state *state, const PB(Start) *start, uint64_t time_ms,
+                                    lattice_error *error)
+{
+    struct lattice__allocation *job;
+    TRY(lattice__state_find_allocation(state, start->id, &job, error));
+    TRY(check_job(job, start, time_ms, error));
+    TRY(lattice__job_check_quotas(job, start->n_nodes, error));
+    TRY(lattice__check_nodes_exist(state, start->nodes, start->n_nodes, error));
+    TRY(lattice__job_check_conformance(state, job, start->nodes, start->n_nodes, error));
+    bool was_member = job->domain;
+    TRY(lattice__job_join_at_start(state, job, start->n_nodes, time_ms, error));
+    lattice_status status = begin(state, job, start, time_ms, error);
+    if (status != LATTICE_OK && !was_member)
+        lattice__job_leave_domain(state->records, job);
+    return status;
 }

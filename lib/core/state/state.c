@@ -29,6 +29,10 @@ void lattice__records_free(struct lattice__records *records)
         lattice__dag_free(records, dag);
     LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link)
         lattice__node_free(records, node);
+    LIST_FOR_EACH (domain, &records->domains.all, struct lattice__domain, link)
+        lattice__domain_free(records, domain);
+    lattice__map_clear(&records->domains.by_vni);
+    lattice__map_clear(&records->domains.by_key);
     LIST_FOR_EACH (tenant, &records->tenants, struct lattice__tenant, link)
         lattice__tenant_free(tenant);
     LIST_FOR_EACH (vcluster, &records->vclusters, struct lattice__vcluster, link)
@@ -148,7 +152,7 @@ static lattice_status dispatch(lattice_state *state, const PB(Command) *command,
     case PB_KIND(COMMAND, DELETE_TENANT):
         return lattice__apply_delete_tenant(state, command->delete_tenant->name, error);
     case PB_KIND(COMMAND, PREEMPT):
-        return lattice__apply_preempt(state, command->preempt, error);
+        return lattice__apply_preempt(state, command->preempt, time_ms, error);
     case PB_KIND(COMMAND, UPDATE):
         return lattice__apply_update(state, command->update, error);
     case PB_KIND(COMMAND, SUBMIT_DAG):
@@ -199,7 +203,22 @@ static lattice_status dispatch(lattice_state *state, const PB(Command) *command,
     case PB_KIND(COMMAND, HOLD_JOB):
         return lattice__apply_hold_job(state, command->hold_job, error);
     case PB_KIND(COMMAND, REQUEUE):
-        return lattice__apply_requeue(state, command->requeue, error);
+        return lattice__apply_requeue(state, command->requeue, time_ms, error);
+    case PB_KIND(COMMAND, ASK_CHECKPOINT):
+        return lattice__apply_ask_checkpoint(state, command->ask_checkpoint, time_ms, job_id,
+                                             error);
+    case PB_KIND(COMMAND, NOTE_CHECKPOINT):
+        return lattice__apply_note_checkpoint(state, command->note_checkpoint, time_ms, error);
+    case PB_KIND(COMMAND, SCALE):
+        return lattice__apply_scale(state, command->scale, time_ms, error);
+    case PB_KIND(COMMAND, GROW):
+        return lattice__apply_grow(state, command->grow, time_ms, error);
+    case PB_KIND(COMMAND, SHRINK):
+        return lattice__apply_shrink(state, command->shrink, error);
+    case PB_KIND(COMMAND, SET_STAGING):
+        return lattice__apply_set_staging(state, command->set_staging, error);
+    case PB_KIND(COMMAND, CHANGE_DOMAIN):
+        return lattice__apply_change_domain(state, command->change_domain, time_ms, error);
     case PB_KIND(COMMAND, SET_LIMITS):
         lattice__records_set_limits(state->records, command->set_limits);
         return LATTICE_OK;
@@ -239,6 +258,15 @@ static lattice_status apply_once(lattice_state *state, const PB(Command) *comman
     return LATTICE_OK;
 }
 
+/* Does what a command left to be done. False when memory runs out; it can be called again. */
+static bool follow_up(lattice_state *state)
+{
+    if (!lattice__shrink_jobs(state) || !lattice__record_jobs(state))
+        return false;
+    lattice__domains_settle(state);
+    return true;
+}
+
 lattice_status lattice_state_apply(lattice_state *state, const lattice_command *command,
                                    lattice_verdict *verdict, lattice_error *error)
 {
@@ -247,12 +275,13 @@ lattice_status lattice_state_apply(lattice_state *state, const lattice_command *
     TRY(lattice__command_unpack(&arena, command, &message, error));
 
     lattice_verdict reached = { 0 };
-    bool owes_entries = !lattice__list_is_empty(&state->records->unrecorded);
-    if ((owes_entries && !lattice__record_jobs(state)) || !lattice__review_nodes(state) ||
+    bool owes_entries = !lattice__list_is_empty(&state->records->unrecorded) ||
+                        !lattice__list_is_empty(&state->records->shrinking);
+    if ((owes_entries && !follow_up(state)) || !lattice__review_nodes(state) ||
         apply_once(state, message, &reached.result, &reached.refusal) == LATTICE_ERR_NOMEM)
         return lattice__fail_nomem(error);
-    state->records->conformance.unreviewed_ms = message->time_ms;
-    if (lattice__record_jobs(state))
+    state->records->conformance.unreviewed_ms = state->records->last_time_ms = message->time_ms;
+    if (follow_up(state))
         lattice__review_nodes(state);
     state->records->command_count++;
     *verdict = reached;

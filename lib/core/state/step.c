@@ -92,10 +92,9 @@ lattice_status lattice__job_check_takes_steps(const struct lattice__allocation *
     if (!lattice__allocation_runs(job))
         return lattice__fail(error, LATTICE_ERR_STATE, "`lattice why` says what it waits for.",
                              "job %" PRIu64 " is not running yet", job->id);
-    if (job->cause)
-        return lattice__fail(error, LATTICE_ERR_STATE, "`lattice status` shows why.",
-                             "job %" PRIu64 " is being stopped", job->id);
-    return LATTICE_OK;
+    /* It may need a step to write its checkpoint. */
+    return lattice__job_stops_after_checkpoint(job) ? LATTICE_OK
+                                                    : lattice__job_check_goes_on(job, error);
 }
 
 bool lattice__job_has_room_for_step(const struct lattice__allocation *job,
@@ -299,6 +298,31 @@ void lattice__steps_cancel(struct lattice__records *records, struct lattice__all
     if (surplus)
         memmove(job->steps, job->steps + surplus, job->kept_step_count * sizeof(void *));
     trim(records, job);
+}
+
+void lattice__steps_lose_node(lattice_state *state, struct lattice__allocation *job, uint32_t index,
+                              uint64_t time_ms)
+{
+    bool has_ended_any = false;
+    for (size_t i = 0; i < job->kept_step_count; i++) {
+        PB(StoredStep) *step = job->steps[i];
+        bool was_there = false;
+        for (size_t j = 0; j < step->n_nodes; j++) {
+            was_there |= step->nodes[j] == index;
+            step->nodes[j] -= step->nodes[j] >= index;
+        }
+        step->root -= step->root >= index;
+        if (!was_there || !lattice__step_runs(step))
+            continue;
+        state->records->stored_bytes -= weigh(step);
+        conclude(step, PB_ENUM(ALLOCATION_STATE, CANCELLED), "one of its nodes left the job",
+                 time_ms);
+        state->records->stored_bytes += weigh(step);
+        has_ended_any = true;
+    }
+    if (has_ended_any)
+        lattice__emit(state, LATTICE_EVENT_STEP_CHANGED, job->id, NULL);
+    trim(state->records, job);
 }
 
 static void stop_session(lattice_state *state, struct lattice__allocation *job, int32_t exit_code,

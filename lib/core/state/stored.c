@@ -53,6 +53,16 @@ PB(StoredAllocation) lattice__allocation_store(const struct lattice__allocation 
     stored.lost = allocation->is_lost;
     stored.fingerprints = allocation->fingerprints;
     stored.n_fingerprints = allocation->fingerprint_count;
+    stored.checkpoints = allocation->checkpoints;
+    stored.staging = allocation->staging;
+    stored.scaling = allocation->scaling;
+    stored.resized_ms = allocation->resized_ms;
+    stored.restarts = allocation->restarts;
+    stored.quick_failures = allocation->quick_failures;
+    stored.restart_time_ms = allocation->restart_time_ms;
+    stored.failed_prologues = allocation->failed_prologues;
+    stored.vni = allocation->vni;
+    stored.isolated = allocation->is_isolated;
     return stored;
 }
 
@@ -60,11 +70,11 @@ bool lattice__stored_allocation_is_whole(const PB(StoredAllocation) *stored)
 {
     const PB(Submission) *submission = stored->submission;
     bool needs_nodes = stored->attempt || stored->state == PB_ENUM(ALLOCATION_STATE, RUNNING) ||
-                       stored->lost || lattice__cause_is_hardware(stored->cause) ||
+                       stored->lost || lattice__cause_has_node(stored->cause) ||
                        stored->cause == PB_ENUM(CAUSE, OUTCOME_LOST);
     return submission && submission->spec && submission->owner && stored->state &&
            (!needs_nodes || stored->failed_node < stored->n_nodes) &&
-           lattice__steps_are_whole(stored);
+           lattice__steps_are_whole(stored) && lattice__checkpoints_are_whole(stored->checkpoints);
 }
 
 struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation) *stored)
@@ -119,5 +129,15 @@ struct lattice__allocation lattice__allocation_borrow(const PB(StoredAllocation)
         .is_lost = stored->lost,
         .fingerprints = stored->fingerprints,
         .fingerprint_count = (uint32_t)stored->n_fingerprints,
+        .checkpoints = stored->checkpoints,
+        .staging = stored->staging,
+        .scaling = stored->scaling,
+        .resized_ms = stored->resized_ms,
+        .restarts = stored->restarts,
+        .quick_failures = stored->quick_failures,
+        .restart_time_ms = stored->restart_time_ms,
+        .failed_prologues = stored->failed_prologues,
+        .vni = stored->vni,
+        .is_isolated = stored->isolated,
     };
 }

@@ -90,6 +90,7 @@ static lattice_status add_jobs(lattice_state *state, struct lattice__allocation 
         if ((!job->script && spec->raw_script.len) || (!job->env && spec->inherited_env.len))
             return lattice__fail_nomem(error);
         TRY(lattice__allocation_enrol(state, job, error));
+        TRY(lattice__job_join_at_submission(state, job, error));
         first = job;
     }
     return LATTICE_OK;
@@ -141,8 +142,11 @@ void lattice__drafts_accept(lattice_state *state, uint64_t first_id, uint64_t ne
     for (uint64_t id = first_id; id < next_id && state->records->marks.count; id++)
         lattice__marks_pass_on(&state->records->marks, lattice__state_allocation(state, id));
     lattice__marks_trim(&state->records->marks);
-    for (uint64_t id = first_id; id < next_id; id++)
+    for (uint64_t id = first_id; id < next_id; id++) {
+        struct lattice__allocation *job = lattice__state_allocation(state, id);
+        job->awaits_vni = lattice__job_must_await_vni(state, job);
         lattice__emit(state, LATTICE_EVENT_JOB_SUBMITTED, id, NULL);
+    }
     for (uint64_t id = first_id; id < next_id; id++) {
         struct lattice__allocation *job = lattice__state_allocation(state, id);
         if (job->blocker == PB_ENUM(BLOCKER, ARRAY_THROTTLE))

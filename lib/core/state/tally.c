@@ -26,8 +26,8 @@ static void count_attempt(struct lattice__tally *tally, const struct lattice__al
         sign * job->node_count * lattice__spec_constraints(job->submission->spec)->gpu_count;
     tally->millinodes += sign * job->millinodes;
     tally->gpus += sign * job->gpus;
-    tally->millinode_starts += sign * job->millinodes * job->start_time_ms;
-    tally->gpu_starts += sign * job->gpus * job->start_time_ms;
+    tally->millinode_starts += sign * job->millinodes * lattice__job_span_start_ms(job);
+    tally->gpu_starts += sign * job->gpus * lattice__job_span_start_ms(job);
 }
 
 void lattice__count_attempt(const struct lattice__allocation *job, int sign)
@@ -54,24 +54,27 @@ static void add_to_days(struct lattice__tally *tally, struct lattice__day use, u
                                        last->node_ms + use.node_ms, last->gpu_ms + use.gpu_ms };
 }
 
-static struct lattice__day use_of(const struct lattice__allocation *job)
+static struct lattice__day use_of(const struct lattice__allocation *job, uint64_t end_ms)
 {
-    uint64_t run_ms = job->end_time_ms - job->start_time_ms;
-    return (struct lattice__day){ job->end_time_ms, job->millinodes * run_ms / LATTICE__MILLINODES,
+    uint64_t run_ms = end_ms - lattice__job_span_start_ms(job);
+    return (struct lattice__day){ end_ms, job->millinodes * run_ms / LATTICE__MILLINODES,
                                   job->gpus * run_ms };
 }
 
-bool lattice__charge_attempt(const lattice_state *state, const struct lattice__allocation *job)
+bool lattice__charge_reserve(const struct lattice__allocation *job)
 {
     struct lattice__tally *own = &job->user->tally, *tenants = &job->user->tenant->tally;
-    if (!RESERVE(own->days, own->day_capacity, own->day_count + 1) ||
-        !RESERVE(tenants->days, tenants->day_capacity, tenants->day_count + 1))
-        return false;
-    struct lattice__day use = use_of(job);
+    return RESERVE(own->days, own->day_capacity, own->day_count + 1) &&
+           RESERVE(tenants->days, tenants->day_capacity, tenants->day_count + 1);
+}
+
+void lattice__charge_span(const lattice_state *state, const struct lattice__allocation *job,
+                          uint64_t end_ms)
+{
+    struct lattice__day use = use_of(job, end_ms);
     uint64_t days_kept = GREATER(state->records->config.budget_period_days, LEAST_DAYS_KEPT);
-    add_to_days(own, use, days_kept);
-    add_to_days(tenants, use, days_kept);
-    return true;
+    add_to_days(&job->user->tally, use, days_kept);
+    add_to_days(&job->user->tenant->tally, use, days_kept);
 }
 
 /* A late report is charged to a later day than its own, so this goes back from the last. */
@@ -95,8 +98,8 @@ void lattice__refund_attempt(const lattice_state *state, const struct lattice__a
         tenant ? lattice__tenant_user(tenant, job->submission->owner->user) : NULL;
     if (!user)
         return;
-    take_from_days(&user->tally, use_of(job));
-    take_from_days(&tenant->tally, use_of(job));
+    take_from_days(&user->tally, use_of(job, job->end_time_ms));
+    take_from_days(&tenant->tally, use_of(job, job->end_time_ms));
 }
 
 /* The sums wrap alike, so their difference is right. It is below 0 if the clock was set back. */

@@ -76,6 +76,26 @@ static char *describe_cause(struct lattice__arena *arena,
         return "a requeue was asked for";
     case PB_ENUM(CAUSE, SESSION_ENDED):
         return "the session was ended";
+    case PB_ENUM(CAUSE, PROLOGUE_FAILED):
+        return lattice__arena_format(arena, "could not be set up on %s%s%s",
+                                     allocation->nodes[allocation->failed_node],
+                                     *detail ? ": " : "", detail);
+    case PB_ENUM(CAUSE, OUT_OF_MEMORY):
+        return *detail ? (char *)detail : "killed at its limit of memory";
+    case PB_ENUM(CAUSE, LIVENESS_FAILED):
+        return *detail ? (char *)detail : "its liveness probe failed";
+    case PB_ENUM(CAUSE, CHECKPOINT_TIMEOUT):
+        detail = allocation->checkpoints ? allocation->checkpoints->status->message : "";
+        return lattice__arena_format(arena,
+                                     "stopped without the checkpoint that it was asked for%s%s",
+                                     *detail ? ": " : "", detail);
+    case PB_ENUM(CAUSE, CHECKPOINT_UNAVAILABLE):
+        return "stopped without a checkpoint, since their directory could not be reached";
+    case PB_ENUM(CAUSE, DRAINED):
+        return allocation->checkpoints &&
+                       allocation->checkpoints->status->reason == PB_ENUM(CHECKPOINT_REASON, RISK)
+                   ? "moved off hardware that is under suspicion"
+                   : "one of its nodes was drained urgently";
     default:
         return (char *)detail;
     }
@@ -104,6 +124,15 @@ static void explain(struct lattice__arena *arena, const struct lattice__allocati
                                      : "waiting for the jobs that it depends on";
         return;
     }
+    if (lattice__view_explain_wait(arena, allocation, view))
+        return;
+    if (allocation->restart_time_ms && lattice__state_is_waiting(allocation->state)) {
+        view->reason = "restarting";
+        const char *story =
+            allocation->cause ? describe_cause(arena, allocation) : "exited with code 0";
+        view->message = story ? lattice__arena_format(arena, "restarting (%s)", story) : NULL;
+        return;
+    }
     if (allocation->cause) {
         view->reason = lattice__arena_strdup(
             arena, lattice__enum_name(PB_TYPE(cause), allocation->cause).text);
@@ -119,6 +148,8 @@ static void explain(struct lattice__arena *arena, const struct lattice__allocati
     if (allocation->state == PB_ENUM(ALLOCATION_STATE, SUSPENDED))
         return;
     view->reason = is_running ? "stopping" : "requeued";
+    if (lattice__job_stops_after_checkpoint(allocation))
+        view->reason = "checkpointing";
     view->message = lattice__arena_format(arena, "%s (%s)", view->reason, view->message);
 }
 
@@ -173,7 +204,6 @@ PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
     PB(Allocation) view = PB_INIT(ALLOCATION);
     view.id = allocation->id;
     view.name = lattice__job_name(allocation);
-    view.state = allocation->state;
     view.attempt = allocation->attempt;
     view.user = submission->owner->user;
     view.uid = submission->owner->uid;
@@ -197,6 +227,7 @@ PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
     view.avoided_nodes = allocation->avoided;
     view.n_avoided_nodes = allocation->avoided_count;
     view.lost = allocation->is_lost;
+    lattice__view_add_workload(arena, allocation, &view);
     explain(arena, allocation, &view);
     if (lattice__state_is_waiting(allocation->state))
         return view;

@@ -5,10 +5,20 @@
 
 #include "core/state/model.h"
 
+#define LATTICE__PRIVATE_DOMAIN_FORMAT "alloc-%" PRIu64
+
 PB(Allocation) lattice__allocation_view(struct lattice__arena *arena,
                                         const struct lattice__allocation *allocation);
 void lattice__view_add_steps(struct lattice__arena *arena, const struct lattice__allocation *job,
                              PB(Allocation) *view);
+/* workload_view.c. The first gives Staging and Checkpointing too. */
+PB(AllocationState) lattice__job_shown_state(const struct lattice__allocation *job);
+void lattice__view_add_workload(struct lattice__arena *arena, const struct lattice__allocation *job,
+                                PB(Allocation) *view);
+/* False, with the view as it was, unless the job waits for its data or for a network domain. */
+bool lattice__view_explain_wait(struct lattice__arena *arena, const struct lattice__allocation *job,
+                                PB(Allocation) *view);
+
 /* NULL if the job has no mark. */
 PB(RecallMark) *lattice__mark_view(struct lattice__arena *arena, const lattice_state *state,
                                    uint64_t id);

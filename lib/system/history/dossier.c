@@ -24,10 +24,11 @@ static void clear_dossier_at_exit(struct dossier *dossier)
     lattice__map_clear(&dossier->by_number);
 }
 
-static const char own_sql[] = "SELECT entry, record FROM entries WHERE entry < ?2 AND entry IN ("
-                              "SELECT entry FROM entries WHERE job = ?1 AND "
-                              "action IN ('JobEnded', 'JobRequeued', 'JobPreempted', 'JobProbed') "
-                              "UNION ALL SELECT min(entry) FROM marks WHERE job = ?1)";
+static const char own_sql[] =
+    "SELECT entry, record FROM entries WHERE entry < ?2 AND entry IN ("
+    "SELECT entry FROM entries WHERE job = ?1 AND "
+    "action IN ('JobEnded', 'JobRequeued', 'JobPreempted', 'JobProbed', 'JobResized') "
+    "UNION ALL SELECT min(entry) FROM marks WHERE job = ?1)";
 
 /* Of one GPU, for an attempt from ?3 to ?4: the first 16 events during it; the first later one that
  * reaches back to it, and the first that holds the GPU; the last before it, unless that left the
@@ -78,12 +79,10 @@ static lattice_status add_verdicts(struct dossier *dossier, const PB(ProvenEntry
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     PB(LedgerRecord) *record;
     TRY(lattice__record_unpack(&arena, entry->entry.data, entry->entry.len, &record, error));
-    if (record->kind_case != PB_KIND(LEDGER_RECORD, ALLOCATION))
-        return LATTICE_OK;
-    const PB(StoredAllocation) *job = record->allocation;
-    for (size_t i = 0; i < job->n_gpu_uuids; i++) {
+    const PB(StoredAllocation) *job = lattice__record_run(record);
+    for (size_t i = 0; job && i < job->n_gpu_uuids; i++) {
         lattice__statement_bind(dossier->verdicts, "tnnnnn", job->gpu_uuids[i],
-                                dossier->entry_count, job->start_time_ms, job->end_time_ms,
+                                dossier->entry_count, lattice__run_start_ms(job), job->end_time_ms,
                                 (uint64_t)PB_ENUM(TRUST_STATE, QUARANTINED),
                                 (uint64_t)PB_ENUM(TRUST_STATE, HEALTHY));
         TRY(add_rows(dossier, dossier->verdicts, error));

@@ -11,12 +11,12 @@
 #define INDEX_FILE "index.db"
 
 enum {
-    INDEX_VERSION = 3,
+    INDEX_VERSION = 4,
     ENTRIES_PER_STEP = 8192,
 };
 
 /* An entry's nodes are written as ",n1,n2,". A run's `lost` is the entry from which on it counts as
- * lost, or the largest number. */
+ * lost, or the largest number. Its `span` is 0, but for the spans before an attempt's last. */
 static const char schema[] =
     "CREATE TABLE covered (size, root);"
     "INSERT INTO covered VALUES (0, NULL);"
@@ -28,7 +28,7 @@ static const char schema[] =
     "CREATE INDEX jobs_by_end ON jobs (end_ms);"
     "CREATE INDEX jobs_by_array ON jobs (array_id) WHERE array_id > 0;"
     "CREATE TABLE runs (job, attempt, entry, uid, user, tenant, start_ms, end_ms, millinodes, "
-    "gpus, lost, PRIMARY KEY (job, attempt)) WITHOUT ROWID;"
+    "gpus, lost, span, PRIMARY KEY (job, attempt, span)) WITHOUT ROWID;"
     "CREATE TABLE health (entry INTEGER PRIMARY KEY, node);"
     "CREATE INDEX health_by_node ON health (node);"
     "CREATE TABLE uses (gpu, end_ms, job, attempt, start_ms, entry, uid, array_id, array_index, "
@@ -108,7 +108,7 @@ static lattice_status add_uses(const struct inserts *inserts, uint64_t entry,
         return LATTICE_OK;
     for (size_t i = 0; i < job->n_gpu_uuids; i++) {
         lattice__statement_bind(inserts->use, "tnnnnnnnn", job->gpu_uuids[i], job->end_time_ms,
-                                job->id, (uint64_t)job->attempt, job->start_time_ms, entry,
+                                job->id, (uint64_t)job->attempt, lattice__run_start_ms(job), entry,
                                 (uint64_t)job->submission->owner->uid, job->array_id,
                                 (uint64_t)job->array_index);
         TRY(lattice__statement_step(inserts->use, NULL, error));
@@ -158,16 +158,17 @@ static lattice_status add_job(const struct inserts *inserts, uint64_t entry,
     uint64_t uid = submission->owner->uid;
     /* A job that is cancelled while it waits to run again repeats its last attempt, which is
      * ignored. */
+    bool goes_on = job->state == PB_ENUM(ALLOCATION_STATE, RUNNING);
     if (job->start_time_ms) {
-        lattice__statement_bind(inserts->run, "nnnnttnnnnn", job->id, (uint64_t)job->attempt, entry,
-                                uid, submission->owner->user, submission->spec->tenant,
-                                job->start_time_ms, job->end_time_ms, job->millinodes, job->gpus,
-                                job->lost ? entry : UINT64_MAX);
+        lattice__statement_bind(inserts->run, "nnnnttnnnnnn", job->id, (uint64_t)job->attempt,
+                                entry, uid, submission->owner->user, submission->spec->tenant,
+                                lattice__run_start_ms(job), job->end_time_ms, job->millinodes,
+                                job->gpus, job->lost ? entry : UINT64_MAX, goes_on ? entry + 1 : 0);
         TRY(lattice__statement_step(inserts->run, NULL, error));
         if (sqlite3_changes(sqlite3_db_handle(inserts->run)))
             TRY(add_uses(inserts, entry, job, error));
     }
-    if (lattice__state_is_waiting(job->state))
+    if (goes_on || lattice__state_is_waiting(job->state))
         return LATTICE_OK;
     TRY(add_links(inserts, entry, job, error));
     struct lattice__allocation ended = lattice__allocation_borrow(job);
@@ -201,7 +202,8 @@ static lattice_status add_entry(const struct inserts *inserts, lattice_ledger *l
     TRY(lattice__statement_step(inserts->entry, NULL, error));
     switch (record->kind_case) {
     case PB_KIND(LEDGER_RECORD, ALLOCATION):
-        return add_job(inserts, entry, record->allocation, error);
+    case PB_KIND(LEDGER_RECORD, SPAN):
+        return add_job(inserts, entry, lattice__record_run(record), error);
     case PB_KIND(LEDGER_RECORD, RECALL):
         return add_marks(inserts, entry, record->recall, error);
     case PB_KIND(LEDGER_RECORD, TRUST):
@@ -226,13 +228,14 @@ static lattice_status prepare_inserts(sqlite3 *index, struct inserts *inserts, l
     } all[] = {
         { &inserts->entry, "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)" },
         { &inserts->job, "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)" },
-        { &inserts->run, "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)" },
+        { &inserts->run, "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)" },
         { &inserts->use, "INSERT OR IGNORE INTO uses VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)" },
         { &inserts->link, "INSERT OR IGNORE INTO links VALUES (?, ?, ?, ?, ?, ?, ?, ?)" },
         { &inserts->mark, "INSERT OR IGNORE INTO marks VALUES (?, ?, ?, ?)" },
         { &inserts->verdict, "INSERT INTO verdicts VALUES (?, ?, ?, ?, ?)" },
         { &inserts->health, "INSERT INTO health VALUES (?, ?)" },
-        { &inserts->write_off, "UPDATE runs SET lost = ? WHERE job = ? AND attempt = ?" },
+        { &inserts->write_off,
+          "UPDATE runs SET lost = ? WHERE job = ? AND attempt = ? AND span = 0" },
         { &inserts->covered, "UPDATE covered SET size = ?, root = ?" },
     };
     for (size_t i = 0; i < ARRAY_LENGTH(all); i++)

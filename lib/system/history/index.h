@@ -53,6 +53,12 @@ lattice_status lattice__index_list_entries(sqlite3 *index,
                                            struct lattice__arena *arena,
                                            struct lattice__history_page *page,
                                            lattice_error *error);
+/* The Checkpoint records of the filter's job, the oldest first. */
+lattice_status lattice__index_list_checkpoints(sqlite3 *index,
+                                               const struct lattice__history_filter *filter,
+                                               struct lattice__arena *arena,
+                                               struct lattice__history_page *page,
+                                               lattice_error *error);
 /* The HealthEntry records of the filter's node, or of all; the newest first. `first`, unless it is
  * 0, is one more than the newest to give. Also goes by `action` and the times. */
 lattice_status lattice__index_list_health(sqlite3 *index,

@@ -115,6 +115,17 @@ lattice_status lattice__index_list_entries(sqlite3 *index,
         filter, arena, page, error);
 }
 
+lattice_status lattice__index_list_checkpoints(sqlite3 *index,
+                                               const struct lattice__history_filter *filter,
+                                               struct lattice__arena *arena,
+                                               struct lattice__history_page *page,
+                                               lattice_error *error)
+{
+    struct lattice__history_filter narrowed = *filter;
+    narrowed.action = LATTICE__CHECKPOINT_ACTION;
+    return lattice__index_list_entries(index, &narrowed, arena, page, error);
+}
+
 #define HEALTH(condition)                                                                       \
     "SELECT entry, record FROM health CROSS JOIN entries USING (entry) WHERE " condition        \
     "health.entry < min(?1, coalesce(nullif(?12, 0), ?1)) AND (?5 = '' OR action = ?5 COLLATE " \
@@ -136,7 +147,8 @@ lattice_status lattice__index_sum_usage(sqlite3 *index,
                                         void *userdata, lattice_error *error)
 {
     static const char sql[] =
-        "SELECT tenant, user, count(*), sum(node_ms * (1 - is_lost)), sum(gpu_ms * (1 - is_lost)), "
+        "SELECT tenant, user, sum(span = 0), sum(node_ms * (1 - is_lost)), sum(gpu_ms * (1 - "
+        "is_lost)), "
         "sum(is_lost), sum(node_ms * is_lost), sum(gpu_ms * is_lost) FROM ("
         "SELECT *, millinodes * ms / 1000 AS node_ms, gpus * ms AS gpu_ms FROM ("
         "SELECT *, min(end_ms, ?10) - max(start_ms, ?9) AS ms, lost < ?1 AS is_lost FROM runs "

@@ -15,7 +15,8 @@ struct lattice__live_link {
 
 static void copy_use(struct lattice__trace *trace, const struct lattice__allocation *job)
 {
-    if (*job->submission->replay_gpu || (trace->until_ms && job->start_time_ms >= trace->until_ms))
+    if (*job->submission->replay_gpu ||
+        (trace->until_ms && lattice__job_span_start_ms(job) >= trace->until_ms))
         return;
     uint32_t at = 0;
     while (at < job->gpu_uuid_count && strcmp(job->gpu_uuids[at], trace->uuid) != 0)
