@@ -1,0 +1,1 @@
+service_tests += {'checkpoint-rules': files('rules.c')}

@@ -1,0 +1,1 @@
+service_tests += {'checkpoint-store': files('store.c')}

@@ -1,1 +1,1 @@
-service_sources += files('part.c')
+service_sources += files('leases.c', 'part.c', 'setup.c', 'stewards.c')

@@ -1,0 +1,20 @@
+/* How long a node waits for a checkpoint that it has asked a job for. */
+#ifndef LATTICE_CORE_CHECKPOINT_PATIENCE_H
+#define LATTICE_CORE_CHECKPOINT_PATIENCE_H
+
+#include "core/message/message.h"
+#include "lattice/v1/steward.pb-c.h"
+
+/* Leave out any time in which the storage was away. */
+void lattice__patience_spend(PB(StewardRequest) *request, uint64_t elapsed_ms);
+/* 0 once it has timed out. A job that has responded gets half as long again. */
+uint64_t lattice__patience_left_ms(const PB(StewardRequest) *request,
+                                   const PB(CheckpointOrder) *order);
+
+uint64_t lattice__patience_deferrable_ms(const PB(StewardRequest) *request,
+                                         const PB(CheckpointOrder) *order);
+/* Stops the clock from now on, for as much of `wanted_ms` as is allowed, and returns that. */
+uint64_t lattice__patience_defer(PB(StewardRequest) *request, const PB(CheckpointOrder) *order,
+                                 uint64_t wanted_ms);
+
+#endif

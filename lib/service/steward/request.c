@@ -1,0 +1,214 @@
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "service/steward/steward.h"
+#include "system/os/clock.h"
+
+enum {
+    MOST_TRIES = 3,
+    QUIET_MS = 1000,        /* For which a job that wrote on must be still, to be asked again. */
+    LONGEST_TICK_MS = 2000, /* Any more went on waiting for the storage. */
+    PROBE_GAP_MS = 10000,
+    OUTAGE_PROBE_GAP_MS = 500,
+};
+
+const PB(CheckpointOrder) *lattice__request_order(const struct lattice__steward *steward)
+{
+    const PB(CheckpointOrder) *order = steward->news->order;
+    return order && steward->diary.open && order->request == steward->request.request ? order
+                                                                                      : NULL;
+}
+
+static bool has_outage(const struct lattice__steward *steward)
+{
+    return *steward->outage.message != '\0';
+}
+
+static bool probe(struct lattice__steward *steward)
+{
+    bool had_outage = has_outage(steward);
+    if (lattice__store_probe(&steward->store, &steward->outage) == LATTICE_OK)
+        *steward->outage.message = '\0';
+    steward->probed_ms = lattice__monotonic_ms();
+    if (has_outage(steward) != had_outage)
+        lattice__diary_send(steward);
+    return !has_outage(steward);
+}
+
+static void post(struct lattice__steward *steward, struct lattice__hint hint)
+{
+    if (memcmp(&hint, &steward->hint, sizeof(hint)) == 0)
+        return;
+    if (lattice__hint_post(steward->store.exchange.text, &hint, NULL) == LATTICE_OK || !hint.number)
+        lattice__hints_show(steward, hint);
+    else
+        probe(steward);
+}
+
+void lattice__request_fail(struct lattice__steward *steward, const char *message)
+{
+    lattice__diary_add_failure(steward, PB_ENUM(CHECKPOINT_PHASE, FAILED), message);
+}
+
+static void on_torn(struct lattice__steward *steward, const lattice_error *cause)
+{
+    if (!steward->diary.open || ++steward->request.tries == MOST_TRIES) {
+        lattice__request_fail(steward, cause->message);
+        return;
+    }
+    steward->obstacle = *cause;
+    steward->request.has_responded = true;
+    steward->is_asking = false;
+    steward->fingerprint = lattice__store_fingerprint(&steward->store);
+    steward->torn_at_ms = steward->quiet_ms = lattice__monotonic_ms();
+}
+
+/* False if there was nothing to seal. */
+static bool seal(struct lattice__steward *steward)
+{
+    struct lattice__sealed sealed;
+    lattice_error error;
+    lattice_status status = lattice__store_seal(&steward->store, &sealed, &error);
+    if (status == LATTICE_ERR_NOT_FOUND || status == LATTICE_ERR_CANCELLED ||
+        (status != LATTICE_OK && !probe(steward)))
+        return false;
+    if (status == LATTICE_OK)
+        lattice__diary_add_checkpoint(steward, &sealed);
+    else if (status == LATTICE_ERR_STATE)
+        on_torn(steward, &error);
+    else
+        lattice__request_fail(steward, error.message);
+    if (!steward->is_abandoned)
+        lattice__store_dismiss(&steward->store, &sealed);
+    return status == LATTICE_OK;
+}
+
+static void read_marks(struct lattice__steward *steward)
+{
+    const char *exchange = steward->store.exchange.text;
+    const PB(CheckpointOrder) *order = lattice__request_order(steward);
+    char text[200], message[256];
+    uint64_t wanted_ms;
+    if (lattice__mark_take(exchange, LATTICE__DEFER_MARK, text, sizeof(text)) && order &&
+        lattice__text_to_number(text, &wanted_ms))
+        lattice__patience_defer(&steward->request, order, wanted_ms);
+    if (lattice__mark_take(exchange, LATTICE__STARTED_MARK, text, sizeof(text))) {
+        steward->request.has_responded = true;
+        steward->request.deferral_left_ms = 0;
+    }
+    if (lattice__mark_read(exchange, LATTICE__FAILED_MARK, text, sizeof(text))) {
+        lattice__text_format(message, sizeof(message), "the job gave up%s%s", *text ? ": " : "",
+                             text);
+        lattice__store_discard(&steward->store);
+        if (lattice__mark_take(exchange, LATTICE__FAILED_MARK, text, sizeof(text)))
+            lattice__request_fail(steward, message);
+    }
+}
+
+static void follow_order(struct lattice__steward *steward)
+{
+    PB(StewardDiary) *diary = &steward->diary;
+    const PB(CheckpointOrder) *order = steward->news->order;
+    if (steward->news->is_informed && !lattice__request_order(steward))
+        diary->open = NULL;
+    if (!diary->open) {
+        diary->progress = NULL;
+        steward->is_asking = false;
+        steward->torn_at_ms = 0;
+    }
+    if (diary->open || !order || order->request == diary->answered)
+        return;
+    steward->request = (PB(StewardRequest))PB_INIT(STEWARD_REQUEST);
+    steward->request.request = order->request;
+    steward->request.start_time_ms = lattice__wall_ms();
+    steward->progress = (PB(CheckpointReport))PB_INIT(CHECKPOINT_REPORT);
+    *steward->note = *steward->obstacle.message = '\0';
+    diary->open = &steward->request;
+}
+
+/* The job may be in the middle of another, which a signal must not interrupt. */
+static bool may_ask(struct lattice__steward *steward, const PB(CheckpointOrder) *order)
+{
+    uint64_t now_ms = lattice__monotonic_ms();
+    if (steward->torn_at_ms && now_ms - steward->quiet_ms < QUIET_MS)
+        return false;
+    uint64_t fingerprint = lattice__store_fingerprint(&steward->store);
+    bool is_quiet = !steward->torn_at_ms || fingerprint == steward->fingerprint ||
+                    now_ms - steward->torn_at_ms >= order->timeout_ms / 4;
+    steward->fingerprint = fingerprint;
+    steward->quiet_ms = now_ms;
+    return is_quiet && probe(steward);
+}
+
+static void show_progress(struct lattice__steward *steward)
+{
+    PB(CheckpointReport) *progress = &steward->progress;
+    PB(CheckpointPhase) phase = steward->request.deferral_left_ms
+                                    ? PB_ENUM(CHECKPOINT_PHASE, DEFERRED)
+                                    : PB_ENUM(CHECKPOINT_PHASE, WRITING);
+    if (!steward->request.has_responded || (steward->diary.progress && progress->phase == phase))
+        return;
+    progress->allocation = steward->order->allocation;
+    progress->attempt = steward->order->attempt;
+    progress->request = steward->request.request;
+    progress->phase = phase;
+    progress->message = steward->note;
+    steward->diary.progress = progress;
+    lattice__diary_send(steward);
+}
+
+static void keep_time(struct lattice__steward *steward, const PB(CheckpointOrder) *order)
+{
+    PB(StewardRequest) *request = &steward->request;
+    if (lattice__patience_left_ms(request, order) || !probe(steward))
+        return;
+    request->has_responded |= lattice__store_fingerprint(&steward->store) != steward->fingerprint;
+    if (lattice__patience_left_ms(request, order))
+        return;
+    const char *why = request->has_responded ? "the job did not finish" : "the job did not respond";
+    char message[320];
+    lattice__text_format(message, sizeof(message), "no checkpoint came within %.1f s: %s",
+                         (double)request->spent_ms / 1000,
+                         *steward->obstacle.message ? steward->obstacle.message : why);
+    lattice__diary_add_failure(steward, PB_ENUM(CHECKPOINT_PHASE, TIMED_OUT), message);
+}
+
+static void ask(struct lattice__steward *steward, const PB(CheckpointOrder) *order)
+{
+    steward->is_asking = steward->is_asking || may_ask(steward, order);
+    if (steward->is_asking) {
+        post(steward, (struct lattice__hint){
+                          order->request * MOST_TRIES + steward->request.tries, order->stops,
+                          order->reason, (uint32_t)LESSER(order->max_deferral_ms, UINT32_MAX) });
+        lattice__hints_deliver(steward);
+    }
+    if (steward->diary.open) {
+        show_progress(steward);
+        keep_time(steward, order);
+    }
+}
+
+void lattice__request_advance(struct lattice__steward *steward)
+{
+    uint64_t now_ms = lattice__monotonic_ms();
+    if (lattice__request_order(steward) && !has_outage(steward))
+        lattice__patience_spend(&steward->request,
+                                LESSER(now_ms - steward->tick_ms, LONGEST_TICK_MS));
+    steward->tick_ms = now_ms;
+    if (now_ms - steward->probed_ms >= (has_outage(steward) ? OUTAGE_PROBE_GAP_MS : PROBE_GAP_MS))
+        probe(steward);
+    if (has_outage(steward))
+        return;
+    lattice__diary_prune(steward);
+    read_marks(steward);
+    for (int i = 0; seal(steward) && (steward->news->has_ended || i < LATTICE__MOST_ENTRIES);)
+        i++;
+    follow_order(steward);
+    const PB(CheckpointOrder) *order = lattice__request_order(steward);
+    if (order && !steward->news->has_ended)
+        ask(steward, order);
+    if (!steward->diary.open)
+        post(steward, (struct lattice__hint){ 0 });
+}
