@@ -15,6 +15,8 @@ service_sources += files(
     'history/index.c',
     'history/query.c',
     'history/receipt.c',
+    'history/remote_ledger.c',
+    'history/remote_shelf.c',
     'history/restore.c',
     'history/trace.c',
     'os/command.c',

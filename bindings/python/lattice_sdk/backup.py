@@ -1,4 +1,7 @@
-"""Checks and restores a server's backups, with no server running."""
+"""Checks and restores a server's backups, with no server running.
+
+A backup is a directory, or "s3://BUCKET/FOLDER" in the store that AWS_ENDPOINT_URL names.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +11,7 @@ from ._ffi import PathLike, call, ffi, lib, to_c
 from ._waiting import interruptibly
 from .units import time_from_c
 
-__all__ = ["BackupReport", "restore_backup", "verify_backup"]
+__all__ = ["BackupReport", "fetch_ledger", "restore_backup", "verify_backup"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,16 @@ def restore_backup(backup: PathLike, data_dir: PathLike, member_id: int = 1) -> 
     It refuses a directory that has a server's data. Ctrl-C takes effect once it is done.
     """
     return _report_of(lib.lattice_backup_restore, to_c(backup), to_c(data_dir), member_id)
+
+
+def fetch_ledger(archive: str, directory: PathLike) -> int:
+    """Makes the new `directory` a ledger from its archive in S3, and gives its size.
+
+    Every entry is checked against the archive's signed heads. The last is saved as the file `head`.
+    """
+    head = ffi.new("lattice_ledger_head *")
+    call(lib.lattice_backup_fetch_ledger, to_c(archive), to_c(directory), head)
+    return int(head.size)
 
 
 def _report_of(function: Callable[..., int], *arguments: object) -> BackupReport:

@@ -6,6 +6,7 @@ service_sources += files(
   'alerts.c',
   'allocations.c',
   'anomalies.c',
+  'archiving.c',
   'backups.c',
   'caller.c',
   'catch_up.c',

@@ -1,6 +1,9 @@
 /* Whatever goes wrong here, scheduling goes on: the state keeps each entry until it is stored. */
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "service/server/server.h"
 #include "system/ledger/keys.h"
@@ -220,7 +223,11 @@ lattice_status lattice__scribe_open(struct lattice__server *server, lattice_erro
     scribe->timer = lattice__timer_new(loop, step, server);
     if (!scribe->timer)
         return lattice__fail_nomem(error);
-    for (size_t i = 0; i < ARRAY_LENGTH(scribe->workers); i++)
+    scribe->cancel_fd = eventfd(0, EFD_CLOEXEC);
+    if (scribe->cancel_fd < 0)
+        return lattice__fail_errno(error, errno, "", "cannot make an eventfd");
+    size_t last_lane = server->config.archive_url ? LATTICE__ARCHIVIST : LATTICE__PORTER;
+    for (size_t i = 0; i <= last_lane; i++)
         TRY(lattice__worker_new(loop, &scribe->workers[i], error));
     TRY(lattice__keys_take_up(server, error));
     step(server);
@@ -230,12 +237,17 @@ lattice_status lattice__scribe_open(struct lattice__server *server, lattice_erro
 void lattice__scribe_close(struct lattice__server *server)
 {
     struct lattice__scribe *scribe = &server->scribe;
+    bool can_cancel = scribe->timer && scribe->cancel_fd >= 0;
+    if (can_cancel)
+        eventfd_write(scribe->cancel_fd, 1);
     scribe->is_closing = true;
     lattice__timer_free(MOVE(scribe->timer));
     lattice__channel_free(MOVE(scribe->fetcher.channel));
     lattice__inquiries_step(server);
     for (size_t i = 0; i < ARRAY_LENGTH(scribe->workers); i++)
         lattice__worker_free(MOVE(scribe->workers[i]));
+    if (can_cancel)
+        close(scribe->cancel_fd);
     lattice__arena_clear(&scribe->flush.arena);
     if (server->has_keys && server->state->records->leaf_count && gather(server))
         run_flush(&scribe->flush.work, &(lattice_error){ 0 });

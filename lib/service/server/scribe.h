@@ -22,7 +22,8 @@ enum lattice__lane {
     LATTICE__SCANNER, /* May read all of the index. */
     LATTICE__TRACER,  /* Finds the jobs to mark, which reads of jobs wait for. */
     LATTICE__VERIFIER,
-    LATTICE__PORTER, /* Uses the shelf of backups, which may be remote. */
+    LATTICE__PORTER,    /* Uses the shelf of backups, which may be remote. */
+    LATTICE__ARCHIVIST, /* Only with a `ledger.archive`. */
 };
 
 /* What the writer has, or had last. */
@@ -45,12 +46,21 @@ struct lattice__fetcher {
     bool has_failed;
 };
 
+struct lattice__archivist {
+    uint64_t size;                     /* How many entries the archive is known to have. */
+    uint64_t look_ms, open_segment_ms; /* When each is due. */
+    uint64_t reminder_ms;              /* When to log the outage again; 0 if there is none. */
+    bool is_busy;
+};
+
 struct lattice__scribe {
     struct lattice__archive archive; /* Only for the writer's thread. */
-    struct lattice__worker *workers[LATTICE__PORTER + 1];
+    struct lattice__worker *workers[LATTICE__ARCHIVIST + 1];
+    int cancel_fd; /* Ends their calls to S3. */
     struct lattice__timer *timer;
     struct lattice__flush flush;
     struct lattice__fetcher fetcher;
+    struct lattice__archivist archivist;
     bool is_open, is_busy, is_closing;
     bool doubts_index; /* A query has met damage. */
     uint64_t stored_size, indexed_size;
@@ -84,6 +94,8 @@ void lattice__fetch_start(struct lattice__server *server);
 
 /* upkeep.c */
 void lattice__upkeep_step(struct lattice__server *server);
+/* archiving.c */
+void lattice__archive_if_due(struct lattice__server *server);
 /* backups.c */
 void lattice__backup_if_due(struct lattice__server *server);
 

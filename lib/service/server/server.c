@@ -41,8 +41,9 @@ static lattice_status recover(struct lattice__server *server, lattice_error *err
 {
     const struct lattice__tls *tls = server->network.tls;
     lattice_backup_report report;
-    TRY(lattice_backup_restore(server->config.recover_from, server->config.data_dir,
-                               tls ? lattice__tls_get_self(tls)->member_id : 1, &report, error));
+    TRY(lattice__backup_restore(
+        server->config.recover_from, server->config.s3.endpoint ? &server->config.s3 : NULL,
+        server->config.data_dir, tls ? lattice__tls_get_self(tls)->member_id : 1, &report, error));
     lattice__log(&server->service.log, LATTICE_LOG_WARNING,
                  "restored %s; no job starts until its %zu nodes have reported or are Down",
                  server->config.recover_from, (size_t)report.node_count);

@@ -80,6 +80,7 @@ void lattice__upkeep_step(struct lattice__server *server)
         return;
     if (now_ms >= scribe->verify_ms && !scribe->is_verifying)
         start_verifying(server);
+    lattice__backup_if_due(server);
     if (server->is_leading)
-        lattice__backup_if_due(server);
+        lattice__archive_if_due(server);
 }

@@ -15,11 +15,16 @@
 #define PREFIX "backup-"
 #define PARTIAL "partial"
 
-static int is_backup(const struct dirent *each)
+bool lattice__is_backup_name(const char *name)
 {
     int end = 0;
-    sscanf(each->d_name, PREFIX "%*8[0-9]T%*9[0-9]Z%n", &end);
-    return end == sizeof(PREFIX "YYYYMMDDTHHMMSSmmmZ") - 1 && !each->d_name[end];
+    sscanf(name, PREFIX "%*8[0-9]T%*9[0-9]Z%n", &end);
+    return end == sizeof(PREFIX "YYYYMMDDTHHMMSSmmmZ") - 1 && !name[end];
+}
+
+static int is_backup(const struct dirent *each)
+{
+    return lattice__is_backup_name(each->d_name);
 }
 
 static void add_to_list(const char *shelf, const char *name, struct lattice__arena *arena,
@@ -118,21 +123,33 @@ lattice_status lattice__backup_write(const struct lattice__backup_source *source
     return status;
 }
 
+void lattice__backups_select_expired(PB(ListBackupsResponse) *list, const char *spared,
+                                     uint64_t keep, uint64_t keep_daily)
+{
+    uint64_t day = UINT64_MAX, day_count = 0, count = 0;
+    size_t first_expired = list->n_backups;
+    for (size_t i = list->n_backups; i-- > 0;) {
+        PB(Backup) *backup = list->backups[i];
+        if (!backup->time_ms) /* It is damaged, and is left as evidence. */
+            continue;
+        bool is_daily = backup->time_ms / DAY_MS != day && day_count++ < keep_daily;
+        day = backup->time_ms / DAY_MS;
+        if (count++ >= keep && !is_daily && strcmp(backup->name, spared) != 0)
+            list->backups[--first_expired] = backup;
+    }
+    if (first_expired)
+        list->backups += first_expired;
+    list->n_backups -= first_expired;
+}
+
 lattice_status lattice__backups_prune(const char *shelf, const char *spared, uint64_t keep,
                                       uint64_t keep_daily, lattice_error *error)
 {
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     PB(ListBackupsResponse) list;
     TRY(lattice__backups_list(shelf, &arena, &list, error));
-    uint64_t day = UINT64_MAX, day_count = 0, count = 0;
-    for (size_t i = list.n_backups; i-- > 0;) {
-        const PB(Backup) *backup = list.backups[i];
-        if (!backup->time_ms) /* It is damaged, and is left as evidence. */
-            continue;
-        bool is_daily = backup->time_ms / DAY_MS != day && day_count++ < keep_daily;
-        day = backup->time_ms / DAY_MS;
-        if (count++ >= keep && !is_daily && strcmp(backup->path, spared) != 0)
-            lattice__directory_remove(backup->path);
-    }
+    lattice__backups_select_expired(&list, spared, keep, keep_daily);
+    for (size_t i = 0; i < list.n_backups; i++)
+        lattice__directory_remove(list.backups[i]->path);
     return LATTICE_OK;
 }

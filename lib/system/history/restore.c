@@ -1,9 +1,12 @@
 /* Reads a backup: to verify it, and to start a cluster from it. */
+#include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "core/state/model.h"
-#include "system/history/backup.h"
+#include "system/history/remote.h"
 #include "system/ledger/store.h"
 #include "system/os/clock.h"
 #include "system/quorum/envelope.h"
@@ -17,11 +20,14 @@ struct contents {
     lattice_ledger_head head;
     struct lattice__cluster_keys keys;
     lattice_state *state;
+    struct lattice__path copy; /* Of one in S3; otherwise empty. */
 };
 
 static void clear_contents_at_exit(struct contents *contents)
 {
     lattice_state_free(contents->state);
+    if (*contents->copy.text)
+        lattice__directory_remove(contents->copy.text);
 }
 
 lattice_status lattice__backup_read_head(const char *backup, lattice_ledger_head *head,
@@ -124,11 +130,51 @@ static lattice_status read_backup(const char *backup, struct contents *contents,
     return LATTICE_OK;
 }
 
+static lattice_status fetch_copy(const char *url, const struct lattice__backup_access *access,
+                                 struct lattice__path *copy, lattice_error *error)
+{
+    OWNED(lattice__remote_close) struct lattice__remote remote = { access->s3, access->cancel_fd };
+    TRY(lattice__remote_open(&remote, url, error));
+    const char *scratch = access->scratch ? access->scratch : getenv("TMPDIR");
+    scratch = scratch && *scratch ? scratch : "/var/tmp";
+    struct lattice__path path = lattice__path_join(scratch, "lattice-backup-XXXXXX");
+    if (!mkdtemp(path.text))
+        return lattice__fail_errno(error, errno, "Set TMPDIR to a place with room for the backup.",
+                                   "cannot make a directory in %s", scratch);
+    *copy = path;
+    return lattice__remote_fetch_backup(&remote, copy->text, error);
+}
+
+static lattice_status open_backup(const char *backup, const struct lattice__backup_access *access,
+                                  struct contents *contents, lattice_backup_report *report,
+                                  lattice_error *error)
+{
+    if (!lattice__s3_is_url(backup))
+        return read_backup(backup, contents, report, error);
+    TRY(fetch_copy(backup, access, &contents->copy, error));
+    lattice_error cause;
+    if (read_backup(contents->copy.text, contents, report, &cause) == LATTICE_OK)
+        return LATTICE_OK;
+    const char *named = strstr(cause.message, contents->copy.text);
+    if (!named)
+        return lattice__error_copy(error, &cause);
+    return lattice__fail(error, cause.status, cause.hint, "%.*s%s%s", (int)(named - cause.message),
+                         cause.message, backup, named + strlen(contents->copy.text));
+}
+
+lattice_status lattice__backup_verify(const char *backup,
+                                      const struct lattice__backup_access *access,
+                                      lattice_backup_report *report, lattice_error *error)
+{
+    OWNED(clear_contents) struct contents contents = { 0 };
+    return open_backup(backup, access, &contents, report, error);
+}
+
 lattice_status lattice_backup_verify(const char *backup, lattice_backup_report *report,
                                      lattice_error *error)
 {
-    OWNED(clear_contents) struct contents contents = { 0 };
-    return read_backup(backup, &contents, report, error);
+    return lattice__backup_verify(backup, &(struct lattice__backup_access){ NULL, -1 }, report,
+                                  error);
 }
 
 lattice_status lattice__state_found(lattice_state *state, const struct lattice__cluster_keys *keys,
@@ -188,8 +234,9 @@ static lattice_status put_back(void *userdata, lattice_error *error)
     return lattice__state_found(contents->state, &contents->keys, contents->head.time_ms, error);
 }
 
-lattice_status lattice_backup_restore(const char *backup, const char *data_dir, uint32_t member_id,
-                                      lattice_backup_report *report, lattice_error *error)
+lattice_status lattice__backup_restore(const char *backup, const struct lattice__s3_config *s3,
+                                       const char *data_dir, uint32_t member_id,
+                                       lattice_backup_report *report, lattice_error *error)
 {
     if (member_id == 0 || member_id > LATTICE__MOST_MEMBER_ID)
         return lattice__fail(error, LATTICE_ERR_INVALID,
@@ -197,10 +244,11 @@ lattice_status lattice_backup_restore(const char *backup, const char *data_dir, 
                              "there can be no member %u", member_id);
     OWNED(clear_contents) struct contents contents = { 0 };
     TRY(check_is_empty(data_dir, error));
-    TRY(read_backup(backup, &contents, report, error));
+    TRY(open_backup(backup, &(struct lattice__backup_access){ s3, -1 }, &contents, report, error));
     TRY(lattice__directory_make(data_dir, 0700, error));
 
-    struct restoration restoration = { backup, data_dir, &contents };
+    struct restoration restoration = { *contents.copy.text ? contents.copy.text : backup, data_dir,
+                                       &contents };
     struct lattice__path raft = lattice__path_join(data_dir, LATTICE__RAFT_DIRECTORY);
     lattice_quorum_options options = { sizeof(options), raft.text, contents.state,
                                        .userdata = &restoration };
@@ -209,4 +257,10 @@ lattice_status lattice_backup_restore(const char *backup, const char *data_dir, 
                             &options, &quorum, error));
     lattice_quorum_free(quorum);
     return LATTICE_OK;
+}
+
+lattice_status lattice_backup_restore(const char *backup, const char *data_dir, uint32_t member_id,
+                                      lattice_backup_report *report, lattice_error *error)
+{
+    return lattice__backup_restore(backup, NULL, data_dir, member_id, report, error);
 }
