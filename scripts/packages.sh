@@ -6,14 +6,16 @@
     BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config protobuf-compiler protobuf-c-compiler
         libprotobuf-c-dev libraft-dev libuv1-dev libnghttp2-dev libhttp-parser-dev libssl-dev
         libyaml-dev libjansson-dev libsodium-dev libsqlite3-dev libxxhash-dev zlib1g-dev libwslay-dev
-        libpmix-dev libpam0g-dev libcurl4-openssl-dev libsystemd-dev)
+        libpmix-dev libpam0g-dev libcurl4-openssl-dev libsystemd-dev libhwloc-dev libarchive-dev
+        libzstd-dev libexpat1-dev)
     MPI_PACKAGES=(mpich libmpich-dev openmpi-bin libopenmpi-dev libpmi2-0-dev)
     PYTHON_PACKAGES=(python3 python3-cffi python3-protobuf)
     WHEEL_PACKAGES=("${PYTHON_PACKAGES[@]}" python3-hatchling python3-pip python3-venv git)
     TEST_PACKAGES=(check g++ curl procps util-linux iproute2 "${PYTHON_PACKAGES[@]}" python3-pytest
         python3-grpcio python3-yaml python3-websocket python3-cloudpickle python3-numpy python3-scipy
         python3-pandas python3-matplotlib "${MPI_PACKAGES[@]}" slurm-wlm munge zsh fish pamtester
-        systemd-journal-remote prometheus-alertmanager python3-aiosmtpd openssl)
+        systemd-journal-remote prometheus-alertmanager python3-aiosmtpd openssl squashfs-tools
+        docker-registry runc skopeo umoci busybox-static)
     LINT_PACKAGES=(clang-format clang-tidy shellcheck binutils git)
     JOBS_BENCH_PACKAGES=(python3 slurm-wlm munge)
     QUORUM_BENCH_PACKAGES=(python3 etcd-server etcd-client)
@@ -134,11 +136,17 @@ need_kubernetes() {
     export LATTICE_TEST_KUBE=$PWD/build/kube/bin
 }
 
+need_s3() {
+    [ -x build/s3/bin/weed ] || conda_install build/s3 seaweedfs
+    export LATTICE_TEST_S3=$PWD/build/s3/bin
+}
+
 # PyTorch, JAX, Jupyter and an MCP client, with the tools that Debian 12 lacks or has too old.
 need_outside_python() {
-    [ -x build/python/bin/mypy ] || CONDA_OVERRIDE_CUDA='' conda_install build/python python=3.12 \
+    [ -x build/python/bin/jupyter-server ] || CONDA_OVERRIDE_CUDA='' conda_install build/python python=3.12 \
         'pytorch-cpu=2.10.*' 'jax=0.10.*' 'jaxlib=*=cpu*' cffi cloudpickle numpy scipy pandas \
         matplotlib-base pytest pyyaml 'mcp=1.*' nbclient ipykernel pip hatchling auditwheel patchelf \
-        'mypy=1.20.*' 'ruff=0.16.*' pandas-stubs types-cffi types-protobuf
+        'mypy=1.20.*' 'ruff=0.16.*' pandas-stubs types-cffi types-protobuf jupyter_server
+    export LATTICE_TEST_JUPYTER=$PWD/build/python/bin
     export LATTICE_TEST_PYTHON=$PWD/build/python/bin/python
 }

@@ -15,14 +15,15 @@ extern "C" {
 typedef struct lattice_broker lattice_broker;
 
 typedef struct lattice_broker_options {
-    size_t size;           /**< Set to sizeof(lattice_broker_options). */
-    uint64_t node_mtbf_ms; /**< What to expect of a node until faults are seen; 0 selects 150 days. */
-    uint64_t shortest_interval_ms; /**< Of work between checkpoints; 0 selects a minute. */
-    uint64_t longest_interval_ms;  /**< 0: no limit. */
+    size_t size; /**< Set to sizeof(lattice_broker_options). */
+    uint64_t
+        node_mtbf_ms; /**< What to expect of a node until faults are seen; 0 selects 150 days. */
+    uint64_t shortest_interval_ms;   /**< Of work between checkpoints; 0 selects a minute. */
+    uint64_t longest_interval_ms;    /**< 0: no limit. */
     uint64_t evaluation_interval_ms; /**< How often the caller asks; 0 selects 30 s. */
-    uint64_t write_bandwidth;      /**< Of the storage, in bytes a second; 0 selects 1 GiB. */
-    uint64_t concurrent_writes;    /**< 0 selects 4. */
-    double storage_cost;           /**< Of keeping a GiB, in GPU-seconds. */
+    uint64_t write_bandwidth;        /**< Of the storage, in bytes a second; 0 selects 1 GiB. */
+    uint64_t concurrent_writes;      /**< 0 selects 4. */
+    double storage_cost;             /**< Of keeping a GiB, in GPU-seconds. */
 } lattice_broker_options;
 
 /** NULL selects the defaults. The caller releases `*out` with lattice_broker_free(). Fails with
@@ -33,7 +34,8 @@ lattice_status lattice_broker_new(const lattice_broker_options *options, lattice
 void lattice_broker_free(lattice_broker *broker);
 /** Replaces the options, and keeps what has been learnt. @since 0.1 */
 lattice_status lattice_broker_configure(lattice_broker *broker,
-                                        const lattice_broker_options *options, lattice_error *error);
+                                        const lattice_broker_options *options,
+                                        lattice_error *error);
 
 typedef enum lattice_broker_condition {
     LATTICE_BROKER_SOUND = 1,
@@ -73,8 +75,8 @@ typedef struct lattice_broker_job {
 
 typedef enum lattice_broker_advice {
     LATTICE_BROKER_WAIT = 1,
-    LATTICE_BROKER_WORTH_IT = 2,   /**< Its value has passed its cost. */
-    LATTICE_BROKER_OVERDUE = 3,    /**< The longest interval has passed. */
+    LATTICE_BROKER_WORTH_IT = 2,    /**< Its value has passed its cost. */
+    LATTICE_BROKER_OVERDUE = 3,     /**< The longest interval has passed. */
     LATTICE_BROKER_LAST_CHANCE = 4, /**< A later one might not end before the time limit. */
 } lattice_broker_advice;
 
@@ -86,7 +88,7 @@ typedef struct lattice_broker_assessment {
     double value;           /**< Those three together. */
     double compute_waste;   /**< While it writes; infinite without storage. */
     double storage_cost;
-    double cost;            /**< Those two together. */
+    double cost; /**< Those two together. */
     uint64_t write_ms;
     uint64_t interval_ms; /**< The unsaved work at which one is due, if nothing changes. */
     lattice_broker_advice advice;

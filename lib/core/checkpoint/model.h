@@ -17,9 +17,16 @@ enum {
     COHORT_COUNT,
 };
 
+/* Faults also come in runs across the fleet, so each span of time since the last has a record. */
+enum {
+    LULL_COUNT = 5
+};
+
 /* Both fade, so that the broker follows a fleet that changes. */
 struct record {
-    double faults, node_hours;
+    double faults;
+    double
+        exposure; /* A cohort's node-hours, or the faults that the cohorts foretold for a lull. */
 };
 
 struct watched_node {
@@ -35,9 +42,10 @@ struct lattice_broker {
     lattice_broker_options options;
     struct lattice__list nodes;
     struct lattice__map nodes_by_name;
-    struct record records[COHORT_COUNT];
-    double rates[COHORT_COUNT];
-    uint64_t stepped_ms;
+    struct record records[COHORT_COUNT], lulls[LULL_COUNT];
+    double rates[COHORT_COUNT]; /* Before the lull is allowed for. */
+    double lull_factor;
+    uint64_t stepped_ms, last_fault_ms;
 };
 
 void lattice__broker_update_rates(lattice_broker *broker);

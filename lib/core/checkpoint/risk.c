@@ -11,11 +11,24 @@
 #define PRIOR_FAULTS 2.0
 /* What is expected of a suspect node, as a multiple of the fleet's rate. */
 #define SUSPECT_FACTOR 20.0
+/* Faults so close together are one incident, which ends a job once. */
+#define INCIDENT_MS 60000
 
 static uint64_t cohort_end_ms(size_t cohort)
 {
     static const uint64_t hours[AGE_COHORTS - 1] = { 6, 24, 168, 720 };
     return cohort < ARRAY_LENGTH(hours) ? hours[cohort] * (uint64_t)HOUR_MS : UINT64_MAX;
+}
+
+static size_t lull_at(const lattice_broker *broker, uint64_t now_ms)
+{
+    static const double hours[LULL_COUNT - 1] = { 1, 4, 12, 24 };
+    size_t lull = 0;
+    while (lull < LULL_COUNT - 1 &&
+           (!broker->last_fault_ms ||
+            (double)now_ms >= (double)broker->last_fault_ms + hours[lull] * HOUR_MS))
+        lull++;
+    return lull;
 }
 
 static size_t cohort_of(const struct watched_node *node)
@@ -39,7 +52,9 @@ static void count_time(lattice_broker *broker, struct watched_node *node, uint64
         uint64_t span_ms = now_ms - node->counted_ms;
         if (cohort < AGE_COHORTS - 1)
             span_ms = LESSER(span_ms, cohort_end_ms(cohort) - node->served_ms);
-        broker->records[cohort].node_hours += (double)span_ms / HOUR_MS;
+        broker->records[cohort].exposure += (double)span_ms / HOUR_MS;
+        broker->lulls[lull_at(broker, node->counted_ms + span_ms / 2)].exposure +=
+            broker->rates[cohort] * (double)span_ms / HOUR_MS;
         node->served_ms += span_ms;
         node->counted_ms += span_ms;
     }
@@ -48,7 +63,7 @@ static void count_time(lattice_broker *broker, struct watched_node *node, uint64
 /* The mean of a Gamma posterior. */
 static double rate_of(struct record record, double expected)
 {
-    return (PRIOR_FAULTS + record.faults) / (PRIOR_FAULTS / expected + record.node_hours);
+    return (PRIOR_FAULTS + record.faults) / (PRIOR_FAULTS / expected + record.exposure);
 }
 
 void lattice__broker_update_rates(lattice_broker *broker)
@@ -56,12 +71,19 @@ void lattice__broker_update_rates(lattice_broker *broker)
     struct record fleet = { 0 };
     for (size_t i = 0; i < COHORT_COUNT; i++) {
         fleet.faults += broker->records[i].faults;
-        fleet.node_hours += broker->records[i].node_hours;
+        fleet.exposure += broker->records[i].exposure;
     }
     double usual = rate_of(fleet, HOUR_MS / (double)broker->options.node_mtbf_ms);
     for (size_t i = 0; i < COHORT_COUNT; i++)
         broker->rates[i] =
             rate_of(broker->records[i], i == SUSPECT_COHORT ? SUSPECT_FACTOR * usual : usual);
+    broker->lull_factor = rate_of(broker->lulls[lull_at(broker, broker->stepped_ms)], 1);
+}
+
+static void fade(struct record *records, size_t count, double kept)
+{
+    for (size_t i = 0; i < count; i++)
+        records[i] = (struct record){ records[i].faults * kept, records[i].exposure * kept };
 }
 
 void lattice_broker_step(lattice_broker *broker, uint64_t now_ms)
@@ -70,10 +92,8 @@ void lattice_broker_step(lattice_broker *broker, uint64_t now_ms)
         count_time(broker, node, now_ms);
     if (broker->stepped_ms && now_ms > broker->stepped_ms) {
         double kept = exp2(-(double)(now_ms - broker->stepped_ms) / HOUR_MS / HALF_LIFE_HOURS);
-        for (size_t i = 0; i < COHORT_COUNT; i++) {
-            broker->records[i].faults *= kept;
-            broker->records[i].node_hours *= kept;
-        }
+        fade(broker->records, COHORT_COUNT, kept);
+        fade(broker->lulls, LULL_COUNT, kept);
     }
     broker->stepped_ms = GREATER(broker->stepped_ms, now_ms);
     lattice__broker_update_rates(broker);
@@ -132,9 +152,13 @@ lattice_status lattice_broker_note_fault(lattice_broker *broker, const char *nam
     if (!node)
         return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "Add it first.",
                              "the broker has no node %s", name ? name : "");
-    count_time(broker, node, now_ms);
-    if (node->condition != LATTICE_BROKER_OUT)
+    lattice_broker_step(broker, now_ms);
+    if (node->condition != LATTICE_BROKER_OUT) {
         broker->records[cohort_of(node)].faults++;
+        if (!broker->last_fault_ms || now_ms >= broker->last_fault_ms + INCIDENT_MS)
+            broker->lulls[lull_at(broker, now_ms)].faults++;
+        broker->last_fault_ms = GREATER(broker->last_fault_ms, now_ms);
+    }
     node->has_failed = true;
     node->served_ms = 0;
     return LATTICE_OK;
@@ -143,5 +167,5 @@ lattice_status lattice_broker_note_fault(lattice_broker *broker, const char *nam
 double lattice_broker_get_failure_rate(const lattice_broker *broker, const char *name)
 {
     const struct watched_node *node = find(broker, name);
-    return broker->rates[node ? cohort_of(node) : SPOTLESS_COHORT];
+    return broker->lull_factor * broker->rates[node ? cohort_of(node) : SPOTLESS_COHORT];
 }

@@ -27,11 +27,13 @@ static void code_fleet(struct codec *codec, lattice_broker *broker)
     CODE_EACH(lattice__code_64, uint64_t, codec, &options->node_mtbf_ms,
               &options->shortest_interval_ms, &options->longest_interval_ms,
               &options->evaluation_interval_ms, &options->write_bandwidth,
-              &options->concurrent_writes, &broker->stepped_ms);
-    code_amount(codec, &options->storage_cost);
+              &options->concurrent_writes, &broker->stepped_ms, &broker->last_fault_ms);
+    CODE_EACH(code_amount, double, codec, &options->storage_cost, &broker->lull_factor);
+    for (size_t i = 0; i < LULL_COUNT; i++)
+        CODE_EACH(code_amount, double, codec, &broker->lulls[i].faults, &broker->lulls[i].exposure);
     for (size_t i = 0; i < COHORT_COUNT; i++)
         CODE_EACH(code_amount, double, codec, &broker->records[i].faults,
-                  &broker->records[i].node_hours, &broker->rates[i]);
+                  &broker->records[i].exposure, &broker->rates[i]);
 }
 
 static void code_node(struct codec *codec, const char **name, struct watched_node *node)
