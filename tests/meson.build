@@ -39,6 +39,7 @@ subdir('system/probe')
 
 state_fixture = files('core/state/fixture.c', 'core/state/random_command.c')
 control_fixture = files('core/control/proposals.c') + state_fixture
+subdir('core/broker')
 subdir('core/checkpoint')
 subdir('core/scaling')
 subdir('core/hardware')

@@ -1,3 +1,1 @@
 service_sources += files('patience.c', 'thinning.c')
-engine_sources += files('broker.c', 'economics.c', 'risk.c', 'saving.c')
-engine_headers += 'broker.h'

@@ -5,7 +5,7 @@
 #include "base/codec.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "core/checkpoint/model.h"
+#include "core/broker/model.h"
 
 static const struct lattice__format format = { "lattice-broker", "checkpoint broker", 1 };
 

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "core/checkpoint/model.h"
+#include "core/broker/model.h"
 
 #define HALF_LIFE_HOURS (90 * 24.0)
 /* An expectation weighs as much as this many faults. */

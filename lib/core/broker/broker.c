@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/options.h"
-#include "core/checkpoint/model.h"
+#include "core/broker/model.h"
 
 DEFINE_OWNED(lattice_broker, lattice_broker_free)
 

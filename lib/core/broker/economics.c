@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/options.h"
-#include "core/checkpoint/model.h"
+#include "core/broker/model.h"
 
 /* How often a job that others wait for is stopped with no time for a checkpoint, an hour. */
 #define SUDDEN_STOP_RATE (1 / 24.0)
