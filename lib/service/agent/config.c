@@ -110,6 +110,7 @@ static bool is_host_address(const char *text)
 lattice_status lattice__agent_config_check(const struct lattice__agent_config *config,
                                            lattice_error *error)
 {
+    TRY(lattice__s3_config_check(&config->s3, error));
     if (config->address && !is_host_address(config->address))
         return lattice__fail(error, LATTICE_ERR_INVALID,
                              "Give the one at which other nodes reach it, such as 10.0.0.7.",

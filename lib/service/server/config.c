@@ -1,12 +1,15 @@
 #include "service/server/config.h"
 
 #include <inttypes.h>
+#include <string.h>
+#include <strings.h>
 
 #include "base/error.h"
 #include "core/control/heartbeat.h"
 #include "core/state/model.h"
 #include "system/net/socket.h"
 #include "system/net/wire.h"
+#include "system/s3/location.h"
 
 enum {
     HOUR_MS = 60 * 60 * 1000
@@ -114,6 +117,19 @@ const struct lattice__setting lattice__server_settings[] = {
     { NULL },
 };
 
+static lattice_status check_s3_url(const struct lattice__server_config *config, const char *key,
+                                   const char *url, lattice_error *error)
+{
+    struct lattice__s3_endpoint endpoint;
+    lattice_status status =
+        lattice__s3_location_parse(url, &(struct lattice__s3_location){ 0 }, error);
+    if (status == LATTICE_OK)
+        status = lattice__s3_endpoint_parse(&config->s3, &endpoint, error);
+    if (status != LATTICE_OK)
+        lattice__error_locate(error, "%s", key);
+    return status;
+}
+
 lattice_status lattice__server_config_check(const struct lattice__server_config *config,
                                             lattice_error *error)
 {
@@ -130,5 +146,11 @@ lattice_status lattice__server_config_check(const struct lattice__server_config 
         return lattice__fail(error, LATTICE_ERR_INVALID,
                              "Make them with `lattice admin pki issue --member ID`.",
                              "api.tls_listen needs tls.ca, tls.cert and tls.key");
+    TRY(lattice__s3_config_check(&config->s3, error));
+    if (config->backup_directory && (strstr(config->backup_directory, "://") ||
+                                     strncasecmp(config->backup_directory, "s3:", 3) == 0))
+        TRY(check_s3_url(config, "backup.directory", config->backup_directory, error));
+    if (config->archive_url)
+        TRY(check_s3_url(config, "ledger.archive", config->archive_url, error));
     return lattice__name_check("cluster", config->cluster_name, error);
 }
