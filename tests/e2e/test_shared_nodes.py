@@ -111,7 +111,6 @@ def test_the_node_has_the_gpus_that_jobs_can_use(machine, models, gpu_type, indi
     [
         ({"STAND_IN_INIT": "18"}, "version mismatch"),
         ({"STAND_IN_GPUS": f"{H100},lost"}, "GPU 1: GPU is lost"),
-        ({"CUDA_VISIBLE_DEVICES": "MIG-1234"}, "MIG instances"),
         ({"LD_LIBRARY_PATH": "."}, "management library"),
     ],
 )

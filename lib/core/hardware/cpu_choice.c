@@ -17,12 +17,6 @@ static size_t count_free(const PB(CpuCore) *core, const uint64_t *free)
     return count;
 }
 
-static uint64_t distance(const PB(Hardware) *hardware, size_t from, size_t to)
-{
-    const PB(MemoryDomain) *domain = hardware->memory[from];
-    return domain->n_distances ? domain->distances[to] : from == to ? 10 : 20;
-}
-
 static void allot(struct plan *plan, size_t domain, size_t most)
 {
     size_t count = LESSER(LESSER(most, plan->left), plan->free[domain]);
@@ -43,7 +37,8 @@ static bool allot_nearest(struct plan *plan, size_t least)
             continue;
         uint64_t sum = 0;
         for (size_t i = 0; i < count; i++)
-            sum += (plan->near[i] + (plan->taken[i] > 0)) * distance(plan->hardware, i, domain);
+            sum += (plan->near[i] + (plan->taken[i] > 0)) *
+                   lattice__hardware_get_distance(plan->hardware, i, domain);
         size_t misfit = free >= plan->left ? free : SIZE_MAX - free;
         if (best == count || sum < best_distance ||
             (sum == best_distance && misfit < best_misfit)) {
@@ -99,9 +94,9 @@ static void add_outlying_memory(const struct plan *plan, bool allow_cxl, uint64_
         uint64_t from_any = UINT64_MAX, from_job = UINT64_MAX;
         for (size_t i = 0; i < hardware->n_memory; i++) {
             if (hardware->memory[i]->cpu_count)
-                from_any = LESSER(from_any, distance(hardware, i, far));
+                from_any = LESSER(from_any, lattice__hardware_get_distance(hardware, i, far));
             if (plan->taken[i] || plan->near[i])
-                from_job = LESSER(from_job, distance(hardware, i, far));
+                from_job = LESSER(from_job, lattice__hardware_get_distance(hardware, i, far));
         }
         if (from_job == from_any || kind == PB_ENUM(MEMORY_KIND, CXL))
             lattice__bitset_put(domains, far, true);

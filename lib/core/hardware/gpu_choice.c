@@ -223,11 +223,8 @@ static void sort_gpus(struct search *search)
 {
     for (size_t i = 0; i < search->size; i++) {
         const PB(GpuDevice) *gpu = search->hardware->gpus[i];
-        uint8_t distance = NO_NIC;
-        for (size_t nic = 0; nic < gpu->n_nic_paths; nic++) {
-            if (gpu->nic_paths[nic] && gpu->nic_paths[nic] < distance)
-                distance = (uint8_t)gpu->nic_paths[nic];
-        }
+        PB(PciPath) path = lattice__hardware_get_nic_path(gpu);
+        uint8_t distance = path ? (uint8_t)path : NO_NIC;
         search->nic_distances[i] = distance;
         lattice__bitset_put(row(search, search->by_nic_distance, distance), i, true);
         lattice__bitset_put(row(search, search->by_domain, gpu->domain), i, true);

@@ -100,13 +100,19 @@ const PB(GpuLink) *lattice__hardware_get_link(const PB(Hardware) *hardware, size
     return NULL;
 }
 
-static size_t first_nearest_nic(const PB(GpuDevice) *gpu)
+uint32_t lattice__hardware_get_distance(const PB(Hardware) *hardware, size_t from, size_t to)
 {
-    size_t nearest = gpu->n_nic_paths;
+    if (hardware->n_memory && hardware->memory[from]->n_distances)
+        return hardware->memory[from]->distances[to];
+    return from == to ? 10 : 20;
+}
+
+PB(PciPath) lattice__hardware_get_nic_path(const PB(GpuDevice) *gpu)
+{
+    PB(PciPath) nearest = PB_ENUM(PCI_PATH, UNSPECIFIED);
     for (size_t i = 0; i < gpu->n_nic_paths; i++) {
-        if (gpu->nic_paths[i] &&
-            (nearest == gpu->n_nic_paths || gpu->nic_paths[i] < gpu->nic_paths[nearest]))
-            nearest = i;
+        if (gpu->nic_paths[i] && (!nearest || gpu->nic_paths[i] < nearest))
+            nearest = gpu->nic_paths[i];
     }
     return nearest;
 }
@@ -114,19 +120,23 @@ static size_t first_nearest_nic(const PB(GpuDevice) *gpu)
 size_t lattice__hardware_get_nic(const PB(Hardware) *hardware, size_t gpu)
 {
     const PB(GpuDevice) *device = hardware->gpus[gpu];
-    size_t first = first_nearest_nic(device), equals[LATTICE__MOST_NICS], count = 0, turn = 0;
-    if (first == hardware->n_nics)
-        return first;
+    PB(PciPath) path = lattice__hardware_get_nic_path(device);
+    size_t equals[LATTICE__MOST_NICS], count = 0, turn = 0;
+    uint32_t least = UINT32_MAX;
+    for (size_t i = 0; path && i < hardware->n_nics; i++) {
+        uint32_t distance =
+            lattice__hardware_get_distance(hardware, device->domain, hardware->nics[i]->domain);
+        if (device->nic_paths[i] != path || distance > least)
+            continue;
+        count = distance < least ? 0 : count;
+        least = distance;
+        equals[count++] = i;
+    }
     /* GPUs that are equally near to the same NICs take them in turn. */
-    for (size_t i = 0; i < gpu; i++)
+    for (size_t i = 0; count && i < gpu; i++)
         turn += memcmp(hardware->gpus[i]->nic_paths, device->nic_paths,
                        hardware->n_nics * sizeof(*device->nic_paths)) == 0;
-    equals[count++] = first;
-    for (size_t i = first + 1; i < hardware->n_nics; i++) {
-        if (device->nic_paths[i] == device->nic_paths[first])
-            equals[count++] = i;
-    }
-    return equals[turn % count];
+    return count ? equals[turn % count] : hardware->n_nics;
 }
 
 static void mix(uint64_t *hash, uint64_t value)
@@ -143,8 +153,7 @@ uint64_t lattice__hardware_hash_shape(const PB(Hardware) *hardware)
     mix(&hash, hardware->n_gpus << 16 | hardware->n_memory);
     for (size_t i = 0; i < hardware->n_gpus; i++) {
         const PB(GpuDevice) *gpu = hardware->gpus[i];
-        size_t nic = first_nearest_nic(gpu);
-        mix(&hash, gpu->domain << 8 | (nic < gpu->n_nic_paths ? gpu->nic_paths[nic] : 0));
+        mix(&hash, gpu->domain << 8 | lattice__hardware_get_nic_path(gpu));
     }
     for (size_t i = 0; i < hardware->n_links; i++) {
         const PB(GpuLink) *link = hardware->links[i];

@@ -1,5 +1,6 @@
 /* What follows from a node's hardware. It uses only integers, so every replica agrees. Sets are
- * those of base/bitset.h. `hardware` may be NULL, and otherwise has passed the check. */
+ * those of base/bitset.h. `hardware` has passed the check. It may be NULL unless a part of it is
+ * named. */
 #ifndef LATTICE_CORE_HARDWARE_HARDWARE_H
 #define LATTICE_CORE_HARDWARE_HARDWARE_H
 
@@ -23,6 +24,10 @@ uint64_t lattice__hardware_get_bytes(const PB(Hardware) *hardware, PB(MemoryKind
 bool lattice__hardware_has_unified_memory(const PB(Hardware) *hardware);
 /* NULL if none is known. */
 const PB(GpuLink) *lattice__hardware_get_link(const PB(Hardware) *hardware, size_t a, size_t b);
+/* Between two memory domains, where 10 is local. */
+uint32_t lattice__hardware_get_distance(const PB(Hardware) *hardware, size_t from, size_t to);
+/* To the nearest NIC. Unspecified if none is known. */
+PB(PciPath) lattice__hardware_get_nic_path(const PB(GpuDevice) *gpu);
 /* The index of the one nearest to a GPU; `n_nics` if there is none. */
 size_t lattice__hardware_get_nic(const PB(Hardware) *hardware, size_t gpu);
 /* Equal for machines on which every choice and every fit is the same. */

@@ -1,1 +1,14 @@
-service_sources += files('cpu_choice.c', 'fit.c', 'gpu_choice.c', 'hardware.c')
+service_sources += files(
+  'build.c',
+  'cpu_choice.c',
+  'domains.c',
+  'fit.c',
+  'gpu_choice.c',
+  'handle.c',
+  'hardware.c',
+  'layout.c',
+  'layout_gpus.c',
+  'links.c',
+  'text.c',
+)
+engine_sources += files('gpu.c')

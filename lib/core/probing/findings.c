@@ -128,7 +128,8 @@ static PB(GpuReport) report_on(const struct lattice__probing *probing,
         report.fingerprint = lattice__text_field(gpu->device->fingerprint);
         report.link_group = lattice__text_field(gpu->device->link_group);
     }
-    report.unprobed_reason = lattice__text_field(probing->unprobed_reason);
+    report.unprobed_reason =
+        lattice__text_field(gpu->unprobed_reason ? gpu->unprobed_reason : probing->unprobed_reason);
     report.series = probing->series;
     report.totals = gpu->totals.list;
     report.n_totals = gpu->totals.count;

@@ -61,8 +61,8 @@ const char *lattice__probing_why_not(const struct lattice__probing *probing,
 {
     if (!gpu)
         return "the node no longer has the GPU";
-    if (probing->unprobed_reason)
-        return probing->unprobed_reason;
+    if (gpu->unprobed_reason || probing->unprobed_reason)
+        return gpu->unprobed_reason ? gpu->unprobed_reason : probing->unprobed_reason;
     if (!gpu->is_planned)
         return "the agent had no plan from a server";
     return probing->is_enabled ? NULL : "probes were switched off";

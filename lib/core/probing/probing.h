@@ -52,6 +52,7 @@ struct lattice__run {
 struct lattice__probed_gpu {
     const char *uuid;
     const lattice_device *device; /* NULL without a prober. */
+    const char *unprobed_reason;  /* NULL unless it is of a kind that is never probed. */
     struct lattice__list stays;
 
     bool is_planned;

@@ -1,0 +1,1 @@
+    { "hardware.topology", AS(TEXT, hardware_topology) },

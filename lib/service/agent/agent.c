@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/state/model.h"
+#include "service/agent/machine/machine.h"
 #include "service/agent/simulation.h"
 #include "system/hardware/machine.h"
 #include "system/os/process.h"
@@ -82,7 +83,8 @@ static lattice_status describe_node(struct lattice__agent *agent, lattice_error 
         config->name = lattice__arena_strdup(arena, machine.name);
     if (!config->cpus)
         config->cpus = machine.cpus;
-    if (!config->memory_bytes)
+    bool has_own_memory = !config->memory_bytes;
+    if (has_own_memory)
         config->memory_bytes = machine.memory_bytes;
     TRY(lattice__agent_config_check(config, error));
 
@@ -90,6 +92,10 @@ static lattice_status describe_node(struct lattice__agent *agent, lattice_error 
     TRY(open_spool(agent, &spool_id, error));
     if (config->discovers_gpus && !arena->failed)
         TRY(lattice__inventory_take(agent, error));
+    else
+        TRY(lattice__machine_describe(agent, NULL, 0, error));
+    if (has_own_memory)
+        config->memory_bytes = lattice__machine_ordinary_bytes(agent, machine.memory_bytes);
     if (config->gpus_simulated && config->gpu_count && !arena->failed)
         TRY(lattice__simulation_name_gpus(config->spool_dir, spool_id.text, config->gpu_count,
                                           arena, &agent->gpu_uuids, error));

@@ -4,9 +4,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "service/agent/agent.h"
-#include "service/agent/discovery.h"
+#include "service/agent/machine/machine.h"
+#include "system/hardware/discovery.h"
 #include "system/runtime/spool.h"
 
 enum {
@@ -83,12 +85,13 @@ static lattice_status recall(struct lattice__agent *agent, const char *visible,
 }
 
 /* The first that the driver no longer has, or NULL. One that is left out on purpose, as in MIG
- * mode, is not missing, and neither is one that another card has replaced. */
+ * mode, is not missing, and neither is one that another card has replaced. MIG instances come and
+ * go as the site cuts its cards up. */
 static const char *find_missing(const struct lattice__gpus *earlier,
                                 const struct lattice__discovery *discovery)
 {
     for (size_t i = 0; discovery->offered.count < earlier->count && i < earlier->count; i++) {
-        bool is_there = false;
+        bool is_there = lattice__text_starts_with(earlier->uuids[i], "MIG-");
         for (const char **uuid = discovery->present; *uuid; uuid++)
             is_there |= strcmp(*uuid, earlier->uuids[i]) == 0;
         if (!is_there)
@@ -144,6 +147,7 @@ lattice_status lattice__inventory_take(struct lattice__agent *agent, lattice_err
     lattice_status status =
         lattice__discover_gpus(arena, visible, earlier.count, config->discover_timeout_ms,
                                &agent->service.log, &discovery, &cause);
+    OWNED(lattice_free) struct lattice__gpu *details = discovery.offered.details;
     agent->has_hung_driver = status == LATTICE_ERR_TIMEOUT;
     if (status != LATTICE_OK && status != LATTICE_ERR_SYSTEM && !agent->has_hung_driver)
         return lattice__error_copy(error, &cause);
@@ -167,11 +171,13 @@ lattice_status lattice__inventory_take(struct lattice__agent *agent, lattice_err
     note_failure(agent);
 
     const struct lattice__gpus *offered = agent->gpu_failure ? &earlier : &gpus;
-    agent->gpu_uuids = offered->uuids;
+    bool has_local_names =
+        offered->count && lattice__text_starts_with(*offered->uuids, LATTICE__LOCAL_GPU_PREFIX);
+    agent->gpu_uuids = has_local_names ? NULL : offered->uuids;
     config->gpu_count = offered->count;
     if (!config->gpu_type || !*config->gpu_type)
         config->gpu_type = offered->type;
     if (!config->power_watts)
         config->power_watts = offered->power_watts;
-    return LATTICE_OK;
+    return lattice__machine_describe(agent, details, agent->gpu_failure ? 0 : gpus.count, error);
 }

@@ -5,7 +5,6 @@ service_sources += files(
   'config.c',
   'coverage.c',
   'diagnostic.c',
-  'discovery.c',
   'door.c',
   'health/care.c',
   'health/conformance.c',

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "core/hardware/gpu.h"
 #include "service/agent/simulation.h"
 #include "system/os/clock.h"
 #include "system/os/random.h"
@@ -152,9 +153,17 @@ static lattice_status open_prober(struct lattice__probes *probes, lattice_error 
         .log = agent->service.log.write,
         .userdata = agent->service.log.userdata,
     };
+    bool has_any = false;
+    FOR_EACH_GPU (gpu, probing) {
+        gpu->unprobed_reason = lattice__gpu_why_unprobed(gpu->uuid);
+        has_any |= !gpu->unprobed_reason;
+    }
     if (agent->has_hung_driver)
         lattice__describe(&probes->no_prober, LATTICE_ERR_TIMEOUT, "", "%s", agent->gpu_failure);
-    if (agent->has_hung_driver ||
+    else if (!has_any)
+        lattice__describe(&probes->no_prober, LATTICE_ERR_UNSUPPORTED, "", "%s",
+                          probing->gpus->unprobed_reason);
+    if (agent->has_hung_driver || !has_any ||
         lattice_prober_new(&options, &probes->prober, &probes->no_prober) != LATTICE_OK) {
         probing->unprobed_reason = probes->no_prober.message;
         lattice__log(probing->log, LATTICE_LOG_WARNING, "the GPUs are not probed: %s",
@@ -191,6 +200,11 @@ lattice_status lattice__probes_open(struct lattice__agent *agent, lattice_error 
     static const struct lattice__probing_ops ops = { prepare, start, cancel, release, is_released };
     if (!agent->config.gpu_count)
         return LATTICE_OK;
+    if (!agent->gpu_uuids && agent->config.discovers_gpus) {
+        lattice__log(&agent->service.log, LATTICE_LOG_WARNING,
+                     "the node's GPUs have no UUIDs, so they are neither probed nor tracked");
+        return LATTICE_OK;
+    }
     if (!agent->gpu_uuids) {
         lattice__log(&agent->service.log, LATTICE_LOG_WARNING,
                      "the node's %" PRIu64 " GPUs are only declared, so they are not probed; set "

@@ -59,6 +59,15 @@ lattice_status lattice__select_nodes(const lattice_state *state, const char *hos
     return LATTICE_OK;
 }
 
+static void leave_out_hardware(struct lattice__arena *arena, PB(Node) *view)
+{
+    if (!view->attributes || !view->attributes->hardware)
+        return;
+    PB(NodeAttributes) attributes = *view->attributes;
+    attributes.hardware = NULL;
+    view->attributes = lattice__arena_memdup(arena, &attributes, sizeof(attributes));
+}
+
 lattice_status lattice__serve_list_nodes(struct lattice__call *call, lattice_error *error)
 {
     const lattice_state *state = server_of(call)->state;
@@ -83,6 +92,7 @@ lattice_status lattice__serve_list_nodes(struct lattice__call *call, lattice_err
             break;
         }
         PB(Node) view = view_of(call, node);
+        leave_out_hardware(&call->arena, &view);
         lattice__page_add(call, &page, &view);
         page.after = node->number;
     }

@@ -55,10 +55,22 @@ static const struct symbol {
       .is_optional = true },
     { "nvmlDeviceGetMaxPcieLinkGeneration", offsetof(struct nvml, get_most_generation),
       .is_optional = true },
+    { "nvmlDeviceGetMinorNumber", offsetof(struct nvml, get_minor), .is_optional = true },
+    { "nvmlDeviceGetNvLinkState", offsetof(struct nvml, get_link_state), .is_optional = true },
+    { "nvmlDeviceGetNvLinkVersion", offsetof(struct nvml, get_link_version), .is_optional = true },
+    { "nvmlDeviceGetNvLinkRemotePciInfo_v2", offsetof(struct nvml, get_link_peer),
+      .is_optional = true },
+    { "nvmlDeviceGetNvLinkRemoteDeviceType", offsetof(struct nvml, get_link_peer_type),
+      .is_optional = true },
+    { "nvmlDeviceGetMaxMigDeviceCount", offsetof(struct nvml, get_most_instances),
+      .is_optional = true },
+    { "nvmlDeviceGetMigDeviceHandleByIndex", offsetof(struct nvml, get_instance),
+      .is_optional = true },
+    { "nvmlDeviceGetGpuInstanceId", offsetof(struct nvml, get_gpu_instance_id),
+      .is_optional = true },
+    { "nvmlDeviceGetComputeInstanceId", offsetof(struct nvml, get_compute_instance_id),
+      .is_optional = true },
 };
-
-static const char repair_hint[] = "Mend the driver until nvidia-smi works, or to go without the "
-                                  "GPUs, set CUDA_VISIBLE_DEVICES to nothing.";
 
 lattice_status lattice__nvml_load(struct nvml *nvml, lattice_error *error)
 {
@@ -74,92 +86,11 @@ lattice_status lattice__nvml_load(struct nvml *nvml, lattice_error *error)
         cause = found || symbols[i].is_optional ? NULL : dlerror();
     }
     if (cause)
-        lattice__describe(error, LATTICE_ERR_SYSTEM, repair_hint,
+        lattice__describe(error, LATTICE_ERR_SYSTEM, NVML_REPAIR_HINT,
                           "cannot use NVIDIA's management library: %s", cause);
     if (library)
         dlclose(library);
     return cause ? LATTICE_ERR_SYSTEM : LATTICE_OK;
-}
-
-static void describe_setting(const struct nvml *nvml, void *device, struct lattice__gpu *gpu)
-{
-    int major, minor;
-    struct nvml_pci pci;
-    if (nvml->get_driver && nvml->get_driver(gpu->driver, sizeof(gpu->driver)) != NVML_SUCCESS)
-        *gpu->driver = 0;
-    if (nvml->get_capability && nvml->get_capability(device, &major, &minor) == NVML_SUCCESS)
-        lattice__text_format(gpu->architecture, sizeof(gpu->architecture), "sm_%d%d", major, minor);
-    if (nvml->get_pci && nvml->get_pci(device, &pci) == NVML_SUCCESS)
-        lattice__text_format(gpu->pci_address, sizeof(gpu->pci_address), "%04x:%02x:%02x.0",
-                             pci.domain, pci.bus, pci.device);
-}
-
-static int describe(const struct nvml *nvml, void *device, struct lattice__gpu *gpu)
-{
-    unsigned milliwatts = 0, mode = 0, pending_mode;
-    int result = nvml->get_uuid(device, gpu->uuid, sizeof(gpu->uuid));
-    if (result == NVML_SUCCESS)
-        result = nvml->get_name(device, gpu->model, sizeof(gpu->model));
-    if (result != NVML_SUCCESS)
-        return result;
-    describe_setting(nvml, device, gpu);
-    result = nvml->get_power_limit(device, &milliwatts);
-    if ((result == NVML_SUCCESS || result == NVML_ERROR_NOT_SUPPORTED) && nvml->get_mig_mode)
-        result = nvml->get_mig_mode(device, &mode, &pending_mode);
-    gpu->power_limit_watts = milliwatts / 1000;
-    gpu->is_partitioned = mode == NVML_DEVICE_MIG_ENABLE;
-    return result == NVML_ERROR_NOT_SUPPORTED ? NVML_SUCCESS : result;
-}
-
-static lattice_status list(const struct nvml *nvml, struct lattice__arena *arena,
-                           const struct lattice__log *log, struct lattice__gpu **gpus,
-                           size_t *count, lattice_error *error)
-{
-    unsigned total;
-    int result = nvml->get_count(&total);
-    if (result != NVML_SUCCESS)
-        return lattice__fail(error, LATTICE_ERR_SYSTEM, repair_hint,
-                             "the NVIDIA driver cannot count the GPUs: %s",
-                             nvml->error_string(result));
-    *gpus = lattice__arena_calloc(arena, (size_t)total + 1, sizeof(**gpus));
-    if (!*gpus)
-        return lattice__fail_nomem(error);
-    for (unsigned index = 0; index < total; index++) {
-        void *device;
-        result = nvml->get_handle(index, &device);
-        if (result == NVML_ERROR_NO_PERMISSION) {
-            lattice__log(log, LATTICE_LOG_WARNING, "GPU %u is left out: this user may not open it",
-                         index);
-            continue;
-        }
-        if (result == NVML_SUCCESS)
-            result = describe(nvml, device, &(*gpus)[(*count)++]);
-        if (result != NVML_SUCCESS)
-            return lattice__fail(error, LATTICE_ERR_SYSTEM, repair_hint,
-                                 "the NVIDIA driver cannot describe GPU %u: %s", index,
-                                 nvml->error_string(result));
-    }
-    return LATTICE_OK;
-}
-
-lattice_status lattice__nvml_list(struct lattice__arena *arena, const struct lattice__log *log,
-                                  struct lattice__gpu **gpus, size_t *count, lattice_error *error)
-{
-    struct nvml nvml = { NULL };
-    *count = 0;
-    TRY(lattice__nvml_load(&nvml, error));
-    int result = nvml.init ? nvml.init() : NVML_ERROR_DRIVER_NOT_LOADED;
-    if (result == NVML_ERROR_DRIVER_NOT_LOADED) {
-        lattice__log(log, LATTICE_LOG_WARNING, "no NVIDIA driver is %s, so the node has no GPUs",
-                     nvml.init ? "loaded" : "installed");
-        return LATTICE_OK;
-    }
-    if (result != NVML_SUCCESS)
-        return lattice__fail(error, LATTICE_ERR_SYSTEM, repair_hint, "the NVIDIA driver fails: %s",
-                             nvml.error_string(result));
-    lattice_status status = list(&nvml, arena, log, gpus, count, error);
-    nvml.shutdown();
-    return status;
 }
 
 struct lattice__sensors {

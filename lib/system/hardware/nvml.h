@@ -8,17 +8,10 @@
 
 #include "base/arena.h"
 #include "base/log.h"
+#include "core/hardware/gpu.h"
 
-struct lattice__gpu {
-    char uuid[96], model[96];
-    uint32_t power_limit_watts; /* 0 if it has none. */
-    bool is_partitioned;        /* Into MIG instances. */
-    /* These are empty where the driver does not say. */
-    char architecture[24], driver[80], pci_address[32];
-};
-
-/* Those that this process may open, in nvidia-smi's order. Without a driver there are none, which
- * is logged; a driver that fails is a SYSTEM error. */
+/* Those that this process may open, in nvidia-smi's order, each followed by its MIG instances.
+ * Without a driver there are none, which is logged; a driver that fails is a SYSTEM error. */
 lattice_status lattice__nvml_list(struct lattice__arena *arena, const struct lattice__log *log,
                                   struct lattice__gpu **gpus, size_t *count, lattice_error *error);
 

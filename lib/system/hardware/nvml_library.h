@@ -9,6 +9,7 @@ enum {
     NVML_SUCCESS = 0,
     NVML_ERROR_NOT_SUPPORTED = 3,
     NVML_ERROR_NO_PERMISSION = 4,
+    NVML_ERROR_NOT_FOUND = 6,
     NVML_ERROR_INSUFFICIENT_SIZE = 7,
     NVML_ERROR_DRIVER_NOT_LOADED = 9,
     NVML_ERROR_GPU_IS_LOST = 15,
@@ -25,6 +26,10 @@ enum {
     NVML_FI_DEV_MEMORY_TEMP = 82,
     NVML_FI_DEV_GET_GPU_RECOVERY_ACTION = 230,
     NVML_VALUE_TYPE_UNSIGNED_INT = 1,
+    NVML_NVLINK_MAX_LINKS = 18,
+    NVML_NVLINK_DEVICE_TYPE_SWITCH = 2,
+    NVML_NVLINK_VERSION_1_0 = 1,
+    NVML_NVLINK_VERSION_5_0 = 7,
 };
 
 struct nvml_pci {
@@ -86,7 +91,20 @@ struct nvml {
     int (*get_most_width)(void *device, unsigned *lanes);
     int (*get_generation)(void *device, unsigned *generation);
     int (*get_most_generation)(void *device, unsigned *generation);
+    int (*get_minor)(void *device, unsigned *minor);
+    int (*get_link_state)(void *device, unsigned link, int *is_active);
+    int (*get_link_version)(void *device, unsigned link, unsigned *version);
+    int (*get_link_peer)(void *device, unsigned link, struct nvml_pci *pci);
+    int (*get_link_peer_type)(void *device, unsigned link, int *type);
+    int (*get_most_instances)(void *device, unsigned *count);
+    int (*get_instance)(void *device, unsigned index, void **instance);
+    int (*get_gpu_instance_id)(void *instance, unsigned *id);
+    int (*get_compute_instance_id)(void *instance, unsigned *id);
 };
+
+#define NVML_REPAIR_HINT                                                                           \
+    "Mend the driver until nvidia-smi works, or to go without the GPUs, set CUDA_VISIBLE_DEVICES " \
+    "to nothing."
 
 /* Leaves `nvml` zeroed if no driver is installed, and NULL what an older one lacks. */
 lattice_status lattice__nvml_load(struct nvml *nvml, lattice_error *error);

@@ -59,6 +59,16 @@ static lattice_status find_devices(const lattice_prober_options *options,
     if (!uuids) {
         struct lattice__gpus visible;
         TRY(lattice__gpus_find(arena, lattice__gpus_visible_here(), &log, &visible, error));
+        size_t kept = 0;
+        for (size_t i = 0; i < visible.count; i++) {
+            const char *reason = lattice__gpu_why_unprobed(visible.uuids[i]);
+            if (reason)
+                lattice__log(&log, LATTICE_LOG_WARNING, "%s is left out: %s", visible.uuids[i],
+                             reason);
+            else
+                visible.uuids[kept++] = visible.uuids[i];
+        }
+        visible.uuids[kept] = NULL;
         uuids = visible.uuids;
     }
     if (!*uuids)
@@ -136,9 +146,10 @@ static void run_cuda(void *state, struct lattice__run *run)
     const struct lattice__report *report = &child->report;
     struct lattice__finding *finding = &run->finding;
     lattice_error error;
-    if (prepare(cuda, &run->launch, &error) != LATTICE_OK) {
+    const char *reason = lattice__gpu_why_unprobed(child->uuid);
+    if (reason || prepare(cuda, &run->launch, &error) != LATTICE_OK) {
         finding->outcome = LATTICE_PROBE_SKIPPED;
-        lattice__finding_note(finding, "%s", error.message);
+        lattice__finding_note(finding, "%s", reason ? reason : error.message);
         return;
     }
     struct lattice__order order = { cuda->build, run->deep_ms, run->flags, run->launch };

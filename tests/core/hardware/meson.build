@@ -1,0 +1,4 @@
+service_tests += {
+  'hardware-machines': files('exhaustive.c', 'machines.c'),
+  'hardware-made-up': files('exhaustive.c', 'made_up.c'),
+}

@@ -133,6 +133,8 @@ static size_t choose_gpus(struct lattice__care *care)
     FOR_EACH_GPU (gpu, probing) {
         if (gpu->state >= PB_ENUM(TRUST_STATE, QUARANTINED))
             leave_out(errand, gpu->uuid, "it is held");
+        else if (gpu->unprobed_reason)
+            leave_out(errand, gpu->uuid, gpu->unprobed_reason);
         else
             errand->probed_uuids[count++] = gpu->uuid;
     }

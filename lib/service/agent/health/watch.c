@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "service/agent/health/care.h"
+#include "service/agent/machine/machine.h"
 #include "system/os/clock.h"
 
 enum {
@@ -79,7 +80,7 @@ static const char *const *expected_gpus(const struct lattice__agent *agent)
     static const char *const none[] = { NULL };
     if (!agent->gpu_uuids || (agent->gpu_failure && !*agent->gpu_uuids))
         return NULL;
-    return agent->config.gpus_simulated ? none : agent->gpu_uuids;
+    return agent->config.gpus_simulated ? none : lattice__machine_get_cards(agent);
 }
 
 static lattice_status start(struct lattice__care *care, lattice_error *error)

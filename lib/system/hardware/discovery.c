@@ -1,4 +1,4 @@
-#include "service/agent/discovery.h"
+#include "system/hardware/discovery.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -9,7 +9,6 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/span.h"
-#include "system/hardware/nvml.h"
 #include "system/os/clock.h"
 
 /* It borrows nothing, since the thread may outlive its caller. */
@@ -48,7 +47,7 @@ static void *ask(void *userdata)
                                                 &(struct lattice__log){ keep_warning, inquiry },
                                                 &inquiry->offered, &inquiry->result);
     if (inquiry->result.status == LATTICE_OK && inquiry->offered.count < inquiry->expected &&
-        lattice__nvml_list(&inquiry->arena, &(struct lattice__log){ 0 }, &inquiry->all,
+        lattice__gpus_list(&inquiry->arena, &(struct lattice__log){ 0 }, &inquiry->all,
                            &inquiry->count, NULL) != LATTICE_OK)
         inquiry->count = 0;
     return NULL;
@@ -73,7 +72,7 @@ static lattice_status await_answer(struct inquiry *inquiry, uint64_t limit_ms, l
         return LATTICE_OK;
     pthread_detach(thread);
     return lattice__fail(error, LATTICE_ERR_TIMEOUT, "",
-                         "the NVIDIA driver did not list the GPUs within %s",
+                         "the driver did not list the GPUs within %s",
                          lattice__span(limit_ms).text);
 }
 
@@ -89,6 +88,9 @@ static struct lattice__discovery copy_answer(struct lattice__arena *arena,
         offered->uuids[i] = lattice__arena_strdup(arena, inquiry->offered.uuids[i]);
     for (size_t i = 0; !arena->failed && i < inquiry->count; i++)
         discovery.present[i] = lattice__arena_strdup(arena, inquiry->all[i].uuid);
+    offered->details = arena->failed ? NULL
+                                     : lattice__memdup(inquiry->offered.details,
+                                                       offered->count * sizeof(*offered->details));
     return discovery;
 }
 
@@ -111,5 +113,5 @@ lattice_status lattice__discover_gpus(struct lattice__arena *arena, const char *
     if (inquiry->result.status != LATTICE_OK)
         return lattice__error_copy(error, &inquiry->result);
     *discovery = copy_answer(arena, inquiry);
-    return arena->failed ? lattice__fail_nomem(error) : LATTICE_OK;
+    return discovery->offered.details ? LATTICE_OK : lattice__fail_nomem(error);
 }

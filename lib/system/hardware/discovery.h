@@ -1,11 +1,11 @@
 /* Asks the driver for the GPUs on a thread of its own, since a broken GPU can make that hang. */
-#ifndef LATTICE_SERVICE_AGENT_DISCOVERY_H
-#define LATTICE_SERVICE_AGENT_DISCOVERY_H
+#ifndef LATTICE_SYSTEM_HARDWARE_DISCOVERY_H
+#define LATTICE_SYSTEM_HARDWARE_DISCOVERY_H
 
 #include "system/hardware/gpus.h"
 
 struct lattice__discovery {
-    struct lattice__gpus offered;
+    struct lattice__gpus offered; /* The caller releases its `details` with lattice_free. */
     const char **present; /* Every UUID that the driver has, offered or not. Ended by NULL. */
 };
 
