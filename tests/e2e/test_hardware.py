@@ -64,7 +64,7 @@ def test_a_node_reports_this_machine_unless_that_is_off(one):
 
 def test_a_file_that_does_not_fit_stops_the_agent(new_cluster, recorded):
     up = ["cluster", "up", "--dir", new_cluster.dir, "--nodes=1"]
-    assert "auto, off, or a file" in new_cluster.refused(*up, "--set=hardware.topology=on")
+    assert "auto, off or a file" in new_cluster.refused(*up, "--set=hardware.topology=on")
     posing = f"--set=hardware.topology={recorded}/dgx2-16xV100.xml"
     assert "has 16 GPUs, but gpus.count is 4" in new_cluster.refused(*up, posing, "--gpus=4")
 
@@ -98,7 +98,10 @@ def test_mig_instances_are_gpus_that_are_not_probed(new_cluster, drivers):
     cluster = new_cluster.up("--this-machine", "--cpus=4")
     found = cluster.node("n1")["attributes"]
     assert (found["gpu_count"], found["gpu_type"]) == (2, "a100_3g.20gb")
-    assert [gpu["partitioned"] for gpu in found["hardware"]["gpus"]] == [True, True]
+    gpus = cluster.json("node", "hardware", "n1")["gpus"]
+    assert [(gpu["uuid"], gpu["partitioned"]) for gpu in gpus] == [
+        (uuid, True) for uuid in found["gpu_uuids"]
+    ]
     assert [devices_of(cluster, 1), devices_of(cluster, 1)] == found["gpu_uuids"]
     assert all(uuid.startswith("MIG-") for uuid in found["gpu_uuids"])
     wait_until(lambda: "MIG instances are not probed" in cluster.run("gpu", "show", "n1:1"))

@@ -139,14 +139,17 @@ static lattice_status narrow(uint64_t set[LATTICE__CPU_WORDS], const char *list,
                              "\"%.80s\" is not a list of %ss", list, what);
     BITSET_FOR_EACH (index, named, LATTICE__MOST_CPUS) {
         if (!lattice__bitset_has(set, index))
-            return lattice__fail(error, LATTICE_ERR_INVALID, "", "there is no %s %zu", what, index);
+            return lattice__fail(error, LATTICE_ERR_INVALID,
+                                 "Name only those that the machine has, which count from 0.",
+                                 "there is no %s %zu", what, index);
     }
     if (list)
         lattice__bitset_copy(set, named, LATTICE__CPU_WORDS);
     size_t count = lattice__bitset_count(set, LATTICE__CPU_WORDS);
     if (count < wanted)
-        return lattice__fail(error, LATTICE_ERR_STATE, "", "cannot choose %zu of %zu free %s%s",
-                             wanted, count, what, count == 1 ? "" : "s");
+        return lattice__fail(error, LATTICE_ERR_STATE, "Ask for fewer.",
+                             "cannot choose %zu of %zu free %s%s", wanted, count, what,
+                             count == 1 ? "" : "s");
     return LATTICE_OK;
 }
 

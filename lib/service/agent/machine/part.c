@@ -21,8 +21,8 @@ static lattice_status read_layout(struct lattice__arena *arena, const char *path
     if (status == LATTICE_OK)
         return lattice__layout_read(arena, lattice__text_field(text.data), text.size, path, layout,
                                     error);
-    lattice__error_locate(error, "hardware.topology");
-    lattice__error_set_hint(error, "It is auto, off, or a file that `lstopo --of xml` wrote.");
+    lattice__error_locate(error, "hardware.topology is auto, off or a file");
+    lattice__error_set_hint(error, "`lstopo --of xml` writes such a file.");
     return status;
 }
 
