@@ -190,16 +190,25 @@ static json_t *list_own_live_jobs(struct cli *cli)
     return ids;
 }
 
+static bool is_live_state(const char *state)
+{
+    static const char *const live[] = { "pending", "staging", "suspended", "running",
+                                        "checkpointing" };
+    for (size_t i = 0; i < sizeof(live) / sizeof(*live); i++) {
+        if (strcasecmp(state, live[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
 static int cancel(struct cli *cli)
 {
     bool is_sweep = option(cli, "all-mine") != NULL;
     if (option(cli, "state") && !is_sweep)
         die_of_usage(cli, "--state goes with --all-mine");
     const char *state = option(cli, "state");
-    if (state && strcasecmp(state, "pending") != 0 && strcasecmp(state, "running") != 0 &&
-        strcasecmp(state, "suspended") != 0)
-        die_of_usage(cli, "only pending, suspended and running jobs can be cancelled, not \"%s\"",
-                     state);
+    if (state && !is_live_state(state))
+        die_of_usage(cli, "only jobs that wait or run can be cancelled, not \"%s\" ones", state);
     expect_operands(cli, is_sweep ? 0 : 1, is_sweep ? 0 : INT_MAX);
     return change_jobs(cli, is_sweep ? list_own_live_jobs(cli) : read_job_ids(cli), NULL,
                        "Cancelled");
@@ -302,7 +311,8 @@ static const struct cli_option wait_options[] = {
 
 static const struct cli_option cancel_options[] = {
     { "all-mine", 0, NULL, "all of your own jobs" },
-    { "state", 0, "STATE", "with --all-mine: only those pending, suspended or running" },
+    { "state", 0, "STATE",
+      "with --all-mine: only those in this state, such as pending or running" },
     { NULL },
 };
 

@@ -311,6 +311,9 @@ static void print_spec(const struct cli *cli, json_t *job)
 {
     const char *key;
     json_t *value;
+    int width = 18;
+    json_object_foreach (job, key, value)
+        width = (int)strlen(key) > width ? (int)strlen(key) : width;
     json_object_foreach (job, key, value) {
         json_t *text = strstr(key, "_bytes")     ? format_size(value)
                        : strstr(key, "_time_ms") ? format_time(value)
@@ -319,7 +322,7 @@ static void print_spec(const struct cli *cli, json_t *job)
                        : strstr(key, "_seconds") ? format_duration(number_of(value, ""))
                                                  : format_plain(value);
         const char *unit = strstr(key, "_bytes") ? "_bytes" : strstr(key, "_ms") ? "_ms" : "";
-        say(cli, "%-18.*s %s", (int)(strlen(key) - strlen(unit)), key, text_of(text, ""));
+        say(cli, "%-*.*s %s", width, (int)(strlen(key) - strlen(unit)), key, text_of(text, ""));
         json_decref(text);
     }
     say(cli, "Nothing was submitted. --test-only asks the server whether the job fits.");

@@ -52,7 +52,8 @@ static const struct reason {
     { "prologue_failed", "JobLaunchFailure" },
     { "staging", "BurstBufferStageIn" },
     { "staging_failed", "BurstBufferOperation" },
-    { "backoff", "BeginTime" },
+    { "restarting", "BeginTime" },
+    { "vni_pool_exhausted", "Resources" },
     { "dependency_failed", "DependencyNeverSatisfied" },
     { "reservation_ended", "ReservationDeleted" },
     { NULL, "None" },
@@ -82,17 +83,16 @@ static void translate_state(json_t *job)
     while (reason->ours && !has_text(job, "reason", reason->ours))
         reason++;
     /* Slurm's SUSPENDED keeps its nodes and processes, and ours waits to start again. */
-    bool is_staging = has_text(job, "state", "Staging");
-    const char *state = has_text(job, "state", "Suspended") || is_staging ? "PENDING"
-                        : has_text(job, "state", "Checkpointing")
-                            ? "RUNNING"
-                            : state_named(text_of(job, "state"));
+    const char *state =
+        has_text(job, "state", "Suspended") || has_text(job, "state", "Staging") ? "PENDING"
+        : has_text(job, "state", "Checkpointing")                                ? "RUNNING"
+                                                  : state_named(text_of(job, "state"));
     if (has_text(job, "state", "Failed") && reason->failure)
         state = reason->failure;
     if (has_text(job, "reason", "stopping"))
         state = "COMPLETING";
     set_text(job, "status", state ? state : "UNKNOWN");
-    set_text(job, "why", is_staging && !reason->ours ? "BurstBufferStageIn" : reason->slurms);
+    set_text(job, "why", reason->slurms);
 }
 
 /* Both times are cut to seconds first, so that the three agree as they are shown. */
