@@ -183,5 +183,10 @@ void lattice__spec_fill(PB(AllocationSpec) *spec, PB(AllocationSpec) *defaults)
     PB(LifecycleType) type = lattice__spec_lifecycle(spec)->type;
     if (defaults->lifecycle && type && type != PB_ENUM(LIFECYCLE_TYPE, REACTIVE))
         defaults->lifecycle->scale_policy = NULL;
+    const PB(ScalePolicy) *policy = lattice__spec_lifecycle(spec)->scale_policy;
+    if (policy && policy->min_nodes && defaults->resources)
+        defaults->resources->nodes = 0;
+    if (policy && policy->max_nodes && defaults->resources)
+        defaults->resources->max_nodes = 0;
     lattice__message_fill(spec, defaults);
 }

@@ -62,7 +62,7 @@ lattice_status lattice__take_size(struct lattice__draft *draft, const struct lat
 lattice_status lattice__take_memory(struct lattice__draft *draft,
                                     const struct lattice__given *given, lattice_error *error)
 {
-    uint64_t bytes;
+    uint64_t bytes = 0;
     TRY(read_size(given, &bytes, error));
     if (memory_conflicts(&draft->memory, given))
         return lattice__fail(

@@ -275,6 +275,8 @@ static const char *const filled[][3] = {
     { "{'liveness_probe':'tcp:1'}", "{'liveness_probe':'http:2/a'}", "{'liveness_probe':'tcp:1'}" },
     { "{'lifecycle':{'type':'bounded'}}", "{'lifecycle':{'type':'reactive','max_nodes':2}}",
       "{'lifecycle':{'type':'bounded'}}" },
+    { "{'lifecycle':{'min_nodes':1}}", "{'resources':{'nodes':2,'exclusive':true}}",
+      "{'lifecycle':{'min_nodes':1},'resources':{'exclusive':true}}" },
 };
 
 START_TEST(defaults_give_way_to_what_rules_them_out)
@@ -285,11 +287,43 @@ START_TEST(defaults_give_way_to_what_rules_them_out)
 }
 END_TEST
 
+/* What a step asks for in a job with the uenv u and its view v, and what it gets. */
+static const char *const steps[][2] = {
+    { "{'environment':{'uenv':'u'}}", "{}" },
+    { "{'environment':{'tools_uenv':'t'}}",
+      "{'environment':{'uenv':'u','view':'v','tools_uenv':'t'}}" },
+    { "{'environment':{'uenv':'w'}}", "{'environment':{'uenv':'w'}}" },
+    { "{'environment':{'uenv':'none'}}", "{'environment':{}}" },
+    { "{'environment':{'image':'r#i','mounts':'/{user}'}}",
+      "{'environment':{'image':'r/i','mounts':'/ada:/ada'}}" },
+    { "{'environment':{'mounts':'/a'}}", NULL },
+};
+
+START_TEST(a_step_has_its_jobs_software_unless_it_asks_for_other)
+{
+    PB(Identity) owner = PB_INIT(IDENTITY);
+    owner.user = "ada";
+    PB(Submission) submission = PB_INIT(SUBMISSION);
+    submission.owner = &owner;
+    submission.spec = spec_of("{'environment':{'uenv':'u','view':'v'}}");
+    struct lattice__allocation job = { .submission = &submission };
+    PB(StepSpec) step = PB_INIT(STEP_SPEC);
+    step.environment = spec_of(steps[_i][0])->environment;
+
+    ck_assert_int_eq(lattice__admit_step_software(&arena, &job, &step, &last_error),
+                     steps[_i][1] ? LATTICE_OK : LATTICE_ERR_INVALID);
+    PB(AllocationSpec) got = PB_INIT(ALLOCATION_SPEC);
+    got.environment = step.environment;
+    ck_assert(!steps[_i][1] || lattice__message_equal(&got, spec_of(steps[_i][1])));
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, NULL, clear_arena);
     ADD_CASES(tests, an_admitted_spec_is_complete_and_is_admitted_again_as_it_is, accepted);
     ADD_CASES(tests, what_is_wrong_or_contradicts_itself_is_refused_with_a_hint, refused);
     tcase_add_test(tests, a_list_is_bounded);
+    ADD_CASES(tests, a_step_has_its_jobs_software_unless_it_asks_for_other, steps);
     ADD_CASES(tests, defaults_give_way_to_what_rules_them_out, filled);
 }

@@ -267,7 +267,7 @@ def _mounts(mounts: Mounts) -> list[str]:
 def _ports(ports: Any) -> str:
     if isinstance(ports, Mapping):
         return ",".join(pairs(ports, "expose"))
-    return ",".join(words_of([ports] if isinstance(ports, str | numbers.Integral) else ports))
+    return ",".join(map(str, [ports] if isinstance(ports, str | numbers.Integral) else ports))
 
 
 def _requeue(policy: str | bool) -> str:
