@@ -44,7 +44,9 @@ class Session:
     def order_step(self, number):
         """A file that gives what was written for the step's end, once all is over."""
         reading, writing = os.pipe()
-        self.send(f"new_step: {number}", [writing] * 3)
+        order = os.memfd_create("order")
+        self.send(f"new_step: {number}", [writing, order, writing])
+        os.close(order)
         os.close(writing)
         return open(reading, "rb")
 

@@ -139,6 +139,7 @@ lattice_status lattice__step_admit(struct lattice__arena *arena,
                                    char **warning, lattice_error *error)
 {
     TRY(check_spec(job, spec, error));
+    TRY(lattice__admit_step_software(arena, job, spec, error));
     if (!spec->layout)
         spec->layout = lattice__message_new(arena, PB_TYPE(step_layout));
     settle_program(arena, job, spec);

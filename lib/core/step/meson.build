@@ -5,5 +5,6 @@ service_sources += files(
   'setup_env.c',
   'variables.c',
   'verdict.c',
+  'views.c',
   'window.c',
 )

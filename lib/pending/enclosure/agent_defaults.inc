@@ -1,0 +1,2 @@
+    .prologue.timeout_ms = 300000,
+    .epilogue.timeout_ms = 300000,

@@ -1,0 +1,9 @@
+    struct lattice__site_scripts_config {
+        const char **scripts;
+        uint64_t timeout_ms;
+    } prologue, epilogue;
+    struct {
+        const char *dir;
+        bool is_tmpfs, is_tmpdir;
+    } scratch;
+    bool allows_users_uenvs;

@@ -1,0 +1,8 @@
+    { "prologue.scripts", AS(LIST, prologue.scripts) },
+    { "prologue.timeout", AS(DURATION, prologue.timeout_ms), .least = 1, .most = DAY_MS },
+    { "epilogue.scripts", AS(LIST, epilogue.scripts) },
+    { "epilogue.timeout", AS(DURATION, epilogue.timeout_ms), .least = 1, .most = DAY_MS },
+    { "scratch.dir", AS(TEXT, scratch.dir) },
+    { "scratch.tmpfs", AS(FLAG, scratch.is_tmpfs) },
+    { "scratch.as_tmpdir", AS(FLAG, scratch.is_tmpdir) },
+    { "uenv.user_files", AS(FLAG, allows_users_uenvs) },

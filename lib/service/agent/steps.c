@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "base/text.h"
+#include "service/agent/enclosure/enclosure.h"
 #include "service/agent/step.h"
 #include "system/os/clock.h"
 #include "system/runtime/spool.h"
@@ -73,7 +74,17 @@ static bool carry_out(struct lattice__agent *agent, const PB(StepOrder) *order, 
     if (wish == LATTICE__WISH_STOP || wish == LATTICE__WISH_GONE ||
         phase == LATTICE__PHASE_STOPPING || phase == LATTICE__PHASE_ENDED)
         return lattice__agent_step_answer(agent, order->id, 0, "the job is ending");
-    if (phase == LATTICE__PHASE_WAITING || !lattice__control_has_room(attempt->control))
+    if (phase == LATTICE__PHASE_WAITING || !lattice__control_has_room(attempt->control) ||
+        (!attempt->has_launched && lattice__attempt_is_prepared_first(attempt)))
+        return false;
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(Setup) own = PB_INIT(SETUP);
+    bool is_waiting = false;
+    lattice_error error;
+    if (lattice__setup_add_uenvs(attempt, order->environment, &arena, &own, &is_waiting, &error) !=
+        LATTICE_OK)
+        return lattice__agent_step_answer(agent, order->id, 0, error.message);
+    if (is_waiting)
         return false;
     if (!has_room_for_step(agent))
         return lattice__agent_step_answer(
@@ -82,7 +93,9 @@ static bool carry_out(struct lattice__agent *agent, const PB(StepOrder) *order, 
         lattice__agent_step_new(attempt, order->id->step, order->index == 0);
     if (!step)
         return lattice__agent_step_answer(agent, order->id, 0, "the agent is out of memory");
-    lattice__agent_step_start(step, order);
+    PB(StepOrder) furnished = *order;
+    furnished.setup = &own;
+    lattice__agent_step_start(step, &furnished);
     return true;
 }
 

@@ -208,6 +208,7 @@ static lattice_status send_order(struct launch *launch, size_t place, lattice_er
         return lattice__fail_nomem(error);
     uint8_t key[LATTICE__CONDUIT_KEY_BYTES];
     order.id = &launch->id;
+    order.environment = launch->plan.spec ? launch->plan.spec->environment : NULL;
     order.key = PB_BYTES_OF(key);
     lattice__step_key_of(&server->keys, server->state->records->epoch, order.id, order.key);
     send_to(launch, place, &PB_TO_AGENT(STEP_ORDER, .step_order = &order));

@@ -1,13 +1,24 @@
-/* A job's script starts only once all of its nodes have passed their preflight checks. This is the
- * leader's observation, which agents repeat after each welcome. */
+/* A job's script starts only once all of its nodes have passed their preflight checks and
+ * prologues, and have its images and data. This is the leader's observation, which agents repeat
+ * after each welcome. */
 #include "service/server/session.h"
+
+/* Its nodes have something to fetch or to mount, and each tells when it has. */
+static bool is_prepared_first(const struct lattice__allocation *job)
+{
+    const PB(AllocationSpec) *spec = job->submission->spec;
+    const PB(Software) *software = spec->environment;
+    return (software && (*software->uenv || *software->tools_uenv || *software->image)) ||
+           (spec->data && (spec->data->n_mounts || spec->data->scratch_per_node_bytes)) || job->vni;
+}
 
 static bool has_passed(const struct lattice__session *session,
                        const struct lattice__allocation *job)
 {
     if (!session)
         return false;
-    if (!session->hello->healing || !session->hello->healing->has_preflight)
+    if (!is_prepared_first(job) &&
+        (!session->hello->healing || !session->hello->healing->has_preflight))
         return true;
     for (size_t i = 0; i < session->pass_count; i++) {
         if (session->passes[i].job == job->id && session->passes[i].attempt == job->attempt)

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "core/pmi/allgather.h"
+#include "lattice/v1/enclosure.pb-c.h"
 #include "service/step/runner.h"
 #include "system/net/socket.h"
 #include "system/runtime/step_files.h"
@@ -97,17 +98,59 @@ lattice_status lattice__entrance_open_local(struct lattice__runner *runner, latt
     return open_entrance(runner, &runner->local, LATTICE__STEP_LISTENER_FD, false, error);
 }
 
+static lattice_status parse_address(const char *address, uint16_t port,
+                                    struct lattice__endpoint *endpoint, lattice_error *error)
+{
+    char text[300];
+    snprintf(text, sizeof(text), strchr(address, ':') ? "[%s]:%u" : "%s:%u", address, port);
+    return lattice__endpoint_parse_tls(text, 0, endpoint, error);
+}
+
+/* Any socket that it made itself would be in the job's network, and not in the node's. */
+static bool was_given_sockets(const struct lattice__runner *runner)
+{
+    return runner->order->setup && *runner->order->setup->network_namespace;
+}
+
+static lattice_status listen_on_given(struct lattice__endpoint *endpoint, int fd,
+                                      lattice_error *error)
+{
+    union lattice__address *address = &endpoint->address;
+    socklen_t size = sizeof(*address);
+    if (bind(fd, &address->any, size) != 0 || listen(fd, SOMAXCONN) != 0 ||
+        getsockname(fd, &address->any, &size) != 0)
+        return lattice__fail_errno(error, errno, "", "cannot listen on %s", endpoint->text);
+    endpoint->port =
+        ntohs(address->any.sa_family == AF_INET ? address->v4.sin_port : address->v6.sin6_port);
+    return LATTICE_OK;
+}
+
 lattice_status lattice__entrance_open_network(struct lattice__runner *runner, lattice_error *error)
 {
-    const char *address = runner->order->address;
-    char text[300];
-    snprintf(text, sizeof(text), strchr(address, ':') ? "[%s]:0" : "%s:0", address);
     struct lattice__endpoint endpoint;
-    TRY(lattice__endpoint_parse_tls(text, 0, &endpoint, error));
-    int fd;
-    TRY(lattice__socket_listen(&endpoint, NULL, &fd, error));
+    TRY(parse_address(runner->order->address, 0, &endpoint, error));
+    int fd = LATTICE__STEP_FIRST_SOCKET_FD;
+    if (was_given_sockets(runner))
+        TRY(listen_on_given(&endpoint, fd, error));
+    else
+        TRY(lattice__socket_listen(&endpoint, NULL, &fd, error));
     runner->port = endpoint.port;
     return open_entrance(runner, &runner->network, fd, true, error);
+}
+
+struct lattice__conduit *lattice__entrance_dial(struct lattice__runner *runner, uint32_t child,
+                                                const PB(StepNode) *node,
+                                                const struct lattice__conduit_options *options)
+{
+    if (!was_given_sockets(runner))
+        return lattice__conduit_dial(options, node->address, (uint16_t)node->port);
+    int fd = LATTICE__STEP_FIRST_SOCKET_FD + 1 + (int)child;
+    struct lattice__endpoint endpoint;
+    /* The conduit then finds the socket closed, and tells of it. */
+    if (parse_address(node->address, (uint16_t)node->port, &endpoint, NULL) != LATTICE_OK ||
+        (connect(fd, &endpoint.address.any, sizeof(endpoint.address)) != 0 && errno != EINPROGRESS))
+        shutdown(fd, SHUT_RDWR);
+    return lattice__conduit_open_dialled(options, fd);
 }
 
 void lattice__entrance_close(struct lattice__entrance *entrance)

@@ -165,7 +165,7 @@ void lattice__links_dial_children(struct lattice__runner *runner)
         *branch = (struct lattice__branch){ runner, .node = lattice__tree_first_child(here) + i };
         const PB(StepNode) *node = plan->nodes[branch->node];
         options.userdata = branch;
-        branch->conduit = lattice__conduit_dial(&options, node->address, (uint16_t)node->port);
+        branch->conduit = lattice__entrance_dial(runner, i, node, &options);
         if (!branch->conduit) {
             dismiss(branch);
             lattice__course_fail_here(runner, NULL);

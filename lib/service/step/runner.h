@@ -185,6 +185,10 @@ void lattice__course_write_end(const PB(StepEnd) *end);
 /* entrance.c */
 lattice_status lattice__entrance_open_local(struct lattice__runner *runner, lattice_error *error);
 lattice_status lattice__entrance_open_network(struct lattice__runner *runner, lattice_error *error);
+/* To the node that is child number `child` of this one. NULL when memory runs out. */
+struct lattice__conduit *lattice__entrance_dial(struct lattice__runner *runner, uint32_t child,
+                                                const PB(StepNode) *node,
+                                                const struct lattice__conduit_options *options);
 void lattice__entrance_close(struct lattice__entrance *entrance);
 struct lattice__conduit_options lattice__entrance_options(struct lattice__runner *runner,
                                                           bool is_tcp);

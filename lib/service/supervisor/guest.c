@@ -2,9 +2,12 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <linux/nsfs.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdlib.h>
-#include <sys/socket.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -51,19 +54,42 @@ static int newest_first(const void *left, const void *right)
     return (a->allocation < b->allocation) - (a->allocation > b->allocation);
 }
 
+/* Among a user's mounts, a setuid program would trust the user's files. */
+static bool enter_namespace(int fd)
+{
+    if (ioctl(fd, NS_GET_NSTYPE) == CLONE_NEWNS &&
+        (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || unshare(CLONE_FS) != 0))
+        return false;
+    return setns(fd, 0) == 0;
+}
+
+static lattice_status enter_namespaces(const int files[LATTICE__STEP_FILE_COUNT],
+                                       lattice_error *error)
+{
+    lattice_status status = LATTICE_OK;
+    for (int i = 0; i < LATTICE__STEP_FILE_COUNT && files[i] >= 0; i++) {
+        OWNED(close) int fd = files[i];
+        if (status == LATTICE_OK && !enter_namespace(fd))
+            status = lattice__fail_errno(error, errno, "", "cannot enter its namespaces");
+    }
+    return status;
+}
+
 /* Fails with NOT_FOUND if the supervisor has gone. */
 static lattice_status await_answer(int control, lattice_error *error)
 {
     uint8_t packet[512];
+    int files[LATTICE__STEP_FILE_COUNT];
     ssize_t size;
     /* A single byte says only that the job has started. */
     do {
         if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){ control, POLLIN }, 1, ANSWER_WAIT_MS)) != 1)
             return lattice__fail(error, LATTICE_ERR_DENIED, "", "its supervisor does not answer");
-        size = recv(control, packet, sizeof(packet), 0);
+        size = lattice__control_receive(control, packet, sizeof(packet), files);
     } while (size == 1);
     if (size <= 0)
         return LATTICE_ERR_NOT_FOUND;
+    TRY(enter_namespaces(files, error));
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     PB(GuestAnswer) *answer;
     TRY(lattice__message_unpack(&arena, PB_TYPE(guest_answer), packet, (size_t)size, &answer,

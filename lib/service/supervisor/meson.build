@@ -1,6 +1,10 @@
 service_sources += files(
+  'deadlines.c',
+  'end.c',
   'guest.c',
   'read.c',
+  'requests.c',
+  'start.c',
   'steps.c',
   'supervisor.c',
 )

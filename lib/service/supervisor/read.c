@@ -12,7 +12,7 @@
 #include "base/memory.h"
 #include "system/os/clock.h"
 #include "system/os/file.h"
-#include "system/runtime/job_process.h"
+#include "system/runtime/identity.h"
 
 enum {
     PIECE_BYTES = 512 << 10,

@@ -20,8 +20,8 @@ static bool make_room(struct lattice__kept_steps *steps, uint32_t number)
     return RESERVE(steps->running, steps->capacity, steps->count + 1);
 }
 
-lattice_status lattice__kept_steps_start(struct lattice__kept_steps *steps, const char *directory,
-                                         const PB(SupervisorOrder) *order, uint32_t number,
+lattice_status lattice__kept_steps_start(struct lattice__kept_steps *steps,
+                                         const struct lattice__job_site *job, uint32_t number,
                                          const int files[LATTICE__STEP_FILE_COUNT],
                                          lattice_error *error)
 {
@@ -31,7 +31,7 @@ lattice_status lattice__kept_steps_start(struct lattice__kept_steps *steps, cons
         return lattice__fail(error, LATTICE_ERR_EXISTS, "", "the step is over");
     lattice__bitset_put(steps->started, number, true);
     pid_t keeper;
-    TRY(lattice__keeper_start(directory, order, files, &keeper, error));
+    TRY(lattice__keeper_start(job, files, &keeper, error));
     steps->running[steps->count++] = (struct lattice__kept_step){ number, keeper };
     return LATTICE_OK;
 }

@@ -13,8 +13,8 @@ struct lattice__kept_steps {
 };
 
 /* Fails with EXISTS for one that has been started before. */
-lattice_status lattice__kept_steps_start(struct lattice__kept_steps *steps, const char *directory,
-                                         const PB(SupervisorOrder) *order, uint32_t number,
+lattice_status lattice__kept_steps_start(struct lattice__kept_steps *steps,
+                                         const struct lattice__job_site *job, uint32_t number,
                                          const int files[LATTICE__STEP_FILE_COUNT],
                                          lattice_error *error);
 /* For every child that is reaped. */

@@ -1,0 +1,10 @@
+service_sources += files(
+  'enclosure.c',
+  'filesystems.c',
+  'mounts.c',
+  'rights.c',
+  'scratch.c',
+  'site_scripts.c',
+  'targets.c',
+  'uenvs.c',
+)

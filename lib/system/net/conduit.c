@@ -371,6 +371,15 @@ struct lattice__conduit *lattice__conduit_open(const struct lattice__conduit_opt
     return conduit && adopt(conduit, fd) ? MOVE(conduit) : NULL;
 }
 
+struct lattice__conduit *
+lattice__conduit_open_dialled(const struct lattice__conduit_options *options, int fd)
+{
+    struct lattice__conduit *conduit = lattice__conduit_open(options, fd);
+    if (conduit)
+        conduit->is_dialler = true;
+    return conduit;
+}
+
 struct lattice__conduit *lattice__conduit_dial(const struct lattice__conduit_options *options,
                                                const char *host, uint16_t port)
 {

@@ -39,6 +39,9 @@ struct lattice__conduit *lattice__conduit_open(const struct lattice__conduit_opt
 /* `host` is an address or a name. Packets can be sent at once, and a failure comes later. */
 struct lattice__conduit *lattice__conduit_dial(const struct lattice__conduit_options *options,
                                                const char *host, uint16_t port);
+/* Like lattice__conduit_open(), for the end that has called connect(), which may be under way. */
+struct lattice__conduit *
+lattice__conduit_open_dialled(const struct lattice__conduit_options *options, int fd);
 /* What has not left is lost, but for what the kernel takes at once. Accepts NULL. */
 void lattice__conduit_free(struct lattice__conduit *conduit);
 

@@ -15,7 +15,7 @@
 #define XXH_STATIC_LINKING_ONLY
 #include <xxhash.h>
 
-#include "system/runtime/job_process.h"
+#include "system/runtime/identity.h"
 
 static void write_digest(const char *path, int out)
 {

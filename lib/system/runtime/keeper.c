@@ -8,10 +8,9 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "lattice/v1/enclosure.pb-c.h"
 #include "system/runtime/family.h"
 #include "system/runtime/job_environment.h"
-#include "system/runtime/job_process.h"
+#include "system/runtime/step_setup.h"
 
 void lattice__step_refuse(int end_fd, const char *message)
 {
@@ -36,15 +35,16 @@ static _Noreturn void give_up(int end_fd, const lattice_error *cause)
 }
 
 /* Returns only if it fails. */
-static lattice_status run_step(const PB(SupervisorOrder) *order, char **environment,
+static lattice_status run_step(const struct lattice__job_site *job, char **environment,
                                lattice_error *error)
 {
+    const PB(SupervisorOrder) *order = job->order;
     char *argv[] = { order->step_program, NULL };
     /* The programs may be under a directory that the job's user cannot enter. */
     OWNED(close) int program = open(order->step_program, O_PATH | O_CLOEXEC);
     if (program < 0)
         return lattice__fail_errno(error, errno, "", "cannot run %s", order->step_program);
-    TRY(lattice__job_enter(order->launch, error));
+    TRY(lattice__job_enter(job, error));
     lattice__job_set_limits(order->launch);
     sigset_t relay;
     sigemptyset(&relay);
@@ -56,17 +56,26 @@ static lattice_status run_step(const PB(SupervisorOrder) *order, char **environm
     return lattice__fail_errno(error, errno, "", "cannot run %s", order->step_program);
 }
 
-/* Leaves open only those, in their places, and the standard streams. */
-static bool arrange_files(const int files[LATTICE__STEP_FILE_COUNT])
+/* Leaves open only those, in their places, the standard streams and the namespaces. */
+static bool arrange_files(const int files[LATTICE__STEP_FILE_COUNT],
+                          struct lattice__enclosure *enclosure)
 {
+    if (!lattice__enclosure_move_above(enclosure, LATTICE__STEP_END_FD + 1))
+        return false;
     int copies[LATTICE__STEP_FILE_COUNT];
     for (int i = 0; i < LATTICE__STEP_FILE_COUNT; i++)
-        copies[i] = fcntl(files[i], F_DUPFD, LATTICE__STEP_END_FD + 1);
+        copies[i] = fcntl(files[i], F_DUPFD_CLOEXEC, LATTICE__STEP_END_FD + 1);
     for (int i = 0; i < LATTICE__STEP_FILE_COUNT; i++) {
         if (dup2(copies[i], LATTICE__STEP_LISTENER_FD + i) < 0)
             return false;
     }
-    close_range(LATTICE__STEP_END_FD + 1, ~0U, 0);
+    int highest = GREATER(GREATER(enclosure->users, enclosure->mounts),
+                          GREATER(enclosure->network, LATTICE__STEP_END_FD));
+    for (int fd = LATTICE__STEP_END_FD + 1; fd < highest; fd++) {
+        if (fd != enclosure->users && fd != enclosure->mounts && fd != enclosure->network)
+            close(fd);
+    }
+    close_range((unsigned)highest + 1, ~0U, 0);
     /* That is the supervisor's socket, which must not outlast it. */
     return dup2(STDOUT_FILENO, STDIN_FILENO) == STDIN_FILENO;
 }
@@ -100,34 +109,21 @@ static void kill_descendants(void)
     }
 }
 
-/* A message that follows another of its type is merged into it. */
-static bool add_variables(const PB(Setup) *job)
-{
-    PB(Setup) setup = PB_INIT(SETUP);
-    setup.env = job->env;
-    setup.n_env = job->n_env;
-    PB(StepOrder) addition = PB_INIT(STEP_ORDER);
-    addition.setup = &setup;
-    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
-    lattice__message_pack(&addition, &packed);
-    return !packed.failed && lseek(LATTICE__STEP_ORDER_FD, 0, SEEK_END) >= 0 &&
-           lattice__write_all(LATTICE__STEP_ORDER_FD, packed.data, packed.size) &&
-           lseek(LATTICE__STEP_ORDER_FD, 0, SEEK_SET) == 0;
-}
-
-static _Noreturn void keep(const PB(SupervisorOrder) *order, char **environment,
+static _Noreturn void keep(struct lattice__job_site job, char **environment,
                            const int files[LATTICE__STEP_FILE_COUNT])
 {
     lattice_error error;
     prctl(PR_SET_NAME, "lattice-keeper");
-    if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 || !arrange_files(files)) {
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 || !arrange_files(files, &job.enclosure)) {
         lattice__describe_errno(&error, errno, "", "cannot prepare for the step");
         give_up(files[LATTICE__STEP_FILE_COUNT - 1], &error);
     }
-    pid_t step = !order->setup || add_variables(order->setup) ? lattice__job_fork(order) : -1;
+    if (lattice__step_set_up(&job, &error) != LATTICE_OK)
+        give_up(LATTICE__STEP_END_FD, &error);
+    pid_t step = lattice__job_fork(&job);
     if (step < 0)
         lattice__describe_errno(&error, errno, "", "cannot start the step's process");
-    if (step < 0 || (step == 0 && run_step(order, environment, &error) != LATTICE_OK))
+    if (step < 0 || (step == 0 && run_step(&job, environment, &error) != LATTICE_OK))
         give_up(LATTICE__STEP_END_FD, &error);
     close_range(0, ~0U, 0);
     if (wait_for_step(step) != 0)
@@ -135,17 +131,17 @@ static _Noreturn void keep(const PB(SupervisorOrder) *order, char **environment,
     _exit(EXIT_SUCCESS);
 }
 
-lattice_status lattice__keeper_start(const char *directory, const PB(SupervisorOrder) *order,
+lattice_status lattice__keeper_start(const struct lattice__job_site *job,
                                      const int files[LATTICE__STEP_FILE_COUNT], pid_t *keeper,
                                      lattice_error *error)
 {
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    char **environment = lattice__step_environment(&arena, directory, order);
+    char **environment = lattice__step_environment(&arena, job->directory, job->order);
     if (arena.failed)
         return lattice__fail_nomem(error);
     pid_t pid = fork();
     if (pid == 0)
-        keep(order, environment, files);
+        keep(*job, environment, files);
     if (pid < 0)
         return lattice__fail_errno(error, errno, "", "cannot start the step's process");
     *keeper = pid;

@@ -3,14 +3,12 @@
 #ifndef LATTICE_SYSTEM_RUNTIME_KEEPER_H
 #define LATTICE_SYSTEM_RUNTIME_KEEPER_H
 
-#include <sys/types.h>
-
-#include "core/message/message.h"
+#include "system/runtime/job.h"
 #include "system/runtime/step_files.h"
 
 /* For a supervisor: the caller must have one thread, and every signal blocked. A later failure is
  * written to the last of `files`. */
-lattice_status lattice__keeper_start(const char *directory, const PB(SupervisorOrder) *order,
+lattice_status lattice__keeper_start(const struct lattice__job_site *job,
                                      const int files[LATTICE__STEP_FILE_COUNT], pid_t *keeper,
                                      lattice_error *error);
 void lattice__keeper_signal_ranks(pid_t keeper, int signal);

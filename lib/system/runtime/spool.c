@@ -224,22 +224,26 @@ union file_space {
     char bytes[CMSG_SPACE(LATTICE__STEP_FILE_COUNT * sizeof(int))];
 };
 
+bool lattice__control_send(int fd, const void *packet, size_t size, const int *files, size_t count)
+{
+    struct msghdr message = { .msg_iov = &(struct iovec){ (void *)packet, size }, .msg_iovlen = 1 };
+    union file_space space = { .bytes = { 0 } };
+    if (count) {
+        space.header = (struct cmsghdr){ CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS };
+        memcpy(CMSG_DATA(&space.header), files, count * sizeof(int));
+        message.msg_control = &space;
+        message.msg_controllen = CMSG_SPACE(count * sizeof(int));
+    }
+    return sendmsg(fd, &message, MSG_NOSIGNAL) > 0;
+}
+
 /* `files` may be NULL. */
 static bool send_request(int fd, PB(SupervisorRequest) *request, const int *files)
 {
     uint8_t packet[64];
     request->version = LATTICE__SUPERVISOR_PROTOCOL_VERSION;
-    struct iovec bytes = { packet, protobuf_c_message_pack(&request->base, packet) };
-    struct msghdr message = { .msg_iov = &bytes, .msg_iovlen = 1 };
-    union file_space space = { .bytes = { 0 } };
-    if (files) {
-        space.header = (struct cmsghdr){ CMSG_LEN(LATTICE__STEP_FILE_COUNT * sizeof(int)),
-                                         SOL_SOCKET, SCM_RIGHTS };
-        memcpy(CMSG_DATA(&space.header), files, LATTICE__STEP_FILE_COUNT * sizeof(int));
-        message.msg_control = &space;
-        message.msg_controllen = sizeof(space);
-    }
-    return sendmsg(fd, &message, MSG_NOSIGNAL) > 0;
+    return lattice__control_send(fd, packet, protobuf_c_message_pack(&request->base, packet), files,
+                                 files ? LATTICE__STEP_FILE_COUNT : 0);
 }
 
 ssize_t lattice__control_receive(int fd, void *packet, size_t capacity,

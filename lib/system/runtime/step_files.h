@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <stdint.h>
 
+#include "core/step/tree.h"
 #include "system/os/file.h"
 
 enum {
@@ -21,6 +22,11 @@ enum {
     LATTICE__STEP_ORDER_FD = 4, /* To read to its end: a StepOrder. */
     LATTICE__STEP_END_FD = 5,   /* For one StepEnd: a root's, or why any other could not start. */
     LATTICE__STEP_FILE_COUNT = 3,
+
+    /* Only if its order's setup names a network namespace, which it is then in: TCP sockets of the
+     * node's own network. One is to listen on, and the rest are for its children in the tree. */
+    LATTICE__STEP_FIRST_SOCKET_FD = 6,
+    LATTICE__STEP_SOCKET_COUNT = 1 + LATTICE__TREE_WIDTH,
 };
 
 /* Queued by the supervisor. Its value is a signal for this node's ranks. It starts out blocked. */

@@ -1,6 +1,7 @@
 /* Joins the parts to the loop and the link. */
 #include "service/agent/health/care.h"
 
+#include "service/agent/enclosure/enclosure.h"
 #include <errno.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -120,7 +121,8 @@ void lattice__care_describe(struct lattice__agent *agent, struct lattice__arena 
     PB(HealingOffer) *offer = hello->healing = lattice__message_new(arena, PB_TYPE(healing_offer));
     if (!offer)
         return;
-    offer->has_preflight = care->watch.has_preflight;
+    offer->has_preflight =
+        care->watch.has_preflight || lattice__has_scripts(&agent->config.prologue);
     offer->has_fatal_event = care->events.outbox.shelves[LATTICE__SHELF_FATAL].count > 0;
     offer->declares_group = *lattice__text_field(agent->config.conformance_group) != '\0';
     offer->remedies = lattice__arena_calloc(arena, care->remedies.count, sizeof(void *));
@@ -149,6 +151,7 @@ void lattice__care_on_ack(struct lattice__agent *agent, const PB(HealthAck) *ack
 void lattice__care_on_reconciled(struct lattice__agent *agent)
 {
     struct lattice__care *care = agent->care;
+    lattice__preflight_tell(care);
     if (care->watch.has_preflight || (care->orders && care->orders->n_orders))
         lattice__care_wake(care);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "service/agent/enclosure/enclosure.h"
 #include "service/agent/health/care.h"
 
 lattice_status lattice__preflight_open(struct lattice__attempt *attempt, const PB(Launch) *launch,
@@ -174,13 +175,19 @@ void lattice__preflight_on_report(struct lattice__care *care, const lattice_heal
     }
 }
 
+static bool is_ready(const struct lattice__attempt *attempt)
+{
+    if (lattice__attempt_is_prepared_first(attempt))
+        return attempt->has_launched;
+    /* One that an earlier agent started has passed. */
+    return attempt->agent->care->watch.has_preflight &&
+           (attempt->preflight.has_passed || attempt->duty.phase == LATTICE__PHASE_RUNNING);
+}
+
 void lattice__preflight_tell(struct lattice__care *care)
 {
     FOR_EACH_ATTEMPT (attempt, care->agent) {
-        /* One that an earlier agent started has passed. */
-        if (!care->watch.has_preflight || attempt->preflight.is_first ||
-            attempt->preflight.is_told ||
-            !(attempt->preflight.has_passed || attempt->duty.phase == LATTICE__PHASE_RUNNING))
+        if (attempt->preflight.is_first || attempt->preflight.is_told || !is_ready(attempt))
             continue;
         PB(AttemptId) id = PB_INIT(ATTEMPT_ID);
         id.allocation = attempt->duty.allocation;

@@ -1,0 +1,199 @@
+#include "system/enclosure/enclosure.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "system/enclosure/mounts.h"
+#include "system/enclosure/site_scripts.h"
+#include "system/runtime/spool.h"
+
+/* The descriptors that come with a report. */
+enum {
+    RESULT,
+    USERS,
+    MOUNTS,
+    FILE_COUNT,
+};
+_Static_assert((int)FILE_COUNT == (int)LATTICE__STEP_FILE_COUNT, "a packet has room for so many");
+
+enum {
+    LARGEST_RESULT_BYTES = 8 << 20
+};
+
+bool lattice__setup_needs_preparer(const PB(Setup) *setup)
+{
+    return setup && (setup->prologue || lattice__setup_has_mounts(setup));
+}
+
+static void send_report(int report, const PB(Preparation) *result)
+{
+    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
+    lattice__message_pack(result, &packed);
+    int files[FILE_COUNT] = {
+        [RESULT] = memfd_create("preparation", MFD_CLOEXEC),
+        [USERS] = open("/proc/self/ns/user", O_RDONLY | O_CLOEXEC),
+        [MOUNTS] = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC),
+    };
+    /* A kernel may have no user namespaces. */
+    if (files[USERS] < 0)
+        files[USERS] = files[MOUNTS];
+    if (!packed.failed &&
+        pwrite(files[RESULT], packed.data, packed.size, 0) == (ssize_t)packed.size)
+        lattice__control_send(report, "", 1, files, FILE_COUNT);
+}
+
+static _Noreturn void prepare(int base, const PB(Setup) *setup, const PB(Identity) *user,
+                              int report)
+{
+    prctl(PR_SET_NAME, "lattice-prepare");
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    /* The supervisor's socket must not outlast it. */
+    dup2(STDOUT_FILENO, STDIN_FILENO);
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGPIPE);
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+    umask(022);
+
+    struct lattice__arena arena = { 0 };
+    PB(Preparation) result = PB_INIT(PREPARATION);
+    lattice_error error;
+    lattice_status status = lattice__prologue_run(setup->prologue, &error);
+    if (status == LATTICE_OK && lattice__setup_has_mounts(setup))
+        status = lattice__mounts_make(&arena, setup, user, base, &result, &error);
+    char failure[sizeof(error.message) + sizeof(error.hint)];
+    if (status != LATTICE_OK) {
+        lattice__text_format(failure, sizeof(failure), "%s%s%s", error.message,
+                             *error.hint ? ". " : "", error.hint);
+        result = (PB(Preparation))PB_INIT(PREPARATION);
+        result.failure = failure;
+        result.is_users_fault = status == LATTICE_ERR_INVALID;
+    }
+    send_report(report, &result);
+    _exit(EXIT_SUCCESS);
+}
+
+lattice_status lattice__enclosure_prepare(const struct lattice__enclosure *enclosure,
+                                          const PB(Setup) *setup, const PB(Identity) *user,
+                                          int *report, lattice_error *error)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
+        return lattice__fail_errno(error, errno, "", "cannot make a socket");
+    OWNED(close) int own = ends[0];
+    OWNED(close) int childs = ends[1];
+    pid_t pid = fork();
+    if (pid == 0)
+        prepare(enclosure->mounts, setup, user, childs);
+    if (pid < 0)
+        return lattice__fail_errno(error, errno, "", "cannot start a process");
+    *report = lattice__move_fd(&own);
+    return LATTICE_OK;
+}
+
+static lattice_status add_variables(struct lattice__arena *arena, const PB(Preparation) *result,
+                                    PB(Setup) *setup, lattice_error *error)
+{
+    char **env = lattice__arena_calloc(arena, setup->n_env + result->n_env + 1, sizeof(char *));
+    if (!env)
+        return lattice__fail_nomem(error);
+    for (size_t i = 0; i < setup->n_env; i++)
+        env[i] = setup->env[i];
+    for (size_t i = 0; i < result->n_env; i++)
+        env[setup->n_env++] = result->env[i];
+    setup->env = env;
+    setup->edits = result->edits;
+    setup->n_edits = result->n_edits;
+    return LATTICE_OK;
+}
+
+static void replace(int *fd, int other)
+{
+    lattice__close_at_exit(fd);
+    *fd = other;
+}
+
+lattice_status lattice__enclosure_take(struct lattice__enclosure *enclosure, int report,
+                                       struct lattice__arena *arena, PB(Setup) *setup,
+                                       lattice_error *error)
+{
+    int files[FILE_COUNT];
+    lattice__control_receive(report, &(char){ 0 }, 1, files);
+    OWNED(close) int result_fd = files[RESULT];
+    OWNED(close) int users = files[USERS];
+    OWNED(close) int mounts = files[MOUNTS];
+    if (mounts < 0)
+        return lattice__fail(error, LATTICE_ERR_SYSTEM, "", "the process that prepares it died");
+    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
+    PB(Preparation) *result;
+    TRY(lattice__read_all(result_fd, "the views", LARGEST_RESULT_BYTES, &packed, error));
+    TRY(lattice__message_unpack(arena, PB_TYPE(preparation), packed.data, packed.size, &result,
+                                error));
+    if (*result->failure)
+        return lattice__fail(error,
+                             result->is_users_fault ? LATTICE_ERR_INVALID : LATTICE_ERR_SYSTEM, "",
+                             "%s", result->failure);
+    if (result->has_namespace)
+        replace(&enclosure->mounts, lattice__move_fd(&mounts));
+    if (result->has_namespace && getuid() != 0)
+        replace(&enclosure->users, lattice__move_fd(&users));
+    enclosure->has_users_mounts |= result->has_users_mounts;
+    enclosure->hides_files |= result->hides_files;
+    return add_variables(arena, result, setup, error);
+}
+
+lattice_status lattice__enclosure_add_network(struct lattice__enclosure *enclosure,
+                                              const char *path, lattice_error *error)
+{
+    if (*path && getuid() != 0)
+        return lattice__fail(error, LATTICE_ERR_DENIED, "",
+                             "the node's agent is not root, so jobs cannot change their network");
+    if (*path && (enclosure->network = open(path, O_RDONLY | O_CLOEXEC)) < 0)
+        return lattice__fail_errno(error, errno, "", "cannot open the network namespace %s", path);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__enclosure_enter(const struct lattice__enclosure *enclosure,
+                                        lattice_error *error)
+{
+    if ((enclosure->network >= 0 && setns(enclosure->network, CLONE_NEWNET) != 0) ||
+        (enclosure->users >= 0 && setns(enclosure->users, CLONE_NEWUSER) != 0) ||
+        (enclosure->mounts >= 0 && setns(enclosure->mounts, CLONE_NEWNS) != 0))
+        return lattice__fail_errno(error, errno, "", "cannot enter the job's namespaces");
+    /* A setuid program would trust files that the user has put in its way. */
+    if (enclosure->has_users_mounts && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
+        return lattice__fail_errno(error, errno, "", "cannot give up privileges");
+    return LATTICE_OK;
+}
+
+bool lattice__enclosure_move_above(struct lattice__enclosure *enclosure, int least)
+{
+    int *all[] = { &enclosure->users, &enclosure->mounts, &enclosure->network };
+    for (size_t i = 0; i < ARRAY_LENGTH(all); i++) {
+        if (*all[i] < 0 || *all[i] >= least)
+            continue;
+        int copy = fcntl(*all[i], F_DUPFD_CLOEXEC, least);
+        if (copy < 0)
+            return false;
+        replace(all[i], copy);
+    }
+    return true;
+}
+
+void lattice__enclosure_close(struct lattice__enclosure *enclosure)
+{
+    replace(&enclosure->users, -1);
+    replace(&enclosure->mounts, -1);
+    replace(&enclosure->network, -1);
+}
