@@ -23,6 +23,7 @@ static int create(struct cli *cli)
 static int list(struct cli *cli)
 {
     expect_operands(cli, 0, 0);
+    cli->timeout_ms = BACKUP_TIMEOUT_MS;
     json_t *reply = call(cli, "ListBackups", NULL);
     print_list(cli, columns, json_incref(member(reply, "backups")));
     json_decref(reply);
@@ -55,7 +56,7 @@ const struct command backup_commands[] = {
     { "admin backup list", "", "Show the leader's backups", list, NULL,
       "  lattice admin backup list -o wide\n" },
     { "admin backup verify", "[NAME|PATH]",
-      "Check the leader's newest backup, a named one, or one on this host", verify,
+      "Check the leader's newest backup, a named one, or one by its path or s3:// URL", verify,
       &restore_options[2],
       "  lattice admin backup verify\n"
       "  lattice admin backup verify ./backup-20260301T120000000Z\n" },
@@ -63,5 +64,8 @@ const struct command backup_commands[] = {
       run_tool, restore_options,
       "  lattice admin backup restore /backups/backup-20260301T120000000Z --data-dir "
       "/var/lib/lattice/server\n" },
+    { "ledger fetch", "URL DIR",
+      "Make a ledger from its archive in S3 and check it, with no server", run_tool, NULL,
+      "  lattice ledger fetch s3://lattice/ledger ./ledger\n" },
     { NULL },
 };

@@ -14,6 +14,7 @@ int verify_receipt(struct cli *cli);
 int make_authority(struct cli *cli);
 int issue_certificates(struct cli *cli);
 int verify_ledger(struct cli *cli);
+int fetch_ledger(struct cli *cli);
 int verify_backup(struct cli *cli);
 int restore_backup(struct cli *cli);
 

@@ -64,6 +64,32 @@ int verify_ledger(struct cli *cli)
     return EXIT_SUCCESS;
 }
 
+int fetch_ledger(struct cli *cli)
+{
+    static const struct column columns[] = {
+        { "SIGNED", "time_ms", format_time },
+        { "ENTRIES", "size" },
+        { "LEDGER", "ledger" },
+        { NULL },
+    };
+    expect_operands(cli, 2, 2);
+    lattice_ledger_head head;
+    lattice_error error;
+    if (lattice_backup_fetch_ledger(cli->operands[0], cli->operands[1], &head, &error) !=
+        LATTICE_OK)
+        return print_error(&error);
+    char key[2 * sizeof(head.ledger.bytes) + 1];
+    for (size_t i = 0; i < sizeof(head.ledger.bytes); i++)
+        snprintf(key + 2 * i, 3, "%02x", head.ledger.bytes[i]);
+    if (!option(cli, "quiet"))
+        print_details(cli, columns,
+                      checked(json_pack("{s:I s:I s:s}", "time_ms", (json_int_t)head.time_ms,
+                                        "size", (json_int_t)head.size, "ledger", key)));
+    say(cli,
+        "The archive is sound. `lattice ledger verify --head` can show that it is your cluster's");
+    return EXIT_SUCCESS;
+}
+
 static const char *backup_of(const struct cli *cli)
 {
     int count = option(cli, "source") ? 0 : 1;
