@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "service/agent/agent.h"
+#include "service/agent/enclosure/enclosure.h"
 #include "system/runtime/cgroup.h"
 #include "system/runtime/family.h"
 #include "system/runtime/spool.h"
@@ -147,10 +147,14 @@ static void on_control(void *userdata)
 {
     struct lattice__attempt *attempt = userdata;
     ssize_t size = recv(attempt->control, &(char){ 0 }, 1, 0);
-    if (size > 0)
+    if (size > 0) {
         attempt->has_launched = true;
-    else if (size == 0 || errno != EAGAIN)
+        /* Its steps, and the job's first node, may be waiting for that. */
+        if (lattice__attempt_is_prepared_first(attempt))
+            lattice__attempts_wake(attempt->agent);
+    } else if (size == 0 || errno != EAGAIN) {
         learn_fate(attempt);
+    }
 }
 
 /* False leaves the cause in errno. */
