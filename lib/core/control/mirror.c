@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "core/hardware/hardware.h"
 #include "core/state/blame.h"
 #include "core/state/card.h"
 
@@ -37,6 +38,7 @@ lattice_status lattice__demand_read(struct lattice__demand *demand, const PB(All
     const PB(Resources) *resources = lattice__spec_resources(spec);
     const PB(Constraints) *constraints = lattice__spec_constraints(spec);
     const PB(Lifecycle) *lifecycle = lattice__spec_lifecycle(spec);
+    bool is_reactive = lattice__spec_is_reactive(spec);
     demand->features = lattice__ended_by_null(constraints->features, constraints->n_features);
     if (!demand->features)
         return lattice__fail_nomem(error);
@@ -48,8 +50,8 @@ lattice_status lattice__demand_read(struct lattice__demand *demand, const PB(All
         .tenant = spec->tenant,
         .begin_time_ms = lifecycle->begin_time_ms,
         .time_limit_ms = lifecycle->walltime_seconds * 1000,
-        .min_nodes = resources->nodes,
-        .max_nodes = resources->max_nodes,
+        .min_nodes = is_reactive ? lattice__spec_min_replicas(spec) : resources->nodes,
+        .max_nodes = is_reactive ? 0 : resources->max_nodes,
         .required_nodes = (const char *const *)demand->required,
         .excluded_nodes = (const char *const *)demand->excluded,
         .gpu_type = constraints->gpu_type,
@@ -59,7 +61,7 @@ lattice_status lattice__demand_read(struct lattice__demand *demand, const PB(All
         .gpus = constraints->gpu_count,
         .priority_class = lifecycle->preemption_class,
         .nice = lifecycle->nice,
-        .flags = flags_of(spec),
+        .flags = flags_of(spec) | lattice__workload_flags(spec),
         .user = user,
         .vcluster = spec->vcluster,
         .booking = spec->reservation,
@@ -97,6 +99,7 @@ static void mirror_availability(struct lattice__scheduling *scheduling, const ch
              !lattice__liveness_is_connected(scheduling->liveness, name))
         availability = LATTICE_RELEASING;
     lattice_scheduler_set_availability(scheduling->scheduler, name, availability, NULL);
+    lattice__mirror_locality(scheduling, node);
 }
 
 /* Counts the cards that the state looks at when it starts a job. A node that the scheduler does not
@@ -154,7 +157,10 @@ static lattice_status mirror_node(struct lattice__scheduling *scheduling,
         .power_watts = attributes.power_watts,
         .flags = known->conformance.drifted_since_ms ? LATTICE_SCHEDULER_NODE_DRIFTED : 0,
     };
+    lattice__describe_memory(&node, attributes.hardware);
     TRY(lattice_scheduler_set_node(scheduling->scheduler, &node, error));
+    if (!attributes.hardware || attributes.hardware->n_gpus < 2)
+        TRY(lattice_scheduler_set_locality(scheduling->scheduler, known->name, NULL, error));
     mirror_availability(scheduling, known->name);
     mirror_trust(scheduling, known->name);
     return LATTICE_OK;
@@ -192,18 +198,14 @@ static lattice_status add_running(struct lattice__scheduling *scheduling,
                                   const struct lattice__allocation *allocation,
                                   const lattice_scheduler_job *job, lattice_error *error)
 {
-    uint64_t run_ms = scheduling->now_ms - LESSER(scheduling->now_ms, allocation->start_time_ms);
+    uint64_t since_ms = lattice__job_span_start_ms(allocation);
+    uint64_t run_ms = scheduling->now_ms - LESSER(scheduling->now_ms, since_ms);
     TRY(lattice_scheduler_add_usage(scheduling->scheduler, job->tenant, job->user,
                                     allocation->millinodes * run_ms / LATTICE__MILLINODES,
                                     scheduling->now_ms - run_ms / 2, error));
     lattice_status status = add_on_nodes(scheduling, allocation, job, true, error);
     return status == LATTICE_ERR_STATE ? add_on_nodes(scheduling, allocation, job, false, error)
                                        : status;
-}
-
-static bool is_kept_back(const struct lattice__allocation *job)
-{
-    return job->is_held || job->blocker;
 }
 
 /* Or a job that requeues itself would stay the oldest, and keep its nodes for ever. */
@@ -234,10 +236,17 @@ static lattice_status mirror_job(struct lattice__scheduling *scheduling,
         demand.job.gpu_type = NULL;
     demand.job.submit_time_ms =
         has_lost_place(allocation) ? allocation->end_time_ms : allocation->submit_time_ms;
-    demand.job.flags |= is_kept_back(allocation) ? LATTICE_SCHEDULER_JOB_HELD : 0;
-    if (lattice__allocation_runs(allocation))
-        return add_running(scheduling, allocation, &demand.job, error);
-    return lattice_scheduler_add_job(scheduling->scheduler, &demand.job, error);
+    demand.job.flags |= lattice__job_is_kept_back(allocation) ? LATTICE_SCHEDULER_JOB_HELD : 0;
+    lattice_scheduler_progress progress = lattice__job_progress(scheduling->state, allocation);
+    demand.job.input_bytes = progress.input_bytes;
+    demand.job.hot_input_bytes = progress.hot_input_bytes;
+    demand.job.checkpoint_ms = progress.checkpoint_ms;
+    if (!lattice__allocation_runs(allocation)) {
+        demand.job.begin_time_ms = GREATER(demand.job.begin_time_ms, allocation->restart_time_ms);
+        return lattice_scheduler_add_job(scheduling->scheduler, &demand.job, error);
+    }
+    TRY(add_running(scheduling, allocation, &demand.job, error));
+    return lattice__mirror_workload(scheduling, allocation, error);
 }
 
 static lattice_status mirror_stopping(struct lattice__scheduling *scheduling,
@@ -289,6 +298,8 @@ lattice_status lattice__scheduling_open(struct lattice__scheduling *scheduling, 
 void lattice__scheduling_close(struct lattice__scheduling *scheduling)
 {
     lattice_scheduler_free(MOVE(scheduling->scheduler));
+    lattice_free(MOVE(scheduling->resting_ids));
+    scheduling->resting_count = scheduling->resting_capacity = 0;
 }
 
 static lattice_status refund(struct lattice__scheduling *scheduling,
@@ -298,7 +309,8 @@ static lattice_status refund(struct lattice__scheduling *scheduling,
     scheduling->refresh_ms = 0;
     return lattice_scheduler_refund_usage(
         scheduling->scheduler, job->submission->spec->tenant, job->submission->owner->user,
-        (double)job->millinodes / LATTICE__MILLINODES, job->start_time_ms, end_ms, error);
+        (double)job->millinodes / LATTICE__MILLINODES,
+        LESSER(lattice__job_span_start_ms(job), end_ms), end_ms, error);
 }
 
 static lattice_status leave_nodes(struct lattice__scheduling *scheduling,
@@ -311,7 +323,8 @@ static lattice_status leave_nodes(struct lattice__scheduling *scheduling,
     if (allocation->is_lost && lattice__cause_is_hardware(allocation->cause))
         TRY(refund(scheduling, allocation, GREATER(allocation->end_time_ms, scheduling->now_ms),
                    error));
-    if (has_lost_place(allocation)) {
+    bool backs_off = allocation->restart_time_ms && !lattice__allocation_has_ended(allocation);
+    if (has_lost_place(allocation) || backs_off) {
         TRY(lattice_scheduler_remove_job(scheduling->scheduler, allocation->id, error));
         return mirror_job(scheduling, allocation, error);
     }
@@ -324,16 +337,38 @@ static lattice_status leave_nodes(struct lattice__scheduling *scheduling,
     return lattice_scheduler_remove_job(scheduling->scheduler, allocation->id, error);
 }
 
-static lattice_status on_job_event(struct lattice__scheduling *scheduling, lattice_event_kind kind,
+static lattice_status on_start(struct lattice__scheduling *scheduling,
+                               const struct lattice__allocation *job, lattice_error *error)
+{
+    /* The scheduler counted it as started when it placed it, but not on which GPUs. */
+    for (size_t i = 0; job->gpus && lattice__allocation_would_share(job) && i < job->node_count;
+         i++)
+        mirror_availability(scheduling, job->nodes[i]);
+    return lattice__mirror_workload(scheduling, job, error);
+}
+
+static lattice_status on_resize(struct lattice__scheduling *scheduling, const lattice_event *event,
+                                const struct lattice__allocation *job, lattice_error *error)
+{
+    /* The scheduler has let go of a node that was removed. */
+    if (event->kind == LATTICE_EVENT_JOB_SHRUNK)
+        lattice_scheduler_release_node(scheduling->scheduler, job->id, event->name, NULL);
+    mirror_availability(scheduling, event->name);
+    return lattice__mirror_workload(scheduling, job, error);
+}
+
+static lattice_status on_job_event(struct lattice__scheduling *scheduling,
+                                   const lattice_event *event,
                                    const struct lattice__allocation *job, lattice_error *error)
 {
     lattice_scheduler_job updated = { .size = sizeof(updated) };
-    switch (kind) {
+    switch (event->kind) {
     case LATTICE_EVENT_JOB_SUBMITTED:
         return mirror_job(scheduling, job, error);
     case LATTICE_EVENT_JOB_HELD:
     case LATTICE_EVENT_JOB_RELEASED:
-        return lattice_scheduler_set_held(scheduling->scheduler, job->id, is_kept_back(job), error);
+        return lattice_scheduler_set_held(scheduling->scheduler, job->id,
+                                          lattice__job_is_kept_back(job), error);
     case LATTICE_EVENT_JOB_UPDATED:
         take_updates(&updated, job);
         return lattice_scheduler_update_job(scheduling->scheduler, &updated, error);
@@ -344,7 +379,17 @@ static lattice_status on_job_event(struct lattice__scheduling *scheduling, latti
         return leave_nodes(scheduling, job, error);
     case LATTICE_EVENT_JOB_WRITTEN_OFF:
         return refund(scheduling, job, job->end_time_ms, error);
-    default: /* The scheduler counted a job as started when it placed it. */
+    case LATTICE_EVENT_JOB_STARTED:
+        return on_start(scheduling, job, error);
+    case LATTICE_EVENT_JOB_GROWN:
+    case LATTICE_EVENT_JOB_SHRUNK:
+        return on_resize(scheduling, event, job, error);
+    case LATTICE_EVENT_JOB_SCALED:
+    case LATTICE_EVENT_CHECKPOINT_CHANGED:
+        return lattice__mirror_workload(scheduling, job, error);
+    case LATTICE_EVENT_STAGING_CHANGED:
+        return lattice__mirror_staging(scheduling, job, error);
+    default:
         return LATTICE_OK;
     }
 }
@@ -354,8 +399,8 @@ lattice_status lattice__scheduling_on_event(struct lattice__scheduling *scheduli
 {
     const lattice_state *state = scheduling->state;
     if (event->job_id)
-        return on_job_event(scheduling, event->kind,
-                            lattice__state_allocation(state, event->job_id), error);
+        return on_job_event(scheduling, event, lattice__state_allocation(state, event->job_id),
+                            error);
     switch (event->kind) {
     case LATTICE_EVENT_NODE_DESCRIBED:
     case LATTICE_EVENT_CONFORMANCE_CHANGED:

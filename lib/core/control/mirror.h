@@ -27,6 +27,26 @@ lattice_status lattice__mirror_refresh(struct lattice__scheduling *scheduling, u
 lattice_status lattice__mirror_policies(struct lattice__scheduling *scheduling,
                                         lattice_error *error);
 
+/* mirror_hardware.c */
+void lattice__describe_memory(lattice_scheduler_node *node, const PB(Hardware) *hardware);
+/* How near a node's GPUs are. That is only a preference, and stays as it was without memory. */
+void lattice__mirror_locality(struct lattice__scheduling *scheduling,
+                              const struct lattice__node *node);
+
+/* mirror_workload.c */
+uint64_t lattice__workload_flags(const PB(AllocationSpec) *spec);
+lattice_scheduler_progress lattice__job_progress(const lattice_state *state,
+                                                 const struct lattice__allocation *job);
+/* Its progress, and how many nodes it wants. */
+lattice_status lattice__mirror_workload(struct lattice__scheduling *scheduling,
+                                        const struct lattice__allocation *job,
+                                        lattice_error *error);
+lattice_status lattice__mirror_staging(struct lattice__scheduling *scheduling,
+                                       const struct lattice__allocation *job, lattice_error *error);
+/* Lets the jobs grow whose backoff has passed, and brings `refresh_ms` forward for the others. */
+lattice_status lattice__mirror_resting(struct lattice__scheduling *scheduling,
+                                       lattice_error *error);
+
 /* A spec as the scheduler takes it. It borrows from the spec. */
 struct lattice__demand {
     lattice_scheduler_job job;

@@ -1,6 +1,7 @@
 #include "core/control/scheduling.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "core/control/mirror.h"
 
 enum {
@@ -14,6 +15,13 @@ struct lattice__decision lattice__decision_in(const PB(Command) *command)
 {
     if (command->kind_case == PB_KIND(COMMAND, PREEMPT))
         return (struct lattice__decision){ command->preempt->id, true };
+    if (command->kind_case == PB_KIND(COMMAND, SHRINK))
+        return (struct lattice__decision){ command->shrink->id, true };
+    if (command->kind_case == PB_KIND(COMMAND, GROW)) {
+        struct lattice__decision growth = { command->grow->id, false, command->grow->attempt };
+        lattice__text_format(growth.node, sizeof(growth.node), "%s", command->grow->node);
+        return growth;
+    }
     return (struct lattice__decision){ command->kind_case == PB_KIND(COMMAND, START)
                                            ? command->start->id
                                            : 0 };
@@ -27,7 +35,12 @@ void lattice__scheduling_on_refused(struct lattice__scheduling *scheduling,
     if (!job || lattice__allocation_has_ended(job) ||
         (decision.is_preemption && job->cause && lattice__allocation_runs(job)))
         return;
-    if (decision.is_preemption)
+    if (decision.grown_attempt &&
+        (decision.grown_attempt != job->attempt || !lattice__allocation_runs(job)))
+        return;
+    if (decision.grown_attempt)
+        lattice_scheduler_release_node(scheduling->scheduler, job->id, decision.node, NULL);
+    else if (decision.is_preemption)
         lattice_scheduler_spare_job(scheduling->scheduler, job->id, NULL);
     else
         lattice_scheduler_requeue_job(scheduling->scheduler, job->id, NULL);
@@ -98,6 +111,24 @@ static lattice_status propose_preemption(const struct lattice__scheduling *sched
     return propose(scheduling, PB_COMMAND(PREEMPT, .preempt = &preempt), error);
 }
 
+static lattice_status propose_resize(const struct lattice__scheduling *scheduling,
+                                     const lattice_resize *resize, lattice_error *error)
+{
+    uint32_t attempt = lattice__state_allocation(scheduling->state, resize->job_id)->attempt;
+    if (resize->kind == LATTICE_RESIZE_SHRINK) {
+        PB(Shrink) shrink = PB_INIT(SHRINK);
+        shrink.id = resize->job_id;
+        shrink.attempt = attempt;
+        shrink.node = (char *)resize->node;
+        return propose(scheduling, PB_COMMAND(SHRINK, .shrink = &shrink), error);
+    }
+    PB(Grow) grow = PB_INIT(GROW);
+    grow.id = resize->job_id;
+    grow.attempt = attempt;
+    grow.node = (char *)resize->node;
+    return propose(scheduling, PB_COMMAND(GROW, .grow = &grow), error);
+}
+
 lattice_status lattice__scheduling_step(struct lattice__scheduling *scheduling, uint64_t now_ms,
                                         lattice_error *error)
 {
@@ -111,6 +142,7 @@ lattice_status lattice__scheduling_step(struct lattice__scheduling *scheduling, 
     if (scheduling->refresh_ms <= now_ms) {
         TRY(lattice__mirror_refresh(scheduling, now_ms, error));
         TRY(end_reservations(scheduling, error));
+        TRY(lattice__mirror_resting(scheduling, error));
     }
 
     const lattice_placement *placements;
@@ -122,6 +154,10 @@ lattice_status lattice__scheduling_step(struct lattice__scheduling *scheduling, 
     count = lattice_scheduler_get_preemptions(scheduling->scheduler, &preemptions);
     for (size_t i = 0; i < count; i++)
         TRY(propose_preemption(scheduling, &preemptions[i], error));
+    const lattice_resize *resizes;
+    count = lattice_scheduler_get_resizes(scheduling->scheduler, &resizes);
+    for (size_t i = 0; i < count; i++)
+        TRY(propose_resize(scheduling, &resizes[i], error));
     return LATTICE_OK;
 }
 

@@ -17,8 +17,12 @@ struct lattice__scheduling {
     lattice_scheduler *scheduler;
     uint64_t now_ms; /* Of the last step. */
     uint64_t paused_until_ms, pause_ms, refused_id;
-    double prior_score;  /* Of a GPU that nothing is believed of yet. */
-    uint64_t refresh_ms; /* When budgets, prices and reservations are next looked at. */
+    double prior_score;    /* Of a GPU that nothing is believed of yet. */
+    uint64_t refresh_ms;   /* When budgets, prices and reservations are next looked at. */
+    uint64_t *resting_ids; /* Reactive jobs that may not grow until their backoff has passed. */
+    size_t resting_count, resting_capacity;
+    uint64_t shape; /* Of the last node whose locality was worked out, which was this: */
+    lattice_scheduler_locality idle_locality;
 };
 
 /* mirror.c */
@@ -30,11 +34,23 @@ lattice_status lattice__scheduling_on_event(struct lattice__scheduling *scheduli
 /* The node's agent has come or gone. */
 void lattice__scheduling_on_connection(struct lattice__scheduling *scheduling, const char *node);
 
+/* mirror_workload.c */
+/* The jobs that wait for their data, in the order in which they would then start. One task stands
+ * for an array. It looks at every job. Release `*ids` with lattice_free(). */
+lattice_status lattice__scheduling_list_staging(const struct lattice__scheduling *scheduling,
+                                                uint64_t **ids, size_t *count,
+                                                lattice_error *error);
+/* How long a checkpoint of the job is expected to take; 0 if it makes none. */
+uint64_t lattice__job_checkpoint_ms(const lattice_state *state,
+                                    const struct lattice__allocation *job);
+
 /* scheduling.c */
 /* What must be undone if the state refuses a command. */
 struct lattice__decision {
-    uint64_t job_id; /* 0: nothing. */
-    bool is_preemption;
+    uint64_t job_id;        /* 0: nothing. */
+    bool is_preemption;     /* Or a shrinking. */
+    uint32_t grown_attempt; /* For a growth, with the node that it was to gain: */
+    char node[LATTICE__LONGEST_NAME + 1];
 };
 struct lattice__decision lattice__decision_in(const PB(Command) *command);
 /* A command that was ahead of it changed things. */

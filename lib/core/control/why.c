@@ -51,7 +51,37 @@ static const struct {
 
 static bool is_queued(const struct lattice__allocation *job)
 {
-    return lattice__state_is_waiting(job->state) && !job->is_held && !job->blocker;
+    return lattice__state_is_waiting(job->state) && !lattice__job_is_kept_back(job);
+}
+
+static void show_staging(struct lattice__arena *arena, PB(Allocation) *view)
+{
+    const PB(StagingStatus) *staging = view->staging;
+    if (!staging->total_bytes || arena->failed)
+        return;
+    double part = LESSER((double)staging->staged_bytes / (double)staging->total_bytes, 1);
+    view->message = lattice__arena_format(
+        arena, "%s: %d%% is staged, in %" PRIu64 " of %" PRIu64 " files", view->message,
+        (int)(100 * part), staging->staged_files, staging->total_files);
+}
+
+/* For a reactive job that lacks nodes, the view says why. */
+static void show_growth(const struct lattice__scheduling *scheduling, struct lattice__arena *arena,
+                        PB(Allocation) *view)
+{
+    lattice_wait_reason reason = LATTICE_WAIT_NONE;
+    lattice_scheduler_get_growth_reason(scheduling->scheduler, view->id, &reason, NULL);
+    if (reason == LATTICE_WAIT_NONE)
+        return;
+    const char *message = reasons[reason].message;
+    if (reason == LATTICE_WAIT_PRIORITY)
+        message = "another node would delay a job that waits";
+    else if (reason == LATTICE_WAIT_NEVER_FITS)
+        message = "no other node suits it";
+    view->scaling = lattice__arena_memdup(arena, view->scaling, sizeof(*view->scaling));
+    if (view->scaling)
+        view->scaling->message = lattice__arena_format(arena, "it cannot grow to %u nodes yet: %s",
+                                                       view->scaling->wanted_nodes, message);
 }
 
 /* Only a full explanation can tell held GPUs from nodes that are out of service. */
@@ -87,6 +117,10 @@ PB(Allocation) lattice__scheduling_view(const struct lattice__scheduling *schedu
             !*job->submission->spec->reservation)
             view.borrowed_nodes[view.n_borrowed_nodes++] = job->nodes[i];
     }
+    if (view.state == PB_ENUM(ALLOCATION_STATE, STAGING) && view.staging)
+        show_staging(arena, &view);
+    if (view.scaling)
+        show_growth(scheduling, arena, &view);
     if (!is_queued(job) || arena->failed)
         return view;
     if (lattice__is_awaiting_nodes(scheduling)) {
@@ -100,6 +134,10 @@ PB(Allocation) lattice__scheduling_view(const struct lattice__scheduling *schedu
         lattice_scheduler_get_reservation(scheduling->scheduler, job->id, &reservation, NULL) !=
             LATTICE_OK) {
         arena->failed = true;
+        return view;
+    }
+    if (reason == LATTICE_WAIT_BEGIN_TIME && job->restart_time_ms) {
+        view.expected_start_time_ms = job->restart_time_ms;
         return view;
     }
     view.reason = (char *)reasons[reason].word;
@@ -337,6 +375,16 @@ static void explain_avoidance(struct account *account)
                                      nodes, job->id));
 }
 
+static void explain_staging(struct account *account)
+{
+    const PB(StagingStatus) *staging = lattice__job_staging(account->job);
+    if (staging && staging->given_up)
+        add_advice(account, "release", 0,
+                   lattice__arena_format(account->arena,
+                                         "`lattice release %" PRIu64 "` fetches its data again",
+                                         account->job->id));
+}
+
 static void explain_queueing(struct account *account, const lattice_explanation *found)
 {
     struct lattice__arena *arena = account->arena;
@@ -382,9 +430,13 @@ PB(Explanation) lattice__scheduling_explain(const struct lattice__scheduling *sc
     PB(Allocation) view = lattice__scheduling_view(scheduling, arena, job);
     struct account account = { scheduling->state, arena, job, PB_INIT(EXPLANATION) };
     account.is.id = job->id;
-    account.is.state = job->state;
+    account.is.state = view.state;
     account.is.reason = view.reason;
     account.is.message = view.message;
+    if (lattice__job_missing_nodes(job) && view.scaling) {
+        account.is.reason = "growing";
+        account.is.message = view.scaling->message;
+    }
     account.is.holders = lattice__arena_calloc(arena, MOST_HOLDERS, sizeof(void *));
     account.is.advice = lattice__arena_calloc(arena, MOST_ADVICE, sizeof(void *));
     account.is.factors = lattice__arena_calloc(arena, LATTICE_FACTOR_COUNT, sizeof(void *));
@@ -405,6 +457,12 @@ PB(Explanation) lattice__scheduling_explain(const struct lattice__scheduling *sc
         explain_throttle(&account);
     else if (job->blocker)
         explain_dependencies(&account);
+    else if (lattice__job_awaits_data(job))
+        explain_staging(&account);
+    else if (job->awaits_vni)
+        add_advice(&account, "vni_pool_exhausted", 0,
+                   "A VNI comes free once a domain is empty and its grace has ended. An admin can "
+                   "raise network.vni_pool_end or network.max_domains_per_tenant");
     else if (!lattice__is_awaiting_nodes(scheduling))
         explain_queueing(&account, found);
     return account.is;

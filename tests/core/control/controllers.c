@@ -5,6 +5,7 @@
 
 #include "../state/fixture.h"
 
+#include "base/memory.h"
 #include "core/control/scheduling.h"
 #include "core/control/why.h"
 #include "core/state/view.h"
@@ -512,9 +513,199 @@ START_TEST(no_start_is_refused_while_gpus_are_quarantined_and_reinstated)
 }
 END_TEST
 
+#define URGENT_ON_N2 \
+    "'lifecycle': {'preemption_class': 5}, 'resources': {'constraints': {'nodelist': 'n2'}}"
+#define REACTIVE "'lifecycle': {'type': 'reactive', 'scale_policy': {'max_nodes': 5}}"
+
+static void change_leader(void)
+{
+    stop_controllers(0);
+    start_controllers();
+    hear_from("n1");
+    hear_from("n2");
+}
+
+static void settle(void)
+{
+    for (int i = 0; i < 4; i++)
+        advance_to(now_ms + 100);
+}
+
+static void assert_explained(uint64_t id, const char *reason, const char *text)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(Explanation) why =
+        lattice__scheduling_explain(&scheduling, &arena, lattice__state_allocation(state, id));
+    ck_assert_str_eq(why.reason, reason);
+    ck_assert_msg(strstr(why.message, text), "%s", why.message);
+}
+
+static void scale_to(int nodes)
+{
+    append(command_from("{'time_ms': %" PRIu64 ", 'scale': {'id': 1, 'attempt': 1, 'nodes': %d}}",
+                        now_ms, nodes));
+}
+
+static void leave(uint64_t id, const char *node, int exit_code)
+{
+    assert_ok(APPLY(state,
+                    "{'time_ms': %" PRIu64 ", 'finish': {'id': %" PRIu64 ", 'attempt': 1, "
+                    "'node': '%s', 'outcome': {'kind': 'exited', 'exit_code': %d}}}",
+                    now_ms, id, node, exit_code));
+}
+
+START_TEST(a_reactive_job_grows_as_its_quota_allows_and_yields_its_extra_node)
+{
+    assert_ok(APPLY(state, "{'update_tenant': {'name': 'default', 'max_nodes': 1}}"));
+    run_on_one_of_two(REACTIVE);
+    scale_to(2);
+    settle();
+    assert_explained(1, "growing", "cannot grow to 2 nodes yet: waiting for room in its tenant's");
+    assert_ok(APPLY(state, "{'update_tenant': {'name': 'default', 'max_nodes': 9}}"));
+    settle();
+    ck_assert_uint_eq(lattice_state_get_node_owner(state, "n2"), 1);
+    if (_i)
+        change_leader();
+
+    submit_with(state, URGENT_ON_N2);
+    refusal_count = 0;
+    settle();
+    ck_assert_uint_eq(lattice__state_allocation(state, 1)->node_count, 1);
+    ck_assert_uint_eq(lattice__state_allocation(state, 1)->cause, 0);
+    leave(1, "n2", 0);
+    settle();
+    ck_assert_uint_eq(lattice_state_get_node_owner(state, "n2"), 2);
+    ck_assert_uint_eq(refusal_count, 0);
+}
+END_TEST
+
+START_TEST(a_growth_that_was_overtaken_leaves_the_node_free)
+{
+    run_on_one_of_two(REACTIVE);
+    scale_to(2);
+    commit(SIZE_MAX);
+    scale_to(1);
+    refusal_count = 0;
+    settle();
+    ck_assert_uint_eq(refusal_count, 1);
+    submit_with(state, "%s", "");
+    settle();
+    ck_assert_uint_eq(lattice_state_get_node_owner(state, "n2"), 2);
+}
+END_TEST
+
+static void assert_backs_off(size_t node_count)
+{
+    const struct lattice__allocation *job = lattice__state_allocation(state, 1);
+    uint64_t restart_ms = job->restart_time_ms;
+    refusal_count = 0;
+    advance_to(restart_ms - 1);
+    ck_assert_uint_eq(refusal_count, 0);
+    ck_assert_uint_eq(lattice__scheduling_get_deadline_ms(&scheduling), restart_ms);
+    advance_to(restart_ms);
+    ck_assert(lattice__allocation_runs(job));
+    ck_assert_uint_eq(job->node_count, node_count);
+}
+
+START_TEST(a_failed_service_starts_again_when_its_backoff_ends)
+{
+    run_on_one_of_two("'lifecycle': {'type': 'unbounded'}");
+    leave(1, "n1", 1);
+    if (_i)
+        change_leader();
+    step();
+    assert_explained(1, "restarting", "");
+    assert_backs_off(1);
+}
+END_TEST
+
+START_TEST(a_failed_copy_is_replaced_when_its_backoff_ends)
+{
+    run_on_one_of_two(REACTIVE);
+    scale_to(2);
+    settle();
+    leave(1, "n2", 1);
+    if (_i)
+        change_leader();
+    hear_from("n3");
+    assert_backs_off(2);
+}
+END_TEST
+
+START_TEST(a_job_is_spared_while_its_checkpoint_storage_is_down)
+{
+    static const char note[] =
+        "{'note_checkpoint': {'allocation': 1, 'attempt': 1, 'phase': '%s'}}";
+    run_on_one_of_two("'resources': {'nodes': 2}, 'checkpoint': {'strategy': 'auto'}");
+    assert_ok(APPLY(state, note, "storage_lost"));
+    submit_with(state, URGENT_ON_N2);
+    if (_i)
+        change_leader();
+    step();
+    ck_assert_uint_eq(log_size, first_uncommitted);
+    assert_ok(APPLY(state, note, "storage_back"));
+    settle();
+    ck_assert(lattice__job_stops_after_checkpoint(lattice__state_allocation(state, 1)));
+    if (_i)
+        change_leader();
+    settle();
+    assert_explained(2, "preempting", "");
+}
+END_TEST
+
+START_TEST(jobs_are_staged_in_the_order_of_their_starts_and_wait_until_then)
+{
+    static const char staged[] =
+        "'data': {'mounts': {'source': 's3://b/p', 'target': '/d'}}, 'lifecycle': {%s}";
+    hear_from("n1");
+    submit_with(state, staged, "'begin_time_ms': 5000, 'preemption_class': 9");
+    submit_with(state, staged, "");
+    submit_with(state, staged, "");
+    submit_with(state, staged, "'preemption_class': 9");
+    assert_ok(APPLY(state, "{'set_staging': {'id': 3, 'status': {'staged_bytes': 512, "
+                           "'total_bytes': 1024}}}"));
+    settle();
+    assert_explained(3, "staging", "50%");
+    OWNED(lattice_free) uint64_t *ids = NULL;
+    size_t count;
+    assert_ok(lattice__scheduling_list_staging(&scheduling, &ids, &count, &last_error));
+    ck_assert_uint_eq(count, 4);
+    ck_assert_mem_eq(ids, ((uint64_t[]){ 4, 3, 2, 1 }), 4 * sizeof(*ids));
+    assert_ok(APPLY(state, "{'set_staging': {'id': 2, 'status': {'complete': true}}}"));
+    settle();
+    ck_assert_uint_eq(lattice_state_get_node_owner(state, "n1"), 2);
+}
+END_TEST
+
+START_TEST(a_job_takes_the_shared_node_whose_free_gpus_are_linked)
+{
+    static const char node[] =
+        "{'register_node': {'name': '%s', 'attributes': {'cpus': 8, 'gpu_count': 4, 'hardware': {"
+        "'gpus': [{}, {}, {}, {}], 'memory': {'kind': 'dram'}, 'links': [{'gpu': 0, 'first_peer': "
+        "1, 'last_peer': 1, 'type': 'nvlink', 'megabytes_per_second': 100000}]}}}}";
+    assert_ok(APPLY(state, "{'update_vcluster': {'name': 'default', 'shared': true}}"));
+    assert_ok(APPLY(state, node, "n1"));
+    assert_ok(APPLY(state, node, "n2"));
+    run_on_one_of_two("'resources': {'constraints': {'gpu_count': 2}}");
+    if (_i)
+        change_leader();
+    submit_for_gpus(2);
+    settle();
+    ck_assert_str_eq(lattice__state_allocation(state, 2)->nodes[0], "n2");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_loop_test(tests, a_reactive_job_grows_as_its_quota_allows_and_yields_its_extra_node,
+                        0, 2);
+    tcase_add_test(tests, a_growth_that_was_overtaken_leaves_the_node_free);
+    tcase_add_loop_test(tests, a_failed_service_starts_again_when_its_backoff_ends, 0, 2);
+    tcase_add_loop_test(tests, a_failed_copy_is_replaced_when_its_backoff_ends, 0, 2);
+    tcase_add_loop_test(tests, a_job_is_spared_while_its_checkpoint_storage_is_down, 0, 2);
+    tcase_add_test(tests, jobs_are_staged_in_the_order_of_their_starts_and_wait_until_then);
+    tcase_add_loop_test(tests, a_job_takes_the_shared_node_whose_free_gpus_are_linked, 0, 2);
     tcase_add_test(tests, a_silent_node_goes_down_only_when_its_grace_period_ends);
     tcase_add_test(tests, a_server_that_stalled_or_restarted_still_gives_the_whole_grace_period);
     tcase_add_test(tests, a_new_leader_takes_no_node_down_while_others_are_still_finding_it);
