@@ -69,21 +69,38 @@ static void keep_conforming(struct layout *layout, const uint64_t *held, uint64_
     lattice__bitset_intersect(nodes, nodes, layout->alike, layout->words);
 }
 
+/* Like a job that waits, it gives up on avoiding a node only if no other is in service. */
+static void drop_avoided(const lattice_scheduler *scheduler, const char *const *names,
+                         uint64_t *usable)
+{
+    size_t count = lattice__bitset_count(usable, scheduler->layout.words);
+    for (; names && *names && count > 1; names++) {
+        const struct node *node = lattice__map_get_name(&scheduler->nodes, *names);
+        if (node && lattice__bitset_has(usable, node->position)) {
+            lattice__bitset_put(usable, node->position, false);
+            count--;
+        }
+    }
+}
+
 void lattice__sched_narrow_for_growth(lattice_scheduler *scheduler, const struct job *extension,
                                       uint64_t *nodes)
 {
     struct layout *layout = &scheduler->layout;
     const struct job *job = lattice__sched_base_of(scheduler, extension);
-    uint64_t *held = layout->part, *own = layout->tier;
+    uint64_t *held = layout->part, *own = layout->tier, *usable = layout->trial;
     lattice__bitset_empty(held, layout->words);
     lattice__sched_mark_nodes(job, held);
-    lattice__bitset_subtract(nodes, held, layout->words);
+    lattice__bitset_intersect(usable, extension->queue->pool->nodes, layout->usable, layout->words);
+    lattice__bitset_subtract(usable, held, layout->words);
     if (must_conform(job->queue))
-        keep_conforming(layout, held, nodes);
+        keep_conforming(layout, held, usable);
     /* It has lost one of its least nodes, and those are never borrowed. */
     lattice__sched_mark_own_among(scheduler, extension->queue, held, own);
     if (lattice__bitset_count(own, layout->words) < job->queue->request.min_nodes)
-        lattice__sched_mark_own_among(scheduler, extension->queue, nodes, nodes);
+        lattice__sched_mark_own_among(scheduler, extension->queue, usable, usable);
+    drop_avoided(scheduler, job->queue->request.avoided_nodes, usable);
+    lattice__bitset_intersect(nodes, nodes, usable, layout->words);
 }
 
 /* Moves the choice to the job's topology groups, unless it would be borrowed or doubted there. */

@@ -139,7 +139,7 @@ lattice_status lattice__sched_open_extension_queue(lattice_scheduler *scheduler,
 {
     lattice_scheduler_job request = base->request;
     request.min_nodes = request.max_nodes = 1;
-    request.required_nodes = NULL;
+    request.required_nodes = request.avoided_nodes = NULL;
     request.storage_bandwidth = 0;
     request.flags &= ~(uint64_t)(LATTICE_SCHEDULER_JOB_ELASTIC | LATTICE_SCHEDULER_JOB_TIGHT);
     request.flags |= job->status.is_packed ? 0 : LATTICE_SCHEDULER_JOB_EXCLUSIVE;

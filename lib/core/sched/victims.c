@@ -29,9 +29,11 @@ bool lattice__sched_outranks(const struct queue *queue, const struct queue *othe
 {
     bool is_higher =
         queue->request.priority_class > other->request.priority_class && !is_past_budget(queue);
+    if (!is_higher && queue->vcluster->policy != LATTICE_POLICY_RESERVATION)
+        return false;
     bool is_sheltered =
         other->request.flags & LATTICE_SCHEDULER_JOB_SERVICE && other->vcluster->home;
-    return (is_claim(queue) || (is_higher && !is_sheltered && !is_extension(queue))) &&
+    return !is_extension(queue) && (!is_sheltered || is_claim(queue)) &&
            is_preemptible(&other->request, other->vcluster) &&
            !(other->vcluster->flags & LATTICE_VCLUSTER_NO_PREEMPT);
 }
@@ -123,7 +125,8 @@ static bool gather_victims(struct search *search)
         bool is_spared = job->entry.time_ms <= spared_ms || job->cannot_save;
         if (job->status.is_stopping || (is_spared && !is_claim(queue)))
             continue;
-        bool is_reclaimed = lattice__sched_may_reclaim(queue, job, search->outlook->eligible);
+        bool is_reclaimed = queue->vcluster->home &&
+                            lattice__sched_may_reclaim(queue, job, search->outlook->eligible);
         if (!is_reclaimed && !lattice__sched_outranks(queue, job->queue))
             continue;
         bool is_extra = is_extension(job->queue);

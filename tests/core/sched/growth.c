@@ -135,6 +135,16 @@ START_TEST(lost_one_of_the_least_nodes_is_not_replaced_by_a_borrowed_one)
 }
 END_TEST
 
+START_TEST(avoided_node_is_taken_only_if_no_other_is_in_service)
+{
+    add_plain_nodes(3);
+    run_on(NAMES("n1"), .id = 1, .flags = ELASTIC, .avoided_nodes = NAMES("n2"));
+    want(1, 3);
+    assert_resized(0, "1+n3");
+    assert_resized(0, "1+n2");
+}
+END_TEST
+
 START_TEST(higher_class_takes_extra_nodes_before_it_stops_any_job)
 {
     add_plain_nodes(4);
@@ -188,6 +198,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, growth_keeps_out_of_a_booking_and_leaves_when_one_starts);
     tcase_add_test(tests, only_extra_nodes_are_borrowed_and_their_owner_takes_them_back_alone);
     tcase_add_test(tests, lost_one_of_the_least_nodes_is_not_replaced_by_a_borrowed_one);
+    tcase_add_test(tests, avoided_node_is_taken_only_if_no_other_is_in_service);
     tcase_add_test(tests, higher_class_takes_extra_nodes_before_it_stops_any_job);
     tcase_add_test(tests, on_shared_nodes_each_copy_has_a_node_of_its_own);
     tcase_add_test(tests, new_node_is_near_the_others_and_conforms_if_it_must);
