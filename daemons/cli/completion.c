@@ -24,7 +24,7 @@ struct completion {
 static void offer(struct completion *completion, const char *word, size_t size, const char *help)
 {
     for (size_t i = 0; i < size; i++) {
-        if (!isalnum((unsigned char)word[i]) && !strchr("-_.:+", word[i]))
+        if (!isalnum((unsigned char)word[i]) && !strchr("-_.:+/", word[i]))
             return;
     }
     size_t typed = strlen(completion->start);
@@ -77,6 +77,8 @@ static const struct source {
     { "vcluster", " NAME ", "ListVClusters", "vclusters", "name", "" },
     { "", " --reservation ", "ListReservations", "reservations", "name", "" },
     { "reserve delete", " NAME ", "ListReservations", "reservations", "name", "" },
+    { "", " UENV --uenv --tools-uenv ", "ListUenvs", "uenvs", "name", "nodes" },
+    { "cache ", " IMAGE --image ", "ListUenvs", "uenvs", "name", "nodes" },
 };
 
 static bool is_among(const char *name, const char *names)

@@ -10,6 +10,7 @@
 #include "lattice/v1/alerts.pb-c.h"
 #include "lattice/v1/conformance.pb-c.h"
 #include "lattice/v1/health.pb-c.h"
+#include "lattice/v1/images.pb-c.h"
 
 enum {
     FRAME_HEAD_BYTES = 5
@@ -56,19 +57,13 @@ lattice_status lattice__status_from_grpc_code(unsigned code)
 }
 
 const ProtobufCServiceDescriptor *const lattice__public_services[] = {
-    PB_TYPE(allocation_service),
-    PB_TYPE(node_service),
-    PB_TYPE(admin_service),
-    PB_TYPE(trust_service),
-    PB_TYPE(history_service),
-    PB_TYPE(cluster_service),
-    PB_TYPE(policy_service),
-    PB_TYPE(impact_service),
-    PB_TYPE(step_service),
-    PB_TYPE(health_service),
-    PB_TYPE(conformance_service),
-    PB_TYPE(alert_service),
-    NULL,
+    PB_TYPE(allocation_service),  PB_TYPE(node_service),
+    PB_TYPE(admin_service),       PB_TYPE(trust_service),
+    PB_TYPE(history_service),     PB_TYPE(cluster_service),
+    PB_TYPE(policy_service),      PB_TYPE(impact_service),
+    PB_TYPE(step_service),        PB_TYPE(health_service),
+    PB_TYPE(conformance_service), PB_TYPE(alert_service),
+    PB_TYPE(image_service),       NULL,
 };
 
 struct lattice__arena lattice__message_arena(size_t message_bytes)
