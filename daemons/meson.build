@@ -39,6 +39,7 @@ foreach name, program_sources : {
   'lattice-step': files('step.c'),
   'lattice-steward': files('steward.c'),
   'lattice-prober': files('prober.c'),
+  'lattice-puller': files('puller.c'),
   'lattice-rsh': files('rsh.c'),
 }
   programs += executable(
