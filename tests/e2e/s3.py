@@ -193,19 +193,19 @@ def start_seaweed(program, directory):
     identity = {"name": "test", "credentials": keys, "actions": ["Admin"]}
     (directory / "identities.json").write_text(json.dumps({"identities": [identity]}))
     options = f"""-dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false
-        -master.electionTimeout=50ms -master.heartbeatInterval=10ms -master.volumeSizeLimitMB=1024
+        -master.volumeSizeLimitMB=1024
         -volume.max=1000 -volume.minFreeSpace=0 -filer.localSocket={directory}/filer.sock -s3
         -s3.localSocket={directory}/s3.sock -s3.port.iceberg=0 -s3.config=identities.json""".split()
     options += [f"-{name}={port}" for name, port in zip(listeners, ports, strict=True)]
     with (directory / "log").open("w") as log:
         env = {"HOME": str(directory), "TMPDIR": str(directory)}
-        words = [program, "server", *options]
-        return subprocess.Popen(words, cwd=directory, env=env, stdout=log, stderr=log), ports[0]
+        words = ["setpriv", "--pdeathsig=KILL", program, "server", *options]
+        return subprocess.Popen(words, cwd=directory, env=env, stdout=log, stderr=log), ports
 
 
 @pytest.fixture(scope="session")
 def seaweed():
-    """Its port, and a file of credentials."""
+    """Makes buckets."""
     if not (programs := os.environ.get("LATTICE_TEST_S3")):
         pytest.skip("set LATTICE_TEST_S3 to a directory that has SeaweedFS's weed")
     with tempfile.TemporaryDirectory(prefix="lattice-s3-") as name:
@@ -214,25 +214,37 @@ def seaweed():
         credentials.write_text(
             f"[default]\naws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = {SECRET_KEY}\n"
         )
-        server, port = start_seaweed(Path(programs) / "weed", directory)
+        server, ports = start_seaweed(Path(programs) / "weed", directory)
 
-        def takes_objects():
+        def is_up():
             assert server.poll() is None, (directory / "log").read_text()[-2000:]
-            with contextlib.suppress(ConnectionError):
-                first.request("PUT")
-                return first.request("PUT", "probe", body=b"probe")[0] == 200
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", ports[0])) == 0
+
+        # In its first 15 s the master makes a bucket's volume only when it is asked to.
+        def grows(bucket):
+            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", ports[2])) as master:
+                master.request("GET", f"/vol/grow?count=1&collection={bucket.name}")
+                return master.getresponse().status == 200
+
+        def make_bucket():
+            bucket = Bucket(ports[0], credentials)
+            wait_until(lambda: bucket.request("PUT")[0] == 200)
+            wait_until(lambda: grows(bucket))
+            return bucket
 
         try:
-            with contextlib.closing(Bucket(port, credentials)) as first:
-                wait_until(takes_objects)
-            yield port, credentials
+            wait_until(is_up)
+            yield make_bucket
         finally:
             server.kill()
             server.wait()
+            for port in ports:  # No option moves these.
+                for leftover in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                    leftover.unlink()
 
 
 @pytest.fixture
 def s3(seaweed):
-    with contextlib.closing(Bucket(*seaweed)) as bucket:
-        bucket.call("PUT")
+    with contextlib.closing(seaweed()) as bucket:
         yield bucket
