@@ -1,5 +1,6 @@
 """The mounts and the network of a Setup, with the test in the agent's place."""
 
+import contextlib
 import json
 import os
 import pwd
@@ -7,6 +8,7 @@ import socket
 import subprocess
 from pathlib import Path
 
+import mpis
 import pytest
 from harness import DEADLINE_SECONDS, as_user, needs_root
 from test_supervisor import protoc
@@ -82,14 +84,45 @@ def test_a_user_mounts_only_what_they_can_reach_and_nowhere_in_the_system(shell)
         assert "LAUNCH_FAILED" in outcome and why in outcome
 
 
-def test_a_job_runs_in_its_network_namespace_behind_its_wrapper(shell, namespaces):
-    words = ["unshare", "-n", "sh", "-c", "echo; read line"]
+@contextlib.contextmanager
+def network():
+    words = ["unshare", "-n", "sh", "-c", "ip link set lo up; echo; read line"]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
-        path = Path(f"/proc/{holder.pid}/ns/net")
+        yield Path(f"/proc/{holder.pid}/ns/net")
+
+
+def test_a_job_runs_in_its_network_namespace_behind_its_wrapper(shell, namespaces):
+    with network() as path:
         setup = f'network_namespace: "{path}" wrapper: ["/usr/bin/env", "B=2"] env: "A=1"'
         _, output = supervise(shell, "echo $A$B; readlink /proc/self/ns/net", setup)
         assert output.split() == ["12", str(path.readlink())]
+
+
+def test_steps_span_nodes_whose_ranks_are_in_networks_apart(new_cluster, programs, namespaces):
+    """Each supervisor is started by a script that adds its node's network to the order."""
+    cluster, own = new_cluster, new_cluster.work / "programs"
+    own.mkdir()
+    for program in set(programs.iterdir()) - {programs / "lattice-supervisor"}:
+        (own / program.name).symlink_to(program)
+    (own / "lattice-supervisor").write_text(
+        f"""#!/bin/sh
+        case $2 in */n1/*) cat {own}/n1 >>$2/order;; */n2/*) cat {own}/n2 >>$2/order;; esac
+        exec {programs}/lattice-supervisor "$@"
+        """
+    )
+    (own / "lattice-supervisor").chmod(0o755)
+    with network() as first, network() as second:
+        for node, path in [("n1", first), ("n2", second)]:
+            addition = f'setup {{ network_namespace: "{path}" }}'.encode()
+            (own / node).write_bytes(protoc("encode", "SupervisorOrder", addition))
+        cluster.up("--nodes", 2, settings={"program_dir": own})
+        found = cluster.run("launch", "-N2", "readlink", "/proc/self/ns/net")
+        assert set(found.split()) == {str(first.readlink()), str(second.readlink())}
+        for mpi in mpis.DEBIAN:
+            output = cluster.run("launch", "-N1", "-n2", mpis.build(mpi, cluster.work))
+            ranks = [line for line in output.splitlines() if line.startswith("rank ")]
+            assert sorted(ranks) == mpis.expected_lines(mpi, [0, 0])
 
 
 def test_a_prologue_that_hangs_is_the_fault_of_the_node(shell):

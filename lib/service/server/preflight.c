@@ -9,7 +9,8 @@ static bool is_prepared_first(const struct lattice__allocation *job)
     const PB(AllocationSpec) *spec = job->submission->spec;
     const PB(Software) *software = spec->environment;
     return (software && (*software->uenv || *software->tools_uenv || *software->image)) ||
-           (spec->data && (spec->data->n_mounts || spec->data->scratch_per_node_bytes)) || job->vni;
+           (spec->data && (spec->data->n_mounts || spec->data->scratch_per_node_bytes)) ||
+           (job->is_isolated && job->vni);
 }
 
 static bool has_passed(const struct lattice__session *session,
