@@ -9,7 +9,6 @@
 #include "base/error.h"
 #include "core/message/limit.h"
 #include "system/runtime/cgroup.h"
-#include "system/runtime/identity.h"
 #include "system/runtime/job_streams.h"
 
 lattice_status lattice__job_furnish(const struct lattice__job_site *job, lattice_error *error)

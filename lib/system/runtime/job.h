@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "system/enclosure/enclosure.h"
+#include "system/runtime/identity.h"
 
 struct lattice__job_site {
     const char *directory;

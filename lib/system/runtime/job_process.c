@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "system/os/file.h"
-#include "system/runtime/identity.h"
 #include "system/runtime/job_arguments.h"
 #include "system/runtime/job_environment.h"
 #include "system/runtime/job_streams.h"
