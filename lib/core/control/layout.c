@@ -7,9 +7,11 @@
 
 #include <lattice/hostlist.h>
 
+#include "base/bitset.h"
 #include "base/error.h"
 #include "base/map.h"
 #include "base/memory.h"
+#include "core/hardware/hardware.h"
 
 enum {
     MOST_SURPLUS_NAMES = 10000,
@@ -350,17 +352,36 @@ static void deal_tasks(struct planner *planner)
     }
 }
 
-/* Those with the fewest users, in the node's order. */
-static void deal_gpus(const struct slot *slot, uint32_t count, uint32_t *gpus)
+static uint32_t users_of(const struct slot *slot, uint32_t place)
 {
-    for (uint32_t i = 0; i < slot->node->gpu_count; i++) {
-        uint32_t better = slot->gpu_users ? 0 : i;
-        for (uint32_t j = 0; slot->gpu_users && j < slot->node->gpu_count; j++)
-            better += slot->gpu_users[j] < slot->gpu_users[i] ||
-                      (slot->gpu_users[j] == slot->gpu_users[i] && j < i);
+    return slot->gpu_users ? slot->gpu_users[place] : 0;
+}
+
+/* Those with the fewest users, and among equals those with the best links. False when memory runs
+ * out. */
+static bool deal_gpus(const struct slot *slot, uint32_t count, uint32_t *gpus)
+{
+    const struct lattice__layout_node *node = slot->node;
+    uint64_t sure[LATTICE__GPU_WORDS] = { 0 }, tied[LATTICE__GPU_WORDS] = { 0 };
+    for (uint32_t i = 0; i < node->gpu_count; i++) {
+        uint32_t better = 0, as_good = 0;
+        for (uint32_t j = 0; j < node->gpu_count; j++) {
+            better += users_of(slot, j) < users_of(slot, i);
+            as_good += users_of(slot, j) <= users_of(slot, i);
+        }
         if (better < count)
-            *gpus++ = slot->node->gpus[i];
+            lattice__bitset_put(as_good <= count ? sure : tied, node->gpus[i] % LATTICE__MOST_GPUS,
+                                true);
     }
+    struct lattice__gpu_choice choice;
+    if (lattice__hardware_choose_gpus(node->hardware, tied, sure, count, &choice, NULL) !=
+        LATTICE_OK)
+        return false;
+    for (uint32_t i = 0; i < node->gpu_count; i++) {
+        if (lattice__bitset_has(choice.gpus, node->gpus[i] % LATTICE__MOST_GPUS))
+            *gpus++ = node->gpus[i];
+    }
+    return true;
 }
 
 static void describe_gpus(const struct planner *planner, PB(StoredStep) *step)
@@ -375,7 +396,8 @@ static void describe_gpus(const struct planner *planner, PB(StoredStep) *step)
     }
     step->gpus = lattice__arena_calloc(planner->arena, step->n_gpus, sizeof(uint32_t));
     for (size_t i = 0, at = 0; !planner->arena->failed && i < planner->chosen_count; i++) {
-        deal_gpus(planner->chosen[i], step->gpu_counts[i], step->gpus + at);
+        planner->arena->failed |=
+            !deal_gpus(planner->chosen[i], step->gpu_counts[i], step->gpus + at);
         at += step->gpu_counts[i];
     }
 }

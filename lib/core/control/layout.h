@@ -14,6 +14,7 @@ struct lattice__layout_node {
     const char *name;
     uint32_t cpus, gpu_count;
     const uint32_t *gpus;
+    const PB(Hardware) *hardware; /* May be NULL. */
 };
 
 struct lattice__layout_site {

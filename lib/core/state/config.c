@@ -132,7 +132,7 @@ static const struct {
     { "checkpoint.evaluation_interval", "30s" },
     { "checkpoint.keep", "3" },
     { "checkpoint.keep_size", "1T" },
-    { "checkpoint.longest_interval", "6h" },
+    { "checkpoint.longest_interval", "24h" },
     { "checkpoint.max_deferral", "5m" },
     { "checkpoint.node_mtbf", "150d" },
     { "checkpoint.retention", "7d" },

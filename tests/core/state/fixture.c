@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "core/state/model.h"
+#include "core/state/apply.h"
 
 lattice_command command_from(const char *format, ...)
 {
@@ -152,6 +152,36 @@ static void check_blame(const struct lattice__allocation *job)
         ck_abort_msg("job %" PRIu64 " keeps an old verdict", job->id);
 }
 
+static void check_domains(const lattice_state *state)
+{
+    const struct lattice__records *records = state->records;
+    size_t members = 0;
+    LIST_FOR_EACH (job, &records->allocations, struct lattice__allocation, link) {
+        members += job->domain != NULL;
+        if (lattice__state_is_waiting(job->state) &&
+            job->awaits_vni != lattice__job_must_await_vni(state, job))
+            ck_abort_msg("job %" PRIu64 " is wrong about the VNI pool", job->id);
+        if (lattice__allocation_runs(job) && job->is_isolated && !job->domain)
+            ck_abort_msg("job %" PRIu64 " is not isolated", job->id);
+    }
+    LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link) {
+        LIST_FOR_EACH (each, &node->occupants, struct lattice__occupant, link) {
+            const struct lattice__domain *domain = lattice__state_domain(state, each->is.vni);
+            members += each->is.vni != 0;
+            if (each->is.vni && (!domain || lattice__map_get(&domain->occupants_by_address,
+                                                             each->is.address) != each))
+                ck_abort_msg("job %" PRIu64 " has lost its address", each->is.job);
+        }
+    }
+    LIST_FOR_EACH (domain, &records->domains.all, struct lattice__domain, link) {
+        members -= domain->job_count + domain->occupants_by_address.count;
+        if (lattice__domain_is_idle(domain) != (domain->is.idle_time_ms != 0))
+            ck_abort_msg("the grace of domain %s is wrong", domain->is.name);
+    }
+    if (members)
+        ck_abort_msg("the domains count their members wrongly");
+}
+
 void assert_consistent(const lattice_state *state)
 {
     const struct lattice__records *records = state->records;
@@ -160,6 +190,7 @@ void assert_consistent(const lattice_state *state)
     LIST_FOR_EACH (node, &records->nodes, struct lattice__node, link)
         check_occupants(node);
     check_conformance(state);
+    check_domains(state);
     for (size_t i = 1; i < records->marks.count; i++) {
         if (records->marks.items[i - 1].job >= records->marks.items[i].job)
             ck_abort_msg("the marks are out of order");

@@ -24,14 +24,15 @@ static lattice_verdict verdict_on(lattice_state *state, lattice_command command)
 
 static void assert_within_quota(const lattice_event *event, void *state)
 {
-    if (event->kind != LATTICE_EVENT_JOB_STARTED)
+    if (event->kind != LATTICE_EVENT_JOB_STARTED && event->kind != LATTICE_EVENT_JOB_GROWN)
         return;
     const struct lattice__allocation *job =
         lattice__state_allocation(*(lattice_state **)state, event->job_id);
     const struct lattice__tenant *tenant = job->user->tenant;
     PB(UserLimits) limits = lattice__user_limits(tenant, job->user);
     ck_assert(!tenant->spec.max_nodes || tenant->tally.nodes <= tenant->spec.max_nodes);
-    ck_assert(!limits.max_running_jobs || job->user->tally.running <= limits.max_running_jobs);
+    ck_assert(event->kind == LATTICE_EVENT_JOB_GROWN || !limits.max_running_jobs ||
+              job->user->tally.running <= limits.max_running_jobs);
 }
 
 START_TEST(no_command_gives_a_node_two_owners_or_passes_a_quota)

@@ -46,9 +46,10 @@ static lattice_command random_node_command(uint64_t *seed)
 
 static lattice_command random_finish(uint64_t *seed, const lattice_state *state)
 {
-    static const char *const outcomes[] = { "exited",     "exited",    "exited",
-                                            "stopped",    "timed_out", "launch_failed",
-                                            "node_fault", "lost",      "preflight_failed" };
+    static const char *const outcomes[] = { "exited",        "exited",    "exited",
+                                            "stopped",       "timed_out", "launch_failed",
+                                            "node_fault",    "lost",      "preflight_failed",
+                                            "out_of_memory", "unhealthy", "prologue_failed" };
     char name[16];
     snprintf(name, sizeof(name), "n%d", 1 + pick(seed, 6));
     const struct lattice__node *node = lattice__state_node(state, name);
@@ -326,11 +327,116 @@ static lattice_command random_step(uint64_t *seed, const lattice_state *state, u
     }
 }
 
+static const char *random_free_node(uint64_t *seed, const lattice_state *state)
+{
+    const char *name = NULL;
+    LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link) {
+        if (lattice__node_is_in_service(node) && !lattice__node_is_busy(node) &&
+            (!name || pick(seed, 2)))
+            name = node->name;
+    }
+    return name ? name : "n1";
+}
+
+static lattice_command random_workload_submission(uint64_t *seed)
+{
+    static const char *const lifecycles[] = {
+        "null", "{'type': 'unbounded'}", "{'type': 'reactive', 'scale_policy': {'max_nodes': 3}}",
+        "{'type': 'reactive', 'max_requeues': 1, 'scale_policy': {'max_nodes': 4}}"
+    };
+    static const char *const domains[] = { "", "", "d0", "d1" };
+    int a = pick(seed, 4), b = pick(seed, 4), c = pick(seed, 12);
+    char spec[400];
+    snprintf(spec, sizeof(spec),
+             "'name': 'w', 'lifecycle': %s, 'connectivity': {'network_domain': '%s', 'expose': "
+             "{'port': 80}}, 'checkpoint': %s, 'data': %s, 'task_group': %s",
+             lifecycles[a], domains[b], c % 3 ? "{'strategy': 'manual'}" : "null",
+             c % 4 ? "null" : "{'mounts': {'source': 's3://b/p', 'target': '/d'}}",
+             c < 10 && c ? "null" : "{'indices': '0-1'}");
+    if (pick(seed, 4))
+        return command_from("{'submit': {'owner': {'user': 'w'}, 'spec': {%s}}}", spec);
+    return command_from("{'submit_dag': {'allocations': [{'owner': {'user': 'w'}, 'spec': {'id': "
+                        "'a', %s}}, {'owner': {'user': 'w'}, 'spec': {'id': 'b', 'depends_on': "
+                        "{'ref': 'a', 'condition': 'started'}, %s}}]}}",
+                        spec, spec);
+}
+
+static lattice_command random_network(uint64_t *seed, int time_ms)
+{
+    int a = pick(seed, 2), b = pick(seed, 3);
+    if (b)
+        return command_from("{'time_ms': %d, 'change_domain': {'tenant': 'default', 'name': 'd%d', "
+                            "'grace_ms': 0, 'release': %s}}",
+                            time_ms, a, b == 1 ? "true" : "false");
+    return command_from("{'set_config': {'settings': {'network.enforce': '%s', "
+                        "'network.vni_pool_end': '%d', 'services.backoff': '1ms'}}}",
+                        a ? "true" : "false", 1000 + pick(seed, 6));
+}
+
+static lattice_command random_checkpoint(uint64_t *seed, const struct lattice__allocation *job,
+                                         int time_ms)
+{
+    static const char *const phases[] = { "done",      "done",         "done",        "failed",
+                                          "timed_out", "storage_lost", "storage_back" };
+    int a = pick(seed, 10), b = pick(seed, 8), c = pick(seed, 8);
+    if (a >= 7)
+        return command_from("{'time_ms': %d, 'ask_checkpoint': {'id': %" PRIu64
+                            ", 'attempt': %u, 'stops': %s}}",
+                            time_ms, job->id, job->attempt, b < 3 ? "true" : "false");
+    return command_from("{'time_ms': %d, 'note_checkpoint': {'allocation': %" PRIu64
+                        ", 'attempt': %u, 'request': %u, 'phase': '%s', 'message': 'why', "
+                        "'checkpoint': {'path': '/%d'}, 'deleted': '/%d'}}",
+                        time_ms, job->id, job->attempt,
+                        job->checkpoints && b ? job->checkpoints->status->request : 0, phases[a], b,
+                        c);
+}
+
+/* Mostly what the chosen job can take, since these need several commands in a row. */
+static lattice_command random_workload(uint64_t *seed, const lattice_state *state)
+{
+    const struct lattice__allocation *job = NULL;
+    LIST_FOR_EACH (each, &state->records->allocations, struct lattice__allocation, link) {
+        if (lattice__is_live(each) && each->submission->spec->connectivity &&
+            (!job || lattice__allocation_runs(each) ||
+             (!lattice__allocation_runs(job) && pick(seed, 2))))
+            job = each;
+    }
+    int time_ms = (int)state->records->command_count, choice = pick(seed, 12);
+    const char *node = random_free_node(seed, state);
+    if (!job || choice == 0)
+        return random_workload_submission(seed);
+    if (choice == 1)
+        return random_network(seed, time_ms);
+    if (lattice__job_awaits_data(job) || choice == 2)
+        return command_from("{'set_staging': {'id': %" PRIu64 ", 'status': {'%s': true}}}", job->id,
+                            pick(seed, 3) ? "complete" : "given_up");
+    if (!lattice__allocation_runs(job))
+        return command_from("{'time_ms': %d, 'start': {'id': %" PRIu64
+                            ", 'attempt': %u, 'nodes': '%s'}}",
+                            time_ms, job->id, job->attempt + 1, node);
+    const char *last = job->nodes[job->node_count - 1];
+    if (choice == 3)
+        return command_from("{'time_ms': %d, 'add_hold': {'urgent': true, 'nodes': '%s', 'hold': "
+                            "{'owner': 'operator', 'kind': 'drain'}}}",
+                            time_ms, last);
+    if (!job->scaling || choice < 7)
+        return random_checkpoint(seed, job, time_ms);
+    bool grows = lattice__job_missing_nodes(job);
+    if (grows || (choice == 7 && job->node_count > 1))
+        return command_from(
+            "{'time_ms': %d, '%s': {'id': %" PRIu64 ", 'attempt': %u, 'node': '%s'}}", time_ms,
+            grows ? "grow" : "shrink", job->id, job->attempt, grows ? node : last);
+    return command_from("{'time_ms': %d, 'scale': {'id': %" PRIu64 ", 'attempt': %u, 'nodes': %d}}",
+                        time_ms, job->id, job->attempt, 1 + pick(seed, 4));
+}
+
 lattice_command random_command(uint64_t *seed, const lattice_state *state)
 {
     uint64_t last = state->records->last_id, id = last - random_below(seed, LESSER(last, 8) + 1);
     const struct lattice__allocation *job = lattice__state_allocation(state, id);
     int a = pick(seed, 6), b = pick(seed, 6), c = pick(seed, 3);
+    if (pick(seed, 5) == 0)
+        return random_workload(seed, state);
     switch (pick(seed, 33)) {
     case 29:
     case 30:
