@@ -45,3 +45,18 @@ void catch_up(void)
     lattice_state_drop_entries(state, lattice_ledger_get_size(ledger));
     assert_ok(lattice__index_advance(history, ledger, &indexed_size, &last_error));
 }
+
+void run_resized(void)
+{
+    submit_with(state, "'lifecycle': {'type': 'reactive', 'scale_policy': {'max_nodes': 2}}");
+    start_attempt(state, 1, "n2", 100);
+    assert_ok(APPLY(state, "{'scale': {'id': 1, 'attempt': 1, 'nodes': 2}}"));
+    assert_ok(APPLY(state, "{'time_ms': 200, 'grow': {'id': 1, 'attempt': 1, 'node': 'n1'}}"));
+    assert_ok(APPLY(state, "{'time_ms': 300, 'shrink': {'id': 1, 'attempt': 1, 'node': 'n1'}}"));
+}
+
+void end_resized(void)
+{
+    assert_ok(APPLY(state, "{'cancel': {'id': 1}}"));
+    finish_with(state, 1, 0, 400, "");
+}

@@ -19,5 +19,8 @@ void set_up(void);
 void tear_down(void);
 /* Stores and indexes the state's new entries. */
 void catch_up(void);
+/* Job 1 runs on n2 from 100, and on n1 too from 200 to 300. The second cancels it at 400. */
+void run_resized(void);
+void end_resized(void);
 
 #endif

@@ -41,6 +41,37 @@ START_TEST(usage_sets_lost_time_apart_also_when_it_is_written_off_later)
 }
 END_TEST
 
+START_TEST(usage_follows_the_size_of_a_reactive_job)
+{
+    run_resized();
+    end_resized();
+    catch_up();
+    PB(Usage) usage = usage_within(lattice_ledger_get_size(ledger));
+    ck_assert(usage.attempts == 1 && usage.node_ms == 400 && usage.gpu_ms == 800);
+}
+END_TEST
+
+START_TEST(a_jobs_checkpoints_are_listed_after_it_has_left_the_state)
+{
+    assert_ok(APPLY(state, "{'set_limits': {'finished_allocations': 1}}"));
+    for (int id = 1; id <= 2; id++) {
+        start_attempt(state, submit_with(state, "'checkpoint': {'strategy': 'auto'}"), "n1", 100);
+        assert_ok(APPLY(state,
+                        "{'note_checkpoint': {'allocation': %d, 'attempt': 1, 'phase': 'done', "
+                        "'checkpoint': {'path': '/c%d'}}}",
+                        id, id));
+        finish_with(state, id, 0, 200, "");
+    }
+    catch_up();
+    struct lattice__history_filter filter = { lattice_ledger_get_size(ledger), .job = 1,
+                                              .limit = 9 };
+    struct lattice__history_page page;
+    assert_ok(lattice__index_list_checkpoints(history, &filter, &arena, &page, &last_error));
+    ck_assert(!lattice__state_allocation(state, 1) && page.count == 1);
+    ck_assert_str_eq(page.records[0]->checkpoint->path, "/c1");
+}
+END_TEST
+
 START_TEST(a_nodes_health_entries_come_newest_first_and_in_pages)
 {
     for (int i = 1; i <= 6; i++)
@@ -67,6 +98,8 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, usage_follows_the_size_of_a_reactive_job);
+    tcase_add_test(tests, a_jobs_checkpoints_are_listed_after_it_has_left_the_state);
     tcase_add_test(tests, usage_sets_lost_time_apart_also_when_it_is_written_off_later);
     tcase_add_test(tests, a_nodes_health_entries_come_newest_first_and_in_pages);
 }

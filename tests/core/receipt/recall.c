@@ -118,6 +118,15 @@ START_TEST(cancelling_a_job_that_waits_again_does_not_stretch_its_attempt)
 }
 END_TEST
 
+START_TEST(a_gpu_touches_a_reactive_job_only_while_its_node_is_part_of_that)
+{
+    run_resized();
+    ck_assert_str_eq(traced(1, 200), "");
+    ck_assert_str_eq(traced(250, 0), "1");
+    ck_assert_str_eq(traced(301, 0), "");
+}
+END_TEST
+
 static bool rests_on(const PB(StoredAllocation) *job, const PB(StoredAllocation) *other)
 {
     const PB(AllocationSpec) *spec = job->submission->spec;
@@ -146,7 +155,7 @@ START_TEST(a_trace_finds_what_a_search_of_every_record_finds)
     uint64_t seed = (uint64_t)_i;
     size_t found_count = 0;
     for (int step = 0; step < 1500; step++) {
-        lattice_command command = random_command(&seed, state);
+        lattice_command command = random_any_command(&seed, state);
         PB(Command) *read;
         assert_ok(lattice__command_unpack(&arena, &command, &read, &last_error));
         lattice_free(command.data);
@@ -163,8 +172,8 @@ START_TEST(a_trace_finds_what_a_search_of_every_record_finds)
         PB(LedgerRecord) *record;
         assert_ok(
             lattice__record_unpack(&arena, entries[i].data, entries[i].size, &record, &last_error));
-        if (record->kind_case == PB_KIND(LEDGER_RECORD, ALLOCATION))
-            records[record_count++] = record->allocation;
+        if (lattice__record_run(record))
+            records[record_count++] = lattice__record_run(record);
     }
     LIST_FOR_EACH (job, &state->records->allocations, struct lattice__allocation, link) {
         PB(StoredAllocation) stored = lattice__allocation_store(job);
@@ -335,6 +344,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, a_gpu_touches_a_reactive_job_only_while_its_node_is_part_of_that);
     tcase_add_test(tests, the_window_takes_each_attempt_that_overlaps_it);
     tcase_add_test(tests, cancelling_a_job_that_waits_again_does_not_stretch_its_attempt);
     tcase_add_loop_test(tests, a_trace_finds_what_a_search_of_every_record_finds, 0, 8);

@@ -68,6 +68,17 @@ START_TEST(a_receipt_has_the_fingerprint_that_the_node_had_at_the_start)
 }
 END_TEST
 
+START_TEST(a_receipt_has_each_set_of_nodes_that_a_reactive_job_had)
+{
+    run_resized();
+    end_resized();
+    believe(state, "a", "Quarantined", 250, 500);
+    ck_assert_int_eq(claim_of(1), LATTICE_CLAIM_EVIDENCE);
+    ck_assert_uint_eq(receipt.n_attempts, 3);
+    ck_assert_str_eq(receipt.attempts[1]->nodes[1], "n1");
+}
+END_TEST
+
 static void rotate(void)
 {
     lattice_signing_key next;
@@ -311,6 +322,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_receipt_has_the_fingerprint_that_the_node_had_at_the_start);
     tcase_add_test(tests, a_clean_job_has_no_evidence_against_it_and_its_gaps_are_named);
     tcase_add_test(tests, skipped_probes_and_missing_reports_are_no_evidence_either_way);
+    tcase_add_test(tests, a_receipt_has_each_set_of_nodes_that_a_reactive_job_had);
     tcase_add_test(tests, a_mismatch_is_evidence);
     tcase_add_test(tests, a_later_doubt_counts_while_it_stands_and_a_quarantine_for_good);
     tcase_add_test(tests, a_recall_is_evidence_also_through_a_dependency);

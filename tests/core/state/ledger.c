@@ -123,8 +123,8 @@ START_TEST(the_entries_hash_to_the_root_whether_or_not_they_are_kept)
     lattice_state *forgetful = state_with_nodes(1);
     for (int step = 0; step < 1000; step++) {
         uint64_t same_seed = seed;
-        apply(forgetful, random_command(&same_seed, forgetful));
-        apply(state, random_command(&seed, state));
+        apply(forgetful, random_any_command(&same_seed, forgetful));
+        apply(state, random_any_command(&seed, state));
     }
     size_t count = lattice_state_get_entries(state, entries, MOST_ENTRIES);
     ck_assert_uint_gt(count, 0);

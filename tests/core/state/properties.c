@@ -42,7 +42,7 @@ START_TEST(no_command_gives_a_node_two_owners_or_passes_a_quota)
     lattice_state_options options = { sizeof(options), assert_within_quota, &state };
     assert_ok(lattice_state_new(&options, &state, &last_error));
     for (int step = 0; step < STEPS; step++) {
-        apply(state, random_command(&seed, state));
+        apply(state, random_any_command(&seed, state));
         assert_consistent(state);
         LIST_FOR_EACH (node, &state->records->nodes, struct lattice__node, link)
             busy_steps += lattice__node_is_busy(node);
@@ -59,7 +59,7 @@ START_TEST(replaying_the_log_gives_the_same_state_from_the_start_or_from_any_sna
     lattice_command log[STEPS];
     lattice_state *original = state_with_nodes(6), *restarting = state_with_nodes(6);
     for (int step = 0; step < STEPS; step++) {
-        log[step] = random_command(&seed, original);
+        log[step] = random_any_command(&seed, original);
         lattice_verdict ours = verdict_on(original, log[step]),
                         theirs = verdict_on(restarting, log[step]);
         if (memcmp(&ours.refusal, &theirs.refusal, sizeof(ours.refusal)) != 0 ||
@@ -100,7 +100,7 @@ START_TEST(a_command_that_runs_out_of_memory_changes_nothing)
     uint64_t seed = (uint64_t)_i;
     lattice_state *state = state_with_nodes(6), *untroubled = state_with_nodes(6);
     for (int step = 0; step < 200; step++) {
-        lattice_command command = random_command(&seed, state), before = snapshot_of(state);
+        lattice_command command = random_any_command(&seed, state), before = snapshot_of(state);
         for (size_t successes = 0;; successes++) {
             lattice_verdict verdict;
             fail_allocation_after(successes);
@@ -129,7 +129,7 @@ static lattice_state *random_state(uint64_t *seed)
 {
     lattice_state *state = state_with_nodes(6);
     for (int step = 0; step < 100; step++)
-        apply(state, random_command(seed, state));
+        apply(state, random_any_command(seed, state));
     return state;
 }
 
@@ -172,7 +172,7 @@ START_TEST(a_damaged_snapshot_is_refused_or_gives_a_state_that_is_safe_to_use)
         ck_assert(status == LATTICE_OK || status == LATTICE_ERR_CORRUPT ||
                   status == LATTICE_ERR_UNSUPPORTED);
         for (int step = 0; status == LATTICE_OK && step < 20; step++)
-            apply(state, random_command(&seed, state));
+            apply(state, random_any_command(&seed, state));
         lattice_free(damaged);
     }
     lattice_free(sound.data);

@@ -435,8 +435,6 @@ lattice_command random_command(uint64_t *seed, const lattice_state *state)
     uint64_t last = state->records->last_id, id = last - random_below(seed, LESSER(last, 8) + 1);
     const struct lattice__allocation *job = lattice__state_allocation(state, id);
     int a = pick(seed, 6), b = pick(seed, 6), c = pick(seed, 3);
-    if (pick(seed, 5) == 0)
-        return random_workload(seed, state);
     switch (pick(seed, 33)) {
     case 29:
     case 30:
@@ -502,4 +500,9 @@ lattice_command random_command(uint64_t *seed, const lattice_state *state)
     default:
         return random_node_command(seed);
     }
+}
+
+lattice_command random_any_command(uint64_t *seed, const lattice_state *state)
+{
+    return pick(seed, 5) ? random_command(seed, state) : random_workload(seed, state);
 }
