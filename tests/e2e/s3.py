@@ -199,52 +199,59 @@ def start_seaweed(program, directory):
     options += [f"-{name}={port}" for name, port in zip(listeners, ports, strict=True)]
     with (directory / "log").open("w") as log:
         env = {"HOME": str(directory), "TMPDIR": str(directory)}
+        env["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"  # For each bucket, in place of seven.
         words = ["setpriv", "--pdeathsig=KILL", program, "server", *options]
         return subprocess.Popen(words, cwd=directory, env=env, stdout=log, stderr=log), ports
 
 
-@pytest.fixture(scope="session")
-def seaweed():
-    """Makes buckets."""
-    if not (programs := os.environ.get("LATTICE_TEST_S3")):
-        pytest.skip("set LATTICE_TEST_S3 to a directory that has SeaweedFS's weed")
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """SeaweedFS takes no data for its first 15 s, so it starts first and is used last."""
+    users = {item.path for item in items if "s3" in item.fixturenames}
+    items.sort(key=lambda item: item.path in users)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def seaweed_process(request):
+    programs = os.environ.get("LATTICE_TEST_S3")
+    if not programs or not any("s3" in item.fixturenames for item in request.session.items):
+        yield None
+        return
     with tempfile.TemporaryDirectory(prefix="lattice-s3-") as name:
-        directory = Path(name)
-        credentials = directory / "credentials"
-        credentials.write_text(
-            f"[default]\naws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = {SECRET_KEY}\n"
-        )
-        server, ports = start_seaweed(Path(programs) / "weed", directory)
+        server, ports = start_seaweed(Path(programs) / "weed", Path(name))
+        yield server, ports[0], Path(name)
+        server.kill()
+        server.wait()
+        for port in ports:  # No option moves these.
+            for leftover in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                leftover.unlink()
 
-        def is_up():
-            assert server.poll() is None, (directory / "log").read_text()[-2000:]
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", ports[0])) == 0
 
-        # In its first 15 s the master makes a bucket's volume only when it is asked to.
-        def grows(bucket):
-            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", ports[2])) as master:
-                master.request("GET", f"/vol/grow?count=1&collection={bucket.name}")
-                return master.getresponse().status == 200
+@pytest.fixture(scope="session")
+def seaweed(seaweed_process):
+    """Its port, and a file of credentials."""
+    if not seaweed_process:
+        pytest.skip("set LATTICE_TEST_S3 to a directory that has SeaweedFS's weed")
+    server, port, directory = seaweed_process
+    credentials = directory / "credentials"
+    credentials.write_text(
+        f"[default]\naws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = {SECRET_KEY}\n"
+    )
 
-        def make_bucket():
-            bucket = Bucket(ports[0], credentials)
-            wait_until(lambda: bucket.request("PUT")[0] == 200)
-            wait_until(lambda: grows(bucket))
-            return bucket
+    def takes_objects():
+        assert server.poll() is None, (directory / "log").read_text()[-2000:]
+        with contextlib.suppress(ConnectionError):
+            first.request("PUT")
+            # The very first gets past the wait.
+            return all(first.request("PUT", key, body=b"probe")[0] == 200 for key in "ab")
 
-        try:
-            wait_until(is_up)
-            yield make_bucket
-        finally:
-            server.kill()
-            server.wait()
-            for port in ports:  # No option moves these.
-                for leftover in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
-                    leftover.unlink()
+    with contextlib.closing(Bucket(port, credentials)) as first:
+        wait_until(takes_objects)
+    return port, credentials
 
 
 @pytest.fixture
 def s3(seaweed):
-    with contextlib.closing(seaweed()) as bucket:
+    with contextlib.closing(Bucket(*seaweed)) as bucket:
+        bucket.call("PUT")
         yield bucket
