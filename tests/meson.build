@@ -63,6 +63,12 @@ service_tests += {
   'state-health': files('core/state/health.c') + state_fixture,
   'state-policies': files('core/state/policies.c') + state_fixture,
   'state-workflows': files('core/state/workflows.c') + state_fixture,
+  'state-workloads': files(
+    'core/state/checkpoints.c',
+    'core/state/domains.c',
+    'core/state/services.c',
+    'core/state/workloads.c',
+  ) + state_fixture,
   'state-steps': files('core/state/steps.c') + state_fixture,
   'layout': files('core/control/layout.c'),
   'state-properties': files('core/state/properties.c') + state_fixture,
