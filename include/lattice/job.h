@@ -43,7 +43,7 @@ typedef enum lattice_job_flag {
 typedef enum lattice_job_checkpoint_strategy {
     LATTICE_JOB_CHECKPOINT_AUTO = 1,   /**< Also whenever one is worth its cost. */
     LATTICE_JOB_CHECKPOINT_MANUAL = 2, /**< Only on request, and before it is stopped. */
-    LATTICE_JOB_CHECKPOINT_NONE = 3,   /**< It cannot make one, and is not preempted. */
+    LATTICE_JOB_CHECKPOINT_NONE = 3,   /**< It cannot make one. */
 } lattice_job_checkpoint_strategy;
 
 typedef enum lattice_job_checkpoint_protocol {

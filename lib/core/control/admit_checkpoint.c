@@ -70,7 +70,6 @@ lattice_status lattice__admit_checkpoint(struct lattice__admission *admission,
                                  "Leave the other options out, or choose auto or manual.",
                                  "the job's checkpoint strategy is none, yet it has options for "
                                  "checkpoints");
-        spec->lifecycle->no_preempt = true;
         return LATTICE_OK;
     }
     if (!checkpoint->strategy && !checkpoint->protocol && !checkpoint->port && !checkpoint->signal)

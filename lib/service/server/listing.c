@@ -120,20 +120,10 @@ static struct lattice__allocation *fold_into(PB(Allocation) *view, struct lattic
     return array->tasks[offset + count];
 }
 
-/* Staging and Checkpointing are not stored, and only a job's view tells of them. */
-static bool is_in_states(struct lattice__call *call, const struct lattice__allocation *job,
-                         uint32_t states)
+/* So Pending includes Staging, and Running includes Checkpointing. */
+static bool is_in_states(const struct lattice__allocation *job, uint32_t states)
 {
-    if (states >> job->state & 1)
-        return true;
-    uint32_t shown = job->state == PB_ENUM(ALLOCATION_STATE, RUNNING) ? STATE_BIT(CHECKPOINTING)
-                                                                      : STATE_BIT(STAGING);
-    if (!(states & shown) || lattice__allocation_has_ended(job))
-        return false;
-    OWNED(lattice__arena_clear) struct lattice__arena scratch = { 0 };
-    bool is_wanted = states >> lattice__job_view(server_of(call), &scratch, job).state & 1;
-    call->arena.failed |= scratch.failed;
-    return is_wanted;
+    return (states >> job->state & 1) || (states >> lattice__job_shown_state(job) & 1);
 }
 
 static void list_recent(struct lattice__call *call, uint32_t states, struct lattice__page *page)
@@ -146,7 +136,7 @@ static void list_recent(struct lattice__call *call, uint32_t states, struct latt
             next = NULL;
             break;
         }
-        if (is_in_states(call, next, states) && is_listed(call, next)) {
+        if (is_in_states(next, states) && is_listed(call, next)) {
             PB(Allocation) view = view_of(call, next);
             if (((PB(ListAllocationsRequest) *)call->request)->fold && is_pending_task(next))
                 next = fold_into(&view, next, MOST_JOBS_LOOKED_AT);

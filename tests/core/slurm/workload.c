@@ -134,7 +134,7 @@ static const struct row accepted[] = {
       "--checkpoint-size=1G --resume-from=/old/3/",
       "'signal':12,'directory':'/work/c','timeout_ms':60000,'size_bytes':1073741824,"
       "'resume_from':'/old/3'}" },
-    { "--checkpoint=grpc --checkpoint-port=1", "'no_preempt':true", { "--checkpoint=none" } },
+    { "--checkpoint=grpc --checkpoint-port=1", "{'strategy':'none'}", { "--checkpoint=none" } },
     { "#SBATCH --checkpoint=30 --checkpoint-dir=/c", "have no effect without --checkpoint" },
     { "{'checkpoint':{'strategy':'auto'},'telemetry':{'mode':'debug'}}",
       "'protocol':'signal','signal':10},'telemetry':{'mode':'debug'}" },
