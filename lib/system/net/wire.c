@@ -11,6 +11,11 @@
 #include "lattice/v1/conformance.pb-c.h"
 #include "lattice/v1/health.pb-c.h"
 #include "lattice/v1/images.pb-c.h"
+#include "lattice/v1/checkpoints.pb-c.h"
+#include "lattice/v1/services.pb-c.h"
+#include "lattice/v1/forward.pb-c.h"
+#include "lattice/v1/data.pb-c.h"
+#include "lattice/v1/domains.pb-c.h"
 
 enum {
     FRAME_HEAD_BYTES = 5
@@ -63,7 +68,14 @@ const ProtobufCServiceDescriptor *const lattice__public_services[] = {
     PB_TYPE(policy_service),      PB_TYPE(impact_service),
     PB_TYPE(step_service),        PB_TYPE(health_service),
     PB_TYPE(conformance_service), PB_TYPE(alert_service),
-    PB_TYPE(image_service),       NULL,
+    PB_TYPE(image_service),
+#include "pending/broker/services.inc"
+#include "pending/services/services.inc"
+#include "pending/forward/services.inc"
+#include "pending/staging/services.inc"
+#include "pending/logs/services.inc"
+#include "pending/domains/services.inc"
+    NULL,
 };
 
 struct lattice__arena lattice__message_arena(size_t message_bytes)
