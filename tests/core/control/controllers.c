@@ -594,6 +594,62 @@ START_TEST(a_growth_that_was_overtaken_leaves_the_node_free)
 }
 END_TEST
 
+static void disturb_services(uint64_t *seed)
+{
+    char name[16];
+    snprintf(name, sizeof(name), "n%d", 1 + (int)random_below(seed, NODES));
+    const struct lattice__allocation *job =
+        lattice__state_allocation(state, 1 + random_below(seed, 2));
+    const struct lattice__occupant *oldest =
+        LIST_FIRST(&lattice__state_node(state, name)->occupants, struct lattice__occupant, link);
+    uint64_t choice = random_below(seed, 40);
+    hear_from(name);
+    if (choice < 8) {
+        append(command_from("{'scale': {'id': %" PRIu64 ", 'attempt': %u, 'nodes': %d}}", job->id,
+                            job->attempt, 1 + (int)random_below(seed, 5)));
+    } else if (choice < 10) {
+        append(command_from("{'submit': {'owner': {}, 'spec': {'lifecycle': {'preemption_class': "
+                            "5}, 'resources': {'nodes': %d, 'constraints': {'cpus': 2}}}}}",
+                            1 + (int)random_below(seed, 4)));
+    } else if (choice < 25 && oldest && (oldest->is.job > 2 || oldest->is.leaving || choice < 12)) {
+        append(command_from("{'time_ms': %" PRIu64 ", 'finish': {'id': %" PRIu64 ", 'attempt': %u, "
+                            "'node': '%s', 'outcome': {'kind': 'exited', 'exit_code': 0}}}",
+                            now_ms, oldest->is.job, oldest->is.attempt, name));
+    } else if (choice == 25) {
+        stop_controllers(random_below(seed, 3));
+        start_controllers();
+    } else {
+        commit(random_below(seed, 4));
+    }
+    now_ms += random_below(seed, 300);
+    step();
+}
+
+START_TEST(after_any_races_of_services_no_node_is_lost_to_the_scheduler)
+{
+    uint64_t seed = (uint64_t)_i, most_nodes = 0;
+    lift_limits();
+    assert_ok(APPLY(state, "{'update_vcluster': {'name': 'default', 'shared': %s}}",
+                    _i % 2 ? "true" : "false"));
+    submit_with(state, REACTIVE);
+    submit_with(state, REACTIVE);
+    for (int turn = 0; turn < 1500; turn++) {
+        disturb_services(&seed);
+        most_nodes = GREATER(most_nodes, lattice__state_allocation(state, 1)->node_count);
+    }
+    ck_assert_uint_gt(most_nodes, 1);
+    commit(SIZE_MAX);
+    assert_consistent(state);
+    for (uint64_t id = 1; id <= state->records->last_id; id++)
+        APPLY(state, "{'cancel': {'id': %" PRIu64 "}}", id);
+    heal_and_finish_what_runs();
+    commit(SIZE_MAX);
+    uint64_t id = submit_with(state, "'resources': {'nodes': %d, 'exclusive': true}", NODES);
+    advance_to(now_ms + 2000);
+    ck_assert(lattice__allocation_runs(lattice__state_allocation(state, id)));
+}
+END_TEST
+
 static void assert_backs_off(size_t node_count)
 {
     const struct lattice__allocation *job = lattice__state_allocation(state, 1);
@@ -700,6 +756,7 @@ void add_tests(TCase *tests)
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, a_reactive_job_grows_as_its_quota_allows_and_yields_its_extra_node,
                         0, 2);
+    tcase_add_loop_test(tests, after_any_races_of_services_no_node_is_lost_to_the_scheduler, 0, 10);
     tcase_add_test(tests, a_growth_that_was_overtaken_leaves_the_node_free);
     tcase_add_loop_test(tests, a_failed_service_starts_again_when_its_backoff_ends, 0, 2);
     tcase_add_loop_test(tests, a_failed_copy_is_replaced_when_its_backoff_ends, 0, 2);

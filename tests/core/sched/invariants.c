@@ -429,6 +429,50 @@ START_TEST(no_query_nor_restoring_nor_lack_of_memory_changes_a_decision)
 }
 END_TEST
 
+static uint64_t find_reserved_start(const struct site *site, unsigned id)
+{
+    lattice_reservation reservation;
+    require(site, !lattice_scheduler_get_reservation(site->scheduler, id, &reservation, NULL));
+    return reservation.node_count ? reservation.start_time_ms : UINT64_MAX;
+}
+
+static void compare_without_growth(struct site *site)
+{
+    struct site copy = *site;
+    copy.scheduler = copy_scheduler(site);
+    for (unsigned id = 1; id <= SITE_JOBS; id++)
+        lattice_scheduler_set_wanted_nodes(copy.scheduler, id, 0, NULL);
+    struct outcome outcome = step_and_check(site), plain = step_and_check(&copy);
+    unsigned waiting = 0, head = 0, grown = 0;
+    for (unsigned id = 1; id <= SITE_JOBS; id++) {
+        grown |= (unsigned)outcome.grown[id];
+        if (site->jobs[id].given.size && !site->jobs[id].is_running) {
+            waiting++;
+            head = id;
+        }
+    }
+    require(site, !grown || memcmp(outcome.placed, plain.placed, sizeof(plain.placed)) == 0);
+    require(site, !grown || memcmp(outcome.heirs, plain.heirs, sizeof(plain.heirs)) == 0);
+    if (grown && waiting == 1 && site->vclusters[site->jobs[head].vcluster].policy)
+        require(site, find_reserved_start(site, head) <= find_reserved_start(&copy, head));
+    lattice_scheduler_free(copy.scheduler);
+}
+
+START_TEST(growth_changes_no_other_decision_and_delays_no_reservation)
+{
+    /* These are the sites that have elastic jobs. */
+    for (unsigned number = 2; number < SITE_COUNT / 2; number += number % 2 ? 3 : 1) {
+        struct site site;
+        create_site(&site, number);
+        for (unsigned step = 0; step < STEP_COUNT / 3; step++) {
+            change_site(&site);
+            compare_without_growth(&site);
+        }
+        lattice_scheduler_free(site.scheduler);
+    }
+}
+END_TEST
+
 static void check_advice(const struct site *site, unsigned id, lattice_advice advice)
 {
     lattice_scheduler_job job = site->jobs[id].given;
@@ -488,5 +532,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, no_jobs_wait_for_each_other_on_an_idle_cluster);
     tcase_add_test(tests, equal_trust_everywhere_changes_no_decision);
     tcase_add_test(tests, no_query_nor_restoring_nor_lack_of_memory_changes_a_decision);
+    tcase_add_test(tests, growth_changes_no_other_decision_and_delays_no_reservation);
     tcase_add_test(tests, job_that_follows_advice_starts_or_preempts_in_the_next_step);
 }
