@@ -1,0 +1,1 @@
+service_tests += {'images': files('images.c')}
