@@ -115,7 +115,7 @@ static int print_result(const char *data, size_t size, void *userdata)
 {
     struct tally *tally = userdata;
     json_t *result = checked(json_loadb(data, size, 0, NULL));
-    bool has_failed = strcmp(text_of(result, "outcome"), "Failed") == 0;
+    bool has_failed = strcmp(text_of(result, "outcome"), "failed") == 0;
     if (wants_document(tally->cli)) {
         print_item(tally->cli, result, tally->count);
     } else if (has_failed || !option(tally->cli, "quiet")) {
@@ -149,7 +149,7 @@ static int change_caches(struct cli *cli)
     json_t *request = request_for_nodes(cli);
     if (json_object_update_new(request,
                                checked(json_pack("{s:s s:s* s:b}", "image", image, "kind",
-                                                 option(cli, "uenv") ? "Uenv" : NULL, "sticky",
+                                                 option(cli, "uenv") ? "uenv" : NULL, "sticky",
                                                  option(cli, "sticky") != NULL))) != 0)
         checked(NULL);
     char *text = checked(json_dumps(request, JSON_COMPACT));

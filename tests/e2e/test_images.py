@@ -53,7 +53,7 @@ def up(cluster, registry, nodes=1, **settings):
 def warm(cluster, image, *words):
     result = cluster.attempt("-o", "json", "cache", "warm", image, "--node", "n1", *words)
     (node,) = json.loads(result.stdout)
-    assert (result.returncode != 0) == (node["outcome"] == "Failed")
+    assert (result.returncode != 0) == (node["outcome"] == "failed")
     return node
 
 
@@ -104,9 +104,7 @@ class GatewayCall(http.server.BaseHTTPRequestHandler):
     def relay(self, path):
         upstream = http.client.HTTPConnection(self.server.registry.host)
         wanted = {name: self.headers[name] for name in ("Accept", "Range") if name in self.headers}
-        upstream.request(
-            "GET", path + "?n=2" * path.endswith("_catalog"), headers=wanted
-        )
+        upstream.request("GET", path + "?n=2" * path.endswith("_catalog"), headers=wanted)
         with upstream.getresponse() as reply:
             return reply.status, reply.read(), {"Link": reply.headers.get("Link", "")}
 
@@ -158,12 +156,12 @@ def test_a_corrupt_image_is_refused_and_evicted(new_cluster, registry):
     wait_until(lambda: not stored(cluster))
 
     registry.blob_path(content).write_bytes(content)
-    assert warm(cluster, "rot/1:v1")["outcome"] == "Pulled"
-    assert warm(cluster, "rot/1:v1")["outcome"] == "Cached"
+    assert warm(cluster, "rot/1:v1")["outcome"] == "pulled"
+    assert warm(cluster, "rot/1:v1")["outcome"] == "cached"
     (copy,) = stored(cluster, "*/content/store.squashfs")
     copy.write_bytes(spoilt)
     again = warm(cluster, "rot/1:v1")
-    assert again["outcome"] == "Pulled" and "corrupt" in again["message"]
+    assert again["outcome"] == "pulled" and "corrupt" in again["message"]
     wait_until(lambda: not copy.parent.parent.exists())
     assert [each.read_bytes() for each in stored(cluster, "*/content/*")] == [content]
 
@@ -200,13 +198,13 @@ def test_the_cache_keeps_its_watermarks_through_a_crash_and_an_outage(new_cluste
     old = cached(cluster)["b/1:v1"]["digest"]
     push(registry, "b/1:v1", seed="moved")
     assert warm(cluster, "b/1:v1")["digest"] == cached(cluster)["b/1:v1"]["digest"] != old
-    assert "Evicted" in cluster.run("cache", "evict", old[:19], "--nodes", "all")
-    assert "Absent" in cluster.run("cache", "evict", old[:19], "--nodes", "all")
+    assert "evicted" in cluster.run("cache", "evict", old[:19], "--nodes", "all")
+    assert "absent" in cluster.run("cache", "evict", old[:19], "--nodes", "all")
 
     registry.stop()
     try:
         assert "the registry is unavailable" in warm(cluster, "a/1:v1")["message"]
-        assert warm(cluster, "c/1:v1")["outcome"] == "Failed"
+        assert warm(cluster, "c/1:v1")["outcome"] == "failed"
         listed = cluster.attempt("uenv", "list")
         assert "a/1:v1" in listed.stdout and "cannot list the registry" in listed.stderr
     finally:
@@ -278,9 +276,9 @@ def test_layers_are_applied_within_their_root(new_cluster, registry):
     copy = [f"docker://{registry.host}/layers:{tag}" for tag in ("other", "docker")]
     options = ["--format=v2s2", "--src-tls-verify=false", "--dest-tls-verify=false"]
     subprocess.run(["skopeo", "--insecure-policy", "copy", "-q", *options, *copy], check=True)
-    assert warm(cluster, copy[1])["outcome"] == "Pulled"
+    assert warm(cluster, copy[1])["outcome"] == "pulled"
 
-    user = cluster.with_token(cluster.admin("token create --user nobody"))
+    user = cluster.with_token(cluster.run("token", "create", "--user", "nobody"))
     assert user.json("cache", "status")[0]["images"] == []
     user.refused("cache", "evict", copy[1], "--node", "n1")
 
@@ -303,7 +301,7 @@ def test_tls_with_a_site_ca_and_a_password(new_cluster, registry):
         )
         assert "refuses it to a node with these" in warm(cluster, "private/1:v1")["message"]
         credentials(cluster, guarded.host)
-        assert warm(cluster, "private/1:v1")["outcome"] == "Pulled"
+        assert warm(cluster, "private/1:v1")["outcome"] == "pulled"
         cluster.execute("openssl", *words.split(), "-subj=/CN=stranger")
         assert "certificate" in warm(cluster, "private/1:v2")["message"]
 
@@ -315,7 +313,7 @@ def test_tokens_redirects_resumption_and_pages(new_cluster, registry, gateway):
     content = push(registry, "far/1:v1", 5 * MEGABYTE // 2)
     for version in "234":
         registry.push_uenv(f"far/{version}:v1", registry.directory / "made")
-    assert warm(cluster, "far/1:v1")["outcome"] == "Pulled"
+    assert warm(cluster, "far/1:v1")["outcome"] == "pulled"
     assert digest_of(stored(cluster, "*/content/*")[0].read_bytes()) == digest_of(content)
     assert gateway.ranges == [None, f"bytes={MEGABYTE}-", f"bytes={2 * MEGABYTE}-"]
     assert not gateway.leaks
@@ -326,7 +324,7 @@ def test_tokens_redirects_resumption_and_pages(new_cluster, registry, gateway):
 
     cluster.kill("n2")
     result = cluster.attempt("uenv", "pull", "far/1:v1")
-    assert "n1: Cached" in result.stdout and "n2: Failed: its agent is not" in result.stdout
+    assert "n1: cached" in result.stdout and "n2: failed: its agent is not" in result.stdout
     assert result.returncode == 1
 
 
@@ -352,7 +350,7 @@ def test_jobs_share_a_pull_and_a_tag_and_pin_their_image(new_cluster, registry, 
     wait_until(lambda: len(gateway.ranges) == 2)
     digest = wait_until(lambda: cached(cluster).get("pin/1:v1"))["digest"]
     assert wait_until(lambda: cached(cluster, "n2").get("pin/1:v1"))["digest"] == digest
-    with cluster.start("cache", "warm", f"pin/1@{digest}", "--node", "n1") as second:
+    with cluster.start("lattice", "cache", "warm", f"pin/1@{digest}", "--node", "n1") as second:
         gateway.is_open.set()
         assert second.wait() == 0
     cluster.wait_for(job, reason="")
@@ -365,7 +363,7 @@ def test_jobs_share_a_pull_and_a_tag_and_pin_their_image(new_cluster, registry, 
     assert cluster.json("cache", "status")[0]["full"]
     cluster.run("cancel", job)
     wait_until(lambda: cached(cluster)["pin/1:v1"]["jobs"] == 0)
-    assert warm(cluster, "pin/2:v1", "--sticky")["outcome"] == "Pulled"
+    assert warm(cluster, "pin/2:v1", "--sticky")["outcome"] == "pulled"
 
     waiting = cluster.submit_sh("true", "--uenv", "pin/1:next", "--nodelist", "n1")
     wait_until(lambda: "waiting for room" in cluster.job(waiting)["message"])

@@ -3,7 +3,6 @@
 
 #include "core/images/reference.h"
 
-
 enum {
     PLENTY = 1000000
 };

@@ -114,6 +114,7 @@ lattice_status lattice__image_acquire(struct lattice__attempt *attempt,
         if (want->phase != LATTICE__WANT_FAILED)
             return LATTICE_OK;
         want->is_failure_told = true;
+        lattice__attempts_wake(attempt->agent);
         return lattice__error_copy(error, &want->failure);
     }
     if (count >= MOST_PER_ATTEMPT)

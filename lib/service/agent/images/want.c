@@ -22,8 +22,8 @@ static void enter(struct lattice__want *want, int phase)
 void lattice__want_pin(struct lattice__want *want, struct lattice__stored_image *image)
 {
     want->images->owes_inventory |= want->stored || image;
-    if (want->stored)
-        want->stored->cached.pins--;
+    if (want->stored && --want->stored->cached.pins == 0 && !want->stored->cached.is_sticky)
+        want->images->is_full = false;
     want->stored = image;
     if (image)
         image->cached.pins++;
