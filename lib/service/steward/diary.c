@@ -31,6 +31,7 @@ lattice_status lattice__diary_open(struct lattice__steward *steward, lattice_err
 {
     PB(StewardDiary) *diary = &steward->diary;
     *diary = (PB(StewardDiary))PB_INIT(STEWARD_DIARY);
+    steward->progress = (PB(CheckpointReport))PB_INIT(CHECKPOINT_REPORT);
     diary->entries = steward->entries;
     diary->outage = steward->outage.message;
     const PB(StewardDiary) *earlier = steward->order->diary;

@@ -133,19 +133,29 @@ static bool has_inherited_handler(const struct process *process, int signal)
            own.size == parents.size && memcmp(own.data, parents.data, own.size) == 0;
 }
 
+/* As a word of its own, which it is not in `kill -USR1` or `signal.SIGUSR1`. */
+static bool line_names_signal(const char *line, int signal)
+{
+    char name[24], long_name[24], number[16];
+    const char *known = sigabbrev_np(signal);
+    snprintf(name, sizeof(name), " %s", known ? known : "RTM");
+    snprintf(long_name, sizeof(long_name), " SIG%s", known ? known : "RTM");
+    snprintf(number, sizeof(number), " %d", signal);
+    return strcasestr(line, name) || strcasestr(line, long_name) ||
+           (strstr(line, "trap ") && strstr(line, number));
+}
+
 static bool names_signal(struct lattice__buffer *script, int signal)
 {
-    const char *name = sigabbrev_np(signal);
-    char number[16];
-    snprintf(number, sizeof(number), " %d", signal);
     for (size_t i = 0; i < script->size; i++) {
         if (script->data[i] == '\n')
             script->data[i] = '\0';
+        else if (script->data[i] && strchr("\t'\"", script->data[i]))
+            script->data[i] = ' ';
     }
     for (size_t at = 0; at < script->size; at += strlen(script->data + at) + 1) {
-        const char *line = script->data + at + strspn(script->data + at, " \t");
-        if (*line != '#' &&
-            ((name && strcasestr(line, name)) || (strstr(line, "trap ") && strstr(line, number))))
+        const char *line = script->data + at;
+        if (line[strspn(line, " ")] != '#' && line_names_signal(line, signal))
             return true;
     }
     return false;
