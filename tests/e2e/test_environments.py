@@ -10,7 +10,7 @@ from pathlib import Path
 import mpis
 import pytest
 from harness import as_user, is_alive, until_exists, wait_until
-from registry import squashfs
+from registry import Registry, squashfs
 
 needs_loop = pytest.mark.skipif(
     not os.access("/dev/loop-control", os.W_OK), reason="mounting an image needs root"
@@ -92,6 +92,19 @@ def test_scripts_ranks_and_terminals_run_in_a_uenv_and_nothing_stays_mounted(clu
     wait_until(lambda: not loops_under(cluster.work))
     wait_until(lambda: not list(cluster.dir.glob("**/scratch/*")))
     assert not os.path.lexists("/user-environment")
+
+
+@needs_loop
+def test_a_job_and_a_step_run_in_images_from_a_registry(new_cluster, tmp_path):
+    with Registry(tmp_path) as registry:
+        registry.push_uenv("app/1:v1", uenv(tmp_path, "app", "/user-environment"))
+        beside = {"views": {"default": {"env": {"values": {"scalar": {"OTHER": "beside"}}}}}}
+        registry.push_uenv("other/1:v1", uenv(tmp_path, "other", "/user-environment"), beside)
+        cluster = new_cluster.up("--nodes", 2, settings=registry.settings())
+        command = "app; lattice launch -N2 --uenv other/1:v1 other"
+        output = cluster.on_socket(**as_user("nobody")).output_of(command, "-N2", "--uenv=app/1:v1")
+    assert output.split() == ["hi", "beside", "beside"]
+    wait_until(lambda: not loops_under(cluster.work))
 
 
 @needs_loop

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import DEADLINE_SECONDS, as_user, needs_root, wait_until
+from test_environments import needs_loop, uenv
 
 pytestmark = needs_root
 NO_JOB = "Access denied: you have no running job on this node."
@@ -104,6 +105,19 @@ def test_a_user_gets_in_only_where_and_while_their_job_runs(three, module):
         assert login.wait(DEADLINE_SECONDS) == -signal.SIGKILL
     three.finish(job_id)
     assert NO_JOB in second.refusal("nobody")
+
+
+@needs_loop
+def test_a_login_sees_the_mounts_that_hide_nothing_of_the_node(three, module):
+    for node, mount, is_seen in [
+        ("n1", "/user-environment", True),
+        ("n2", three.work / "m", False),
+    ]:
+        job_id = occupy(three, "nobody", "--uenv", uenv(three.work, node, str(mount)))
+        three.on_socket(**as_user("nobody")).run("attach", job_id, "--command=true")
+        command = f"ls {mount}/bin; grep NoNewPrivs /proc/self/status"
+        is_in, said = Door(three, module, node).enters("nobody", command)
+        assert is_in and (f"{node}\nNoNewPrivs:\t1" in said) == is_seen
 
 
 def test_only_root_and_admins_get_past_a_fault(three, module):
