@@ -155,9 +155,10 @@ static struct lattice__layout_node part_of(const lattice_state *state,
 {
     const struct lattice__node *node = lattice__state_node(state, job->nodes[index]);
     struct lattice__gpu_list gpus = lattice__job_gpus(node, job);
-    uint32_t cpus = lattice__job_cpus(job, node ? lattice__node_attributes(node).cpus : 0);
-    return (struct lattice__layout_node){ job->nodes[index], cpus, (uint32_t)gpus.count,
-                                          gpus.indices };
+    PB(NodeAttributes) all =
+        node ? lattice__node_attributes(node) : (PB(NodeAttributes))PB_INIT(NODE_ATTRIBUTES);
+    return (struct lattice__layout_node){ job->nodes[index], lattice__job_cpus(job, all.cpus),
+                                          (uint32_t)gpus.count, gpus.indices, all.hardware };
 }
 
 static lattice_status check_input(const PB(StepSpec) *spec, uint32_t tasks, lattice_error *error)

@@ -118,7 +118,13 @@ static void set_devices(const PB(StepOrder) *order, size_t first, size_t count,
     for (size_t i = 0; i < LESSER(count, order->n_gpu_devices); i++)
         lattice__buffer_format(&devices, "%s%s", i ? "," : "",
                                order->gpu_devices[(first + i) % order->n_gpu_devices]);
-    lattice__variables_set_buffer(env, "CUDA_VISIBLE_DEVICES", &devices);
+    /* On a node with AMD's GPUs the server has set the other variable. */
+    static const char amd[] = "ROCR_VISIBLE_DEVICES";
+    OWNED(lattice__variables_clear) struct lattice__variables ordered = { 0 };
+    lattice__variables_add(&ordered, order->env.data, order->env.len);
+    env->list.failed |= ordered.list.failed;
+    lattice__variables_set_buffer(
+        env, lattice__variables_get(&ordered, amd) ? amd : "CUDA_VISIBLE_DEVICES", &devices);
 }
 
 static void set_path(const char *prefix, const char *path, struct lattice__variables *env)
