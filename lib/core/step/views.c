@@ -1,5 +1,6 @@
 #include "core/step/views.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -9,11 +10,39 @@ enum {
     MOST_VIEWS = 64,
 };
 
+/* 0 unless `text` starts with such an escape. */
+static unsigned long read_escape(const char *text, const char *end)
+{
+    if (end - text < 6 || text[0] != '\\' || text[1] != 'u')
+        return 0;
+    return strtoul((char[]){ text[2], text[3], text[4], text[5], '\0' }, NULL, 16);
+}
+
+/* JSON spells a character beyond U+FFFF as two escapes, which YAML's reader refuses. */
+static void join_surrogates(const char *text, const char *end, struct lattice__buffer *joined)
+{
+    while (text < end) {
+        unsigned long high = read_escape(text, end) - 0xd800;
+        unsigned long low = high < 0x400 ? read_escape(text + 6, end) - 0xdc00 : 0x400;
+        size_t size = low < 0x400 ? 12 : *text == '\\' && end - text > 1 ? 2 : 1;
+        if (low < 0x400)
+            lattice__buffer_format(joined, "\\U%08lx", 0x10000 + (high << 10 | low));
+        else
+            lattice__buffer_append(joined, text, size);
+        text += size;
+    }
+}
+
 lattice_status lattice__uenv_meta_read(struct lattice__arena *arena, const char *text, size_t size,
                                        struct lattice__uenv_meta *meta, lattice_error *error)
 {
+    OWNED(lattice__buffer_clear) struct lattice__buffer joined = { 0 };
+    join_surrogates(text, text + size, &joined);
+    if (joined.failed)
+        return lattice__fail_nomem(error);
     const struct lattice__value *root;
-    TRY(lattice__document_read(arena, text, size, "env.json", &root, error));
+    TRY(lattice__document_read(arena, lattice__text_field(joined.data), joined.size, "env.json",
+                               &root, error));
     if (!root || root->kind != LATTICE__VALUE_MAP)
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "env.json holds no JSON object");
     TRY(lattice__value_to_text(lattice__value_get(root, "name"), &meta->name, error));

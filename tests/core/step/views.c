@@ -106,6 +106,14 @@ END_TEST
 
 #define VIEW(values) "{\"views\": {\"default\": {\"env\": {\"values\": " values "}}}}"
 
+START_TEST(escapes_of_json_are_read)
+{
+    const char *json = VIEW("{\"scalar\": {\"A\": \"\\ud83d\\ude00\\u00e9\\\\ud83d\"}}");
+    ck_assert_int_eq(choose(json, "default"), LATTICE_OK);
+    ck_assert_str_eq(views.edits[views.edit_count - 1]->value, "\U0001F600\u00e9\\ud83d");
+}
+END_TEST
+
 START_TEST(malformed_metadata_is_refused)
 {
     static const char *const texts[] = {
@@ -142,5 +150,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, rank_keeps_what_its_script_changed_after_the_view);
     tcase_add_test(tests, job_inherits_nothing_of_its_parents_surroundings);
     tcase_add_test(tests, unknown_view_is_answered_with_those_that_exist);
+    tcase_add_test(tests, escapes_of_json_are_read);
     tcase_add_test(tests, malformed_metadata_is_refused);
 }
