@@ -187,10 +187,11 @@ def test_logs_say_when_there_is_no_file_to_read(cluster):
 
 
 def test_nothing_of_a_finished_job_stays_on_its_nodes(cluster):
-    lasting = {"id", "lock", "health", "health.sock", "machine"}
+    lasting = {"id", "lock", "health", "health.sock", "machine", "scratch"}
     cluster.submit_sh("true", "--wait", "--nodes=2")
     for node in ("n1", "n2"):
         wait_until(lambda node=node: set(os.listdir(cluster.dir / node)) <= lasting)
+        assert not list((cluster.dir / node).glob("scratch/*"))
         wait_until(
             lambda node=node: cluster.execute("pgrep", "-P", cluster.pid(node)).returncode == 1
         )
