@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import SOURCE, wait_until
 
-SHOW_DEVICES = 'echo "[${CUDA_VISIBLE_DEVICES-unset}]"'
+SHOW_DEVICES = 'echo "[$CUDA_VISIBLE_DEVICES${ROCR_VISIBLE_DEVICES+rocr:$ROCR_VISIBLE_DEVICES}]"'
 H100 = "NVIDIA H100 80GB HBM3"
 
 
@@ -104,7 +104,7 @@ def test_mig_instances_are_gpus_that_are_not_probed(new_cluster, drivers):
     ]
     assert [devices_of(cluster, 1), devices_of(cluster, 1)] == found["gpu_uuids"]
     assert all(uuid.startswith("MIG-") for uuid in found["gpu_uuids"])
-    wait_until(lambda: "MIG instances are not probed" in cluster.run("gpu", "show", "n1:1"))
+    wait_until(lambda: "MIG instances are not probed" in cluster.run("trust", "show", "n1:1"))
     only = cluster.run("hardware", "-o", "json", env={"CUDA_VISIBLE_DEVICES": "MIG-01"})
     assert [gpu["uuid"] for gpu in json.loads(only)["gpus"]] == found["gpu_uuids"][1:]
 
@@ -124,7 +124,9 @@ def test_amd_gpus_are_found(new_cluster, drivers, env, gpu_type, watts, pair):
     shown = cluster.run("node", "hardware", "n1")
     assert "XGMI:200" in shown and ("unified" in shown) == bool(env)
     devices_of(cluster, 1)
-    assert devices_of(cluster, 2) == pair
+    assert cluster.output_of(SHOW_DEVICES, "--gpus=2") == f"[rocr:{pair}]\n"
+    only = cluster.run("hardware", "-o", "json", env={"ROCR_VISIBLE_DEVICES": "0"})
+    assert [gpu["device_files"] for gpu in json.loads(only)["gpus"]] == [["/dev/dri/renderD128"]]
     assert "INIT_ERROR" in cluster.refused("hardware", env={"STAND_IN_BROKEN": "1"})
 
 

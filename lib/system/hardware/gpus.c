@@ -10,7 +10,9 @@
 
 const char *lattice__gpus_visible_here(void)
 {
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    const char *visible = lattice__rocm_is_present() ? getenv("ROCR_VISIBLE_DEVICES") : NULL;
+    if (!visible)
+        visible = getenv("CUDA_VISIBLE_DEVICES");
     return !visible ? "all" : *visible ? visible : "none";
 }
 
