@@ -2,10 +2,13 @@
 #include <string.h>
 
 #include "base/options.h"
+#include <lattice/hardware.h>
+
 #include "base/text.h"
 #include "service/agent/config.h"
 #include "service/agent/simulation.h"
 #include "service/cluster/cluster.h"
+#include "system/hardware/hwloc.h"
 #include "system/runtime/spool.h"
 
 DEFINE_OWNED(lattice_prober, lattice_prober_free)
@@ -15,6 +18,22 @@ struct target {
     uint32_t index;
     PB(Simulation) *simulation; /* With room for one more of everything. */
 };
+
+/* Those of the machine that the nodes pose as, if they do. */
+static lattice_status count_posed_gpus(const char *setting, uint64_t *count, lattice_error *error)
+{
+    if (strcmp(setting, "auto") == 0 || strcmp(setting, "off") == 0)
+        return LATTICE_OK;
+    OWNED(lattice__buffer_clear) struct lattice__buffer text = { 0 };
+    TRY(lattice__file_read(setting, LATTICE__LARGEST_LAYOUT_BYTES, &text, error));
+    lattice_hardware *hardware;
+    TRY(lattice_hardware_read_xml(lattice__text_field(text.data), text.size, setting, &hardware,
+                                  error));
+    for (*count = 0; lattice_hardware_get_gpus(hardware)[*count];)
+        ++*count;
+    lattice_hardware_free(hardware);
+    return LATTICE_OK;
+}
 
 static lattice_status count_gpus(struct lattice__cluster *cluster, uint64_t *count,
                                  lattice_error *error)
@@ -30,6 +49,8 @@ static lattice_status count_gpus(struct lattice__cluster *cluster, uint64_t *cou
                              "Start another cluster with `lattice cluster up --dir DIR --gpus 2`.",
                              "the GPUs of the cluster in %s are not simulated",
                              cluster->directory.text);
+    if (!config.gpu_count)
+        TRY(count_posed_gpus(config.hardware_topology, &config.gpu_count, error));
     if (!config.gpu_count)
         return lattice__fail(error, LATTICE_ERR_NOT_FOUND,
                              "Give it some with `lattice cluster up --gpus 2`.",

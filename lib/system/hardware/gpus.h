@@ -18,7 +18,8 @@ struct lattice__gpus {
     struct lattice__gpu *details;
 };
 
-/* This process's CUDA_VISIBLE_DEVICES, or with AMD's driver ROCR_VISIBLE_DEVICES; "all" if that is unset, and "none" if it is empty. */
+/* This process's CUDA_VISIBLE_DEVICES, or with AMD's driver ROCR_VISIBLE_DEVICES; "all" if that is
+ * unset, and "none" if it is empty. */
 const char *lattice__gpus_visible_here(void);
 
 /* NVIDIA's with their MIG instances, or if there are none AMD's. Fails with SYSTEM or NOMEM. */
