@@ -186,7 +186,8 @@ static bool find_clique(struct search *search, uint64_t least_strength)
     drop_the_ill_connected(search, candidates);
     find_twins(search, candidates);
     /* A step costs more on a larger machine. */
-    search->steps_left = MOST_STEPS / words / ((search->domain_count + 15) / 16) + search->size;
+    search->steps_left =
+        MOST_STEPS / GREATER(words * ((search->domain_count + 15) / 16), 1) + search->size;
     search->best_cost = SIZE_MAX;
     extend(search, 0, cost);
     return search->best_cost != SIZE_MAX;

@@ -34,10 +34,10 @@ struct lattice__layout {
     const struct lattice__layout_matrix *matrices;
 };
 
-#define FOR_EACH_OBJECT_OF_TYPE(object, layout, wanted)                                    \
-    for (size_t at_##object = 0; at_##object < (layout)->count; at_##object++)             \
-        for (const struct lattice__layout_object *object = (layout)->objects[at_##object]; \
-             object && strcmp((object)->type, wanted) == 0; (object) = NULL)
+#define FOR_EACH_OBJECT_OF_TYPE(object, layout, wanted)                                      \
+    for (size_t at_##object = 0; at_##object < (layout)->count; at_##object++)               \
+        for (const struct lattice__layout_object *(object) = (layout)->objects[at_##object]; \
+             (object) && strcmp((object)->type, wanted) == 0; (object) = NULL)
 
 /* Empty if it has none. */
 const char *lattice__layout_get_info(const struct lattice__layout_object *object, const char *name);

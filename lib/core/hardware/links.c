@@ -165,7 +165,7 @@ static void add_nics(struct lattice__arena *arena, const struct lattice__layout 
     hardware->nics = lattice__arena_calloc(arena, LATTICE__MOST_NICS, sizeof(void *));
     for (size_t i = 0; i < layout->count && hardware->n_nics < LATTICE__MOST_NICS; i++) {
         struct nic nic = describe_nic(layout, i);
-        if (nic.rank != best)
+        if (!nic.device || nic.rank != best)
             continue;
         PB(NetworkCard) *card = lattice__message_new(arena, PB_TYPE(network_card));
         if (arena->failed)

@@ -1,9 +1,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/options.h"
 #include <lattice/hardware.h>
 
+#include "base/options.h"
 #include "base/text.h"
 #include "service/agent/config.h"
 #include "service/agent/simulation.h"
