@@ -50,6 +50,7 @@ def test_jobs_on_a_node_that_poses_as_a_power8_get_the_best_linked_gpus(new_clus
     assert devices_of(cluster.up(), 2) == "2,3"
     assert devices_of(cluster, 1) == "1"
     assert cluster.json("node", "hardware", "n1", "--choose=2", "--free-gpus=1-3")["gpus"] == [2, 3]
+    assert "no GPU n1:4" in cluster.refused("cluster", "fault", "--dir", cluster.dir, "--gpu=n1:4")
 
 
 def test_a_node_reports_this_machine_unless_that_is_off(one):
@@ -105,6 +106,8 @@ def test_mig_instances_are_gpus_that_are_not_probed(new_cluster, drivers):
     assert [devices_of(cluster, 1), devices_of(cluster, 1)] == found["gpu_uuids"]
     assert all(uuid.startswith("MIG-") for uuid in found["gpu_uuids"])
     wait_until(lambda: "MIG instances are not probed" in cluster.run("trust", "show", "n1:1"))
+    cluster.run("trust", "quarantine", "n1:1", "--reason=odd")
+    assert cluster.node("n1")["held_gpus"] == [1]
     only = cluster.run("hardware", "-o", "json", env={"CUDA_VISIBLE_DEVICES": "MIG-01"})
     assert [gpu["uuid"] for gpu in json.loads(only)["gpus"]] == found["gpu_uuids"][1:]
 
@@ -125,6 +128,10 @@ def test_amd_gpus_are_found(new_cluster, drivers, env, gpu_type, watts, pair):
     assert "XGMI:200" in shown and ("unified" in shown) == bool(env)
     devices_of(cluster, 1)
     assert cluster.output_of(SHOW_DEVICES, "--gpus=2") == f"[rocr:{pair}]\n"
+    ranks = cluster.output_of(
+        f"lattice launch -n2 --gpus-per-task=1 sh -c '{SHOW_DEVICES}'", "--gpus=2", "-n2"
+    )
+    assert sorted(ranks.split()) == [f"[rocr:{gpu}]" for gpu in pair.split(",")]
     only = cluster.run("hardware", "-o", "json", env={"ROCR_VISIBLE_DEVICES": "0"})
     assert [gpu["device_files"] for gpu in json.loads(only)["gpus"]] == [["/dev/dri/renderD128"]]
     assert "INIT_ERROR" in cluster.refused("hardware", env={"STAND_IN_BROKEN": "1"})
