@@ -175,7 +175,9 @@ def test_a_corrupt_image_is_refused_and_evicted(new_cluster, registry):
 
 
 def test_the_cache_keeps_its_watermarks_through_a_crash_and_an_outage(new_cluster, registry):
-    cluster = up(new_cluster, registry, cache__size="4M", cache__low_watermark="80%")
+    cluster = up(
+        new_cluster, registry, cache__size="4M", cache__low_watermark="80%", cache__full_timeout="0"
+    )
     for name in "abcd":
         push(registry, f"{name}/1:v1", MEGABYTE)
     warm(cluster, "a/1:v1", "--sticky")
@@ -185,6 +187,10 @@ def test_the_cache_keeps_its_watermarks_through_a_crash_and_an_outage(new_cluste
     warm(cluster, "d/1:v1")
     assert set(cached(cluster)) == {"a/1:v1", "b/1:v1", "d/1:v1"}
     wait_until(lambda: len(stored(cluster)) == 3)
+
+    push(registry, "huge/1:v1", 3 * MEGABYTE)
+    job = cluster.finish(cluster.submit_sh("true", "--uenv", "huge/1:v1", "--requeue=never"))
+    assert job["reason"] == "PrologueFailed" and "the cache is full" in job["message"]
 
     (record,) = [each for each in stored(cluster, "*/record") if b"d/1:v1" in each.read_bytes()]
     record.write_bytes(b"")
@@ -278,7 +284,7 @@ def test_layers_are_applied_within_their_root(new_cluster, registry):
     subprocess.run(["skopeo", "--insecure-policy", "copy", "-q", *options, *copy], check=True)
     assert warm(cluster, copy[1])["outcome"] == "pulled"
 
-    user = cluster.with_token(cluster.run("token", "create", "--user", "nobody"))
+    user = cluster.with_token(cluster.run("token", "--user", "nobody"))
     assert user.json("cache", "status")[0]["images"] == []
     user.refused("cache", "evict", copy[1], "--node", "n1")
 
@@ -356,7 +362,8 @@ def test_jobs_share_a_pull_and_a_tag_and_pin_their_image(new_cluster, registry, 
     cluster.wait_for(job, reason="")
     assert len(gateway.ranges) == 2
 
-    cluster.run("launch", "--alloc", job, "true")
+    labels = cluster.run("launch", "--alloc", job, "-N2", "cat", "/user-environment/label")
+    assert labels.count("pin/1:v1") == 2
     restart_agent(cluster)
     assert cached(cluster)["pin/1:v1"]["jobs"] == 1
     assert "the cache is full" in warm(cluster, "pin/2:v1")["message"]
