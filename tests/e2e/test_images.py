@@ -190,7 +190,7 @@ def test_the_cache_keeps_its_watermarks_through_a_crash_and_an_outage(new_cluste
 
     push(registry, "huge/1:v1", 3 * MEGABYTE)
     job = cluster.finish(cluster.submit_sh("true", "--uenv", "huge/1:v1", "--requeue=never"))
-    assert job["reason"] == "PrologueFailed" and "the cache is full" in job["message"]
+    assert job["reason"] == "prologue_failed" and "the cache is full" in job["message"]
 
     (record,) = [each for each in stored(cluster, "*/record") if b"d/1:v1" in each.read_bytes()]
     record.write_bytes(b"")
@@ -352,7 +352,7 @@ def test_jobs_share_a_pull_and_a_tag_and_pin_their_image(new_cluster, registry, 
     )
     gateway.is_open.clear()
     job = cluster.queue("--uenv", "pin/1:v1", "--nodes", 2)
-    assert "pulling pin/1:v1" in cluster.wait_for(job, reason="PullingImage")["message"]
+    assert "pulling pin/1:v1" in cluster.wait_for(job, reason="pulling_image")["message"]
     wait_until(lambda: len(gateway.ranges) == 2)
     digest = wait_until(lambda: cached(cluster).get("pin/1:v1"))["digest"]
     assert wait_until(lambda: cached(cluster, "n2").get("pin/1:v1"))["digest"] == digest

@@ -172,7 +172,7 @@ static void add_to_view(const struct lattice__server *server, struct lattice__ar
             view->message = lattice__text_field(
                 lattice__arena_format(arena, "%s: %s", node->name, use->message));
             if (use->is_awaited) {
-                view->reason = "PullingImage";
+                view->reason = "pulling_image";
                 return;
             }
         }
