@@ -52,6 +52,28 @@ START_TEST(no_command_gives_a_node_two_owners_or_passes_a_quota)
 }
 END_TEST
 
+static void count_event(const lattice_event *event, void *counts)
+{
+    ((uint64_t *)counts)[event->kind]++;
+}
+
+START_TEST(the_random_commands_reach_every_change_to_a_workload)
+{
+    uint64_t counts[LATTICE_EVENT_DOMAIN_CHANGED + 1] = { 0 };
+    for (uint64_t first_seed = 0; first_seed < 10; first_seed++) {
+        uint64_t seed = first_seed;
+        lattice_state *state;
+        lattice_state_options options = { sizeof(options), count_event, counts };
+        assert_ok(lattice_state_new(&options, &state, &last_error));
+        for (int step = 0; step < STEPS; step++)
+            apply(state, random_any_command(&seed, state));
+        lattice_state_free(state);
+    }
+    for (size_t kind = LATTICE_EVENT_CHECKPOINT_CHANGED; kind < ARRAY_LENGTH(counts); kind++)
+        ck_assert_msg(counts[kind] >= 5, "event %zu came %d times", kind, (int)counts[kind]);
+}
+END_TEST
+
 START_TEST(replaying_the_log_gives_the_same_state_from_the_start_or_from_any_snapshot)
 {
     uint64_t seed = (uint64_t)_i;
@@ -185,6 +207,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, no_command_gives_a_node_two_owners_or_passes_a_quota, 0, 40);
     tcase_add_loop_test(
         tests, replaying_the_log_gives_the_same_state_from_the_start_or_from_any_snapshot, 0, 40);
+    tcase_add_test(tests, the_random_commands_reach_every_change_to_a_workload);
     tcase_add_loop_test(tests, a_command_that_runs_out_of_memory_changes_nothing, 0, 5);
     tcase_add_loop_test(tests, saving_and_restoring_survive_a_lack_of_memory, 0, 3);
     tcase_add_loop_test(tests, a_damaged_snapshot_is_refused_or_gives_a_state_that_is_safe_to_use,

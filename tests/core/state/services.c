@@ -139,11 +139,37 @@ START_TEST(each_size_is_charged_and_recorded_for_its_own_time)
 }
 END_TEST
 
+START_TEST(a_change_of_size_that_runs_out_of_memory_is_undone_or_made_up_for)
+{
+    register_cards(state, "n2", "b0", "b1");
+    run_reactive(2);
+    for (size_t successes = 0, has_failed = 1; has_failed; successes++) {
+        for (int nodes = 2; nodes >= 1; nodes--) {
+            lattice_command command = command_from("{'%s': {'id': 1, 'attempt': 1, 'node': 'n2'}}",
+                                                   nodes == 2 ? "grow" : "shrink");
+            lattice_verdict verdict;
+            fail_allocation_after(successes);
+            lattice_status status = lattice_state_apply(state, &command, &verdict, &last_error);
+            has_failed = allocation_failed() || (nodes == 1 && has_failed);
+            if (status != LATTICE_OK)
+                assert_ok(lattice_state_apply(state, &command, &verdict, &last_error));
+            lattice_free(command.data);
+            assert_ok(APPLY(state, "{'note': {}}"));
+            ck_assert_uint_eq(job(1)->node_count, nodes);
+            assert_consistent(state);
+        }
+        report(1, "n2", "'kind': 'stopped'", 0);
+        ck_assert_uint_eq(lattice_state_get_ledger_size(state), 2 * successes + 2);
+    }
+}
+END_TEST
+
 void add_service_tests(TCase *tests)
 {
     tcase_add_test(tests, a_service_restarts_ever_more_slowly_until_it_has_run_well);
     tcase_add_test(tests, a_service_heeds_a_cancel_and_its_own_limits);
     tcase_add_test(tests, growth_stops_at_what_is_wanted_at_the_quota_and_at_a_stop);
     tcase_add_loop_test(tests, a_replica_that_fails_takes_only_its_own_node_and_steps_away, 0, 3);
+    tcase_add_test(tests, a_change_of_size_that_runs_out_of_memory_is_undone_or_made_up_for);
     tcase_add_test(tests, each_size_is_charged_and_recorded_for_its_own_time);
 }
