@@ -21,6 +21,10 @@
 #define MOVED_MARK ".lattice-moved"
 #define DIRECTORY_HINT "Choose a directory that you can write to with --checkpoint-dir."
 
+enum {
+    CLOCK_STEP_MS = 10 /* Of the times of files, at the most. */
+};
+
 struct names {
     struct dirent **entries;
     int count;
@@ -195,6 +199,13 @@ static lattice_status seal_marked(struct lattice__store *store, struct lattice__
     bool is_moved = survey.entry_count > 0;
     if (!is_moved)
         status = lattice__tree_survey(store->current.text, &store->pulse, &survey, error);
+    /* Within one step of the clock, a write could as well have begun after the mark. If so, it
+     * shows by going on. */
+    if (status == LATTICE_OK && survey.changed_ns == sealed->done_ns) {
+        lattice__sleep_ms(CLOCK_STEP_MS);
+        status = lattice__tree_survey(is_moved ? store->next.text : store->current.text,
+                                      &store->pulse, &survey, error);
+    }
     if (survey.changed_ns > sealed->done_ns)
         return refuse_torn(&survey, error);
     TRY(status);

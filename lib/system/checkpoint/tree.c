@@ -93,9 +93,25 @@ static bool is_kept(const struct stat *file)
     return S_ISREG(file->st_mode) || S_ISDIR(file->st_mode) || S_ISLNK(file->st_mode);
 }
 
-static bool note(struct walk *walk, const char *path, const struct stat *file)
+/* A file that is being truncated is empty at once, but keeps its old times for as long as that
+ * waits for the disk. Looking for a hole takes the inode's lock, and so waits too. */
+static const struct stat *after_truncation(const char *path, const struct stat *file,
+                                           struct stat *later)
+{
+    if (!S_ISREG(file->st_mode) || file->st_size)
+        return file;
+    OWNED(close) int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return file;
+    lseek(fd, 0, SEEK_HOLE);
+    return fstat(fd, later) == 0 ? later : file;
+}
+
+static bool note(struct walk *walk, const char *path, const struct stat *found)
 {
     struct lattice__survey *survey = walk->userdata;
+    struct stat later;
+    const struct stat *file = after_truncation(path, found, &later);
     if (!is_kept(file))
         return true;
     uint64_t changed_ns = lattice__nanoseconds(file->st_ctim);
