@@ -44,10 +44,12 @@ extern const struct lattice__agent_part lattice__machine_part, lattice__confinem
 /* Ended by NULL. */
 extern const struct lattice__agent_part *const lattice__agent_parts[];
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `part` is declared here. */
 #define FOR_EACH_PART_WITH(hook, part)                                                        \
     for (const struct lattice__agent_part *const *next = lattice__agent_parts, *part = *next; \
          part; part = *++next)                                                                \
         if (part->hook)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 void lattice__setup_add_variable(struct lattice__arena *arena, PB(Setup) *setup, const char *name,
                                  const char *value);

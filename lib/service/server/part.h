@@ -39,9 +39,11 @@ extern const struct lattice__server_part lattice__leader_checkpoints, lattice__l
 /* Ended by NULL. */
 extern const struct lattice__server_part *const lattice__server_parts[];
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `part` is declared here. */
 #define FOR_EACH_LEADER_PART_WITH(hook, part)                                                   \
     for (const struct lattice__server_part *const *next = lattice__server_parts, *part = *next; \
          part; part = *++next)                                                                  \
         if (part->hook)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif
