@@ -117,7 +117,7 @@ static lattice_status add_job(lattice_scheduler *scheduler, const lattice_schedu
         draft.status = (struct status){ .start_ms = start_time_ms,
                                         .is_running = true,
                                         .is_packed = is_packed(&given, draft.queue->vcluster) };
-    bool has_grown = given.flags & LATTICE_SCHEDULER_JOB_ELASTIC &&
+    bool has_grown = nodes && given.flags & LATTICE_SCHEDULER_JOB_ELASTIC &&
                      lattice__names_count(nodes) > draft.queue->request.min_nodes;
     lattice_status status = has_grown ? insert_grown_job(scheduler, &draft, nodes, error)
                                       : lattice__sched_insert_job(scheduler, &draft, nodes, error);

@@ -726,7 +726,7 @@ START_TEST(jobs_are_staged_in_the_order_of_their_starts_and_wait_until_then)
     size_t count;
     assert_ok(lattice__scheduling_list_staging(&scheduling, &ids, &count, &last_error));
     ck_assert_uint_eq(count, 4);
-    ck_assert_mem_eq(ids, ((uint64_t[]){ 4, 3, 2, 1 }), 4 * sizeof(*ids));
+    ck_assert(memcmp(ids, (uint64_t[]){ 4, 3, 2, 1 }, 4 * sizeof(*ids)) == 0);
     assert_ok(APPLY(state, "{'set_staging': {'id': 2, 'status': {'complete': true}}}"));
     settle();
     ck_assert_uint_eq(lattice_state_get_node_owner(state, "n1"), 2);

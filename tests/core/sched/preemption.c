@@ -301,7 +301,8 @@ START_TEST(pressure_counts_the_jobs_that_could_take_the_nodes)
     submit(.id = 6, .priority_class = 3, .min_nodes = 2, .submit_time_ms = 8);
     lattice_scheduler_pressure pressure;
     assert_ok(lattice_scheduler_get_pressure(scheduler, 1, &pressure, &last_error));
-    ck_assert_mem_eq(&pressure, (&(lattice_scheduler_pressure){ 2, 4, 3, 7 }), sizeof(pressure));
+    ck_assert(memcmp(&pressure, &(lattice_scheduler_pressure){ 2, 4, 3, 7 }, sizeof(pressure)) ==
+              0);
     ck_assert_double_eq(lattice_scheduler_get_backlog(scheduler), 0.75);
     assert_fails(lattice_scheduler_get_pressure(scheduler, 2, &pressure, &last_error),
                  LATTICE_ERR_STATE, "not running");
