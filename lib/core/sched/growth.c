@@ -69,7 +69,7 @@ static void keep_conforming(struct layout *layout, const uint64_t *held, uint64_
     lattice__bitset_intersect(nodes, nodes, layout->alike, layout->words);
 }
 
-/* Like a job that waits, it gives up on avoiding a node only if no other is in service. */
+/* Like a job that waits, it gives up on avoiding a node only if no other is left. */
 static void drop_avoided(const lattice_scheduler *scheduler, const char *const *names,
                          uint64_t *usable)
 {
@@ -99,6 +99,8 @@ void lattice__sched_narrow_for_growth(lattice_scheduler *scheduler, const struct
     lattice__sched_mark_own_among(scheduler, extension->queue, held, own);
     if (lattice__bitset_count(own, layout->words) < job->queue->request.min_nodes)
         lattice__sched_mark_own_among(scheduler, extension->queue, usable, usable);
+    if (job->queue->request.flags & LATTICE_SCHEDULER_JOB_SERVICE)
+        lattice__bitset_intersect(usable, usable, nodes, layout->words);
     drop_avoided(scheduler, job->queue->request.avoided_nodes, usable);
     lattice__bitset_intersect(nodes, nodes, usable, layout->words);
 }

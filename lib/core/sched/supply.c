@@ -45,6 +45,18 @@ static bool would_suffice(lattice_scheduler *scheduler, const struct queue *queu
            lattice__sched_is_tight_enough(layout, queue, layout->tier, queue->request.min_nodes);
 }
 
+static bool could_start_now(const struct layout *layout, const struct queue *queue,
+                            const uint64_t *nodes)
+{
+    size_t count = lattice__bitset_count_common(nodes, layout->free, layout->words);
+    BITSET_FOR_EACH (at, layout->packed, queue->is_packed ? layout->node_count : 0) {
+        struct amounts room = room_for(layout, at, queue);
+        count += lattice__bitset_has(nodes, at) && lattice__bitset_has(layout->available, at) &&
+                 lattice__load_has_room(&layout->loads[at], &room, queue);
+    }
+    return count >= queue->request.min_nodes;
+}
+
 /* It does not borrow in order to avoid a node, since what is borrowed can be taken back. */
 static void avoid_nodes(lattice_scheduler *scheduler, const struct queue *queue)
 {
@@ -56,7 +68,10 @@ static void avoid_nodes(lattice_scheduler *scheduler, const struct queue *queue)
         if (!node || !lattice__bitset_has(pool->nodes, node->position))
             continue;
         lattice__bitset_put(pool->nodes, node->position, false);
-        if (!would_suffice(scheduler, queue, are_own))
+        /* The other nodes may run services too, and never come free. */
+        if (!would_suffice(scheduler, queue, are_own) ||
+            (queue->request.flags & LATTICE_SCHEDULER_JOB_SERVICE &&
+             !could_start_now(&scheduler->layout, queue, scheduler->layout.tier)))
             lattice__bitset_put(pool->nodes, node->position, true);
     }
 }

@@ -683,7 +683,6 @@ START_TEST(a_failed_copy_is_replaced_when_its_backoff_ends)
     leave(1, "n2", 1);
     if (_i)
         change_leader();
-    hear_from("n3");
     assert_backs_off(2);
 }
 END_TEST

@@ -145,6 +145,18 @@ START_TEST(avoided_node_is_taken_only_if_no_other_is_in_service)
 }
 END_TEST
 
+START_TEST(service_does_not_wait_in_order_to_avoid_a_node)
+{
+    add_plain_nodes(4);
+    run_on(NAMES("n4"), .id = 1);
+    submit(.id = 2, .flags = ELASTIC | LATTICE_SCHEDULER_JOB_SERVICE,
+           .avoided_nodes = NAMES("n1", "n2", "n3"));
+    assert_step(0, "2:n3");
+    want(2, 2);
+    assert_resized(0, "2+n2");
+}
+END_TEST
+
 START_TEST(higher_class_takes_extra_nodes_before_it_stops_any_job)
 {
     add_plain_nodes(4);
@@ -199,6 +211,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, only_extra_nodes_are_borrowed_and_their_owner_takes_them_back_alone);
     tcase_add_test(tests, lost_one_of_the_least_nodes_is_not_replaced_by_a_borrowed_one);
     tcase_add_test(tests, avoided_node_is_taken_only_if_no_other_is_in_service);
+    tcase_add_test(tests, service_does_not_wait_in_order_to_avoid_a_node);
     tcase_add_test(tests, higher_class_takes_extra_nodes_before_it_stops_any_job);
     tcase_add_test(tests, on_shared_nodes_each_copy_has_a_node_of_its_own);
     tcase_add_test(tests, new_node_is_near_the_others_and_conforms_if_it_must);
