@@ -141,6 +141,7 @@ struct lattice__runner {
     size_t branch_count;
     struct lattice__viewer viewer;
 
+    struct lattice__insider *insider; /* NULL unless the ranks run in a container. */
     struct lattice__wireup *wireup;
     struct lattice__ranks ranks;
     struct lattice__pty pty;
