@@ -1,0 +1,1 @@
+    .domains = { .port = 4789 },
