@@ -187,7 +187,7 @@ struct lattice__data_config {
 };
 
 struct lattice__logs_config {
-    uint64_t retention_ms, max_bytes; /* The second for each job. */
+    uint64_t retention_ms, max_bytes, spool_bytes; /* The sizes are for each job. */
 };
 
 struct lattice__network_config {

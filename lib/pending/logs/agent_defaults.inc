@@ -1,0 +1,1 @@
+    .logs.store_bytes = UINT64_C(10) << 30,

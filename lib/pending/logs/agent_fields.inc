@@ -1,0 +1,4 @@
+    struct {
+        const char *archive_url;
+        uint64_t store_bytes;
+    } logs;

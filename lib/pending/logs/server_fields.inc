@@ -1,0 +1,1 @@
+const char *log_archive_url;

@@ -1,0 +1,1 @@
+{ "logs.archive", AS(TEXT, log_archive_url) },
