@@ -51,6 +51,8 @@ static PB(Cause) node_cause_of(const PB(Outcome) *outcome)
         return PB_ENUM(CAUSE, OUT_OF_MEMORY);
     case PB_ENUM(OUTCOME_KIND, UNHEALTHY):
         return PB_ENUM(CAUSE, LIVENESS_FAILED);
+    case PB_ENUM(OUTCOME_KIND, OUTPUT_FAILED):
+        return PB_ENUM(CAUSE, OUTPUT_FAILED);
     default:
         return PB_ENUM(CAUSE, NODE_FAILURE);
     }
