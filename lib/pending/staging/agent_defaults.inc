@@ -1,0 +1,1 @@
+    .staging = { .streams = 8 },

@@ -1,0 +1,1 @@
+    .staging_transfers = 4,

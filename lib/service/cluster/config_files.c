@@ -126,6 +126,17 @@ static lattice_status choose_real_gpus(const struct lattice__cluster *cluster,
     return setting ? put(agent, setting, error) : lattice__fail_nomem(error);
 }
 
+static lattice_status choose_staging_directory(const struct lattice__cluster *cluster,
+                                               struct config_file *agent, lattice_error *error)
+{
+    const struct lattice__agent_config *values = agent->settings.values;
+    if (values->staging.dir)
+        return LATTICE_OK;
+    const char *setting = lattice__arena_format(agent->settings.arena, "staging.dir=%s/staged",
+                                                cluster->directory.text);
+    return setting ? put(agent, setting, error) : lattice__fail_nomem(error);
+}
+
 /* It looks for the GPUs as the agent will, so that the caller hears what the agent would log. */
 static lattice_status check_machine(struct lattice__cluster *cluster,
                                     const struct lattice__agent_config *values, bool is_asked_for,
@@ -180,6 +191,7 @@ lattice_status lattice__cluster_configure(struct lattice__cluster *cluster,
         TRY(assign(&server, &agent, *settings, error));
     TRY(check(cluster, &server, error));
     TRY(check(cluster, &agent, error));
+    TRY(choose_staging_directory(cluster, &agent, error));
     TRY(lattice__server_config_check(&server_values, error));
     TRY(lattice__agent_config_check(&agent_values, error));
     if (agent_values.discovers_gpus)

@@ -1,1 +1,1 @@
-service_sources += files('part.c')
+service_sources += files('attempts.c', 'part.c', 'stagers.c')

@@ -1,1 +1,1 @@
-service_sources += files('part.c')
+service_sources += files('attempts.c', 'calls.c', 'errand.c', 'jobs.c', 'part.c', 'queue.c')
