@@ -8,6 +8,7 @@
 
 #include "service/agent/data/data.h"
 #include "system/checkpoint/packet.h"
+#include "system/os/file.h"
 #include "system/os/process.h"
 #include "system/staging/rules.h"
 
