@@ -1,0 +1,1 @@
+service_tests += {'staging-rules': files('rules.c')}

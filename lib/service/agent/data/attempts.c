@@ -176,6 +176,9 @@ static void finish_preparation(struct lattice__attempt *attempt, const PB(StageR
     char message[sizeof(attempt->message)];
     lattice__text_format(message, sizeof(message), "%s%s%s", report->message,
                          *report->hint ? ". " : "", report->hint);
+    if (status != LATTICE_ERR_UNAUTHENTICATED)
+        lattice__log(&attempt->agent->service.log, LATTICE_LOG_WARNING, "job %" PRIu64 ": %s",
+                     attempt->duty.allocation, message);
     lattice__attempt_end(attempt,
                          status == LATTICE_ERR_UNAUTHENTICATED ? PB_ENUM(OUTCOME_KIND, LAUNCH_FAILED)
                                                                : PB_ENUM(OUTCOME_KIND, PROLOGUE_FAILED),
