@@ -77,7 +77,8 @@ static void stream(struct cli *cli, const char *method, json_t *request,
     char *text = checked(json_dumps(request, JSON_COMPACT));
     json_decref(request);
     lattice_error error;
-    lattice_status status = lattice_client_stream(client_of(cli), method, text, take, userdata, &error);
+    lattice_status status =
+        lattice_client_stream(client_of(cli), method, text, take, userdata, &error);
     free(text);
     if (status != LATTICE_OK)
         die(&error);

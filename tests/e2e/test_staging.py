@@ -194,7 +194,9 @@ def test_no_key_leaves_its_directory_and_none_is_dropped_in_silence(new_cluster)
             (["set/a/", "set/a"], "both a file and a directory"),
         ]:
             server.keys = ["set/fine", *keys]
-            status = given_up(cluster, cluster.submit_sh("true", "--data-mount=s3://sets/set/:/mnt"))
+            status = given_up(
+                cluster, cluster.submit_sh("true", "--data-mount=s3://sets/set/:/mnt")
+            )
             assert message in status["message"] and status["failures"] == 1
         server.shutdown()
     assert not list(cluster.work.parent.rglob("escaped"))

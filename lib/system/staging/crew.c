@@ -20,8 +20,8 @@ static bool take_item(struct crew *crew, const lattice_error *last, struct latti
     pthread_mutex_lock(&crew->mutex);
     if (last && !crew->failure.status)
         crew->failure = *last;
-    bool has_one = !crew->failure.status &&
-                   lattice__manifest_next(crew->chore->manifest, item, &crew->failure) == LATTICE_OK;
+    bool has_one = !crew->failure.status && lattice__manifest_next(crew->chore->manifest, item,
+                                                                   &crew->failure) == LATTICE_OK;
     pthread_mutex_unlock(&crew->mutex);
     return has_one;
 }

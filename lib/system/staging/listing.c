@@ -54,8 +54,8 @@ static lattice_status add_entry(void *userdata, const struct lattice__s3_entry *
     return LATTICE_OK;
 }
 
-static lattice_status list_prefix(struct listing *listing, const struct lattice__s3_location *prefix,
-                                  lattice_error *error)
+static lattice_status list_prefix(struct listing *listing,
+                                  const struct lattice__s3_location *prefix, lattice_error *error)
 {
     OWNED(lattice__s3_free) struct lattice__s3 *s3 = NULL;
     TRY(lattice__stager_connect(listing->stager, prefix, &s3, error));

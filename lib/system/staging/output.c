@@ -28,9 +28,8 @@ static void close_output_at_exit(struct output *output)
 static lattice_status find_output(struct output *output, lattice_error *error)
 {
     struct lattice__stager *stager = output->stager;
-    output->directory =
-        lattice__path_format("%s/outputs/%" PRIu64 ".%" PRIu64, stager->home.text,
-                             stager->order->holder, stager->order->allocation);
+    output->directory = lattice__path_format("%s/outputs/%" PRIu64 ".%" PRIu64, stager->home.text,
+                                             stager->order->holder, stager->order->allocation);
     output->files = lattice__path_join(output->directory.text, "files");
     stager->result.output_directory = lattice__arena_strdup(&stager->arena, output->files.text);
     if (!stager->result.output_directory)
@@ -43,7 +42,8 @@ static lattice_status mark(const struct output *output, const char *name, lattic
 {
     struct lattice__path path = lattice__path_join(output->directory.text, name);
     OWNED(close) int fd = open(path.text, O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0600);
-    return fd < 0 ? lattice__fail_errno(error, errno, "", "cannot write %s", path.text) : LATTICE_OK;
+    return fd < 0 ? lattice__fail_errno(error, errno, "", "cannot write %s", path.text)
+                  : LATTICE_OK;
 }
 
 lattice_status lattice__stager_open_output(struct lattice__stager *stager, lattice_error *error)

@@ -21,7 +21,8 @@ static bool read_grant(const char *grant, struct lattice__s3_location *folder)
     const char *sign = strchr(grant, '=');
     return sign && sign > grant &&
            lattice__s3_location_parse(sign + 1, folder, NULL) == LATTICE_OK &&
-           !climbs(folder->key) && lattice__s3_location_join(folder, "", folder, NULL) == LATTICE_OK;
+           !climbs(folder->key) &&
+           lattice__s3_location_join(folder, "", folder, NULL) == LATTICE_OK;
 }
 
 lattice_status lattice__grant_check(const char *grant, lattice_error *error)

@@ -27,7 +27,8 @@ struct walk {
 
 static lattice_status fail_to_read(const char *path, lattice_error *error)
 {
-    return lattice__fail_errno(error, errno, "The nodes must see it, and you must be able to read it.",
+    return lattice__fail_errno(error, errno,
+                               "The nodes must see it, and you must be able to read it.",
                                "cannot read %.180s", path);
 }
 
@@ -87,9 +88,11 @@ static lattice_status add_file(void *origin, const char *path, const char *below
         if (!lattice__link_stays_inside(below + 1, item.stamp))
             return lattice__fail(error, LATTICE_ERR_INVALID,
                                  "Put the file in its place, or mount the path without `hot`.",
-                                 "the link %.120s leads out of the copy, to %.80s", path, item.stamp);
+                                 "the link %.120s leads out of the copy, to %.80s", path,
+                                 item.stamp);
     } else if (!S_ISDIR(file->st_mode)) {
-        return lattice__fail(error, LATTICE_ERR_INVALID, "Remove it, or mount the path without `hot`.",
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "Remove it, or mount the path without `hot`.",
                              "%.180s is not a file, a directory or a link", path);
     }
     return lattice__manifest_add(&((struct lattice__origin *)origin)->manifest, &item, error);
@@ -124,7 +127,8 @@ static lattice_status add_key(void *userdata, const struct lattice__s3_entry *en
         item = describe_object(&entry->object);
     else if (entry->object.bytes)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Rename that object.",
-                             "the key \"%.150s\" has data, but ends in a slash", entry->location.key);
+                             "the key \"%.150s\" has data, but ends in a slash",
+                             entry->location.key);
     snprintf(item.path, sizeof(item.path), "/%s", path);
     return lattice__manifest_add(folder->manifest, &item, error);
 }
@@ -221,7 +225,8 @@ static lattice_status read_file(struct transfer *transfer, const struct lattice_
     if (!piece)
         return lattice__fail_nomem(error);
     OWNED(close)
-    int from = lattice__open_resolving(AT_FDCWD, transfer->name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    int from =
+        lattice__open_resolving(AT_FDCWD, transfer->name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
     if (from < 0)
         return fail_to_read(transfer->name, error);
     if (!is_unchanged(from, item))
@@ -241,7 +246,8 @@ lattice_status lattice__origin_read(struct lattice__stager *stager,
                                     lattice_error *error)
 {
     bool skips_slash = *item->path && lattice__text_ends_with(origin->name, "/");
-    struct lattice__path name = lattice__path_format("%s%s", origin->name, item->path + skips_slash);
+    struct lattice__path name =
+        lattice__path_format("%s%s", origin->name, item->path + skips_slash);
     struct transfer transfer = { stager, name.text, to, item->bytes - offset };
     if (origin->is_in_s3) {
         struct lattice__s3_location location = origin->location;

@@ -44,7 +44,8 @@ static struct lattice__path file_of(const struct copy *copy, const struct lattic
 static bool is_whole(const char *path, const struct lattice__item *item)
 {
     struct stat file;
-    return lstat(path, &file) == 0 && S_ISREG(file.st_mode) && (uint64_t)file.st_size == item->bytes;
+    return lstat(path, &file) == 0 && S_ISREG(file.st_mode) &&
+           (uint64_t)file.st_size == item->bytes;
 }
 
 static uint64_t measure_part(const struct copy *copy, const struct lattice__item *item)
@@ -56,13 +57,17 @@ static uint64_t measure_part(const struct copy *copy, const struct lattice__item
                : 0;
 }
 
-static lattice_status run(struct copy *copy, __typeof__(((struct lattice__chore *)0)->handle) handle,
-                          bool transfers, lattice_error *error)
+static lattice_status run(struct copy *copy,
+                          __typeof__(((struct lattice__chore *)0)->handle) handle, bool transfers,
+                          lattice_error *error)
 {
     struct lattice__origin *origin = &copy->origin;
     struct lattice__chore chore = {
-        copy->stager, &origin->manifest, transfers && origin->is_in_s3 ? &origin->location : NULL,
-        handle,       copy,
+        copy->stager,
+        &origin->manifest,
+        transfers && origin->is_in_s3 ? &origin->location : NULL,
+        handle,
+        copy,
     };
     return lattice__crew_run(&chore, copy->stager->order->site->streams, error);
 }
@@ -148,7 +153,8 @@ static lattice_status put_in_place(void *userdata, struct lattice__s3 *s3,
 {
     struct copy *copy = userdata;
     struct lattice__path place = place_of(copy, item), file = file_of(copy, item, "");
-    if (item->kind == LATTICE__ITEM_LINK && symlink(item->stamp, place.text) != 0 && errno != EEXIST)
+    if (item->kind == LATTICE__ITEM_LINK && symlink(item->stamp, place.text) != 0 &&
+        errno != EEXIST)
         return lattice__fail_errno(error, errno, "", "cannot make %.180s", place.text);
     if (item->kind != LATTICE__ITEM_FILE || is_whole(place.text, item))
         return LATTICE_OK;
@@ -180,10 +186,9 @@ static lattice_status reserve(struct copy *copy, lattice_error *error)
     lattice__rights_return(stager->order->identity);
     OWNED(close) int lock = lattice__store_lock(top, true);
     lattice_status status =
-        lock < 0
-            ? lattice__fail_errno(error, errno, "", "cannot lock %s", top)
-            : lattice__store_make_room(stager, copy->origin.manifest.bytes, copy->directory.text,
-                                       copy->version.text, error);
+        lock < 0 ? lattice__fail_errno(error, errno, "", "cannot lock %s", top)
+                 : lattice__store_make_room(stager, copy->origin.manifest.bytes,
+                                            copy->directory.text, copy->version.text, error);
     lattice__rights_borrow(stager->order->identity);
     stager->result.is_deferred = status == LATTICE_ERR_LIMIT;
     return status == LATTICE_OK ? write_record(copy, false, error) : status;
@@ -320,9 +325,10 @@ lattice_status lattice__stager_find_copies(struct lattice__stager *stager, latti
         result->lacks_copy = !is_held || !is_recorded_complete(stager, version.text) ||
                              lstat(content, &(struct stat){ 0 }) != 0;
         if (result->lacks_copy)
-            return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "",
-                                 "it cannot see the copy of %.100s in %.80s, which all nodes must share",
-                                 order->sources[i], order->site->directory);
+            return lattice__fail(
+                error, LATTICE_ERR_NOT_FOUND, "",
+                "it cannot see the copy of %.100s in %.80s, which all nodes must share",
+                order->sources[i], order->site->directory);
         lattice__record_touch(version.text);
         result->paths[result->n_paths++] = content;
     }

@@ -178,7 +178,8 @@ static lattice_status serve(struct lattice__stager *stager, int order_fd, lattic
     stager->bytes_per_second = stager->order->bytes_per_second;
     stager->cancel_fd = eventfd(0, EFD_CLOEXEC);
     pthread_t thread;
-    int cause = stager->cancel_fd < 0 ? errno : pthread_create(&thread, NULL, keep_in_touch, stager);
+    int cause =
+        stager->cancel_fd < 0 ? errno : pthread_create(&thread, NULL, keep_in_touch, stager);
     if (cause)
         return lattice__fail_errno(error, cause, "", "cannot start a thread");
     lattice_status status = carry_out(stager, error);

@@ -159,8 +159,8 @@ void lattice__store_prune(const char *source_directory);
 
 /* sweep.c. These are called as root. */
 
-/* Evicts what is too old, and then as much as it takes for `version` to have `bytes`. The caller has
- * locked the store, and the directory of that version's source. Fails with LIMIT. */
+/* Evicts what is too old, and then as much as it takes for `version` to have `bytes`. The caller
+ * has locked the store, and the directory of that version's source. Fails with LIMIT. */
 lattice_status lattice__store_make_room(struct lattice__stager *stager, uint64_t bytes,
                                         const char *source_directory, const char *version,
                                         lattice_error *error);

@@ -243,7 +243,8 @@ lattice_status lattice__store_make_room(struct lattice__stager *stager, uint64_t
     if (bytes && used + bytes > most)
         return lattice__fail(error, LATTICE_ERR_LIMIT, "Try again once other jobs have ended.",
                              "there is no room: copies in use take %" PRIu64 " of the %" PRIu64
-                             " bytes of data.max_size", is_hopeless ? held : used, most);
+                             " bytes of data.max_size",
+                             is_hopeless ? held : used, most);
     return LATTICE_OK;
 }
 
@@ -265,8 +266,9 @@ lattice_status lattice__stager_take_inventory(struct lattice__stager *stager, la
         for (; at < census.count && batch.n_copies < BATCH_COUNT; at++) {
             struct stock *stock = &census.items[at];
             const struct passwd *account = getpwuid(stock->owner.uid);
-            stock->view.user = account ? lattice__arena_strdup(&census.arena, account->pw_name)
-                                       : lattice__arena_format(&census.arena, "%u", stock->owner.uid);
+            stock->view.user = account
+                                   ? lattice__arena_strdup(&census.arena, account->pw_name)
+                                   : lattice__arena_format(&census.arena, "%u", stock->owner.uid);
             copies[batch.n_copies++] = &stock->view;
         }
         if (census.arena.failed)

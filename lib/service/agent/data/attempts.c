@@ -153,7 +153,8 @@ static void finish_upload(struct lattice__attempt *attempt, const PB(StageReport
     if (*report->status) {
         message = lattice__arena_format(
             &attempt->arena, "its output was not all uploaded, and is kept in %s: %s",
-            *report->output_directory ? report->output_directory : "the staging directory", message);
+            *report->output_directory ? report->output_directory : "the staging directory",
+            message);
         lattice__log(&attempt->agent->service.log, LATTICE_LOG_WARNING, "job %" PRIu64 ": %s",
                      attempt->duty.allocation, lattice__text_field(message));
     }
@@ -170,7 +171,8 @@ static void finish_preparation(struct lattice__attempt *attempt, const PB(StageR
     attempt->data->preparation = DONE;
     if (attempt->duty.phase != LATTICE__PHASE_WAITING)
         return;
-    if (!*report->status && (attempt->data->places = lattice__message_copy(&attempt->arena, report)))
+    if (!*report->status &&
+        (attempt->data->places = lattice__message_copy(&attempt->arena, report)))
         return;
     lattice_status status = lattice__status_from_name(report->status, LATTICE_ERR_NOMEM);
     char message[sizeof(attempt->message)];
@@ -180,8 +182,9 @@ static void finish_preparation(struct lattice__attempt *attempt, const PB(StageR
         lattice__log(&attempt->agent->service.log, LATTICE_LOG_WARNING, "job %" PRIu64 ": %s",
                      attempt->duty.allocation, message);
     lattice__attempt_end(attempt,
-                         status == LATTICE_ERR_UNAUTHENTICATED ? PB_ENUM(OUTCOME_KIND, LAUNCH_FAILED)
-                                                               : PB_ENUM(OUTCOME_KIND, PROLOGUE_FAILED),
+                         status == LATTICE_ERR_UNAUTHENTICATED
+                             ? PB_ENUM(OUTCOME_KIND, LAUNCH_FAILED)
+                             : PB_ENUM(OUTCOME_KIND, PROLOGUE_FAILED),
                          message);
 }
 
@@ -189,7 +192,8 @@ void lattice__data_on_attempt_report(struct lattice__attempt *attempt, PB(StageR
 {
     bool is_upload = attempt->data->upload == RUNNING;
     if (is_upload || report->lacks_copy)
-        tell(attempt, is_upload ? PB_ENUM(STAGE_TASK, UPLOAD) : PB_ENUM(STAGE_TASK, PREPARE), *report);
+        tell(attempt, is_upload ? PB_ENUM(STAGE_TASK, UPLOAD) : PB_ENUM(STAGE_TASK, PREPARE),
+             *report);
     if (!report->is_last)
         return;
     if (is_upload)
@@ -222,10 +226,12 @@ void lattice__data_on_attempt_order(struct lattice__agent *agent, const PB(Stage
     PB(StageOrder) order = *given;
     order.is_first = launch->is_first;
     /* A replica does not wait for the others. */
-    order.node_count = launch->scale_policy || attempt->duty.outcome.kind != PB_ENUM(OUTCOME_KIND, EXITED)
-                           ? 0
-                           : launch->node_count;
-    order.keeps_output = launch->is_service || launch->checkpoint || !has_succeeded(&attempt->duty.outcome);
+    order.node_count =
+        launch->scale_policy || attempt->duty.outcome.kind != PB_ENUM(OUTCOME_KIND, EXITED)
+            ? 0
+            : launch->node_count;
+    order.keeps_output =
+        launch->is_service || launch->checkpoint || !has_succeeded(&attempt->duty.outcome);
     lattice__stager_start(agent, order, attempt);
 }
 

@@ -121,7 +121,8 @@ static lattice_status spawn(struct lattice__stager_link *stager, PB(StageOrder) 
     OWNED(close) int theirs = ends[1];
     stager->fd = ends[0];
     if (fcntl(stager->fd, F_SETFL, O_NONBLOCK) != 0 ||
-        !(stager->watch = lattice__watch_new(&agent->service.loop, stager->fd, on_readable, stager)))
+        !(stager->watch =
+              lattice__watch_new(&agent->service.loop, stager->fd, on_readable, stager)))
         return lattice__fail_nomem(error);
     return lattice__reaper_spawn(
         &agent->reaper, argv, (int[]){ file, theirs, STDERR_FILENO },

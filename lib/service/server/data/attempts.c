@@ -58,10 +58,10 @@ static lattice_status note_upload(struct lattice__leader_data *data, const PB(St
         return LATTICE_OK;
     const PB(StagingStatus) *progress = report->progress;
     OWNED(lattice_free)
-    char *text = lattice__format("uploading its output: %" PRIu64 " of %" PRIu64 " files%s%s",
-                                 progress ? progress->staged_files : 0,
-                                 progress ? progress->total_files : 0, *report->message ? "; " : "",
-                                 report->message);
+    char *text =
+        lattice__format("uploading its output: %" PRIu64 " of %" PRIu64 " files%s%s",
+                        progress ? progress->staged_files : 0, progress ? progress->total_files : 0,
+                        *report->message ? "; " : "", report->message);
     if (!text || !lattice__map_put(&data->uploads, report->allocation, text))
         return lattice__fail_nomem(error);
     MOVE(text);

@@ -80,8 +80,8 @@ static void on_staged(struct lattice__data_errand *errand, const PB(StageReport)
     end_call(errand->call, report);
 }
 
-static lattice_status describe_order(struct lattice__call *call, PB(StageOrder) *order, char *source,
-                                     char *tenant, lattice_error *error)
+static lattice_status describe_order(struct lattice__call *call, PB(StageOrder) *order,
+                                     char *source, char *tenant, lattice_error *error)
 {
     const lattice_state *state = server_of(call)->state;
     PB(Identity) user = PB_INIT(IDENTITY);
@@ -142,11 +142,13 @@ static lattice_status begin(struct lattice__call *call, lattice_error *error)
     if (!errand || !order)
         return lattice__fail_nomem(error);
     TRY(read_request(call, order, error));
-    bool stages = order->task == PB_ENUM(STAGE_TASK, STAGE), needs_s3 = lattice__order_needs_s3(order);
+    bool stages = order->task == PB_ENUM(STAGE_TASK, STAGE),
+         needs_s3 = lattice__order_needs_s3(order);
     struct lattice__mover *mover = data ? lattice__mover_pick(data, needs_s3) : NULL;
     if (!mover)
-        return lattice__fail(error, LATTICE_ERR_STATE, "An admin sets that in the agents' settings.",
-                             "%s", lattice__mover_lack(needs_s3));
+        return lattice__fail(error, LATTICE_ERR_STATE,
+                             "An admin sets that in the agents' settings.", "%s",
+                             lattice__mover_lack(needs_s3));
     size_t count = 0;
     FOR_EACH_DATA_ERRAND (other, &data->calls)
         count += other->uid == claims_of(call)->uid;

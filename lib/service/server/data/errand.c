@@ -180,9 +180,10 @@ bool lattice__data_errand_describe(struct lattice__data_errand *errand,
     else if (!errand->shown_ms || status->staged_bytes < errand->shown_bytes)
         status->message = lattice__arena_format(arena, "%s fetches it", node);
     else
-        status->message = lattice__arena_format(
-            arena, "%s fetches %.1f MiB/s", node,
-            (double)(status->staged_bytes - errand->shown_bytes) * 1000 / (double)elapsed_ms / (1 << 20));
+        status->message =
+            lattice__arena_format(arena, "%s fetches %.1f MiB/s", node,
+                                  (double)(status->staged_bytes - errand->shown_bytes) * 1000 /
+                                      (double)elapsed_ms / (1 << 20));
     errand->shown_ms = now_ms;
     errand->shown_bytes = report->progress ? status->staged_bytes : UINT64_MAX;
     return status->message != NULL;

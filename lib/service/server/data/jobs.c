@@ -95,8 +95,9 @@ PB(StageOrder) lattice__data_job_order(const lattice_state *state, struct lattic
     access.session_token = find_variable(arena, job->env, "AWS_SESSION_TOKEN=");
     access.profile = find_variable(arena, job->env, "AWS_PROFILE=");
     char *file = find_variable(arena, job->env, "AWS_SHARED_CREDENTIALS_FILE=");
-    access.credentials_file =
-        *file && *file != '/' ? lattice__arena_format(arena, "%s/%s", spec->working_dir, file) : file;
+    access.credentials_file = *file && *file != '/'
+                                  ? lattice__arena_format(arena, "%s/%s", spec->working_dir, file)
+                                  : file;
     order.access = lattice__arena_memdup(arena, &access, sizeof(access));
     return order;
 }
@@ -144,8 +145,8 @@ static void count_failure(struct lattice__data_errand *errand, const PB(StageRep
                           PB(StagingStatus) *status)
 {
     const struct lattice__data_config *config = &errand->data->server->state->records->config.data;
-    errand->retry_ms =
-        lattice__monotonic_ms() + (config->retry_delay_ms << LESSER(errand->failures, MOST_DOUBLINGS));
+    errand->retry_ms = lattice__monotonic_ms() +
+                       (config->retry_delay_ms << LESSER(errand->failures, MOST_DOUBLINGS));
     /* Only its user can mend a bad key or link, and then releases it. */
     status->given_up =
         ++errand->failures > config->retries ||

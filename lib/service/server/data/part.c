@@ -53,7 +53,8 @@ static void on_gone(struct lattice__session *session)
 
 static lattice_status add_all_jobs(struct lattice__leader_data *data, lattice_error *error)
 {
-    LIST_FOR_EACH (job, &data->server->state->records->allocations, struct lattice__allocation, link)
+    LIST_FOR_EACH (job, &data->server->state->records->allocations, struct lattice__allocation,
+                   link)
         TRY(lattice__data_job_add(data, job, error));
     lattice__data_wake(data, 0);
     return LATTICE_OK;
@@ -115,7 +116,8 @@ static lattice_status lead(struct lattice__server *server, lattice_error *error)
         .on_report = on_swept,
     };
     data->timer = lattice__timer_new(&server->service.loop, lattice__data_step, data);
-    return data->timer && data->sweep.order ? add_all_jobs(data, error) : lattice__fail_nomem(error);
+    return data->timer && data->sweep.order ? add_all_jobs(data, error)
+                                            : lattice__fail_nomem(error);
 }
 
 static void resign(struct lattice__server *server)

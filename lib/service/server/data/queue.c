@@ -47,7 +47,8 @@ static bool is_being_fetched(const struct candidate *candidate)
     FOR_EACH_RUNNING_ERRAND (other, candidate->errand->data) {
         if (!other->is_transfer || other->uid != candidate->errand->uid)
             continue;
-        const struct lattice__allocation *job = other->holder ? lattice__data_job_find(other) : NULL;
+        const struct lattice__allocation *job =
+            other->holder ? lattice__data_job_find(other) : NULL;
         const char *theirs, *ours;
         for (size_t i = 0; (theirs = source_of(other, job, i)); i++) {
             for (size_t j = 0; (ours = source_of(candidate->errand, candidate->job, j)); j++) {
@@ -94,17 +95,19 @@ static void start(const struct candidate *candidate, bool transfers)
     struct lattice__data_errand *errand = candidate->errand;
     struct lattice__server *server = errand->data->server;
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    PB(StageOrder) order = candidate->job ? lattice__data_job_order(server->state, &arena, candidate->job,
-                                                                    PB_ENUM(STAGE_TASK, STAGE))
-                                          : *errand->order;
+    PB(StageOrder) order = candidate->job
+                               ? lattice__data_job_order(server->state, &arena, candidate->job,
+                                                         PB_ENUM(STAGE_TASK, STAGE))
+                               : *errand->order;
     order.only_measures = !transfers;
-    struct lattice__mover *mover = lattice__mover_pick(errand->data, lattice__order_needs_s3(&order));
+    struct lattice__mover *mover =
+        lattice__mover_pick(errand->data, lattice__order_needs_s3(&order));
     if (mover && !arena.failed)
         lattice__data_errand_start(errand, mover, order);
 }
 
-static void fill_turns(struct lattice__leader_data *data, struct candidate *candidates, size_t count,
-                       bool transfers)
+static void fill_turns(struct lattice__leader_data *data, struct candidate *candidates,
+                       size_t count, bool transfers)
 {
     while (count_running(data, transfers, NULL) < data->server->config.staging_transfers) {
         struct candidate *best = NULL;
@@ -157,7 +160,8 @@ static void start_next(struct lattice__leader_data *data, uint64_t now_ms)
         return;
     const bool has_mover[] = { lattice__mover_pick(data, false), lattice__mover_pick(data, true) };
     for (size_t i = 0; i < ranked; i++) {
-        const struct lattice__allocation *job = lattice__state_allocation(data->server->state, ids[i]);
+        const struct lattice__allocation *job =
+            lattice__state_allocation(data->server->state, ids[i]);
         struct lattice__data_errand *errand =
             lattice__map_get(&data->jobs_by_holder, lattice__job_holder(job));
         if (errand && is_ready(errand, now_ms)) {
@@ -179,8 +183,8 @@ static void start_next(struct lattice__leader_data *data, uint64_t now_ms)
 static void sweep_if_due(struct lattice__leader_data *data, uint64_t now_ms)
 {
     uint64_t retention_ms = data->server->state->records->config.data.retention_ms;
-    uint64_t due_ms = data->swept_ms +
-                      GREATER(LESSER(retention_ms / 2, MOST_SWEEP_PERIOD_MS), LEAST_SWEEP_PERIOD_MS);
+    uint64_t due_ms = data->swept_ms + GREATER(LESSER(retention_ms / 2, MOST_SWEEP_PERIOD_MS),
+                                               LEAST_SWEEP_PERIOD_MS);
     if (now_ms < due_ms) {
         lattice__data_wake(data, due_ms);
         return;
