@@ -40,6 +40,7 @@ foreach name, program_sources : {
   'lattice-steward': files('steward.c'),
   'lattice-prober': files('prober.c'),
   'lattice-puller': files('puller.c'),
+  'lattice-stager': files('stager.c'),
   'lattice-rsh': files('rsh.c'),
 }
   programs += executable(
