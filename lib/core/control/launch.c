@@ -37,7 +37,6 @@ static void add_program(const struct lattice__launch_site *site, struct lattice_
         launch->script =
             (ProtobufCBinaryData){ allocation->script->size, allocation->script->bytes };
     launch->env = lattice__job_environment(site, arena, allocation, index);
-    launch->working_dir = spec->working_dir;
     launch->fallback_dir = spec->slurm ? "/tmp" : "";
     launch->input = spec->input;
     launch->output = lattice__output_path(arena, allocation, false);
@@ -122,6 +121,7 @@ static void add_workload(const lattice_state *state, struct lattice__arena *aren
     launch->name = lattice__job_name(job);
     launch->node_count = (uint32_t)job->node_count;
     launch->software = spec->environment;
+    launch->working_dir = spec->working_dir;
     launch->data = spec->data;
     launch->checkpoint = plan_checkpoints(state, arena, job);
     launch->liveness_probe = spec->liveness_probe;
