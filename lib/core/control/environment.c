@@ -84,6 +84,9 @@ static void set_job(struct builder *builder, const char *cluster_name)
     set(builder, "SLURM_JOB_RESERVATION", *spec->reservation ? spec->reservation : NULL);
     set_unless_zero(builder, "LATTICE_DAG_ID", allocation->submission->dag_id);
     set(builder, "LATTICE_NETWORK_DOMAIN", allocation->domain ? allocation->domain->is.name : NULL);
+    set_unless_zero(builder, "LATTICE_VNI", allocation->domain ? allocation->vni : 0);
+    /* The node gives it, if there is one. The submitter's own must not stay. */
+    set(builder, "LATTICE_DOMAIN_ADDRESS", NULL);
     set(builder, "SLURM_JOB_USER", owner->user);
     set_number(builder, "SLURM_JOB_UID", owner->uid);
     set_number(builder, "SLURM_JOB_GID", owner->gid);

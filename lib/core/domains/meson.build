@@ -1,0 +1,1 @@
+service_sources += files('hosts.c', 'plan.c', 'scripts.c')
