@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/options.h"
+#include "system/domains/seat.h"
 #include "system/os/clock.h"
 
 enum {
@@ -158,6 +159,11 @@ static lattice_status check_down(const struct lattice__cluster *cluster, lattice
                          "a cluster is already running in %s", cluster->directory.text);
 }
 
+static struct lattice__path domains_directory(const struct lattice__cluster *cluster)
+{
+    return lattice__path_join(cluster->directory.text, "domains");
+}
+
 static lattice_status keep_running(struct lattice__cluster *cluster, struct lattice__daemon *daemon,
                                    lattice_error *error)
 {
@@ -171,7 +177,10 @@ static lattice_status keep_running(struct lattice__cluster *cluster, struct latt
         lattice__cluster_endpoints(&cluster->arena, cluster->directory.text, cluster->server_count);
     const char *settings[] = {
         lattice__arena_format(&cluster->arena, "server=%s", lattice__text_field(servers)),
-        lattice__arena_format(&cluster->arena, "name=%s", daemon->name), NULL
+        lattice__arena_format(&cluster->arena, "name=%s", daemon->name),
+        /* Sharing it joins the nodes' domains, with nothing in the machine's own network. */
+        lattice__arena_format(&cluster->arena, "network.dir=%s", domains_directory(cluster).text),
+        NULL,
     };
     return lattice__daemon_start(cluster, daemon, settings, error);
 }
@@ -287,6 +296,8 @@ lattice_status lattice_cluster_down(const lattice_cluster_options *options, latt
         unlink(lattice__text_field(
             lattice__arena_format(&cluster.arena, "%s.sock", cluster.servers[i].directory)));
     TRY(lattice__cluster_stop_jobs(&cluster, error));
+    for (size_t i = 0; i < cluster.agent_count; i++)
+        lattice__seats_prune(domains_directory(&cluster).text, cluster.agents[i].name, NULL, 0);
     lattice__log(&cluster.log, LATTICE_LOG_INFO, "The cluster in %s is down. Its data is kept.",
                  cluster.directory.text);
     return LATTICE_OK;

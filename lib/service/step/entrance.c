@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -127,6 +128,9 @@ static lattice_status listen_on_given(struct lattice__endpoint *endpoint, int fd
 
 lattice_status lattice__entrance_open_network(struct lattice__runner *runner, lattice_error *error)
 {
+    /* Or its user could take those sockets from it. */
+    if (was_given_sockets(runner) && prctl(PR_SET_DUMPABLE, 0) != 0)
+        return lattice__fail_errno(error, errno, "", "cannot protect the step's sockets");
     struct lattice__endpoint endpoint;
     TRY(parse_address(runner->order->address, 0, &endpoint, error));
     int fd = LATTICE__STEP_FIRST_SOCKET_FD;

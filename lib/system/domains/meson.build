@@ -1,1 +1,1 @@
-service_sources += files('namespace.c', 'place.c')
+service_sources += files('hub.c', 'namespace.c', 'place.c', 'seat.c', 'tools.c')

@@ -1,18 +1,24 @@
 #include "system/domains/namespace.h"
 
+#include <ctype.h>
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/macros.h"
 #include "system/os/file.h"
+
+DEFINE_OWNED(DIR, closedir)
 
 static int open_present(void)
 {
@@ -65,10 +71,62 @@ lattice_status lattice__network_keep(int fd, const char *path, lattice_error *er
     return LATTICE_OK;
 }
 
-bool lattice__network_is_kept(const char *path)
+static bool is_namespace(int fd)
 {
     struct statfs system;
-    return statfs(path, &system) == 0 && system.f_type == NSFS_MAGIC;
+    return fstatfs(fd, &system) == 0 && system.f_type == NSFS_MAGIC;
+}
+
+static bool are_same(int directory, const char *name, const char *other)
+{
+    struct stat first, second;
+    return fstatat(directory, name, &first, 0) == 0 && stat(other, &second) == 0 &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+/* As that process sees it, or -1. Only mounts that root has made, on our own file, are trusted. */
+static int open_through(int process, const char *path)
+{
+    struct stat owner;
+    if (fstat(process, &owner) != 0 || owner.st_uid != 0 ||
+        !are_same(process, "ns/user", "/proc/self/ns/user"))
+        return -1;
+    struct lattice__path theirs = lattice__path_join("root", path), parent = theirs;
+    char *slash = strrchr(parent.text, '/');
+    if (!slash)
+        return -1;
+    *slash = '\0';
+    if (!are_same(process, parent.text, parent.text + strlen("root/")))
+        return -1;
+    OWNED(close) int fd = openat(process, theirs.text, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    return fd >= 0 && is_namespace(fd) ? lattice__move_fd(&fd) : -1;
+}
+
+/* A mount of another mount namespace cannot be bound as it is. */
+static bool adopt(int foreign, const char *path)
+{
+    OWNED(lattice__network_return) struct lattice__network_visit visit = { -1 };
+    if (lattice__network_visit(lattice__fd_path(foreign).text, &visit, NULL) != LATTICE_OK)
+        return false;
+    OWNED(close) int own = open_present();
+    return lattice__network_keep(own, path, NULL) == LATTICE_OK;
+}
+
+bool lattice__network_find(const char *path)
+{
+    OWNED(close) int point = open(path, O_RDONLY | O_CLOEXEC);
+    if (point < 0 || is_namespace(point))
+        return point >= 0;
+    OWNED(closedir) DIR *processes = opendir("/proc");
+    for (const struct dirent *entry; processes && (entry = readdir(processes));) {
+        if (!isdigit((unsigned char)*entry->d_name))
+            continue;
+        OWNED(close) int process = openat(dirfd(processes), entry->d_name, O_RDONLY | O_CLOEXEC);
+        OWNED(close) int foreign = open_through(process, path);
+        if (foreign >= 0)
+            return adopt(foreign, path);
+    }
+    return false;
 }
 
 void lattice__mount_point_remove(const char *path)

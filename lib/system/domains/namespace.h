@@ -28,7 +28,9 @@ struct lattice__fd_path lattice__fd_path(int fd);
 
 /* Mounts it at `path`, so that it outlasts this process. */
 lattice_status lattice__network_keep(int fd, const char *path, lattice_error *error);
-bool lattice__network_is_kept(const char *path);
+/* Whether one is kept at `path`. If that was done in another mount namespace, such as that of an
+ * earlier agent or of another local node, it is mounted in this one too. */
+bool lattice__network_find(const char *path);
 /* Takes away whatever is mounted at `path`, and then that file or empty directory. */
 void lattice__mount_point_remove(const char *path);
 

@@ -1,0 +1,1 @@
+service_tests += {'domain-texts': files('texts.c')}
