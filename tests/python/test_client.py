@@ -93,7 +93,7 @@ def test_every_method_of_the_server_has_a_typed_call_that_reaches_it(local, clie
     samples = {"job": 1, "id": "1", "signal": "USR1", "probe": "fma", "settings": {}, "groups": []}
     samples["workflow"] = {"allocations": [{"name": "a", "entrypoint": "true"}]}
     samples["event"] = {"node": "n1", "check": "Mine"}
-    wanted = public_methods() - {"Attach"}  # It needs a step, as test_client_steps.py has.
+    wanted = public_methods() - {"Attach", "Forward"}  # These have files of tests of their own.
     assert len(wanted) > 70
     with BlockingClient(local.url, token="wrong") as stranger:
         for name in wanted:

@@ -9,10 +9,11 @@ from pathlib import Path
 from api_schema import Enum, Field, Message, Method, Schema, read_schema
 
 # lattice_sdk.client writes these itself, since they read files and the caller's surroundings.
-BY_HAND = {"Submit", "SubmitDag", "CreateSession", "ReplayOnGpu", "StreamLogs", "Attach"}
+BY_HAND = {"Forward", "Submit", "SubmitDag", "CreateSession", "ReplayOnGpu", "StreamLogs", "Attach"}
 # A request's first field is a required argument if it has one of these names.
 SUBJECTS = {"id", "name", "nodes", "probe", "settings", "groups", "event"}
 REQUIRED_COUNTS = {
+    "FindPort": 2,
     "GetConformance": 1,
     "GetHealth": 1,
     "ListConformance": 0,

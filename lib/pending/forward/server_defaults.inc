@@ -1,0 +1,1 @@
+    .forwards_per_user = 256,

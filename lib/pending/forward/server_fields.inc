@@ -1,0 +1,1 @@
+    uint64_t forwards_per_user;

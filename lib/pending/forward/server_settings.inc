@@ -1,0 +1,1 @@
+    { "limits.forwards", AS(NUMBER, forwards_per_user) },

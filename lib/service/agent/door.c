@@ -1,5 +1,6 @@
 /* The agent vouches for whoever connects to its socket, and passes their calls on to a server. */
 #include "service/agent/agent.h"
+#include "system/net/dialogue.h"
 
 enum {
     /* The server has its own limit, which a site may raise up to this. */
@@ -71,10 +72,11 @@ static struct lattice__method *list_methods(struct lattice__arena *arena)
     for (size_t i = 0; methods && lattice__public_services[i]; i++) {
         const ProtobufCServiceDescriptor *service = lattice__public_services[i];
         for (size_t j = 0; j < service->n_methods; j++) {
-            bool is_attach = service->methods[j].input == PB_TYPE(step_input);
+            bool is_dialogue = lattice__is_dialogue(&service->methods[j]);
             methods[--count] =
                 (struct lattice__method){ service, service->methods[j].name, .handle = pass_on,
-                                          .kind = is_attach ? LATTICE__DIALOGUE : LATTICE__UNARY };
+                                          .kind =
+                                              is_dialogue ? LATTICE__DIALOGUE : LATTICE__UNARY };
         }
     }
     return methods;

@@ -2,6 +2,8 @@ service_sources += files(
   'call.c',
   'client.c',
   'config.c',
+  'forward.c',
+  'forward_connection.c',
   'generic.c',
   'jobs.c',
   'request.c',
@@ -12,4 +14,4 @@ service_sources += files(
   'submit.c',
   'waiting.c',
 )
-service_headers += ['client.h', 'launch.h']
+service_headers += ['client.h', 'forward.h', 'launch.h']

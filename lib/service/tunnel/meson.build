@@ -3,6 +3,7 @@ service_sources += files(
   'attachment.c',
   'notice.c',
   'outlet.c',
+  'plug.c',
   'traffic.c',
   'trunk.c',
 )

@@ -46,6 +46,22 @@ static void resume(void *userdata)
     struct lattice__outlets *outlets = userdata;
     LIST_FOR_EACH (outlet, &outlets->all, struct outlet, link)
         regulate(outlet);
+    LIST_FOR_EACH (task, &outlets->waiting_tasks, struct lattice__task, link) {
+        lattice__task_cancel(task);
+        lattice__task_defer(task, outlets->loop);
+    }
+}
+
+bool lattice__outlets_are_behind(struct lattice__outlets *outlets, struct lattice__task *task)
+{
+    if (!lattice__stream_is_behind(outlets->stream))
+        return false;
+    outlets->resume.run = resume;
+    outlets->resume.userdata = outlets;
+    lattice__stream_notify_drained(outlets->stream, &outlets->resume);
+    if (!lattice__list_is_linked(&task->link))
+        lattice__list_append(&outlets->waiting_tasks, &task->link);
+    return true;
 }
 
 static void on_closed(struct lattice__conduit *conduit, const char *cause, void *userdata)
@@ -133,6 +149,8 @@ void lattice__outlets_take(struct lattice__outlets *outlets, const PB(Tunnel) *m
 void lattice__outlets_close(struct lattice__outlets *outlets)
 {
     lattice__task_cancel(&outlets->resume);
+    LIST_FOR_EACH (task, &outlets->waiting_tasks, struct lattice__task, link)
+        lattice__task_cancel(task);
     LIST_FOR_EACH (outlet, &outlets->all, struct outlet, link)
         free_outlet(outlet);
 }

@@ -23,12 +23,18 @@ static void tell_agent(const struct lattice__tunnel *tunnel, PB(Tunnel) *message
         lattice__call_send(tunnel->agent, &PB_TO_AGENT(TUNNEL, .tunnel = message));
 }
 
-void lattice__tunnel_open(struct lattice__tunnel *tunnel, struct lattice__trunk *trunk,
-                          struct lattice__call *agent, PB(StepId) *step)
+void lattice__tunnel_add(struct lattice__tunnel *tunnel, struct lattice__trunk *trunk,
+                         struct lattice__call *agent)
 {
     *tunnel =
         (struct lattice__tunnel){ tunnel->ops, .agent = agent, .number = ++trunk->last_number };
     lattice__list_append(&trunk->tunnels, &tunnel->link);
+}
+
+void lattice__tunnel_open(struct lattice__tunnel *tunnel, struct lattice__trunk *trunk,
+                          struct lattice__call *agent, PB(StepId) *step)
+{
+    lattice__tunnel_add(tunnel, trunk, agent);
     tell_agent(tunnel, &PB_TUNNEL(OPEN, .open = step));
 }
 

@@ -40,6 +40,9 @@ struct lattice__tunnel {
 
 void lattice__tunnel_open(struct lattice__tunnel *tunnel, struct lattice__trunk *trunk,
                           struct lattice__call *agent, PB(StepId) *step);
+/* Only gives it a number. The caller tells the agent what it leads to. */
+void lattice__tunnel_add(struct lattice__tunnel *tunnel, struct lattice__trunk *trunk,
+                         struct lattice__call *agent);
 bool lattice__tunnel_is_open(const struct lattice__tunnel *tunnel);
 /* Input should wait for this. */
 bool lattice__tunnel_has_room(const struct lattice__tunnel *tunnel);

@@ -13,10 +13,12 @@ service_sources += files(
   'rest.c',
   'rpc.c',
   'socket.c',
+  'socket_owner.c',
   'tls.c',
   'transport.c',
   'websocket.c',
   'websocket_attach.c',
+  'websocket_forward.c',
   'websocket_handshake.c',
   'wire.c',
 )

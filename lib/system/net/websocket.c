@@ -4,6 +4,7 @@
 #include <wslay/wslay.h>
 
 #include "base/error.h"
+#include "system/net/dialogue.h"
 #include "system/net/rest.h"
 
 enum {
@@ -22,6 +23,12 @@ struct lattice__websocket {
     size_t unread_pongs;
     lattice_error failure;
 };
+
+static const struct lattice__framing *framing_of(const struct lattice__call *call)
+{
+    return call->method->service == PB_TYPE(forward_service) ? &lattice__forward_framing
+                                                             : &lattice__attach_framing;
+}
 
 static ssize_t read_input(wslay_event_context_ptr context, uint8_t *bytes, size_t room, int flags,
                           void *userdata)
@@ -84,8 +91,8 @@ static lattice_status take_message(struct lattice__call *call, uint8_t opcode, l
     }
     if (socket->payload.failed)
         return lattice__fail_nomem(error);
-    TRY(lattice__attach_read_frame(call, opcode == WSLAY_TEXT_FRAME, &socket->payload,
-                                   socket->awaits_start, error));
+    TRY(framing_of(call)->read_frame(call, opcode == WSLAY_TEXT_FRAME, &socket->payload,
+                                     socket->awaits_start, error));
     socket->awaits_start = false;
     lattice__buffer_clear(&socket->payload);
     return LATTICE_OK;
@@ -144,7 +151,7 @@ static lattice_status open_socket(struct lattice__call *call, lattice_error *err
     call->websocket = socket;
     wslay_event_config_set_no_buffering(socket->context, 1);
     wslay_event_config_set_max_recv_msg_length(socket->context, LARGEST_MESSAGE_BYTES);
-    TRY(lattice__attach_read_url(call, &socket->awaits_start, error));
+    TRY(framing_of(call)->read_url(call, &socket->awaits_start, error));
     if (socket->awaits_start) {
         lattice__handshake_accept(call->exchange);
         lattice__exchange_wake(call->exchange);
@@ -169,8 +176,8 @@ static void write_reply(struct lattice__call *call, const void *message)
     OWNED(lattice__buffer_clear) struct lattice__buffer payload = { 0 };
     uint8_t opcode = WSLAY_PING;
     if (protobuf_c_message_get_packed_size(message) > 0)
-        opcode =
-            lattice__attach_write_frame(message, &payload) ? WSLAY_TEXT_FRAME : WSLAY_BINARY_FRAME;
+        opcode = framing_of(call)->write_frame(message, &payload) ? WSLAY_TEXT_FRAME
+                                                                  : WSLAY_BINARY_FRAME;
     queue(call, opcode, &payload);
 }
 

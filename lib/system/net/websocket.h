@@ -26,16 +26,19 @@ void lattice__handshake_accept(struct lattice__exchange *exchange);
 /* Adds to an error what a client of another version needs to know. */
 void lattice__handshake_refuse(struct lattice__exchange *exchange);
 
-/* websocket_attach.c: what frames mean for Attach. */
-
-/* Sets `*awaits_start`, or else adds the `start` that the URL stands for to the call's input. */
-lattice_status lattice__attach_read_url(struct lattice__call *call, bool *awaits_start,
-                                        lattice_error *error);
-/* Adds one to the call's input. */
-lattice_status lattice__attach_read_frame(struct lattice__call *call, bool is_text,
-                                          const struct lattice__buffer *payload, bool awaits_start,
-                                          lattice_error *error);
-/* Whether the frame is text. */
-bool lattice__attach_write_frame(const PB(StepOutput) *output, struct lattice__buffer *payload);
+/* What frames mean for one method. */
+struct lattice__framing {
+    /* Sets `*awaits_start`, or else adds the `start` that the URL stands for to the call's input.
+     */
+    lattice_status (*read_url)(struct lattice__call *call, bool *awaits_start,
+                               lattice_error *error);
+    /* Adds one to the call's input. */
+    lattice_status (*read_frame)(struct lattice__call *call, bool is_text,
+                                 const struct lattice__buffer *payload, bool awaits_start,
+                                 lattice_error *error);
+    /* Whether the frame is text. */
+    bool (*write_frame)(const void *reply, struct lattice__buffer *payload);
+};
+extern const struct lattice__framing lattice__attach_framing, lattice__forward_framing;
 
 #endif

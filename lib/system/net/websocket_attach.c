@@ -42,8 +42,7 @@ static lattice_status fill_start(struct lattice__call *call, struct lattice__are
     return lattice__json_read(arena, parameters, start, error);
 }
 
-lattice_status lattice__attach_read_url(struct lattice__call *call, bool *awaits_start,
-                                        lattice_error *error)
+static lattice_status read_url(struct lattice__call *call, bool *awaits_start, lattice_error *error)
 {
     PB(AttachStart) start = PB_INIT(ATTACH_START);
     TRY(fill_start(call, &call->arena, &start, awaits_start, error));
@@ -52,9 +51,9 @@ lattice_status lattice__attach_read_url(struct lattice__call *call, bool *awaits
     return LATTICE_OK;
 }
 
-lattice_status lattice__attach_read_frame(struct lattice__call *call, bool is_text,
-                                          const struct lattice__buffer *payload, bool awaits_start,
-                                          lattice_error *error)
+static lattice_status read_frame(struct lattice__call *call, bool is_text,
+                                 const struct lattice__buffer *payload, bool awaits_start,
+                                 lattice_error *error)
 {
     OWNED(lattice__arena_clear) struct lattice__arena arena = lattice__message_arena(payload->size);
     OWNED(json_decref) json_t *json = NULL;
@@ -116,8 +115,9 @@ static void write_json(const PB(StepOutput) *output, struct lattice__buffer *tex
     lattice__buffer_append_text(text, "}");
 }
 
-bool lattice__attach_write_frame(const PB(StepOutput) *output, struct lattice__buffer *payload)
+static bool write_frame(const void *reply, struct lattice__buffer *payload)
 {
+    const PB(StepOutput) *output = reply;
     /* Data that has a number must keep it. */
     bool is_text = output->kind_case != PB_KIND(STEP_OUTPUT, DATA) || output->sequence;
     if (is_text)
@@ -126,3 +126,5 @@ bool lattice__attach_write_frame(const PB(StepOutput) *output, struct lattice__b
         lattice__buffer_append(payload, output->data.data, output->data.len);
     return is_text;
 }
+
+const struct lattice__framing lattice__attach_framing = { read_url, read_frame, write_frame };

@@ -1,6 +1,7 @@
 """Clients of a cluster: LatticeClient for asyncio, and BlockingClient for all else."""
 
 from .clients import BlockingClient, LatticeClient
+from .forwarding import Forward
 from .spec import AllocationSpec
 from .steps import BlockingLaunch, Launch
 from .streams import BlockingStream, Stream
@@ -10,6 +11,7 @@ __all__ = [
     "BlockingClient",
     "BlockingLaunch",
     "BlockingStream",
+    "Forward",
     "LatticeClient",
     "Launch",
     "Stream",
