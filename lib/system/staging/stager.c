@@ -39,9 +39,9 @@ void lattice__stager_pace(struct lattice__stager *stager, uint64_t bytes)
     if (stager->bytes_per_second)
         stager->paid_until_us = GREATER(stager->paid_until_us, now_us - BURST_US) +
                                 bytes * 1000000 / stager->bytes_per_second;
-    uint64_t due_us = stager->paid_until_us;
-    /* In short naps, since the limit may be lifted. */
-    while (stager->bytes_per_second && now_us < due_us) {
+    uint64_t due_us = stager->paid_until_us, rate = stager->bytes_per_second;
+    /* In short naps, since the limit may be raised. */
+    while (rate && stager->bytes_per_second == rate && now_us < due_us) {
         pthread_mutex_unlock(&stager->mutex);
         lattice__sleep_ms(LESSER(due_us - now_us, BURST_US) / 1000 + 1);
         pthread_mutex_lock(&stager->mutex);
@@ -95,6 +95,8 @@ static bool take_steering(struct lattice__stager *stager)
     if (!order)
         return false;
     pthread_mutex_lock(&stager->mutex);
+    if (stager->bytes_per_second != order->bytes_per_second)
+        stager->paid_until_us = 0;
     stager->bytes_per_second = order->bytes_per_second;
     stager->steer_count++;
     pthread_cond_broadcast(&stager->steered);

@@ -151,8 +151,8 @@ void lattice__data_errand_take(struct lattice__data_errand *errand, const PB(Sta
 {
     const PB(StagingStatus) *progress = report ? report->progress : NULL;
     uint64_t amount = progress ? progress->staged_bytes + progress->staged_files : 0;
-    /* Listing a source or waiting for a lock takes as long as it takes. */
-    if (!progress || *report->message || amount != errand->moved_amount)
+    /* Listing a source takes as long as it takes. */
+    if (!progress || amount != errand->moved_amount)
         errand->moved_ms = lattice__monotonic_ms();
     errand->moved_amount = amount;
     if (progress) {
