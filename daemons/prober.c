@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,14 +8,26 @@
 
 #include "program.h"
 
+static int clear(const char *uuid)
+{
+    lattice_error error;
+    uint64_t bytes;
+    if (lattice_prober_clear_memory(uuid, &bytes, &error) != LATTICE_OK)
+        return print_error(&error);
+    printf("%" PRIu64 " MiB were overwritten\n", bytes >> 20);
+    return EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv)
 {
     lattice_error error;
     if (argc == 3 && strcmp(argv[1], "serve") == 0)
         return lattice_prober_serve(argv[2], STDIN_FILENO, &error) ? print_error(&error)
                                                                    : EXIT_SUCCESS;
+    if (argc == 3 && strcmp(argv[1], "clear") == 0)
+        return clear(argv[2]);
     printf("lattice-prober %s runs probes on one GPU. lattice-agent and `lattice probe run` start "
-           "it.\n",
+           "it.\n`lattice-prober clear UUID` overwrites the memory of that GPU.\n",
            lattice_version());
     return argc == 2 && (strcmp(argv[1], "--version") == 0 || strcmp(argv[1], "--help") == 0)
                ? EXIT_SUCCESS

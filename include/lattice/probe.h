@@ -193,11 +193,17 @@ typedef struct lattice_probe_fault {
 lattice_status lattice_prober_set_fault(lattice_prober *prober, size_t device,
                                         const lattice_probe_fault *fault, lattice_error *error);
 
-/** All that `lattice-prober` does: runs probes on one GPU for the prober at the other end of the
+/** For `lattice-prober`: runs probes on one GPU for the prober at the other end of the
  *  socket `fd`, until that closes or the driver fails. It takes the process over: it sets
  *  CUDA_VISIBLE_DEVICES, and has it killed when its parent ends. Fails with INVALID if `fd` is no
  *  prober's. @since 0.1 */
 lattice_status lattice_prober_serve(const char *uuid, int fd, lattice_error *error);
+
+/** Overwrites all free memory of one NVIDIA GPU with zeros, and sets `*bytes` to how much that was.
+ *  It takes the process over as lattice_prober_serve() does, and works in a build without probes.
+ *  Fails with SYSTEM if the driver does, and with STATE if other processes hold memory there.
+ *  @since 0.1 */
+lattice_status lattice_prober_clear_memory(const char *uuid, uint64_t *bytes, lattice_error *error);
 
 #ifdef __cplusplus
 }

@@ -88,19 +88,26 @@ static bool load_kernels(struct lattice__context *context)
     return true;
 }
 
-static bool open_context(struct lattice__context *context)
+bool lattice__context_attach(struct lattice__context *context, int *device)
 {
     struct lattice__driver *driver = &context->driver;
     lattice_error error;
-    int device, units;
     void *primary;
     if (lattice__driver_load(driver, &error) != LATTICE_OK)
         return lattice__report_fail(context->report, LATTICE_PROBE_SKIPPED, error.message);
-    if (!find_device(context, &device) ||
+    return find_device(context, device) &&
+           check(context, driver->retain_context(&primary, *device), "make a context") &&
+           check(context, driver->set_context(primary), "make a context");
+}
+
+static bool open_context(struct lattice__context *context)
+{
+    const struct lattice__driver *driver = &context->driver;
+    int device, units;
+    if (!lattice__context_attach(context, &device) ||
         !check(context, driver->get_attribute(&units, DRIVER_MULTIPROCESSOR_COUNT, device),
                "count the SMs") ||
-        !check(context, driver->retain_context(&primary, device), "make a context") ||
-        !check(context, driver->set_context(primary), "make a context") || !load_kernels(context))
+        !load_kernels(context))
         return false;
     if (units < 1 || units > MOST_UNITS)
         return lattice__report_fail(context->report, LATTICE_PROBE_SKIPPED,

@@ -25,6 +25,9 @@ struct lattice__context {
     size_t region_count;
 };
 
+/* Loads the driver and makes the GPU's context current. False leaves the cause in the report. */
+bool lattice__context_attach(struct lattice__context *context, int *device);
+
 /* Fills in the report, which starts zeroed, but for its duration and readings. */
 void lattice__context_run(struct lattice__context *context, const struct lattice__order *order);
 

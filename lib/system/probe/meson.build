@@ -10,6 +10,7 @@ engine_sources += files(
   'protocol.c',
   'serve.c',
   'sim.c',
+  'wipe.c',
 )
 
 # Only the kernels need the toolkit. The driver is opened at run time.

@@ -4,7 +4,7 @@
  *
  *   gpu=N                    all below is of that GPU alone
  *   init=E context=E module=E  that step gives the error E
- *   exclusive  free_mib=N  units=N
+ *   exclusive  free_mib=N  total_mib=N  units=N
  *   late  unseen             the last SM gets blocks only in every third launch, or never
  *   migrate                  every fifth block ends on another SM
  *   flip=KERNEL unit=ID      a wrong bit there; with hot, only after heat; with migrate, only in
@@ -158,7 +158,7 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
 CUresult cuMemGetInfo(size_t *free, size_t *total)
 {
     NEED_CONTEXT();
-    *total = (size_t)81920 << 20;
+    *total = (size_t)quirk("total_mib", 81920) << 20;
     *free = ((size_t)quirk("free_mib", 2048) << 20) - used_bytes;
     return CUDA_SUCCESS;
 }
