@@ -4,6 +4,9 @@ spool_dir: /var/lib/lattice/agent
 cgroup: auto
 kill_grace: 30s
 
+# What jobs are held to: auto, required or off.
+confine: {cpus: auto, memory: auto, processes: auto, devices: auto, gpu_memory: auto}
+
 # For servers on other hosts, in place of `server`.
 # servers: [https://head1:50051, https://head2:50051, https://head3:50051]
 # tls: {ca: /etc/lattice/ca.crt, cert: /etc/lattice/host.crt, key: /etc/lattice/host.key}

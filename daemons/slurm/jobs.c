@@ -236,8 +236,9 @@ json_t *steps_of(json_t *job)
         json_object_set_new(
             step, "size",
             json_pack("{s:O s:O}", "node", member(step, "nodes"), "cpu", member(step, "cpus")));
-        const char *state = json_is_true(member(step, "timed_out"))
-                                ? "TIMEOUT"
+        const char *state = json_is_true(member(step, "timed_out")) ? "TIMEOUT"
+                            : json_is_true(member(step, "out_of_memory"))
+                                ? "OUT_OF_MEMORY"
                                 : state_named(text_of(step, "state"));
         json_array_append_new(rows, finish_step(job, step, text_of(number, ""), state));
     }

@@ -131,6 +131,15 @@ def test_only_root_and_admins_get_past_a_fault(three, module):
     Door(three, module).refusal("no-such-user")
 
 
+def test_a_login_has_the_jobs_limits(three, module):
+    if three.node("n1")["attributes"].get("unenforced"):
+        pytest.skip("the agent cannot enforce every limit here")
+    job_id = occupy(three, "nobody", "--nodelist=n1", "--mem=512M", "--memory-policy=interleave")
+    is_in, said = Door(three, module).enters("nobody", "cat /proc/self/cgroup /proc/self/numa_maps")
+    assert is_in and " interleave:" in said
+    assert all(line.endswith(f"-{job_id}.1") for line in re.findall(r"\d+:(?:memory)?:/.*", said))
+
+
 def test_a_job_without_a_cgroup_takes_no_login(three, module):
     job_id = occupy(three.up(settings={"cgroup": "off"}), "nobody")
     assert f"job {job_id}: the job has no cgroup" in Door(three, module).refusal("nobody")

@@ -1,4 +1,5 @@
 service_sources += files(
+  'allotment.c',
   'build.c',
   'cpu_choice.c',
   'domains.c',

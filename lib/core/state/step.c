@@ -60,6 +60,16 @@ PB(StepId) lattice__step_id(const struct lattice__allocation *job, const PB(Stor
     return id;
 }
 
+const PB(Step) *lattice__job_starved_step(const struct lattice__allocation *job)
+{
+    for (size_t i = job->kept_step_count; i-- > 0;) {
+        const PB(Step) *step = job->steps[i]->step;
+        if (step->out_of_memory && step->start_time_ms >= job->start_time_ms)
+            return step;
+    }
+    return NULL;
+}
+
 PB(StepEnd) lattice__step_end(const PB(StoredStep) *step)
 {
     PB(StepEnd) end = PB_INIT(STEP_END);
@@ -71,6 +81,7 @@ PB(StepEnd) lattice__step_end(const PB(StoredStep) *step)
     end.has_rank_case = step->has_rank_case ? PB_HAS(STEP_END, RANK) : 0;
     end.rank = step->rank;
     end.timed_out = step->step->timed_out;
+    end.out_of_memory = step->step->out_of_memory;
     end.left_processes = step->left_processes;
     end.usage = step->step->usage;
     return end;
@@ -360,6 +371,7 @@ lattice_status lattice__apply_end_step(lattice_state *state, const PB(StepReport
     step.exit_code = end->exit_code;
     step.signal = end->signal;
     step.timed_out = end->timed_out;
+    step.out_of_memory = end->out_of_memory;
     step.usage = end->usage;
     TRY(replace(state->records, job, &stored, error));
     lattice__emit(state, LATTICE_EVENT_STEP_CHANGED, job->id, NULL);

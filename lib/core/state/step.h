@@ -35,6 +35,9 @@ PB(StoredStep) *lattice__job_running_step(const struct lattice__allocation *job,
 lattice_status lattice__job_find_step(const struct lattice__allocation *job, uint32_t number,
                                       const PB(StoredStep) **step, lattice_error *error);
 
+/* The last step of its latest attempt that ran out of memory, or NULL. */
+const PB(Step) *lattice__job_starved_step(const struct lattice__allocation *job);
+
 PB(StepId) lattice__step_id(const struct lattice__allocation *job, const PB(StoredStep) *step);
 /* Of one that has ended. It borrows from the step. */
 PB(StepEnd) lattice__step_end(const PB(StoredStep) *step);

@@ -3,8 +3,10 @@
 #include <inttypes.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "core/message/json.h"
 #include "core/state/blame.h"
+#include "core/state/step.h"
 
 static char *describe_preemption(struct lattice__arena *arena,
                                  const struct lattice__allocation *job)
@@ -33,6 +35,22 @@ static char *describe_dependency(struct lattice__arena *arena,
                 each->ref, each->condition == PB_ENUM(CONDITION, FAILURE) ? "fail" : "succeed");
     }
     return "skipped, since its corresponding task did not succeed";
+}
+
+static char *describe_starvation(struct lattice__arena *arena,
+                                 const struct lattice__allocation *job)
+{
+    const PB(Step) *step = lattice__job_starved_step(job);
+    if (step && lattice__text_starts_with(step->message, "out of memory"))
+        return step->message;
+    if (job->detail && *job->detail)
+        return job->detail;
+    if (step)
+        return lattice__arena_format(
+            arena,
+            "out of memory: the kernel killed a process during step %u; ask for more with --mem",
+            step->number);
+    return "killed at its limit of memory";
 }
 
 static char *describe_cause(struct lattice__arena *arena,
@@ -81,7 +99,7 @@ static char *describe_cause(struct lattice__arena *arena,
                                      allocation->nodes[allocation->failed_node],
                                      *detail ? ": " : "", detail);
     case PB_ENUM(CAUSE, OUT_OF_MEMORY):
-        return *detail ? (char *)detail : "killed at its limit of memory";
+        return describe_starvation(arena, allocation);
     case PB_ENUM(CAUSE, LIVENESS_FAILED):
         return *detail ? (char *)detail : "its liveness probe failed";
     case PB_ENUM(CAUSE, CHECKPOINT_TIMEOUT):

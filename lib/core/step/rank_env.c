@@ -8,6 +8,7 @@
 
 #include "base/memory.h"
 #include "core/step/setup_env.h"
+#include "lattice/v1/confinement.pb-c.h"
 
 static uint32_t count_on(const void *counts, size_t node)
 {
@@ -115,9 +116,15 @@ static void set_devices(const PB(StepOrder) *order, size_t first, size_t count,
                         struct lattice__variables *env)
 {
     struct lattice__buffer devices = { 0 };
-    for (size_t i = 0; i < LESSER(count, order->n_gpu_devices); i++)
-        lattice__buffer_format(&devices, "%s%s", i ? "," : "",
-                               order->gpu_devices[(first + i) % order->n_gpu_devices]);
+    const PB(Confinement) *limits = order->setup ? order->setup->confinement : NULL;
+    for (size_t i = 0; i < LESSER(count, order->n_gpu_devices); i++) {
+        size_t at = (first + i) % order->n_gpu_devices;
+        lattice__buffer_append_text(&devices, i ? "," : "");
+        if (limits && limits->n_renumbered_gpus && at < order->n_gpus)
+            lattice__buffer_format(&devices, "%zu", lattice__place_of_gpu(limits, order->gpus[at]));
+        else
+            lattice__buffer_append_text(&devices, order->gpu_devices[at]);
+    }
     /* On a node with AMD's GPUs the server has set the other variable. */
     static const char amd[] = "ROCR_VISIBLE_DEVICES";
     OWNED(lattice__variables_clear) struct lattice__variables ordered = { 0 };

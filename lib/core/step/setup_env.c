@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "lattice/v1/confinement.pb-c.h"
 
 /* Says which views a process has. What it launches keeps the changes that it has made since. */
 #define VIEW_MARK "LATTICE_VIEW_DIGEST"
@@ -125,6 +126,29 @@ static void apply_views(const struct lattice__variables *given, const PB(Setup) 
     lattice__arena_clear(&editor.arena);
 }
 
+/* A driver counts only the GPUs that it can open. */
+static void renumber_gpus(const struct lattice__variables *given, const char *name,
+                          const PB(Confinement) *limits, struct lattice__variables *result)
+{
+    const char *at = lattice__variables_get(given, name);
+    if (!at || !limits || !limits->n_renumbered_gpus)
+        return;
+    struct lattice__buffer places = { 0 };
+    lattice__buffer_append_text(&places, "");
+    for (uint64_t gpu; lattice__text_scan_number(&at, &gpu); at += *at == ',')
+        lattice__buffer_format(&places, "%s%zu", places.size ? "," : "",
+                               lattice__place_of_gpu(limits, gpu));
+    lattice__variables_set_buffer(result, name, &places);
+}
+
+size_t lattice__place_of_gpu(const PB(Confinement) *limits, uint64_t gpu)
+{
+    size_t place = 0;
+    for (size_t i = 0; i < limits->n_renumbered_gpus; i++)
+        place += limits->renumbered_gpus[i] < gpu;
+    return place;
+}
+
 void lattice__variables_apply_setup(struct lattice__variables *variables, const PB(Setup) *setup)
 {
     struct lattice__variables result = { .list.failed = variables->list.failed };
@@ -132,6 +156,9 @@ void lattice__variables_apply_setup(struct lattice__variables *variables, const 
         lattice__variables_add(&result, setup->env[i], strlen(setup->env[i]));
     if (setup && setup->n_edits)
         apply_views(variables, setup, &result);
+    const PB(Confinement) *limits = setup ? setup->confinement : NULL;
+    renumber_gpus(variables, "CUDA_VISIBLE_DEVICES", limits, &result);
+    renumber_gpus(variables, "ROCR_VISIBLE_DEVICES", limits, &result);
 
     const char *scratch = lattice__variables_get(variables, "LATTICE_SCRATCH_DIR");
     const char *temporary = lattice__variables_get(variables, "TMPDIR");

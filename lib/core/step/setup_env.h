@@ -8,5 +8,7 @@
 /* Drops what describes the surroundings of another job or node, and applies the setup's views and
  * variables. `setup` may be NULL. */
 void lattice__variables_apply_setup(struct lattice__variables *variables, const PB(Setup) *setup);
+/* The index by which a job whose GPUs are renumbered knows that one of the node's. */
+size_t lattice__place_of_gpu(const PB(Confinement) *limits, uint64_t gpu);
 
 #endif

@@ -45,6 +45,20 @@ struct lattice__fate lattice__fate_of_rank(uint32_t rank, const char *node, int 
     return fate;
 }
 
+void lattice__fate_blame_memory(struct lattice__fate *fate, const char *node, const char *story)
+{
+    fate->out_of_memory = true;
+    if (fate->signal == SIGKILL)
+        lattice__text_format(fate->message, sizeof(fate->message),
+                             "out of memory: the kernel killed rank %u on %s; %s", fate->rank, node,
+                             story);
+    else
+        lattice__text_format(fate->message, sizeof(fate->message),
+                             "out of memory: the kernel killed a process on %s, and rank %u "
+                             "failed; %s",
+                             node, fate->rank, story);
+}
+
 struct lattice__fate lattice__fate_from_end(const PB(StepEnd) *end)
 {
     struct lattice__fate fate = {
@@ -53,6 +67,7 @@ struct lattice__fate lattice__fate_from_end(const PB(StepEnd) *end)
         .signal = (int)end->signal,
         .has_rank = end->has_rank_case != 0,
         .timed_out = end->timed_out,
+        .out_of_memory = end->out_of_memory,
         .rank = end->rank,
     };
     lattice__text_format(fate.message, sizeof(fate.message), "%s", end->message);
@@ -69,6 +84,7 @@ PB(StepEnd) lattice__fate_to_end(const struct lattice__fate *fate)
     end.has_rank_case = fate->has_rank ? PB_HAS(STEP_END, RANK) : 0;
     end.rank = fate->rank;
     end.timed_out = fate->timed_out;
+    end.out_of_memory = fate->out_of_memory;
     return end;
 }
 
@@ -110,6 +126,7 @@ void lattice__verdict_add_summary(struct lattice__verdict *verdict, const PB(Ste
     struct lattice__fate worst = lattice__fate_from_end(summary);
     lattice__verdict_add_exit(verdict, &worst);
     verdict->left_processes |= summary->left_processes;
+    verdict->out_of_memory |= summary->out_of_memory;
     if (!summary->usage)
         return;
     verdict->user_us += summary->usage->user_ms * 1000;
@@ -136,4 +153,5 @@ void lattice__verdict_sum_up(const struct lattice__verdict *verdict, bool is_fin
     summary->end = lattice__fate_to_end(&summary->fate);
     summary->end.usage = &summary->usage;
     summary->end.left_processes = verdict->left_processes;
+    summary->end.out_of_memory |= verdict->out_of_memory;
 }

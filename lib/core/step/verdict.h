@@ -8,7 +8,7 @@
 struct lattice__fate {
     PB(AllocationState) state;
     int exit_code, signal;
-    bool has_rank, timed_out;
+    bool has_rank, timed_out, out_of_memory;
     uint32_t rank;
     char message[512];
 };
@@ -17,6 +17,8 @@ struct lattice__fate {
 struct lattice__fate lattice__fate_of_rank(uint32_t rank, const char *node, int status,
                                            bool was_asked);
 struct lattice__fate lattice__fate_of_failure(const char *format, ...) PRINTF_LIKE(1, 2);
+/* For a rank that failed after the kernel had killed a process for lack of memory. */
+void lattice__fate_blame_memory(struct lattice__fate *fate, const char *node, const char *story);
 /* The step is ended by `signal`, through no fault of its own. */
 struct lattice__fate lattice__fate_of_cancel(int signal, const char *why);
 
@@ -29,7 +31,7 @@ struct lattice__verdict {
     struct lattice__fate cause; /* Of ending the ranks early. */
     struct lattice__fate worst; /* Of the ranks' own exits. */
     uint64_t user_us, system_us, max_rss_bytes;
-    bool job_is_stopping, left_processes;
+    bool job_is_stopping, left_processes, out_of_memory;
 };
 
 /* The first cause stands. False for a later one, and once the job is being stopped. */

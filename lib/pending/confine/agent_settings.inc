@@ -1,0 +1,13 @@
+#define DEMAND .choices = (const char *const[]){ "auto", "required", "off", NULL }
+    { "confine.cpus", AS(TEXT, confine.cpus), DEMAND },
+    { "confine.memory", AS(TEXT, confine.memory), DEMAND },
+    { "confine.processes", AS(TEXT, confine.processes), DEMAND },
+    { "confine.devices", AS(TEXT, confine.devices), DEMAND },
+    { "confine.gpu_memory", AS(TEXT, confine.gpu_memory), DEMAND },
+    { "confine.pin_cpus", AS(FLAG, confine.pins_cpus) },
+    { "confine.reserved_memory", AS(SIZE, confine.reserved_bytes) },
+    { "confine.swap", AS(DECIMAL, confine.swap_millionths), .most = 100000000 },
+    { "confine.max_processes", AS(NUMBER, confine.most_processes), .most = 1 << 22 },
+    { "confine.device_files", AS(LIST, confine.device_files) },
+    { "confine.clear_command", AS(LIST, confine.clear_command) },
+    { "confine.clear_timeout", AS(DURATION, confine.clear_timeout_ms), .least = 1, .most = DAY_MS },

@@ -59,7 +59,7 @@ static lattice_status find_cgroup(struct lattice__agent *agent, const char *spoo
         return LATTICE_OK;
     if (strcmp(setting, "auto") != 0) {
         TRY(lattice__cgroup_check_parent(setting, error));
-    } else if (lattice__cgroup_find_own(&own, &cause) == LATTICE_OK &&
+    } else if (lattice__cgroup_find_parent(&own, &cause) == LATTICE_OK &&
                lattice__cgroup_check_parent(own.text, &cause) == LATTICE_OK) {
         setting = own.text;
     } else {
@@ -67,8 +67,8 @@ static lattice_status find_cgroup(struct lattice__agent *agent, const char *spoo
                      cause.message);
         return LATTICE_OK;
     }
-    agent->cgroup_prefix = lattice__arena_format(&agent->service.arena, "%s/lattice-%s-%.8s-",
-                                                 setting, agent->config.name, spool_id);
+    agent->cgroup_prefix =
+        lattice__cgroup_prefix(&agent->service.arena, setting, agent->config.name, spool_id);
     return LATTICE_OK;
 }
 

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include "service/step/runner.h"
+#include "system/confinement/memory_use.h"
 #include "system/os/clock.h"
 #include "system/runtime/family.h"
 
@@ -159,6 +160,22 @@ static bool was_asked(const struct lattice__runner *runner, int status)
            (bit_of(WTERMSIG(status)) & cancelling & runner->ranks.asked_signals);
 }
 
+static const PB(Confinement) *limits_of(const struct lattice__runner *runner)
+{
+    return runner->order->setup ? runner->order->setup->confinement : NULL;
+}
+
+/* The kernel counts its victims, but does not name them. */
+static void check_memory(struct lattice__runner *runner, struct lattice__fate *fate)
+{
+    if (lattice__count_oom_kills(limits_of(runner)) <= runner->ranks.earlier_oom_kills)
+        return;
+    runner->verdict.out_of_memory = true;
+    if (fate->state == PB_ENUM(ALLOCATION_STATE, FAILED))
+        lattice__fate_blame_memory(fate, lattice__runner_node_name(runner),
+                                   lattice__explain_oom(limits_of(runner)).text);
+}
+
 static void note_exit(struct lattice__rank *rank, int status)
 {
     struct lattice__runner *runner = rank->runner;
@@ -171,6 +188,7 @@ static void note_exit(struct lattice__rank *rank, int status)
     bool is_awaited = lattice__wireup_on_exit(runner->wireup, rank->number);
     struct lattice__fate fate = lattice__fate_of_rank(
         rank->number, lattice__runner_node_name(runner), status, was_asked(runner, status));
+    check_memory(runner, &fate);
     lattice__verdict_add_exit(&runner->verdict, &fate);
     if (runner->is_stopping)
         return;
@@ -218,6 +236,7 @@ void lattice__exits_reap(struct lattice__runner *runner)
 
 bool lattice__exits_open(struct lattice__runner *runner)
 {
+    runner->ranks.earlier_oom_kills = lattice__count_oom_kills(limits_of(runner));
     runner->ranks.pressure = lattice__timer_new(&runner->loop, on_pressure, runner);
     runner->ranks.desertion = lattice__timer_new(&runner->loop, on_desertion, runner);
     return runner->ranks.pressure && runner->ranks.desertion;

@@ -63,6 +63,7 @@ struct lattice__ranks {
     struct lattice__spawn_limits limits;
     bool has_started, has_children, are_given_up, have_had_sigterm;
     uint64_t asked_signals, early_signals; /* Bit N - 1 is signal N. */
+    uint64_t earlier_oom_kills;            /* In the job, before the step. */
 
     struct lattice__timer *pressure;
     void (*press)(struct lattice__runner *runner); /* What that will do. */

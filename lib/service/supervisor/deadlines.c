@@ -78,7 +78,7 @@ void lattice__supervisor_keep_deadlines(struct lattice__supervisor *supervisor)
     }
     if (now_ms >= supervisor->kill_at_ms) {
         if (*supervisor->job.order->cgroup)
-            lattice__cgroup_destroy(supervisor->job.order->cgroup);
+            lattice__cgroup_kill(supervisor->job.order->cgroup);
         lattice__signal_descendants(SIGKILL);
         supervisor->kill_at_ms = now_ms + KILL_AGAIN_MS;
     }

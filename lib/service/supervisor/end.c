@@ -1,10 +1,14 @@
+#include <inttypes.h>
+#include <sys/wait.h>
+
 #include "base/text.h"
 #include "service/supervisor/supervisor.h"
+#include "system/confinement/memory_use.h"
 #include "system/enclosure/scratch.h"
 #include "system/enclosure/site_scripts.h"
 #include "system/os/clock.h"
-#include "system/runtime/cgroup.h"
 #include "system/runtime/digest.h"
+#include "system/runtime/job_streams.h"
 #include "system/runtime/spool.h"
 
 /* With a message, it has to fit the outcome's file. */
@@ -21,13 +25,33 @@ static bool has_client(struct lattice__supervisor *supervisor)
     return is_connected;
 }
 
+/* A job that was being stopped keeps that as its reason. */
+static void report_oom_kills(const PB(SupervisorOrder) *order, PB(Outcome) *outcome, char *message,
+                             size_t capacity)
+{
+    uint64_t count = lattice__count_oom_kills(order->setup->confinement);
+    if (!count)
+        return;
+    lattice__text_format(
+        message, capacity, "out of memory: the kernel killed %" PRIu64 " process%s; %s", count,
+        count == 1 ? "" : "es", lattice__explain_oom(order->setup->confinement).text);
+    if (has_program(order->launch) && lattice__job_note(order->launch, message))
+        wait(NULL);
+    if (outcome->kind == PB_ENUM(OUTCOME_KIND, EXITED)) {
+        outcome->kind = PB_ENUM(OUTCOME_KIND, OUT_OF_MEMORY);
+        outcome->message = message;
+    }
+}
+
 lattice_status lattice__supervisor_end(struct lattice__supervisor *supervisor, int outcome_fd,
                                        lattice_error *error)
 {
     const PB(SupervisorOrder) *order = supervisor->job.order;
     PB(Outcome) outcome = supervisor->outcome;
     lattice__kept_steps_clear(&supervisor->steps);
-    while (*order->cgroup && !lattice__cgroup_destroy(order->cgroup))
+    char message[sizeof(((lattice_error *)0)->message)];
+    report_oom_kills(order, &outcome, message, sizeof(message));
+    while (!lattice__confinement_destroy(order->setup->confinement, order->cgroup))
         lattice__sleep_ms(KILL_AGAIN_MS);
     /* A report that was never read holds namespaces too. */
     stop_watching(&supervisor->watched[PREPARATION]);

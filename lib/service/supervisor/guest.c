@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "system/confinement/confinement.h"
 #include "system/runtime/spool.h"
 
 enum {
@@ -99,6 +100,16 @@ static lattice_status await_answer(int control, lattice_error *error)
     return LATTICE_OK;
 }
 
+/* Some limits, such as the memory policy, a process can only take on itself. */
+static lattice_status take_on_limits(const char *directory, lattice_error *error)
+{
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    PB(SupervisorOrder) *order;
+    TRY(lattice__order_read(directory, &arena, &order, error));
+    return lattice__confinement_enter(order->setup ? order->setup->confinement : NULL,
+                                      order->cgroup, false, error);
+}
+
 static lattice_status ask(const char *spool, struct candidate job, bool joins, lattice_error *error)
 {
     OWNED(lattice_free)
@@ -108,7 +119,8 @@ static lattice_status ask(const char *spool, struct candidate job, bool joins, l
     OWNED(close) int control = lattice__control_connect(directory);
     if (control < 0 || !lattice__control_send_guest(control, joins))
         return LATTICE_ERR_NOT_FOUND;
-    return await_answer(control, error);
+    TRY(await_answer(control, error));
+    return joins ? take_on_limits(directory, error) : LATTICE_OK;
 }
 
 static lattice_status visit(const char *spool, uint32_t uid, bool joins, uint64_t *job_id,

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/text.h"
 
 static bool is_cgroup(const char *path)
 {
@@ -22,7 +23,7 @@ static bool is_cgroup(const char *path)
     return statfs(path, &filesystem) == 0 && filesystem.f_type == CGROUP2_SUPER_MAGIC;
 }
 
-lattice_status lattice__cgroup_find_own(struct lattice__path *directory, lattice_error *error)
+static lattice_status find_own(struct lattice__path *directory, lattice_error *error)
 {
     static const char prefix[] = "\n0::/";
     OWNED(lattice__buffer_clear) struct lattice__buffer lines = { 0 };
@@ -35,6 +36,14 @@ lattice_status lattice__cgroup_find_own(struct lattice__path *directory, lattice
     own[strcspn(own, "\n")] = '\0';
     const char *mount = is_cgroup("/sys/fs/cgroup") ? "/sys/fs/cgroup" : "/sys/fs/cgroup/unified";
     *directory = lattice__path_join(mount, own);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__cgroup_find_parent(struct lattice__path *directory, lattice_error *error)
+{
+    TRY(find_own(directory, error));
+    if (lattice__text_ends_with(directory->text, "/" LATTICE__AGENT_CGROUP))
+        *strrchr(directory->text, '/') = '\0';
     return LATTICE_OK;
 }
 
@@ -55,7 +64,13 @@ lattice_status lattice__cgroup_check_parent(const char *parent, lattice_error *e
     return LATTICE_OK;
 }
 
-static bool write_to(const char *directory, const char *name, const char *text)
+char *lattice__cgroup_prefix(struct lattice__arena *arena, const char *parent, const char *node,
+                             const char *spool_id)
+{
+    return lattice__arena_format(arena, "%s/lattice-%s-%.8s-", parent, node, spool_id);
+}
+
+bool lattice__cgroup_write(const char *directory, const char *name, const char *text)
 {
     OWNED(close) int fd = open(lattice__path_join(directory, name).text, O_WRONLY | O_CLOEXEC);
     return fd >= 0 && lattice__write_all(fd, text, strlen(text));
@@ -78,12 +93,12 @@ pid_t lattice__cgroup_fork(const char *directory)
 
     /* Older kernels and some containers lack that, so the child is born there by moving there. */
     struct lattice__path home;
-    if (lattice__cgroup_find_own(&home, NULL) != LATTICE_OK ||
-        !write_to(directory, "cgroup.procs", "0"))
+    if (find_own(&home, NULL) != LATTICE_OK ||
+        !lattice__cgroup_write(directory, "cgroup.procs", "0"))
         return -1;
     pid = fork();
     if (pid != 0)
-        write_to(home.text, "cgroup.procs", "0");
+        lattice__cgroup_write(home.text, "cgroup.procs", "0");
     return pid;
 }
 
@@ -91,7 +106,22 @@ bool lattice__cgroup_add(const char *directory, pid_t pid)
 {
     char number[16];
     snprintf(number, sizeof(number), "%d", pid);
-    return write_to(directory, "cgroup.procs", number);
+    return lattice__cgroup_write(directory, "cgroup.procs", number);
+}
+
+void lattice__cgroup_kill(const char *directory)
+{
+    /* Version 1 lacks that file, as does Linux before 5.14. */
+    OWNED(lattice__buffer_clear) struct lattice__buffer pids = { 0 };
+    if (lattice__cgroup_write(directory, "cgroup.kill", "1") ||
+        lattice__file_read(lattice__path_join(directory, "cgroup.procs").text, 64 << 20, &pids,
+                           NULL) != LATTICE_OK)
+        return;
+    uint64_t pid;
+    for (const char *at = pids.data; at && lattice__text_scan_number(&at, &pid); at += *at != 0) {
+        if (pid) /* One of another namespace is listed as 0. */
+            kill((pid_t)pid, SIGKILL);
+    }
 }
 
 static int remove_if_directory(const char *path, const struct stat *status, int type,
@@ -107,7 +137,7 @@ bool lattice__cgroup_destroy(const char *directory)
 {
     if (rmdir(directory) == 0 || errno != EBUSY)
         return true;
-    write_to(directory, "cgroup.kill", "1");
+    lattice__cgroup_kill(directory);
     nftw(directory, remove_if_directory, 16, FTW_DEPTH | FTW_PHYS);
     return access(directory, F_OK) != 0;
 }

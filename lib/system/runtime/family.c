@@ -10,9 +10,9 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "system/confinement/confinement.h"
 #include "system/os/file.h"
 #include "system/os/process.h"
-#include "system/runtime/cgroup.h"
 #include "system/runtime/spool.h"
 
 /* A process is signalled through the directory that it was examined by, never by its number. */
@@ -149,7 +149,8 @@ bool lattice__sweep_orphans(const char *attempt_directory)
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     PB(SupervisorOrder) *order;
     if (lattice__order_read(attempt_directory, &arena, &order, NULL) == LATTICE_OK &&
-        *order->cgroup && !lattice__cgroup_destroy(order->cgroup))
+        !lattice__confinement_destroy(order->setup ? order->setup->confinement : NULL,
+                                      order->cgroup))
         return false;
     return kill_marked(attempt_directory) == 0;
 }

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "core/message/limit.h"
+#include "system/confinement/confinement.h"
 #include "system/runtime/cgroup.h"
 #include "system/runtime/job_streams.h"
 
@@ -19,11 +20,14 @@ lattice_status lattice__job_furnish(const struct lattice__job_site *job, lattice
     if (*order->cgroup && mkdir(order->cgroup, 0755) != 0)
         return lattice__fail_errno(error, errno, "", "cannot make the cgroup %s", order->cgroup);
     struct lattice__path token = lattice__path_join(job->directory, "token");
-    lattice_status status = lattice__give_file(token.text, launch->token, strlen(launch->token),
-                                               0400, launch->identity, error);
+    const PB(Confinement) *limits = order->setup->confinement;
+    lattice_status status = lattice__confinement_make(limits, order->cgroup, error);
+    if (status == LATTICE_OK)
+        status = lattice__give_file(token.text, launch->token, strlen(launch->token), 0400,
+                                    launch->identity, error);
     if (status != LATTICE_OK) {
         unlink(token.text);
-        rmdir(order->cgroup);
+        lattice__confinement_destroy(limits, order->cgroup);
     }
     return status;
 }
@@ -44,6 +48,8 @@ lattice_status lattice__job_enter(const struct lattice__job_site *job, lattice_e
 {
     const PB(Launch) *launch = job->order->launch;
     setsid();
+    TRY(lattice__confinement_enter(job->order->setup->confinement, job->order->cgroup, true,
+                                   error));
     TRY(lattice__job_mute_streams(error));
     unlock_memory();
     umask(launch->umask);

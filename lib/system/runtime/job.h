@@ -13,12 +13,12 @@ struct lattice__job_site {
     struct lattice__enclosure enclosure;
 };
 
-/* Makes what any process of the job needs: its cgroup and its token's file. */
+/* Makes what any process of the job needs: its cgroups and its token's file. */
 lattice_status lattice__job_furnish(const struct lattice__job_site *job, lattice_error *error);
 /* Like fork(), into the job's cgroup. */
 pid_t lattice__job_fork(const struct lattice__job_site *job);
-/* For that child: takes a session of its own, /dev/null for its streams, the job's namespaces and
- * the job's user. */
+/* For that child: takes a session of its own, /dev/null for its streams, the job's limits, its
+ * namespaces and its user. */
 lattice_status lattice__job_enter(const struct lattice__job_site *job, lattice_error *error);
 void lattice__job_set_limits(const PB(Launch) *launch);
 

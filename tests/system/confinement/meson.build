@@ -1,0 +1,1 @@
+service_tests += {'confinement': files('devices.c')}

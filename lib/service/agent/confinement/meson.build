@@ -1,1 +1,1 @@
-service_sources += files('part.c')
+service_sources += files('clearing.c', 'devices.c', 'means.c', 'part.c')

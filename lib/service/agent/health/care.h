@@ -185,7 +185,9 @@ void lattice__care_reminder_on_report(struct lattice__care *care,
 void lattice__preflight_on_report(struct lattice__care *care, const lattice_health_report *report);
 /* Tells the server of the attempts that have passed. */
 void lattice__preflight_tell(struct lattice__care *care);
-/* Ends the fault of a check that gave no answer. */
+/* Ends an attempt that waits, with a fault that holds the node. The job's owner reads `message`. */
+void lattice__preflight_refuse(struct lattice__attempt *attempt, const char *message);
+/* Ends such a fault. */
 void lattice__preflight_forgive(struct lattice__care *care);
 
 /* orders.c: takes the server's orders in turn. */

@@ -60,15 +60,20 @@ static lattice_health_event own_event(uint32_t flags, const char *message)
     };
 }
 
+void lattice__preflight_refuse(struct lattice__attempt *attempt, const char *message)
+{
+    lattice_health_event event = own_event(LATTICE_HEALTH_FATAL, message);
+    attempt->agent->care->has_preflight_fault = true;
+    lattice__care_events_raise(attempt->agent->care, &event);
+    turn_away(attempt, &event);
+}
+
 /* A check that gives no answer is no pass. */
 static void fail_unanswered(struct lattice__attempt *attempt, const char *what, const char *why)
 {
     char message[LATTICE__LONGEST_EVENT_TEXT];
     lattice__text_format(message, sizeof(message), "%s gave no answer: %s", what, why);
-    lattice_health_event event = own_event(LATTICE_HEALTH_FATAL, message);
-    attempt->agent->care->has_preflight_fault = true;
-    lattice__care_events_raise(attempt->agent->care, &event);
-    turn_away(attempt, &event);
+    lattice__preflight_refuse(attempt, message);
 }
 
 void lattice__preflight_forgive(struct lattice__care *care)
