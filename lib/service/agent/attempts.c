@@ -1,3 +1,4 @@
+#include "service/agent/confinement/confinement.h"
 #include "service/agent/probes.h"
 #include "system/runtime/spool.h"
 
@@ -27,7 +28,8 @@ static void start(struct lattice__duty *duty)
     FOR_EACH_PART_WITH (admit, part)
         is_admitted &= duty->phase == LATTICE__PHASE_WAITING && part->admit(attempt);
     attempt->preflight.has_waited |= !is_admitted;
-    if (is_admitted && lattice__preflight_admit(attempt) && lattice__coverage_admit(attempt))
+    if (is_admitted && lattice__preflight_admit(attempt) && lattice__coverage_admit(attempt) &&
+        lattice__clearing_admit(attempt))
         lattice__attempt_start(attempt);
 }
 
