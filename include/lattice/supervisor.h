@@ -27,6 +27,10 @@ lattice_status lattice_supervisor_step(lattice_error *error);
  *  agent at the other end of the socket `fd`. @since 0.1 */
 lattice_status lattice_supervisor_steward(int fd, lattice_error *error);
 
+/** All that lattice-logger does: one task on the record of jobs' output, for the agent or the
+ *  server at the other end of the socket `fd`. @since 0.1 */
+lattice_status lattice_supervisor_logger(int fd, lattice_error *error);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,0 +1,1 @@
+service_sources += files('entry.c', 'merge.c', 'name.c')

@@ -1,1 +1,1 @@
-const char *log_archive_url;
+const char *log_archive_url, *program_dir;

@@ -1,0 +1,11 @@
+service_sources += files(
+  'archive.c',
+  'chunk.c',
+  'errand.c',
+  'logger.c',
+  'reader.c',
+  'recorder.c',
+  'store.c',
+  'tap.c',
+  'upkeep.c',
+)

@@ -1,0 +1,1 @@
+service_tests += {'logs-merge': files('merge.c')}

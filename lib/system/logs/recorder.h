@@ -1,0 +1,38 @@
+/* Writes one attempt's entries to segments in the node's store. It never waits for room and never
+ * fails: what it cannot keep it counts, and says so in the record. It allocates nothing. */
+#ifndef LATTICE_SYSTEM_LOGS_RECORDER_H
+#define LATTICE_SYSTEM_LOGS_RECORDER_H
+
+#include "core/logs/entry.h"
+#include "system/logs/store.h"
+
+enum {
+    LATTICE__MOST_SPOOLED_SEGMENTS = 1024
+};
+
+/* Set the first four, and `fd` to -1, and zero the rest. */
+struct lattice__recorder {
+    struct lattice__path store;
+    struct lattice__log_file segment; /* Its `job` and `attempt`. */
+    uint64_t max_bytes, spool_bytes;
+
+    int fd;
+    uint64_t time_us, opened_ms, retry_ms;
+    uint64_t kept_bytes, segment_bytes, segment_count;
+    uint64_t firsts_us[LATTICE__MOST_SPOOLED_SEGMENTS]; /* Of the latest segments. */
+    bool is_full;
+    uint64_t dropped_bytes;
+    const char *drop_reason;
+};
+
+void lattice__recorder_add(struct lattice__recorder *recorder, enum lattice__log_stream stream,
+                           const char *text, size_t size);
+/* A line of Lattice's own, which no limit holds back. */
+void lattice__recorder_notify(struct lattice__recorder *recorder, const char *format, ...)
+    PRINTF_LIKE(2, 3);
+/* Closes a segment that is old, so that it can go to S3. Gives the time until the next call, or -1.
+ */
+int lattice__recorder_tend(struct lattice__recorder *recorder);
+void lattice__recorder_close(struct lattice__recorder *recorder);
+
+#endif
