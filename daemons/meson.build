@@ -38,6 +38,7 @@ foreach name, program_sources : {
   'lattice-supervisor': files('supervisor.c'),
   'lattice-step': files('step.c'),
   'lattice-steward': files('steward.c'),
+  'lattice-logger': files('logger.c'),
   'lattice-prober': files('prober.c'),
   'lattice-puller': files('puller.c'),
   'lattice-stager': files('stager.c'),

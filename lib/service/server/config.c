@@ -150,6 +150,8 @@ lattice_status lattice__server_config_check(const struct lattice__server_config 
     if (config->backup_directory && (strstr(config->backup_directory, "://") ||
                                      strncasecmp(config->backup_directory, "s3:", 3) == 0))
         TRY(check_s3_url(config, "backup.directory", config->backup_directory, error));
+    if (config->log_archive_url)
+        TRY(check_s3_url(config, "logs.archive", config->log_archive_url, error));
     if (config->archive_url)
         TRY(check_s3_url(config, "ledger.archive", config->archive_url, error));
     return lattice__name_check("cluster", config->cluster_name, error);
