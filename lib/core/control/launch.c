@@ -95,6 +95,20 @@ static PB(CheckpointPlan) *plan_checkpoints(const lattice_state *state,
     return lattice__arena_memdup(arena, &plan, sizeof(plan));
 }
 
+/* As in Slurm, a job with all of a node's CPUs and GPUs has only the memory that it asked for. */
+static uint64_t whole_node_bytes(const PB(AllocationSpec) *spec, const PB(NodeAttributes) *node,
+                                 const PB(Occupant) *part)
+{
+    uint64_t asked = lattice__spec_constraints(spec)->memory_bytes;
+    uint64_t per_cpu = spec->resources ? spec->resources->memory_per_cpu_bytes : 0;
+    uint64_t per_gpu = spec->resources ? spec->resources->memory_per_gpu_bytes : 0;
+    uint64_t for_all;
+    if (!asked || __builtin_mul_overflow(per_cpu ? per_cpu : per_gpu,
+                                         per_cpu ? node->cpus : part->n_gpus, &for_all))
+        return node->memory_bytes;
+    return GREATER(asked, LESSER(for_all, node->memory_bytes));
+}
+
 static PB(Share) *describe_share(struct lattice__arena *arena, const PB(AllocationSpec) *spec,
                                  const struct lattice__node *node, const PB(Occupant) *part)
 {
@@ -103,7 +117,7 @@ static PB(Share) *describe_share(struct lattice__arena *arena, const PB(Allocati
     PB(Share) share = PB_INIT(SHARE);
     share.shared = part->shared;
     share.cpus = part->shared ? part->cpus : all.cpus;
-    share.memory_bytes = part->shared ? part->memory_bytes : all.memory_bytes;
+    share.memory_bytes = part->shared ? part->memory_bytes : whole_node_bytes(spec, &all, part);
     share.gpus = part->gpus;
     share.n_gpus = part->n_gpus;
     share.memory_policy = constraints->memory_policy;
