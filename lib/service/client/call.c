@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "service/client/client.h"
+#include "system/net/dialogue.h"
 
 enum {
     MOST_WAITING_BYTES = 1 << 20
@@ -94,8 +95,8 @@ lattice_status lattice_call_new(lattice_client *client, const char *method,
                              "the call has an unknown flag");
     struct lattice__channel_call found;
     TRY(lattice__client_find_method(method, &found, error));
-    if (found.method->input == PB_TYPE(step_input))
-        return lattice__fail(error, LATTICE_ERR_INVALID, "Launch a step, which attaches to itself.",
+    if (lattice__is_dialogue(found.method))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Launch a step, or forward a port.",
                              "%s takes a stream of requests", method);
     OWNED(lattice_call_free) lattice_call *call = lattice__calloc(1, sizeof(*call));
     if (!call)

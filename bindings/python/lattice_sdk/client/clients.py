@@ -20,6 +20,7 @@ from _lattice_native.api.messages import (
     Allocation,
     AllocationState,
     Dag,
+    JobPort,
     Round,
     SubmitDagResponse,
     SubmitResponse,
@@ -32,6 +33,7 @@ from ..table import Table
 from ..units import Duration
 from .codec import Id, Json, decode, job_reference, table_of
 from .connection import Connection
+from .forwarding import Forward, Forwarding, ForwardOptions
 from .logs import LineCutter, LogLine
 from .mailbox import OverdueError
 from .spec import AllocationSpec, Word
@@ -376,6 +378,21 @@ class LatticeClient(AsyncMethods):
             spec.pointer.flags |= lib.LATTICE_STEP_DIRECT
         return await Launch(self._connection, job_id, spec)._start(deadline)
 
+    @contextlib.asynccontextmanager
+    async def forward(
+        self, job: Id, port: int | str, **options: Unpack[ForwardOptions]
+    ) -> AsyncIterator[Forward]:
+        """Makes a job's port, given by number or name, a local one throughout a `with` block."""
+        forwarding = await self._forward(job, port, options)
+        try:
+            yield await forwarding.start()
+        finally:
+            await forwarding.close()
+
+    async def _forward(self, job: Id, port: int | str, options: ForwardOptions) -> Forwarding:
+        request = {"id": job_reference(job), "port": str(port), "node": options.get("node")}
+        return Forwarding(self._connection, await self._ask("FindPort", request, JobPort), options)
+
 
 def _blocking_launch(
     method: Callable[Concatenate[Any, _P], Coroutine[Any, Any, Launch]],
@@ -429,3 +446,14 @@ class BlockingClient(BlockingMethods):
             finish(self._twin._abandon_session(session))
             raise
         self.end_session(session)
+
+    @contextlib.contextmanager
+    def forward(
+        self, job: Id, port: int | str, **options: Unpack[ForwardOptions]
+    ) -> Iterator[Forward]:
+        """Makes a job's port, given by number or name, a local one throughout a `with` block."""
+        forwarding = finish(self._twin._forward(job, port, options))
+        try:
+            yield finish(forwarding.start())
+        finally:
+            finish(forwarding.close())
