@@ -70,7 +70,7 @@ def test_what_other_tools_pass_draws_no_warning(slurm):
             --cpu-bind=none --nodes=1 --nodelist=n2 --ntasks=1 true
         srun -n1 --cpu-bind=q --cpus-per-task=2 --cpus-per-gpu=1 true
         srun --unbuffered --output %j_%t_log.out --error %j_%t_log.err echo task"""
-    assert batch(slurm, "-N2 --mem=1M", script) == ""
+    assert batch(slurm, "-N2 --mem=1G", script) == ""
     assert (slurm.read("1_1_log.out"), slurm.read("1_1_log.err")) == ("task\n", "")
 
     warnings = batch(slurm, "", "srun --cpu-bind=cores --mem=1M --gpu-bind=closest --wait=60 true")

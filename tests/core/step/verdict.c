@@ -59,8 +59,18 @@ START_TEST(rank_that_felt_the_end_of_its_job_first_is_not_blamed)
 }
 END_TEST
 
+START_TEST(kill_for_lack_of_memory_on_a_far_node_is_told_although_all_ranks_succeed)
+{
+    struct lattice__verdict child = { .out_of_memory = true };
+    lattice__verdict_add_summary(&verdict, sum_up(&child, false));
+    ck_assert_int_eq(sum_up(&verdict, true)->state, PB_ENUM(ALLOCATION_STATE, COMPLETED));
+    ck_assert(sum_up(&verdict, true)->out_of_memory);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, kill_for_lack_of_memory_on_a_far_node_is_told_although_all_ranks_succeed);
     tcase_add_test(tests, signal_outranks_every_exit_code_and_the_lower_rank_is_named);
     tcase_add_test(tests, first_cause_outranks_the_exits_that_follow_from_it);
     tcase_add_test(tests, rank_that_felt_the_end_of_its_job_first_is_not_blamed);
