@@ -59,7 +59,8 @@ static char *describe_cause(struct lattice__arena *arena,
     const char *detail = lattice__text_field(allocation->detail);
     switch (allocation->cause) {
     case PB_ENUM(CAUSE, EXIT_CODE):
-        return lattice__arena_format(arena, "exited with code %d", allocation->exit_code);
+        return lattice__arena_format(arena, "exited with code %d%s%s", allocation->exit_code,
+                                     *detail ? "; " : "", detail);
     case PB_ENUM(CAUSE, SIGNAL):
         return lattice__arena_format(arena, "killed by signal %u", allocation->signal);
     case PB_ENUM(CAUSE, CANCELLED):
