@@ -82,8 +82,10 @@ static void set_step(const struct lattice__rank_site *site, struct lattice__vari
     snprintf(text, sizeof(text), "%" PRIu64 ".%u", id->allocation, id->step);
     lattice__variables_set(env, "LATTICE_LAUNCH_ID", text);
     lattice__variables_set_number(env, "LATTICE_STEP_ID", id->step);
+    /* Scripts meet there. In a network domain, only the node's name leads to the job. */
+    bool is_isolated = site->order->setup && *site->order->setup->network_namespace;
     lattice__variables_set(env, "SLURM_LAUNCH_NODE_IPADDR SLURM_SRUN_COMM_HOST",
-                           plan->nodes[0]->address);
+                           is_isolated ? plan->nodes[0]->name : plan->nodes[0]->address);
     snprintf(text, sizeof(text), "%04o", plan->spec->umask);
     lattice__variables_set(env, "SLURM_UMASK", plan->spec->has_umask_case ? text : NULL);
     /* A shell stands for the whole job: what is launched from it must not take its size. */
