@@ -45,7 +45,7 @@
     { "no-preempt", 0, NULL, "never stop it for another job" }, \
     { "constraint", 'C', "FEATURES", "what each node must have" }, \
     { "gpu-type", 0, "TYPE", "the type of GPU" }, \
-    { "memory", 0, "SIZE", "the least memory of each node" }, \
+    { "memory", 0, "SIZE", "its memory on each node" }, \
     { "topology", 0, "tight|any", "wait for the fewest network groups, or take any nodes" }, \
     { "memory-policy", 0, "POLICY", "over NUMA nodes: local, interleave, preferred or bind" }, \
     { "data-mount", 0, "MOUNT", "SOURCE:TARGET[:ro|rw][:hot], from s3:// or a path" }, \
