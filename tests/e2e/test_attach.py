@@ -31,7 +31,7 @@ REPORTS_HANG_UP = "trap 'touch hung-up; exit' HUP; echo ready; " + until_exists(
 @pytest.fixture(scope="session")
 def steps(tmp_path_factory):
     generated = tmp_path_factory.mktemp("generated")
-    files = [f"lattice/v1/{name}.proto" for name in ("allocations", "steps", "step_tree")]
+    files = [f"lattice/v1/{each.name}" for each in (SOURCE / "proto/lattice/v1").glob("*.proto")]
     subprocess.run(
         ["protoc", "-I", SOURCE / "proto", f"--python_out={generated}", *files], check=True
     )
