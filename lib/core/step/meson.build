@@ -1,5 +1,6 @@
 service_sources += files(
   'file_pattern.c',
+  'image_env.c',
   'lines.c',
   'rank_env.c',
   'setup_env.c',

@@ -4,6 +4,7 @@ service_sources += files(
   'exits.c',
   'feed.c',
   'files.c',
+  'insider.c',
   'links.c',
   'outlet.c',
   'pty.c',

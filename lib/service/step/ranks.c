@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "core/step/rank_env.h"
+#include "service/step/insider.h"
 #include "service/step/runner.h"
 #include "system/os/file.h"
 
@@ -22,16 +24,67 @@ struct launch {
     char **argv;
 };
 
+/* Calls that are made where the ranks are, which may be a container. */
+struct path_call {
+    const char *path;
+    int number; /* The errno value. */
+};
+
+static void call_chdir(void *userdata)
+{
+    struct path_call *call = userdata;
+    call->number = chdir(call->path) == 0 ? 0 : errno;
+}
+
+static void call_access(void *userdata)
+{
+    struct path_call *call = userdata;
+    call->number = access(call->path, F_OK) == 0 ? 0 : errno;
+}
+
+static int call_with_path(const struct lattice__runner *runner, void (*task)(void *), const char *path)
+{
+    struct path_call call = { path };
+    lattice__insider_call(runner->insider, task, &call);
+    return call.number;
+}
+
+static void call_umask(void *userdata)
+{
+    umask(*(const uint32_t *)userdata);
+}
+
+struct spawn_call {
+    const struct lattice__spawn_request *request;
+    struct lattice__spawn_result result;
+};
+
+static void call_spawn(void *userdata)
+{
+    struct spawn_call *call = userdata;
+    call->result = lattice__spawn_rank(call->request);
+}
+
+/* NULL if there is nowhere else to go. */
+static const char *choose_fallback(const struct lattice__runner *runner)
+{
+    const PB(Setup) *setup = runner->order->setup;
+    if (setup && setup->container && access(runner->directory, X_OK) == 0)
+        return setup->container->working_dir;
+    return runner->plan->slurm || runner->plan->spec->terminal ? "/tmp" : NULL;
+}
+
 static lattice_status enter_directory(struct lattice__runner *runner, lattice_error *error)
 {
-    const PB(StepPlan) *plan = runner->plan;
-    runner->directory = plan->spec->working_dir;
-    if (chdir(runner->directory) == 0)
+    runner->directory = runner->plan->spec->working_dir;
+    int cause = call_with_path(runner, call_chdir, runner->directory);
+    if (!cause)
         return LATTICE_OK;
-    lattice__describe_errno(error, errno, "", "cannot enter the directory %s", runner->directory);
-    runner->directory = "/tmp";
-    if ((!plan->slurm && !plan->spec->terminal) || chdir(runner->directory) != 0)
+    lattice__describe_errno(error, cause, "", "cannot enter the directory %s", runner->directory);
+    const char *fallback = choose_fallback(runner);
+    if (!fallback || call_with_path(runner, call_chdir, fallback) != 0)
         return LATTICE_ERR_SYSTEM;
+    runner->directory = fallback;
     lattice__outlet_notify(runner, "on %s: %s; going to %s instead",
                            lattice__runner_node_name(runner), error->message, runner->directory);
     return LATTICE_OK;
@@ -51,8 +104,10 @@ lattice_status lattice__ranks_prepare(struct lattice__runner *runner, lattice_er
         if (plan->rank_nodes[number] == runner->order->index)
             ranks->items[ranks->count++] = (struct lattice__rank){ runner, number };
     }
-    if (plan->spec->has_umask_case)
+    if (plan->spec->has_umask_case) {
         umask(plan->spec->umask);
+        lattice__insider_call(runner->insider, call_umask, &plan->spec->umask);
+    }
     lattice__spawn_limits_apply(&ranks->limits, plan->spec);
     return enter_directory(runner, error);
 }
@@ -65,7 +120,7 @@ static void fail_to_run(const struct lattice__rank *rank, struct lattice__spawn_
     const char *why = strerrordesc_np(result.number);
     if (is_missing && !strchr(program, '/'))
         why = "it is not on the PATH";
-    else if (is_missing && access(program, F_OK) == 0)
+    else if (is_missing && call_with_path(runner, call_access, program) == 0)
         why = "its interpreter is missing";
     struct lattice__fate cause =
         lattice__fate_of_failure("rank %u on %s cannot run %.300s: %s", rank->number,
@@ -121,7 +176,9 @@ static lattice_status start_rank(struct lattice__rank *rank, const struct launch
     TRY(lattice__feed_open(rank, &request.streams[STDIN_FILENO], error));
     TRY(lattice__streams_open(rank, &request.streams[STDOUT_FILENO], error));
     TRY(make_environment(rank, launch, &env, &request, error));
-    struct lattice__spawn_result result = lattice__spawn_rank(&request);
+    struct spawn_call call = { &request };
+    lattice__insider_call(runner->insider, call_spawn, &call);
+    struct lattice__spawn_result result = call.result;
     runner->ranks.has_children |= result.pid > 0;
     if (result.number != 0) {
         fail_to_run(rank, result);
@@ -143,17 +200,29 @@ static void fail_wireup(int64_t rank, int exit_code, const char *why, void *user
     lattice__course_fail(userdata, cause);
 }
 
+/* A terminal without a command gets its user's login shell, which the image may lack. */
+static void find_shell(struct lattice__runner *runner, char **argv)
+{
+    if (*argv[0] != '/' || !lattice__text_ends_with(argv[0], "sh") || strchr(argv[0], '.') ||
+        (argv[1] && strcmp(argv[1], "-l") != 0) || call_with_path(runner, call_access, argv[0]) == 0)
+        return;
+    lattice__outlet_notify(runner, "the image has no %s; running /bin/sh instead", argv[0]);
+    argv[0] = "/bin/sh";
+}
+
 static lattice_status start_all(struct lattice__runner *runner, struct launch *launch,
                                 lattice_error *error)
 {
     const PB(StepSpec) *spec = runner->plan->spec;
     lattice__rank_env_set_shared(&launch->site, &launch->shared_env);
     launch->argv = lattice__arena_calloc(&runner->arena, spec->n_command + 1, sizeof(char *));
-    /* execvpe() searches the caller's PATH. There is no other thread yet. */
+    /* execvpe() searches the caller's PATH. No other thread runs yet. */
     if (launch->shared_env.list.failed || !launch->argv ||
         setenv("PATH", lattice__variables_get(&launch->shared_env, "PATH"), true) != 0)
         return lattice__fail_nomem(error);
     memcpy(launch->argv, spec->command, spec->n_command * sizeof(char *));
+    if (runner->insider && spec->terminal)
+        find_shell(runner, launch->argv);
 
     struct lattice__wireup_host host = {
         .loop = &runner->loop,

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "service/step/insider.h"
 #include "system/runtime/step_files.h"
 
 static lattice_status read_order(struct lattice__runner *runner, lattice_error *error)
@@ -79,6 +80,7 @@ static lattice_status open_runner(struct lattice__runner *runner, lattice_error 
 {
     TRY(read_order(runner, error));
     TRY(take_over_process(runner, error));
+    TRY(lattice__insider_new(&runner->insider, error));
     TRY(lattice__loop_open(&runner->loop, error));
     runner->signals = lattice__watch_new(&runner->loop, runner->signal_fd, read_signals, runner);
     if (!runner->signals || !lattice__course_open(runner) || !lattice__exits_open(runner) ||
@@ -103,6 +105,7 @@ static void close_runner(struct lattice__runner *runner)
     lattice__entrance_close(&runner->local);
     lattice__conduit_free(MOVE(runner->agent));
 
+    lattice__insider_free(runner->insider);
     lattice__wireup_free(runner->wireup);
     lattice__feed_close(runner);
     lattice__outlet_close(runner);

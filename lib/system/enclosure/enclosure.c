@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "system/enclosure/container/entry.h"
 #include "system/enclosure/mounts.h"
 #include "system/enclosure/site_scripts.h"
 #include "system/runtime/spool.h"
@@ -36,7 +37,7 @@ bool lattice__setup_needs_preparer(const PB(Setup) *setup)
     return setup && (setup->prologue || lattice__setup_has_mounts(setup));
 }
 
-static void send_report(int report, const PB(Preparation) *result)
+static void send_report(int report, const PB(Preparation) *result, int container)
 {
     OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
     lattice__message_pack(result, &packed);
@@ -51,9 +52,11 @@ static void send_report(int report, const PB(Preparation) *result)
     if (!packed.failed &&
         pwrite(files[RESULT], packed.data, packed.size, 0) == (ssize_t)packed.size)
         lattice__control_send(report, "", 1, files, FILE_COUNT);
+    if (result->has_container)
+        lattice__control_send(report, "", 1, &container, 1);
 }
 
-static _Noreturn void prepare(int base, const PB(Setup) *setup, const PB(Identity) *user,
+static _Noreturn void prepare(const struct lattice__enclosure *base, const PB(Setup) *setup, const PB(Identity) *user,
                               int report)
 {
     prctl(PR_SET_NAME, "lattice-prepare");
@@ -68,10 +71,11 @@ static _Noreturn void prepare(int base, const PB(Setup) *setup, const PB(Identit
 
     struct lattice__arena arena = { 0 };
     PB(Preparation) result = PB_INIT(PREPARATION);
+    int container = -1;
     lattice_error error;
     lattice_status status = lattice__prologue_run(setup->prologue, &error);
     if (status == LATTICE_OK && lattice__setup_has_mounts(setup))
-        status = lattice__mounts_make(&arena, setup, user, base, &result, &error);
+        status = lattice__mounts_make(&arena, setup, user, base, &result, &container, &error);
     char failure[sizeof(error.message) + sizeof(error.hint)];
     if (status != LATTICE_OK) {
         lattice__text_format(failure, sizeof(failure), "%s%s%s", error.message,
@@ -80,7 +84,7 @@ static _Noreturn void prepare(int base, const PB(Setup) *setup, const PB(Identit
         result.failure = failure;
         result.is_users_fault = status == LATTICE_ERR_INVALID;
     }
-    send_report(report, &result);
+    send_report(report, &result, container);
     _exit(EXIT_SUCCESS);
 }
 
@@ -95,7 +99,7 @@ lattice_status lattice__enclosure_prepare(const struct lattice__enclosure *enclo
     OWNED(close) int childs = ends[1];
     pid_t pid = fork();
     if (pid == 0)
-        prepare(enclosure->mounts, setup, user, childs);
+        prepare(enclosure, setup, user, childs);
     if (pid < 0)
         return lattice__fail_errno(error, errno, "", "cannot start a process");
     *report = lattice__move_fd(&own);
@@ -144,6 +148,12 @@ lattice_status lattice__enclosure_take(struct lattice__enclosure *enclosure, int
         return lattice__fail(error,
                              result->is_users_fault ? LATTICE_ERR_INVALID : LATTICE_ERR_SYSTEM, "",
                              "%s", result->failure);
+    if (result->has_container) {
+        lattice__control_receive(report, &(char){ 0 }, 1, files);
+        if (files[0] < 0)
+            return lattice__fail(error, LATTICE_ERR_SYSTEM, "", "the process that prepares it died");
+        replace(&enclosure->container, files[0]);
+    }
     if (result->has_namespace)
         replace(&enclosure->mounts, lattice__move_fd(&mounts));
     if (result->has_namespace && getuid() != 0)
@@ -169,8 +179,10 @@ lattice_status lattice__enclosure_enter(const struct lattice__enclosure *enclosu
 {
     if ((enclosure->network >= 0 && setns(enclosure->network, CLONE_NEWNET) != 0) ||
         (enclosure->users >= 0 && setns(enclosure->users, CLONE_NEWUSER) != 0) ||
-        (enclosure->mounts >= 0 && setns(enclosure->mounts, CLONE_NEWNS) != 0))
+        (enclosure->mounts >= 0 && enclosure->container < 0 && setns(enclosure->mounts, CLONE_NEWNS) != 0))
         return lattice__fail_errno(error, errno, "", "cannot enter the job's namespaces");
+    if (enclosure->container >= 0 && !lattice__entry_reserve())
+        return lattice__fail_errno(error, errno, "", "cannot give up privileges");
     /* A setuid program would trust files that the user has put in its way. */
     if (enclosure->has_users_mounts && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
         return lattice__fail_errno(error, errno, "", "cannot give up privileges");
@@ -179,7 +191,7 @@ lattice_status lattice__enclosure_enter(const struct lattice__enclosure *enclosu
 
 bool lattice__enclosure_move_above(struct lattice__enclosure *enclosure, int least)
 {
-    int *all[] = { &enclosure->users, &enclosure->mounts, &enclosure->network };
+    int *all[] = { &enclosure->users, &enclosure->mounts, &enclosure->network, &enclosure->container };
     for (size_t i = 0; i < ARRAY_LENGTH(all); i++) {
         if (*all[i] < 0 || *all[i] >= least)
             continue;
@@ -196,4 +208,5 @@ void lattice__enclosure_close(struct lattice__enclosure *enclosure)
     replace(&enclosure->users, -1);
     replace(&enclosure->mounts, -1);
     replace(&enclosure->network, -1);
+    replace(&enclosure->container, -1);
 }

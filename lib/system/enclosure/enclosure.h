@@ -10,9 +10,10 @@
 
 struct lattice__enclosure {
     int users, mounts, network; /* -1 for the node's own. */
+    int container; /* The mount namespace of one, or -1. `mounts` is then only for steps without it. */
     bool has_users_mounts, hides_files;
 };
-#define LATTICE__NO_ENCLOSURE ((struct lattice__enclosure){ -1, -1, -1 })
+#define LATTICE__NO_ENCLOSURE ((struct lattice__enclosure){ -1, -1, -1, -1 })
 
 /* Accepts NULL. */
 bool lattice__setup_needs_preparer(const PB(Setup) *setup);
@@ -31,7 +32,8 @@ lattice_status lattice__enclosure_take(struct lattice__enclosure *enclosure, int
 lattice_status lattice__enclosure_add_network(struct lattice__enclosure *enclosure,
                                               const char *path, lattice_error *error);
 
-/* For a process of one thread, which must then give up root before it opens any path. */
+/* For a process of one thread, which must then give up root before it opens any path. With a
+ * container it stays among the node's files, and goes on as container/entry.h says. */
 lattice_status lattice__enclosure_enter(const struct lattice__enclosure *enclosure,
                                         lattice_error *error);
 /* Gives its descriptors numbers from `least` on. False leaves the cause in errno. */

@@ -8,3 +8,4 @@ service_sources += files(
   'targets.c',
   'uenvs.c',
 )
+subdir('container')

@@ -2,13 +2,13 @@
 
 #include <errno.h>
 #include <sched.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
 #include "system/enclosure/calls.h"
+#include "system/enclosure/container/container.h"
 #include "system/enclosure/filesystems.h"
+#include "system/enclosure/rights.h"
 #include "system/enclosure/targets.h"
 #include "system/enclosure/uenvs.h"
 #include "system/os/file.h"
@@ -20,23 +20,17 @@ static bool is_mounted(const PB(Scratch) *scratch)
 
 bool lattice__setup_has_mounts(const PB(Setup) *setup)
 {
-    return setup && (setup->n_mounts || setup->n_uenvs || is_mounted(setup->scratch));
+    return setup && (setup->n_mounts || setup->n_uenvs || setup->container || is_mounted(setup->scratch));
 }
 
-static bool write_setting(const char *path, const char *text)
+/* `users` is the job's, or -1. */
+static bool get_user_namespace(int users)
 {
-    OWNED(close) int fd = open(path, O_WRONLY | O_CLOEXEC);
-    return fd >= 0 && lattice__write_all(fd, text, strlen(text));
-}
-
-static bool make_user_namespace(void)
-{
-    char users[40], groups[40];
-    snprintf(users, sizeof(users), "%u %u 1", getuid(), getuid());
-    snprintf(groups, sizeof(groups), "%u %u 1", getgid(), getgid());
-    return unshare(CLONE_NEWUSER) == 0 && write_setting("/proc/self/setgroups", "deny") &&
-           write_setting("/proc/self/uid_map", users) &&
-           write_setting("/proc/self/gid_map", groups);
+    uid_t uid = getuid();
+    gid_t gid = getgid();
+    if (users >= 0)
+        return setns(users, CLONE_NEWUSER) == 0;
+    return unshare(CLONE_NEWUSER) == 0 && lattice__rights_map(uid, uid, gid, gid);
 }
 
 /* What the node mounts later still arrives, and nothing goes back. */
@@ -74,16 +68,19 @@ static lattice_status open_mount(const PB(Setup) *setup, const PB(Mount) *mount,
 }
 
 lattice_status lattice__mounts_make(struct lattice__arena *arena, const PB(Setup) *setup,
-                                    const PB(Identity) *user, int base, PB(Preparation) *result,
+                                    const PB(Identity) *user, const struct lattice__enclosure *base, PB(Preparation) *result, int *container_namespace,
                                     lattice_error *error)
 {
-    if (getuid() != 0 && !(make_user_namespace() && leave_node())) {
+    if (getuid() != 0 && !(get_user_namespace(base->users) && leave_node())) {
         lattice__describe_errno(error, errno, "Run the cluster as root.",
                                 "the node's agent is not root, and gets no user namespace");
         return LATTICE_ERR_INVALID;
     }
     if (getuid() == 0 && !leave_node())
         return lattice__fail_errno(error, errno, "", "cannot make a mount namespace");
+    struct lattice__container container = { arena, setup->container, user };
+    if (setup->container)
+        TRY(lattice__container_begin(&container, error));
     if (is_mounted(setup->scratch))
         TRY(mount_scratch(setup->scratch, user, error));
 
@@ -96,7 +93,7 @@ lattice_status lattice__mounts_make(struct lattice__arena *arena, const PB(Setup
         TRY(lattice__uenvs_open(arena, setup, user, loose, result, error));
     for (size_t i = 0; i < setup->n_mounts; i++)
         TRY(open_mount(setup, setup->mounts[i], user, &loose[setup->n_uenvs + i], error));
-    if (base >= 0 && (setns(base, CLONE_NEWNS) != 0 || unshare(CLONE_NEWNS) != 0))
+    if (base->mounts >= 0 && (setns(base->mounts, CLONE_NEWNS) != 0 || unshare(CLONE_NEWNS) != 0))
         return lattice__fail_errno(error, errno, "", "cannot copy the job's mounts");
 
     struct lattice__targets targets = { user };
@@ -107,5 +104,13 @@ lattice_status lattice__mounts_make(struct lattice__arena *arena, const PB(Setup
     }
     result->hides_files = targets.hides_files;
     result->has_namespace = true;
-    return lattice__targets_seal(&targets, error);
+    TRY(lattice__targets_seal(&targets, error));
+    if (!setup->container)
+        return LATTICE_OK;
+
+    for (size_t i = 0; i < setup->n_uenvs; i++)
+        TRY(lattice__container_add(&container, loose[i].target, loose[i].target, false, false, error));
+    TRY(lattice__container_share(arena, setup, setup->container, error));
+    *container_namespace = container.namespace;
+    return lattice__container_finish(&container, result, error);
 }

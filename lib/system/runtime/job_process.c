@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "system/enclosure/container/entry.h"
 #include "system/os/file.h"
 #include "system/runtime/job_arguments.h"
 #include "system/runtime/job_environment.h"
@@ -25,29 +26,42 @@ struct program {
     char pid_variable[40], script_by_descriptor[32];
 };
 
-static lattice_status enter_directory(const PB(Launch) *launch, lattice_error *error)
+static lattice_status enter_directory(const char *wanted, const char *fallback, lattice_error *error)
 {
-    if (chdir(launch->working_dir) == 0)
+    if (chdir(wanted) == 0)
         return LATTICE_OK;
-    lattice__describe_errno(error, errno, "", "cannot enter the directory %s", launch->working_dir);
-    if (!*launch->fallback_dir || chdir(launch->fallback_dir) != 0)
+    lattice__describe_errno(error, errno, "", "cannot enter the directory %s", wanted);
+    if (!*fallback || chdir(fallback) != 0)
         return LATTICE_ERR_SYSTEM;
-    dprintf(STDERR_FILENO, "lattice: %s; going to %s instead\n", error->message,
-            launch->fallback_dir);
+    dprintf(STDERR_FILENO, "lattice: %s; going to %s instead\n", error->message, fallback);
     return LATTICE_OK;
 }
 
-static lattice_status settle_in(const PB(SupervisorOrder) *order, lattice_error *error)
+static lattice_status enter_container(const struct lattice__job_site *job, lattice_error *error)
 {
+    const PB(Launch) *launch = job->order->launch;
+    bool is_on_node = access(launch->working_dir, X_OK) == 0;
+    if (!lattice__entry_use(job->enclosure.container))
+        return lattice__fail_errno(error, errno, "", "cannot enter the container");
+    return enter_directory(launch->working_dir,
+                           is_on_node ? job->order->setup->container->working_dir : launch->fallback_dir, error);
+}
+
+static lattice_status settle_in(const struct lattice__job_site *job, lattice_error *error)
+{
+    const PB(SupervisorOrder) *order = job->order;
+    bool has_container = job->enclosure.container >= 0;
     const PB(Launch) *launch = order->launch;
     lattice_status status = lattice__job_open_outputs(launch, error);
     /* An output file usually cannot be made because the directory is missing, so say that. */
-    if (status == LATTICE_OK || access(launch->working_dir, X_OK) != 0)
-        TRY(enter_directory(launch, error));
+    if (!has_container && (status == LATTICE_OK || access(launch->working_dir, X_OK) != 0))
+        TRY(enter_directory(launch->working_dir, launch->fallback_dir, error));
     TRY(status);
     for (size_t i = 0; i < order->setup->n_notices; i++)
         dprintf(STDERR_FILENO, "lattice: %s\n", order->setup->notices[i]);
     TRY(lattice__job_open_input(launch, error));
+    if (has_container)
+        TRY(enter_container(job, error));
     lattice__job_set_limits(launch);
     return LATTICE_OK;
 }
@@ -71,17 +85,14 @@ static void keep_script_within_reach(struct program *program, int script_fd)
 }
 
 /* Output paths are opened before the exec, and one could name a descriptor through /proc. */
-static void close_all_but(int one, int other)
+static void close_all_but(int one, int other, int third)
 {
-    unsigned next = STDERR_FILENO + 1;
-    const int kept[] = { LESSER(one, other), GREATER(one, other) };
-    for (size_t i = 0; i < ARRAY_LENGTH(kept); i++) {
-        if (kept[i] < 0)
-            continue;
-        close_range(next, (unsigned)kept[i] - 1, 0);
-        next = (unsigned)kept[i] + 1;
+    int highest = GREATER(GREATER(one, other), third);
+    for (int fd = STDERR_FILENO + 1; fd < highest; fd++) {
+        if (fd != one && fd != other && fd != third)
+            close(fd);
     }
-    close_range(next, ~0U, 0);
+    close_range((unsigned)highest + 1, ~0U, 0);
 }
 
 static _Noreturn void run_child(const struct lattice__job_site *job, struct program *program,
@@ -95,8 +106,8 @@ static _Noreturn void run_child(const struct lattice__job_site *job, struct prog
     int exit_code = EXIT_NOT_STARTED;
     int script_fd = words->script ? open_script(*words->script) : -1;
     lattice_status status = lattice__job_enter(job, &error);
-    close_all_but(report_fd, script_fd);
-    if (status == LATTICE_OK && settle_in(job->order, &error) == LATTICE_OK) {
+    close_all_but(report_fd, script_fd, job->enclosure.container);
+    if (status == LATTICE_OK && settle_in(job, &error) == LATTICE_OK) {
         keep_script_within_reach(program, script_fd);
         snprintf(program->pid_variable, sizeof(program->pid_variable), "SLURM_TASK_PID=%d",
                  getpid());

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "system/enclosure/container/entry.h"
 #include "system/runtime/family.h"
 #include "system/runtime/job_environment.h"
 #include "system/runtime/step_setup.h"
@@ -40,11 +41,16 @@ static lattice_status run_step(const struct lattice__job_site *job, char **envir
 {
     const PB(SupervisorOrder) *order = job->order;
     char *argv[] = { order->step_program, NULL };
+    int container = job->enclosure.container;
+    if (container >= 0 && dup2(container, LATTICE__STEP_CONTAINER_FD) < 0)
+        return lattice__fail_errno(error, errno, "", "cannot pass the container on");
     /* The programs may be under a directory that the job's user cannot enter. */
     OWNED(close) int program = open(order->step_program, O_PATH | O_CLOEXEC);
     if (program < 0)
         return lattice__fail_errno(error, errno, "", "cannot run %s", order->step_program);
     TRY(lattice__job_enter(job, error));
+    if (container >= 0 && !lattice__entry_pass_on())
+        return lattice__fail_errno(error, errno, "", "cannot pass the container on");
     lattice__job_set_limits(order->launch);
     sigset_t relay;
     sigemptyset(&relay);
@@ -70,9 +76,10 @@ static bool arrange_files(const int files[LATTICE__STEP_FILE_COUNT],
             return false;
     }
     int highest = GREATER(GREATER(enclosure->users, enclosure->mounts),
-                          GREATER(enclosure->network, LATTICE__STEP_END_FD));
+                          GREATER(enclosure->network, enclosure->container));
+    highest = GREATER(highest, LATTICE__STEP_END_FD);
     for (int fd = LATTICE__STEP_END_FD + 1; fd < highest; fd++) {
-        if (fd != enclosure->users && fd != enclosure->mounts && fd != enclosure->network)
+        if (fd != enclosure->users && fd != enclosure->mounts && fd != enclosure->network && fd != enclosure->container)
             close(fd);
     }
     close_range((unsigned)highest + 1, ~0U, 0);

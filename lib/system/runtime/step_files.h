@@ -27,6 +27,10 @@ enum {
      * node's own network. One is to listen on, and the rest are for its children in the tree. */
     LATTICE__STEP_FIRST_SOCKET_FD = 6,
     LATTICE__STEP_SOCKET_COUNT = 1 + LATTICE__TREE_WIDTH,
+
+    /* Only if its ranks run in a container: that mount namespace. It then starts with the
+     * capabilities to enter it, and gives them up at once. */
+    LATTICE__STEP_CONTAINER_FD = LATTICE__STEP_FIRST_SOCKET_FD + LATTICE__STEP_SOCKET_COUNT,
 };
 
 /* Queued by the supervisor. Its value is a signal for this node's ranks. It starts out blocked. */

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "system/enclosure/container/container.h"
 #include "system/net/endpoint.h"
 #include "system/runtime/step_files.h"
 
@@ -38,8 +39,8 @@ static lattice_status add_to_order(PB(Setup) *setup, lattice_error *error)
     return LATTICE_OK;
 }
 
-/* Its uenvs cover the job's, and their variables take the place of those. */
-static lattice_status add_own_uenvs(struct lattice__job_site *job, struct lattice__arena *arena,
+/* Its uenvs cover the job's. Its container and its variables take the place of the job's. */
+static lattice_status add_own_software(struct lattice__job_site *job, struct lattice__arena *arena,
                                     const PB(Setup) *own, PB(Setup) *setup, lattice_error *error)
 {
     char **env = lattice__arena_calloc(arena, setup->n_env + 1, sizeof(char *));
@@ -53,8 +54,12 @@ static lattice_status add_own_uenvs(struct lattice__job_site *job, struct lattic
     setup->env = env;
     setup->n_env = count;
     setup->n_edits = 0;
-    if (!own || !own->n_uenvs)
+    lattice__close_at_exit(&job->enclosure.container);
+    job->enclosure.container = -1;
+    if (!own || (!own->n_uenvs && !own->container))
         return LATTICE_OK;
+    if (own->container)
+        TRY(lattice__container_share(arena, job->order->setup, own->container, error));
     OWNED(close) int report = -1;
     TRY(lattice__enclosure_prepare(&job->enclosure, own, job->order->launch->identity, &report,
                                    error));
@@ -86,13 +91,15 @@ lattice_status lattice__step_set_up(struct lattice__job_site *job, lattice_error
     setup.edits = jobs->edits;
     setup.n_edits = jobs->n_edits;
     setup.network_namespace = jobs->network_namespace;
+    setup.confinement = jobs->confinement;
+    /* A step's own is in its order already. */
+    setup.container = order->environment ? NULL : jobs->container;
     if (order->environment)
-        TRY(add_own_uenvs(job, &arena, order->setup, &setup, error));
+        TRY(add_own_software(job, &arena, order->setup, &setup, error));
     TRY(add_to_order(&setup, error));
-    if (job->enclosure.network < 0)
+    if (job->enclosure.network < 0 && job->enclosure.container < 0)
         return LATTICE_OK;
-    if (!lattice__enclosure_move_above(&job->enclosure,
-                                       LATTICE__STEP_FIRST_SOCKET_FD + LATTICE__STEP_SOCKET_COUNT))
-        return lattice__fail_errno(error, errno, "", "cannot make the step's sockets");
-    return make_sockets(order->address, error);
+    if (!lattice__enclosure_move_above(&job->enclosure, LATTICE__STEP_CONTAINER_FD + 1))
+        return lattice__fail_errno(error, errno, "", "cannot arrange the step's files");
+    return job->enclosure.network < 0 ? LATTICE_OK : make_sockets(order->address, error);
 }

@@ -1,1 +1,1 @@
-service_sources += files('cleanup.c', 'part.c', 'uenvs.c')
+service_sources += files('cleanup.c', 'containers.c', 'part.c', 'software.c')

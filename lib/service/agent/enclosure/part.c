@@ -25,6 +25,8 @@ static lattice_status open_part(struct lattice__agent *agent, lattice_error *err
     const char *chosen = config->scratch.dir;
     TRY(check_absolute("prologue.scripts", config->prologue.scripts, error));
     TRY(check_absolute("epilogue.scripts", config->epilogue.scripts, error));
+    TRY(check_absolute("containers.hooks", config->containers.hooks, error));
+    TRY(lattice__containers_check(config, error));
     TRY(check_absolute("scratch.dir", (const char *[]){ chosen, NULL }, error));
     struct lattice__arena *arena = &agent->service.arena;
     /* Nodes may share the directory. */
@@ -102,22 +104,28 @@ static void set_number(struct lattice__arena *arena, PB(Setup) *variables, const
         lattice__text_field(lattice__arena_format(arena, "%" PRIu64, number)));
 }
 
-/* They run as root, so they get no text that the job's user has chosen. */
-static PB(Setup) describe_job(const struct lattice__attempt *attempt, const PB(Scratch) *scratch,
-                              struct lattice__arena *arena)
+char *lattice__attempt_join_gpus(const struct lattice__attempt *attempt, struct lattice__arena *arena)
 {
     const PB(Launch) *launch = attempt->launch;
     OWNED(lattice__buffer_clear) struct lattice__buffer gpus = { 0 };
     for (size_t i = 0; i < launch->n_gpu_uuids; i++)
         lattice__buffer_format(&gpus, "%s%s", i ? "," : "", launch->gpu_uuids[i]);
     arena->failed |= gpus.failed;
+    return lattice__text_field(lattice__arena_strdup(arena, lattice__text_field(gpus.data)));
+}
+
+/* They run as root, so they get no text that the job's user has chosen. */
+static PB(Setup) describe_job(const struct lattice__attempt *attempt, const PB(Scratch) *scratch,
+                              struct lattice__arena *arena)
+{
+    const PB(Launch) *launch = attempt->launch;
     const char *const texts[][2] = {
         { "PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin" },
         { "LATTICE_NODE", attempt->agent->config.name },
         { "LATTICE_JOB_USER", launch->identity->user },
         { "SLURM_JOB_USER", launch->identity->user },
         { "LATTICE_JOB_TENANT", launch->tenant },
-        { "LATTICE_GPU_UUIDS", lattice__text_field(gpus.data) },
+        { "LATTICE_GPU_UUIDS", lattice__attempt_join_gpus(attempt, arena) },
         { "LATTICE_SCRATCH_DIR", scratch ? scratch->directory : "" },
         { LATTICE__ATTEMPT_VARIABLE, attempt->directory },
     };
@@ -157,7 +165,7 @@ static void furnish(struct lattice__attempt *attempt, struct lattice__arena *are
         return;
     /* The images' part has admitted the job, so only memory can be lacking. */
     bool is_waiting = false;
-    if (lattice__setup_add_uenvs(attempt, attempt->launch->software, arena, setup, &is_waiting,
+    if (lattice__setup_add_software(attempt, attempt->launch->software, arena, setup, &is_waiting,
                                  NULL) != LATTICE_OK ||
         is_waiting)
         arena->failed = true;

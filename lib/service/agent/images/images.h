@@ -11,6 +11,7 @@ enum lattice__image_kind {
 
 struct lattice__image {
     const char *digest;
+    const char *exact_name; /* HOST/REPOSITORY@DIGEST. */
     /* A SquashFS file, or an unpacked root. Jobs share it, so it must not be written to. All of it
      * is the agent's, all may read it, and it has no device or setuid bit. */
     const char *path;

@@ -3,8 +3,10 @@
 #include "service/agent/enclosure/enclosure.h"
 #include "service/agent/images/images.h"
 
-static void add_notice(struct lattice__arena *arena, PB(Setup) *setup, const char *notice)
+void lattice__setup_add_notice(struct lattice__arena *arena, PB(Setup) *setup, const char *notice)
 {
+    if (!*lattice__text_field(notice))
+        return;
     char **notices = lattice__arena_calloc(arena, setup->n_notices + 1, sizeof(char *));
     if (!notices)
         return;
@@ -36,16 +38,17 @@ static lattice_status add_uenv(struct lattice__attempt *attempt, char *name,
         return LATTICE_OK;
     uenv->file = lattice__text_field(image->path);
     uenv->meta_file = lattice__text_field(image->meta_path);
-    if (*lattice__text_field(image->notice))
-        add_notice(arena, setup, image->notice);
+    lattice__setup_add_notice(arena, setup, image->notice);
     return LATTICE_OK;
 }
 
-lattice_status lattice__setup_add_uenvs(struct lattice__attempt *attempt,
+lattice_status lattice__setup_add_software(struct lattice__attempt *attempt,
                                         const PB(Software) *software, struct lattice__arena *arena,
                                         PB(Setup) *setup, bool *is_waiting, lattice_error *error)
 {
     setup->allows_users_images = attempt->agent->config.allows_users_uenvs;
+    if (software && *software->image)
+        TRY(lattice__setup_add_container(attempt, software, arena, setup, is_waiting, error));
     if (!software || (!*software->uenv && !*software->tools_uenv))
         return LATTICE_OK;
     setup->uenvs = lattice__arena_calloc(arena, 2, sizeof(void *));

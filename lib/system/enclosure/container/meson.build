@@ -1,0 +1,8 @@
+service_sources += files(
+  'container.c',
+  'entry.c',
+  'root.c',
+  'runtimes.c',
+  'tools.c',
+  'workshop.c',
+)
