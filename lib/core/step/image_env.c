@@ -12,8 +12,17 @@ enum {
 static bool is_jobs(const char *variable)
 {
     static const char *const prefixes[] = {
-        "HOME=",    "USER=",  "LOGNAME=", "PWD=",  "HOSTNAME=", "TERM=",
-        "LATTICE_", "SLURM_", "PMI_",     "CUDA_VISIBLE_DEVICES=", "ROCR_VISIBLE_DEVICES=",
+        "HOME=",
+        "USER=",
+        "LOGNAME=",
+        "PWD=",
+        "HOSTNAME=",
+        "TERM=",
+        "LATTICE_",
+        "SLURM_",
+        "PMI_",
+        "CUDA_VISIBLE_DEVICES=",
+        "ROCR_VISIBLE_DEVICES=",
         "NVIDIA_VISIBLE_DEVICES=",
     };
     for (size_t i = 0; i < ARRAY_LENGTH(prefixes); i++) {

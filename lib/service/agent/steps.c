@@ -81,8 +81,8 @@ static bool carry_out(struct lattice__agent *agent, const PB(StepOrder) *order, 
     PB(Setup) own = PB_INIT(SETUP);
     bool is_waiting = false;
     lattice_error error;
-    if (lattice__setup_add_software(attempt, order->environment, &arena, &own, &is_waiting, &error) !=
-        LATTICE_OK)
+    if (lattice__setup_add_software(attempt, order->environment, &arena, &own, &is_waiting,
+                                    &error) != LATTICE_OK)
         return lattice__agent_step_answer(agent, order->id, 0, error.message);
     if (is_waiting)
         return false;

@@ -42,7 +42,8 @@ static void call_access(void *userdata)
     call->number = access(call->path, F_OK) == 0 ? 0 : errno;
 }
 
-static int call_with_path(const struct lattice__runner *runner, void (*task)(void *), const char *path)
+static int call_with_path(const struct lattice__runner *runner, void (*task)(void *),
+                          const char *path)
 {
     struct path_call call = { path };
     lattice__insider_call(runner->insider, task, &call);
@@ -204,7 +205,8 @@ static void fail_wireup(int64_t rank, int exit_code, const char *why, void *user
 static void find_shell(struct lattice__runner *runner, char **argv)
 {
     if (*argv[0] != '/' || !lattice__text_ends_with(argv[0], "sh") || strchr(argv[0], '.') ||
-        (argv[1] && strcmp(argv[1], "-l") != 0) || call_with_path(runner, call_access, argv[0]) == 0)
+        (argv[1] && strcmp(argv[1], "-l") != 0) ||
+        call_with_path(runner, call_access, argv[0]) == 0)
         return;
     lattice__outlet_notify(runner, "the image has no %s; running /bin/sh instead", argv[0]);
     argv[0] = "/bin/sh";

@@ -56,8 +56,8 @@ static void send_report(int report, const PB(Preparation) *result, int container
         lattice__control_send(report, "", 1, &container, 1);
 }
 
-static _Noreturn void prepare(const struct lattice__enclosure *base, const PB(Setup) *setup, const PB(Identity) *user,
-                              int report)
+static _Noreturn void prepare(const struct lattice__enclosure *base, const PB(Setup) *setup,
+                              const PB(Identity) *user, int report)
 {
     prctl(PR_SET_NAME, "lattice-prepare");
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -151,7 +151,8 @@ lattice_status lattice__enclosure_take(struct lattice__enclosure *enclosure, int
     if (result->has_container) {
         lattice__control_receive(report, &(char){ 0 }, 1, files);
         if (files[0] < 0)
-            return lattice__fail(error, LATTICE_ERR_SYSTEM, "", "the process that prepares it died");
+            return lattice__fail(error, LATTICE_ERR_SYSTEM, "",
+                                 "the process that prepares it died");
         replace(&enclosure->container, files[0]);
     }
     if (result->has_namespace)
@@ -179,7 +180,8 @@ lattice_status lattice__enclosure_enter(const struct lattice__enclosure *enclosu
 {
     if ((enclosure->network >= 0 && setns(enclosure->network, CLONE_NEWNET) != 0) ||
         (enclosure->users >= 0 && setns(enclosure->users, CLONE_NEWUSER) != 0) ||
-        (enclosure->mounts >= 0 && enclosure->container < 0 && setns(enclosure->mounts, CLONE_NEWNS) != 0))
+        (enclosure->mounts >= 0 && enclosure->container < 0 &&
+         setns(enclosure->mounts, CLONE_NEWNS) != 0))
         return lattice__fail_errno(error, errno, "", "cannot enter the job's namespaces");
     if (enclosure->container >= 0 && !lattice__entry_reserve())
         return lattice__fail_errno(error, errno, "", "cannot give up privileges");
@@ -191,7 +193,8 @@ lattice_status lattice__enclosure_enter(const struct lattice__enclosure *enclosu
 
 bool lattice__enclosure_move_above(struct lattice__enclosure *enclosure, int least)
 {
-    int *all[] = { &enclosure->users, &enclosure->mounts, &enclosure->network, &enclosure->container };
+    int *all[] = { &enclosure->users, &enclosure->mounts, &enclosure->network,
+                   &enclosure->container };
     for (size_t i = 0; i < ARRAY_LENGTH(all); i++) {
         if (*all[i] < 0 || *all[i] >= least)
             continue;

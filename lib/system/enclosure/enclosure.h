@@ -10,7 +10,8 @@
 
 struct lattice__enclosure {
     int users, mounts, network; /* -1 for the node's own. */
-    int container; /* The mount namespace of one, or -1. `mounts` is then only for steps without it. */
+    int container; /* The mount namespace of one, or -1. `mounts` is then only for steps without it.
+                    */
     bool has_users_mounts, hides_files;
 };
 #define LATTICE__NO_ENCLOSURE ((struct lattice__enclosure){ -1, -1, -1, -1 })

@@ -20,7 +20,8 @@ static bool is_mounted(const PB(Scratch) *scratch)
 
 bool lattice__setup_has_mounts(const PB(Setup) *setup)
 {
-    return setup && (setup->n_mounts || setup->n_uenvs || setup->container || is_mounted(setup->scratch));
+    return setup &&
+           (setup->n_mounts || setup->n_uenvs || setup->container || is_mounted(setup->scratch));
 }
 
 /* `users` is the job's, or -1. */
@@ -68,7 +69,8 @@ static lattice_status open_mount(const PB(Setup) *setup, const PB(Mount) *mount,
 }
 
 lattice_status lattice__mounts_make(struct lattice__arena *arena, const PB(Setup) *setup,
-                                    const PB(Identity) *user, const struct lattice__enclosure *base, PB(Preparation) *result, int *container_namespace,
+                                    const PB(Identity) *user, const struct lattice__enclosure *base,
+                                    PB(Preparation) *result, int *container_namespace,
                                     lattice_error *error)
 {
     if (getuid() != 0 && !(get_user_namespace(base->users) && leave_node())) {
@@ -109,7 +111,8 @@ lattice_status lattice__mounts_make(struct lattice__arena *arena, const PB(Setup
         return LATTICE_OK;
 
     for (size_t i = 0; i < setup->n_uenvs; i++)
-        TRY(lattice__container_add(&container, loose[i].target, loose[i].target, false, false, error));
+        TRY(lattice__container_add(&container, loose[i].target, loose[i].target, false, false,
+                                   error));
     TRY(lattice__container_share(arena, setup, setup->container, error));
     *container_namespace = container.namespace;
     return lattice__container_finish(&container, result, error);

@@ -26,7 +26,8 @@ struct program {
     char pid_variable[40], script_by_descriptor[32];
 };
 
-static lattice_status enter_directory(const char *wanted, const char *fallback, lattice_error *error)
+static lattice_status enter_directory(const char *wanted, const char *fallback,
+                                      lattice_error *error)
 {
     if (chdir(wanted) == 0)
         return LATTICE_OK;
@@ -43,8 +44,9 @@ static lattice_status enter_container(const struct lattice__job_site *job, latti
     bool is_on_node = access(launch->working_dir, X_OK) == 0;
     if (!lattice__entry_use(job->enclosure.container))
         return lattice__fail_errno(error, errno, "", "cannot enter the container");
-    return enter_directory(launch->working_dir,
-                           is_on_node ? job->order->setup->container->working_dir : launch->fallback_dir, error);
+    return enter_directory(
+        launch->working_dir,
+        is_on_node ? job->order->setup->container->working_dir : launch->fallback_dir, error);
 }
 
 static lattice_status settle_in(const struct lattice__job_site *job, lattice_error *error)

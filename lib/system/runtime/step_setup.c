@@ -41,7 +41,7 @@ static lattice_status add_to_order(PB(Setup) *setup, lattice_error *error)
 
 /* Its uenvs cover the job's. Its container and its variables take the place of the job's. */
 static lattice_status add_own_software(struct lattice__job_site *job, struct lattice__arena *arena,
-                                    const PB(Setup) *own, PB(Setup) *setup, lattice_error *error)
+                                       const PB(Setup) *own, PB(Setup) *setup, lattice_error *error)
 {
     char **env = lattice__arena_calloc(arena, setup->n_env + 1, sizeof(char *));
     if (!env)

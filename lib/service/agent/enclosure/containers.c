@@ -157,7 +157,8 @@ lattice_status lattice__setup_add_container(struct lattice__attempt *attempt,
         return lattice__fail_nomem(error);
     container->root = lattice__text_field(image->path);
     container->reference = lattice__text_field(image->exact_name);
-    container->working_dir = lattice__text_field(*image->working_dir == '/' ? image->working_dir : "/");
+    container->working_dir =
+        lattice__text_field(*image->working_dir == '/' ? image->working_dir : "/");
     container->edits = lattice__image_edits(arena, image->env, LATTICE__CONTAINER_TOOLS "/bin",
                                             &container->n_edits);
     add_sites_part(attempt, arena, container);

@@ -1,4 +1,5 @@
-/* The agent's side of uenvs, containers, scratch space and the site's scripts. Supervisors do the work. */
+/* The agent's side of uenvs, containers, scratch space and the site's scripts. Supervisors do the
+ * work. */
 #ifndef LATTICE_SERVICE_AGENT_ENCLOSURE_ENCLOSURE_H
 #define LATTICE_SERVICE_AGENT_ENCLOSURE_ENCLOSURE_H
 
@@ -22,7 +23,8 @@ static inline bool lattice__has_scripts(const struct lattice__site_scripts_confi
 bool lattice__attempt_is_prepared_first(const struct lattice__attempt *attempt);
 
 /* With commas. Lack of memory sets `arena->failed`. */
-char *lattice__attempt_join_gpus(const struct lattice__attempt *attempt, struct lattice__arena *arena);
+char *lattice__attempt_join_gpus(const struct lattice__attempt *attempt,
+                                 struct lattice__arena *arena);
 
 /* software.c */
 
@@ -31,16 +33,19 @@ void lattice__setup_add_notice(struct lattice__arena *arena, PB(Setup) *setup, c
 /* `software` may be NULL. While an image is fetched this sets
  * `*is_waiting`, and the setup is not whole: ask again when the agent reconciles. */
 lattice_status lattice__setup_add_software(struct lattice__attempt *attempt,
-                                        const PB(Software) *software, struct lattice__arena *arena,
-                                        PB(Setup) *setup, bool *is_waiting, lattice_error *error);
+                                           const PB(Software) *software,
+                                           struct lattice__arena *arena, PB(Setup) *setup,
+                                           bool *is_waiting, lattice_error *error);
 
 /* containers.c */
 
-lattice_status lattice__containers_check(const struct lattice__agent_config *config, lattice_error *error);
+lattice_status lattice__containers_check(const struct lattice__agent_config *config,
+                                         lattice_error *error);
 /* The same, for `software` that has an image. */
 lattice_status lattice__setup_add_container(struct lattice__attempt *attempt,
-                                        const PB(Software) *software, struct lattice__arena *arena,
-                                        PB(Setup) *setup, bool *is_waiting, lattice_error *error);
+                                            const PB(Software) *software,
+                                            struct lattice__arena *arena, PB(Setup) *setup,
+                                            bool *is_waiting, lattice_error *error);
 
 /* cleanup.c: what a supervisor that died has left undone. */
 

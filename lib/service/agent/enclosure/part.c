@@ -104,7 +104,8 @@ static void set_number(struct lattice__arena *arena, PB(Setup) *variables, const
         lattice__text_field(lattice__arena_format(arena, "%" PRIu64, number)));
 }
 
-char *lattice__attempt_join_gpus(const struct lattice__attempt *attempt, struct lattice__arena *arena)
+char *lattice__attempt_join_gpus(const struct lattice__attempt *attempt,
+                                 struct lattice__arena *arena)
 {
     const PB(Launch) *launch = attempt->launch;
     OWNED(lattice__buffer_clear) struct lattice__buffer gpus = { 0 };
@@ -166,7 +167,7 @@ static void furnish(struct lattice__attempt *attempt, struct lattice__arena *are
     /* The images' part has admitted the job, so only memory can be lacking. */
     bool is_waiting = false;
     if (lattice__setup_add_software(attempt, attempt->launch->software, arena, setup, &is_waiting,
-                                 NULL) != LATTICE_OK ||
+                                    NULL) != LATTICE_OK ||
         is_waiting)
         arena->failed = true;
     add_scratch(attempt, arena, setup);

@@ -43,8 +43,9 @@ static lattice_status add_uenv(struct lattice__attempt *attempt, char *name,
 }
 
 lattice_status lattice__setup_add_software(struct lattice__attempt *attempt,
-                                        const PB(Software) *software, struct lattice__arena *arena,
-                                        PB(Setup) *setup, bool *is_waiting, lattice_error *error)
+                                           const PB(Software) *software,
+                                           struct lattice__arena *arena, PB(Setup) *setup,
+                                           bool *is_waiting, lattice_error *error)
 {
     setup->allows_users_images = attempt->agent->config.allows_users_uenvs;
     if (software && *software->image)

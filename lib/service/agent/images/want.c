@@ -94,8 +94,9 @@ lattice_status lattice__want_describe(struct lattice__want *want, const PB(Store
     take_digest(want, record->digest);
     want->image = (struct lattice__image){
         .digest = record->digest,
-        .exact_name = lattice__arena_format(arena, "%s/%s@%s", lattice__text_field(want->reference.host),
-                                            lattice__text_field(want->reference.repository), record->digest),
+        .exact_name =
+            lattice__arena_format(arena, "%s/%s@%s", lattice__text_field(want->reference.host),
+                                  lattice__text_field(want->reference.repository), record->digest),
         .path = lattice__arena_format(arena, "%s/%s", directory.text,
                                       is_uenv ? LATTICE__IMAGE_SQUASHFS : LATTICE__IMAGE_ROOT),
         .meta_path = record->has_meta

@@ -112,8 +112,8 @@ static bool make_entry(const struct lattice__container *container, int directory
     const PB(Identity) *maker =
         has_own_root(container) && parent.st_dev == root.st_dev ? NULL : container->user;
     lattice__rights_borrow(maker);
-    int result = is_directory ? mkdirat(directory, name, 0755)
-                              : mknodat(directory, name, S_IFREG | 0644, 0);
+    int result =
+        is_directory ? mkdirat(directory, name, 0755) : mknodat(directory, name, S_IFREG | 0644, 0);
     lattice__rights_return(maker);
     return result == 0 || errno == EEXIST;
 }
@@ -178,8 +178,8 @@ static lattice_status attach_all(struct lattice__container *container, lattice_e
     return LATTICE_OK;
 }
 
-static lattice_status add_edits(const struct lattice__container *container,
-                                PB(Preparation) *result, lattice_error *error)
+static lattice_status add_edits(const struct lattice__container *container, PB(Preparation) *result,
+                                lattice_error *error)
 {
     const PB(Container) *order = container->order;
     PB(VariableEdit) **edits = lattice__arena_calloc(

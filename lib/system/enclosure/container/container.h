@@ -2,7 +2,8 @@
  * hooks, and is then done: the job's mounts are added through descriptors, and its processes enter
  * it as they would any other namespace. So a runtime never sees a user's words or variables.
  *
- * A container is filled by a preparer, which then exits. INVALID means that the user is at fault. */
+ * A container is filled by a preparer, which then exits. INVALID means that the user is at fault.
+ */
 #ifndef LATTICE_SYSTEM_ENCLOSURE_CONTAINER_CONTAINER_H
 #define LATTICE_SYSTEM_ENCLOSURE_CONTAINER_CONTAINER_H
 

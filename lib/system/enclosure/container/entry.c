@@ -52,7 +52,8 @@ bool lattice__entry_was_passed_on(void)
 
 bool lattice__entry_use(int container)
 {
-    bool is_inside = keep_only(NEEDED) && unshare(CLONE_FS) == 0 && setns(container, CLONE_NEWNS) == 0;
+    bool is_inside =
+        keep_only(NEEDED) && unshare(CLONE_FS) == 0 && setns(container, CLONE_NEWNS) == 0;
     int cause = errno;
     if (!lattice__entry_waive())
         return false;

@@ -116,6 +116,9 @@ lattice_status lattice__container_root_make(const char *image, const PB(Identity
         OWNED(close) int point = -1;
         TRY(open_directory(root, points[i], &point, error));
     }
+    /* runc gives a tmpfs the mode of the directory that it covers. */
+    if (fchmodat(root, "tmp", 01777, 0) != 0)
+        return lattice__fail_errno(error, errno, "", "cannot open the container's /tmp to all");
     TRY(open_directory(root, "etc", &etc, error));
     TRY(put_user(root, etc, user, error));
     TRY(put_hosts(etc, error));

@@ -10,7 +10,7 @@
 #define LATTICE__CONTAINER_PROGRAM LATTICE__CONTAINER_TOOLS "/nothing"
 
 /* With the user's account, and the node's files for looking hosts up. */
-lattice_status lattice__container_root_make(const char *image,
-                                            const PB(Identity) *user, lattice_error *error);
+lattice_status lattice__container_root_make(const char *image, const PB(Identity) *user,
+                                            lattice_error *error);
 
 #endif

@@ -20,6 +20,8 @@
 #define PID_FILE LATTICE__WORKSHOP "/pid"
 #define HOOKS LATTICE__WORKSHOP "/hooks"
 #define PODMANS LATTICE__WORKSHOP "/podman"
+#define PODMANS_RUNC LATTICE__WORKSHOP "/runc"
+#define RUNC_STATE LATTICE__WORKSHOP "/state"
 
 enum {
     EXIT_NOT_FOUND = 127,
@@ -31,7 +33,7 @@ DEFINE_OWNED(json_t, json_decref)
 struct command {
     struct lattice__arena *arena;
     const PB(Container) *order;
-    const PB(Identity) *user; /* NULL: it runs with the agent's rights. */
+    const PB(Identity) *user;     /* NULL: it runs with the agent's rights. */
     struct lattice__buffer words; /* Pointers. */
     int errors;                   /* A file of what it has said. */
 };
@@ -42,8 +44,8 @@ static void add_words(struct command *command, const char *const *words, size_t 
         lattice__buffer_append(&command->words, words, count * sizeof(*words));
 }
 
-#define ADD(command, ...)                                        \
-    add_words(command, (const char *const[]){ __VA_ARGS__ },     \
+#define ADD(command, ...)                                    \
+    add_words(command, (const char *const[]){ __VA_ARGS__ }, \
               sizeof((const char *const[]){ __VA_ARGS__ }) / sizeof(char *))
 
 static void add_sites_options(struct command *command)
@@ -79,8 +81,8 @@ static lattice_status complain(const struct command *command, int status, lattic
     const char *program = command->order->program;
     char text[4096] = "";
     off_t end = lseek(command->errors, 0, SEEK_END);
-    ssize_t size = pread(command->errors, text, sizeof(text) - 1,
-                         GREATER(end - (off_t)sizeof(text) + 1, 0));
+    ssize_t size =
+        pread(command->errors, text, sizeof(text) - 1, GREATER(end - (off_t)sizeof(text) + 1, 0));
     while (size > 0 && text[size - 1] == '\n')
         text[--size] = '\0';
     char *line = strrchr(text, '\n') ? strrchr(text, '\n') + 1 : text;
@@ -160,15 +162,16 @@ static json_t *describe_bundle(const struct command *command)
     int failure = 0;
     for (size_t i = 0; i < order->n_site_mounts; i++) {
         const PB(Mount) *mount = order->site_mounts[i];
-        failure |= json_array_append_new(mounts, describe_mount("bind", mount->source, mount->target,
-                                                                mount->writable ? "rw" : "ro"));
+        failure |=
+            json_array_append_new(mounts, describe_mount("bind", mount->source, mount->target,
+                                                         mount->writable ? "rw" : "ro"));
     }
     for (size_t i = 0; i < order->n_hooks; i++)
         failure |= json_array_append_new(hooks, describe_hook(order->hooks[i]));
-    json_t *process = json_pack("{s:{s:i, s:i}, s:[s], s:[s,s], s:s, s:{}, s:b}", "user", "uid", 0,
-                                "gid", 0, "args", LATTICE__CONTAINER_PROGRAM, "env",
-                                visible_gpus(command), GPU_CAPABILITIES, "cwd", "/", "capabilities",
-                                "noNewPrivileges", true);
+    json_t *process =
+        json_pack("{s:{s:i, s:i}, s:[s], s:[s,s], s:s, s:{}, s:b}", "user", "uid", 0, "gid", 0,
+                  "args", LATTICE__CONTAINER_PROGRAM, "env", visible_gpus(command),
+                  GPU_CAPABILITIES, "cwd", "/", "capabilities", "noNewPrivileges", true);
     return json_pack("{s:s, s:{s:s}, s:o, s:o, s:{s:o}, s:{s:[{s:s}]}}", "ociVersion",
                      failure ? NULL : "1.0.2", "root", "path", LATTICE__CONTAINER_ROOT, "process",
                      process, "mounts", mounts, "hooks", "prestart", hooks, "linux", "namespaces",
@@ -178,21 +181,31 @@ static json_t *describe_bundle(const struct command *command)
 static lattice_status create_with_runc(struct command *command, lattice_error *error)
 {
     TRY(write_json(LATTICE__WORKSHOP "/config.json", describe_bundle(command), error));
-    ADD(command, command->order->program, "--root=" LATTICE__WORKSHOP "/state", "--rootless=true");
+    ADD(command, command->order->program, "--root=" RUNC_STATE, "--rootless=true");
     add_sites_options(command);
     ADD(command, "create", "--bundle=" LATTICE__WORKSHOP, "--pid-file=" PID_FILE,
         "--no-new-keyring", NAME);
     return run(command, error);
 }
 
+/* Its releases differ on the final s of one key. */
 static lattice_status configure_podman(const struct command *command, lattice_error *error)
 {
     static const char settings[] = "[engine]\n"
-                                   "runtime = \"runc\"\n"
-                                   "runtime_supports_nocgroups = [\"runc\", \"crun\"]\n"
+                                   "runtime_supports_nocgroup = [\"runc\"]\n"
+                                   "runtime_supports_nocgroups = [\"runc\"]\n"
                                    "[containers]\n"
                                    "default_sysctls = []\n"
                                    "keyring = false\n";
+    /* Told to make no cgroups, it passes on an option that only crun has. */
+    static const char runc[] =
+        "#!/bin/sh\n"
+        "for word do\n"
+        "  shift\n"
+        "  case $word in --cgroup-manager|disabled) ;; *) set -- \"$@\" \"$word\"; esac\n"
+        "done\n"
+        "exec runc --root=" RUNC_STATE " --rootless=true \"$@\"\n";
+    TRY(lattice__file_replace(PODMANS_RUNC, runc, strlen(runc), 0755, false, error));
     TRY(lattice__directory_make(HOOKS, 0755, error));
     TRY(lattice__file_replace(PODMANS ".conf", settings, strlen(settings), 0644, false, error));
     if (setenv("CONTAINERS_CONF", PODMANS ".conf", true) != 0)
@@ -211,7 +224,7 @@ static void add_podman(struct command *command)
     ADD(command, command->order->program, "--root=" PODMANS "/storage", "--runroot=" PODMANS "/run",
         "--tmpdir=" PODMANS "/tmp", "--network-config-dir=" PODMANS "/network",
         "--hooks-dir=" HOOKS, "--storage-driver=vfs", "--cgroup-manager=cgroupfs",
-        "--events-backend=none", "--runtime-flag=rootless=true");
+        "--events-backend=none", "--runtime=" PODMANS_RUNC);
 }
 
 static lattice_status create_with_podman(struct command *command, lattice_error *error)
@@ -220,14 +233,15 @@ static lattice_status create_with_podman(struct command *command, lattice_error 
     TRY(configure_podman(command, error));
     add_podman(command);
     ADD(command, "create", "--name=" NAME, "--pidfile=" PID_FILE, "--cgroups=disabled",
-        "--network=host", "--pid=host", "--ipc=host", "--uts=host", "--cgroupns=host", "--dns=none",
-        "--no-hosts", "--log-driver=none", "--ulimit=host", "--cap-drop=all",
-        "--security-opt=no-new-privileges", "--tmpfs=/tmp:exec,mode=1777,notmpcopyup", "--env",
-        visible_gpus(command), "--env", GPU_CAPABILITIES);
+        "--network=host", "--ipc=host", "--uts=host", "--cgroupns=host", "--dns=none", "--no-hosts",
+        "--log-driver=none", "--ulimit=host", "--cap-drop=all", "--security-opt=no-new-privileges",
+        "--tmpfs=/tmp:exec,mode=1777,notmpcopyup", "--env", visible_gpus(command), "--env",
+        GPU_CAPABILITIES);
     for (size_t i = 0; i < order->n_site_mounts; i++) {
         const PB(Mount) *mount = order->site_mounts[i];
-        ADD(command, lattice__arena_format(command->arena, "--volume=%s:%s:%s,nosuid", mount->source,
-                                           mount->target, mount->writable ? "rw" : "ro"));
+        ADD(command,
+            lattice__arena_format(command->arena, "--volume=%s:%s:%s,nosuid", mount->source,
+                                  mount->target, mount->writable ? "rw" : "ro"));
     }
     add_sites_options(command);
     ADD(command, "--rootfs", LATTICE__CONTAINER_ROOT, LATTICE__CONTAINER_PROGRAM);

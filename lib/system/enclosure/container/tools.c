@@ -70,15 +70,15 @@ static lattice_status fail_to_fill(lattice_error *error)
 }
 
 static lattice_status add_bind(const struct kit *kit, const char *source, const char *name,
-                           bool is_directory, lattice_error *error)
+                               bool is_directory, lattice_error *error)
 {
     if (is_directory ? mkdirat(kit->top, name, 0755) : mknodat(kit->top, name, S_IFREG | 0644, 0))
         return fail_to_fill(error);
     int fd;
     TRY(lattice__bind_open(source, NULL, false, &fd, error));
-    return lattice__container_keep(
-        kit->container, fd, lattice__arena_format(kit->container->arena, TOOLS "/%s", name), false,
-        error);
+    return lattice__container_keep(kit->container, fd,
+                                   lattice__arena_format(kit->container->arena, TOOLS "/%s", name),
+                                   false, error);
 }
 
 static lattice_status add_libraries(struct kit *kit, lattice_error *error)
@@ -161,7 +161,8 @@ lattice_status lattice__container_tools_repeat(struct lattice__container *contai
 {
     const PB(Container) *order = container->order;
     if (*order->slurm_dir)
-        TRY(lattice__container_add(container, TOOLS "/slurm", order->slurm_dir, false, true, error));
+        TRY(lattice__container_add(container, TOOLS "/slurm", order->slurm_dir, false, true,
+                                   error));
     return lattice__container_add(
         container, TOOLS "/bin/" RSH_PROGRAM,
         lattice__arena_format(container->arena, "%s/" RSH_PROGRAM, order->program_dir), false, true,

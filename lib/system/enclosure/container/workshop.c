@@ -37,7 +37,7 @@ static lattice_status furnish(uid_t uid, gid_t gid, lattice_error *error)
     snprintf(path, sizeof(path), "%s:/usr/local/sbin:/usr/sbin:/sbin",
              getenv("PATH") ? getenv("PATH") : "/usr/local/bin:/usr/bin:/bin");
     return clearenv() == 0 && setenv("PATH", path, true) == 0 ? LATTICE_OK
-                                                               : lattice__fail_nomem(error);
+                                                              : lattice__fail_nomem(error);
 }
 
 /* A program of the image names the process for Sarus. In a namespace that the user had made, they
@@ -100,8 +100,8 @@ lattice_status lattice__workshop_run(const PB(Container) *order, const PB(Identi
     if (pid == 0) {
         lattice_error told = { .status = LATTICE_ERR_SYSTEM };
         int made = -1;
-        bool is_made = furnish(uid, gid, &told) == LATTICE_OK &&
-                       make(order, user, &made, &told) == LATTICE_OK;
+        bool is_made =
+            furnish(uid, gid, &told) == LATTICE_OK && make(order, user, &made, &told) == LATTICE_OK;
         lattice__control_send(ends[1], &told, sizeof(told), &made, is_made);
         _exit(EXIT_SUCCESS);
     }
