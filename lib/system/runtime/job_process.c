@@ -4,10 +4,12 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "system/enclosure/container/entry.h"
+#include "system/logs/tap.h"
 #include "system/os/file.h"
 #include "system/runtime/job_arguments.h"
 #include "system/runtime/job_environment.h"
@@ -49,12 +51,15 @@ static lattice_status enter_container(const struct lattice__job_site *job, latti
         is_on_node ? job->order->setup->container->working_dir : launch->fallback_dir, error);
 }
 
-static lattice_status settle_in(const struct lattice__job_site *job, lattice_error *error)
+static lattice_status settle_in(const struct lattice__job_site *job, int report_fd,
+                                lattice_error *error)
 {
     const PB(SupervisorOrder) *order = job->order;
     bool has_container = job->enclosure.container >= 0;
     const PB(Launch) *launch = order->launch;
     lattice_status status = lattice__job_open_outputs(launch, error);
+    if (status == LATTICE_OK && launch->log)
+        TRY(lattice__tap_insert(report_fd, error));
     /* An output file usually cannot be made because the directory is missing, so say that. */
     if (!has_container && (status == LATTICE_OK || access(launch->working_dir, X_OK) != 0))
         TRY(enter_directory(launch->working_dir, launch->fallback_dir, error));
@@ -109,7 +114,7 @@ static _Noreturn void run_child(const struct lattice__job_site *job, struct prog
     int script_fd = words->script ? open_script(*words->script) : -1;
     lattice_status status = lattice__job_enter(job, &error);
     close_all_but(report_fd, script_fd, job->enclosure.container);
-    if (status == LATTICE_OK && settle_in(job, &error) == LATTICE_OK) {
+    if (status == LATTICE_OK && settle_in(job, report_fd, &error) == LATTICE_OK) {
         keep_script_within_reach(program, script_fd);
         snprintf(program->pid_variable, sizeof(program->pid_variable), "SLURM_TASK_PID=%d",
                  getpid());
@@ -142,8 +147,8 @@ lattice_status lattice__job_process_start(struct lattice__arena *arena,
         return lattice__fail_nomem(error);
 
     int report[2];
-    if (pipe2(report, O_CLOEXEC | O_NONBLOCK) != 0)
-        return lattice__fail_errno(error, errno, "", "cannot make a pipe");
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, report) != 0)
+        return lattice__fail_errno(error, errno, "", "cannot make a socket");
     pid_t pid = lattice__job_fork(job);
     if (pid == 0)
         run_child(job, &program, report[1]);
