@@ -49,6 +49,9 @@ lattice_status lattice_broker_set_node(lattice_broker *broker, const char *name,
                                        lattice_error *error);
 /** What was learnt from it stays. An unknown node is passed over. @since 0.1 */
 void lattice_broker_remove_node(lattice_broker *broker, const char *name);
+/** The node after `name`, or with NULL the first; NULL after the last. Lent until it is removed.
+ *  @since 0.1 */
+const char *lattice_broker_get_next_node(const lattice_broker *broker, const char *name);
 /** Reports a fault that would end a job on the node. One on a node that is out teaches nothing.
  *  Fails with NOT_FOUND. @since 0.1 */
 lattice_status lattice_broker_note_fault(lattice_broker *broker, const char *name, uint64_t now_ms,
@@ -71,6 +74,7 @@ typedef struct lattice_broker_job {
     double backlog;        /**< From 0 to 1, as lattice_cost_backlog() gives it. */
     int32_t is_writing;    /**< A checkpoint is under way. */
     int32_t has_no_storage;
+    uint64_t is_alarmed; /**< Its hardware has come under suspicion, so one is due at once. */
 } lattice_broker_job;
 
 typedef enum lattice_broker_advice {
@@ -78,6 +82,7 @@ typedef enum lattice_broker_advice {
     LATTICE_BROKER_WORTH_IT = 2,    /**< Its value has passed its cost. */
     LATTICE_BROKER_OVERDUE = 3,     /**< The longest interval has passed. */
     LATTICE_BROKER_LAST_CHANCE = 4, /**< A later one might not end before the time limit. */
+    LATTICE_BROKER_ALARMED = 5,
 } lattice_broker_advice;
 
 /** The sums are in GPU-seconds. Its layout never changes. */
@@ -91,6 +96,8 @@ typedef struct lattice_broker_assessment {
     double cost; /**< Those two together. */
     uint64_t write_ms;
     uint64_t interval_ms; /**< The unsaved work at which one is due, if nothing changes. */
+    uint64_t due_in_ms; /**< For any reason. UINT64_MAX: it writes, has no storage or ends first. */
+    uint64_t is_last;   /**< That one is for its time limit. */
     lattice_broker_advice advice;
     int32_t is_chosen; /**< Ask for it now. One that is due and not chosen waits its turn. */
 } lattice_broker_assessment;

@@ -62,23 +62,52 @@ static uint64_t interval_for(const lattice_broker_options *options, double rate,
                                         : interval_ms;
 }
 
+/* Room for a write that takes twice as long, and for one turn to be missed. */
+static double last_margin_ms(const lattice_broker_options *options,
+                             const lattice_broker_assessment *found)
+{
+    return 2 * ((double)found->write_ms + (double)options->evaluation_interval_ms);
+}
+
 static lattice_broker_advice advise(const lattice_broker_options *options,
                                     const lattice_broker_job *job,
                                     const lattice_broker_assessment *found)
 {
     if (job->is_writing || job->has_no_storage)
         return LATTICE_BROKER_WAIT;
-    /* Room for a write that takes twice as long, and for one turn to be missed. */
-    double margin_ms = 2 * ((double)found->write_ms + (double)options->evaluation_interval_ms);
-    if (job->remaining_ms && (double)job->remaining_ms <= margin_ms)
-        return (double)job->unsaved_ms > margin_ms ? LATTICE_BROKER_LAST_CHANCE
-                                                   : LATTICE_BROKER_WAIT;
-    if (job->unsaved_ms < found->interval_ms)
+    double margin_ms = last_margin_ms(options, found);
+    bool is_ending = job->remaining_ms && (double)job->remaining_ms <= margin_ms;
+    if (is_ending && (double)job->unsaved_ms > margin_ms)
+        return LATTICE_BROKER_LAST_CHANCE;
+    if (job->is_alarmed)
+        return LATTICE_BROKER_ALARMED;
+    if (is_ending || job->unsaved_ms < found->interval_ms)
         return LATTICE_BROKER_WAIT;
     return found->value >= found->cost || !options->longest_interval_ms ||
                    job->unsaved_ms < options->longest_interval_ms
                ? LATTICE_BROKER_WORTH_IT
                : LATTICE_BROKER_OVERDUE;
+}
+
+static void foretell(const lattice_broker_options *options, const lattice_broker_job *job,
+                     lattice_broker_assessment *found)
+{
+    found->is_last = found->advice == LATTICE_BROKER_LAST_CHANCE;
+    if (found->advice != LATTICE_BROKER_WAIT)
+        return;
+    found->due_in_ms = UINT64_MAX;
+    if (job->is_writing || job->has_no_storage)
+        return;
+    double margin_ms = last_margin_ms(options, found), unsaved_ms = (double)job->unsaved_ms;
+    double remaining_ms = job->remaining_ms ? (double)job->remaining_ms : INFINITY;
+    double usual_ms = fmax((double)found->interval_ms - unsaved_ms, 0);
+    double last_ms = fmax(remaining_ms - margin_ms, margin_ms - unsaved_ms);
+    if (usual_ms < remaining_ms - margin_ms) {
+        found->due_in_ms = found->interval_ms - job->unsaved_ms;
+    } else if (last_ms < remaining_ms) {
+        found->due_in_ms = (uint64_t)fmin(last_ms, NEVER_MS);
+        found->is_last = 1;
+    }
 }
 
 static lattice_broker_assessment assess(const lattice_broker_options *options,
@@ -104,6 +133,7 @@ static lattice_broker_assessment assess(const lattice_broker_options *options,
     }
     found.interval_ms = interval_for(options, rate, found.cost / gpus / 3600, write_hours);
     found.advice = advise(options, job, &found);
+    foretell(options, job, &found);
     return found;
 }
 
@@ -113,14 +143,18 @@ struct candidate {
     double bytes_per_second;
 };
 
+static int urgency_of(lattice_broker_advice advice)
+{
+    return advice == LATTICE_BROKER_LAST_CHANCE ? 2 : advice == LATTICE_BROKER_ALARMED;
+}
+
 /* Value grows faster than cost, so nobody waits for ever. */
 static int most_pressing_first(const void *left, const void *right)
 {
     const struct candidate *a = left, *b = right;
-    bool a_is_last = a->found.advice == LATTICE_BROKER_LAST_CHANCE;
-    bool b_is_last = b->found.advice == LATTICE_BROKER_LAST_CHANCE;
-    if (a_is_last != b_is_last)
-        return a_is_last ? -1 : 1;
+    int by_urgency = urgency_of(b->found.advice) - urgency_of(a->found.advice);
+    if (by_urgency)
+        return by_urgency;
     double a_gain = a->found.value - a->found.cost, b_gain = b->found.value - b->found.cost;
     if (a_gain != b_gain)
         return a_gain > b_gain ? -1 : 1;

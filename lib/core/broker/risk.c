@@ -13,6 +13,7 @@
 #define SUSPECT_FACTOR 20.0
 /* Faults so close together are one incident, which ends a job once. */
 #define INCIDENT_MS 60000
+#define MOST_PARTS 64
 
 static uint64_t cohort_end_ms(size_t cohort)
 {
@@ -86,7 +87,7 @@ static void fade(struct record *records, size_t count, double kept)
         records[i] = (struct record){ records[i].faults * kept, records[i].exposure * kept };
 }
 
-void lattice_broker_step(lattice_broker *broker, uint64_t now_ms)
+static void advance(lattice_broker *broker, uint64_t now_ms)
 {
     LIST_FOR_EACH (node, &broker->nodes, struct watched_node, link)
         count_time(broker, node, now_ms);
@@ -97,6 +98,18 @@ void lattice_broker_step(lattice_broker *broker, uint64_t now_ms)
     }
     broker->stepped_ms = GREATER(broker->stepped_ms, now_ms);
     lattice__broker_update_rates(broker);
+}
+
+/* A lull is judged against the rates that held meanwhile, so a long gap is crossed in parts. */
+void lattice_broker_step(lattice_broker *broker, uint64_t now_ms)
+{
+    const struct watched_node *first = LIST_FIRST(&broker->nodes, struct watched_node, link);
+    uint64_t from_ms = broker->stepped_ms || !first ? broker->stepped_ms : first->counted_ms;
+    uint64_t gap_ms = first && now_ms > from_ms ? now_ms - from_ms : 0;
+    uint64_t parts = LESSER(gap_ms / (uint64_t)HOUR_MS, MOST_PARTS);
+    for (uint64_t i = 1; i < parts; i++)
+        advance(broker, from_ms + gap_ms / parts * i);
+    advance(broker, now_ms);
 }
 
 static struct watched_node *find(const lattice_broker *broker, const char *name)
@@ -143,6 +156,14 @@ void lattice_broker_remove_node(lattice_broker *broker, const char *name)
     lattice__map_remove_name(&broker->nodes_by_name, name);
     lattice__list_remove(&node->link);
     lattice_free(node);
+}
+
+const char *lattice_broker_get_next_node(const lattice_broker *broker, const char *name)
+{
+    const struct watched_node *node = find(broker, name);
+    const struct lattice__list *next = node ? node->link.next : name ? NULL : broker->nodes.next;
+    return next && next != &broker->nodes ? CONTAINER_OF(next, struct watched_node, link)->name
+                                          : NULL;
 }
 
 lattice_status lattice_broker_note_fault(lattice_broker *broker, const char *name, uint64_t now_ms,

@@ -86,7 +86,8 @@ lattice_status lattice_broker_restore(const void *bytes, size_t size, lattice_br
     TRY(lattice_broker_new(NULL, &broker, error));
     code_fleet(&codec, broker);
     const lattice_broker_options *options = &broker->options;
-    codec.failed |= !options->node_mtbf_ms || !options->write_bandwidth;
+    codec.failed |=
+        !options->node_mtbf_ms || !options->write_bandwidth || !options->concurrent_writes;
     uint64_t count = 0;
     lattice__code_64(&codec, &count);
     for (uint64_t i = 0; i < count; i++)
