@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +18,15 @@ static json_t *format_outcome(const json_t *job)
     return json_string(strcmp(outcome, "already_requeued") == 0 ? "requeued before" : outcome);
 }
 
+static json_t *format_restart(const json_t *job)
+{
+    if (number_of(job, "checkpoint.number"))
+        return json_sprintf("checkpoint %" PRIu64 ", %s", number_of(job, "checkpoint.number"),
+                            text_of(job, "checkpoint.path"));
+    const char *note = text_of(job, "checkpoint_note");
+    return *note ? json_sprintf("the start: %s", note) : json_string("");
+}
+
 static const struct column touch_columns[] = {
     { "ID", "", format_job_id },
     { "NAME", "name" },
@@ -24,6 +34,7 @@ static const struct column touch_columns[] = {
     { "STATE", "state" },
     { "RERUN AS", "rerun_as", format_positive },
     { "HOW", "message" },
+    { "RERUNS FROM", "", format_restart },
     { NULL },
 };
 
@@ -34,8 +45,11 @@ static const struct column requeue_columns[] = {
     { "HOW", "message", .shown = WHEN_WIDE },
     { "RERUN AS", "rerun_as", format_positive },
     { "OUTCOME", "", format_outcome },
+    { "RERUNS FROM", "", format_restart },
     { NULL },
 };
+
+_Static_assert(sizeof(requeue_columns) == sizeof(touch_columns), "print_touched() copies either");
 
 static json_t *fetch_all(struct cli *cli, json_t *request)
 {
@@ -91,6 +105,20 @@ static void print_window(const struct cli *cli, const json_t *impact)
         say(cli, "Those of %zu earlier quarantine%s are listed too.", count, count == 1 ? "" : "s");
 }
 
+/* The last column is only for jobs that make checkpoints. */
+static void print_touched(const struct cli *cli, const struct column *all, json_t *jobs)
+{
+    bool has_checkpoints = false;
+    for (size_t i = 0; i < json_array_size(jobs); i++) {
+        const json_t *job = json_array_get(jobs, i);
+        has_checkpoints |= number_of(job, "checkpoint.number") || *text_of(job, "checkpoint_note");
+    }
+    struct column columns[sizeof(touch_columns) / sizeof(*touch_columns)] = { { NULL } };
+    for (size_t i = 0; all[i].title && (has_checkpoints || all[i].format != format_restart); i++)
+        columns[i] = all[i];
+    print_list(cli, columns, json_incref(jobs));
+}
+
 static int show_impact(struct cli *cli)
 {
     expect_operands(cli, 1, 1);
@@ -108,8 +136,8 @@ static int show_impact(struct cli *cli)
             text_of(impact, "reason"));
     } else if (!wants_document(cli)) {
         print_window(cli, impact);
-        print_list(cli, requeues ? requeue_columns : touch_columns,
-                   json_incref(member(impact, "allocations")));
+        print_touched(cli, requeues ? requeue_columns : touch_columns,
+                      member(impact, "allocations"));
     }
     print_document(cli, impact);
     json_decref(impact);

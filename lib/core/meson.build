@@ -13,6 +13,7 @@ service_sources += files(
     'message/message.c',
     'message/workload.c',
     'message/workload_text.c',
+    'recall/checkpoint.c',
     'recall/plan.c',
     'recall/step.c',
 )

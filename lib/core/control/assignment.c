@@ -10,6 +10,10 @@ static void add_checkpoint(struct lattice__arena *arena, const lattice_state *st
     const PB(Checkpoint) *last = lattice__job_last_checkpoint(job);
     if (last)
         assignment->last_checkpoint = last->path;
+    size_t count = job->checkpoints->n_kept;
+    char **kept = assignment->kept_checkpoints = lattice__arena_calloc(arena, count, sizeof(*kept));
+    for (size_t i = 0; kept && i < count; i++)
+        kept[assignment->n_kept_checkpoints++] = job->checkpoints->kept[i]->path;
     if (!lattice__job_owes_checkpoint(job) ||
         !lattice__spec_makes_checkpoints(job->submission->spec))
         return;

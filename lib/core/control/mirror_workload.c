@@ -78,7 +78,7 @@ lattice_scheduler_progress lattice__job_progress(const lattice_state *state,
     const PB(CheckpointStatus) *status = job->checkpoints ? job->checkpoints->status : NULL;
     progress.saved_time_ms = last ? last->start_time_ms : 0;
     progress.checkpoint_risk = 1 - (1 - USUAL_RISK) / (1.0 + (status ? status->failures : 0));
-    progress.flags = lattice__job_lacks_storage(job) ? LATTICE_SCHEDULER_STORAGE_DOWN : 0;
+    progress.flags = lattice__job_awaits_storage(job) ? LATTICE_SCHEDULER_STORAGE_DOWN : 0;
     return progress;
 }
 

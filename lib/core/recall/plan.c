@@ -84,6 +84,26 @@ static void settle(struct lattice__case *each, PB(RerunOutcome) outcome, const c
     each->note = note;
 }
 
+/* Unlike a dependency, it has no need of the other job's rerun. */
+static void look_at_resumption(struct lattice__case *each, const struct lattice__case *maker,
+                               struct lattice__link link)
+{
+    const struct lattice__allocation job = lattice__allocation_borrow(maker->job);
+    PB(Checkpoint) start = PB_INIT(CHECKPOINT);
+    start.attempt = (uint32_t)link.attempt;
+    start.end_time_ms = link.time_ms;
+    if (!lattice__checkpoint_is_exposed(&job, &start, maker->exposed_ms))
+        return;
+    lattice__case_forgo_checkpoint(each);
+    each->has_exposed_start = true;
+    if (maker->checkpoint && maker->touched.uid == each->touched.uid) {
+        each->checkpoint = maker->checkpoint;
+        each->checkpoint_note = NULL;
+    } else {
+        each->checkpoint_note = "the checkpoint that it resumed from is exposed";
+    }
+}
+
 /* False if that settles it. */
 static bool look_at_sources(const struct lattice__plan *plan, struct lattice__case *each,
                             bool *has_bad_input)
@@ -94,8 +114,15 @@ static bool look_at_sources(const struct lattice__plan *plan, struct lattice__ca
         const struct lattice__case *source = source_of(plan, link, job->array_index);
         if (!source)
             continue;
-        if (link.kind == LATTICE__BY_PARENT &&
-            (lattice__case_is_replaced(source) || has_started_over(source, job->submit_time_ms))) {
+        if (link.kind == LATTICE__BY_PARENT && source->checkpoint &&
+            job->submit_time_ms < source->checkpoint->start_time_ms)
+            continue;
+        if (link.kind == LATTICE__FROM_CHECKPOINT) {
+            if (source < each)
+                look_at_resumption(each, source, link);
+        } else if (link.kind == LATTICE__BY_PARENT &&
+                   (lattice__case_is_replaced(source) ||
+                    has_started_over(source, job->submit_time_ms))) {
             settle(each, OUTCOME(BLOCKED),
                    lattice__arena_format(
                        plan->arena, "left to job %" PRIu64 ", which submitted it and runs again",
@@ -120,10 +147,13 @@ static const char *why_sound(const struct lattice__plan *plan, const struct latt
     const PB(StoredAllocation) *job = each->job;
     if (!each->touched.attempt)
         return "it rests only on attempts that did not have the GPU";
-    if (will_restart(job))
-        return "it will run again from its start";
-    if (job->attempt > each->touched.attempt)
-        return "it was moved, and ran again from its start";
+    if (will_restart(job) && !each->carries_exposure)
+        return each->checkpoint ? "it will resume from a checkpoint that is unexposed"
+                                : "it will run again from its start";
+    if (job->attempt > each->touched.attempt && !each->carries_exposure)
+        return job->checkpoints && job->checkpoints->resumed_from
+                   ? "it was moved, and resumed from a checkpoint that is unexposed"
+                   : "it was moved, and ran again from its start";
     /* Otherwise a GPU that stays in service would have its jobs rerun without end. */
     if (job->submission->rerun_of && job->submit_time_ms > plan->held_ms)
         return "it is a rerun, and the GPU has not been quarantined since";
@@ -133,13 +163,16 @@ static const char *why_sound(const struct lattice__plan *plan, const struct latt
 static void decide(const struct lattice__plan *plan, struct lattice__case *each)
 {
     bool has_bad_input = false;
+    bool is_open = look_at_sources(plan, each, &has_bad_input);
+    if (has_bad_input)
+        lattice__case_forgo_checkpoint(each);
     if (each->rerun_as) {
         settle(each, OUTCOME(ALREADY_REQUEUED), "");
         return;
     }
-    if (!look_at_sources(plan, each, &has_bad_input))
+    if (!is_open)
         return;
-    if (!has_bad_input && why_sound(plan, each))
+    if (!has_bad_input && !each->has_exposed_start && why_sound(plan, each))
         settle(each, OUTCOME(NOT_NEEDED), why_sound(plan, each));
     else if (each->job->cause == PB_ENUM(CAUSE, CANCELLED))
         settle(each, OUTCOME(BLOCKED), "it was cancelled");
@@ -156,7 +189,8 @@ static void note_replaced(struct lattice__array_summary *array, const struct lat
     array->rest.of[fate] -= array->rest.of[fate] > 0;
     array->is_broken |= fate != LATTICE__COMPLETED;
     for (size_t i = 0; i < array->replaced_count; i++) {
-        if (array->replaced[i]->rerun_array_id == task->rerun_array_id)
+        if (array->replaced[i]->rerun_array_id == task->rerun_array_id &&
+            array->replaced[i]->step == task->step)
             return;
     }
     array->replaced[array->replaced_count++] = task;
@@ -193,7 +227,7 @@ static lattice_status decide_all(struct lattice__plan *plan, lattice_error *erro
             decide(plan, &plan->cases[end++]);
         while (end < plan->count && cases->touched.array_id &&
                plan->cases[end].touched.array_id == cases->touched.array_id);
-        TRY(lattice__plan_add_step(plan, cases, end - first, error));
+        TRY(lattice__plan_add_steps(plan, cases, end - first, error));
         if (cases->touched.array_id)
             TRY(summarize(plan, cases, end - first, error));
     }

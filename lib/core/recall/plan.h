@@ -10,6 +10,7 @@ struct lattice__touched {
     PB(Touch) touch;
     uint32_t attempt; /* The last that had the GPU, if one did. */
     uint64_t via;
+    uint64_t first_ms; /* When the GPU first touched it; 0 if through another job. */
 };
 
 /* It leaves out the GPU. */
@@ -22,10 +23,30 @@ struct lattice__case {
     const struct lattice__fates *array_fates; /* NULL unless its array is in the state. */
     const char *obstacle;                     /* Why it may not be submitted, or NULL. */
 
+    /* From lattice__case_find_checkpoint(). They borrow from the arena. */
+    uint64_t exposed_ms;         /* Its checkpoints from then on hold what the GPU computed, */
+    bool carries_exposure;       /* and its last or next attempt resumes from one of those. */
+    PB(Checkpoint) *checkpoint;  /* The one to rerun it from, or NULL, */
+    const char *checkpoint_note; /* and then why, or NULL. */
+    bool has_exposed_start;      /* Its spec resumes from another job's that is exposed. */
+
     PB(RerunOutcome) outcome;
     const char *note;
     uint32_t step; /* Of the command, from 1. */
 };
+
+/* A GPU's windows. `until_ms` may be 0. */
+struct lattice__exposure {
+    const char *uuid;
+    uint64_t since_ms, until_ms;
+    const struct lattice__windows *earlier;
+};
+/* checkpoint.c. Lack of memory sets `arena->failed`. */
+void lattice__case_find_checkpoint(struct lattice__case *each, const lattice_state *state,
+                                   struct lattice__exposure exposure, uint64_t now_ms,
+                                   struct lattice__arena *arena);
+/* All of its work is spoilt, since it rests on another job's. */
+void lattice__case_forgo_checkpoint(struct lattice__case *each);
 
 /* Set the members up to `userdata`, and zero the rest. */
 struct lattice__plan {
@@ -67,9 +88,9 @@ static inline bool lattice__case_is_replaced(const struct lattice__case *each)
 
 /* NULL if it is not touched. */
 const struct lattice__case *lattice__plan_case(const struct lattice__plan *plan, uint64_t id);
-/* Makes one step of those cases that are to be requeued: a job's, or the tasks of one array. It
+/* Makes steps of those cases that are to be requeued: a job's, or the tasks of one array. It
  * blocks or defers them if it cannot. */
-lattice_status lattice__plan_add_step(struct lattice__plan *plan, struct lattice__case *cases,
-                                      size_t count, lattice_error *error);
+lattice_status lattice__plan_add_steps(struct lattice__plan *plan, struct lattice__case *cases,
+                                       size_t count, lattice_error *error);
 
 #endif

@@ -143,7 +143,7 @@ static lattice_status move_dependencies(struct draft *draft, lattice_error *erro
 
 static bool is_chosen(const struct lattice__case *each)
 {
-    return each->outcome == PB_ENUM(RERUN_OUTCOME, REQUEUED);
+    return each->outcome == PB_ENUM(RERUN_OUTCOME, REQUEUED) && !each->step;
 }
 
 /* Its tasks keep their indices. */
@@ -169,6 +169,15 @@ static PB(TaskGroup) *group_of(const struct draft *draft, const struct lattice__
     return lattice__arena_memdup(arena, &group, sizeof(group));
 }
 
+static void set_start(struct draft *draft, const struct lattice__case *first)
+{
+    if (!draft->spec.checkpoint || (!first->checkpoint && !first->has_exposed_start))
+        return;
+    PB(CheckpointSpec) spec = *draft->spec.checkpoint;
+    spec.resume_from = first->checkpoint ? first->checkpoint->path : "";
+    draft->spec.checkpoint = lattice__arena_memdup(draft->plan->arena, &spec, sizeof(spec));
+}
+
 static void fill_in(struct draft *draft, const struct lattice__case *cases, size_t count)
 {
     struct lattice__arena *arena = draft->plan->arena;
@@ -184,6 +193,7 @@ static void fill_in(struct draft *draft, const struct lattice__case *cases, size
         job->held || (draft->spec.hold && !job->attempt && !lattice__state_is_waiting(job->state));
     if (draft->spec.task_group)
         draft->spec.task_group = group_of(draft, cases, count);
+    set_start(draft, cases);
     draft->submission.spec = lattice__arena_memdup(arena, &draft->spec, sizeof(draft->spec));
     draft->submission.rerun_of = job->array_id ? job->array_id : job->id;
     if (lattice__plan_case(draft->plan, draft->submission.parent))
@@ -220,8 +230,8 @@ static void turn_down(struct lattice__case *cases, size_t count, PB(RerunOutcome
     }
 }
 
-lattice_status lattice__plan_add_step(struct lattice__plan *plan, struct lattice__case *cases,
-                                      size_t count, lattice_error *error)
+static lattice_status add_step(struct lattice__plan *plan, struct lattice__case *cases,
+                               size_t count, lattice_error *error)
 {
     for (; count && !is_chosen(cases); count--)
         cases++;
@@ -245,4 +255,15 @@ lattice_status lattice__plan_add_step(struct lattice__plan *plan, struct lattice
     else
         keep(&draft, cases, count);
     return LATTICE_OK;
+}
+
+lattice_status lattice__plan_add_steps(struct lattice__plan *plan, struct lattice__case *cases,
+                                       size_t count, lattice_error *error)
+{
+    /* An array has one spec, so a task with a checkpoint of its own becomes an array by itself. */
+    for (struct lattice__case *each = cases; each < cases + count; each++) {
+        if (each->checkpoint && each->checkpoint->allocation == each->touched.id)
+            TRY(add_step(plan, each, 1, error));
+    }
+    return add_step(plan, cases, count, error);
 }

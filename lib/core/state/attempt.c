@@ -8,7 +8,7 @@
 static bool may_preempt(const lattice_state *state, const struct lattice__allocation *job,
                         const PB(Preempt) *preempt)
 {
-    if (lattice__job_lacks_storage(job) && !lattice__preemption_is_forced(preempt->reason))
+    if (lattice__job_awaits_storage(job) && !lattice__preemption_is_forced(preempt->reason))
         return false;
     if (preempt->reason == PB_ENUM(PREEMPTION_REASON, RESERVATION))
         return true;

@@ -47,6 +47,18 @@ bool lattice__job_lacks_storage(const struct lattice__allocation *job)
            lattice__allocation_runs(job);
 }
 
+bool lattice__job_awaits_storage(const struct lattice__allocation *job)
+{
+    return lattice__job_lacks_storage(job) && !job->checkpoints->is_outage_overdue;
+}
+
+bool lattice__job_checkpoints_have_expired(const lattice_state *state,
+                                           const struct lattice__allocation *job, uint64_t now_ms)
+{
+    return !lattice__is_live(job) &&
+           now_ms >= job->end_time_ms + state->records->config.checkpoint.retention_ms;
+}
+
 PB(Checkpoint) *lattice__job_last_checkpoint(const struct lattice__allocation *job)
 {
     const PB(StoredCheckpoints) *all = job->checkpoints;
@@ -74,10 +86,11 @@ static bool is_forced_out(const struct lattice__allocation *job)
 static void stop_if_it_cannot_wait(struct lattice__allocation *job)
 {
     if (!lattice__job_stops_after_checkpoint(job) || !lattice__job_lacks_storage(job) ||
-        !is_forced_out(job))
+        (lattice__job_awaits_storage(job) && !is_forced_out(job)))
         return;
     job->checkpoints->status->pending = false;
-    job->cause = PB_ENUM(CAUSE, CHECKPOINT_UNAVAILABLE);
+    job->cause = is_forced_out(job) ? PB_ENUM(CAUSE, CHECKPOINT_UNAVAILABLE)
+                                    : PB_ENUM(CAUSE, CHECKPOINT_TIMEOUT);
 }
 
 void lattice__job_stop_gently(lattice_state *state, struct lattice__allocation *job,
@@ -210,10 +223,37 @@ static void take_phase(struct revision *revision, const struct lattice__allocati
         status->storage_unavailable = report->phase == PB_ENUM(CHECKPOINT_PHASE, STORAGE_LOST) &&
                                       lattice__allocation_runs(job);
         break;
+    case PB_ENUM(CHECKPOINT_PHASE, OUTAGE_OVERDUE):
+        revision->all.is_outage_overdue = true;
+        break;
     default:
         status->percent = is_asked ? LESSER(report->percent, 100) : status->percent;
     }
     status->pending &= !revision->answers;
+    revision->all.is_outage_overdue &= status->storage_unavailable;
+    if (!status->storage_unavailable || !revision->all.storage_lost_ms)
+        revision->all.storage_lost_ms = status->storage_unavailable ? time_ms : 0;
+}
+
+/* What a recall may need stays, whatever the node would thin out: the last from before any sign of
+ * a fault, and all those of a job that is cancelled, since that may be for its rerun. */
+static void take_deletions(struct revision *revision, const lattice_state *state,
+                           const struct lattice__allocation *job,
+                           const PB(CheckpointReport) *report)
+{
+    const PB(StoredCheckpoints) *old = job->checkpoints;
+    uint64_t doubted_ms = lattice__job_first_doubted_ms(state, job);
+    const PB(Checkpoint) *spared =
+        doubted_ms == LATTICE__NEVER_EXPOSED
+            ? NULL
+            : lattice__last_unexposed(old->kept, old->n_kept, doubted_ms);
+    revision->all.kept = revision->kept;
+    revision->all.n_kept = 0;
+    for (size_t i = 0; i < old->n_kept; i++) {
+        if (old->kept[i] == spared || job->cause == PB_ENUM(CAUSE, CANCELLED) ||
+            !lattice__names_have(report->deleted, report->n_deleted, old->kept[i]->path))
+            revision->kept[revision->all.n_kept++] = old->kept[i];
+    }
 }
 
 static lattice_status check_report(const struct lattice__allocation *job,
@@ -243,13 +283,7 @@ lattice_status lattice__apply_note_checkpoint(lattice_state *state,
     TRY(check_report(job, report, error));
     struct revision revision = { *job->checkpoints, *job->checkpoints->status };
     revision.all.status = &revision.status;
-    revision.all.kept = revision.kept;
-    revision.all.n_kept = 0;
-    for (size_t i = 0; i < job->checkpoints->n_kept; i++) {
-        PB(Checkpoint) *each = job->checkpoints->kept[i];
-        if (!lattice__names_have(report->deleted, report->n_deleted, each->path))
-            revision.kept[revision.all.n_kept++] = each;
-    }
+    take_deletions(&revision, state, job, report);
     take_phase(&revision, job, report, time_ms);
 
     OWNED(lattice__message_free) PB(StoredCheckpoints) *all = lattice__message_clone(&revision.all);

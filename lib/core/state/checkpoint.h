@@ -26,8 +26,12 @@ PB(CheckpointSpec) lattice__checkpoint_spec(const lattice_state *state,
 bool lattice__job_owes_checkpoint(const struct lattice__allocation *job);
 /* Whether it is stopped once it has answered, and so is shown as Checkpointing. */
 bool lattice__job_stops_after_checkpoint(const struct lattice__allocation *job);
-/* Meanwhile, only a claim or a reservation can preempt it. */
 bool lattice__job_lacks_storage(const struct lattice__allocation *job);
+/* Until its outage is overdue. Meanwhile, only a claim or a reservation can preempt it. */
+bool lattice__job_awaits_storage(const struct lattice__allocation *job);
+/* Whether the retention has passed since it ended. */
+bool lattice__job_checkpoints_have_expired(const lattice_state *state,
+                                           const struct lattice__allocation *job, uint64_t now_ms);
 /* The last that is kept, or NULL. */
 PB(Checkpoint) *lattice__job_last_checkpoint(const struct lattice__allocation *job);
 
@@ -40,6 +44,12 @@ uint64_t lattice__job_exposed_ms(const struct lattice__allocation *job, const ch
 /* The same for every fault window of every GPU. */
 uint64_t lattice__job_first_exposed_ms(const lattice_state *state,
                                        const struct lattice__allocation *job);
+/* The same, also for GPUs that only show signs of a fault. */
+uint64_t lattice__job_first_doubted_ms(const lattice_state *state,
+                                       const struct lattice__allocation *job);
+/* For any that the job has made, also one that is no longer kept. */
+bool lattice__checkpoint_is_exposed(const struct lattice__allocation *job,
+                                    const PB(Checkpoint) *checkpoint, uint64_t exposed_ms);
 /* Of a line of descent, such as a job's kept ones. NULL if all are exposed. */
 PB(Checkpoint) *lattice__last_unexposed(PB(Checkpoint) *const *checkpoints, size_t count,
                                         uint64_t exposed_ms);

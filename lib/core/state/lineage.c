@@ -53,19 +53,57 @@ static uint64_t exposed_by_card_ms(const PB(Stint) *stint, const struct lattice_
     return first_ms;
 }
 
-uint64_t lattice__job_first_exposed_ms(const lattice_state *state,
-                                       const struct lattice__allocation *job)
+static uint64_t doubted_by_card_ms(const PB(Stint) *stint, const struct lattice__card *card)
+{
+    uint64_t exposed_ms = exposed_by_card_ms(stint, card);
+    if (!card || !card->belief || !card->belief->onset_ms)
+        return exposed_ms;
+    uint64_t doubted_ms = overlap_from_ms(stint, card->belief->onset_ms, 0);
+    return LESSER(exposed_ms, doubted_ms);
+}
+
+static uint64_t first_by_any_card_ms(const lattice_state *state,
+                                     const struct lattice__allocation *job,
+                                     uint64_t (*by_card_ms)(const PB(Stint) *stint,
+                                                            const struct lattice__card *card))
 {
     uint64_t first_ms = LATTICE__NEVER_EXPOSED;
     for (size_t i = 0; job->checkpoints && i <= job->checkpoints->n_stints; i++) {
         PB(Stint) stint = stint_at(job, i);
         for (size_t j = 0; j < stint.n_gpu_uuids; j++) {
-            uint64_t from_ms =
-                exposed_by_card_ms(&stint, lattice__state_card(state, stint.gpu_uuids[j]));
+            uint64_t from_ms = by_card_ms(&stint, lattice__state_card(state, stint.gpu_uuids[j]));
             first_ms = LESSER(first_ms, from_ms);
         }
     }
     return first_ms;
+}
+
+uint64_t lattice__job_first_exposed_ms(const lattice_state *state,
+                                       const struct lattice__allocation *job)
+{
+    return first_by_any_card_ms(state, job, exposed_by_card_ms);
+}
+
+uint64_t lattice__job_first_doubted_ms(const lattice_state *state,
+                                       const struct lattice__allocation *job)
+{
+    return first_by_any_card_ms(state, job, doubted_by_card_ms);
+}
+
+bool lattice__checkpoint_is_exposed(const struct lattice__allocation *job,
+                                    const PB(Checkpoint) *checkpoint, uint64_t exposed_ms)
+{
+    if (checkpoint->end_time_ms >= exposed_ms)
+        return true;
+    if (!job->checkpoints || !job->gpu_uuid_count || checkpoint->attempt == job->attempt)
+        return false;
+    /* One that is outside the line of descent was cut off, and only exposure does that. */
+    for (size_t i = 0; i < job->checkpoints->n_stints; i++) {
+        const PB(Stint) *stint = job->checkpoints->stints[i];
+        if (stint->start_ms <= checkpoint->end_time_ms && checkpoint->end_time_ms <= stint->end_ms)
+            return false;
+    }
+    return true;
 }
 
 static size_t count_unexposed(PB(Checkpoint) *const *checkpoints, size_t count, uint64_t exposed_ms)

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "core/state/apply.h"
 
 enum {
@@ -20,6 +21,24 @@ bool lattice__link_of(const PB(Submission) *submission, const PB(Dependency) *de
            !(submission->rerun_of && dependency->only_orders);
 }
 
+/* The path ends in JOB/checkpoint-ATTEMPT-TIME. */
+bool lattice__link_of_resumption(const PB(AllocationSpec) *spec, struct lattice__link *link)
+{
+    static const char name[] = "/checkpoint-";
+    const char *path = spec->checkpoint ? spec->checkpoint->resume_from : "";
+    *link = (struct lattice__link){ .kind = LATTICE__FROM_CHECKPOINT };
+    for (const char *at = path; (at = strchr(at, '/'));) {
+        at++;
+        if (!lattice__text_scan_number(&at, &link->source) || !lattice__text_starts_with(at, name))
+            continue;
+        at += strlen(name);
+        if (lattice__text_scan_number(&at, &link->attempt) && *at == '-' &&
+            (++at, lattice__text_scan_number(&at, &link->time_ms)) && !at[strspn(at, "/")])
+            return true;
+    }
+    return false;
+}
+
 bool lattice__link_next(const PB(Submission) *submission, size_t *at, struct lattice__link *link)
 {
     const PB(AllocationSpec) *spec = submission->spec;
@@ -28,7 +47,9 @@ bool lattice__link_next(const PB(Submission) *submission, size_t *at, struct lat
             return true;
     }
     *link = (struct lattice__link){ submission->parent, LATTICE__BY_PARENT };
-    return (*at)++ == spec->n_depends_on && submission->parent;
+    if (*at == spec->n_depends_on && (++*at, submission->parent))
+        return true;
+    return (*at)++ == spec->n_depends_on + 1 && lattice__link_of_resumption(spec, link);
 }
 
 /* The first of a job from `job` on that is no task of array `job` with an index below `index`. */
@@ -88,11 +109,23 @@ void lattice__marks_add(struct lattice__marks *marks, const struct lattice__card
     }
 }
 
+static bool may_be_exposed(const struct lattice__mark *mark, uint64_t sealed_ms)
+{
+    const struct lattice__card *card = mark->card;
+    if (mark->touch != PB_ENUM(TOUCH, RAN) || !card->window)
+        return true;
+    return sealed_ms >= (card->earlier.count ? card->earlier.ends_ms[0] : card->window->since_ms);
+}
+
 static const struct lattice__mark *mark_behind(const struct lattice__marks *marks,
                                                struct lattice__link link, uint32_t index)
 {
     if (link.kind == LATTICE__ON_JOB || link.kind == LATTICE__BY_PARENT)
         return find(marks, link.source);
+    if (link.kind == LATTICE__FROM_CHECKPOINT) {
+        const struct lattice__mark *maker = find(marks, link.source);
+        return maker && may_be_exposed(maker, link.time_ms) ? maker : NULL;
+    }
     bool is_any = link.kind == LATTICE__ON_ARRAY;
     const struct lattice__mark *mark = seek(marks, link.source, is_any ? 0 : index);
     return mark && mark->array_id == link.source && (is_any || mark->array_index == index) ? mark
@@ -104,7 +137,8 @@ void lattice__marks_pass_on(struct lattice__marks *marks, const struct lattice__
     struct lattice__link link;
     for (size_t at = 0; lattice__link_next(job->submission, &at, &link);) {
         const struct lattice__mark *source = mark_behind(marks, link, job->array_index);
-        if (!source)
+        /* The checkpoint of a rerun was chosen for being unexposed. */
+        if (!source || (link.kind == LATTICE__FROM_CHECKPOINT && job->submission->rerun_of))
             continue;
         marks->items[marks->count++] = (struct lattice__mark){ job->id,
                                                                job->array_id,

@@ -30,11 +30,13 @@ enum lattice__link_kind {
     LATTICE__ON_ARRAY, /* On each of its tasks. */
     LATTICE__ON_TASK,  /* On the task of that array which has the same index. */
     LATTICE__BY_PARENT,
+    LATTICE__FROM_CHECKPOINT, /* It resumes from one of that job's. */
 };
 
 struct lattice__link {
     uint64_t source;
     enum lattice__link_kind kind;
+    uint64_t attempt, time_ms; /* Of that checkpoint. */
 };
 
 /* Gives each link of a submission, and then false. Start `*at` at 0. */
@@ -42,6 +44,8 @@ bool lattice__link_next(const PB(Submission) *submission, size_t *at, struct lat
 /* False for a dependency that only sets an order. */
 bool lattice__link_of(const PB(Submission) *submission, const PB(Dependency) *dependency,
                       struct lattice__link *link);
+/* False unless it resumes from a path that ends as a job's checkpoints do. */
+bool lattice__link_of_resumption(const PB(AllocationSpec) *spec, struct lattice__link *link);
 
 static inline PB(Touch) lattice__touch_by(enum lattice__link_kind kind)
 {

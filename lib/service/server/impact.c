@@ -105,6 +105,9 @@ lattice_status lattice__impact_start(struct lattice__call *call, struct lattice_
 lattice_status lattice__impact_update(struct lattice__impact *impact, lattice_error *error)
 {
     const lattice_state *state = impact->inquiry.server->state;
+    const struct lattice__trace *trace = &impact->trace;
+    struct lattice__exposure exposure = { trace->uuid, trace->since_ms, trace->until_ms,
+                                          &trace->earlier };
     for (size_t i = 0; i < impact->count; i++) {
         struct lattice__case *each = &impact->cases[i];
         const struct lattice__allocation *job = lattice__state_allocation(state, each->touched.id);
@@ -116,8 +119,27 @@ lattice_status lattice__impact_update(struct lattice__impact *impact, lattice_er
                                  "job %" PRIu64 " ended while it was being traced",
                                  each->touched.id);
         }
+        if (each->job)
+            lattice__case_find_checkpoint(each, state, exposure, lattice__wall_ms(),
+                                          &impact->inquiry.arena);
     }
     return impact->inquiry.arena.failed ? lattice__fail_nomem(error) : LATTICE_OK;
+}
+
+static char *describe_touch(struct lattice__arena *arena, const char *gpu,
+                            const struct lattice__case *each)
+{
+    const struct lattice__touched *touched = &each->touched;
+    struct lattice__link link;
+    if (touched->attempt && touched->attempt < each->job->attempt)
+        return lattice__arena_format(arena, "attempt %u of %u ran on GPU %s%s", touched->attempt,
+                                     each->job->attempt, gpu,
+                                     each->carries_exposure ? ", and its work was resumed" : "");
+    if (lattice__link_of_resumption(each->job->submission->spec, &link) && touched->via &&
+        link.source == touched->via)
+        return lattice__arena_format(arena, "it resumed from a checkpoint of job %" PRIu64,
+                                     touched->via);
+    return lattice__touch_describe(arena, gpu, touched->touch, touched->via);
 }
 
 PB(ImpactedJob) *lattice__impacted_view(struct lattice__arena *arena, const char *gpu,
@@ -137,10 +159,9 @@ PB(ImpactedJob) *lattice__impacted_view(struct lattice__arena *arena, const char
     view.touch = touched->touch;
     view.attempt = touched->attempt;
     view.via = touched->via;
-    view.message = touched->attempt && touched->attempt < each->job->attempt
-                       ? lattice__arena_format(arena, "attempt %u of %u ran on GPU %s",
-                                               touched->attempt, each->job->attempt, gpu)
-                       : lattice__touch_describe(arena, gpu, touched->touch, touched->via);
+    view.message = describe_touch(arena, gpu, each);
+    view.checkpoint = each->checkpoint ? lattice__message_copy(arena, each->checkpoint) : NULL;
+    view.checkpoint_note = lattice__arena_strdup(arena, lattice__text_field(each->checkpoint_note));
     view.rerun_as = each->rerun_as;
     view.outcome = each->outcome;
     view.note = lattice__arena_strdup(arena, lattice__text_field(each->note));

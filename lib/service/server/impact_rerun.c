@@ -148,6 +148,8 @@ static lattice_status copy_cases(struct lattice__call *call, struct planning *pl
         } else {
             TRY(vet(call, planning, each, error));
         }
+        if (each->job->checkpoints)
+            each->job->checkpoints = lattice__message_copy(arena, each->job->checkpoints);
         const struct lattice__array *array = lattice__state_array(state, each->touched.array_id);
         if (array)
             each->array_fates = lattice__arena_memdup(arena, &array->fates, sizeof(array->fates));

@@ -172,6 +172,16 @@ void lattice__diary_add_failure(struct lattice__steward *steward, PB(CheckpointP
     add(steward, &report);
 }
 
+/* The server may have kept it all the same, for a recall. */
+static void delete_unless_kept(struct lattice__steward *steward, const char *path)
+{
+    for (size_t i = 0; i < steward->news->n_kept_checkpoints; i++) {
+        if (strcmp(steward->news->kept_checkpoints[i], path) == 0)
+            return;
+    }
+    lattice__store_delete(&steward->store, path);
+}
+
 void lattice__diary_prune(struct lattice__steward *steward)
 {
     const PB(StewardNews) *news = steward->news;
@@ -180,7 +190,7 @@ void lattice__diary_prune(struct lattice__steward *steward)
         const PB(CheckpointReport) *report = steward->entries[i]->report;
         is_committed |= has_path(report, news->last_checkpoint);
         for (size_t j = 0; is_committed && j < report->n_deleted; j++)
-            lattice__store_delete(&steward->store, report->deleted[j]);
+            delete_unless_kept(steward, report->deleted[j]);
         bool is_awaited = news->order && news->order->request == report->request;
         if (is_committed || (!report->checkpoint && !is_awaited))
             drop(steward, i);

@@ -196,6 +196,9 @@ void lattice__request_advance(struct lattice__steward *steward)
     if (lattice__request_order(steward) && !has_outage(steward))
         lattice__patience_spend(&steward->request,
                                 LESSER(now_ms - steward->tick_ms, LONGEST_TICK_MS));
+    /* The broker would take the wait for the time that the job needs to write. */
+    if (steward->diary.open && has_outage(steward))
+        steward->request.start_time_ms = lattice__wall_ms() - steward->request.deferred_ms;
     steward->tick_ms = now_ms;
     if (now_ms - steward->probed_ms >= (has_outage(steward) ? OUTAGE_PROBE_GAP_MS : PROBE_GAP_MS))
         probe(steward);

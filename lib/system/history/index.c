@@ -123,8 +123,8 @@ static lattice_status add_links(const struct inserts *inserts, uint64_t entry,
     for (size_t at = 0; lattice__link_next(job->submission, &at, &link);) {
         uint64_t index = job->array_index;
         lattice__statement_bind(inserts->link, "nnnnnnnn", link.source, (uint64_t)link.kind,
-                                link.kind == LATTICE__ON_TASK ? index : 0, job->id, entry,
-                                (uint64_t)job->submission->owner->uid, job->array_id, index);
+                                link.kind == LATTICE__ON_TASK ? index : link.time_ms, job->id,
+                                entry, (uint64_t)job->submission->owner->uid, job->array_id, index);
         TRY(lattice__statement_step(inserts->link, NULL, error));
     }
     return LATTICE_OK;

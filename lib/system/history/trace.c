@@ -23,6 +23,7 @@ static void copy_use(struct lattice__trace *trace, const struct lattice__allocat
         at++;
     if (at == job->gpu_uuid_count)
         return;
+    uint64_t since_ms = trace->earlier.count ? trace->earlier.ends_ms[0] : trace->since_ms;
     if (trace->live_uses)
         trace->live_uses[trace->live_use_count] =
             (struct lattice__touched){ job->id,
@@ -30,7 +31,9 @@ static void copy_use(struct lattice__trace *trace, const struct lattice__allocat
                                        job->array_index,
                                        job->submission->owner->uid,
                                        PB_ENUM(TOUCH, RAN),
-                                       job->attempt };
+                                       job->attempt,
+                                       .first_ms =
+                                           GREATER(since_ms, lattice__job_span_start_ms(job)) };
     trace->live_use_count++;
 }
 
@@ -105,6 +108,8 @@ static void add(struct search *search, struct lattice__touched touched)
     struct lattice__touched *known = lattice__map_get(&search->by_id, touched.id);
     if (known) {
         known->attempt = GREATER(known->attempt, touched.attempt);
+        if (touched.attempt)
+            known->first_ms = LESSER(known->first_ms, touched.first_ms);
         return;
     }
     trace->is_truncated = trace->count == LATTICE__MOST_TRACED;
@@ -127,7 +132,8 @@ static lattice_status add_rows(struct search *search, sqlite3_stmt *rows, PB(Tou
             break;
         add(search, (struct lattice__touched){
                         number_at(rows, 0), number_at(rows, 1), (uint32_t)number_at(rows, 2),
-                        (uint32_t)number_at(rows, 3), touch, (uint32_t)number_at(rows, 4), via });
+                        (uint32_t)number_at(rows, 3), touch, (uint32_t)number_at(rows, 4), via,
+                        number_at(rows, 5) });
     }
     return LATTICE_OK;
 }
@@ -152,6 +158,8 @@ static void add_live(struct search *search, const struct lattice__live_link *lin
                      const struct lattice__touched *from)
 {
     uint32_t offset = 0, end = link->count;
+    if (link->is.kind == LATTICE__FROM_CHECKPOINT && link->is.time_ms < from->first_ms)
+        return;
     if (link->is.kind == LATTICE__ON_TASK) {
         if (!lattice__indices_find(link->indices, link->count, from->array_index, &offset))
             return;
@@ -178,9 +186,12 @@ static lattice_status follow(struct search *search, const struct lattice__touche
     }
     for (; live < end && compare_links(live, &link) == 0; live++)
         add_live(search, live, from);
-    lattice__statement_bind(search->links, "nnnn", link.source, (uint64_t)link.kind,
-                            (uint64_t)(link.kind == LATTICE__ON_TASK ? from->array_index : 0),
-                            trace->entry_count);
+    /* For a checkpoint, the column of the task has its time. */
+    bool is_resumption = link.kind == LATTICE__FROM_CHECKPOINT;
+    uint64_t task = link.kind == LATTICE__ON_TASK ? from->array_index : 0;
+    lattice__statement_bind(search->links, "nnnnn", link.source, (uint64_t)link.kind,
+                            is_resumption ? from->first_ms : task,
+                            is_resumption ? UINT64_MAX : task, trace->entry_count);
     return add_rows(search, search->links, lattice__touch_by(link.kind), from->id, error);
 }
 
@@ -189,6 +200,7 @@ static lattice_status spread(struct search *search, struct lattice__touched *fro
 {
     TRY(follow(search, from, (struct lattice__link){ from->id, LATTICE__ON_JOB }, error));
     TRY(follow(search, from, (struct lattice__link){ from->id, LATTICE__BY_PARENT }, error));
+    TRY(follow(search, from, (struct lattice__link){ from->id, LATTICE__FROM_CHECKPOINT }, error));
     if (!from->array_id)
         return LATTICE_OK;
     TRY(follow(search, from, (struct lattice__link){ from->array_id, LATTICE__ON_TASK }, error));
@@ -211,13 +223,14 @@ static lattice_status run(struct lattice__trace *trace, sqlite3 *index, lattice_
     /* The latest first, so that it is the oldest that a trace which is cut short lacks. */
     TRY(lattice__statement_new(
         index,
-        "SELECT job, array_id, array_index, uid, attempt FROM uses WHERE gpu = ? "
-        "AND end_ms >= ? AND start_ms < ? AND entry < ? ORDER BY end_ms DESC",
+        "SELECT job, array_id, array_index, uid, attempt, max(start_ms, ?2) FROM uses WHERE gpu = "
+        "?1 "
+        "AND end_ms >= ?2 AND start_ms < ?3 AND entry < ?4 ORDER BY end_ms DESC",
         &search.uses, error));
     TRY(lattice__statement_new(
         index,
-        "SELECT job, array_id, array_index, uid, 0 FROM links WHERE source = ? "
-        "AND kind = ? AND task = ? AND entry < ?",
+        "SELECT job, array_id, array_index, uid, 0, 0 FROM links WHERE source = ? "
+        "AND kind = ? AND task BETWEEN ? AND ? AND entry < ?",
         &search.links, error));
     qsort(trace->live_links, trace->live_link_count, sizeof(*trace->live_links), compare_links);
     for (size_t i = 0; i < trace->live_use_count; i++)

@@ -367,6 +367,8 @@ static void take_assignment(struct lattice__agent *agent, const PB(Assignment) *
     news.is_informed = true;
     news.order = assignment->stop ? NULL : assignment->checkpoint;
     news.last_checkpoint = assignment->last_checkpoint;
+    news.kept_checkpoints = assignment->kept_checkpoints;
+    news.n_kept_checkpoints = assignment->n_kept_checkpoints;
     replace((void *)&own->news, &news);
     tell_steward(own);
     tell_server(own);
