@@ -197,7 +197,9 @@ static int change_nodes(struct cli *cli, json_t *request, bool was_lift)
 
 static int add_hold(struct cli *cli)
 {
-    return change_nodes(cli, checked(json_pack("{s:s?}", "reason", option(cli, "reason"))), false);
+    json_t *request = json_pack("{s:s? s:b}", "reason", option(cli, "reason"), "urgent",
+                                option(cli, "urgent") != NULL);
+    return change_nodes(cli, checked(request), false);
 }
 
 static int disable(struct cli *cli)
@@ -253,6 +255,7 @@ static const struct cli_option list_options[] = {
 
 static const struct cli_option drain_options[] = {
     { "reason", 'r', "TEXT", "shown beside the node" },
+    { "urgent", 0, NULL, "requeue its jobs, each after a checkpoint if it makes any" },
     { NULL },
 };
 
@@ -289,7 +292,10 @@ const struct command node_commands[] = {
     { "node list", "[HOSTLIST...]", NULL, list_nodes, list_options },
     { "node status", "[HOSTLIST...]", NULL, list_nodes, list_options },
     { "node drain", "HOSTLIST...", "Start no more jobs on nodes; running ones go on", add_hold,
-      drain_options, "  lattice node drain 'n[1-2]' --reason 'firmware update'\n", "DrainNode" },
+      drain_options,
+      "  lattice node drain 'n[1-2]' --reason 'firmware update'\n"
+      "  lattice node drain n3 --urgent\n",
+      "DrainNode" },
     { "node undrain", "HOSTLIST...", "Lift a drain", lift_hold, lift_options,
       "  lattice node undrain 'n[1-2]'\n"
       "  lattice node undrain n3 --owner agent\n",

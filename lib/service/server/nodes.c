@@ -136,6 +136,10 @@ static lattice_status change_nodes(struct lattice__call *call, char *hostlist, P
 static lattice_status add_hold(struct lattice__call *call, PB(HoldKind) kind, lattice_error *error)
 {
     const PB(HoldRequest) *request = call->request;
+    if (request->urgent && kind != PB_ENUM(HOLD_KIND, DRAIN))
+        return lattice__fail(error, LATTICE_ERR_INVALID,
+                             "Drain it urgently, to let its jobs make checkpoints first.",
+                             "only a drain can be urgent: disabling a node stops its jobs at once");
     PB(Hold) hold = PB_INIT(HOLD);
     hold.owner = LATTICE__OPERATOR_HOLD;
     hold.kind = kind;
@@ -143,6 +147,7 @@ static lattice_status add_hold(struct lattice__call *call, PB(HoldKind) kind, la
     hold.user = (char *)claims_of(call)->subject;
     PB(HoldChange) change = PB_INIT(HOLD_CHANGE);
     change.hold = &hold;
+    change.urgent = request->urgent;
     PB(Command) command = PB_COMMAND(ADD_HOLD, .add_hold = &change);
     return change_nodes(call, request->nodes, &command, &change.nodes, &change.n_nodes, error);
 }
