@@ -178,7 +178,11 @@ def test_without_the_flag_nothing_can_be_changed(local, agent, work, held):
         tools = reader.ask("tools/list")["result"]["tools"]
         assert all(tool["annotations"]["readOnlyHint"] for tool in tools)
         everything = {tool["name"] for tool in agent.ask("tools/list")["result"]["tools"]}
-        assert everything - {tool["name"] for tool in tools} == {"submit_job", "cancel_job"}
+        assert everything - {tool["name"] for tool in tools} == {
+            "submit_job",
+            "cancel_job",
+            "checkpoint_job",
+        }
         for name in ("submit_job", "cancel_job"):
             reply = reader.ask("tools/call", name=name, arguments={"job": held})
             assert reply["error"]["code"] == -32602
@@ -282,6 +286,8 @@ def test_a_wait_reports_progress_blocks_nothing_and_can_be_cancelled(local, agen
     agent.tell("notifications/cancelled", params={"requestId": abandoned})
     assert agent.use("explain_job", job=held)["reason"] == "held"
     assert agent.use("wait_for_job", job=held, timeout_seconds=1)["timed_out"]
+    assert agent.use("list_checkpoints", job=held)["next"]["message"] == "it makes no checkpoints"
+    assert "makes no checkpoints" in agent.refused("checkpoint_job", job=held)
     assert agent.use("cancel_job", job=held)["state"] == "Cancelled"
     assert agent.reply_to(kept)["result"]["structuredContent"]["job"]["state"] == "Cancelled"
     agent.use("get_cluster")

@@ -1,0 +1,1 @@
+#include "service/server/checkpoints/checkpoints.h"

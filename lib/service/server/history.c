@@ -59,6 +59,8 @@ static lattice_status check_audit(const PB(AuditRequest) *request, lattice_error
         "JobEnded",
         "JobRequeued",
         "JobPreempted",
+        "JobCheckpointed",
+        "JobResized",
         "JobProbed",
         "JobWrittenOff",
         "JobsRecalled",
@@ -75,6 +77,8 @@ static lattice_status check_audit(const PB(AuditRequest) *request, lattice_error
         "GpuAnomaly",
         "TrustAlert",
         "GpuRound",
+        "CheckpointStorageLost",
+        "CheckpointStorageBack",
     };
     struct lattice__spelling spelling = { .word = request->action };
     bool is_known = false;

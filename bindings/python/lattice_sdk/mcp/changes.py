@@ -94,4 +94,18 @@ async def cancel_job(call: Call, job: int | str) -> Json:
     return flatten(await call.client.call("Cancel", {"id": job}))
 
 
-TOOLS = (submit_job, cancel_job)
+@tool(
+    title="Ask a job for a checkpoint",
+    inputs={"job": JOB_ID},
+    required=["job"],
+    result=record("allocations", allocations=array(record(id=integer()), "Those that were asked.")),
+    changes=True,
+    is_idempotent=False,
+)
+async def checkpoint_job(call: Call, job: int | str) -> Json:
+    """Asks a running job, or each running task of an array, to save its work and go on. It must
+    have been submitted with `checkpoint`. This does not wait: list_checkpoints shows the result."""
+    return await call.client.call("RequestCheckpoint", {"id": job})
+
+
+TOOLS = (submit_job, cancel_job, checkpoint_job)

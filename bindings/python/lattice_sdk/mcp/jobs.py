@@ -149,6 +149,40 @@ async def explain_job(call: Call, job: int | str) -> Json:
     return await call.client.call("Explain", {"id": job})
 
 
+@tool(
+    title="List a job's checkpoints",
+    inputs={"job": JOB_ID, **PAGING},
+    required=["job"],
+    result=record(
+        "checkpoints",
+        "next",
+        checkpoints=array(
+            record(
+                number=integer(),
+                reason=text(),
+                path=text(),
+                end_time=time(),
+                size_bytes=integer(),
+                kept=boolean("If false, it has been deleted."),
+                exposed=boolean("It may hold what a faulty GPU computed."),
+            )
+        ),
+        next=record(
+            due_time=time(),
+            message=text("Why it is due then, or why none is planned."),
+            suspect=boolean("Its hardware has a warning, or is in doubt."),
+        ),
+        next_page_token=NEXT_PAGE,
+    ),
+)
+async def list_checkpoints(call: Call, job: int | str, limit: int, page_token: str = "") -> Json:
+    """Lists the checkpoints that a job has made, the oldest first, and says when the next is due.
+    The job may have ended."""
+    request = {"id": job, "page_size": limit, "page_token": page_token}
+    listed = await call.client.call("ListCheckpoints", request)
+    return listed | {"next": await call.client.call("AssessCheckpoint", {"id": job})}
+
+
 async def _first_task(call: Call, array_id: int, states: list[str]) -> Json | None:
     request = {"array_id": array_id, "state": states, "page_size": 1}
     tasks: list[Json] = (await call.client.call("ListAllocations", request))["allocations"]
@@ -295,4 +329,4 @@ async def read_job_output(
     }
 
 
-TOOLS = (list_jobs, get_job, explain_job, wait_for_job, read_job_output)
+TOOLS = (list_jobs, get_job, explain_job, list_checkpoints, wait_for_job, read_job_output)

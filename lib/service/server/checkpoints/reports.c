@@ -47,6 +47,7 @@ static lattice_status observe(struct lattice__server *server, const PB(Checkpoin
     bool is_deferred = report->phase == PB_ENUM(CHECKPOINT_PHASE, DEFERRED);
     lattice__text_format(progress->message, sizeof(progress->message), "%s",
                          is_deferred ? "the job has deferred it" : report->message);
+    lattice__followers_notify(server, report->allocation, false);
     return LATTICE_OK;
 }
 
@@ -86,8 +87,9 @@ static void answer_expiry(struct lattice__session *session, uint64_t allocation)
 {
     PB(CheckpointExpiry) answer = PB_INIT(CHECKPOINT_EXPIRY);
     answer.allocation = allocation;
-    answer.is_over =
-        !lattice__is_live(lattice__state_allocation(session->server->state, allocation));
+    const struct lattice__server *server = session->server;
+    answer.is_over = !lattice__is_live(lattice__state_allocation(server->state, allocation)) &&
+                     !lattice__brokering_has_resumer(&server->checkpoints->brokering, allocation);
     lattice__call_send(session->call,
                        &PB_TO_AGENT(CHECKPOINT_EXPIRY, .checkpoint_expiry = &answer));
 }
