@@ -1,10 +1,10 @@
 # Built here so that they stay compilable. The tests also build them against an installed copy.
-examples = ['broker', 'checkpoint', 'hardware', 'health', 'monitor', 'mpiexec', 'probe', 'scheduler', 'trust']
+examples = ['broker', 'checkpoint', 'health', 'monitor', 'mpiexec', 'probe', 'scheduler', 'trust']
 if with_ledger
   examples += 'ledger'
 endif
 if with_services
-  examples += ['client', 'launch', 'quorum', 'replay', 'replicated']
+  examples += ['client', 'hardware', 'launch', 'quorum', 'replay', 'replicated']
 endif
 foreach name : examples
   executable('example-' + name, name + '.c', dependencies: lattice_public)
