@@ -77,6 +77,8 @@ static const struct source {
     { "vcluster", " NAME ", "ListVClusters", "vclusters", "name", "" },
     { "", " --reservation ", "ListReservations", "reservations", "name", "" },
     { "reserve delete", " NAME ", "ListReservations", "reservations", "name", "" },
+    { "", " --network-domain --domain ", "ListDomains", "domains", "name", "tenant" },
+    { "domains", " NAME ", "ListDomains", "domains", "name", "tenant" },
     { "", " UENV --uenv --tools-uenv ", "ListUenvs", "uenvs", "name", "nodes" },
     { "cache ", " IMAGE --image ", "ListUenvs", "uenvs", "name", "nodes" },
 };

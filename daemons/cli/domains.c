@@ -65,7 +65,7 @@ static int list_domains(struct cli *cli)
     if (wants_document(cli))
         return EXIT_SUCCESS;
     json_t *pool = call(cli, "ListDomains", checked(json_pack("{s:i}", "page_size", 1)));
-    say(cli, "\n%" PRIu64 " of %" PRIu64 " VNIs are in use. %s", number_of(pool, "pool_used"),
+    say(cli, "%" PRIu64 " of %" PRIu64 " VNIs are in use. %s", number_of(pool, "pool_used"),
         number_of(pool, "pool_size"),
         json_is_true(member(pool, "enforced"))
             ? "Domains are enforced."

@@ -84,7 +84,8 @@ static lattice_status answer(struct launcher *launcher, const struct lattice__al
     response.step = step ? step->step : NULL;
     response.warnings = launcher->warnings;
     response.n_warnings = step ? launcher->warning_count : 0;
-    if (step && step->attached && lattice__step_runs(step)) {
+    /* From within a network domain, the only way to a node leads through the servers. */
+    if (step && step->attached && lattice__step_runs(step) && !job->is_isolated) {
         PB(StepId) id = lattice__step_id(job, step);
         response.address = step->address;
         response.port = step->port;
