@@ -13,7 +13,7 @@ enum lattice__net_tool {
 };
 
 /* These act on the calling thread's network. A line that fails does not stop `ip` or `bridge`. */
-lattice_status lattice__net_run(enum lattice__net_tool tool, const struct lattice__buffer *script,
+lattice_status lattice__net_run(enum lattice__net_tool which, const struct lattice__buffer *script,
                                 lattice_error *error);
 lattice_status lattice__net_tell(enum lattice__net_tool tool, lattice_error *error,
                                  const char *format, ...) PRINTF_LIKE(3, 4);
