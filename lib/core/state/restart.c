@@ -24,7 +24,7 @@ static bool was_asked_to_requeue(const struct lattice__allocation *job)
 static bool has_ended_by_itself(PB(Cause) cause)
 {
     return !cause || lattice__cause_is_own(cause) || cause == PB_ENUM(CAUSE, OUT_OF_MEMORY) ||
-           cause == PB_ENUM(CAUSE, LIVENESS_FAILED);
+           cause == PB_ENUM(CAUSE, LIVENESS_FAILED) || cause == PB_ENUM(CAUSE, OUTPUT_FAILED);
 }
 
 void lattice__job_count_ending(struct lattice__allocation *job)
