@@ -36,7 +36,7 @@ static const struct column copy_columns[] = {
     { "SOURCE", "source" },
     { "USER", "user" },
     { "SIZE", "size_bytes", format_size },
-    { "FILES", "files" },
+    { "FILES", "files", format_positive },
     { "JOBS", "jobs" },
     { "LAST USED", "used_time_ms", format_time },
     { "STATE", "", format_state },

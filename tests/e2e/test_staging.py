@@ -231,6 +231,12 @@ def test_more_than_a_page_of_keys_and_odd_ones_are_listed_and_staged(with_s3, s3
     assert read_tree(cluster.work / "got") == files
     assert "there is nothing at" in cluster.refused("data", "stage", s3.url("se"))
 
+    # SeaweedFS resolves the first key, and keeps the second as a folder with data.
+    for key in ("odd/../escaped", "odd/a", "odd/a/b"):
+        s3.put(key, b"1")
+    assert "odd/a" in cluster.refused("data", "stage", s3.url("odd"))
+    assert not list(cluster.work.parent.rglob("escaped"))
+
 
 def test_an_outage_loses_neither_what_was_fetched_nor_the_output(with_s3, s3):
     cluster = with_s3("--nodes", 2, **{"s3.retry_for": "200ms", "staging.streams": 1})
@@ -256,10 +262,15 @@ def test_an_outage_loses_neither_what_was_fetched_nor_the_output(with_s3, s3):
     assert s3.listing(f"{job}/") == [f"{job}/{name}" for name in ("both", "n1 é", "n2 é")]
     assert b"-2" in s3.call("GET", query={"list-type": "2", "prefix": f"{job}/both"})
 
+    link = cluster.finish(cluster.submit_sh('ln -s /usr "$LATTICE_OUTPUT_DIR/link"', options[1]))
+    assert link["state"] == "Completed" and 'not uploaded: "link"' in link["message"]
+
     s3.proxy.cut()
+    crashed = cluster.finish(cluster.submit_sh('touch "$LATTICE_OUTPUT_DIR/a"; false', options[1]))
+    assert crashed["reason"] == "exit_code" and "is kept in" in crashed["message"]
     failed = cluster.finish(cluster.submit_sh('echo kept >"$LATTICE_OUTPUT_DIR/a"', options[1]))
     assert (failed["state"], failed["reason"]) == ("Failed", "output_failed")
-    kept = wait_until(lambda: [each for each in copies(cluster) if "output" in each["source"]])[0]
+    kept = {each["source"]: each for each in copies(cluster)}[f"output of job {failed['id']}"]
     assert kept["path"] in failed["message"] and read_tree(kept["path"]) == {"a": b"kept\n"}
 
 

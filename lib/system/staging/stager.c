@@ -179,9 +179,10 @@ static lattice_status serve(struct lattice__stager *stager, int order_fd, lattic
                              "lattice-stager is of another release than its agent");
     stager->bytes_per_second = stager->order->bytes_per_second;
     stager->cancel_fd = eventfd(0, EFD_CLOEXEC);
+    if (stager->cancel_fd < 0)
+        return lattice__fail_errno(error, errno, "", "cannot make an eventfd");
     pthread_t thread;
-    int cause =
-        stager->cancel_fd < 0 ? errno : pthread_create(&thread, NULL, keep_in_touch, stager);
+    int cause = pthread_create(&thread, NULL, keep_in_touch, stager);
     if (cause)
         return lattice__fail_errno(error, cause, "", "cannot start a thread");
     lattice_status status = carry_out(stager, error);

@@ -121,7 +121,7 @@ void lattice__store_prune(const char *source_directory)
 {
     OWNED(closedir) DIR *files = opendir(lattice__path_join(source_directory, "files").text);
     struct stat file;
-    for (const char *name; (name = lattice__store_next_name(files));) {
+    for (const char *name; files && (name = lattice__store_next_name(files));) {
         if (fstatat(dirfd(files), name, &file, AT_SYMLINK_NOFOLLOW) == 0 && file.st_nlink == 1)
             unlinkat(dirfd(files), name, 0);
     }

@@ -78,7 +78,7 @@ static void count_holders(const struct census *census, const char *directory, st
                           size_t count, bool forgets)
 {
     OWNED(closedir) DIR *holders = opendir(lattice__path_join(directory, "holders").text);
-    for (const char *name; (name = lattice__store_next_name(holders));) {
+    for (const char *name; holders && (name = lattice__store_next_name(holders));) {
         struct lattice__hash hash = { "" };
         bool is_link = readlinkat(dirfd(holders), name, hash.text, sizeof(hash.text) - 1) > 0;
         bool holds = is_live(census, name);
@@ -161,8 +161,9 @@ static lattice_status take_census(struct census *census, const PB(Identity) *use
 {
     const char *top = census->stager->order->site->directory;
     OWNED(closedir) DIR *homes = opendir(top);
-    if (!homes && errno != ENOENT)
-        return lattice__fail_errno(error, errno, "", "cannot read %s", top);
+    if (!homes)
+        return errno == ENOENT ? LATTICE_OK
+                               : lattice__fail_errno(error, errno, "", "cannot read %s", top);
     for (const char *name; (name = lattice__store_next_name(homes));) {
         struct stat file;
         uint64_t uid;

@@ -158,11 +158,10 @@ static void finish_upload(struct lattice__attempt *attempt, const PB(StageReport
         lattice__log(&attempt->agent->service.log, LATTICE_LOG_WARNING, "job %" PRIu64 ": %s",
                      attempt->duty.allocation, lattice__text_field(message));
     }
-    if (!has_succeeded(outcome))
-        return;
-    if (*report->status)
+    if (*report->status && has_succeeded(outcome))
         outcome->kind = PB_ENUM(OUTCOME_KIND, OUTPUT_FAILED);
-    if (message && *message)
+    if (message && *message &&
+        (!*outcome->message || outcome->kind == PB_ENUM(OUTCOME_KIND, OUTPUT_FAILED)))
         outcome->message = lattice__text_field(lattice__arena_strdup(&attempt->arena, message));
 }
 

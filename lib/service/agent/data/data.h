@@ -31,7 +31,7 @@ void lattice__stager_drop(struct lattice__stager_link *stager);
 
 /* attempts.c */
 
-void lattice__data_on_attempt_order(struct lattice__agent *agent, const PB(StageOrder) *order);
+void lattice__data_on_attempt_order(struct lattice__agent *agent, const PB(StageOrder) *given);
 void lattice__data_on_attempt_report(struct lattice__attempt *attempt, PB(StageReport) *report);
 /* The hooks of the part. */
 void lattice__data_describe(struct lattice__agent *agent, struct lattice__arena *arena,

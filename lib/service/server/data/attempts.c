@@ -85,9 +85,24 @@ lattice_status lattice__data_on_attempt(struct lattice__session *session,
                                                        : LATTICE_OK;
 }
 
+/* The other causes have no place for a node's words, or show them already. */
+static void add_upload_note(const struct lattice__allocation *job, struct lattice__arena *arena,
+                            PB(Allocation) *view)
+{
+    if (!job || !job->detail || !*job->detail || !lattice__allocation_has_ended(job))
+        return;
+    if (!job->cause || job->cause == PB_ENUM(CAUSE, EXIT_CODE) ||
+        job->cause == PB_ENUM(CAUSE, SIGNAL) || job->cause == PB_ENUM(CAUSE, WALLTIME_EXCEEDED))
+        view->message = lattice__text_field(lattice__arena_format(
+            arena, "%s%s%s", view->message, *view->message ? "; " : "", job->detail));
+}
+
 void lattice__data_add_to_view(const struct lattice__server *server, struct lattice__arena *arena,
                                PB(Allocation) *view)
 {
+    if (arena->failed || !view->spec || !view->spec->data || !*view->spec->data->output)
+        return;
+    add_upload_note(lattice__state_allocation(server->state, view->id), arena, view);
     const char *text = server->data ? lattice__map_get(&server->data->uploads, view->id) : NULL;
     if (!text || *view->reason)
         return;

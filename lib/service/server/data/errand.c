@@ -111,8 +111,10 @@ bool lattice__data_errand_start(struct lattice__data_errand *errand, struct latt
     limits.retention_ms = records->config.data.retention_ms;
     limits.last_id = records->last_id;
     limits.holders = holders;
-    FOR_EACH_DATA_ERRAND (job, &data->jobs)
-        holders[limits.n_holders++] = job->holder;
+    FOR_EACH_DATA_ERRAND (job, &data->jobs) {
+        if (lattice__data_job_find(job))
+            holders[limits.n_holders++] = job->holder;
+    }
     qsort(holders, limits.n_holders, sizeof(*holders), compare_ids);
     order.limits = &limits;
 
