@@ -93,6 +93,11 @@ lattice_status lattice_client_hold(lattice_client *client, uint64_t id, lattice_
 /** Stops a job, and has it wait to run again; if `hold` is 1, until it is released. @since 0.1 */
 lattice_status lattice_client_requeue(lattice_client *client, uint64_t id, uint32_t hold,
                                       lattice_error *error);
+/** Gives a reactive job the number that it scales by; a name that it has no use for is ignored.
+ *  Within a job, `id` may be 0 for that job. `node` is the replica that the value is about, such as
+ *  $LATTICE_NODE, or NULL for the job as a whole. @since 0.1 */
+lattice_status lattice_client_report_metric(lattice_client *client, uint64_t id, const char *node,
+                                            const char *name, double value, lattice_error *error);
 
 typedef enum lattice_signal_scope {
     LATTICE_SIGNAL_STEPS = 0,  /**< The ranks of every step. */

@@ -98,3 +98,9 @@ rsmi_status_t rsmi_minmax_bandwidth_get(uint32_t from, uint32_t to, uint64_t *le
     *most = 200000;
     return RSMI_STATUS_SUCCESS;
 }
+
+rsmi_status_t rsmi_dev_busy_percent_get(uint32_t device, uint32_t *percent)
+{
+    *percent = 20 * (device + 1);
+    return RSMI_STATUS_SUCCESS;
+}

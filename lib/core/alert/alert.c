@@ -8,7 +8,7 @@
 
 const char *const lattice__alert_kinds[] = {
     "fault", "hold", "person", "repair",     "breaker", "job",   "policy",   "dry_run", "repeat",
-    "event", "down", "drift",  "quarantine", "pattern", "trust", "actuator", NULL,
+    "event", "down", "drift",  "quarantine", "pattern", "trust", "actuator", "scaling", NULL,
 };
 
 const char *const lattice__alert_severities[] = { "info", "warning", "critical", NULL };

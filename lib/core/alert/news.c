@@ -143,6 +143,18 @@ void lattice__news_of_actuators(struct lattice__news news, const char *trouble)
         lattice__book_resolve(news.book, key, "verdicts act again", news.time_ms, news.now_ms);
 }
 
+void lattice__news_of_scaling(struct lattice__news news, uint64_t job, const char *trouble)
+{
+    char key[32], text[LATTICE__LONGEST_ALERT_TEXT];
+    lattice__text_format(key, sizeof(key), "scaling/%" PRIu64, job);
+    lattice__text_format(text, sizeof(text), "job %" PRIu64 ": %s", job, trouble);
+    if (*trouble)
+        raise_alert(news, (struct finding){ "scaling", LATTICE_HEALTH_WARNING, key, "", text,
+                                            news.time_ms, job });
+    else
+        lattice__book_resolve(news.book, key, "it no longer holds", news.time_ms, news.now_ms);
+}
+
 void lattice__news_of_standing(struct lattice__news news)
 {
     const struct lattice__records *records = news.state->records;
@@ -168,6 +180,10 @@ void lattice__news_of_standing(struct lattice__news news)
 /* NULL if what it is about is still there. */
 static const char *departure_of(const lattice_state *state, const PB(Alert) *alert)
 {
+    if (lattice__text_starts_with(alert->key, "scaling/")) {
+        const struct lattice__allocation *job = lattice__state_allocation(state, alert->job);
+        return job && lattice__allocation_runs(job) ? NULL : "the job no longer runs";
+    }
     if (!lattice__text_starts_with(alert->key, "quarantine/"))
         return *alert->node && !lattice__state_node(state, alert->node) ? "the node was removed"
                                                                         : NULL;

@@ -1,5 +1,5 @@
 /* Turns what is committed into alerts. The ledger has most of it; that a node is Down, only the
- * state says, and how the actuators fare, only the leader. */
+ * state says, and how the actuators and scaling fare, only the leader. */
 #ifndef LATTICE_CORE_ALERT_NEWS_H
 #define LATTICE_CORE_ALERT_NEWS_H
 
@@ -18,9 +18,11 @@ void lattice__news_of_record(struct lattice__news news, uint64_t entry,
 void lattice__news_of_node(struct lattice__news news, const struct lattice__node *node);
 /* Why verdicts do not act on some other scheduler; empty if they act on all. */
 void lattice__news_of_actuators(struct lattice__news news, const char *trouble);
+/* What is wrong with a reactive job's size; empty if nothing is. */
+void lattice__news_of_scaling(struct lattice__news news, uint64_t job, const char *trouble);
 /* For a new book, which the ledger will not tell: the holds and quarantines that stand now. */
 void lattice__news_of_standing(struct lattice__news news);
-/* Resolves the alerts of nodes and GPUs that have left the cluster. */
+/* Resolves the alerts of nodes and GPUs that have left the cluster, and of jobs that stopped. */
 void lattice__news_of_departures(struct lattice__news news);
 
 #endif

@@ -1,0 +1,2 @@
+engine_headers += ['scaler.h']
+engine_sources += files('scaler.c')

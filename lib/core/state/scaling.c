@@ -19,6 +19,11 @@ uint32_t lattice__job_missing_nodes(const struct lattice__allocation *job)
            (uint32_t)LESSER(job->scaling->wanted_nodes, job->node_count);
 }
 
+bool lattice__job_has_quota_to_grow(const struct lattice__allocation *job)
+{
+    return lattice__job_check_quotas(job, 1, NULL) == LATTICE_OK;
+}
+
 static struct lattice__occupant *
 occupant_on(const lattice_state *state, const struct lattice__allocation *job, const char *name)
 {

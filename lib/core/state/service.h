@@ -31,5 +31,7 @@ struct lattice__allocation;
 /* How many more nodes it would take, from its `restart_time_ms` on. 0 unless it is reactive, runs,
  * and is neither being stopped nor making a checkpoint. */
 uint32_t lattice__job_missing_nodes(const struct lattice__allocation *job);
+/* Whether its tenant's and its user's quotas leave room for one more. */
+bool lattice__job_has_quota_to_grow(const struct lattice__allocation *job);
 
 #endif

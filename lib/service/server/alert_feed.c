@@ -170,3 +170,12 @@ void lattice__alerts_on_event(struct lattice__server *server, const lattice_even
             lattice__job_mail_follow(&outlet->mail, job);
     }
 }
+
+void lattice__alerts_on_scaling(struct lattice__server *server, uint64_t job, const char *trouble)
+{
+    struct lattice__alerts *alerts = server->alerts;
+    for (size_t i = 0; alerts && alerts->is_started && i < alerts->outlet_count; i++) {
+        if (alerts->outlets[i].receiver)
+            lattice__news_of_scaling(lattice__outlet_news(&alerts->outlets[i]), job, trouble);
+    }
+}

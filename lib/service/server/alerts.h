@@ -16,6 +16,8 @@ void lattice__alerts_stop(struct lattice__server *server);
 
 /* alert_feed.c */
 void lattice__alerts_on_event(struct lattice__server *server, const lattice_event *event);
+/* An empty `trouble` resolves the job's alert. */
+void lattice__alerts_on_scaling(struct lattice__server *server, uint64_t job, const char *trouble);
 
 /* alert_calls.c */
 lattice__handler lattice__serve_list_alert_receivers, lattice__serve_test_alert_receiver;

@@ -37,6 +37,8 @@ static const struct symbol {
     { "nvmlDeviceGetTotalEccErrors", offsetof(struct nvml, get_ecc), .is_optional = true },
     { "nvmlDeviceGetRemappedRows", offsetof(struct nvml, get_rows), .is_optional = true },
     { "nvmlDeviceGetMemoryInfo", offsetof(struct nvml, get_memory), .is_optional = true },
+    { "nvmlDeviceGetUtilizationRates", offsetof(struct nvml, get_utilization),
+      .is_optional = true },
     { "nvmlDeviceGetComputeMode", offsetof(struct nvml, get_mode), .is_optional = true },
     { "nvmlDeviceGetMPSComputeRunningProcesses_v3", offsetof(struct nvml, get_mps_clients),
       .is_optional = true },
@@ -177,5 +179,14 @@ bool lattice__sensors_read_use(const struct lattice__sensors *sensors, struct la
                     sensors->nvml.get_mps_clients(sensors->device, &clients, NULL) ==
                         NVML_ERROR_INSUFFICIENT_SIZE,
     };
+    return true;
+}
+
+bool lattice__sensors_read_busy(const struct lattice__sensors *sensors, uint32_t *percent)
+{
+    struct nvml_utilization utilization;
+    if (!GIVES(sensors, get_utilization, &utilization))
+        return false;
+    *percent = utilization.gpu;
     return true;
 }

@@ -30,5 +30,7 @@ struct lattice__gpu_use {
 /* Needs no context on the GPU. False if the driver does not say. */
 bool lattice__sensors_read_use(const struct lattice__sensors *sensors,
                                struct lattice__gpu_use *use);
+/* How much of the driver's last period a kernel ran. It does not say for a MIG instance. */
+bool lattice__sensors_read_busy(const struct lattice__sensors *sensors, uint32_t *percent);
 
 #endif

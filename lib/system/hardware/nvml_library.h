@@ -42,6 +42,10 @@ struct nvml_memory {
     unsigned long long total, free, used;
 };
 
+struct nvml_utilization {
+    unsigned gpu, memory;
+};
+
 struct nvml_field {
     unsigned id, scope;
     long long timestamp, latency;
@@ -80,6 +84,7 @@ struct nvml {
     int (*get_rows)(void *device, unsigned *corrected, unsigned *uncorrected, unsigned *is_pending,
                     unsigned *has_failed);
     int (*get_memory)(void *device, struct nvml_memory *memory);
+    int (*get_utilization)(void *device, struct nvml_utilization *percent);
     int (*get_mode)(void *device, int *mode);
     int (*get_mps_clients)(void *device, unsigned *count, void *clients);
     int (*get_threshold)(void *device, int threshold, unsigned *celsius);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "system/os/library.h"
 
@@ -27,6 +28,7 @@ struct rocm {
     int (*dev_memory_total_get)(uint32_t device, int type, uint64_t *bytes);
     int (*dev_power_cap_get)(uint32_t device, uint32_t sensor, uint64_t *microwatts);
     int (*dev_drm_render_minor_get)(uint32_t device, uint32_t *minor);
+    int (*dev_busy_percent_get)(uint32_t device, uint32_t *percent);
     int (*topo_get_link_type)(uint32_t from, uint32_t to, uint64_t *hops, unsigned *type);
     int (*minmax_bandwidth_get)(uint32_t from, uint32_t to, uint64_t *least, uint64_t *most);
 };
@@ -46,6 +48,7 @@ static const struct lattice__symbol symbols[] = {
     SYMBOL(dev_memory_total_get),
     SYMBOL(dev_power_cap_get),
     SYMBOL(dev_drm_render_minor_get),
+    SYMBOL(dev_busy_percent_get, .is_optional = true),
     SYMBOL(topo_get_link_type),
     SYMBOL(minmax_bandwidth_get, .is_optional = true),
 };
@@ -198,4 +201,40 @@ lattice_status lattice__rocm_list(struct lattice__arena *arena, const struct lat
     lattice_status status = list(&rocm, arena, gpus, count, error);
     rocm.shut_down();
     return status;
+}
+
+struct lattice__rocm_device {
+    struct rocm rocm;
+    uint32_t index;
+};
+
+struct lattice__rocm_device *lattice__rocm_device_open(const char *uuid)
+{
+    OWNED(lattice_free) struct lattice__rocm_device *device = lattice__calloc(1, sizeof(*device));
+    if (!device || !lattice__rocm_is_present() || load(&device->rocm, NULL) != LATTICE_OK ||
+        !device->rocm.init || device->rocm.init(0) != RSMI_STATUS_SUCCESS)
+        return NULL;
+    OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
+    struct lattice__gpu *gpus = NULL;
+    size_t count = 0;
+    list(&device->rocm, &arena, &gpus, &count, NULL);
+    for (; device->index < count; device->index++) {
+        if (strcmp(gpus[device->index].uuid, uuid) == 0)
+            return MOVE(device);
+    }
+    device->rocm.shut_down();
+    return NULL;
+}
+
+void lattice__rocm_device_close(struct lattice__rocm_device *device)
+{
+    if (device)
+        device->rocm.shut_down();
+    lattice_free(device);
+}
+
+bool lattice__rocm_device_read_busy(const struct lattice__rocm_device *device, uint32_t *percent)
+{
+    return device && device->rocm.dev_busy_percent_get &&
+           device->rocm.dev_busy_percent_get(device->index, percent) == RSMI_STATUS_SUCCESS;
 }

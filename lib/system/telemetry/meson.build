@@ -1,0 +1,1 @@
+service_sources += files('cpu_time.c', 'metrics_file.c', 'sampler.c')

@@ -1,0 +1,1 @@
+engine_tests += {'scaler': files('scaler.c')}

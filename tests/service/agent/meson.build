@@ -1,3 +1,3 @@
-foreach name : ['deeds', 'outbox']
+foreach name : ['deeds', 'knock', 'outbox']
   service_tests += {'agent-' + name: files(name + '.c')}
 endforeach

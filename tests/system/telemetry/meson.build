@@ -1,0 +1,1 @@
+service_tests += {'metrics-file': files('metrics_file.c')}

@@ -1,1 +1,1 @@
-service_sources += files('part.c')
+service_sources += files('knock.c', 'liveness.c', 'meter.c', 'part.c', 'ports.c')

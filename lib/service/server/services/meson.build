@@ -1,1 +1,1 @@
-service_sources += files('part.c')
+service_sources += files('metrics.c', 'part.c', 'registry.c', 'sizing.c')
