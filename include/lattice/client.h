@@ -135,8 +135,10 @@ lattice_status lattice_client_replay(lattice_client *client, const char *gpu,
 typedef int (*lattice_client_data_fn)(const char *data, size_t size, void *userdata);
 
 typedef enum lattice_logs_flag {
-    LATTICE_LOGS_FOLLOW = 1, /**< Go on until the job ends, through restarts of the server. */
-    LATTICE_LOGS_STDERR = 2, /**< Read the error file. */
+    LATTICE_LOGS_FOLLOW = 1,     /**< Go on until the job ends, through restarts of the server. */
+    LATTICE_LOGS_STDERR = 2,     /**< Only standard error. */
+    LATTICE_LOGS_TIMESTAMPS = 4, /**< Start each line with its time, its node and its stream. */
+    LATTICE_LOGS_STORED = 8,     /**< Read Lattice's record, even if the job's own file would do. */
 } lattice_logs_flag;
 
 /** Gives a job's output to `on_data`: all of it, or the last `tail_lines` if that is not 0.
@@ -144,6 +146,20 @@ typedef enum lattice_logs_flag {
 lattice_status lattice_client_read_logs(lattice_client *client, uint64_t id, uint32_t flags,
                                         uint32_t tail_lines, lattice_client_data_fn on_data,
                                         void *userdata, lattice_error *error);
+
+typedef struct lattice_logs_options {
+    size_t size;         /**< Set to sizeof(lattice_logs_options). */
+    uint32_t flags;      /**< Values of lattice_logs_flag. */
+    uint32_t tail_lines; /**< Only so many of the last lines that the other options leave. */
+    uint64_t since_time_ms, until_time_ms; /**< Since the Unix epoch. Both ends count. */
+    const char *node;                      /**< Only what was written there. */
+} lattice_logs_options;
+
+/** Like lattice_client_read_logs(), for a period or a node. `options` may be NULL. @since 0.1 */
+lattice_status lattice_client_query_logs(lattice_client *client, uint64_t id,
+                                         const lattice_logs_options *options,
+                                         lattice_client_data_fn on_data, void *userdata,
+                                         lattice_error *error);
 
 /** Calls any method by its name, such as "ListNodes", with JSON in (NULL for "{}") and JSON out.
  *  The caller releases `*reply_json` with lattice_free(). @since 0.1 */
