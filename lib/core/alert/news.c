@@ -132,6 +132,21 @@ void lattice__news_of_node(struct lattice__news news, const struct lattice__node
     raise_alert(news, finding);
 }
 
+void lattice__news_of_domains(struct lattice__news news)
+{
+    const char *key = "domains/pool";
+    uint64_t size = lattice__vni_pool_size(news.state);
+    if (news.state->records->domains.taken_count < size) {
+        lattice__book_resolve(news.book, key, "a VNI is free again", news.time_ms, news.now_ms);
+        return;
+    }
+    char text[LATTICE__LONGEST_ALERT_TEXT];
+    lattice__text_format(text, sizeof(text),
+                         "all %" PRIu64 " VNIs are in use; raise network.vni_pool_end", size);
+    raise_alert(
+        news, (struct finding){ "domains", LATTICE_HEALTH_CRITICAL, key, "", text, news.time_ms });
+}
+
 /* They share one alert, so that none is left of an actuator that has been taken away. */
 void lattice__news_of_actuators(struct lattice__news news, const char *trouble)
 {

@@ -14,6 +14,8 @@ struct lattice__news {
 
 void lattice__news_of_record(struct lattice__news news, uint64_t entry,
                              const PB(LedgerRecord) *record);
+/* The pool of VNIs may have run out, or have room again. */
+void lattice__news_of_domains(struct lattice__news news);
 /* Its liveness, or what excuses it, may have changed. */
 void lattice__news_of_node(struct lattice__news news, const struct lattice__node *node);
 /* Why verdicts do not act on some other scheduler; empty if they act on all. */

@@ -136,6 +136,8 @@ void lattice__alert_feed_step(struct lattice__server *server)
     const char *trouble = lattice__actuators_get_trouble(server);
     for (size_t i = 0; i < alerts->outlet_count; i++) {
         struct lattice__outlet *outlet = &alerts->outlets[i];
+        if (outlet->receiver)
+            lattice__news_of_domains(lattice__outlet_news(outlet));
         if (outlet->receiver && trouble)
             lattice__news_of_actuators(lattice__outlet_news(outlet), trouble);
         if (!outlet->receiver)
