@@ -176,7 +176,7 @@ def test_it_follows_a_reported_number_and_without_one_it_stays(new_cluster):
         cluster = new_cluster.up("--nodes=3", "--servers=3", settings=QUICK | alerts)
         cluster.admin("tenant create lab --max-nodes=2")
         job_id = cluster.submit_sh(
-            f"{until_exists('go')}; rm go; lattice metric report --for=1h depth 50; exec sleep 1000",
+            f"{until_exists('go')}; rm go; lattice metric report --for=1h depth 50; sleep 1000",
             *EAGER,
             "--tenant=lab",
             "--max-nodes=3",
@@ -220,9 +220,9 @@ def test_it_follows_a_reported_number_and_without_one_it_stays(new_cluster):
 
 def test_a_node_is_drained_and_the_job_checkpointed_before_it_shrinks(new_cluster, port):
     cluster = new_cluster.up("--nodes=2", settings=QUICK)
-    save = f"{until_exists('saved')}; touch $LATTICE_CHECKPOINT_DONE"
+    save = f"{until_exists('saved')}; mkdir once && touch $LATTICE_CHECKPOINT_DONE"
     job_id = cluster.submit_sh(
-        f"trap '{save}' USR1; trap 'touch ended.$LATTICE_NODE; exit' TERM; "
+        f"trap '{save}' USR1; "
         "echo up $LATTICE_NODE; while :; do sleep 0.02; done",
         *EAGER,
         "--max-nodes=2",

@@ -85,7 +85,7 @@ class Scaler(Handle):
     ) -> Decision:
         """Call it at a steady interval. `changed` is when its size last did, by the clock of `now`.
 
-        `value` is None if there is no recent one. `wanted_nodes` is `nodes` unless it waits for any.
+        `value` is None if there is no recent one. `wanted_nodes` is `nodes` by default.
         """
         seen = Struct(
             "lattice_scaler_observation",
