@@ -127,6 +127,9 @@ def test_amd_gpus_are_found(new_cluster, drivers, env, gpu_type, watts, pair):
     shown = cluster.run("node", "hardware", "n1")
     assert "XGMI:200" in shown and ("unified" in shown) == bool(env)
     devices_of(cluster, 1)
+    # Indices count only the GPUs that a job can open.
+    if env and "devices: " not in cluster.run("nodes", "n1"):
+        pair = "0,1"
     assert cluster.output_of(SHOW_DEVICES, "--gpus=2") == f"[rocr:{pair}]\n"
     ranks = cluster.output_of(
         f"lattice launch -n2 --gpus-per-task=1 sh -c '{SHOW_DEVICES}'", "--gpus=2", "-n2"
