@@ -1,5 +1,5 @@
 # Built here so that they stay compilable. The tests also build them against an installed copy.
-examples = ['broker', 'checkpoint', 'health', 'monitor', 'mpiexec', 'probe', 'scheduler', 'trust']
+examples = ['broker', 'checkpoint', 'health', 'monitor', 'mpiexec', 'probe', 'scaler', 'scheduler', 'trust']
 if with_ledger
   examples += 'ledger'
 endif
