@@ -89,6 +89,17 @@ static json_t *format_fingerprint(const json_t *conformance)
                         json_is_true(member(conformance, "stale")) ? " (stale)" : "");
 }
 
+static json_t *format_unenforced(const json_t *gaps)
+{
+    json_t *text = checked(json_string(""));
+    for (size_t i = 0; i < json_array_size(gaps); i++) {
+        json_auto_t *before = text;
+        text = checked(json_sprintf("%s%s%s", json_string_value(before), i ? "; " : "",
+                                    json_string_value(json_array_get(gaps, i))));
+    }
+    return text;
+}
+
 static const struct column columns[] = {
     { "NODE", "id" },
     { "STATE", "state" },
@@ -101,6 +112,7 @@ static const struct column columns[] = {
     { "FEATURES", "attributes.features", .shown = WHEN_WIDE },
     { "WATTS", "attributes.power_watts", format_positive, WHEN_WIDE },
     { "GPU UUIDS", "attributes.gpu_uuids", .shown = IN_DETAILS },
+    { "NOT ENFORCED", "attributes.unenforced", format_unenforced, IN_DETAILS },
     { "HEARTBEAT", "last_heartbeat_ms", format_time, IN_DETAILS },
     { "AGENT", "agent_version", .shown = WHEN_WIDE },
     { "HOME", "home_vcluster" },

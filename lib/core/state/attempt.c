@@ -105,6 +105,11 @@ static void take_outcome(struct lattice__allocation *allocation, const PB(Outcom
     } else {
         allocation->cause = allocation->signal ? PB_ENUM(CAUSE, SIGNAL) : PB_ENUM(CAUSE, EXIT_CODE);
     }
+    /* The first node does not see the kills on others. */
+    bool has_exited = !allocation->cause || allocation->cause == PB_ENUM(CAUSE, EXIT_CODE) ||
+                      allocation->cause == PB_ENUM(CAUSE, SIGNAL);
+    if (has_exited && lattice__job_starved_step(allocation))
+        allocation->cause = PB_ENUM(CAUSE, OUT_OF_MEMORY);
 }
 
 static void wait_again(lattice_state *state, struct lattice__allocation *allocation,
