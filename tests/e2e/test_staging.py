@@ -150,7 +150,18 @@ def test_a_capped_transfer_stops_with_its_job_and_outlasts_its_agent_and_leader(
     wait_until(lambda: staged_bytes(cluster, job) or list(cluster.dir.glob("staged/**/*.part")))
     assert cluster.job(job)["state"] == "Staging"
     assert cluster.output_of("cat /mnt/file", f"--data-mount={small}:/mnt:hot") == "ready"
+
+    def queue(size):
+        source = make_tree(cluster.work / f"of-{size}", {"file": bytes(size * MIB)})
+        queued = cluster.submit_sh("true", f"--data-mount={source}:/mnt:hot")
+        wait_until(lambda: "other transfers go first" in cluster.job(queued)["message"])
+        return queued
+
+    larger, smaller = queue(3), queue(2)
     cluster.run("cancel", job)
+    wait_until(lambda: "fetches" in cluster.job(smaller)["message"])
+    assert "other transfers go first" in cluster.job(larger)["message"]
+    cluster.run("cancel", larger, smaller)
     children = Path(f"/proc/{cluster.pid('n1')}/task/{cluster.pid('n1')}/children")
     wait_until(lambda: not children.read_text())
 
