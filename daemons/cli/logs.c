@@ -79,7 +79,7 @@ static int print_records(const char *data, size_t size, void *userdata)
 
 struct reading {
     lattice_client_data_fn print;
-    uint32_t flags, tail;
+    lattice_logs_options options;
 };
 
 static int print_log(struct cli *cli, const struct reading *reading, const json_t *job,
@@ -87,9 +87,8 @@ static int print_log(struct cli *cli, const struct reading *reading, const json_
 {
     struct line line = { cli, .task = task };
     lattice_error error;
-    lattice_status status =
-        lattice_client_read_logs(cli->client, number_of(job, "id"), reading->flags, reading->tail,
-                                 reading->print, &line, &error);
+    lattice_status status = lattice_client_query_logs(
+        cli->client, number_of(job, "id"), &reading->options, reading->print, &line, &error);
     if (line.stream)
         print_record(&line);
     return status == LATTICE_OK ? EXIT_SUCCESS : print_error(&error);
@@ -131,10 +130,20 @@ static int logs(struct cli *cli)
         .print = wants_document(cli)     ? print_records
                  : isatty(STDOUT_FILENO) ? print_to_terminal
                                          : print_raw,
-        .flags = (option(cli, "follow") ? LATTICE_LOGS_FOLLOW : 0) |
-                 (option(cli, "stderr") ? LATTICE_LOGS_STDERR : 0),
-        .tail = (uint32_t)tail,
+        .options = {
+            sizeof(reading.options),
+            .flags = (option(cli, "follow") ? LATTICE_LOGS_FOLLOW : 0) |
+                     (option(cli, "stderr") ? LATTICE_LOGS_STDERR : 0) |
+                     (option(cli, "timestamps") ? LATTICE_LOGS_TIMESTAMPS : 0) |
+                     (option(cli, "stored") ? LATTICE_LOGS_STORED : 0),
+            .tail_lines = (uint32_t)tail,
+            .since_time_ms = time_option(cli, "since", 0),
+            .until_time_ms = time_option(cli, "until", 0),
+            .node = option(cli, "node"),
+        },
     };
+    if (reading.options.node && !*reading.options.node)
+        die_of_usage(cli, "--node needs the name of a node");
     json_t *id = read_job_id(cli, cli->operands[0]);
     json_t *job = call(cli, "GetAllocation", request_for(id));
     int exit_code = names_array(id, job) ? print_array_logs(cli, &reading, request_for_tasks(job))
@@ -147,7 +156,12 @@ static int logs(struct cli *cli)
 static const struct cli_option options[] = {
     { "follow", 'f', NULL, "go on until the job ends, waiting for it to start" },
     { "tail", 'n', "LINES", "start this many lines before the end" },
-    { "stderr", 0, NULL, "read the error file, if the job has its own" },
+    { "stderr", 0, NULL, "only standard error" },
+    { "since", 0, "TIME", "only what was written from then on: 2026-03-01T14:30, or 10m" },
+    { "until", 0, "TIME", "only what was written up to then" },
+    { "node", 0, "NAME", "only what was written on this node" },
+    { "timestamps", 't', NULL, "start each line with its time, node and stream" },
+    { "stored", 0, NULL, "read Lattice's record, and not the job's own file" },
     { NULL },
 };
 
@@ -155,6 +169,7 @@ const struct command log_commands[] = {
     { "logs", "ID", "Show the output of a job, or of an array's tasks", logs, options,
       "  lattice logs 42\n"
       "  lattice logs 50_3\n"
-      "  lattice logs 42 --follow --tail 20\n" },
+      "  lattice logs 42 --follow --tail 20\n"
+      "  lattice logs 42 --stderr --since 10m --timestamps\n" },
     { NULL },
 };

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/logs/name.h"
 #include "core/state/view.h"
 
 enum {
@@ -21,6 +22,19 @@ static void copy_limits(struct lattice__arena *arena, const PB(AllocationSpec) *
         limit->value = spec->limits[i]->value;
         launch->limits[launch->n_limits++] = limit;
     }
+}
+
+static PB(LogPlan) *plan_log(const lattice_state *state, struct lattice__arena *arena,
+                             const struct lattice__allocation *job, size_t writer_count)
+{
+    const struct lattice__logs_config *config = &state->records->config.logs;
+    if (!config->max_bytes)
+        return NULL;
+    PB(LogPlan) plan = PB_INIT(LOG_PLAN);
+    plan.job = lattice__arena_strdup(arena, lattice__log_job(job->id, job->submit_time_ms).text);
+    plan.max_bytes = config->max_bytes / writer_count;
+    plan.spool_bytes = config->spool_bytes;
+    return lattice__arena_memdup(arena, &plan, sizeof(plan));
 }
 
 static void add_program(const struct lattice__launch_site *site, struct lattice__arena *arena,
@@ -43,6 +57,8 @@ static void add_program(const struct lattice__launch_site *site, struct lattice_
     launch->error_output = lattice__output_path(arena, allocation, true);
     /* An earlier attempt may still be writing, from a node that is cut off; so may a replica. */
     launch->append = spec->append || allocation->attempt > 1 || launch->scale_policy;
+    launch->log =
+        plan_log(site->state, arena, allocation, launch->scale_policy ? allocation->node_count : 1);
     launch->digest_output = *allocation->submission->replay_gpu != '\0';
 }
 

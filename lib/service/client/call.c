@@ -56,6 +56,7 @@ static lattice_status keep_reply(void *message, void *userdata, lattice_error *e
     if (call->logs) {
         const PB(LogChunk) *chunk = message;
         call->logs->offset = chunk->offset + chunk->data.len;
+        call->logs->after_time_us = chunk->time_us;
         call->logs->tail = 0;
         if (chunk->data.len == 0)
             return LATTICE_OK;

@@ -140,6 +140,7 @@ static lattice_status take_chunk(void *reply, void *userdata, lattice_error *err
     const PB(LogChunk) *chunk = reply;
     /* After a lost connection, reading goes on from here. */
     reader->request.offset = chunk->offset + chunk->data.len;
+    reader->request.after_time_us = chunk->time_us;
     reader->request.tail = 0;
     if (chunk->data.len == 0)
         return LATTICE_OK;
@@ -147,17 +148,37 @@ static lattice_status take_chunk(void *reply, void *userdata, lattice_error *err
                                 reader->userdata, error);
 }
 
-lattice_status lattice_client_read_logs(lattice_client *client, uint64_t id, uint32_t flags,
-                                        uint32_t tail_lines, lattice_client_data_fn on_data,
-                                        void *userdata, lattice_error *error)
+lattice_status lattice_client_query_logs(lattice_client *client, uint64_t id,
+                                         const lattice_logs_options *options,
+                                         lattice_client_data_fn on_data, void *userdata,
+                                         lattice_error *error)
 {
+    lattice_logs_options given;
+    TRY(lattice__options_copy(&given, sizeof(given), options, error));
+    if (given.flags & ~(uint32_t)(LATTICE_LOGS_FOLLOW | LATTICE_LOGS_STDERR |
+                                  LATTICE_LOGS_TIMESTAMPS | LATTICE_LOGS_STORED))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Use values of lattice_logs_flag.",
+                             "the request for logs has an unknown flag");
     struct log_reader reader = { PB_INIT(LOGS_REQUEST), on_data, userdata };
     reader.request.id = id;
-    reader.request.follow = (flags & LATTICE_LOGS_FOLLOW) != 0;
-    reader.request.error_file = (flags & LATTICE_LOGS_STDERR) != 0;
-    reader.request.tail = tail_lines;
+    reader.request.follow = (given.flags & LATTICE_LOGS_FOLLOW) != 0;
+    reader.request.error_file = (given.flags & LATTICE_LOGS_STDERR) != 0;
+    reader.request.timestamps = (given.flags & LATTICE_LOGS_TIMESTAMPS) != 0;
+    reader.request.stored = (given.flags & LATTICE_LOGS_STORED) != 0;
+    reader.request.tail = given.tail_lines;
+    reader.request.since_time_ms = given.since_time_ms;
+    reader.request.until_time_ms = given.until_time_ms;
+    reader.request.node = lattice__text_field(given.node);
     struct lattice__request request = {
         "GetLogs", &reader.request, take_chunk, &reader, .is_repeatable = true,
     };
     return lattice__client_request(client, &request, error);
+}
+
+lattice_status lattice_client_read_logs(lattice_client *client, uint64_t id, uint32_t flags,
+                                        uint32_t tail_lines, lattice_client_data_fn on_data,
+                                        void *userdata, lattice_error *error)
+{
+    lattice_logs_options options = { sizeof(options), flags, tail_lines };
+    return lattice_client_query_logs(client, id, &options, on_data, userdata, error);
 }

@@ -1,11 +1,12 @@
 /* Streams a job's output file. The server asks the first node for one piece at a time, and for the
- * next only when the client has taken it, so a slow reader costs nobody else. */
+ * next only when the client has taken it, so a slow reader costs nobody else. What the file cannot
+ * answer goes to Lattice's record, in logs/. */
 #include <inttypes.h>
 #include <string.h>
 
 #include "core/state/view.h"
 #include "service/server/handlers.h"
-#include "service/server/session.h"
+#include "service/server/logs/logs.h"
 
 enum {
     WAIT_ON_NODE_MS = 5000,
@@ -21,6 +22,7 @@ struct log_stream {
     struct lattice__timer *timer;
     char *path;
     uint64_t end_offset; /* Where a last pass stops, however the file grows. */
+    lattice_error want;  /* Set if the file is out of reach, and so the record is to be tried. */
     bool is_last_pass, has_ended, is_waiting_for_client;
 };
 
@@ -37,6 +39,27 @@ static void finish(struct log_stream *stream, const lattice_error *failure)
 {
     release(stream->call);
     lattice__call_end(stream->call, failure);
+}
+
+/* The record cannot go on from an offset in the file. */
+static void finish_or_try_record(struct log_stream *stream, const lattice_error *want)
+{
+    if (stream->request->offset) {
+        finish(stream, want);
+        return;
+    }
+    stream->want = *want;
+    lattice__list_remove(&stream->read.link);
+    lattice__timer_start(stream->timer, 0);
+}
+
+static void hand_to_record(struct log_stream *stream)
+{
+    struct lattice__call *call = stream->call;
+    lattice_error error;
+    release(call);
+    if (lattice__log_record_stream(call, &stream->want, &error) != LATTICE_OK)
+        lattice__call_abort(call, &error);
 }
 
 static lattice_status fail_on_node(const struct log_stream *stream, lattice_error *error)
@@ -99,13 +122,15 @@ static lattice_status try_to_advance(struct log_stream *stream, lattice_error *e
     else if (session || !stream->is_last_pass ||
              lattice__monotonic_ms() < server->lead_start_ms + LATTICE__AGENTS_RETURN_MS)
         lattice__timer_start(stream->timer, RETRY_MS);
-    else
-        return fail_on_node(stream, error);
+    else if (fail_on_node(stream, error))
+        finish_or_try_record(stream, error);
     return LATTICE_OK;
 }
 
 static void advance(struct log_stream *stream)
 {
+    if (stream->want.status)
+        return;
     lattice__list_remove(&stream->read.link);
     lattice__timer_stop(stream->timer);
     stream->is_waiting_for_client = lattice__call_is_behind(stream->call);
@@ -144,7 +169,10 @@ static void on_read(struct lattice__read *read, const PB(ReadReply) *reply)
         lattice__describe(&error, LATTICE_ERR_NOT_FOUND,
                           "It was deleted, or the job did not start: see `lattice status`.",
                           "there is no output file %s", stream->path);
-        finish(stream, stream->has_ended ? &error : NULL);
+        if (stream->request->offset && !stream->has_ended)
+            finish(stream, NULL);
+        else
+            finish_or_try_record(stream, &error);
     } else {
         pass_on(stream, reply);
     }
@@ -154,7 +182,9 @@ static void on_timer(void *userdata)
 {
     struct log_stream *stream = userdata;
     lattice_error error;
-    if (stream->is_last_pass && lattice__list_is_linked(&stream->read.link)) {
+    if (stream->want.status) {
+        hand_to_record(stream);
+    } else if (stream->is_last_pass && lattice__list_is_linked(&stream->read.link)) {
         fail_on_node(stream, &error);
         finish(stream, &error);
     } else {
@@ -162,8 +192,8 @@ static void on_timer(void *userdata)
     }
 }
 
-/* The state may forget it before all of its output has been read. */
-static lattice_status keep_if_ended(struct lattice__call *call, uint64_t id, lattice_error *error)
+lattice_status lattice__log_keep_if_ended(struct lattice__call *call, uint64_t id,
+                                          lattice_error *error)
 {
     const struct lattice__allocation *job = lattice__state_allocation(server_of(call)->state, id);
     if (!job || !lattice__allocation_has_ended(job))
@@ -176,7 +206,7 @@ static void on_change(struct lattice__follower *follower)
 {
     struct log_stream *stream = CONTAINER_OF(follower, struct log_stream, follower);
     lattice_error error;
-    if (keep_if_ended(stream->call, follower->job_id, &error) != LATTICE_OK)
+    if (lattice__log_keep_if_ended(stream->call, follower->job_id, &error) != LATTICE_OK)
         finish(stream, &error);
     else if (stream->request->follow)
         advance(stream);
@@ -189,6 +219,21 @@ static void on_drained(struct lattice__call *call)
         advance(stream);
 }
 
+static bool needs_record(struct lattice__call *call, const struct lattice__allocation *job)
+{
+    const PB(LogsRequest) *request = call->request;
+    if (request->stored || request->timestamps || request->since_time_ms ||
+        request->until_time_ms || request->after_time_us || *request->node)
+        return true;
+    const char *output = lattice__output_path(&call->arena, job, false),
+               *error_output = lattice__output_path(&call->arena, job, true);
+    if (request->error_file && output && error_output && strcmp(output, error_output) == 0)
+        return true;
+    /* Its replicas may each have a file of their own, under one name. */
+    return lattice__spec_is_reactive(job->submission->spec) &&
+           server_of(call)->state->records->config.logs.max_bytes;
+}
+
 lattice_status lattice__serve_get_logs(struct lattice__call *call, lattice_error *error)
 {
     struct lattice__server *server = server_of(call);
@@ -199,7 +244,9 @@ lattice_status lattice__serve_get_logs(struct lattice__call *call, lattice_error
     if (job->submission->spec->session)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Its steps write to their clients.",
                              "job %" PRIu64 " is a session, which has no output file", job->id);
-    TRY(keep_if_ended(call, job->id, error));
+    TRY(lattice__log_keep_if_ended(call, job->id, error));
+    if (needs_record(call, job))
+        return lattice__log_record_stream(call, NULL, error);
     struct log_stream *stream = lattice__arena_calloc(&call->arena, 1, sizeof(*stream));
     if (!stream)
         return lattice__fail_nomem(error);

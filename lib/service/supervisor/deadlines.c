@@ -4,7 +4,6 @@
 #include "system/os/clock.h"
 #include "system/runtime/cgroup.h"
 #include "system/runtime/family.h"
-#include "system/runtime/job_streams.h"
 #include "system/runtime/spool.h"
 
 void lattice__supervisor_stop(struct lattice__supervisor *supervisor, PB(OutcomeKind) kind,
@@ -71,10 +70,7 @@ void lattice__supervisor_keep_deadlines(struct lattice__supervisor *supervisor)
     }
     if (now_ms >= supervisor->limit_at_ms) {
         lattice__supervisor_stop(supervisor, PB_ENUM(OUTCOME_KIND, TIMED_OUT), 0);
-        const PB(Launch) *job = supervisor->job.order->launch;
-        if (has_program(job))
-            supervisor->has_children |=
-                lattice__job_note(job, "the job has reached its time limit");
+        lattice__supervisor_note(supervisor, "the job has reached its time limit");
     }
     if (now_ms >= supervisor->kill_at_ms) {
         if (*supervisor->job.order->cgroup)

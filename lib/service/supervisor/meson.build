@@ -2,6 +2,7 @@ service_sources += files(
   'deadlines.c',
   'end.c',
   'guest.c',
+  'output.c',
   'read.c',
   'requests.c',
   'start.c',

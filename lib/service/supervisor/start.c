@@ -38,7 +38,10 @@ void lattice__supervisor_read_launch_report(struct lattice__supervisor *supervis
     lattice_error told;
     if (report->fd < 0)
         return;
-    if (read(report->fd, &told, sizeof(told)) == (ssize_t)sizeof(told))
+    ssize_t size = lattice__supervisor_receive_report(supervisor, &told);
+    if (size < 0 && errno == EAGAIN)
+        return;
+    if (size == (ssize_t)sizeof(told))
         fail(supervisor, PB_ENUM(OUTCOME_KIND, LAUNCH_FAILED), &told);
     stop_watching(report);
     announce_to_all(supervisor);

@@ -60,6 +60,10 @@ static void wait_for_news(struct lattice__supervisor *supervisor)
         lattice__supervisor_read_preparation(supervisor);
     if (watched[LAUNCH_REPORT].revents)
         lattice__supervisor_read_launch_report(supervisor);
+    for (int i = OUTPUT; i <= ERROR_OUTPUT; i++) {
+        if (watched[i].revents)
+            lattice__supervisor_on_output(supervisor, &watched[i]);
+    }
     if (watched[SIGNALS].revents)
         read_signal(supervisor);
     for (int i = FIRST_CLIENT; i < WATCHED_COUNT; i++) {
@@ -103,5 +107,6 @@ lattice_status lattice_supervisor_run(const char *directory, int control_fd, lat
         wait_for_news(&supervisor);
         lattice__supervisor_keep_deadlines(&supervisor);
     }
+    lattice__supervisor_finish_output(&supervisor);
     return lattice__supervisor_end(&supervisor, outcome_fd, error);
 }

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "service/supervisor/steps.h"
+#include "system/logs/tap.h"
 
 #define NEVER UINT64_MAX
 
@@ -19,6 +20,8 @@ enum {
     LISTENER,
     PREPARATION,
     LAUNCH_REPORT,
+    OUTPUT, /* These two are the tap's, and watched until the job first writes. */
+    ERROR_OUTPUT,
     FIRST_CLIENT,
     WATCHED_COUNT = FIRST_CLIENT + 4,
 };
@@ -27,6 +30,7 @@ struct lattice__supervisor {
     struct lattice__job_site job;
     struct lattice__arena *arena;
     struct lattice__kept_steps steps;
+    struct lattice__tap *tap; /* NULL unless its output is recorded. */
     struct pollfd watched[WATCHED_COUNT];
     pid_t first_pid; /* 0 once it has been reaped, and on a node that runs no script. */
     uint64_t start_ms, warn_at_ms, limit_at_ms, kill_at_ms;
@@ -60,6 +64,17 @@ lattice_status lattice__supervisor_make_welcome(struct lattice__supervisor *supe
                                                 lattice_error *error);
 /* Tells a client, which may be -1, once the job has started and has opened its files. */
 void lattice__supervisor_announce_launch(const struct lattice__supervisor *supervisor, int client);
+
+/* output.c: the job's output. */
+
+/* Takes the tap, if that is what the first process reports. Otherwise like read(). */
+ssize_t lattice__supervisor_receive_report(struct lattice__supervisor *supervisor,
+                                           lattice_error *told);
+void lattice__supervisor_on_output(struct lattice__supervisor *supervisor, struct pollfd *pipe);
+/* Adds a line of Lattice's to the job's standard error. */
+void lattice__supervisor_note(struct lattice__supervisor *supervisor, const char *note);
+/* Once no process is left: waits until the files and the record have the last bytes. */
+void lattice__supervisor_finish_output(struct lattice__supervisor *supervisor);
 
 /* requests.c: the control socket. */
 

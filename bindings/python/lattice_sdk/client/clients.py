@@ -30,7 +30,7 @@ from _lattice_native.api.methods import STREAMS, AsyncMethods, BlockingMethods
 from .._ffi import PathLike, Struct, lib, logger
 from ..errors import LatticeError, LatticeInvalidError, LatticeStateError, LatticeTimeoutError
 from ..table import Table
-from ..units import Duration
+from ..units import Duration, Time, to_epoch_milliseconds
 from .codec import Id, Json, decode, job_reference, table_of
 from .connection import Connection
 from .forwarding import Forward, Forwarding, ForwardOptions
@@ -245,18 +245,31 @@ class LatticeClient(AsyncMethods):
         tail: int | None = None,
         offset: int | None = None,
         error_file: bool = False,
+        since: Time | None = None,
+        until: Time | None = None,
+        node: str | None = None,
+        timestamps: bool = False,
+        stored: bool = False,
     ) -> Stream[LogLine]:
         """The lines of a job's output, until it has ended.
 
         follow: If false, only those that are there.
         tail, offset: Start this many lines before the end, or at this byte.
-        error_file: Read the file of standard error.
+        error_file: Only standard error.
+        since, until, node: Only what was written in this period, or on this node.
+        timestamps: Start each line with its time, its node and its stream.
+        stored: Read Lattice's record, even if the job's own file would do.
         """
         request = {
             "id": job_reference(job),
             "tail": tail,
             "offset": offset,
             "error_file": error_file,
+            "since_time_ms": None if since is None else to_epoch_milliseconds(since),
+            "until_time_ms": None if until is None else to_epoch_milliseconds(until),
+            "node": node,
+            "timestamps": timestamps,
+            "stored": stored,
         }
         if tail == 0:
             raise LatticeInvalidError("the tail is 0 lines", "Give 1 or more, or None for all.")
@@ -264,12 +277,35 @@ class LatticeClient(AsyncMethods):
             self._stream_call("StreamLogs" if follow else "GetLogs", request), LineCutter()
         )
 
-    async def logs(self, job: Id, *, tail: int | None = None, error_file: bool = False) -> str:
-        """A job's output so far, or its last `tail` lines. What is not UTF-8 is replaced."""
+    async def logs(
+        self,
+        job: Id,
+        *,
+        tail: int | None = None,
+        error_file: bool = False,
+        since: Time | None = None,
+        until: Time | None = None,
+        node: str | None = None,
+        timestamps: bool = False,
+        stored: bool = False,
+    ) -> str:
+        """A job's output so far, or its last `tail` lines. What is not UTF-8 is replaced.
+
+        The other options are those of `stream_logs`.
+        """
         if tail == 0:  # To the server, that is all of it.
             return ""
         pieces = []
-        async with self.get_logs(job, tail=tail, error_file=error_file) as chunks:
+        async with self.get_logs(
+            job,
+            tail=tail,
+            error_file=error_file,
+            since=since,
+            until=until,
+            node=node,
+            timestamps=timestamps,
+            stored=stored,
+        ) as chunks:
             try:
                 while chunk := await chunks._next(deadline_after(self._connection.timeout)):
                     pieces.append(chunk.data)

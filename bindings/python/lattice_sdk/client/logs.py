@@ -15,7 +15,7 @@ class LogLine:
     message: str
     """Without its line end. What is not UTF-8 is replaced, and a line is cut after 1 MiB."""
     offset: int
-    """Of its first byte in the file."""
+    """Of its first byte in the file, or in what the record has given."""
 
     def __str__(self) -> str:
         return self.message
