@@ -19,6 +19,8 @@ from typing import Any, Concatenate, ParamSpec, Unpack
 from _lattice_native.api.messages import (
     Allocation,
     AllocationState,
+    AskedJob,
+    Checkpoint,
     Dag,
     JobPort,
     Round,
@@ -204,6 +206,30 @@ class LatticeClient(AsyncMethods):
                 if not found.has_ended:
                     await self._connection.pause(_DAG_PAUSE_SECONDS)
         return found
+
+    async def checkpoint(self, job: Id, timeout: Duration | None = None) -> Checkpoint:
+        """Asks a running job for a checkpoint, and gives it once it is written.
+
+        Given an array, it waits for each running task, and gives the last one's.
+        request_checkpoint() does not wait.
+        """
+        deadline = deadline_after(timeout)
+        asked = await self.request_checkpoint(job)
+        with _in_time(f"job {job_reference(job)} has not made its checkpoint"):
+            return [await self._wait_for_checkpoint(each, deadline) for each in asked][-1]
+
+    async def _wait_for_checkpoint(self, asked: AskedJob, deadline: float | None) -> Checkpoint:
+        def has_answered(now: Allocation) -> bool:
+            status = now.checkpoint
+            return not (status and status.pending and status.request == asked.request)
+
+        # The id of an array's first task would stand for all of them.
+        task = f"{asked.array_id}_{asked.array_index}" if asked.array_id else asked.id
+        status = (await self._watch_until(task, has_answered, deadline)).checkpoint
+        if status and status.last and status.last.number > asked.earlier:
+            return status.last
+        why = status.message if status and status.failures else "it stopped running first"
+        raise LatticeStateError(f"job {task} made no checkpoint: {why}", "See its output.")
 
     async def _wait(self, job: Id, deadline: float | None) -> Allocation:
         reference = job_reference(job)
@@ -459,6 +485,7 @@ class BlockingClient(BlockingMethods):
     wait_all = blocking(LatticeClient.wait_all)
     wait_for_start = blocking(LatticeClient.wait_for_start)
     wait_dag = blocking(LatticeClient.wait_dag)
+    checkpoint = blocking(LatticeClient.checkpoint)
     stream_logs = blocking_stream(LatticeClient.stream_logs)
     logs = blocking(LatticeClient.logs)
     launch = _blocking_launch(LatticeClient.launch)
