@@ -44,13 +44,13 @@ void lattice__insider_call(struct lattice__insider *insider, void (*task)(void *
 static void enter(void *userdata)
 {
     *(int *)userdata = lattice__entry_use(LATTICE__STEP_CONTAINER_FD) ? 0 : errno;
+    close(LATTICE__STEP_CONTAINER_FD);
 }
 
 lattice_status lattice__insider_new(struct lattice__insider **out, lattice_error *error)
 {
     if (!lattice__entry_was_passed_on())
         return LATTICE_OK;
-    OWNED(close) int container = LATTICE__STEP_CONTAINER_FD;
     OWNED(lattice_free) struct lattice__insider *insider = lattice__calloc(1, sizeof(*insider));
     if (!insider)
         return lattice__fail_nomem(error);

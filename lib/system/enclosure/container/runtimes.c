@@ -92,8 +92,10 @@ static lattice_status complain(const struct command *command, int status, lattic
                              "the container runtime %s is not installed on the node", program);
     /* The cause comes last. */
     line += strlen(line) - LESSER(strlen(line), LONGEST_COMPLAINT_BYTES);
-    for (char *each = line; *each; each++)
-        *each = *each < ' ' || *each > '~' ? '?' : *each;
+    for (char *each = line; *each; each++) {
+        if (*each < ' ' || *each > '~')
+            *each = '?';
+    }
     return lattice__fail(error, LATTICE_ERR_SYSTEM, "", "%s failed: %s", program, line);
 }
 
@@ -230,9 +232,10 @@ static void add_podman(struct command *command)
 static lattice_status create_with_podman(struct command *command, lattice_error *error)
 {
     const PB(Container) *order = command->order;
+    const char *pid_file = PID_FILE;
     TRY(configure_podman(command, error));
     add_podman(command);
-    ADD(command, "create", "--name=" NAME, "--pidfile=" PID_FILE, "--cgroups=disabled",
+    ADD(command, "create", "--name", NAME, "--pidfile", pid_file, "--cgroups=disabled",
         "--network=host", "--ipc=host", "--uts=host", "--cgroupns=host", "--dns=none", "--no-hosts",
         "--log-driver=none", "--ulimit=host", "--cap-drop=all", "--security-opt=no-new-privileges",
         "--tmpfs=/tmp:exec,mode=1777,notmpcopyup", "--env", visible_gpus(command), "--env",
