@@ -163,7 +163,8 @@ typedef struct lattice_job_spec {
 
     const char *const *data_mounts; /**< "SOURCE:TARGET[:ro|rw][:hot]" */
     const char *data_output;        /**< s3://BUCKET/PREFIX, for what is in LATTICE_OUTPUT_DIR. */
-    uint64_t scratch_bytes;         /**< On each node. */
+    uint64_t scratch_bytes;         /**< Reserved on each node, and the most that it may use. */
+    uint64_t min_scratch_bytes;     /**< What each node must have free; it is no limit. */
 
     const char *network_domain;
     const char *const *expose;         /**< "[NAME=]PORT[/PROTOCOL]" */

@@ -58,7 +58,7 @@ typedef enum lattice_policy {
 } lattice_policy;
 
 typedef enum lattice_vcluster_flag {
-    LATTICE_VCLUSTER_SHARED = 1,     /**< Its jobs share nodes, by GPU, CPU and memory. */
+    LATTICE_VCLUSTER_SHARED = 1,     /**< Its jobs share nodes, by GPU, CPU, memory and disk. */
     LATTICE_VCLUSTER_NO_LEND = 2,    /**< No other vCluster may borrow its home nodes. */
     LATTICE_VCLUSTER_NO_BORROW = 4,  /**< It uses only its home nodes, and those with no home. */
     LATTICE_VCLUSTER_NO_PREEMPT = 8, /**< Its jobs are preempted only to reclaim borrowed nodes. */
@@ -99,6 +99,7 @@ typedef struct lattice_scheduler_node {
     uint64_t power_watts;      /**< What it draws while it has a job. */
     uint64_t flags;            /**< lattice_scheduler_node_flag values. */
     uint64_t cxl_memory_bytes; /**< Beside `memory_bytes`, for the jobs that allow it. */
+    uint64_t scratch_bytes;    /**< The local disk for its jobs together. */
 } lattice_scheduler_node;
 
 /** Says whether a node may be given out. It never disturbs the job that is running there. */
@@ -266,9 +267,9 @@ typedef enum lattice_scheduler_job_flag {
     LATTICE_SCHEDULER_JOB_FRAGILE = 2048,       /**< From class 7 on, it is as with NO_PREEMPT. */
 } lattice_scheduler_job_flag;
 
-/** A job takes whole nodes; in a shared vCluster, its `cpus` (at least 1), `gpus` and
- * `memory_bytes` of each. Jobs with equal scores go by submit time, and then by id, so one that is
- * removed and added again keeps its place. */
+/** A job takes whole nodes; in a shared vCluster, its `cpus` (at least 1), `gpus`,
+ * `memory_bytes` and `scratch_bytes` of each. Jobs with equal scores go by submit time, and then by
+ * id, so one that is removed and added again keeps its place. */
 typedef struct lattice_scheduler_job {
     size_t size; /**< Set to sizeof(lattice_scheduler_job). */
     uint64_t id;
@@ -304,6 +305,7 @@ typedef struct lattice_scheduler_job {
     /** It takes none of these while the nodes that are in service would do without them. If they
      *  would not, it gives up on the last ones first. */
     const char *const *avoided_nodes;
+    uint64_t scratch_bytes; /**< The least local disk of each node. */
 } lattice_scheduler_job;
 
 /** Says whether `job` could ever run on the known nodes, whatever is unavailable or held. Fails
