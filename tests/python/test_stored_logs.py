@@ -1,4 +1,7 @@
+# ruff: noqa: F811
 from datetime import UTC, datetime, timedelta
+
+from client_fixtures import client, local  # noqa: F401
 
 
 def test_logs_are_chosen_by_stream_time_and_node(client):
