@@ -6,6 +6,7 @@ service_sources += files(
   'forward_connection.c',
   'generic.c',
   'jobs.c',
+  'metrics.c',
   'request.c',
   'step.c',
   'step_link.c',

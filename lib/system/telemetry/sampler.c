@@ -136,7 +136,7 @@ void lattice__sampler_free(struct lattice__sampler *sampler)
 {
     if (!sampler)
         return;
-    for (size_t i = 0; i < sampler->gpu_count; i++) {
+    for (size_t i = 0; sampler->gpus && i < sampler->gpu_count; i++) {
         lattice__sensors_close(sampler->gpus[i].nvidia);
         lattice__rocm_device_close(sampler->gpus[i].amd);
     }

@@ -204,6 +204,6 @@ void lattice__sizing_show(const struct lattice__served_job *served, struct latti
     bool has_story = *status->message && decision->alert != LATTICE_SCALER_NO_METRIC;
     status->message =
         lattice__arena_format(arena, "%s%s%s%s%s", decision->reason, decision->alert ? "; " : "",
-                              describe_alert(served).text, has_story ? "; last change: " : "",
+                              describe_alert(served).text, has_story ? "; earlier: " : "",
                               has_story ? status->message : "");
 }
