@@ -115,7 +115,8 @@ static PB(CheckpointPlan) *plan_checkpoints(const lattice_state *state,
 static uint64_t whole_node_bytes(const PB(AllocationSpec) *spec, const PB(NodeAttributes) *node,
                                  const PB(Occupant) *part)
 {
-    uint64_t asked = lattice__spec_constraints(spec)->memory_bytes;
+    const PB(Constraints) *constraints = lattice__spec_constraints(spec);
+    uint64_t asked = constraints->memory_is_minimum ? 0 : constraints->memory_bytes;
     uint64_t per_cpu = spec->resources ? spec->resources->memory_per_cpu_bytes : 0;
     uint64_t per_gpu = spec->resources ? spec->resources->memory_per_gpu_bytes : 0;
     uint64_t for_all;
