@@ -38,6 +38,7 @@ typedef enum lattice_job_flag {
     LATTICE_JOB_REQUIRE_UNIFIED_MEMORY = 131072,
     LATTICE_JOB_ALLOW_CXL_MEMORY = 262144, /**< It counts towards `memory_bytes`. */
     LATTICE_JOB_PREFER_SAME_NUMA = 524288,
+    LATTICE_JOB_MEMORY_IS_MINIMUM = 1048576, /**< `memory_bytes` is no limit on a whole node. */
 } lattice_job_flag;
 
 typedef enum lattice_job_checkpoint_strategy {
