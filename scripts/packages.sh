@@ -15,7 +15,7 @@
         python3-grpcio python3-yaml python3-websocket python3-cloudpickle python3-numpy python3-scipy
         python3-pandas python3-matplotlib "${MPI_PACKAGES[@]}" slurm-wlm munge zsh fish pamtester
         systemd-journal-remote prometheus-alertmanager python3-aiosmtpd openssl squashfs-tools
-        docker-registry runc skopeo umoci busybox-static)
+        docker-registry runc podman skopeo umoci busybox-static zstd e2fsprogs nftables)
     LINT_PACKAGES=(clang-format clang-tidy shellcheck binutils git)
     JOBS_BENCH_PACKAGES=(python3 slurm-wlm munge)
     QUORUM_BENCH_PACKAGES=(python3 etcd-server etcd-client)

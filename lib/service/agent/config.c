@@ -18,24 +18,27 @@ const struct lattice__agent_config lattice__agent_defaults = {
     .has_own_host_name = true,
     .health.preflight_timeout_ms = 60000,
     .fingerprint.period_ms = DAY_MS / 4,
-/* clang-format off */
-#include "pending/state/agent_defaults.inc"
-#include "pending/sched/agent_defaults.inc"
-#include "pending/options/agent_defaults.inc"
-#include "pending/hardware/agent_defaults.inc"
-#include "pending/enclosure/agent_defaults.inc"
-#include "pending/images/agent_defaults.inc"
-#include "pending/s3/agent_defaults.inc"
-#include "pending/hints/agent_defaults.inc"
-#include "pending/broker/agent_defaults.inc"
-#include "pending/services/agent_defaults.inc"
-#include "pending/forward/agent_defaults.inc"
-#include "pending/staging/agent_defaults.inc"
-#include "pending/logs/agent_defaults.inc"
-#include "pending/domains/agent_defaults.inc"
-#include "pending/confine/agent_defaults.inc"
-    /* clang-format on */
+    .hardware_topology = "auto",
+    .prologue.timeout_ms = 300000,
+    .epilogue.timeout_ms = 300000,
+    .containers = { .runtime = "runc", .timeout_ms = 300000 },
+    .images = { .max_size_bytes = UINT64_C(200) << 30,
+                .timeout_ms = 30000,
+                .tries = 4,
+                .parallel_pulls = 3 },
+    .cache = { .high_millionths = 900000,
+               .low_millionths = 700000,
+               .min_free_bytes = UINT64_MAX,
+               .full_timeout_ms = 300000,
+               .verify_period_ms = DAY_MS },
+    .staging = { .streams = 8 },
+    .logs.store_bytes = UINT64_C(10) << 30,
+    .domains = { .port = 4789 },
+    .confine = { "auto", "auto", "auto", "auto", "auto", .reserved_bytes = 512 << 20,
+                 .clear_timeout_ms = 120000, .pins_cpus = true },
 };
+
+static const char *const demands[] = { "auto", "required", "off", NULL };
 
 #define AS(type, member) LATTICE__SETTING_##type, offsetof(struct lattice__agent_config, member)
 
@@ -80,23 +83,60 @@ const struct lattice__setting lattice__agent_settings[] = {
     { "health.preflight_timeout", AS(DURATION, health.preflight_timeout_ms), .least = 1,
       .most = DAY_MS },
     { "health.remedies", AS(TREE, health.remedies) },
-/* clang-format off */
-#include "pending/state/agent_settings.inc"
-#include "pending/sched/agent_settings.inc"
-#include "pending/options/agent_settings.inc"
-#include "pending/hardware/agent_settings.inc"
-#include "pending/enclosure/agent_settings.inc"
-#include "pending/images/agent_settings.inc"
-#include "pending/s3/agent_settings.inc"
-#include "pending/hints/agent_settings.inc"
-#include "pending/broker/agent_settings.inc"
-#include "pending/services/agent_settings.inc"
-#include "pending/forward/agent_settings.inc"
-#include "pending/staging/agent_settings.inc"
-#include "pending/logs/agent_settings.inc"
-#include "pending/domains/agent_settings.inc"
-#include "pending/confine/agent_settings.inc"
-    /* clang-format on */
+    { "hardware.topology", AS(TEXT, hardware_topology) },
+    { "prologue.scripts", AS(LIST, prologue.scripts) },
+    { "prologue.timeout", AS(DURATION, prologue.timeout_ms), .least = 1, .most = DAY_MS },
+    { "epilogue.scripts", AS(LIST, epilogue.scripts) },
+    { "epilogue.timeout", AS(DURATION, epilogue.timeout_ms), .least = 1, .most = DAY_MS },
+    { "scratch.dir", AS(TEXT, scratch.dir) },
+    { "scratch.tmpfs", AS(FLAG, scratch.is_tmpfs) },
+    { "scratch.as_tmpdir", AS(FLAG, scratch.is_tmpdir) },
+    { "uenv.user_files", AS(FLAG, allows_users_uenvs) },
+    { "containers.runtime", AS(TEXT, containers.runtime) },
+    { "containers.program", AS(TEXT, containers.program) },
+    { "containers.options", AS(LIST, containers.options) },
+    { "containers.mounts", AS(LIST, containers.mounts) },
+    { "containers.hooks", AS(LIST, containers.hooks) },
+    { "containers.timeout", AS(DURATION, containers.timeout_ms), .least = 1, .most = DAY_MS },
+    { "images.registries", AS(LIST, images.registries) },
+    { "images.default_registry", AS(TEXT, images.default_registry) },
+    { "images.uenv", AS(TEXT, images.uenv) },
+    { "images.credentials", AS(TEXT, images.credentials) },
+    { "images.ca", AS(TEXT, images.ca) },
+    { "images.max_size", AS(SIZE, images.max_size_bytes), .least = 1, .most = UINT64_C(1) << 50 },
+    { "images.timeout", AS(DURATION, images.timeout_ms), .least = 1, .most = DAY_MS },
+    { "images.tries", AS(NUMBER, images.tries), .least = 1, .most = 100 },
+    { "images.parallel_pulls", AS(NUMBER, images.parallel_pulls), .least = 1, .most = 64 },
+    { "cache.dir", AS(TEXT, cache.dir) },
+    { "cache.size", AS(SIZE, cache.size_bytes), .least = 1, .most = UINT64_C(1) << 50 },
+    { "cache.high_watermark", AS(DECIMAL, cache.high_millionths), .least = 1, .most = 1000000 },
+    { "cache.low_watermark", AS(DECIMAL, cache.low_millionths), .most = 1000000 },
+    { "cache.min_free_space", AS(SIZE, cache.min_free_bytes), .most = UINT64_C(1) << 60 },
+    { "cache.full_timeout", AS(DURATION, cache.full_timeout_ms), .most = DAY_MS },
+    { "cache.verify_period", AS(DURATION, cache.verify_period_ms) },
+    LATTICE__S3_SETTINGS,
+    { "staging.dir", AS(TEXT, staging.dir) },
+    { "staging.site_reads", AS(LIST, staging.site_reads) },
+    { "staging.site_writes", AS(LIST, staging.site_writes) },
+    { "staging.streams", AS(NUMBER, staging.streams), .least = 1, .most = 64 },
+    { "logs.archive", AS(TEXT, logs.archive_url) },
+    { "logs.store_size", AS(SIZE, logs.store_bytes), .least = 1 << 20 },
+    { "network.dir", AS(TEXT, domains.dir) },
+    { "network.egress", AS(LIST, domains.egress) },
+    { "network.vxlan_port", AS(NUMBER, domains.port), .least = 1, .most = 65535 },
+    { "network.mtu", AS(NUMBER, domains.mtu), .least = 576, .most = 65000 },
+    { "confine.cpus", AS(TEXT, confine.cpus), .choices = demands },
+    { "confine.memory", AS(TEXT, confine.memory), .choices = demands },
+    { "confine.processes", AS(TEXT, confine.processes), .choices = demands },
+    { "confine.devices", AS(TEXT, confine.devices), .choices = demands },
+    { "confine.gpu_memory", AS(TEXT, confine.gpu_memory), .choices = demands },
+    { "confine.pin_cpus", AS(FLAG, confine.pins_cpus) },
+    { "confine.reserved_memory", AS(SIZE, confine.reserved_bytes) },
+    { "confine.swap", AS(DECIMAL, confine.swap_millionths), .most = 100000000 },
+    { "confine.max_processes", AS(NUMBER, confine.most_processes), .most = 1 << 22 },
+    { "confine.device_files", AS(LIST, confine.device_files) },
+    { "confine.clear_command", AS(LIST, confine.clear_command) },
+    { "confine.clear_timeout", AS(DURATION, confine.clear_timeout_ms), .least = 1, .most = DAY_MS },
     { NULL },
 };
 

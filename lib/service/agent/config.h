@@ -25,23 +25,53 @@ struct lattice__agent_config {
         const struct lattice__value *components;
         uint64_t period_ms;
     } fingerprint;
-/* clang-format off */
-#include "pending/state/agent_fields.inc"
-#include "pending/sched/agent_fields.inc"
-#include "pending/options/agent_fields.inc"
-#include "pending/hardware/agent_fields.inc"
-#include "pending/enclosure/agent_fields.inc"
-#include "pending/images/agent_fields.inc"
-#include "pending/s3/agent_fields.inc"
-#include "pending/hints/agent_fields.inc"
-#include "pending/broker/agent_fields.inc"
-#include "pending/services/agent_fields.inc"
-#include "pending/forward/agent_fields.inc"
-#include "pending/staging/agent_fields.inc"
-#include "pending/logs/agent_fields.inc"
-#include "pending/domains/agent_fields.inc"
-#include "pending/confine/agent_fields.inc"
-    /* clang-format on */
+    const char *hardware_topology;
+    struct lattice__site_scripts_config {
+        const char **scripts;
+        uint64_t timeout_ms;
+    } prologue, epilogue;
+    struct {
+        const char *dir;
+        bool is_tmpfs, is_tmpdir;
+    } scratch;
+    bool allows_users_uenvs;
+    struct lattice__containers_config {
+        const char *runtime, *program;
+        const char **options, **mounts, **hooks;
+        uint64_t timeout_ms;
+    } containers;
+    struct {
+        const char **registries;
+        const char *default_registry, *uenv, *credentials, *ca;
+        uint64_t max_size_bytes, timeout_ms, tries, parallel_pulls;
+    } images;
+    struct {
+        const char *dir;
+        uint64_t size_bytes, high_millionths, low_millionths;
+        uint64_t min_free_bytes; /* UINT64_MAX: by the disk's size. */
+        uint64_t full_timeout_ms, verify_period_ms;
+    } cache;
+    struct lattice__s3_config s3;
+    struct {
+        const char *dir;
+        const char **site_reads, **site_writes;
+        uint64_t streams;
+    } staging;
+    struct {
+        const char *archive_url;
+        uint64_t store_bytes;
+    } logs;
+    struct {
+        const char *dir;
+        const char **egress;
+        uint64_t port, mtu; /* An MTU of 0 follows the node's interface. */
+    } domains;
+    struct {
+        const char *cpus, *memory, *processes, *devices, *gpu_memory;
+        const char **device_files, **clear_command;
+        uint64_t reserved_bytes, swap_millionths, most_processes, clear_timeout_ms;
+        bool pins_cpus;
+    } confine;
     uint64_t cpus, memory_bytes, gpu_count, power_watts, kill_grace_ms, discover_timeout_ms;
     bool gpus_simulated, discovers_gpus, has_foreign_jobs, is_login;
     bool has_own_host_name; /* Only a local cluster heeds it, when it starts the agent. */

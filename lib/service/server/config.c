@@ -36,23 +36,9 @@ const struct lattice__server_config lattice__server_defaults = {
     .stored_bytes = LATTICE__DEFAULT_STORED_BYTES,
     .live_allocations = LATTICE__DEFAULT_LIVE_ALLOCATIONS,
     .finished_allocations = LATTICE__DEFAULT_FINISHED_ALLOCATIONS,
-/* clang-format off */
-#include "pending/state/server_defaults.inc"
-#include "pending/sched/server_defaults.inc"
-#include "pending/options/server_defaults.inc"
-#include "pending/hardware/server_defaults.inc"
-#include "pending/enclosure/server_defaults.inc"
-#include "pending/images/server_defaults.inc"
-#include "pending/s3/server_defaults.inc"
-#include "pending/hints/server_defaults.inc"
-#include "pending/broker/server_defaults.inc"
-#include "pending/services/server_defaults.inc"
-#include "pending/forward/server_defaults.inc"
-#include "pending/staging/server_defaults.inc"
-#include "pending/logs/server_defaults.inc"
-#include "pending/domains/server_defaults.inc"
-#include "pending/confine/server_defaults.inc"
-    /* clang-format on */
+    .archive_interval_ms = HOUR_MS,
+    .forwards_per_user = 256,
+    .staging_transfers = 4,
 };
 
 #define AS(type, member) LATTICE__SETTING_##type, offsetof(struct lattice__server_config, member)
@@ -97,23 +83,13 @@ const struct lattice__setting lattice__server_settings[] = {
     { "limits.stored", AS(SIZE, stored_bytes), .least = 1 << 20 },
     { "limits.live_allocations", AS(NUMBER, live_allocations), .least = 1 },
     { "limits.finished_allocations", AS(NUMBER, finished_allocations), .least = 1 },
-/* clang-format off */
-#include "pending/state/server_settings.inc"
-#include "pending/sched/server_settings.inc"
-#include "pending/options/server_settings.inc"
-#include "pending/hardware/server_settings.inc"
-#include "pending/enclosure/server_settings.inc"
-#include "pending/images/server_settings.inc"
-#include "pending/s3/server_settings.inc"
-#include "pending/hints/server_settings.inc"
-#include "pending/broker/server_settings.inc"
-#include "pending/services/server_settings.inc"
-#include "pending/forward/server_settings.inc"
-#include "pending/staging/server_settings.inc"
-#include "pending/logs/server_settings.inc"
-#include "pending/domains/server_settings.inc"
-#include "pending/confine/server_settings.inc"
-    /* clang-format on */
+    LATTICE__S3_SETTINGS,
+    { "ledger.archive", AS(TEXT, archive_url) },
+    { "ledger.archive_interval", AS(DURATION, archive_interval_ms), .least = 100 },
+    { "limits.forwards", AS(NUMBER, forwards_per_user) },
+    { "staging.transfers", AS(NUMBER, staging_transfers), .least = 1, .most = 256 },
+    { "logs.archive", AS(TEXT, log_archive_url) },
+    { "program_dir", AS(TEXT, program_dir) },
     { NULL },
 };
 

@@ -14,23 +14,12 @@ struct lattice__server_config {
         *backup_directory;
     const char *alerts_file;
     struct lattice__tls_files tls;
-/* clang-format off */
-#include "pending/state/server_fields.inc"
-#include "pending/sched/server_fields.inc"
-#include "pending/options/server_fields.inc"
-#include "pending/hardware/server_fields.inc"
-#include "pending/enclosure/server_fields.inc"
-#include "pending/images/server_fields.inc"
-#include "pending/s3/server_fields.inc"
-#include "pending/hints/server_fields.inc"
-#include "pending/broker/server_fields.inc"
-#include "pending/services/server_fields.inc"
-#include "pending/forward/server_fields.inc"
-#include "pending/staging/server_fields.inc"
-#include "pending/logs/server_fields.inc"
-#include "pending/domains/server_fields.inc"
-#include "pending/confine/server_fields.inc"
-    /* clang-format on */
+    struct lattice__s3_config s3;
+    const char *archive_url;
+    uint64_t archive_interval_ms;
+    uint64_t forwards_per_user;
+    uint64_t staging_transfers;
+    const char *log_archive_url, *program_dir;
     bool is_bootstrap, trusts_vouched_root;
     const char **actuators;
     const char **admin_groups, **operator_groups;

@@ -1,26 +1,21 @@
 /* The API: each call's gRPC name, REST route, permission and traits. */
 #include "service/server/alerts.h"
+#include "service/server/checkpoints/checkpoints.h"
+#include "service/server/data/data.h"
+#include "service/server/domains/calls.h"
+#include "service/server/forward/forward.h"
 #include "service/server/handlers.h"
-/* clang-format off */
-#include "pending/state/method_includes.inc"
-#include "pending/sched/method_includes.inc"
-#include "pending/options/method_includes.inc"
-#include "pending/hardware/method_includes.inc"
-#include "pending/enclosure/method_includes.inc"
-#include "pending/images/method_includes.inc"
-#include "pending/s3/method_includes.inc"
-#include "pending/hints/method_includes.inc"
-#include "pending/broker/method_includes.inc"
-#include "pending/services/method_includes.inc"
-#include "pending/forward/method_includes.inc"
-#include "pending/staging/method_includes.inc"
-#include "pending/logs/method_includes.inc"
-#include "pending/domains/method_includes.inc"
-#include "pending/confine/method_includes.inc"
-/* clang-format on */
+#include "service/server/images/images.h"
+#include "service/server/services/services.h"
 
 #define ALLOCATIONS PB_TYPE(allocation_service)
 #define STEPS PB_TYPE(step_service)
+#define IMAGES PB_TYPE(image_service)
+#define CHECKPOINTS PB_TYPE(checkpoint_service)
+#define METRICS PB_TYPE(metric_service)
+#define FORWARD PB_TYPE(forward_service)
+#define DATA PB_TYPE(data_service)
+#define DOMAINS PB_TYPE(domain_service)
 #define NODES PB_TYPE(node_service)
 #define TRUST PB_TYPE(trust_service)
 #define HEALTH PB_TYPE(health_service)
@@ -98,23 +93,42 @@ const struct lattice__method lattice__methods[] = {
     { STEPS, "EndSession", "DELETE /sessions/{id}", ANYONE, WRITES_JOB,
       lattice__serve_end_session },
 
-/* clang-format off */
-#include "pending/state/methods.inc"
-#include "pending/sched/methods.inc"
-#include "pending/options/methods.inc"
-#include "pending/hardware/methods.inc"
-#include "pending/enclosure/methods.inc"
-#include "pending/images/methods.inc"
-#include "pending/s3/methods.inc"
-#include "pending/hints/methods.inc"
-#include "pending/broker/methods.inc"
-#include "pending/services/methods.inc"
-#include "pending/forward/methods.inc"
-#include "pending/staging/methods.inc"
-#include "pending/logs/methods.inc"
-#include "pending/domains/methods.inc"
-#include "pending/confine/methods.inc"
-    /* clang-format on */
+    { IMAGES, "ListCaches", "GET /caches", PEOPLE, READS, lattice__serve_list_caches },
+    { IMAGES, "WarmCache", "POST /caches/warm", OPERATORS, WRITES, lattice__serve_warm_cache,
+      LATTICE__STREAM },
+    { IMAGES, "EvictFromCache", "POST /caches/evict", OPERATORS, WRITES,
+      lattice__serve_evict_from_cache, LATTICE__STREAM },
+    { IMAGES, "PullUenv", "POST /uenvs/pull", PEOPLE, READS, lattice__serve_pull_uenv,
+      LATTICE__STREAM },
+    { IMAGES, "ListUenvs", "GET /uenvs", ANYONE, READS, lattice__serve_list_uenvs },
+
+    { CHECKPOINTS, "RequestCheckpoint", "POST /allocations/{id}/checkpoint", ANYONE, WRITES_JOB,
+      lattice__serve_request_checkpoint },
+    { CHECKPOINTS, "ListCheckpoints", "GET /allocations/{id}/checkpoints", ANYONE, SHOWS_JOB,
+      lattice__serve_list_checkpoints },
+    { CHECKPOINTS, "AssessCheckpoint", "GET /allocations/{id}/checkpoints/next", ANYONE, READS_JOB,
+      lattice__serve_assess_checkpoint },
+
+    { ADMIN, "ListServices", "GET /services", ANYONE, READS, lattice__serve_list_services },
+    { ADMIN, "LookupService", "GET /services/{name}", ANYONE, READS,
+      lattice__serve_lookup_service },
+    { METRICS, "ReportMetric", "POST /allocations/{id}/metrics", ANYONE, READS,
+      lattice__serve_report_metric },
+
+    { FORWARD, "FindPort", "GET /allocations/{id}/port", ANYONE, READS_JOB,
+      lattice__serve_find_port },
+    { FORWARD, "Forward", "GET /allocations/{id}/forward", ANYONE, READS, lattice__serve_forward,
+      LATTICE__DIALOGUE },
+
+    { DATA, "ListData", "POST /data/list", ANYONE, READS, lattice__serve_data, LATTICE__STREAM },
+    { DATA, "ListStaged", "GET /data/staged", ANYONE, READS, lattice__serve_data, LATTICE__STREAM },
+    { DATA, "StageData", "POST /data/stage", ANYONE, READS, lattice__serve_data, LATTICE__STREAM },
+
+    { DOMAINS, "ListDomains", "GET /domains", ANYONE, READS, lattice__serve_list_domains },
+    { DOMAINS, "GetDomain", "GET /domains/{name}", ANYONE, READS, lattice__serve_get_domain },
+    { DOMAINS, "SetDomainGrace", "POST /domains/{name}/grace", ADMINS, WRITES,
+      lattice__serve_set_domain_grace },
+
     { NODES, "ListNodes", "GET /nodes", ANYONE, READS, lattice__serve_list_nodes },
     { NODES, "GetNode", "GET /nodes/{id}", ANYONE, READS, lattice__serve_get_node },
     { NODES, "DrainNode", "POST /nodes/{nodes}/drain", OPERATORS, WRITES, lattice__serve_drain },

@@ -8,14 +8,14 @@
 
 #include "base/error.h"
 #include "lattice/v1/alerts.pb-c.h"
-#include "lattice/v1/conformance.pb-c.h"
-#include "lattice/v1/health.pb-c.h"
-#include "lattice/v1/images.pb-c.h"
 #include "lattice/v1/checkpoints.pb-c.h"
-#include "lattice/v1/services.pb-c.h"
-#include "lattice/v1/forward.pb-c.h"
+#include "lattice/v1/conformance.pb-c.h"
 #include "lattice/v1/data.pb-c.h"
 #include "lattice/v1/domains.pb-c.h"
+#include "lattice/v1/forward.pb-c.h"
+#include "lattice/v1/health.pb-c.h"
+#include "lattice/v1/images.pb-c.h"
+#include "lattice/v1/services.pb-c.h"
 
 enum {
     FRAME_HEAD_BYTES = 5
@@ -62,19 +62,24 @@ lattice_status lattice__status_from_grpc_code(unsigned code)
 }
 
 const ProtobufCServiceDescriptor *const lattice__public_services[] = {
-    PB_TYPE(allocation_service),  PB_TYPE(node_service),
-    PB_TYPE(admin_service),       PB_TYPE(trust_service),
-    PB_TYPE(history_service),     PB_TYPE(cluster_service),
-    PB_TYPE(policy_service),      PB_TYPE(impact_service),
-    PB_TYPE(step_service),        PB_TYPE(health_service),
-    PB_TYPE(conformance_service), PB_TYPE(alert_service),
+    PB_TYPE(allocation_service),
+    PB_TYPE(node_service),
+    PB_TYPE(admin_service),
+    PB_TYPE(trust_service),
+    PB_TYPE(history_service),
+    PB_TYPE(cluster_service),
+    PB_TYPE(policy_service),
+    PB_TYPE(impact_service),
+    PB_TYPE(step_service),
+    PB_TYPE(health_service),
+    PB_TYPE(conformance_service),
+    PB_TYPE(alert_service),
     PB_TYPE(image_service),
-#include "pending/broker/services.inc"
-#include "pending/services/services.inc"
-#include "pending/forward/services.inc"
-#include "pending/staging/services.inc"
-#include "pending/logs/services.inc"
-#include "pending/domains/services.inc"
+    PB_TYPE(checkpoint_service),
+    PB_TYPE(metric_service),
+    PB_TYPE(forward_service),
+    PB_TYPE(data_service),
+    PB_TYPE(domain_service),
     NULL,
 };
 

@@ -1,1 +1,0 @@
-    .domains = { .port = 4789 },

@@ -1,1 +1,0 @@
-    .forwards_per_user = 256,

@@ -1,1 +1,0 @@
-    uint64_t forwards_per_user;

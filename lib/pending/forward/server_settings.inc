@@ -1,1 +1,0 @@
-    { "limits.forwards", AS(NUMBER, forwards_per_user) },

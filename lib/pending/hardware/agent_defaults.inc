@@ -1,1 +1,0 @@
-    .hardware_topology = "auto",

@@ -1,1 +1,0 @@
-    { "hardware.topology", AS(TEXT, hardware_topology) },

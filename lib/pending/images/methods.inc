@@ -1,5 +1,0 @@
-    { PB_TYPE(image_service), "ListCaches", "GET /caches", PEOPLE, READS, lattice__serve_list_caches },
-    { PB_TYPE(image_service), "WarmCache", "POST /caches/warm", OPERATORS, WRITES, lattice__serve_warm_cache, LATTICE__STREAM },
-    { PB_TYPE(image_service), "EvictFromCache", "POST /caches/evict", OPERATORS, WRITES, lattice__serve_evict_from_cache, LATTICE__STREAM },
-    { PB_TYPE(image_service), "PullUenv", "POST /uenvs/pull", PEOPLE, READS, lattice__serve_pull_uenv, LATTICE__STREAM },
-    { PB_TYPE(image_service), "ListUenvs", "GET /uenvs", ANYONE, READS, lattice__serve_list_uenvs },

@@ -1,1 +1,0 @@
-    .logs.store_bytes = UINT64_C(10) << 30,

@@ -1,4 +1,0 @@
-    struct {
-        const char *archive_url;
-        uint64_t store_bytes;
-    } logs;

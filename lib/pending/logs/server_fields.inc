@@ -1,1 +1,0 @@
-const char *log_archive_url, *program_dir;

@@ -1,2 +1,0 @@
-{ "logs.archive", AS(TEXT, log_archive_url) },
-{ "program_dir", AS(TEXT, program_dir) },

@@ -1,1 +1,0 @@
-struct lattice__s3_config s3;

@@ -1,1 +1,0 @@
-.archive_interval_ms = HOUR_MS,

@@ -1,1 +1,0 @@
-    PB_TYPE(metric_service),

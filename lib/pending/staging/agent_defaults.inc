@@ -1,1 +1,0 @@
-    .staging = { .streams = 8 },

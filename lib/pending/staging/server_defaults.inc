@@ -1,1 +1,0 @@
-    .staging_transfers = 4,

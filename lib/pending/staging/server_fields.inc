@@ -1,1 +1,0 @@
-    uint64_t staging_transfers;

@@ -1,1 +1,0 @@
-    { "staging.transfers", AS(NUMBER, staging_transfers), .least = 1, .most = 256 },
