@@ -249,8 +249,10 @@ static void replay(struct run *run)
     lattice_broker_free(run->broker);
 }
 
-static void report(const struct run *run)
+/* Whether the targets are met. */
+static bool report(const struct run *run)
 {
+    bool is_met = true;
     for (int size = 0; size < SIZE_COUNT; size++) {
         double lost[POLICY_COUNT] = { 0 };
         for (int i = size * PLACEMENTS; i < (size + 1) * PLACEMENTS; i++) {
@@ -263,7 +265,9 @@ static void report(const struct run *run)
                run->replaces ? "replaced" : "kept", run->write_hours * 60, sizes[size],
                lost[HOURLY], lost[YOUNG_DALY], lost[BROKER], lost[BROKER] / lost[HOURLY],
                lost[BROKER] / lost[YOUNG_DALY], meets ? "met" : "MISSED");
+        is_met &= meets;
     }
+    return is_met;
 }
 
 int main(int argc, char **argv)
@@ -278,11 +282,13 @@ int main(int argc, char **argv)
            PLACEMENTS, "Node is", "Write", "Nodes", "Hourly", "Young-Daly", "Broker", "/ hourly",
            "/ Y-D");
     const double write_minutes[] = { 1, 5, 15 };
+    bool is_met = true;
     for (int i = 0; i < 6; i++) {
         run = (struct run){ &trace, write_minutes[i % 3] / 60, .replaces = i >= 3,
                             .random = argc == 3 ? strtoull(argv[2], NULL, 10) : 1 };
         replay(&run);
-        report(&run);
+        /* The targets are for fixed placements. The others are shown beside them. */
+        is_met &= report(&run) || run.replaces;
     }
-    return EXIT_SUCCESS;
+    return is_met ? EXIT_SUCCESS : EXIT_FAILURE;
 }
