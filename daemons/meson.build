@@ -37,6 +37,7 @@ foreach name, program_sources : {
   'lattice-agent': files('agent.c') + service_main,
   'lattice-supervisor': files('supervisor.c'),
   'lattice-step': files('step.c'),
+  'lattice-preparer': files('preparer.c'),
   'lattice-steward': files('steward.c'),
   'lattice-logger': files('logger.c'),
   'lattice-prober': files('prober.c'),

@@ -23,6 +23,10 @@ lattice_status lattice_supervisor_read(int fd, lattice_error *error);
  *  Returns OK once that has ended, however its ranks fared. @since 0.1 */
 lattice_status lattice_supervisor_step(lattice_error *error);
 
+/** All that lattice-preparer does: runs a job's prologue and makes its mounts, from the descriptors
+ *  3 to 7 that a supervisor gave the process. It reports any failure to that. @since 0.1 */
+void lattice_supervisor_prepare(void);
+
 /** All that lattice-steward does: looks after one attempt's checkpoints, as the job's user, for the
  *  agent at the other end of the socket `fd`. @since 0.1 */
 lattice_status lattice_supervisor_steward(int fd, lattice_error *error);

@@ -89,6 +89,7 @@ const struct lattice__setting lattice__agent_settings[] = {
     { "epilogue.scripts", AS(LIST, epilogue.scripts) },
     { "epilogue.timeout", AS(DURATION, epilogue.timeout_ms), .least = 1, .most = DAY_MS },
     { "scratch.dir", AS(TEXT, scratch.dir) },
+    { "scratch.size", AS(SIZE, scratch.size_bytes), .least = 1 << 20 },
     { "scratch.tmpfs", AS(FLAG, scratch.is_tmpfs) },
     { "scratch.as_tmpdir", AS(FLAG, scratch.is_tmpdir) },
     { "uenv.user_files", AS(FLAG, allows_users_uenvs) },

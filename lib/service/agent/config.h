@@ -32,6 +32,7 @@ struct lattice__agent_config {
     } prologue, epilogue;
     struct {
         const char *dir;
+        uint64_t size_bytes;
         bool is_tmpfs, is_tmpdir;
     } scratch;
     bool allows_users_uenvs;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -15,8 +16,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "system/enclosure/container/entry.h"
-#include "system/enclosure/mounts.h"
-#include "system/enclosure/site_scripts.h"
+#include "system/enclosure/preparer.h"
 #include "system/runtime/spool.h"
 
 /* The descriptors that come with a report. */
@@ -32,60 +32,90 @@ enum {
     LARGEST_RESULT_BYTES = 8 << 20
 };
 
+bool lattice__scratch_is_mounted(const PB(Scratch) *scratch)
+{
+    return scratch && (scratch->is_tmpfs || scratch->limit_bytes);
+}
+
+bool lattice__setup_has_mounts(const PB(Setup) *setup)
+{
+    return setup && (setup->n_mounts || setup->n_uenvs || setup->container ||
+                     lattice__scratch_is_mounted(setup->scratch));
+}
+
 bool lattice__setup_needs_preparer(const PB(Setup) *setup)
 {
     return setup && (setup->prologue || lattice__setup_has_mounts(setup));
 }
 
-static void send_report(int report, const PB(Preparation) *result, int container)
+/* -1 leaves the cause in errno. */
+static int pack_to_file(const void *message)
 {
     OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
-    lattice__message_pack(result, &packed);
+    lattice__message_pack(message, &packed);
+    OWNED(close) int file = memfd_create("preparation", MFD_CLOEXEC);
+    if (packed.failed || file < 0 ||
+        pwrite(file, packed.data, packed.size, 0) != (ssize_t)packed.size)
+        return -1;
+    return lattice__move_fd(&file);
+}
+
+void lattice__preparer_report(int report, const PB(Preparation) *result, int container)
+{
     int files[FILE_COUNT] = {
-        [RESULT] = memfd_create("preparation", MFD_CLOEXEC),
+        [RESULT] = pack_to_file(result),
         [USERS] = open("/proc/self/ns/user", O_RDONLY | O_CLOEXEC),
         [MOUNTS] = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC),
     };
     /* A kernel may have no user namespaces. */
     if (files[USERS] < 0)
         files[USERS] = files[MOUNTS];
-    if (!packed.failed &&
-        pwrite(files[RESULT], packed.data, packed.size, 0) == (ssize_t)packed.size)
+    if (files[RESULT] >= 0)
         lattice__control_send(report, "", 1, files, FILE_COUNT);
     if (result->has_container)
         lattice__control_send(report, "", 1, &container, 1);
 }
 
-static _Noreturn void prepare(const struct lattice__enclosure *base, const PB(Setup) *setup,
-                              const PB(Identity) *user, int report)
+/* Beside the running program, even if an upgrade has replaced that. */
+static struct lattice__path find_preparer(void)
 {
-    prctl(PR_SET_NAME, "lattice-prepare");
+    char own[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", own, sizeof(own) - 1) > 0 && strrchr(own, '/'))
+        *strrchr(own, '/') = '\0';
+    return lattice__path_join(own, "lattice-preparer");
+}
+
+/* Gives them the numbers of preparer.h. The place of one that is -1 is left closed. */
+static bool hand_over(int files[PREPARER_FD_COUNT])
+{
+    for (int i = 0; i < PREPARER_FD_COUNT; i++) {
+        if (files[i] >= 0 && (files[i] = fcntl(files[i], F_DUPFD_CLOEXEC, PREPARER_END_FD)) < 0)
+            return false;
+    }
+    for (int i = 0; i < PREPARER_FD_COUNT; i++) {
+        close(PREPARER_REPORT_FD + i);
+        if (files[i] >= 0 && dup2(files[i], PREPARER_REPORT_FD + i) < 0)
+            return false;
+    }
+    return true;
+}
+
+static _Noreturn void become_preparer(const struct lattice__enclosure *base, const PB(Setup) *setup,
+                                      const PB(Identity) *user, int report)
+{
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     /* The supervisor's socket must not outlast it. */
     dup2(STDOUT_FILENO, STDIN_FILENO);
-    sigset_t blocked;
-    sigemptyset(&blocked);
-    sigaddset(&blocked, SIGPIPE);
-    sigprocmask(SIG_SETMASK, &blocked, NULL);
-    umask(022);
-
-    struct lattice__arena arena = { 0 };
-    PB(Preparation) result = PB_INIT(PREPARATION);
-    int container = -1;
+    struct lattice__path program = find_preparer();
+    int files[] = { report, pack_to_file(setup), pack_to_file(user), base->users, base->mounts };
+    if (files[1] >= 0 && files[2] >= 0 && hand_over(files))
+        execv(program.text, (char *[]){ program.text, NULL });
     lattice_error error;
-    lattice_status status = lattice__prologue_run(setup->prologue, &error);
-    if (status == LATTICE_OK && lattice__setup_has_mounts(setup))
-        status = lattice__mounts_make(&arena, setup, user, base, &result, &container, &error);
-    char failure[sizeof(error.message) + sizeof(error.hint)];
-    if (status != LATTICE_OK) {
-        lattice__text_format(failure, sizeof(failure), "%s%s%s", error.message,
-                             *error.hint ? ". " : "", error.hint);
-        result = (PB(Preparation))PB_INIT(PREPARATION);
-        result.failure = failure;
-        result.is_users_fault = status == LATTICE_ERR_INVALID;
-    }
-    send_report(report, &result, container);
-    _exit(EXIT_SUCCESS);
+    lattice__describe_errno(&error, errno, "", "cannot run %s", program.text);
+    PB(Preparation) result = PB_INIT(PREPARATION);
+    result.failure = error.message;
+    lattice__preparer_report(files[0], &result, -1);
+    _exit(EXIT_FAILURE);
 }
 
 lattice_status lattice__enclosure_prepare(const struct lattice__enclosure *enclosure,
@@ -99,7 +129,7 @@ lattice_status lattice__enclosure_prepare(const struct lattice__enclosure *enclo
     OWNED(close) int childs = ends[1];
     pid_t pid = fork();
     if (pid == 0)
-        prepare(enclosure, setup, user, childs);
+        become_preparer(enclosure, setup, user, childs);
     if (pid < 0)
         return lattice__fail_errno(error, errno, "", "cannot start a process");
     *report = lattice__move_fd(&own);

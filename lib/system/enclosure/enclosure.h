@@ -16,7 +16,9 @@ struct lattice__enclosure {
 };
 #define LATTICE__NO_ENCLOSURE ((struct lattice__enclosure){ -1, -1, -1, -1 })
 
-/* Accepts NULL. */
+/* These accept NULL. */
+bool lattice__scratch_is_mounted(const PB(Scratch) *scratch);
+bool lattice__setup_has_mounts(const PB(Setup) *setup);
 bool lattice__setup_needs_preparer(const PB(Setup) *setup);
 
 /* Starts the preparer, which runs the prologue and adds the mounts to those of `enclosure`. The

@@ -2,6 +2,7 @@ service_sources += files(
   'enclosure.c',
   'filesystems.c',
   'mounts.c',
+  'preparer.c',
   'rights.c',
   'scratch.c',
   'site_scripts.c',

@@ -13,17 +13,6 @@
 #include "system/enclosure/uenvs.h"
 #include "system/os/file.h"
 
-static bool is_mounted(const PB(Scratch) *scratch)
-{
-    return scratch && (scratch->is_tmpfs || scratch->limit_bytes);
-}
-
-bool lattice__setup_has_mounts(const PB(Setup) *setup)
-{
-    return setup &&
-           (setup->n_mounts || setup->n_uenvs || setup->container || is_mounted(setup->scratch));
-}
-
 /* `users` is the job's, or -1. */
 static bool get_user_namespace(int users)
 {
@@ -83,7 +72,7 @@ lattice_status lattice__mounts_make(struct lattice__arena *arena, const PB(Setup
     struct lattice__container container = { arena, setup->container, user };
     if (setup->container)
         TRY(lattice__container_begin(&container, error));
-    if (is_mounted(setup->scratch))
+    if (lattice__scratch_is_mounted(setup->scratch))
         TRY(mount_scratch(setup->scratch, user, error));
 
     /* Every source is opened before any user's mount could stand in for it. */

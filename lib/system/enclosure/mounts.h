@@ -4,9 +4,6 @@
 
 #include "system/enclosure/enclosure.h"
 
-/* Accepts NULL. */
-bool lattice__setup_has_mounts(const PB(Setup) *setup);
-
 /* For a child that then exits. The namespace is a copy of that of `base`, or of the node's.
  * Without root it comes with a user namespace. INVALID means that the user is at fault. */
 lattice_status lattice__mounts_make(struct lattice__arena *arena, const PB(Setup) *setup,

@@ -3,6 +3,7 @@ service_sources += files(
   'entry.c',
   'root.c',
   'runtimes.c',
+  'sharing.c',
   'tools.c',
   'workshop.c',
 )
