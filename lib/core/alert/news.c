@@ -170,6 +170,31 @@ void lattice__news_of_scaling(struct lattice__news news, uint64_t job, const cha
         lattice__book_resolve(news.book, key, "it no longer holds", news.time_ms, news.now_ms);
 }
 
+void lattice__news_of_cache(struct lattice__news news, const char *node, bool is_full)
+{
+    struct key key = key_of("cache", node);
+    if (is_full)
+        raise_alert(news,
+                    (struct finding){ "cache", LATTICE_HEALTH_WARNING, key.text, node,
+                                      "its cache has no room for an image, and nothing to evict",
+                                      news.time_ms });
+    else
+        lattice__book_resolve(news.book, key.text, "it has room again", news.time_ms, news.now_ms);
+}
+
+void lattice__news_of_s3(struct lattice__news news, const char *what, const char *trouble)
+{
+    struct key key = key_of("s3", what);
+    char text[LATTICE__LONGEST_ALERT_TEXT];
+    lattice__text_format(text, sizeof(text), "the %s cannot be sent to S3: %s", what, trouble);
+    if (*trouble)
+        raise_alert(news, (struct finding){ "s3", LATTICE_HEALTH_CRITICAL, key.text, "", text,
+                                            news.time_ms });
+    else
+        lattice__book_resolve(news.book, key.text, "nothing waits for S3", news.time_ms,
+                              news.now_ms);
+}
+
 void lattice__news_of_standing(struct lattice__news news)
 {
     const struct lattice__records *records = news.state->records;

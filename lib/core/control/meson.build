@@ -29,6 +29,7 @@ service_sources += files(
   'layout.c',
   'liveness.c',
   'mirror.c',
+  'mirror_caches.c',
   'mirror_hardware.c',
   'mirror_policy.c',
   'mirror_workload.c',

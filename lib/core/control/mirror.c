@@ -57,6 +57,7 @@ lattice_status lattice__demand_read(struct lattice__demand *demand, const PB(All
         .gpu_type = constraints->gpu_type,
         .features = (const char *const *)demand->features,
         .memory_bytes = constraints->memory_bytes,
+        .scratch_bytes = constraints->scratch_bytes,
         .cpus = constraints->cpus,
         .gpus = constraints->gpu_count,
         .priority_class = lifecycle->preemption_class,
@@ -151,6 +152,7 @@ static lattice_status mirror_node(struct lattice__scheduling *scheduling,
         .gpu_type = attributes.gpu_type,
         .features = (const char *const *)features,
         .memory_bytes = attributes.memory_bytes,
+        .scratch_bytes = attributes.scratch_bytes,
         .cpus = attributes.cpus,
         .gpu_count = attributes.gpu_count,
         .home = known->home ? known->home->name : NULL,
@@ -214,13 +216,28 @@ static bool has_lost_place(const struct lattice__allocation *job)
     return lattice__state_is_waiting(job->state) && job->cause == PB_ENUM(CAUSE, REQUESTED);
 }
 
-static void take_updates(lattice_scheduler_job *job, const struct lattice__allocation *allocation)
+/* Release `*avoided` with lattice_free() once `job` has been used. */
+static lattice_status take_updates(const struct lattice__scheduling *scheduling,
+                                   lattice_scheduler_job *job,
+                                   const struct lattice__allocation *allocation,
+                                   const char ***avoided, lattice_error *error)
 {
+    TRY(lattice__add_full_caches(scheduling, allocation, avoided, error));
     job->id = allocation->id;
     job->time_limit_ms = allocation->walltime_seconds * 1000;
     job->priority_class = allocation->preemption_class;
     job->nice = allocation->nice;
-    job->avoided_nodes = (const char *const *)allocation->avoided;
+    job->avoided_nodes = *avoided ? *avoided : (const char *const *)allocation->avoided;
+    return LATTICE_OK;
+}
+
+lattice_status lattice__mirror_updates(struct lattice__scheduling *scheduling,
+                                       const struct lattice__allocation *job, lattice_error *error)
+{
+    lattice_scheduler_job updated = { .size = sizeof(updated) };
+    OWNED(lattice_free) const char **avoided = NULL;
+    TRY(take_updates(scheduling, &updated, job, &avoided, error));
+    return lattice_scheduler_update_job(scheduling->scheduler, &updated, error);
 }
 
 static lattice_status mirror_job(struct lattice__scheduling *scheduling,
@@ -230,7 +247,8 @@ static lattice_status mirror_job(struct lattice__scheduling *scheduling,
     OWNED(lattice__demand_clear) struct lattice__demand demand = { 0 };
     TRY(lattice__demand_read(&demand, allocation->submission->spec, user->name, error));
     TRY(lattice__mirror_user(scheduling, user->tenant, user->name, error));
-    take_updates(&demand.job, allocation);
+    OWNED(lattice_free) const char **avoided = NULL;
+    TRY(take_updates(scheduling, &demand.job, allocation, &avoided, error));
     /* A replay names its node, and may be meant for a held GPU. */
     if (*allocation->submission->replay_gpu)
         demand.job.gpu_type = NULL;
@@ -299,6 +317,7 @@ void lattice__scheduling_close(struct lattice__scheduling *scheduling)
 {
     lattice_scheduler_free(MOVE(scheduling->scheduler));
     lattice_free(MOVE(scheduling->resting_ids));
+    lattice__forget_caches(scheduling);
     scheduling->resting_count = scheduling->resting_capacity = 0;
 }
 
@@ -361,7 +380,6 @@ static lattice_status on_job_event(struct lattice__scheduling *scheduling,
                                    const lattice_event *event,
                                    const struct lattice__allocation *job, lattice_error *error)
 {
-    lattice_scheduler_job updated = { .size = sizeof(updated) };
     switch (event->kind) {
     case LATTICE_EVENT_JOB_SUBMITTED:
         return mirror_job(scheduling, job, error);
@@ -370,8 +388,7 @@ static lattice_status on_job_event(struct lattice__scheduling *scheduling,
         return lattice_scheduler_set_held(scheduling->scheduler, job->id,
                                           lattice__job_is_kept_back(job), error);
     case LATTICE_EVENT_JOB_UPDATED:
-        take_updates(&updated, job);
-        return lattice_scheduler_update_job(scheduling->scheduler, &updated, error);
+        return lattice__mirror_updates(scheduling, job, error);
     case LATTICE_EVENT_JOB_STOPPING:
         return mirror_stopping(scheduling, job, error);
     case LATTICE_EVENT_JOB_REQUEUED:

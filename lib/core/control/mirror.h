@@ -62,4 +62,16 @@ void lattice__demand_clear(struct lattice__demand *demand);
 /* Release it with lattice_free(). NULL when memory runs out. */
 char **lattice__ended_by_null(char *const *items, size_t count);
 
+/* What can change while a job waits or runs. */
+lattice_status lattice__mirror_updates(struct lattice__scheduling *scheduling,
+                                       const struct lattice__allocation *job, lattice_error *error);
+
+/* mirror_caches.c */
+/* The nodes that the job avoids already, and then those with no room for its images. `*avoided`
+ * stays NULL if no cache is in its way; otherwise release it with lattice_free(). */
+lattice_status lattice__add_full_caches(const struct lattice__scheduling *scheduling,
+                                        const struct lattice__allocation *job,
+                                        const char ***avoided, lattice_error *error);
+void lattice__forget_caches(struct lattice__scheduling *scheduling);
+
 #endif

@@ -4,6 +4,7 @@
 #define LATTICE_CORE_CONTROL_SCHEDULING_H
 
 #include "core/control/liveness.h"
+#include "lattice/v1/images.pb-c.h"
 
 /* Set the first four members and zero the rest. */
 struct lattice__scheduling {
@@ -23,6 +24,7 @@ struct lattice__scheduling {
     size_t resting_count, resting_capacity;
     uint64_t shape; /* Of the last node whose locality was worked out, which was this: */
     lattice_scheduler_locality idle_locality;
+    struct lattice__map full_caches; /* Clones of NodeCache, by their nodes. */
 };
 
 /* mirror.c */
@@ -33,6 +35,12 @@ lattice_status lattice__scheduling_on_event(struct lattice__scheduling *scheduli
                                             const lattice_event *event, lattice_error *error);
 /* The node's agent has come or gone. */
 void lattice__scheduling_on_connection(struct lattice__scheduling *scheduling, const char *node);
+
+/* mirror_caches.c */
+/* While a node's cache is full, jobs avoid it unless it has their images. `cache` may be NULL. */
+lattice_status lattice__scheduling_on_cache(struct lattice__scheduling *scheduling,
+                                            const char *node, const PB(NodeCache) *cache,
+                                            lattice_error *error);
 
 /* mirror_workload.c */
 /* The jobs that wait for their data, in the order in which they would then start. One task stands

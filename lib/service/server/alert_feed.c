@@ -181,3 +181,23 @@ void lattice__alerts_on_scaling(struct lattice__server *server, uint64_t job, co
             lattice__news_of_scaling(lattice__outlet_news(&alerts->outlets[i]), job, trouble);
     }
 }
+
+void lattice__alerts_on_cache(struct lattice__server *server, const char *node, bool is_full)
+{
+    struct lattice__alerts *alerts = server->alerts;
+    for (size_t i = 0; alerts && alerts->is_started && i < alerts->outlet_count; i++) {
+        if (alerts->outlets[i].receiver)
+            lattice__news_of_cache(lattice__outlet_news(&alerts->outlets[i]), node, is_full);
+    }
+}
+
+void lattice__alerts_on_s3(struct lattice__server *server, const char *what,
+                           const lattice_error *failure)
+{
+    struct lattice__alerts *alerts = server->scribe.is_closing ? NULL : server->alerts;
+    for (size_t i = 0; alerts && alerts->is_started && i < alerts->outlet_count; i++) {
+        if (alerts->outlets[i].receiver)
+            lattice__news_of_s3(lattice__outlet_news(&alerts->outlets[i]), what,
+                                failure ? failure->message : "");
+    }
+}

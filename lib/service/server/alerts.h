@@ -18,6 +18,10 @@ void lattice__alerts_stop(struct lattice__server *server);
 void lattice__alerts_on_event(struct lattice__server *server, const lattice_event *event);
 /* An empty `trouble` resolves the job's alert. */
 void lattice__alerts_on_scaling(struct lattice__server *server, uint64_t job, const char *trouble);
+void lattice__alerts_on_cache(struct lattice__server *server, const char *node, bool is_full);
+/* `what` is "backups" or "ledger". A `failure` that is NULL resolves its alert. */
+void lattice__alerts_on_s3(struct lattice__server *server, const char *what,
+                           const lattice_error *failure);
 
 /* alert_calls.c */
 lattice__handler lattice__serve_list_alert_receivers, lattice__serve_test_alert_receiver;

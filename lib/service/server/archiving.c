@@ -1,7 +1,7 @@
 /* The leader sends its ledger to `ledger.archive`. Its own copy waits out any outage. */
 #include <inttypes.h>
 
-#include "service/server/server.h"
+#include "service/server/alerts.h"
 #include "system/history/remote.h"
 
 enum {
@@ -34,6 +34,7 @@ static void on_passed(struct lattice__inquiry *inquiry, const lattice_error *fai
     if (!failure && archiving->takes_open_segment)
         archivist->open_segment_ms = now_ms + interval_ms;
 
+    lattice__alerts_on_s3(server, "ledger", failure);
     if (failure && !server->scribe.is_closing && now_ms >= archivist->reminder_ms) {
         lattice__log(&server->service.log, LATTICE_LOG_ERROR,
                      "the ledger is not being archived: %s. %s", failure->message, failure->hint);
@@ -50,6 +51,9 @@ void lattice__archive_if_due(struct lattice__server *server)
     struct lattice__scribe *scribe = &server->scribe;
     struct lattice__archivist *archivist = &scribe->archivist;
     uint64_t now_ms = lattice__monotonic_ms();
+    /* An earlier leader may have had one. */
+    if (!server->config.archive_url)
+        lattice__alerts_on_s3(server, "ledger", NULL);
     if (!server->config.archive_url || archivist->is_busy || now_ms < archivist->look_ms ||
         scribe->stored_size <= archivist->size)
         return;

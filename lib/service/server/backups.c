@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "service/server/alerts.h"
 #include "service/server/handlers.h"
 #include "system/history/remote.h"
 
@@ -115,6 +116,8 @@ static void on_made(struct lattice__inquiry *inquiry, const lattice_error *failu
     lattice__message_free(making->origin);
     lattice_free(making->source.snapshot);
     lattice_free(making->source.ledger.files);
+    if (is_remote(server) && making->is_written)
+        lattice__alerts_on_s3(server, "backups", failure);
     if (failure && is_remote(server) && making->is_written) {
         lattice__log(&server->service.log, LATTICE_LOG_ERROR, "made the backup %s, but %s. %s",
                      making->path.text, failure->message, failure->hint);
@@ -278,6 +281,7 @@ static void decide(struct lattice__inquiry *inquiry, const lattice_error *failur
     uint64_t interval_ms = server->config.backup_interval_ms, now_ms = lattice__wall_ms();
     uint64_t last_ms =
         GREATER(latest_in(&looking->list, now_ms), latest_in(&looking->unsent, now_ms));
+    lattice__alerts_on_s3(server, "backups", is_remote(server) ? failure : NULL);
     if (failure && is_remote(server) && !server->scribe.is_closing)
         lattice__log(&server->service.log, LATTICE_LOG_ERROR, "backups cannot reach S3: %s. %s",
                      failure->message, failure->hint);

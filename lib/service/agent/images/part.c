@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "service/agent/images/store.h"
+#include "system/os/clock.h"
 #include "system/runtime/spool.h"
 
 #define HOLDS "images"
@@ -11,6 +12,8 @@ enum {
     MOST_PER_ATTEMPT = 64,
     FULL_RETRY_MS = 1000,
     TIDY_PERIOD_MS = 60000, /* Others may fill the disk. */
+    /* Jobs avoid a full cache, so none would find out that its disk has room again. */
+    FULL_LAPSE_MS = 3600000,
 };
 
 void lattice__images_wake(struct lattice__agent_image *images)
@@ -26,6 +29,10 @@ static void advance(void *userdata)
     {
         lattice__want_advance(want);
         waits_for_room |= want->full_since_ms && lattice__want_is_open(want);
+    }
+    if (images->is_full && lattice__monotonic_ms() - images->full_ms >= FULL_LAPSE_MS) {
+        images->is_full = false;
+        images->owes_inventory = true;
     }
     lattice__image_errands_cancel_unwanted(images);
     lattice__image_store_tidy(images);

@@ -20,6 +20,7 @@ struct lattice__agent_image {
     struct lattice__timer *timer;
     lattice_error failure; /* To open the cache. */
     bool is_full, owes_inventory, owes_uses;
+    uint64_t full_ms; /* When a pull last found no room. */
 };
 
 struct lattice__stored_image {

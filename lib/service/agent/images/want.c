@@ -197,6 +197,7 @@ static lattice_status wait_for_room(struct lattice__want *want, lattice_error *e
                              "the cache has no room to spare");
     images->owes_inventory |= !images->is_full;
     images->is_full = true;
+    images->full_ms = lattice__monotonic_ms();
     if (!want->full_since_ms) {
         want->full_since_ms = lattice__monotonic_ms();
         images->owes_uses = true;

@@ -1,6 +1,7 @@
 /* Keeps what agents report, and makes a tag mean one image on all of an attempt's nodes. */
 #include <string.h>
 
+#include "service/server/alerts.h"
 #include "service/server/images/images.h"
 
 enum {
@@ -100,6 +101,13 @@ static struct lattice__node_images *find_or_add(struct lattice__leader_images *i
     return lattice__map_put_name(&images->nodes, node->name, node) ? MOVE(node) : NULL;
 }
 
+static lattice_status note_room(struct lattice__session *session, const PB(NodeCache) *cache,
+                                lattice_error *error)
+{
+    lattice__alerts_on_cache(session->server, session->node, cache && cache->full);
+    return lattice__scheduling_on_cache(&session->server->scheduling, session->node, cache, error);
+}
+
 static lattice_status keep(struct lattice__session *session, const PB(ImageReport) *report,
                            lattice_error *error)
 {
@@ -109,7 +117,8 @@ static lattice_status keep(struct lattice__session *session, const PB(ImageRepor
     if (report->kind_case == PB_KIND(IMAGE_REPORT, INVENTORY)) {
         lattice__message_free(node->inventory);
         node->inventory = lattice__message_clone(report->inventory);
-        return node->inventory ? LATTICE_OK : lattice__fail_nomem(error);
+        return node->inventory ? note_room(session, node->inventory->cache, error)
+                               : lattice__fail_nomem(error);
     }
     for (size_t i = 0; i < report->uses->n_uses; i++) {
         if (*report->uses->uses[i]->digest && !agree(session, report->uses->uses[i]))
@@ -143,6 +152,7 @@ static lattice_status on_message(struct lattice__session *session, const PB(Agen
 static void on_gone(struct lattice__session *session)
 {
     free_node(lattice__map_remove_name(&session->server->images->nodes, session->node));
+    lattice__scheduling_on_cache(&session->server->scheduling, session->node, NULL, NULL);
     lattice__images_on_gone(session);
 }
 
