@@ -110,6 +110,7 @@ static const struct column columns[] = {
     { "CONFORMANCE", "attributes.conformance_group", format_group, WHEN_WIDE },
     { "FINGERPRINT", "conformance", format_fingerprint, IN_DETAILS },
     { "FEATURES", "attributes.features", .shown = WHEN_WIDE },
+    { "SCRATCH", "attributes.scratch_bytes", format_size, IN_DETAILS },
     { "WATTS", "attributes.power_watts", format_positive, WHEN_WIDE },
     { "GPU UUIDS", "attributes.gpu_uuids", .shown = IN_DETAILS },
     { "NOT ENFORCED", "attributes.unenforced", format_unenforced, IN_DETAILS },
@@ -235,6 +236,8 @@ static int set_attributes(struct cli *cli)
                           option(cli, "memory"), "gpu_count", option(cli, "gpus"), "gpu_type",
                           option(cli, "gpu-type"), "group", option(cli, "group"),
                           "conformance_group", option(cli, "conformance-group")));
+    if (option(cli, "scratch"))
+        json_object_set_new(set, "scratch", json_string(option(cli, "scratch")));
     if (option(cli, "power"))
         json_object_set_new(set, "power_watts",
                             json_integer((json_int_t)read_number(
@@ -290,6 +293,7 @@ static const struct cli_option set_options[] = {
     { "gpus", 0, "N", "how many GPUs it has" },
     { "cpus", 0, "N", "how many CPUs it has" },
     { "memory", 0, "SIZE", "such as 512G" },
+    { "scratch", 0, "SIZE", "its scratch space, for all of its jobs together" },
     { "power", 0, "WATTS", "what it draws while it has a job, for the power budget" },
     { "reset", 0, NULL, "go back to what its agent reports" },
     { NULL },

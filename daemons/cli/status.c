@@ -288,7 +288,7 @@ static const struct column columns[] = {
     { "DATA", "spec.data.mounts", format_data_mounts, IN_DETAILS },
     { "STAGING", "staging", format_staging, WHEN_WIDE_AND_SET },
     { "DATA OUTPUT", "spec.data.output", .shown = IN_DETAILS },
-    { "SCRATCH", "spec.data.scratch_per_node_bytes", format_size, IN_DETAILS },
+    { "SCRATCH", "spec.resources.constraints.scratch_bytes", format_size, IN_DETAILS },
     { "MEMORY POLICY", "spec.resources.constraints.memory_policy", .shown = IN_DETAILS },
     { "CHECKPOINTS", "spec.checkpoint", format_checkpoint_method, WHEN_WIDE_AND_SET },
     { "RESUMES FROM", "spec.checkpoint.resume_from", .shown = IN_DETAILS },

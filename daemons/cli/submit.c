@@ -272,6 +272,7 @@ static json_t *describe_spec(const lattice_job_spec *spec)
         LIST(data_mounts),
         TEXT(data_output),
         NUMBER(scratch_bytes),
+        NUMBER(min_scratch_bytes),
         FLAG("no_data_defaults", NO_DATA_DEFAULTS),
         FLAG("service", SERVICE),
         FLAG("reactive", REACTIVE),

@@ -125,7 +125,7 @@ static const struct field fields[] = {
     { "ACTIVE_FEATURES", "node.attributes.features", show_or_null, "features_act", 'b' },
     { "CPUS", "all.size", show_least, "CPUs", 'c' },
     { "CPUS(A/I/O/T)", "all.cpus", show_tally, "CPUsState", 'C' },
-    { "TMP_DISK", NULL, show_or_na, "Disk", 'd' },
+    { "TMP_DISK", "all.scratch", show_least, "Disk", 'd' },
     { "NODES", "all.names", show_count, "Nodes", 'D' },
     { "FREE_MEM", NULL, show_or_na, "FreeMem", 'e' },
     { "REASON", "node.why", show_reason, "Reason", 'E' },
@@ -260,6 +260,7 @@ static void count_node(json_t *all, const json_t *node)
     add_number(member(all, "cpus"), rest, cpus > used ? cpus - used : 0);
     widen(member(all, "size"), cpus);
     widen(member(all, "memory"), number_of(node, "attributes.memory_bytes") >> 20);
+    widen(member(all, "scratch"), number_of(node, "attributes.scratch_bytes") >> 20);
 }
 
 /* `node` is NULL for a partition that has none to show. */
@@ -269,8 +270,8 @@ static void add_node(struct survey *survey, json_t *partition, json_t *node)
     json_auto_t *key = key_of(survey, row);
     if (!json_object_get(survey->lines, text_of(key, ""))) {
         json_object_set_new(row, "all",
-                            checked(json_pack("{s:[] s:{} s:{} s:{} s:{}}", "names", "nodes",
-                                              "cpus", "size", "memory")));
+                            checked(json_pack("{s:[] s:{} s:{} s:{} s:{} s:{}}", "names", "nodes",
+                                              "cpus", "size", "memory", "scratch")));
         json_object_set(survey->lines, text_of(key, ""), row);
     }
     if (node)

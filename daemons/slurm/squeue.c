@@ -74,7 +74,7 @@ static const struct field job_fields[] = {
     { "EXEC_HOST", "first_node", show_host, "BatchHost", 'B' },
     { "MIN_CPUS", "least_cpus", NULL, "MinCpus", 'c' },
     { "CPUS", "size.cpu", NULL, "NumCPUs", 'C' },
-    { "MIN_TMP_DISK", "spec.data.scratch_per_node_bytes", show_memory, "MinTmpDisk", 'd' },
+    { "MIN_TMP_DISK", "spec.resources.constraints.scratch_bytes", show_memory, "MinTmpDisk", 'd' },
     { "NODES", "size.node", NULL, "NumNodes", 'D' },
     { "END_TIME", "ends_ms", show_date, "EndTime", 'e' },
     { "DEPENDENCY", "spec.depends_on", show_dependencies, "Dependency", 'E' },

@@ -45,9 +45,7 @@ def test_all_40_scripts_run_to_their_end_through_sbatch(new_cluster):
     cluster.admin(f"reserve course_day1 --nodes n6 --duration 1d --users {getpass.getuser()}")
     slurm = Slurm(cluster)
     scripts = sorted(SAMPLES.glob("*.sbatch"))
-    # This machine may lack 100G of scratch space, and has no registry.
-    more = {"19": "--tmp=1M", "32": "--image="}
-    ids = {each.name[:2]: slurm.submit(f"{more.get(each.name[:2], '')} {each}") for each in scripts}
+    ids = {each.name[:2]: slurm.submit(str(each)) for each in scripts}
     assert len(ids) == 40
     cluster.run("wait", *ids.values())
     assert set(slurm.lines("sacct -nP -S now-1day -o state,exitcode")) == {"COMPLETED|0:0"}

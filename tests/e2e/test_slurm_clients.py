@@ -174,7 +174,7 @@ def test_dask_jobqueue_finds_the_id_first_despite_warnings(slurm):
         "-n 1",
         "-N 1",
     ]
-    header += ["--cpus-per-task=8", "--mem=23G", "-t 00:30:00", "--tmp=7M"]
+    header += ["--cpus-per-task=8", "--mem=23G", "-t 00:30:00", "--tmp=7G"]
     body = f"{printing('PROCID NTASKS JOB_ID')}; sleep 1000"
     result = slurm.attempt(f"sbatch {script(slurm, header, body)}")
     assert result.stdout == "Submitted batch job 1\n" and "--tmp" not in result.stderr

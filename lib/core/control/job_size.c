@@ -152,6 +152,9 @@ lattice_status lattice__admit_size(struct lattice__admission *admission, PB(Allo
     TRY(check_named(admission->scheduling->state, spec->resources->constraints->exclude, error));
     PB(Resources) *resources = spec->resources;
     TRY(drop_unknown_exclusions(admission, resources->constraints, error));
+    if (spec->data)
+        resources->constraints->scratch_bytes =
+            GREATER(resources->constraints->scratch_bytes, spec->data->scratch_per_node_bytes);
     bool is_derived = !resources->nodes && (resources->tasks || resources->gpus);
     TRY(settle_node_count(admission, spec, error));
     spread_over_nodes(resources);

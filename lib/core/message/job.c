@@ -109,6 +109,7 @@ static void copy_resources(const lattice_job_spec *spec, PB(Resources) *resource
     constraints->gpu_type = lattice__text_field(spec->gpu_type);
     constraints->gpu_count = spec->gpus_per_node;
     constraints->memory_bytes = spec->memory_bytes;
+    constraints->scratch_bytes = spec->min_scratch_bytes;
     constraints->features = lattice__list_field(spec->features, &constraints->n_features);
     constraints->nodelist = lattice__text_field(spec->nodelist);
     constraints->exclude = lattice__text_field(spec->exclude);

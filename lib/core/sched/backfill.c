@@ -82,7 +82,9 @@ static bool fits_beside(const struct layout *layout, size_t position, const stru
            leaves_room(own.gpus, others.gpus, used->gpus, room.gpus) &&
            leaves_room(own.cpus, others.cpus, used->cpus, room.cpus) &&
            leaves_room(own.memory_bytes, others.memory_bytes, used->memory_bytes,
-                       room.memory_bytes);
+                       room.memory_bytes) &&
+           leaves_room(own.scratch_bytes, others.scratch_bytes, used->scratch_bytes,
+                       room.scratch_bytes);
 }
 
 static bool choose_harmless(struct choice *choice, const uint64_t *nodes)

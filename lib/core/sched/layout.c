@@ -178,8 +178,9 @@ static void place_nodes(struct layout *layout, const struct census *census)
         layout->names[i] = node->name;
         layout->topology_at[i] = &layout->topologies[census->members[i].group[BY_TOPOLOGY]];
         layout->watts[i] = description->power_watts;
-        layout->capacities[i] = (struct amounts){ description->cpus, description->gpu_count,
-                                                  description->memory_bytes };
+        layout->capacities[i] =
+            (struct amounts){ description->cpus, description->gpu_count, description->memory_bytes,
+                              description->scratch_bytes };
         layout->is_in_order &= i == 0 || layout->nodes[i - 1]->serial < node->serial;
         if (starts_run(census, i))
             layout->runs[runs++] = (struct run){ .first = i, .hardware = node->hardware };

@@ -20,7 +20,7 @@ struct vcluster;
 #define NO_POSITION UINT32_MAX
 
 struct amounts {
-    uint64_t cpus, gpus, memory_bytes;
+    uint64_t cpus, gpus, memory_bytes, scratch_bytes;
 };
 
 enum {

@@ -471,7 +471,8 @@ static inline bool has_shape(const struct queue *queue)
 static inline struct amounts amounts_of(const struct queue *queue)
 {
     const lattice_scheduler_job *request = &queue->request;
-    return (struct amounts){ GREATER(request->cpus, 1), request->gpus, request->memory_bytes };
+    return (struct amounts){ GREATER(request->cpus, 1), request->gpus, request->memory_bytes,
+                             request->scratch_bytes };
 }
 
 /* What a node has, without its held GPUs. */
@@ -679,7 +680,7 @@ void lattice__load_remove(struct load *load, const struct queue *queue);
 /* Whether a job could join what a node of its pool has. */
 bool lattice__load_has_room(const struct load *load, const struct amounts *capacity,
                             const struct queue *queue);
-/* The greatest part that `amounts` are of any of the three, from 0 to 1. */
+/* The greatest part that `amounts` are of CPUs, GPUs or memory, from 0 to 1. */
 double lattice__dominant_part(struct amounts amounts, const struct amounts *capacity);
 
 #endif

@@ -21,6 +21,7 @@ const struct field lattice__sched_hardware_fields[] = {
     { FIELD_64, offsetof(lattice_scheduler_node, power_watts) },
     { FIELD_64, offsetof(lattice_scheduler_node, flags), .since = 2 },
     { FIELD_64, offsetof(lattice_scheduler_node, cxl_memory_bytes), .since = 2 },
+    { FIELD_64, offsetof(lattice_scheduler_node, scratch_bytes), .since = 2 },
     { FIELD_END },
 };
 
@@ -49,6 +50,7 @@ static struct hardware *acquire_hardware(lattice_scheduler *scheduler,
         .power_watts = given->power_watts,
         .flags = given->flags,
         .cxl_memory_bytes = given->cxl_memory_bytes,
+        .scratch_bytes = given->scratch_bytes,
     };
     if (fresh->arena.failed)
         return NULL;

@@ -7,6 +7,7 @@ void lattice__load_add(struct load *load, const struct queue *queue)
     load->used.cpus += amounts.cpus;
     load->used.gpus += amounts.gpus;
     load->used.memory_bytes += amounts.memory_bytes;
+    load->used.scratch_bytes += amounts.scratch_bytes;
     load->vcluster = queue->vcluster;
     load->job_count++;
 }
@@ -17,6 +18,7 @@ void lattice__load_remove(struct load *load, const struct queue *queue)
     load->used.cpus -= amounts.cpus;
     load->used.gpus -= amounts.gpus;
     load->used.memory_bytes -= amounts.memory_bytes;
+    load->used.scratch_bytes -= amounts.scratch_bytes;
     load->job_count--;
 }
 
@@ -34,7 +36,8 @@ bool lattice__load_has_room(const struct load *load, const struct amounts *capac
     return queue->is_packed && load->vcluster == queue->vcluster &&
            fits(amounts.gpus, load->used.gpus, capacity->gpus) &&
            fits(amounts.cpus, load->used.cpus, capacity->cpus) &&
-           fits(amounts.memory_bytes, load->used.memory_bytes, capacity->memory_bytes);
+           fits(amounts.memory_bytes, load->used.memory_bytes, capacity->memory_bytes) &&
+           fits(amounts.scratch_bytes, load->used.scratch_bytes, capacity->scratch_bytes);
 }
 
 static double part_of(uint64_t amount, uint64_t capacity)

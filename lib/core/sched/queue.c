@@ -15,6 +15,7 @@ const struct field lattice__sched_pool_fields[] = {
     { FIELD_TEXT, offsetof(lattice_scheduler_job, booking) },
     { FIELD_64, offsetof(lattice_scheduler_job, flags) },
     { FIELD_32, offsetof(lattice_scheduler_job, priority_class) },
+    { FIELD_64, offsetof(lattice_scheduler_job, scratch_bytes), .since = 2 },
     { FIELD_END },
 };
 

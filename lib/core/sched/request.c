@@ -158,7 +158,8 @@ bool lattice__request_is_met_by(const lattice_scheduler_job *request,
                                 const lattice_scheduler_node *node)
 {
     if (node->cpus < request->cpus || node->gpu_count < request->gpus ||
-        memory_for(request, node) < request->memory_bytes)
+        memory_for(request, node) < request->memory_bytes ||
+        node->scratch_bytes < request->scratch_bytes)
         return false;
     if (request->flags & LATTICE_SCHEDULER_JOB_UNIFIED_MEMORY &&
         !(node->flags & LATTICE_SCHEDULER_NODE_UNIFIED_MEMORY))

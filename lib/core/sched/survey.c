@@ -15,6 +15,7 @@ enum {
 struct survey {
     lattice_scheduler_match match;
     size_t excluded_count; /* Of nodes that would match otherwise. */
+    uint64_t most_scratch_bytes;
 };
 
 size_t lattice__sched_count_excluded(const lattice_scheduler *scheduler,
@@ -46,6 +47,7 @@ static struct survey survey_nodes(const lattice_scheduler *scheduler,
         survey.match.most_gpus = GREATER(survey.match.most_gpus, node->gpu_count);
         survey.match.most_memory_bytes =
             GREATER(survey.match.most_memory_bytes, memory_for(request, node));
+        survey.most_scratch_bytes = GREATER(survey.most_scratch_bytes, node->scratch_bytes);
     }
     return survey;
 }
@@ -81,6 +83,9 @@ static struct phrase describe_constraints(const lattice_scheduler_job *request)
     if (request->memory_bytes)
         extend(&phrase, "%s%" PRIu64 " MiB of memory", comma(&phrase),
                (request->memory_bytes - 1) / MIB + 1);
+    if (request->scratch_bytes)
+        extend(&phrase, "%s%" PRIu64 " MiB of scratch space", comma(&phrase),
+               (request->scratch_bytes - 1) / MIB + 1);
     if (request->flags & LATTICE_SCHEDULER_JOB_UNIFIED_MEMORY)
         extend(&phrase, "%sunified memory", comma(&phrase));
     for (const char *const *feature = request->features; feature && *feature; feature++)
@@ -146,9 +151,10 @@ static lattice_status check_part(const lattice_scheduler *scheduler,
                                 part->cpus ? all.match.most_cpus : all.match.most_gpus);
     } else if (survey_nodes(scheduler, &with_cxl).match.nodes > 0) {
         lattice__error_set_hint(error, "Some would, if the job allowed CXL memory.");
-    } else if (part->memory_bytes) {
-        lattice__error_set_hint(error, "The most that a node has is %" PRIu64 " MiB.",
-                                all.match.most_memory_bytes / MIB);
+    } else if (part->memory_bytes || part->scratch_bytes) {
+        lattice__error_set_hint(
+            error, "The most that a node has is %" PRIu64 " MiB.",
+            (part->memory_bytes ? all.match.most_memory_bytes : all.most_scratch_bytes) / MIB);
     } else if (part->features || part->gpu_type) {
         struct lattice__spelling spelling = { part->features ? part->features[0] : part->gpu_type };
         LIST_FOR_EACH (hardware, &scheduler->hardware_list, struct hardware, link) {
@@ -172,6 +178,7 @@ static lattice_status check_each_part(const lattice_scheduler *scheduler,
         { .cpus = request->cpus },
         { .memory_bytes = request->memory_bytes,
           .flags = request->flags & LATTICE_SCHEDULER_JOB_CXL_MEMORY },
+        { .scratch_bytes = request->scratch_bytes },
         { .flags = request->flags & LATTICE_SCHEDULER_JOB_UNIFIED_MEMORY },
     };
     for (size_t i = 0; i < ARRAY_LENGTH(parts); i++)

@@ -25,6 +25,7 @@ static const char this_cluster[] = "the job goes to this cluster";
 static const char no_buffer[] = "no burst buffer is set up";
 static const char no_profile[] = "no profile is recorded";
 static const char no_bundle[] = "no bundle is run; --container-image names an image";
+static const char as_shifter[] = "Shifter is not run; --container-image puts the job in an image";
 static const char fresh[] = "each container starts afresh from its image";
 static const char with_home[] = "a container has the home directory, unless --no-data-defaults";
 static const char as_given[] = "the command runs as it is given, as its submitter";
@@ -176,8 +177,8 @@ const struct lattice__option lattice__option_table[] = {
     { "tools-uenv", 0, "IMAGE", "A second uenv, such as one of profilers",
       SETS(uenv, spec.tools_uenv), .traits = NEWER },
     { "image", 0, "IMAGE", "Run in this OCI image, as REGISTRY/NAME:TAG", SETS(image, spec.image),
-      .traits = NEWER },
-    { "container-image", 0, "IMAGE", "The same as --image; also REGISTRY#NAME:TAG",
+      .traits = LATTICE | NEWER },
+    { "container-image", 0, "IMAGE", "Run in this OCI image; also REGISTRY#NAME:TAG",
       SETS(image, spec.image), .traits = NEWER },
     { "container-mounts", 0, "LIST", "What the container sees, as SOURCE[:TARGET[:ro]],...",
       SETS(container_mounts, spec.container_mounts), .traits = NEWER },
@@ -188,7 +189,8 @@ const struct lattice__option lattice__option_table[] = {
       SETS(text, spec.data_output), .traits = NEWER },
     { "scratch", 0, "SIZE", "Scratch space on each node, as 500G", SETS(size, spec.scratch_bytes),
       .traits = NEWER },
-    { "tmp", 0, "SIZE", "The same as --scratch", SETS(size, spec.scratch_bytes) },
+    { "tmp", 0, "SIZE", "The least scratch space of each node; it is no limit",
+      SETS(size, spec.min_scratch_bytes) },
     { "no-data-defaults", 0, NULL, "No scratch directory, and no home in a container",
       RAISES(NO_DATA_DEFAULTS), .traits = NEWER },
 
@@ -312,6 +314,7 @@ const struct lattice__option lattice__option_table[] = {
       .variable = "SBATCH_GPUS_PER_SOCKET" },
     { "gres-flags", 0, "FLAGS", .instead = unbound, .variable = "SBATCH_GRES_FLAGS" },
     { "hint", 0, "HINT", .instead = unbound, .variable = "SBATCH_HINT" },
+    { "image", 0, "IMAGE", .instead = as_shifter, .traits = SBATCH | NEWER },
     { "licenses", 'L', "NAMES", .instead = "the job waits for no licence" },
     { "mcs-label", 0, "LABEL", .instead = as_vcluster },
     { "mincpus", 0, "N", .instead = any_nodes },

@@ -65,6 +65,7 @@ lattice_status lattice_command_register_node(const lattice_scheduler_node *node,
     PB(NodeAttributes) attributes = PB_INIT(NODE_ATTRIBUTES);
     attributes.cpus = given.cpus;
     attributes.memory_bytes = given.memory_bytes;
+    attributes.scratch_bytes = given.scratch_bytes;
     attributes.gpu_count = given.gpu_count;
     attributes.gpu_type = lattice__text_field(given.gpu_type);
     attributes.features = lattice__list_field(given.features, &attributes.n_features);

@@ -56,6 +56,8 @@ PB(NodeAttributes) lattice__node_attributes(const struct lattice__node *node)
         attributes.cpus = set->cpus;
     if (set->has_memory_bytes_case)
         attributes.memory_bytes = set->memory_bytes;
+    if (set->has_scratch_bytes_case)
+        attributes.scratch_bytes = set->scratch_bytes;
     if (set->has_gpu_count_case)
         attributes.gpu_count = set->gpu_count;
     if (set->has_power_watts_case)

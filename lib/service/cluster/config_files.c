@@ -164,6 +164,7 @@ lattice_status lattice__cluster_configure(struct lattice__cluster *cluster,
     static const char simulated_nodes[] =
         "# What each node declares. The nodes all share this machine.\n"
         "cpus: 8\n"
+        "scratch.size: 1T\n"
         "gpus.count: \"0\"\n"
         "gpus.type: sim\n"
         "gpus.simulated: true\n";

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 
 #include "base/error.h"
@@ -205,4 +206,15 @@ bool lattice__is_on_nvme(const char *directory)
     snprintf(device, sizeof(device), "/sys/dev/block/%u:%u", major(status.st_dev),
              minor(status.st_dev));
     return is_nvme(device);
+}
+
+uint64_t lattice__filesystem_bytes(const char *directory)
+{
+    struct statvfs status;
+    if (statvfs(directory, &status) == 0)
+        return (uint64_t)status.f_blocks * status.f_frsize;
+    if (errno != ENOENT || !strchr(directory, '/'))
+        return 0;
+    return lattice__filesystem_bytes(
+        strrchr(directory, '/') == directory ? "/" : parent_of(directory).text);
 }

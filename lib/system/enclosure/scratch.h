@@ -15,6 +15,8 @@ bool lattice__job_scratch_set_aside(const char *parent, const char *spool);
 /* Removes those. */
 void lattice__job_scratch_sweep(const char *parent);
 
+/* The size of the file system of a directory, or of where it would be made; 0 if it is unknown. */
+uint64_t lattice__filesystem_bytes(const char *directory);
 /* Whether all the disks under a directory, or under where it would be made, are NVMe. */
 bool lattice__is_on_nvme(const char *directory);
 

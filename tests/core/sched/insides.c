@@ -98,6 +98,23 @@ START_TEST(cxl_memory_counts_only_for_a_job_that_allows_it)
 }
 END_TEST
 
+START_TEST(jobs_on_a_node_share_its_scratch_space)
+{
+    const uint64_t mib = 1 << 20;
+    set(vcluster, .flags = LATTICE_VCLUSTER_SHARED);
+    add_nodes("small", 1, .cpus = 4, .scratch_bytes = 2 * mib);
+    add_nodes("large", 1, .cpus = 4, .scratch_bytes = 10 * mib);
+    assert_fails(check_job(.scratch_bytes = 11 * mib), LATTICE_ERR_INVALID,
+                 "no node has 11 MiB of scratch space");
+    ck_assert_str_eq(last_error.hint, "The most that a node has is 10 MiB.");
+    submit(.id = 1, .scratch_bytes = 7 * mib);
+    submit(.id = 2, .scratch_bytes = 4 * mib);
+    assert_step(0, "1:large1");
+    finish(1);
+    assert_step(1, "2:large1");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     use_fresh_scheduler(tests);
@@ -107,4 +124,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, data_and_checkpoint_factors_follow_the_progress);
     tcase_add_test(tests, job_can_require_unified_memory);
     tcase_add_test(tests, cxl_memory_counts_only_for_a_job_that_allows_it);
+    tcase_add_test(tests, jobs_on_a_node_share_its_scratch_space);
 }

@@ -76,7 +76,8 @@ static const struct row accepted[] = {
       "--container-mounts=/a,./b:/b//,/c:/etc/c:ro+rprivate,/d:ro",
       "{'image':'registry.example.com/a/b:1',"
       "'mounts':['/a:/a','/work/b:/b','/c:/etc/c:ro','/d:/d:ro']}" },
-    { "#SBATCH --image=docker:ubuntu:22.04", "{'image':'ubuntu:22.04'}" },
+    { "--image=docker:ubuntu:22.04", "{'image':'ubuntu:22.04'}" },
+    { "#SBATCH --image=a --uenv=b", "'environment':{'uenv':'b'}" },
     { "--image=docker:24", "{'image':'docker:24'}" },
     { "--uenv=a --view=v", "'environment':{'image':'b'}", { "--image=b" } },
     { "--image=b --container-mounts=/a", "'environment':{'uenv':'a'}", { "--uenv=a" } },
@@ -88,7 +89,7 @@ static const struct row accepted[] = {
     { "--data-mount=/a:/x --data-mount=/b:/y",
       "[{'source':'/c','target':'/x','access':'read_write','tier_hint':''},{'source':'/b',",
       { "--data-mount=/c:/x:rw" } },
-    { "#SBATCH --tmp=100 --no-data-defaults",
+    { "#SBATCH --scratch=100 --no-data-defaults",
       "'data':{'defaults':false,'scratch_per_node_bytes':104857600}" },
     { "{'project':'p','data':{'mounts':[{'source':'nfs://home/{user}','target':'/home/{user}',"
       "'access':'read-write'}],'output':'s3://{tenant}/{project}/{allocation_id}/',"

@@ -131,7 +131,9 @@ class AllocationSpec:
     """Such as ["s3://sets/imagenet:/data"], or {"s3://sets/imagenet": "/data"}."""
     data_output: str | None = None
     scratch: Size | None = None
-    """On each node."""
+    """Reserved on each node, and the most that it may use there."""
+    tmp: Size | None = None
+    """The scratch space that each node must have for it; no limit."""
     data_defaults: bool = True
 
     service: bool = False
@@ -316,6 +318,7 @@ _WRITERS: dict[str, Any] = {
     "scale_up_window": _fine_duration,
     "scratch": _size,
     "storage_bandwidth": _size,
+    "tmp": _size,
     "view": listed,
     "walltime": _duration,
 }

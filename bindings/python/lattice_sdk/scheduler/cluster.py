@@ -52,6 +52,7 @@ class Nodes:
     unified_memory: bool = False
     cxl_memory: Size = 0
     """Beside `memory`, for the jobs that allow it."""
+    scratch: Size = 0
 
     def _structs(self) -> Iterator[Struct]:
         memory_bytes = to_bytes(self.memory)
@@ -74,6 +75,7 @@ class Nodes:
                 power_watts=self.power_watts,
                 flags=flags_to_c(flags),
                 cxl_memory_bytes=to_bytes(self.cxl_memory),
+                scratch_bytes=to_bytes(self.scratch),
             )
 
 

@@ -32,7 +32,10 @@ _SPREAD_FLAGS = {
 
 @dataclass(frozen=True)
 class Job:
-    """`cpus`, `gpus` and `memory` are for each node. Equal scores go by submit time, then id."""
+    """`cpus`, `gpus`, `memory` and `scratch` are for each node.
+
+    Equal scores go by submit time, then id.
+    """
 
     id: int
     _: KW_ONLY
@@ -50,6 +53,7 @@ class Job:
     gpus: int = 0
     gpu_type: str | None = None
     memory: Size = 0
+    scratch: Size = 0
     features: Sequence[str] = ()
     """A node needs each; "a|b" is met by either."""
     required_nodes: Hosts = ()
@@ -116,6 +120,7 @@ class Job:
             gpus=self.gpus,
             gpu_type=self.gpu_type,
             memory_bytes=to_bytes(self.memory),
+            scratch_bytes=to_bytes(self.scratch),
             features=self.features or None,
             required_nodes=names_of(self.required_nodes) or None,
             excluded_nodes=names_of(self.excluded_nodes) or None,

@@ -47,9 +47,21 @@ static void close_part(struct lattice__agent *agent)
         lattice__worker_free(MOVE(agent->enclosure->worker));
 }
 
+/* Not what is free, which would make every node differ from the others, and from one day to the
+ * next. */
+static uint64_t scratch_bytes_of(const struct lattice__agent *agent)
+{
+    const struct lattice__agent_config *config = &agent->config;
+    if (config->scratch.size_bytes)
+        return config->scratch.size_bytes;
+    return config->scratch.is_tmpfs ? config->memory_bytes
+                                    : lattice__filesystem_bytes(agent->enclosure->scratch_parent);
+}
+
 static void describe(struct lattice__agent *agent, struct lattice__arena *arena, PB(Hello) *hello)
 {
     PB(NodeAttributes) *node = hello->attributes;
+    node->scratch_bytes = scratch_bytes_of(agent);
     if (!agent->enclosure->has_nvme_scratch)
         return;
     char **features = lattice__arena_calloc(arena, node->n_features + 1, sizeof(char *));
