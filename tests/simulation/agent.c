@@ -15,7 +15,7 @@ struct attempt {
     struct lattice__duty duty;
     struct agent *agent;
     bool is_first; /* The others of a job's nodes only wait to be stopped. */
-    bool has_started;
+    bool is_service, has_started;
     uint64_t end_ms;
     PB(OutcomeKind) fate;
 };
@@ -55,6 +55,7 @@ static struct lattice__duty *make(struct lattice__roster *roster, uint64_t alloc
 static void record(struct lattice__duty *duty, PB(Launch) *launch)
 {
     attempt_of(duty)->is_first = *launch->token;
+    attempt_of(duty)->is_service = launch->is_service;
 }
 
 static PB(OutcomeKind) choose_fate(void)
@@ -83,8 +84,9 @@ static void start(struct lattice__duty *duty)
     duty->phase = LATTICE__PHASE_RUNNING;
     attempt->has_started = true;
     attempt->fate = choose_fate();
-    bool only_waits = !attempt->is_first && attempt->fate == PB_ENUM(OUTCOME_KIND, EXITED);
-    attempt->end_ms = only_waits ? UINT64_MAX : now_ms() + below(LONGEST_JOB_MS);
+    bool goes_on = (attempt->is_service || !attempt->is_first) &&
+                   attempt->fate == PB_ENUM(OUTCOME_KIND, EXITED);
+    attempt->end_ms = goes_on ? UINT64_MAX : now_ms() + below(LONGEST_JOB_MS);
 }
 
 static void stop(struct lattice__duty *duty)
@@ -128,6 +130,25 @@ static void forget(struct lattice__duty *duty)
     lattice_free(attempt_of(duty));
 }
 
+/* An order is repeated until its answer is committed, and so is the answer. */
+static void answer_order(struct agent *agent, const PB(Assignment) *assignment)
+{
+    char path[64];
+    snprintf(path, sizeof(path), "/%" PRIu64 "/%u", assignment->allocation,
+             assignment->checkpoint->request);
+    PB(Checkpoint) made = PB_INIT(CHECKPOINT);
+    made.path = path;
+    PB(CheckpointReport) report = PB_INIT(CHECKPOINT_REPORT);
+    report.allocation = assignment->allocation;
+    report.attempt = assignment->attempt;
+    report.request = assignment->checkpoint->request;
+    report.phase =
+        one_in(4) ? PB_ENUM(CHECKPOINT_PHASE, TIMED_OUT) : PB_ENUM(CHECKPOINT_PHASE, DONE);
+    report.checkpoint = &made;
+    connection_send(agent->connection, MEMBER_END,
+                    &PB_TO_SERVER(CHECKPOINT_REPORT, .checkpoint_report = &report));
+}
+
 void agent_on_message(struct agent *agent, const PB(ServerMessage) *message)
 {
     if (!message) {
@@ -137,6 +158,10 @@ void agent_on_message(struct agent *agent, const PB(ServerMessage) *message)
     } else {
         MUST(lattice__roster_assign(&agent->roster, message->assignments, &last_error));
         agent->must_reconcile = true;
+        for (size_t i = 0; i < message->assignments->n_assignments; i++) {
+            if (message->assignments->assignments[i]->checkpoint)
+                answer_order(agent, message->assignments->assignments[i]);
+        }
     }
 }
 

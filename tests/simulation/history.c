@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "connection.h"
 #include "core/message/json.h"
 
 struct step {
@@ -13,7 +14,8 @@ struct step {
 
 struct job {
     bool is_single_shot, has_final_record;
-    uint8_t launched_nodes[64]; /* A set for each attempt. */
+    uint8_t launched_nodes[64];   /* A set for each attempt. */
+    unsigned growths[NODE_COUNT]; /* A node that joins an attempt may have been in it before. */
 };
 
 static struct history {
@@ -70,6 +72,12 @@ static void on_event(const lattice_event *event, void *userdata)
             spec->lifecycle->requeue == PB_ENUM(REQUEUE_POLICY, NEVER);
     } else if (event->kind == LATTICE_EVENT_JOB_STARTED) {
         check_quota(job->user->tenant);
+    } else if (event->kind == LATTICE_EVENT_JOB_GROWN) {
+        check_quota(job->user->tenant);
+        job_with_id(job->id)->growths[strtoul(event->name + 1, NULL, 10)]++;
+        tally(GROWTHS);
+    } else if (event->kind == LATTICE_EVENT_JOB_SHRUNK) {
+        tally(SHRINKINGS);
     } else if (event->kind == LATTICE_EVENT_JOB_REQUEUED) {
         tally(job->cause == PB_ENUM(CAUSE, PREEMPTED) ? PREEMPTIONS : REQUEUES);
     } else if (event->kind == LATTICE_EVENT_JOB_ENDED && job->cause == PB_ENUM(CAUSE, CANCELLED)) {
@@ -100,7 +108,9 @@ static void read_new_entries(void)
         MUST(lattice__record_unpack(&arena, entry.data, entry.size, &record, &last_error));
         if (record->kind_case == PB_KIND(LEDGER_RECORD, ACTION)) {
             note_action(record->action->origin->request_id);
-        } else {
+        } else if (record->kind_case == PB_KIND(LEDGER_RECORD, CHECKPOINT)) {
+            tally(CHECKPOINTS);
+        } else if (record->kind_case != PB_KIND(LEDGER_RECORD, SPAN)) {
             struct job *job = job_with_id(record->allocation->id);
             if (job->has_final_record)
                 violate(RAN_TWICE, "job %" PRIu64 " went on after its end", record->allocation->id);
@@ -189,7 +199,7 @@ void history_on_launch(uint64_t job_id, uint32_t attempt, unsigned node)
     struct job *job = job_with_id(job_id);
     if (attempt >= (job->is_single_shot ? 2 : ARRAY_LENGTH(job->launched_nodes)))
         violate(RAN_TWICE, "job %" PRIu64 " may not have an attempt %u", job_id, attempt);
-    if (job->launched_nodes[attempt] & 1U << node)
+    if (job->launched_nodes[attempt] & 1U << node && !job->growths[node]--)
         violate(RAN_TWICE, "attempt %u of job %" PRIu64 " started twice on n%u", attempt, job_id,
                 node);
     job->launched_nodes[attempt] |= 1U << node;

@@ -134,6 +134,10 @@ void session_on_message(struct connection *connection, const PB(AgentMessage) *m
     } else if (message->kind_case == PB_KIND(AGENT_MESSAGE, REPORT)) {
         MUST(lattice__report_propose(member->state, &member->liveness.proposer,
                                      connection->agent->name, message->report, &last_error));
+    } else if (message->kind_case == PB_KIND(AGENT_MESSAGE, CHECKPOINT_REPORT)) {
+        MUST(lattice__checkpoint_report_propose(member->state, &member->liveness.proposer,
+                                                connection->agent->name, message->checkpoint_report,
+                                                &last_error));
     } else {
         note_heartbeat(member, connection->agent->name);
     }
@@ -151,6 +155,7 @@ static void assign(struct connection *connection)
     PB(Launch) launch = PB_INIT(LAUNCH);
     if (plan.to_launch) {
         launch.token = strcmp(plan.to_launch->nodes[0], node->name) == 0 ? "first" : "";
+        launch.is_service = lattice__spec_is_service(plan.to_launch->submission->spec);
         plan.launching->launch = &launch;
     }
     connection_send(connection, AGENT_END, &PB_TO_AGENT(ASSIGNMENTS, .assignments = &plan.message));

@@ -1,4 +1,5 @@
-/* What the clients ask for. Every job fits the smallest quota, so all can finish in the end. */
+/* What the clients ask for. Every job fits the smallest quota, so all can finish in the end,
+ * when the services are cancelled. */
 #include "client.h"
 #include "connection.h"
 #include "history.h"
@@ -21,10 +22,38 @@ static void submit(void)
     unsigned max_nodes = nodes + one_in(4);
     unsigned walltime_seconds = below(4);
     const char *hold = one_in(20) ? "true" : "false";
+    const char *checkpoint = one_in(2) ? "manual" : "none";
+    const char *domain = one_in(4) ? "common" : "";
     request("'submit': {'owner': {'user': 'u'}, 'spec': {'name': '#', 'tenant': '%s', 'hold': %s, "
+            "'checkpoint': {'strategy': '%s'}, 'connectivity': {'network_domain': '%s'}, "
             "'raw_script': 'AAA%u', 'resources': {'nodes': %u, 'max_nodes': %u}, "
             "'lifecycle': {'requeue': '%s', 'walltime_seconds': %u, 'preemption_class': %u}}}",
-            tenant, hold, nodes, nodes, max_nodes, policy, walltime_seconds, below(3));
+            tenant, hold, checkpoint, domain, nodes, nodes, max_nodes, policy, walltime_seconds,
+            below(3));
+}
+
+static const struct lattice__allocation *find_service(void)
+{
+    LIST_FOR_EACH (job, &history_get_state()->records->allocations, struct lattice__allocation,
+                   link) {
+        if (lattice__is_live(job) && lattice__spec_is_service(job->submission->spec))
+            return job;
+    }
+    return NULL;
+}
+
+/* One at a time, so that the other jobs get nodes too. */
+static void submit_or_scale_service(void)
+{
+    const struct lattice__allocation *job = find_service();
+    if (job)
+        request("'scale': {'id': %" PRIu64 ", 'attempt': %u, 'nodes': %u}", job->id, job->attempt,
+                between(1, MOST_QUOTA));
+    else if (clients_are_answered())
+        request("'submit': {'owner': {'user': 'u'}, 'spec': {'name': '#', 'tenant': '%s', "
+                "'checkpoint': {'strategy': 'manual'}, 'lifecycle': {'type': 'reactive', "
+                "'preemption_class': 1, 'scale_policy': {'max_nodes': %d}}}}",
+                tenants[below(ARRAY_LENGTH(tenants))], MOST_QUOTA);
 }
 
 static void cancel(void)
@@ -42,8 +71,10 @@ static void set_quota(const char *verb, const char *tenant)
 static void hold_node(void)
 {
     const char *node = agents[below(NODE_COUNT)].name;
-    request("'add_hold': {'nodes': '%s', 'hold': {'owner': 'operator', 'kind': '%s'}}", node,
-            one_in(3) ? "disable" : "drain");
+    const char *urgent = one_in(2) ? "true" : "false";
+    request("'add_hold': {'nodes': '%s', 'urgent': %s, 'hold': {'owner': 'operator', "
+            "'kind': '%s'}}",
+            node, urgent, one_in(3) ? "disable" : "drain");
 }
 
 /* One that is Down may still run a job, which is then in the way when it returns. */
@@ -69,6 +100,8 @@ static void lift_holds(void)
     LIST_FOR_EACH (job, &records->allocations, struct lattice__allocation, link) {
         if (job->is_held)
             request("'release': {'id': %" PRIu64 "}", job->id);
+        if (run.is_calm && lattice__is_live(job) && lattice__spec_is_service(job->submission->spec))
+            request("'cancel': {'id': %" PRIu64 "}", job->id);
     }
 }
 
@@ -86,7 +119,7 @@ void workload_step(void)
     if (now_ms() < due_ms)
         return;
     due_ms = now_ms() + below(LONGEST_PAUSE_MS);
-    unsigned choice = below(20);
+    unsigned choice = below(24);
     if (run.is_calm || choice < 3) {
         if (clients_are_answered())
             lift_holds();
@@ -98,7 +131,9 @@ void workload_step(void)
         set_quota("update", tenants[below(2)]);
     } else if (choice < 19) {
         hold_node();
-    } else {
+    } else if (choice < 20) {
         remove_node();
+    } else {
+        submit_or_scale_service();
     }
 }
