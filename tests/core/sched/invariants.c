@@ -65,8 +65,7 @@ static void check_node(const struct site *site, const struct site_job *placed, u
     const lattice_scheduler_node *node = &site->nodes[index];
     require(site, site->availability[index] == LATTICE_AVAILABLE);
     require(site, cpus <= node->cpus && gpus <= node->gpu_count);
-    require(site, memory_bytes <= node->memory_bytes + (has_cxl ? node->cxl_memory_bytes : 0) ||
-                      !placed->given.memory_bytes);
+    require(site, memory_bytes <= node->memory_bytes + (has_cxl ? node->cxl_memory_bytes : 0));
     require(site, !placed->given.gpus || gpus + site->trusts[index].held_gpus <= node->gpu_count);
 }
 
