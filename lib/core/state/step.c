@@ -1,6 +1,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include <lattice/hostlist.h>
+
 #include "core/state/apply.h"
 
 enum {
@@ -184,6 +186,24 @@ void lattice__steps_free(struct lattice__records *records, struct lattice__alloc
     lattice_free(MOVE(job->steps));
 }
 
+/* A step has its nodes by their places in the job's list, which move up when a replica leaves. */
+static lattice_status check_places(const struct lattice__allocation *job,
+                                   const PB(StoredStep) *step, lattice_error *error)
+{
+    if (!job->scaling || !step || !step->step || !*step->step->nodelist)
+        return LATTICE_OK;
+    OWNED(lattice_free) char **names = NULL;
+    size_t count;
+    TRY(lattice_hostlist_expand(step->step->nodelist, &names, &count, error));
+    for (size_t i = 0; i < LESSER(count, step->n_nodes); i++) {
+        if (step->nodes[i] >= job->node_count || strcmp(job->nodes[step->nodes[i]], names[i]) != 0)
+            return lattice__fail(error, LATTICE_ERR_STATE, "Launch it again.",
+                                 "the nodes of job %" PRIu64 " changed while the step was laid out",
+                                 job->id);
+    }
+    return LATTICE_OK;
+}
+
 lattice_status lattice__apply_start_step(lattice_state *state, const PB(StartStep) *start,
                                          uint64_t time_ms, uint64_t *result, lattice_error *error)
 {
@@ -193,6 +213,7 @@ lattice_status lattice__apply_start_step(lattice_state *state, const PB(StartSte
     if (job->attempt != start->attempt)
         return lattice__fail(error, LATTICE_ERR_STATE, "Launch it again.",
                              "job %" PRIu64 " is not in attempt %u", job->id, start->attempt);
+    TRY(check_places(job, start->step, error));
     if (!is_whole(start->step, job->node_count) || !start->step->n_nodes)
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "the step is not on the job's nodes");
     if (job->step_count == UINT32_MAX || !lattice__job_has_room_for_step(job, start->step, NULL, 0))

@@ -114,6 +114,19 @@ START_TEST(a_replica_that_fails_takes_only_its_own_node_and_steps_away)
 }
 END_TEST
 
+START_TEST(a_step_that_a_change_of_nodes_overtook_does_not_land_on_another_node)
+{
+    static const char start[] = "{'start_step': {'id': 1, 'attempt': 1, 'step': {'root': 1, "
+                                "'nodes': [1], 'tasks': [1], 'step': {'nodelist': '%s'}}}}";
+    run_reactive(3);
+    assert_ok(change("grow", "n2", 0));
+    assert_ok(change("grow", "n3", 0));
+    assert_ok(change("shrink", "n2", 0));
+    assert_fails(APPLY(state, start, "n2"), LATTICE_ERR_STATE, "the nodes of job 1 changed");
+    assert_ok(APPLY(state, start, "n3"));
+}
+END_TEST
+
 START_TEST(each_size_is_charged_and_recorded_for_its_own_time)
 {
     register_cards(state, "n2", "b0", "b1");
@@ -171,5 +184,6 @@ void add_service_tests(TCase *tests)
     tcase_add_test(tests, growth_stops_at_what_is_wanted_at_the_quota_and_at_a_stop);
     tcase_add_loop_test(tests, a_replica_that_fails_takes_only_its_own_node_and_steps_away, 0, 3);
     tcase_add_test(tests, a_change_of_size_that_runs_out_of_memory_is_undone_or_made_up_for);
+    tcase_add_test(tests, a_step_that_a_change_of_nodes_overtook_does_not_land_on_another_node);
     tcase_add_test(tests, each_size_is_charged_and_recorded_for_its_own_time);
 }
