@@ -123,7 +123,6 @@ bool lattice__hello_needs_registration(const lattice_state *state, const PB(Hell
     registration->name = hello->node;
     registration->attributes = hello->attributes;
     registration->incarnation = hello->incarnation;
-    registration->address = hello->address;
     const struct lattice__node *node = lattice__state_node(state, hello->node);
     if (node && !node->is_unseen)
         return !lattice__message_equal(node->registration, registration);
