@@ -31,6 +31,43 @@ NESTED = {
     "checkpoint": {"strategy": "manual", "protocol": "shmem"},
     "telemetry": {"mode": "debug"},
 }
+EVERYTHING = {
+    "tenant": "ml-team",
+    "project": "gpt-training",
+    "vcluster": "ml-training",
+    "tags": {"experiment": "run-42"},
+    "intent": "train",
+    "environment": {"uenv": "prgenv-gnu/24.11:v1", "view": "default"},
+    "entrypoint": "torchrun --nproc_per_node=4 train.py",
+    "resources": {
+        "nodes": {"min": 1, "max": 2},
+        "constraints": {"gpu_type": "GH200", "features": ["nvme_scratch"], "topology": "tight"},
+    },
+    "lifecycle": {"type": "bounded", "walltime": "72h", "preemption_class": 2},
+    "data": {
+        "mounts": [
+            {
+                "source": "s3://datasets/imagenet",
+                "target": "/data/input",
+                "access": "read-only",
+                "tier_hint": "hot",
+            }
+        ],
+        "defaults": True,
+    },
+    "connectivity": {
+        "network_domain": "ml-workspace",
+        "expose": [{"name": "metrics", "port": 9090}],
+    },
+    "checkpoint": {"strategy": "auto"},
+    "telemetry": {"mode": "prod"},
+}
+MEMORY_FLOW = """
+defaults: {constraint: "memory_gb>=1", hold: true}
+allocations:
+  - {name: usual, entrypoint: 'true'}
+  - {name: own, entrypoint: 'true', mem: 1G}
+"""
 FLOW = """
 defaults: {uenv: /images/gnu.squashfs, view: default, walltime: 1h, hold: true}
 allocations:
@@ -105,12 +142,38 @@ def check_time_limits_of_services(cluster):
         assert job["spec"]["lifecycle"]["walltime_seconds"] == seconds
 
 
+def check_minimum_of_memory(cluster):
+    dag = cluster.json("dag", "submit", cluster.write("memory.yaml", MEMORY_FLOW))
+    ids = [step["id"] for step in cluster.json("dag", "status", dag["id"])["allocations"]]
+    ids += [cluster.queue("-H", "-C", "memory_gb>=1", *words) for words in ([], ["--mem=1G"])]
+    asked = [cluster.job(each)["spec"]["resources"]["constraints"] for each in ids]
+    assert {each["memory_bytes"] for each in asked} == {1 << 30}
+    assert [each["memory_is_minimum"] for each in asked] == [True, False, True, False]
+
+
+def check_everything_at_once(cluster):
+    cluster.admin("tenant create --name=ml-team")
+    cluster.admin("vcluster create --name=ml-training")
+    cluster.run("node", "set", "n[1-2]", "--gpu-type=GH200", "--features=nvme_scratch")
+    first = cluster.queue("-H", "--tenant=ml-team")
+    after = [{"ref": str(first), "condition": "success"}]
+    code, reply = cluster.rest(
+        "POST", "/v1/allocations", {"allocation": {**EVERYTHING, "depends_on": after}}
+    )
+    assert code in (200, 201), reply
+    job = cluster.job(reply["id"])
+    assert job["network_domain"] == "ml-workspace" and job["reason"] == "dependency"
+    assert job["spec"]["data"]["mounts"][0]["tier_hint"] == "hot"
+
+
 def test_every_client_asks_for_the_same_and_status_shows_it(cluster):
     check_status(cluster, check_forms_agree(cluster))
     check_defaults(cluster)
     check_time_limits_of_services(cluster)
+    check_minimum_of_memory(cluster)
     assert "belongs to the system" in cluster.refused("session", "--data-mount=/a:/etc")
     assert "no image" in cluster.refused("launch", "--container-mounts=/a", "true")
     job = cluster.occupy()
     assert cluster.run("attach", job, "--", "echo", "a  b") == "a  b\n"
     assert cluster.json("status", "--state=checkpointing") == []
+    check_everything_at_once(cluster)

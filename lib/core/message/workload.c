@@ -127,6 +127,7 @@ lattice_status lattice__workload_to_message(struct lattice__arena *arena,
     constraints->require_unified_memory = (spec->flags & LATTICE_JOB_REQUIRE_UNIFIED_MEMORY) != 0;
     constraints->allow_cxl_memory = (spec->flags & LATTICE_JOB_ALLOW_CXL_MEMORY) != 0;
     constraints->prefer_same_numa = (spec->flags & LATTICE_JOB_PREFER_SAME_NUMA) != 0;
+    constraints->memory_is_minimum = (spec->flags & LATTICE_JOB_MEMORY_IS_MINIMUM) != 0;
     constraints->memory_policy = (PB(MemoryPolicy))spec->memory_policy;
 
     if (spec->flags & LATTICE_JOB_REACTIVE)
@@ -188,5 +189,8 @@ void lattice__spec_fill(PB(AllocationSpec) *spec, PB(AllocationSpec) *defaults)
         defaults->resources->nodes = 0;
     if (policy && policy->max_nodes && defaults->resources)
         defaults->resources->max_nodes = 0;
+    if (lattice__spec_constraints(spec)->memory_bytes && defaults->resources &&
+        defaults->resources->constraints)
+        defaults->resources->constraints->memory_is_minimum = false;
     lattice__message_fill(spec, defaults);
 }

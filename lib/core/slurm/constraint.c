@@ -29,11 +29,12 @@ static char *read_term(char *term, bool is_alone)
 /* In the lattice dialect, a term can stand for another option. */
 static const struct stand_in {
     const char *prefix, *option, *unit;
+    lattice_job_flag flag;
 } stand_ins[] = {
     { "gpu_type:", "gpu-type", "" },
     { "gpu_type=", "gpu-type", "" },
     { "gpu_count=", "gpus-per-node", "" },
-    { "memory_gb>=", "mem", "G" },
+    { "memory_gb>=", "mem", "G", LATTICE_JOB_MEMORY_IS_MINIMUM },
     { "memory_gb=", "mem", "G" },
     { "memory_policy:", "memory-policy", "" },
     { "memory_policy=", "memory-policy", "" },
@@ -99,7 +100,9 @@ static lattice_status apply_stand_in(struct lattice__draft *draft, struct lattic
                                         stand_in->unit);
     if (!given.value)
         return lattice__fail_nomem(error);
-    return given.option->take(draft, &given, error);
+    TRY(given.option->take(draft, &given, error));
+    draft->spec.flags |= stand_in->flag;
+    return LATTICE_OK;
 }
 
 lattice_status lattice__take_constraint(struct lattice__draft *draft,

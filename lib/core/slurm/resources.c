@@ -73,6 +73,7 @@ lattice_status lattice__take_memory(struct lattice__draft *draft,
         *DRAFT_MEMBER(uint64_t, draft, &draft->memory) = 0;
     *DRAFT_MEMBER(uint64_t, draft, given) = bytes;
     draft->memory = *given;
+    draft->spec.flags &= ~(uint64_t)LATTICE_JOB_MEMORY_IS_MINIMUM;
     return LATTICE_OK;
 }
 

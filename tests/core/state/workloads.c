@@ -80,6 +80,23 @@ START_TEST(a_shared_job_gets_the_best_linked_gpus_under_its_vendors_variable)
 }
 END_TEST
 
+START_TEST(a_minimum_of_memory_is_a_limit_only_on_a_shared_node)
+{
+    static const struct {
+        const char *is_shared, *is_minimum;
+        uint64_t limit_bytes;
+    } rows[] = { { "false", "false", 100 }, { "false", "true", 900 }, { "true", "true", 100 } };
+    assert_ok(
+        APPLY(state, "{'update_vcluster': {'name': 'default', 'shared': %s}}", rows[_i].is_shared));
+    assert_ok(APPLY(state, "{'register_node': {'name': 'n1', 'attributes': {'cpus': 8, "
+                           "'memory_bytes': 900}}}"));
+    submit_with(state, "'constraints': {'memory_bytes': 100, 'memory_is_minimum': %s}",
+                rows[_i].is_minimum);
+    start_attempt(state, 1, "n1", 0);
+    ck_assert_uint_eq(launch_on(1, "n1").share->memory_bytes, rows[_i].limit_bytes);
+}
+END_TEST
+
 START_TEST(a_failed_prologue_is_retried_elsewhere_for_free_and_then_fails_the_job)
 {
     configure("'prologue.retries': '2'");
@@ -156,6 +173,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_shared_job_gets_the_best_linked_gpus_under_its_vendors_variable);
+    tcase_add_loop_test(tests, a_minimum_of_memory_is_a_limit_only_on_a_shared_node, 0, 3);
     tcase_add_test(tests, a_failed_prologue_is_retried_elsewhere_for_free_and_then_fails_the_job);
     tcase_add_test(tests, a_kill_for_memory_on_any_node_is_reported_as_that);
     tcase_add_test(tests, a_failed_epilogue_holds_the_node_and_leaves_the_result);
