@@ -8,7 +8,8 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-from harness import DEADLINE_SECONDS, wait_until
+from harness import DEADLINE_SECONDS
+from receivers import certified
 from s3 import ACCESS_KEY, SECRET_KEY, sign
 
 MIB = 1 << 20
@@ -120,8 +121,10 @@ def test_an_object_that_changes_during_an_outage_is_not_spliced(s3, client):
 
 def test_a_cancelled_upload_leaves_no_parts(s3, client):
     client.file.write_bytes(LARGE)
-    transfer = client.start("put", s3.url("large"), client.file, BYTES_PER_SECOND="1000000")
-    wait_until(lambda: s3.proxy.carried > MIB // 8)
+    s3.proxy.stall(after=MIB // 8)
+    transfer = client.start("put", s3.url("large"), client.file, settings="stall_timeout=1h")
+    s3.proxy.wait_until_broken()
+    s3.proxy.mend()  # For new connections only.
     assert s3.unfinished_uploads() == ["large"]
     transfer.stdin.close()
     assert "was stopped" in client.finish(transfer).err
@@ -227,6 +230,19 @@ def test_an_upload_is_complete_only_if_the_server_has_it(scripted):
     server.script = [*parts, *lost, (200, {mark: "another"}, ""), (204, {}, "")]
     assert "dropped the upload" in scripted.refused("put", "s3://data/a", scripted.file)
     assert server.requests[-1].requestline.startswith("DELETE /data/a?uploadId=u ")
+
+
+def test_a_server_is_trusted_only_with_its_certificate_and_under_its_name(scripted):
+    server = scripted.server
+    server.socket = certified(scripted.shell.work).wrap_socket(server.socket, server_side=True)
+    scripted.env["AWS_ENDPOINT_URL"] = endpoint = f"https://127.0.0.1:{server.server_port}"
+    trusting = {"AWS_CA_BUNDLE": "server.pem"}
+    misnamed = trusting | {"AWS_ENDPOINT_URL": endpoint.replace("127.0.0.1", "localhost")}
+    for env in ({}, misnamed, {"AWS_CA_BUNDLE": "absent"}):
+        refused = scripted.refused("get", "s3://data/a", "out", **env)
+        assert "s3.ca" in refused and "retry" not in refused
+    server.script = [(200, {}, "x")]
+    assert scripted.get("s3://data/a", **trusting) == b"x"
 
 
 def test_credentials_are_read_again_when_they_expire(scripted):

@@ -17,7 +17,6 @@ enum {
     USUAL_LIMIT_MS = 10000,
     USUAL_LIMIT_BYTES = 8 << 20,
     STREAM_BUFFER_BYTES = 256 << 10,
-    MOST_BURST_MS = 100,
 };
 
 // clang-format off
@@ -30,8 +29,6 @@ enum {
 struct lattice__curl {
     FUNCTIONS(MEMBER)
     CURL *easy;
-    uint64_t bytes_per_second;
-    uint64_t paid_until_us; /* When the bytes so far will have kept to the rate. */
 };
 
 #define SYMBOL(name) { "curl_" #name, offsetof(struct lattice__curl, name) },
@@ -66,11 +63,6 @@ void lattice__curl_free(struct lattice__curl *curl)
     lattice_free(curl);
 }
 
-void lattice__curl_set_rate(struct lattice__curl *curl, uint64_t bytes_per_second)
-{
-    curl->bytes_per_second = bytes_per_second;
-}
-
 void lattice__fetched_clear(struct lattice__fetched *fetched)
 {
     lattice__buffer_clear(&fetched->body);
@@ -96,9 +88,9 @@ struct watch {
     bool has_stalled;
 };
 
-static bool is_cancelled(const struct watch *watch, int wait_ms)
+static bool is_cancelled(const struct watch *watch)
 {
-    return poll(&(struct pollfd){ watch->cancel_fd, POLLIN }, 1, wait_ms) > 0;
+    return poll(&(struct pollfd){ watch->cancel_fd, POLLIN }, 1, 0) > 0;
 }
 
 static int on_progress(void *userdata, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
@@ -112,7 +104,7 @@ static int on_progress(void *userdata, curl_off_t to_get, curl_off_t got, curl_o
         watch->moved_at_ms = now_ms;
     }
     watch->has_stalled = watch->stall_ms && now_ms - watch->moved_at_ms > watch->stall_ms;
-    return watch->has_stalled || is_cancelled(watch, 0);
+    return watch->has_stalled || is_cancelled(watch);
 }
 
 struct transfer {
@@ -124,25 +116,6 @@ struct transfer {
     lattice_status status; /* Not OK once a callback has failed, and has described why. */
     lattice_error *error;
 };
-
-/* libcurl's own limit starts afresh with each call, so many small objects would pass it. */
-static lattice_status keep_to_rate(struct transfer *transfer, size_t size)
-{
-    uint64_t rate = transfer->fetch->bytes_per_second;
-    rate = rate ? rate : transfer->curl->bytes_per_second;
-    if (!rate)
-        return LATTICE_OK;
-    uint64_t *until_us = &transfer->curl->paid_until_us, now_ms = lattice__monotonic_ms();
-    *until_us =
-        GREATER(*until_us, (now_ms - LESSER(now_ms, MOST_BURST_MS)) * 1000) + size * 1000000 / rate;
-    for (; now_ms < *until_us / 1000; now_ms = lattice__monotonic_ms()) {
-        if (is_cancelled(&transfer->watch, (int)LESSER(*until_us / 1000 - now_ms, 1000)))
-            return lattice__fail(transfer->error, LATTICE_ERR_CANCELLED, "",
-                                 "the call was stopped");
-    }
-    transfer->watch.moved_at_ms = now_ms;
-    return LATTICE_OK;
-}
 
 static size_t on_header(char *line, size_t one, size_t size, void *userdata)
 {
@@ -170,8 +143,6 @@ static size_t on_bytes(char *bytes, size_t one, size_t count, void *userdata)
     transfer->curl->easy_getinfo(transfer->curl->easy, CURLINFO_RESPONSE_CODE, &fetched->status);
     if (fetch->sink && fetched->status / 100 == 2) {
         transfer->status = fetch->sink(fetch->userdata, bytes, size, transfer->error);
-        if (transfer->status == LATTICE_OK)
-            transfer->status = keep_to_rate(transfer, size);
         return transfer->status == LATTICE_OK ? count : 0;
     }
     if (size > (fetch->limit_bytes ? fetch->limit_bytes : USUAL_LIMIT_BYTES) - fetched->body.size)
@@ -188,8 +159,6 @@ static size_t on_room_for_body(char *room, size_t one, size_t count, void *userd
     if (size)
         transfer->status =
             fetch->source(fetch->userdata, transfer->sent_bytes, room, size, transfer->error);
-    if (transfer->status == LATTICE_OK)
-        transfer->status = keep_to_rate(transfer, size);
     transfer->sent_bytes += size;
     return transfer->status == LATTICE_OK ? size : CURL_READFUNC_ABORT;
 }

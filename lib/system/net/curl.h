@@ -16,8 +16,6 @@ lattice_status lattice__curl_new(struct lattice__curl **out, lattice_error *erro
 /* Accepts NULL. */
 void lattice__curl_free(struct lattice__curl *curl);
 DEFINE_OWNED(struct lattice__curl, lattice__curl_free)
-/* For the calls that name no rate of their own. A sink or a source may change it. 0: any. */
-void lattice__curl_set_rate(struct lattice__curl *curl, uint64_t bytes_per_second);
 
 /* Takes the next bytes of a body. */
 typedef lattice_status lattice__sink(void *userdata, const void *bytes, size_t size,
@@ -45,8 +43,7 @@ struct lattice__fetch {
      * `fetched`. The body of another answer is kept as usual. */
     lattice__sink *sink;
     void *userdata;
-    uint64_t stall_ms;         /* Fails with TIMEOUT once no byte has moved for so long. */
-    uint64_t bytes_per_second; /* Of source and sink, over all calls on one handle. 0: any. */
+    uint64_t stall_ms; /* Fails with TIMEOUT once no byte has moved for so long. */
 };
 
 struct lattice__fetched {

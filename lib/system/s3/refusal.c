@@ -4,7 +4,8 @@
 
 #include "system/s3/request.h"
 
-#define CREDENTIALS_HINT "Check s3.credentials, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+#define CREDENTIALS_HINT \
+    "Check the file of credentials, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 #define REGION_HINT "Check s3.region and s3.endpoint."
 
 /* The first row that has the code applies, or else the first that has the HTTP status. */
@@ -25,7 +26,7 @@ static const struct refusal {
     { "SignatureDoesNotMatch", 0, LATTICE_ERR_UNAUTHENTICATED, "the secret key is wrong",
       CREDENTIALS_HINT },
     { "ExpiredToken", 0, LATTICE_ERR_UNAUTHENTICATED, "the session token has expired",
-      "Write new credentials to the file of s3.credentials." },
+      "Renew it, in the file of credentials or in AWS_SESSION_TOKEN." },
     { "InvalidToken", 0, LATTICE_ERR_UNAUTHENTICATED, "the session token is wrong",
       CREDENTIALS_HINT },
     { "RequestTimeTooSkewed", 0, LATTICE_ERR_UNAUTHENTICATED,

@@ -40,7 +40,6 @@ lattice_status lattice__s3_new(const struct lattice__s3_options *options, struct
     TRY(lattice__s3_crypto_load(&s3->crypto, error));
     TRY(lattice__xml_reader_new(&s3->xml, error));
     TRY(lattice__curl_new(&s3->curl, error));
-    lattice__s3_set_rate(s3, options->bytes_per_second);
     *out = MOVE(s3);
     return LATTICE_OK;
 }
@@ -53,11 +52,6 @@ void lattice__s3_free(struct lattice__s3 *s3)
     lattice__curl_free(s3->curl);
     lattice_free(s3->xml);
     lattice_free(s3);
-}
-
-void lattice__s3_set_rate(struct lattice__s3 *s3, uint64_t bytes_per_second)
-{
-    lattice__curl_set_rate(s3->curl, bytes_per_second);
 }
 
 void lattice__s3_reply_clear(struct lattice__s3_reply *reply)
@@ -177,7 +171,9 @@ static lattice_status exchange(struct lattice__s3 *s3, const struct lattice__s3_
     TRY(address(s3, request, &reply->arena, &fetch, error));
     lattice_status status = lattice__curl_fetch(s3->curl, &fetch, &reply->fetched, error);
     if (reply->fetched.is_untrusted) {
-        lattice__error_set_hint(error, "Set s3.ca to the certificate of the server's authority.");
+        lattice__error_set_hint(
+            error,
+            "Set s3.ca to the certificate of the server's authority, in a file that all can read.");
         return error->status = LATTICE_ERR_INVALID;
     }
     reply->is_passing = (status == LATTICE_ERR_UNAVAILABLE || status == LATTICE_ERR_TIMEOUT) &&

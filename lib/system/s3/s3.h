@@ -21,7 +21,6 @@
 struct lattice__s3_options {
     const struct lattice__s3_config *config; /* Copied, but its text must outlive the client. */
     int cancel_fd;                           /* Ends any call once it is readable. -1: none. */
-    uint64_t bytes_per_second;               /* 0: no limit. */
     /* NULL: those of `config`, which are read now, and again whenever the server refuses them. */
     const struct lattice__s3_credentials *credentials;
     /* May be NULL. Told of each failure that will be tried again. */
@@ -37,8 +36,6 @@ lattice_status lattice__s3_new(const struct lattice__s3_options *options, struct
 /* Accepts NULL. */
 void lattice__s3_free(struct lattice__s3 *s3);
 DEFINE_OWNED(struct lattice__s3, lattice__s3_free)
-/* It takes effect at once, also when a sink or a source calls it. */
-void lattice__s3_set_rate(struct lattice__s3 *s3, uint64_t bytes_per_second);
 
 struct lattice__s3_object {
     uint64_t bytes, modified_ms;

@@ -61,11 +61,8 @@ static lattice_status run(int count, char **words, lattice_error *error)
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     OWNED(lattice__s3_free) struct lattice__s3 *s3 = NULL;
     struct lattice__s3_config config;
-    const char *rate = getenv("BYTES_PER_SECOND");
     TRY(lattice__s3_config_from_environment(&config, &arena, error));
-    struct lattice__s3_options options = { &config, STDIN_FILENO,
-                                           rate ? strtoull(rate, NULL, 10) : 0,
-                                           .on_retry = on_retry };
+    struct lattice__s3_options options = { &config, STDIN_FILENO, .on_retry = on_retry };
     TRY(lattice__s3_new(&options, &s3, error));
     return act(s3, count, words, error);
 }
