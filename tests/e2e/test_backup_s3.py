@@ -113,6 +113,14 @@ def test_the_archive_outlasts_an_outage_and_a_restore(new_cluster, s3):
     s3.delete(min(old))
     assert "lacks the entries" in cluster.refused("ledger", "fetch", s3.url(max(old)), "bad")
 
+    # Entries that are sent again can end where an object after the gap ends.
+    first, last = min(old).split("-"), max(old).split("-")
+    entries = b"".join(old[key].partition(b"\0")[2] for key in sorted(old))
+    whole = old[max(old)].partition(b"\0")[0] + b"\0" + entries
+    s3.put("-".join([*first[:2], last[2], first[3], last[4]]), whole)
+    cluster.run("ledger", "fetch", s3.url(max(old)), "mended")
+    cluster.run("ledger", "verify", "mended", "--head", old_head)
+
 
 def test_a_place_in_s3_needs_an_endpoint(new_cluster):
     for key in ("backup.directory", "ledger.archive"):

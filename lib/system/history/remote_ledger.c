@@ -188,6 +188,20 @@ lattice_status lattice__remote_archive_ledger(struct lattice__remote *remote, co
     return LATTICE_OK;
 }
 
+/* Maps each root that can be reached from entry 0 to an object that ends such a chain. Others may
+ * end at the same root: those after a gap stay when their entries are sent again. */
+static lattice_status find_reached(const struct catalog *catalog, struct lattice__map *reached,
+                                   lattice_error *error)
+{
+    for (size_t i = 0; i < catalog->count; i++) {
+        struct link *link = &catalog->links[i];
+        if ((!link->first || lattice__map_get(reached, link->from)) &&
+            !lattice__map_put(reached, link->to, link))
+            return lattice__fail_nomem(error);
+    }
+    return LATTICE_OK;
+}
+
 /* Marks the objects that lead to `wanted`, or if that is NULL to the one which was written last. */
 static lattice_status choose(struct catalog *catalog, const struct link *wanted,
                              lattice_error *error)
@@ -203,10 +217,13 @@ static lattice_status choose(struct catalog *catalog, const struct link *wanted,
         return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "Name the folder of ledger.archive.",
                              "there is no archive in %.200s",
                              lattice__s3_url(&catalog->prefix).text);
+    OWNED(lattice__map_clear) struct lattice__map reached = { 0 };
+    TRY(find_reached(catalog, &reached, error));
     uint64_t end = last->end, root = last->to;
     for (size_t i = catalog->count; end && i-- > 0;) {
         struct link *link = &catalog->links[i];
-        link->is_chosen = link->end == end && link->to == root;
+        const struct link *sound = lattice__map_get(&reached, root);
+        link->is_chosen = link->end == end && link->to == root && (!sound || sound == link);
         end = link->is_chosen ? link->first : end;
         root = link->is_chosen ? link->from : root;
     }
