@@ -3,6 +3,7 @@
 import http.server
 import os
 import random
+import shutil
 import threading
 from pathlib import Path
 
@@ -104,6 +105,17 @@ def test_what_cannot_be_staged_is_reported_and_waits_for_a_release(new_cluster):
     (source / "a").chmod(0o644)
     assert nobody.output_of("cat /mnt/a", f"--data-mount={source}:/mnt:hot") == "here"
     assert {each["user"] for each in copies(nobody)} == {"nobody"}
+    roots = copies(cluster)[0]["path"]
+    assert "Permission denied" in nobody.execute("ls", roots).stderr
+    assert "Permission denied" in nobody.refused("data", "stage", roots)
+    bound = nobody.finish(nobody.submit_sh("true", f"--data-mount={roots}:/mnt"))
+    assert bound["state"] == "Failed" and "Permission denied" in bound["message"]
+    # What a user leaves in their own part does not spoil the list.
+    listed = copies(nobody)
+    version = Path(listed[0]["path"]).parent
+    shutil.copytree(version, version.with_name(32 * "\udcff"))
+    (version.parents[2] / "outputs/1\udcff.1/files").mkdir(parents=True)
+    assert len(copies(nobody)) == len(listed)
     assert {each["user"] for each in cluster.json("data", "ls", "--all")} == {"root", "nobody"}
     assert "only operators" in nobody.refused("data", "ls", "--all")
     assert "s3.endpoint" in cluster.refused("data", "ls", "s3://bucket")
@@ -277,6 +289,8 @@ def test_an_outage_loses_neither_what_was_fetched_nor_the_output(with_s3, s3):
     assert link["state"] == "Completed" and 'not uploaded: "link"' in link["message"]
 
     s3.proxy.cut()
+    request = {"url": s3.url(), "access": {"credentials_file": str(s3.credentials)}}
+    assert cluster.rest("POST", "/v1/data/list", request)[1]["error"]["status"] == "state"
     crashed = cluster.finish(cluster.submit_sh('touch "$LATTICE_OUTPUT_DIR/a"; false', options[1]))
     assert crashed["reason"] == "exit_code" and "is kept in" in crashed["message"]
     failed = cluster.finish(cluster.submit_sh('echo kept >"$LATTICE_OUTPUT_DIR/a"', options[1]))
@@ -287,17 +301,27 @@ def test_an_outage_loses_neither_what_was_fetched_nor_the_output(with_s3, s3):
 
 def test_the_sites_keys_open_only_what_it_grants_and_an_upload_outlasts_its_agent(with_s3, s3):
     grants = {"staging.site_reads": f"physics={s3.url('open')}"}
+    grants["staging.site_writes"] = f"physics={s3.url('results')}"
     cluster = with_s3("--nodes", 1, **grants)
-    s3.put("open/a", b"granted")
     s3.put("opening", b"backup")
     cluster.admin("tenant create physics")
     nobody = cluster.on_socket(**as_user("nobody"))
+    cluster.admin("user set nobody --tenant physics --max-gpus 1")
     assert "no credentials" in nobody.refused("-t", "physics", "data", "ls", s3.url("open"))
+    assert cluster.rest("POST", "/v1/data/list", {"url": s3.url()})[0] == 403
     cluster.admin("user set nobody --tenant physics --share 1")
+    assert nobody.json("-t", "physics", "data", "ls", s3.url("open")) == []
+    s3.put("open/a", b"granted")
     mount = f"--data-mount={s3.url('open')}:/mnt"
     assert nobody.output_of("cat /mnt/a", "--tenant=physics", mount) == "granted"
-    for key in ("", "opening", "open/../opening"):
-        nobody.refused("-t", "physics", "data", "stage", s3.url(key))
+    nobody.refused("-t", "physics", "data", "stage", s3.url("open/../opening"))
+    # SeaweedFS takes a backslash for a slash.
+    for key in ("", "opening", "open/..\\opening"):
+        assert "no credentials" in nobody.refused("-t", "physics", "data", "stage", s3.url(key))
+    script = r'cd "$LATTICE_OUTPUT_DIR"; echo new | tee a "..\opening"'
+    job = nobody.submit_sh(script, "--tenant=physics", f"--data-output={s3.url('results')}")
+    assert "could lead out of the folder" in nobody.finish(job)["message"]
+    assert (s3.get("results/a"), s3.get("opening")) == (b"new\n", b"backup")
     output = f"--data-output={s3.url('open')}"
     job = nobody.finish(nobody.submit_sh("true", "--tenant=physics", output))
     assert job["reason"] == "launch_failed" and "no credentials" in job["message"]

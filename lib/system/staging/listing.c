@@ -72,8 +72,11 @@ lattice_status lattice__stager_list(struct lattice__stager *stager, lattice_erro
     OWNED(clear_listing) struct listing listing = { stager };
     TRY(list_prefix(&listing, &folder, error));
     /* What is no folder is the start of some names. */
-    if (!listing.has_any && strcmp(given.key, folder.key) != 0)
-        TRY(list_prefix(&listing, &given, error));
+    lattice_status status = listing.has_any || strcmp(given.key, folder.key) == 0
+                                ? LATTICE_OK
+                                : list_prefix(&listing, &given, error);
     flush(&listing);
-    return LATTICE_OK;
+    /* The user's rights may end at the folder, which is empty. */
+    bool is_refused = status == LATTICE_ERR_UNAUTHENTICATED || status == LATTICE_ERR_DENIED;
+    return is_refused && !listing.has_any ? LATTICE_OK : status;
 }

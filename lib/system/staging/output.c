@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "system/enclosure/calls.h"
+#include "system/staging/rules.h"
 #include "system/staging/stager.h"
 
 struct output {
@@ -78,6 +79,16 @@ static lattice_status check_shared(const struct output *output, lattice_error *e
     return LATTICE_OK;
 }
 
+/* NULL if `below` can be a key. */
+static const char *find_fault(const struct output *output, const char *below)
+{
+    if (!lattice__text_is_utf8(below, strlen(below)))
+        return "is not UTF-8";
+    if (strlen(output->folder.key) + strlen(below + 1) > LATTICE__S3_LONGEST_KEY)
+        return "is too long for a key";
+    return lattice__key_climbs(below) ? "could lead out of the folder in S3" : NULL;
+}
+
 static lattice_status add_file(void *userdata, const char *path, const char *below,
                                const struct stat *entry, lattice_error *error)
 {
@@ -93,11 +104,11 @@ static lattice_status add_file(void *userdata, const char *path, const char *bel
         return LATTICE_OK;
     }
     /* The others go all the same. */
-    if (!lattice__text_is_utf8(below, strlen(below)) ||
-        strlen(output->folder.key) + strlen(below + 1) > LATTICE__S3_LONGEST_KEY) {
+    const char *fault = find_fault(output, below);
+    if (fault) {
         if (!output->bad_name.status)
-            lattice__describe(&output->bad_name, LATTICE_ERR_INVALID, "",
-                              "the name \"%.60s\" is not UTF-8, or too long", below + 1);
+            lattice__describe(&output->bad_name, LATTICE_ERR_INVALID, "", "the name \"%.60s\" %s",
+                              below + 1, fault);
         return LATTICE_OK;
     }
     struct lattice__item item = { LATTICE__ITEM_FILE, .bytes = (uint64_t)file.st_size };

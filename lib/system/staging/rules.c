@@ -5,15 +5,19 @@
 #include "base/error.h"
 #include "base/text.h"
 
-/* Some stores resolve ".." in a key. */
-static bool climbs(const char *path)
+static bool climbs(const char *path, const char *separators)
 {
-    for (size_t size; *(path += strspn(path, "/")); path += size) {
-        size = strcspn(path, "/");
+    for (size_t size; *(path += strspn(path, separators)); path += size) {
+        size = strcspn(path, separators);
         if (size == 2 && lattice__text_starts_with(path, ".."))
             return true;
     }
     return false;
+}
+
+bool lattice__key_climbs(const char *key)
+{
+    return climbs(key, "/\\");
 }
 
 static bool read_grant(const char *grant, struct lattice__s3_location *folder)
@@ -21,7 +25,7 @@ static bool read_grant(const char *grant, struct lattice__s3_location *folder)
     const char *sign = strchr(grant, '=');
     return sign && sign > grant &&
            lattice__s3_location_parse(sign + 1, folder, NULL) == LATTICE_OK &&
-           !climbs(folder->key) &&
+           !lattice__key_climbs(folder->key) &&
            lattice__s3_location_join(folder, "", folder, NULL) == LATTICE_OK;
 }
 
@@ -41,7 +45,7 @@ bool lattice__grant_covers(const char *grant, const char *tenant,
     bool is_theirs = lattice__text_starts_with(grant, "*=") ||
                      (size && strncmp(grant, tenant, size) == 0 && grant[size] == '=');
     struct lattice__s3_location folder;
-    return is_theirs && read_grant(grant, &folder) && !climbs(location->key) &&
+    return is_theirs && read_grant(grant, &folder) && !lattice__key_climbs(location->key) &&
            strcmp(folder.bucket, location->bucket) == 0 &&
            lattice__text_starts_with(location->key, folder.key);
 }
@@ -54,7 +58,7 @@ bool lattice__link_stays_inside(const char *path, const char *target)
     for (;;) {
         size_t size = strcspn(target, "/");
         if (!size || size > 2 || strspn(target, ".") != size)
-            return !climbs(target);
+            return !climbs(target, "/");
         if (size == 2 && !(path = strchr(path, '/')))
             return false;
         path += size == 2;

@@ -8,6 +8,9 @@ enum {
     LATTICE__STAGER_VERSION = 1
 };
 
+/* Some stores resolve ".." in a key, and some of those take a backslash for a slash. */
+bool lattice__key_climbs(const char *key);
+
 /* A grant is TENANT=s3://BUCKET/PREFIX. The tenant "*" is any. */
 lattice_status lattice__grant_check(const char *grant, lattice_error *error);
 /* `tenant` may be empty. */

@@ -56,6 +56,13 @@ static bool is_live(const struct census *census, const char *name)
              bsearch(&id, limits->holders, limits->n_holders, sizeof(id), compare_ids)));
 }
 
+/* A user can make any name in their part, and a report holds only UTF-8. */
+static bool is_hash(const char *name)
+{
+    size_t size = strspn(name, "0123456789abcdef");
+    return size == sizeof(struct lattice__hash) - 1 && !name[size];
+}
+
 static void add(struct census *census, const PB(StagedCopy) *view, const char *source_directory,
                 const char *version)
 {
@@ -102,7 +109,7 @@ static void survey_source(struct census *census, const char *directory)
     OWNED(closedir) DIR *versions = opendir(directory);
     size_t first = census->count;
     for (const char *name; (name = lattice__store_next_name(versions));) {
-        if (strlen(name) != sizeof(struct lattice__hash) - 1)
+        if (!is_hash(name))
             continue;
         struct lattice__path version = lattice__path_join(directory, name);
         PB(StagedCopy) *record = lattice__record_read(&census->arena, version.text);
@@ -123,10 +130,10 @@ static void survey_source(struct census *census, const char *directory)
 /* Output that was not uploaded stays until its user removes it. */
 static void survey_output(struct census *census, const char *directory, const char *name)
 {
-    const char *job = strchr(name, '.');
+    const char *job = name + strspn(name, "0123456789");
     struct stat file;
     struct lattice__path files = lattice__path_join(directory, "files");
-    if (!job || is_live(census, name) || !lattice__text_to_number(++job, &(uint64_t){ 0 }))
+    if (*job++ != '.' || is_live(census, name) || !lattice__text_to_number(job, &(uint64_t){ 0 }))
         return;
     bool is_left = lstat(files.text, &file) == 0 &&
                    lstat(lattice__path_join(directory, "sent").text, &(struct stat){ 0 }) != 0;
@@ -147,7 +154,7 @@ static void survey_home(struct census *census, const char *home)
     struct lattice__path outputs = lattice__path_join(home, "outputs");
     OWNED(closedir) DIR *sources = opendir(copies.text);
     for (const char *name; (name = lattice__store_next_name(sources));) {
-        if (strlen(name) == sizeof(struct lattice__hash) - 1)
+        if (is_hash(name))
             survey_source(census, lattice__path_join(copies.text, name).text);
     }
     OWNED(closedir) DIR *jobs = opendir(outputs.text);

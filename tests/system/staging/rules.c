@@ -19,6 +19,9 @@ START_TEST(a_grant_covers_one_folder_for_one_tenant)
     ck_assert(!covers(grant, "physics", "s3://sets/open"));
     ck_assert(!covers(grant, "physics", "s3://sets/opening"));
     ck_assert(!covers(grant, "physics", "s3://sets/open/../backups"));
+    ck_assert(!covers(grant, "physics", "s3://sets/open/..\\backups"));
+    ck_assert(!covers(grant, "physics", "s3://sets/open/a\\..\\../backups"));
+    ck_assert(covers(grant, "physics", "s3://sets/open/a\\b"));
     ck_assert(!covers(grant, "physics", "s3://sets2/open/"));
     ck_assert(covers("*=s3://sets", "", "s3://sets"));
     ck_assert(!covers("*=s3://sets", "", "s3://backups/sets"));

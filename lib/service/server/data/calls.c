@@ -17,6 +17,15 @@ static void close_errand(struct lattice__call *call)
     call->on_abandoned = call->on_drained = NULL;
 }
 
+/* What S3 says is no verdict on the caller's token, nor on this server. */
+static lattice_status status_of(const PB(StageReport) *report)
+{
+    lattice_status status = lattice__status_from_name(report->status, LATTICE_ERR_SYSTEM);
+    if (status == LATTICE_ERR_UNAVAILABLE || status == LATTICE_ERR_TIMEOUT)
+        return LATTICE_ERR_STATE;
+    return status == LATTICE_ERR_UNAUTHENTICATED ? LATTICE_ERR_DENIED : status;
+}
+
 static void end_call(struct lattice__call *call, const PB(StageReport) *report)
 {
     lattice_error failure;
@@ -24,7 +33,7 @@ static void end_call(struct lattice__call *call, const PB(StageReport) *report)
         lattice__describe(&failure, LATTICE_ERR_UNAVAILABLE, "Run it again.",
                           "the agent that was listing has gone");
     else if (*report->status)
-        lattice__describe(&failure, lattice__status_from_name(report->status, LATTICE_ERR_SYSTEM),
+        lattice__describe(&failure, status_of(report),
                           *report->hint ? report->hint : "If it fails again, tell an admin.", "%s",
                           report->message);
     close_errand(call);

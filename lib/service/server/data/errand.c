@@ -48,7 +48,8 @@ char *lattice__proven_tenant(const lattice_state *state, const char *tenant, con
 {
     const struct lattice__tenant *found = lattice__state_tenant(state, tenant);
     const struct lattice__user *entry = found ? lattice__tenant_user(found, user) : NULL;
-    return entry && entry->has_settings ? (char *)tenant : "";
+    /* Limits do not count: an admin may have set them to keep a stranger out. */
+    return entry && entry->share != 0 ? (char *)tenant : "";
 }
 
 static void send_order(const struct lattice__data_errand *errand, PB(StageOrder) order)
