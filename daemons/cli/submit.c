@@ -261,6 +261,7 @@ static json_t *describe_spec(const lattice_job_spec *spec)
         TEXT(mail_user),
         FLAG("append", APPEND),
         FLAG("require_unified_memory", REQUIRE_UNIFIED_MEMORY),
+        FLAG("memory_is_minimum", MEMORY_IS_MINIMUM),
         FLAG("allow_cxl_memory", ALLOW_CXL_MEMORY),
         FLAG("prefer_same_numa", PREFER_SAME_NUMA),
         { "memory_policy", json_string(placements[spec->memory_policy]) },

@@ -176,8 +176,8 @@ def test_dask_jobqueue_finds_the_id_first_despite_warnings(slurm):
     ]
     header += ["--cpus-per-task=8", "--mem=23G", "-t 00:30:00", "--tmp=7G"]
     body = f"{printing('PROCID NTASKS JOB_ID')}; sleep 1000"
-    result = slurm.attempt(f"sbatch {script(slurm, header, body)}")
-    assert result.stdout == "Submitted batch job 1\n" and "--tmp" not in result.stderr
+    result = slurm.attempt(f"sbatch --hint=nomultithread {script(slurm, header, body)}")
+    assert result.stdout == "Submitted batch job 1\n" and "--hint" in result.stderr
     slurm.wait_for_file("w-1.out", "0 1 1\n")
     slurm("scancel 1")
     slurm.wait_for("squeue -h -t all -o %T", "CANCELLED")
