@@ -13,18 +13,22 @@ BY_HAND = {"Forward", "Submit", "SubmitDag", "CreateSession", "ReplayOnGpu", "St
 # A request's first field is a required argument if it has one of these names.
 SUBJECTS = {"id", "name", "nodes", "probe", "settings", "groups", "event"}
 REQUIRED_COUNTS = {
+    "EvictFromCache": 1,
     "FindPort": 2,
     "GetConformance": 1,
     "GetHealth": 1,
     "ListConformance": 0,
     "ListHealth": 0,
+    "PullUenv": 1,
     "RefreshFingerprints": 0,
     "RemoveBaseline": 0,
     "SetBaseline": 0,
     "SetUser": 2,
     "Signal": 2,
+    "StageData": 1,
     "TransferLeadership": 0,
     "VerifyBackup": 0,
+    "WarmCache": 1,
 }
 OTHER_IDS = {"allocation", "array_id", "dag_id"}
 PAGING = {"page_size", "page_token", "next_page_token"}
@@ -33,6 +37,7 @@ COLUMNS = {
     "Actuator": "scheduler dry_run node_count success_time failure",
     "AlertReceiver": "name type status firing waiting sent sent_time problem",
     "Allocation": "id name user state nodes submit_time reason",
+    "CachedImage": "kind names size_bytes used_time jobs sticky",
     "ConformanceReport": "node state conformity kind held changed_time summary",
     "Dag": "id name user state allocation_count submit_time end_time",
     "Gpu": "id type simulated state score strikes allocations reason",

@@ -107,6 +107,12 @@ def test_its_commands_run_a_cluster(home):
     assert "--allow-changes" in run(home / "venv/bin/lattice-mcp", "--help", cwd=home)
 
 
+def test_it_carries_the_programs_that_agents_start(home):
+    carried = {path.name for path in (home / "venv").glob("lib/*/*/_lattice_native/bin/*")}
+    helpers = ("supervisor", "step", "preparer", "steward", "puller", "stager", "logger", "prober")
+    assert {f"lattice-{name}" for name in helpers} <= carried
+
+
 def test_it_is_marked_as_typed(home):
     marks = (home / "venv").glob("lib/*/site-packages/*/py.typed")
     assert {mark.parent.name for mark in marks} == {"lattice_sdk", "_lattice_native"}
