@@ -187,7 +187,9 @@ static lattice_status fetch(struct puller *puller, lattice_error *error)
             ? fetch_uenv(puller, &manifest, record, error)
             : fetch_container(puller, &manifest, record, error));
     TRY(lattice__seal_make(&puller->arena, content.text, &record->seal, error));
-    if (chmod(order->directory, 0711) != 0)
+    /* An OCI image's files are root's, but a user may have written them, and could name one as a
+     * uenv. */
+    if (order->kind == PB_ENUM(IMAGE_KIND, UENV) && chmod(order->directory, 0711) != 0)
         return lattice__fail_errno(error, errno, "", "cannot open up %s", order->directory);
     record->version = LATTICE__PULLER_VERSION;
     record->kind = order->kind;
