@@ -87,15 +87,8 @@ void lattice__data_furnish(struct lattice__attempt *attempt, struct lattice__are
             mount->writable = !is_staged && wanted->access == PB_ENUM(ACCESS, READ_WRITE);
         }
     }
-    if (!places || !has_output(attempt))
-        return;
-    const char *output = places->output_directory;
-    lattice__setup_add_variable(arena, setup, "LATTICE_OUTPUT_DIR", output);
-    PB(Mount) *mount = launch->software && *launch->software->image
-                           ? lattice__setup_add_mount(arena, setup, output, output)
-                           : NULL;
-    if (mount)
-        mount->is_users = mount->writable = true;
+    if (places && has_output(attempt))
+        lattice__setup_add_variable(arena, setup, "LATTICE_OUTPUT_DIR", places->output_directory);
 }
 
 void lattice__data_on_started(struct lattice__attempt *attempt)
