@@ -15,12 +15,27 @@ enum {
     READING = O_RDONLY | O_NONBLOCK | O_NOCTTY,
 };
 
+/* Anyone can put one beside an image in a directory such as /tmp, and a view can run code. */
+static bool is_planted(int fd, const char *image, const PB(Identity) *user)
+{
+    struct stat meta, file;
+    lattice__rights_borrow(user);
+    bool is_trusted =
+        fstat(fd, &meta) == 0 && (meta.st_uid == 0 || meta.st_uid == user->uid ||
+                                  (stat(image, &file) == 0 && file.st_uid == meta.st_uid));
+    lattice__rights_return(user);
+    return !is_trusted;
+}
+
 static lattice_status read_meta(struct lattice__arena *arena, const PB(UenvMount) *uenv,
                                 const PB(Identity) *user, int mount,
                                 struct lattice__uenv_meta *meta, lattice_error *error)
 {
     OWNED(close)
     int fd = lattice__open_as(uenv->is_users ? user : NULL, AT_FDCWD, uenv->meta_file, READING, 0);
+    if (fd >= 0 && uenv->is_users && is_planted(fd, uenv->file, user))
+        return lattice__fail(error, LATTICE_ERR_INVALID, "Give the image a directory of its own.",
+                             "%s is neither yours, root's nor its owner's", uenv->meta_file);
     if (fd < 0)
         fd = lattice__open_as(user, mount, "meta/env.json", READING, RESOLVE_IN_ROOT);
     if (fd < 0 && (errno == ENOENT || errno == ENOTDIR))
