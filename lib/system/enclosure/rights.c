@@ -5,23 +5,34 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #include "system/enclosure/calls.h"
 #include "system/os/file.h"
 
+/* The kernel forgets at each change of ids that a process is to die with its parent. */
+static void act_as(uid_t uid, gid_t gid)
+{
+    int death_signal = 0;
+    if (prctl(PR_GET_PDEATHSIG, &death_signal) != 0 || setegid(gid) != 0 || seteuid(uid) != 0 ||
+        prctl(PR_SET_PDEATHSIG, death_signal) != 0)
+        _exit(EXIT_FAILURE);
+}
+
 void lattice__rights_borrow(const PB(Identity) *user)
 {
-    if (user && getuid() == 0 &&
-        (setgroups(user->n_groups, user->groups) != 0 || setegid(user->gid) != 0 ||
-         seteuid(user->uid) != 0))
+    if (!user || getuid() != 0)
+        return;
+    if (setgroups(user->n_groups, user->groups) != 0)
         _exit(EXIT_FAILURE);
+    act_as(user->uid, user->gid);
 }
 
 void lattice__rights_return(const PB(Identity) *user)
 {
     int cause = errno;
-    if (user && getuid() == 0 && (seteuid(0) != 0 || setegid(getgid()) != 0))
-        _exit(EXIT_FAILURE);
+    if (user && getuid() == 0)
+        act_as(0, getgid());
     errno = cause;
 }
 

@@ -2,9 +2,11 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -67,18 +69,29 @@ static bool is_at_top(const struct place *place)
     return !strchr(place->path.text + 1, '/');
 }
 
+/* It starts with the name of the top-level directory that the target is in. */
+static const char *path_from_top(const struct place *place)
+{
+    return is_root(place) ? place->missing : place->path.text + 1;
+}
+
+static bool has_same_top(const char *one, const char *other)
+{
+    size_t size = strcspn(one, "/");
+    return strcspn(other, "/") == size && strncmp(one, other, size) == 0;
+}
+
 static bool is_systems(const struct place *place)
 {
     static const char *const names[] = { "bin",   "boot",   "dev",  "etc",  "lib", "lib32",
                                          "lib64", "libx32", "proc", "root", "run", "sbin",
                                          "sys",   "usr",    "var",  "" };
-    const char *path = is_root(place) ? place->missing : place->path.text + 1;
+    const char *path = path_from_top(place);
     if (lattice__text_starts_with(path, "var/tmp/") ||
         (strcmp(path, "var/tmp") == 0 && *place->missing))
         return false;
-    size_t size = strcspn(path, "/");
     for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
-        if (strlen(names[i]) == size && strncmp(path, names[i], size) == 0)
+        if (has_same_top(path, names[i]))
             return true;
     }
     return false;
@@ -137,6 +150,24 @@ static bool mirror_entry(int original, const struct dirent *entry, int mirror)
            lattice__mount_attach(clone, mirror, name) == 0;
 }
 
+static bool may(const PB(Identity) *user, const struct place *place, int access)
+{
+    lattice__rights_borrow(user);
+    bool is_allowed = faccessat(place->fd, ".", access, AT_EACCESS) == 0;
+    lattice__rights_return(user);
+    return is_allowed;
+}
+
+/* A mirror lacks the original's ACL, so its mode has to say what the user may do there. */
+static mode_t mode_of_mirror(const PB(Identity) *user, const struct place *place)
+{
+    /* Without root the mirror is the user's own, who has to make entries in it. */
+    if (getuid() != 0)
+        return 0755;
+    return (place->status.st_mode & 07222) | (may(user, place, R_OK) ? 0444 : 0) |
+           (may(user, place, X_OK) ? 0111 : 0);
+}
+
 static lattice_status add_mirror(struct lattice__targets *targets, const struct place *place,
                                  const struct lattice__mirror **out, lattice_error *error)
 {
@@ -148,9 +179,8 @@ static lattice_status add_mirror(struct lattice__targets *targets, const struct 
         return lattice__fail_errno(error, errno, "", "cannot list %s", place->path.text);
     TRY(lattice__tmpfs_open(0, &mount, error));
     struct stat status;
-    /* Without root the mirror is the user's own, who has to make entries in it. */
     bool is_done = fstat(mount, &status) == 0 &&
-                   fchmodat(mount, ".", getuid() ? 0755 : place->status.st_mode & 07777, 0) == 0 &&
+                   fchmodat(mount, ".", mode_of_mirror(targets->user, place), 0) == 0 &&
                    (getuid() != 0 ||
                     fchownat(mount, ".", place->status.st_uid, place->status.st_gid, 0) == 0) &&
                    lattice__mount_attach(mount, place->fd, "") == 0;
@@ -170,7 +200,8 @@ static lattice_status add_mirror(struct lattice__targets *targets, const struct 
     return LATTICE_OK;
 }
 
-/* Gives its last part. -1 leaves the cause in errno. */
+/* Gives its last part. -1 leaves the cause in errno. A mirror has a mount by the first name if that
+ * has just been made in the original, and root must not go on in there. */
 static int make_path(int directory, const char *path, bool is_directory)
 {
     char name[NAME_MAX + 2];
@@ -179,7 +210,9 @@ static int make_path(int directory, const char *path, bool is_directory)
     path += size + strspn(path + size, "/");
     if (!make_entry(directory, name, is_directory || *path) && errno != EEXIST)
         return -1;
-    OWNED(close) int fd = lattice__open_resolving(directory, name, O_PATH, RESOLVE_NO_SYMLINKS);
+    OWNED(close)
+    int fd =
+        lattice__open_resolving(directory, name, O_PATH, RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
     return fd >= 0 && *path ? make_path(fd, path, is_directory) : lattice__move_fd(&fd);
 }
 
@@ -199,10 +232,7 @@ static bool is_for_user_to_write(const PB(Identity) *user, const struct place *p
     if (is_root(place) ||
         (user->uid == 0 && is_at_top(place) && !(place->status.st_mode & S_IWOTH)))
         return false;
-    lattice__rights_borrow(user);
-    bool is_writable = faccessat(place->fd, ".", W_OK | X_OK, AT_EACCESS) == 0;
-    lattice__rights_return(user);
-    return is_writable;
+    return may(user, place, W_OK | X_OK);
 }
 
 static lattice_status make_missing(struct lattice__targets *targets, const struct place *place,
@@ -224,12 +254,24 @@ static lattice_status make_missing(struct lattice__targets *targets, const struc
     return LATTICE_ERR_INVALID;
 }
 
+/* A /tmp or an automounter's directory is in use even while it is empty. */
+static bool is_unused(const struct place *place)
+{
+    struct statfs holder;
+    return !(place->status.st_mode & S_IWOTH) && fstatfs(place->fd, &holder) == 0 &&
+           holder.f_type != AUTOFS_SUPER_MAGIC && is_empty(place->fd);
+}
+
 static bool is_out_of_the_way(const struct lattice__targets *targets, const struct place *place)
 {
     const struct lattice__mirror *mirror = find_mirror(targets, place);
+    const char *home = targets->user->home;
+    /* At a login, root may make the user's home. */
+    if (has_same_top(path_from_top(place), home + strspn(home, "/")))
+        return false;
     if (*place->missing)
         return is_root(place) || (mirror && mirror->is_of_root);
-    return is_at_top(place) && is_empty(place->fd);
+    return is_at_top(place) && is_unused(place);
 }
 
 lattice_status lattice__targets_attach(struct lattice__targets *targets, int mount,

@@ -1,0 +1,1 @@
+service_tests += {'enclosure': files('targets.c')}
