@@ -7,12 +7,15 @@ import re
 import signal
 import subprocess
 import tarfile
+import tempfile
 from pathlib import Path
 
 import mpis
 import pytest
-from harness import SOURCE, as_user, is_alive, needs_root, until_exists, wait_until
+from harness import SOURCE, Cluster, as_user, is_alive, needs_root, until_exists, wait_until
 from registry import Registry, busybox_layer, entry, folder, layer, link, need
+from test_domains import tunnels  # noqa: F401
+from test_environments import failure_of
 
 pytestmark = needs_root
 NOBODY = pwd.getpwnam("nobody")
@@ -38,11 +41,11 @@ def registry(tmp_path_factory):
         yield started
 
 
-def up(cluster, registry, nodes=1, **containers):
+def up(cluster, registry, nodes=1, more=None, **containers):
     """Gives a user who is not root."""
     settings = {f"containers.{key}": value for key, value in containers.items()}
     usual = {"images.default_registry": registry.host, "cache.min_free_space": "0"}
-    cluster.up("--nodes", nodes, settings=registry.settings() | usual | settings)
+    cluster.up("--nodes", nodes, settings=registry.settings() | usual | settings | (more or {}))
     return cluster.on_socket(**as_user("nobody"))
 
 
@@ -52,12 +55,6 @@ def lines_of(shell, command, *words, **options):
     assert job["state"] == "Completed", (job["message"], output)
     # The image's LD_PRELOAD names no file, which only Lattice's own programs notice.
     return [line for line in output.splitlines() if "ld.so" not in line]
-
-
-def failure_of(shell, *words):
-    job = shell.finish(shell.submit_sh("true", *words))
-    assert job["state"] == "Failed"
-    return job["message"]
 
 
 def script(cluster, name, text):
@@ -85,6 +82,8 @@ def test_a_job_runs_in_its_image_as_its_user_with_its_files(new_cluster, registr
         "touch /tmp/x $LATTICE_SCRATCH_DIR/x /rw/new; cat /ro/file /etc/given": "given\ngiven",
         "touch /x /ro/x 2>&1 | grep -c Read-only": "2",
         "grep -qw localhost /etc/hosts && ls /etc/resolv.conf": "/etc/resolv.conf",
+        "cat /data/set/file; touch /data/set/x 2>&1 | grep -c Read-only": "given\n1",
+        "lattice launch -N1 --image other:v1 cat /data/set/file": "given",
         "lattice launch -N1 ls /tmp/x": "/tmp/x",
         f"WHOSE=set lattice launch -N2 sh -c 'echo $WHOSE $({MARK})'": "set app\nset app",
         f"lattice launch -N1 --image other:v1 sh -c '{MARK}; ls $LATTICE_SCRATCH_DIR'": "other\nx",
@@ -92,17 +91,21 @@ def test_a_job_runs_in_its_image_as_its_user_with_its_files(new_cluster, registr
         "lattice launch -N1 sh -c 'cat /proc/$PPID/task/*/status | grep -c ^CapPrm.*[1-9]; :'": "0",
     }
     mounts = f"--container-mounts={work}/in:/ro:ro,{work}/in:/rw,{work}/in/file:/etc/given"
-    words = ["-N2", "--image=app:v1", mounts]
+    words = ["-N2", "--image=app:v1", mounts, f"--data-mount={work}/in:/data/set:hot"]
     found = lines_of(user, "; ".join(checks), *words, env={"WHOSE": "job", "KEPT": "job"})
     assert found == "\n".join(checks.values()).splitlines()
     assert (work / "in/new").stat().st_uid == NOBODY.pw_uid
 
     before = cached_files(new_cluster)
     as_root = "grep -cE '^Cap...:\t0+$' /proc/self/status; echo >/bin/x; pwd"
-    found = lines_of(new_cluster, as_root, "--image=app:v1", "--chdir=/usr/share")
+    elsewhere = ["--chdir=/usr/share", f"--output-file={work}/as_root.out"]
+    found = lines_of(new_cluster, as_root, "--image=app:v1", *elsewhere)
     assert "going to /app instead" in found[0] and "Read-only" in found[2]
     assert (found[1], found[3]) == ("5", "/app")
     assert before and cached_files(new_cluster) == before
+    # It is root's, but a user wrote it.
+    cached = next(path for path in before if path.name == "mark")
+    assert "Permission denied" in failure_of(user, f"--uenv={cached}")
 
     for mount, why in {
         f"{work}/secret/open:/x": "Permission denied",
@@ -160,6 +163,41 @@ def test_a_container_takes_signals_and_terminals_and_outlives_its_agent(new_clus
     user.run("cancel", job)
     user.finish(job)
     assert user.run("logs", job).endswith("bye\n")
+
+
+def test_a_container_is_in_its_jobs_network_and_ends_at_its_limit(tunnels, new_site, registry):  # noqa: F811
+    machine = new_site.add_host("machine")
+    cluster = Cluster(new_site.env, new_site.work)
+    start = cluster.start
+    cluster.start = lambda *words, **options: start(*machine.enter, *words, **options)
+    serve = [*machine.enter, "docker-registry", "serve", registry.directory / "config.yml"]
+    copy = subprocess.Popen(serve, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        connect = f": </dev/tcp/127.0.0.1/{registry.port}"
+        wait_until(lambda: cluster.execute("bash", "-c", connect).returncode == 0)
+        up(cluster, registry, 2)
+        cluster.admin("config set network.enforce=true")
+        name = "grep -o job-$LATTICE_ALLOC_ID /etc/hosts | head -1"
+        look = f"sh -c 'echo $({MARK}; ls /sys/class/net; {name})'"
+        command = f"{look}; lattice launch -N2 {look}; lattice launch -N1 --image=app:v1 {look}"
+        found = lines_of(cluster, command, "-N2", "--image=other:v1")
+        assert found == ["other eth0 lo job-1"] * 3 + ["app eth0 lo job-1"]
+        job = cluster.finish(cluster.submit_sh("sleep 1000", "--image=other:v1", "--walltime=1s"))
+        assert job["reason"] == "walltime_exceeded"
+    finally:
+        cluster.down()
+        copy.kill()
+        copy.wait()
+
+
+def test_a_container_writes_output_to_a_staging_dir_under_run(new_cluster, registry, s3):
+    with tempfile.TemporaryDirectory(dir="/run") as staging:
+        os.chmod(staging, 0o711)
+        up(new_cluster, registry, more=s3.settings | {"staging.dir": staging})
+        new_cluster.env |= s3.env
+        words = ["--image=other:v1", f"--data-output={s3.url('out')}"]
+        lines_of(new_cluster, f"{MARK} >$LATTICE_OUTPUT_DIR/mark", *words)
+    assert s3.get("out/mark") == b"other\n"
 
 
 def processes_with(variable):
