@@ -214,8 +214,8 @@ static lattice_status on_message(struct lattice__call *call, void *received, lat
     const PB(AgentMessage) *message = received;
     struct lattice__proposer proposer = lattice__control_proposer(session->server);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, REPORT))
-        return lattice__report_propose(session->server->state, &proposer, session->node,
-                                       message->report, error);
+        TRY(lattice__report_propose(session->server->state, &proposer, session->node,
+                                    message->report, error));
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, STEP_READY))
         return lattice__launch_on_ready(session, message->step_ready, error);
     if (message->kind_case == PB_KIND(AGENT_MESSAGE, STEP_REPORT))
