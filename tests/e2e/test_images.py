@@ -228,6 +228,7 @@ def test_layers_are_applied_within_their_root(new_cluster, registry):
         entry("su", "su", mode=0o6700),
         entry("null", type=tarfile.CHRTYPE, devmajor=1, devminor=3),
         entry("café", "é", mode=0o600),
+        link("thé", "café"),
         folder("tmp", 0o1777),
         link("lib", "/usr"),
         link("out", str(outside)),
@@ -260,7 +261,7 @@ def test_layers_are_applied_within_their_root(new_cluster, registry):
         **{"hard": "old", "usr/x": "old", "opaque/sub/new": "", "su": "su", "café": "é"},
     }
     modes = [(root / name).stat().st_mode & 0o7777 for name in ("su", "café", "tmp")]
-    assert modes == [0o755, 0o644, 0o755]
+    assert modes == [0o755, 0o644, 0o755] and os.readlink(root / "thé") == "café"
     assert [(each.name, each.read_text()) for each in outside.iterdir()] == [("kept", "kept")]
 
     steal = entry("stolen", type=tarfile.LNKTYPE, linkname="out/kept")

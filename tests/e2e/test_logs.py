@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import signal
+import sys
 from datetime import datetime
 from pathlib import Path
 
@@ -52,8 +53,28 @@ def test_one_file_has_both_streams_in_order_and_the_record_tells_them_apart(one)
     if shutil.which("zstd"):
         assert one.execute("zstd", "-dc", *chunks(one, job)).stdout == whole
     chunk = chunks(one, job)[0]
-    chunk.write_bytes(chunk.read_bytes()[:-9])
+    packed = chunk.read_bytes()
+    chunk.write_bytes(packed[:8] + b"\2" + packed[9:])
+    assert "it has format 2" in one.refused("logs", job)
+    chunk.write_bytes(packed[:-9])
     assert "its chunk is damaged" in one.run("logs", job)
+
+
+def test_no_byte_is_lost_when_a_job_widens_its_pipes_or_writes_through_their_names(one):
+    program = """if True:
+        import fcntl, os
+        again = os.open("/dev/stdout", os.O_WRONLY | os.O_TRUNC)
+        data = open("data", "rb").read()
+        for at in range(0, len(data), 200000):
+            fcntl.fcntl(1, fcntl.F_SETPIPE_SZ, 1 << 19)
+            os.write(again, data[at : at + 63000])
+            os.write(1, data[at + 63000 : at + 200000])
+    """
+    data = os.urandom(3000000)
+    (one.work / "data").write_bytes(data)
+    job = one.submit("--wait", "--output-file=wide", "--", sys.executable, "-c", program)
+    assert (one.work / "wide").read_bytes() == data
+    assert one.run("logs", job, "--stored", text=False) == data
 
 
 def test_a_period_selects_lines_and_a_follower_misses_none_across_restarts(cluster):
@@ -96,9 +117,19 @@ def test_the_record_has_every_attempt_step_and_replica(cluster):
     assert cluster.run("logs", job, "--stored", "--tail", 1) == "on n2\n"
     assert cluster.run("logs", job, "--node", "n1") == "on n1\n"
 
-    ranks = "lattice launch -n 2 -- sh -c 'echo out; echo $LATTICE_NODE >&2'"
-    job = cluster.submit_sh(ranks, "--nodes=2", "--wait")
+    rank = "seq -f $LATTICE_NODE-%g 3000; echo $LATTICE_NODE >&2"
+    hidden = "lattice launch -n 2 -- echo piped | wc -c"
+    script = f"echo first; lattice launch -n 2 -- sh -c '{rank}'; {hidden}"
+    job = cluster.submit_sh(script, "--nodes=2", "--wait", "--output-file=out")
+    assert cluster.run("logs", job, "--stored") == cluster.read("out")
     assert sorted(cluster.run("logs", job, "--stderr").split()) == ["n1", "n2"]
+    wait_until_sealed(cluster)
+    lines = {node: [f"{node}-{n}" for n in range(1, 3001)] for node in ("n1", "n2")}
+    for node, own in (("n1", ["first", *lines["n1"], "12"]), ("n2", lines["n2"])):
+        seen = cluster.run("logs", job, "--node", node).split()
+        assert [line for line in seen if line != node] == own and seen.count(node) == 1
+    last = stamped(cluster.run("logs", job, "--node=n2", "--stderr", "-t", "--tail=1"))
+    assert [line[1:] for line in last] == [["n2", "stderr", "n2"]]
 
     reactive = [
         "--reactive",
@@ -179,12 +210,23 @@ def test_a_full_disk_fails_the_job_and_its_record_has_the_output_for_its_owner_a
     try:
         small.chmod(0o1777)
         user = one.up("--nodes", 1).on_socket(**as_user("nobody"))
-        job = user.finish(user.submit_sh("seq 20000", "--output-file=small/out"))
+        (small / "ballast").write_bytes(bytes(8192))
+        script = f"seq 20000; {until_exists('go')}; echo last"
+        job_id = user.submit_sh(script, "--output-file=small/out")
+        wait_until(lambda: "incomplete: No space left" in user.run("status", job_id))
+        wait_until(lambda: "20000\n" in user.run("logs", job_id, "--stored"))
+        (small / "ballast").unlink()
+        one.write("go", "")
+        job = user.finish(job_id)
+        assert one.read("small/out").endswith(" bytes here: No space left on device\nlast\n")
     finally:
         one.execute("umount", "-l", small)
     assert job["state"] == "Failed" and "No space left" in job["message"]
     lines = user.run("logs", job["id"], "--stored")
-    assert re.sub(r"\n?lattice: cannot write.*\n", "", lines).endswith(numbers(10000, 20000))
+    assert "".join(re.split(r"lattice: cannot write.*", lines)).replace("\n", "") == (
+        numbers(1, 20000).replace("\n", "") + "last"
+    )
+    assert "lattice: cannot write" in lines and lines.count("\n") in (20002, 20003)
     stranger = one.on_socket(**as_user("daemon"))
     assert "another user" in stranger.refused("logs", job["id"], "--stored")
     assert stranger.execute("ls", one.dir / "n1/logs").returncode

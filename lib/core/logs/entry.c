@@ -12,6 +12,7 @@ void lattice__log_header_write(const struct lattice__log_entry *entry,
     uint32_t rest = htole32((uint32_t)entry->size << 8 | entry->stream);
     memcpy(header, &time_us, sizeof(time_us));
     memcpy(header + sizeof(time_us), &rest, sizeof(rest));
+    header[LATTICE__LOG_HEADER_BYTES - 1] = (unsigned char)entry->origin_size;
 }
 
 bool lattice__log_header_read(const void *header, struct lattice__log_entry *entry)
@@ -27,6 +28,7 @@ bool lattice__log_header_read(const void *header, struct lattice__log_entry *ent
     entry->time_us = le64toh(time_us);
     entry->stream = (enum lattice__log_stream)stream;
     entry->size = size;
+    entry->origin_size = ((const unsigned char *)header)[LATTICE__LOG_HEADER_BYTES - 1];
     return true;
 }
 
@@ -36,6 +38,8 @@ void lattice__log_entry_append(struct lattice__buffer *entries,
     unsigned char header[LATTICE__LOG_HEADER_BYTES];
     lattice__log_header_write(entry, header);
     lattice__buffer_append(entries, header, sizeof(header));
+    if (entry->origin_size)
+        lattice__buffer_append(entries, entry->origin, entry->origin_size);
     lattice__buffer_append(entries, entry->text, entry->size);
 }
 
@@ -44,11 +48,21 @@ bool lattice__log_entry_next(const struct lattice__buffer *entries, size_t *at,
 {
     size_t left = entries->size - *at;
     if (left < LATTICE__LOG_HEADER_BYTES || !lattice__log_header_read(entries->data + *at, entry) ||
-        entry->size > left - LATTICE__LOG_HEADER_BYTES)
+        lattice__log_entry_get_stored_size(entry) > left)
         return false;
-    entry->text = entries->data + *at + LATTICE__LOG_HEADER_BYTES;
-    *at += LATTICE__LOG_HEADER_BYTES + entry->size;
+    entry->origin = entries->data + *at + LATTICE__LOG_HEADER_BYTES;
+    entry->text = entry->origin + entry->origin_size;
+    *at += lattice__log_entry_get_stored_size(entry);
     return true;
+}
+
+bool lattice__log_entry_is_from(const struct lattice__log_entry *entry, const char *recorder,
+                                const char *node)
+{
+    if (!entry->origin_size)
+        return strcmp(recorder, node) == 0;
+    return strlen(node) == entry->origin_size &&
+           memcmp(node, entry->origin, entry->origin_size) == 0;
 }
 
 size_t lattice__log_entry_count_newlines(const struct lattice__log_entry *entry)

@@ -1,5 +1,5 @@
-/* The record of a job's output is a run of entries. Each has eight bytes of time, one of stream and
- * three of size, little-endian, and then its text. */
+/* The record of a job's output is a run of entries. Each has eight bytes of time, one of stream,
+ * three of size and one of its origin's size, little-endian, and then its origin and its text. */
 #ifndef LATTICE_CORE_LOGS_ENTRY_H
 #define LATTICE_CORE_LOGS_ENTRY_H
 
@@ -8,7 +8,9 @@
 #include "base/buffer.h"
 
 enum {
-    LATTICE__LOG_HEADER_BYTES = 12,
+    LATTICE__LOG_FORMAT_VERSION = 1, /* The first byte of a segment, and of a chunk's index. */
+    LATTICE__LOG_HEADER_BYTES = 13,
+    LATTICE__LONGEST_LOG_ORIGIN = UINT8_MAX,
     LATTICE__LONGEST_LOG_TEXT = 64 << 10,
     LATTICE__LOG_SEGMENT_BYTES = 4 << 20, /* No segment or chunk holds more, with its headers. */
 };
@@ -26,11 +28,18 @@ struct lattice__log_entry {
     enum lattice__log_stream stream;
     const char *text;
     size_t size;
+    const char *origin; /* The node of the rank that wrote it. It has no terminator. */
+    size_t origin_size; /* 0 for what was written where it was recorded. */
 };
+
+static inline size_t lattice__log_entry_get_stored_size(const struct lattice__log_entry *entry)
+{
+    return LATTICE__LOG_HEADER_BYTES + entry->origin_size + entry->size;
+}
 
 void lattice__log_header_write(const struct lattice__log_entry *entry,
                                unsigned char header[LATTICE__LOG_HEADER_BYTES]);
-/* Leaves `text` alone. False if no entry has such a header. */
+/* Leaves `text` and `origin` alone. False if no entry has such a header. */
 bool lattice__log_header_read(const void *header, struct lattice__log_entry *entry);
 
 void lattice__log_entry_append(struct lattice__buffer *entries,
@@ -38,6 +47,9 @@ void lattice__log_entry_append(struct lattice__buffer *entries,
 /* Reads the entry at `*at`, and moves past it. False at the end, or where one is cut short. */
 bool lattice__log_entry_next(const struct lattice__buffer *entries, size_t *at,
                              struct lattice__log_entry *entry);
+/* `recorder` is the node whose record has the entry. */
+bool lattice__log_entry_is_from(const struct lattice__log_entry *entry, const char *recorder,
+                                const char *node);
 size_t lattice__log_entry_count_newlines(const struct lattice__log_entry *entry);
 
 struct lattice__log_time {

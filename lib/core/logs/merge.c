@@ -1,5 +1,6 @@
 #include "core/logs/merge.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static const char *const stream_names[] = {
@@ -29,24 +30,31 @@ static struct lattice__log_lane *find_earliest(struct lattice__log_lane *const *
 
 /* A stamp, or a notice, must not land in the middle of somebody else's line. */
 static bool needs_new_line(const struct lattice__log_merge *merge,
-                           const struct lattice__log_lane *lane, enum lattice__log_stream stream)
+                           const struct lattice__log_lane *lane,
+                           const struct lattice__log_entry *entry)
 {
     if (!merge->open_lane)
         return false;
-    return stream == LATTICE__LOG_NOTICE ||
-           (merge->has_timestamps && (merge->open_lane != lane || merge->open_stream != stream));
+    return entry->stream == LATTICE__LOG_NOTICE ||
+           (merge->has_timestamps &&
+            (merge->open_lane != lane || merge->open_stream != entry->stream ||
+             !lattice__log_entry_is_from(entry, lane->node, merge->open_node)));
 }
 
 static void add_entry(struct lattice__log_merge *merge, const struct lattice__log_lane *lane,
                       const struct lattice__log_entry *entry, struct lattice__buffer *text)
 {
-    if (needs_new_line(merge, lane, entry->stream)) {
+    if (needs_new_line(merge, lane, entry)) {
         lattice__buffer_append_text(text, "\n");
         merge->open_lane = NULL;
     }
     struct lattice__log_time time = { "" };
-    if (merge->has_timestamps)
+    if (merge->has_timestamps) {
         time = lattice__log_time(entry->time_us);
+        snprintf(merge->open_node, sizeof(merge->open_node), "%.*s",
+                 entry->origin_size ? (int)entry->origin_size : LATTICE__LONGEST_LOG_ORIGIN,
+                 entry->origin_size ? entry->origin : lane->node);
+    }
     for (size_t at = 0, size; at < entry->size; at += size) {
         bool goes_by_lines = merge->has_timestamps || merge->lines_to_skip;
         const char *start = entry->text + at;
@@ -57,7 +65,7 @@ static void add_entry(struct lattice__log_merge *merge, const struct lattice__lo
             continue;
         }
         if (merge->has_timestamps && !merge->open_lane)
-            lattice__buffer_format(text, "%s %s %s ", time.text, lane->node,
+            lattice__buffer_format(text, "%s %s %s ", time.text, merge->open_node,
                                    stream_names[entry->stream]);
         lattice__buffer_append(text, start, size);
         merge->open_lane = start[size - 1] == '\n' ? NULL : lane;

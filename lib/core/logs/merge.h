@@ -15,9 +15,10 @@ struct lattice__log_lane {
 struct lattice__log_merge {
     bool has_timestamps;
     uint64_t lines_to_skip;
-    uint64_t time_us;                          /* Of the last entry that was taken. */
-    const struct lattice__log_lane *open_lane; /* Whose line is unfinished, or NULL, */
-    enum lattice__log_stream open_stream;      /* and on which stream. */
+    uint64_t time_us;                                /* Of the last entry that was taken. */
+    const struct lattice__log_lane *open_lane;       /* Whose line is unfinished, or NULL, */
+    enum lattice__log_stream open_stream;            /* on which stream, */
+    char open_node[LATTICE__LONGEST_LOG_ORIGIN + 1]; /* and from where. */
 };
 
 static inline bool lattice__log_lane_is_empty(const struct lattice__log_lane *lane)

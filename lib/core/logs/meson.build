@@ -1,1 +1,1 @@
-service_sources += files('entry.c', 'merge.c', 'name.c')
+service_sources += files('entry.c', 'merge.c', 'name.c', 'parcel.c')

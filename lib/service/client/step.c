@@ -19,14 +19,15 @@ struct lattice__queued_event {
     struct lattice__list link;
     lattice_step_event event;
     uint64_t sequence;
-    char data[];
+    size_t node_size;
+    char data[]; /* The event's, and then the name of its rank's node. Each has a terminator. */
 };
 
 static void drop_event(lattice_step *step, struct lattice__queued_event *queued)
 {
     if (!queued)
         return;
-    step->event_bytes -= sizeof(*queued) + queued->event.size;
+    step->event_bytes -= sizeof(*queued) + queued->event.size + queued->node_size;
     lattice__list_remove(&queued->link);
     lattice_free(queued);
 }
@@ -43,13 +44,15 @@ void lattice__step_fail(lattice_step *step, const lattice_error *failure)
         *status = LATTICE_ERR_UNAVAILABLE;
 }
 
-void lattice__step_queue(lattice_step *step, lattice_step_event event, uint64_t sequence)
+static void queue_from(lattice_step *step, lattice_step_event event, const char *node,
+                       uint64_t sequence)
 {
     if (step->is_over)
         return;
+    size_t node_size = strlen(node);
     bool is_flooded = step->event_bytes > MOST_EVENT_BYTES;
     struct lattice__queued_event *queued =
-        is_flooded ? NULL : lattice__calloc(1, sizeof(*queued) + event.size + 1);
+        is_flooded ? NULL : lattice__calloc(1, sizeof(*queued) + event.size + node_size + 2);
     if (!queued) {
         lattice_error failure;
         lattice__describe(&failure, is_flooded ? LATTICE_ERR_CORRUPT : LATTICE_ERR_NOMEM, "",
@@ -59,6 +62,8 @@ void lattice__step_queue(lattice_step *step, lattice_step_event event, uint64_t 
     }
     if (event.size)
         memcpy(queued->data, event.data, event.size);
+    memcpy(queued->data + event.size + 1, node, node_size + 1);
+    queued->node_size = node_size;
     event.data = queued->data;
     if (event.kind != LATTICE_STEP_OUTPUT && event.kind != LATTICE_STEP_ERROR_OUTPUT &&
         event.kind != LATTICE_STEP_ENDED)
@@ -66,9 +71,19 @@ void lattice__step_queue(lattice_step *step, lattice_step_event event, uint64_t 
     event.step = step->link.launched ? step->link.launched->step->number : 0;
     queued->event = event;
     queued->sequence = sequence;
-    step->event_bytes += sizeof(*queued) + event.size;
+    step->event_bytes += sizeof(*queued) + event.size + node_size;
     lattice__list_append(&step->events, &queued->link);
     step->is_over = event.kind == LATTICE_STEP_ENDED;
+}
+
+void lattice__step_queue(lattice_step *step, lattice_step_event event, uint64_t sequence)
+{
+    queue_from(step, event, "", sequence);
+}
+
+const char *lattice__step_get_lent_node(const lattice_step *step)
+{
+    return step->lent->data + step->lent->event.size + 1;
 }
 
 static void queue_text(lattice_step *step, lattice_step_event event, const char *text,
@@ -141,7 +156,7 @@ void lattice__step_receive(lattice_step *step, const PB(StepOutput) *output)
         lattice_step_event event = { is_error ? LATTICE_STEP_ERROR_OUTPUT : LATTICE_STEP_OUTPUT,
                                      .data = (const char *)data.data, .size = data.len,
                                      .rank = (int32_t)output->rank };
-        lattice__step_queue(step, event, output->sequence);
+        queue_from(step, event, output->node, output->sequence);
     } else if (output->sequence) {
         /* A later release's kind is acknowledged in its turn. */
         lattice__step_queue(step, (lattice_step_event){ LATTICE_STEP_OUTPUT }, output->sequence);

@@ -49,6 +49,8 @@ struct lattice_step {
 
 /* Copies `event`. `sequence` is acknowledged once the caller is done with it. */
 void lattice__step_queue(lattice_step *step, lattice_step_event event, uint64_t sequence);
+/* Where the output of the last lattice_step_next_event() was written. It may be empty. */
+const char *lattice__step_get_lent_node(const lattice_step *step);
 void lattice__step_notice(lattice_step *step, const char *format, ...) PRINTF_LIKE(2, 3);
 /* For each message but `attached`. */
 void lattice__step_receive(lattice_step *step, const PB(StepOutput) *output);

@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/logs/parcel.h"
 #include "service/client/step.h"
 #include "system/os/clock.h"
 
@@ -26,6 +27,8 @@ struct stream {
     int fd;     /* The caller's, or -1. */
     int own_fd; /* The same pipe or terminal, opened again to be non-blocking; or -1. */
     bool is_socket, is_terminal, may_block;
+    bool takes_parcels; /* It leads to a job's supervisor. */
+    struct lattice__parcel_key key;
 };
 
 struct lattice__step_streams {
@@ -54,12 +57,17 @@ static struct stream stream_open(int fd, int access)
     stream.may_block = stream.is_terminal || S_ISFIFO(status.st_mode);
     /* Opening a pty's master again would make a new one. */
     bool is_master = stream.is_terminal && ioctl(fd, TIOCGPTN, &(unsigned){ 0 }) == 0;
-    int mode = fcntl(fd, F_GETFL) & O_ACCMODE;
+    int flags = fcntl(fd, F_GETFL), mode = flags & O_ACCMODE;
     if (stream.may_block && !is_master && (mode == access || mode == O_RDWR)) {
         char path[32];
         snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
         stream.own_fd = open(path, access | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     }
+    /* A pipe that keeps writes apart does so only for a descriptor that asks. */
+    if (stream.own_fd >= 0 && flags & O_DIRECT)
+        fcntl(stream.own_fd, F_SETFL, O_NONBLOCK | O_DIRECT);
+    stream.takes_parcels = S_ISFIFO(status.st_mode) && status.st_mode & LATTICE__TAKES_PARCELS;
+    stream.key = lattice__parcel_key(status.st_ino);
     return stream;
 }
 
@@ -74,6 +82,17 @@ static ssize_t stream_write(const struct stream *stream, const char *data, size_
         return write(stream->fd, data, LESSER(size, PIPE_BUF));
     errno = EAGAIN;
     return -1;
+}
+
+/* Like write(). */
+static ssize_t stream_write_from(const struct stream *stream, const char *node, const char *data,
+                                 size_t size)
+{
+    if (!stream->takes_parcels)
+        return stream_write(stream, data, size);
+    struct lattice__parcel parcel;
+    lattice__parcel_wrap(&stream->key, node, data, size, &parcel);
+    return stream_write(stream, parcel.bytes, parcel.size) < 0 ? -1 : (ssize_t)parcel.text_size;
 }
 
 static ssize_t stream_read(const struct stream *stream, char *data, size_t size)
@@ -180,8 +199,9 @@ static int write_event(lattice_step *step)
     struct lattice__step_streams *streams = step->streams;
     const lattice_step_event *event = streams->writing;
     while (streams->written < event->size && !step->is_hanging_up) {
-        ssize_t count = stream_write(stream_for(step, event), event->data + streams->written,
-                                     event->size - streams->written);
+        ssize_t count =
+            stream_write_from(stream_for(step, event), lattice__step_get_lent_node(step),
+                              event->data + streams->written, event->size - streams->written);
         if (count < 0)
             return errno == EINTR ? EAGAIN : errno;
         streams->written += (size_t)count;

@@ -74,13 +74,16 @@ static int file_for(const struct lattice__runner *runner, const PB(StepOutput) *
 
 static void show(struct lattice__runner *runner, PB(StepOutput) output)
 {
-    const PB(StepSpec) *spec = runner->plan->spec;
+    const PB(StepPlan) *plan = runner->plan;
+    const PB(StepSpec) *spec = plan->spec;
     if (output.kind_case != PB_KIND(STEP_OUTPUT, NOTICE) && !(spec->terminal && output.rank == 0)) {
         bool is_error = output.kind_case == PB_KIND(STEP_OUTPUT, ERROR_DATA);
         output.kind_case = lattice__streams_get_clients(spec, is_error) == STDERR_FILENO
                                ? PB_KIND(STEP_OUTPUT, ERROR_DATA)
                                : PB_KIND(STEP_OUTPUT, DATA);
     }
+    if (output.kind_case != PB_KIND(STEP_OUTPUT, NOTICE) && output.rank < plan->n_rank_nodes)
+        output.node = plan->nodes[plan->rank_nodes[output.rank]]->name;
     lattice__viewer_add(runner, &output);
 }
 

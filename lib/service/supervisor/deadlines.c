@@ -11,6 +11,12 @@ void lattice__supervisor_stop(struct lattice__supervisor *supervisor, PB(Outcome
 {
     if (!supervisor->outcome.kind)
         supervisor->outcome.kind = kind;
+    /* One that has exited by itself would still be waiting in its last write. */
+    uint64_t output_due_ms =
+        kind == PB_ENUM(OUTCOME_KIND, EXITED) ? supervisor->limit_at_ms : lattice__monotonic_ms();
+    if (output_due_ms < NEVER - LAST_OUTPUT_MS)
+        supervisor->abandon_output_at_ms =
+            LESSER(supervisor->abandon_output_at_ms, output_due_ms + LAST_OUTPUT_MS);
     /* For the agent, which would take a step that has to be killed for one that crashed. */
     if (supervisor->kill_at_ms == NEVER && supervisor->steps.count)
         lattice__attempt_mark_stopping(supervisor->job.directory);

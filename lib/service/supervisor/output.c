@@ -1,4 +1,5 @@
 #include "service/supervisor/supervisor.h"
+#include "system/os/clock.h"
 #include "system/runtime/job_streams.h"
 
 ssize_t lattice__supervisor_receive_report(struct lattice__supervisor *supervisor,
@@ -42,14 +43,18 @@ void lattice__supervisor_note(struct lattice__supervisor *supervisor, const char
         supervisor->has_children |= lattice__job_note(job, note);
 }
 
-void lattice__supervisor_finish_output(struct lattice__supervisor *supervisor)
+bool lattice__supervisor_finish_output(struct lattice__supervisor *supervisor)
 {
     lattice_error error;
     if (!supervisor->tap || lattice__tap_finish(supervisor->tap, &error) == LATTICE_OK)
-        return;
+        return true;
+    if (error.status == LATTICE_ERR_TIMEOUT &&
+        lattice__monotonic_ms() < supervisor->abandon_output_at_ms)
+        return false;
     set_message(supervisor, &error);
     /* The job's writes seemed to succeed, so it could not fail by itself as it would have. */
     PB(Outcome) *outcome = &supervisor->outcome;
     if (outcome->kind == PB_ENUM(OUTCOME_KIND, EXITED) && outcome->exit_code == 0)
         outcome->exit_code = 1;
+    return true;
 }

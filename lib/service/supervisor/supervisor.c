@@ -45,15 +45,19 @@ static void read_signal(struct lattice__supervisor *supervisor)
         lattice__supervisor_shut_down(supervisor, 0);
 }
 
-static void wait_for_news(struct lattice__supervisor *supervisor)
+static int get_timeout_ms(const struct lattice__supervisor *supervisor)
 {
-    struct pollfd *watched = supervisor->watched;
     uint64_t now_ms = lattice__monotonic_ms();
     uint64_t next_ms = LESSER(LESSER(supervisor->warn_at_ms, supervisor->unused_at_ms),
                               LESSER(supervisor->limit_at_ms, supervisor->kill_at_ms));
+    return next_ms > now_ms ? (int)LESSER(next_ms - now_ms, INT32_MAX) : 0;
+}
+
+static void wait_for_news(struct lattice__supervisor *supervisor, int timeout_ms)
+{
+    struct pollfd *watched = supervisor->watched;
     watched[LISTENER].events = lattice__supervisor_find_free_place(supervisor) ? POLLIN : 0;
-    if (poll(watched, WATCHED_COUNT,
-             next_ms > now_ms ? (int)LESSER(next_ms - now_ms, INT32_MAX) : 0) <= 0)
+    if (poll(watched, WATCHED_COUNT, timeout_ms) <= 0)
         return;
 
     if (watched[PREPARATION].revents)
@@ -98,15 +102,17 @@ lattice_status lattice_supervisor_run(const char *directory, int control_fd, lat
         .warn_at_ms = NEVER,
         .limit_at_ms = NEVER,
         .kill_at_ms = NEVER,
+        .abandon_output_at_ms = NEVER,
         .outcome = PB_INIT(OUTCOME),
     };
     for (int i = 0; i < WATCHED_COUNT; i++)
         supervisor.watched[i] = (struct pollfd){ i == LISTENER ? control_fd : -1, POLLIN };
     lattice__supervisor_begin(&supervisor);
     while (!is_over(&supervisor)) {
-        wait_for_news(&supervisor);
+        wait_for_news(&supervisor, get_timeout_ms(&supervisor));
         lattice__supervisor_keep_deadlines(&supervisor);
     }
-    lattice__supervisor_finish_output(&supervisor);
+    while (!lattice__supervisor_finish_output(&supervisor))
+        wait_for_news(&supervisor, 0);
     return lattice__supervisor_end(&supervisor, outcome_fd, error);
 }

@@ -12,7 +12,8 @@
 #define NEVER UINT64_MAX
 
 enum {
-    KILL_AGAIN_MS = 50
+    KILL_AGAIN_MS = 50,
+    LAST_OUTPUT_MS = 60000, /* For a job that was stopped, or is past its time limit. */
 };
 
 enum {
@@ -35,6 +36,7 @@ struct lattice__supervisor {
     pid_t first_pid; /* 0 once it has been reaped, and on a node that runs no script. */
     uint64_t start_ms, warn_at_ms, limit_at_ms, kill_at_ms;
     uint64_t unused_at_ms; /* When a session gives up waiting for its first step. */
+    uint64_t abandon_output_at_ms;
     bool has_children, has_warned, is_furnished, has_scratch;
     bool has_started; /* Its time counts from then, after the prologue and the mounts. */
     uint64_t walltime_seconds;
@@ -73,8 +75,9 @@ ssize_t lattice__supervisor_receive_report(struct lattice__supervisor *superviso
 void lattice__supervisor_on_output(struct lattice__supervisor *supervisor, struct pollfd *pipe);
 /* Adds a line of Lattice's to the job's standard error. */
 void lattice__supervisor_note(struct lattice__supervisor *supervisor, const char *note);
-/* Once no process is left: waits until the files and the record have the last bytes. */
-void lattice__supervisor_finish_output(struct lattice__supervisor *supervisor);
+/* Once no process is left: waits until the files and the record have the last bytes. False if a
+ * file system hangs, and it is to be called again. */
+bool lattice__supervisor_finish_output(struct lattice__supervisor *supervisor);
 
 /* requests.c: the control socket. */
 

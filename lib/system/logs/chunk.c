@@ -56,14 +56,14 @@ lattice_status lattice__log_chunk_pack(const struct lattice__buffer *entries,
     struct zstd zstd;
     TRY(lattice__library_load(&library, &zstd, error));
     OWNED(lattice__buffer_clear)
-    struct lattice__buffer headers = { 0 },
-                           text = { 0 }, index = { 0 };
+    struct lattice__buffer headers = { 0 }, text = { 0 }, index = { 0 };
     struct lattice__log_entry entry;
     for (size_t at = 0; lattice__log_entry_next(entries, &at, &entry);) {
-        lattice__buffer_append(&headers, entry.text - LATTICE__LOG_HEADER_BYTES,
-                               LATTICE__LOG_HEADER_BYTES);
+        lattice__buffer_append(&headers, entry.origin - LATTICE__LOG_HEADER_BYTES,
+                               LATTICE__LOG_HEADER_BYTES + entry.origin_size);
         lattice__buffer_append(&text, entry.text, entry.size);
     }
+    lattice__buffer_append(&index, &(unsigned char){ LATTICE__LOG_FORMAT_VERSION }, 1);
     if (!compress(&zstd, &headers, &index))
         return lattice__fail_nomem(error);
     struct skippable frame = { htole32(ZSTD_MAGIC_SKIPPABLE_START), htole32((uint32_t)index.size) };
@@ -75,6 +75,26 @@ lattice_status lattice__log_chunk_pack(const struct lattice__buffer *entries,
 static lattice_status fail_as_damaged(lattice_error *error)
 {
     return lattice__fail(error, LATTICE_ERR_CORRUPT, "", "the chunk is damaged");
+}
+
+static lattice_status check_version(char version, lattice_error *error)
+{
+    if (!version)
+        return fail_as_damaged(error);
+    if (version != LATTICE__LOG_FORMAT_VERSION)
+        return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Upgrade Lattice.",
+                             "it has format %u, and this release reads format %d",
+                             (unsigned char)version, LATTICE__LOG_FORMAT_VERSION);
+    return LATTICE_OK;
+}
+
+lattice_status lattice__log_segment_unpack(struct lattice__buffer *segment, lattice_error *error)
+{
+    if (!segment->size)
+        return LATTICE_OK;
+    TRY(check_version(*segment->data, error));
+    lattice__buffer_consume(segment, 1);
+    return LATTICE_OK;
 }
 
 static lattice_status expand(const struct zstd *zstd, const char *frame, size_t size,
@@ -101,18 +121,24 @@ lattice_status lattice__log_chunk_unpack(const struct lattice__buffer *chunk,
         return fail_as_damaged(error);
     memcpy(&frame, chunk->data, sizeof(frame));
     size_t index_size = le32toh(frame.size), rest = chunk->size - sizeof(frame);
-    if (le32toh(frame.mark) != ZSTD_MAGIC_SKIPPABLE_START || index_size > rest)
+    if (le32toh(frame.mark) != ZSTD_MAGIC_SKIPPABLE_START || !index_size || index_size > rest)
         return fail_as_damaged(error);
     const char *index = chunk->data + sizeof(frame);
     OWNED(lattice__buffer_clear) struct lattice__buffer headers = { 0 }, text = { 0 };
-    TRY(expand(&zstd, index, index_size, &headers, error));
+    TRY(check_version(*index, error));
+    TRY(expand(&zstd, index + 1, index_size - 1, &headers, error));
     TRY(expand(&zstd, index + index_size, rest - index_size, &text, error));
 
     size_t used = 0;
-    for (size_t at = 0; at + LATTICE__LOG_HEADER_BYTES <= headers.size;
-         at += LATTICE__LOG_HEADER_BYTES) {
-        struct lattice__log_entry entry = { .text = text.data + used };
+    for (size_t at = 0; at + LATTICE__LOG_HEADER_BYTES <= headers.size;) {
+        struct lattice__log_entry entry = {
+            .text = text.data + used,
+            .origin = headers.data + at + LATTICE__LOG_HEADER_BYTES,
+        };
         if (!lattice__log_header_read(headers.data + at, &entry) || entry.size > text.size - used)
+            return fail_as_damaged(error);
+        at += LATTICE__LOG_HEADER_BYTES + entry.origin_size;
+        if (at > headers.size)
             return fail_as_damaged(error);
         lattice__log_entry_append(entries, &entry);
         used += entry.size;

@@ -1,5 +1,5 @@
-/* A chunk is two zstd frames. The first is one that `zstd -d` skips, and holds the index: a frame
- * of the entries' headers. The second holds their text. */
+/* A chunk is two zstd frames. The first is one that `zstd -d` skips, and holds the index: the
+ * version, and a frame of the entries' headers and origins. The second holds their text. */
 #ifndef LATTICE_SYSTEM_LOGS_CHUNK_H
 #define LATTICE_SYSTEM_LOGS_CHUNK_H
 
@@ -17,5 +17,7 @@ lattice_status lattice__log_chunk_pack(const struct lattice__buffer *entries,
 /* Fails with CORRUPT. */
 lattice_status lattice__log_chunk_unpack(const struct lattice__buffer *chunk,
                                          struct lattice__buffer *entries, lattice_error *error);
+/* Leaves only its entries. Like the last, it fails with UNSUPPORTED for a later format. */
+lattice_status lattice__log_segment_unpack(struct lattice__buffer *segment, lattice_error *error);
 
 #endif

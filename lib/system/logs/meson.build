@@ -5,6 +5,7 @@ service_sources += files(
   'logger.c',
   'reader.c',
   'recorder.c',
+  'sink.c',
   'store.c',
   'tap.c',
   'upkeep.c',

@@ -138,9 +138,12 @@ static lattice_status load(struct reader *reader, size_t index, lattice_error *e
                                error));
     if (status == LATTICE_OK && file->kind <= LATTICE__LOG_MOVED)
         status = lattice__log_chunk_unpack(&chunk, &reader->entries, error);
+    if (file->kind == LATTICE__LOG_SEGMENT)
+        status = lattice__log_segment_unpack(&reader->entries, error);
     if (status == LATTICE_ERR_NOT_FOUND || status == LATTICE_ERR_CORRUPT) {
         lattice__buffer_truncate(&reader->entries, 0);
-        put_notice(reader, file->first_us, file->last_us,
+        put_notice(reader, file->first_us,
+                   file->kind == LATTICE__LOG_SEGMENT ? file->first_us : file->last_us,
                    status == LATTICE_ERR_CORRUPT ? "its chunk is damaged"
                                                  : "its chunk is no longer in S3");
         status = LATTICE_OK;
@@ -171,7 +174,12 @@ static bool may_have_entries(const struct reader *reader, size_t index)
 
 static bool is_wanted(const struct reader *reader, const struct lattice__log_entry *entry)
 {
-    return entry->size && reader->query->streams & 1U << entry->stream &&
+    const PB(LogQuery) *query = reader->query;
+    /* A notice is of a gap, which any node's output may have. */
+    if (*query->writer && entry->stream != LATTICE__LOG_NOTICE &&
+        !lattice__log_entry_is_from(entry, query->node, query->writer))
+        return false;
+    return entry->size && query->streams & 1U << entry->stream &&
            is_in_period(reader, entry->time_us, entry->time_us);
 }
 

@@ -64,16 +64,15 @@ static bool open_segment(struct lattice__recorder *recorder, uint64_t first_us)
     return true;
 }
 
-static bool fits(const struct lattice__recorder *recorder, size_t size)
+static bool fits(const struct lattice__recorder *recorder, size_t stored_size)
 {
-    return recorder->fd >= 0 &&
-           recorder->segment_bytes + LATTICE__LOG_HEADER_BYTES + size <= LATTICE__LOG_SEGMENT_BYTES;
+    return recorder->fd >= 0 && recorder->segment_bytes + stored_size <= LATTICE__LOG_SEGMENT_BYTES;
 }
 
-static bool write_entry(struct lattice__recorder *recorder, enum lattice__log_stream stream,
-                        const char *text, size_t size)
+static bool write_entry(struct lattice__recorder *recorder, struct lattice__log_entry entry)
 {
-    struct lattice__log_entry entry = { next_time_us(recorder), stream, text, size };
+    size_t size = lattice__log_entry_get_stored_size(&entry);
+    entry.time_us = next_time_us(recorder);
     if (!fits(recorder, size)) {
         close_segment(recorder);
         if (!open_segment(recorder, entry.time_us))
@@ -81,17 +80,22 @@ static bool write_entry(struct lattice__recorder *recorder, enum lattice__log_st
     }
     unsigned char header[LATTICE__LOG_HEADER_BYTES];
     lattice__log_header_write(&entry, header);
-    const struct iovec parts[] = { { header, sizeof(header) }, { (void *)text, size } };
+    unsigned char version = LATTICE__LOG_FORMAT_VERSION;
+    size_t version_size = recorder->segment_bytes ? 0 : sizeof(version);
+    const struct iovec parts[] = { { &version, version_size },
+                                   { header, sizeof(header) },
+                                   { (void *)entry.origin, entry.origin_size },
+                                   { (void *)entry.text, entry.size } };
     /* Readers ignore an entry that is cut short, and whatever follows it. */
-    if (writev(recorder->fd, parts, 2) != (ssize_t)(sizeof(header) + size)) {
+    if (writev(recorder->fd, parts, ARRAY_LENGTH(parts)) != (ssize_t)(version_size + size)) {
         close_segment(recorder);
         return false;
     }
     if (!recorder->segment_bytes)
         recorder->firsts_us[recorder->segment_count++ % LATTICE__MOST_SPOOLED_SEGMENTS] =
             entry.time_us;
-    recorder->segment_bytes += sizeof(header) + size;
-    recorder->kept_bytes += sizeof(header) + size;
+    recorder->segment_bytes += size;
+    recorder->kept_bytes += size;
     return true;
 }
 
@@ -99,7 +103,8 @@ static bool write_notice(struct lattice__recorder *recorder, const char *notice)
 {
     char line[LONGEST_NOTICE + 16];
     snprintf(line, sizeof(line), "lattice: %s\n", notice);
-    return write_entry(recorder, LATTICE__LOG_NOTICE, line, strlen(line));
+    return write_entry(recorder,
+                       (struct lattice__log_entry){ 0, LATTICE__LOG_NOTICE, line, strlen(line) });
 }
 
 void lattice__recorder_notify(struct lattice__recorder *recorder, const char *format, ...)
@@ -151,9 +156,9 @@ static bool is_disk_low(const struct lattice__recorder *recorder)
 }
 
 /* Gives the reason if it was not kept. */
-static const char *keep(struct lattice__recorder *recorder, enum lattice__log_stream stream,
-                        const char *text, size_t size)
+static const char *keep(struct lattice__recorder *recorder, const struct lattice__log_entry *entry)
 {
+    size_t size = lattice__log_entry_get_stored_size(entry);
     if (!recorder->is_full && recorder->kept_bytes + size > recorder->max_bytes) {
         recorder->is_full = true;
         tell_of_drops(recorder);
@@ -171,18 +176,17 @@ static const char *keep(struct lattice__recorder *recorder, enum lattice__log_st
         if (is_disk_low(recorder))
             return "the node's disk was nearly full";
     }
-    return tell_of_drops(recorder) && write_entry(recorder, stream, text, size)
+    return tell_of_drops(recorder) && write_entry(recorder, *entry)
                ? NULL
                : "the node's disk could not be written";
 }
 
-void lattice__recorder_add(struct lattice__recorder *recorder, enum lattice__log_stream stream,
-                           const char *text, size_t size)
+void lattice__recorder_add(struct lattice__recorder *recorder, struct lattice__log_entry entry)
 {
-    const char *reason = keep(recorder, stream, text, size);
+    const char *reason = keep(recorder, &entry);
     if (!reason)
         return;
-    recorder->dropped_bytes += size;
+    recorder->dropped_bytes += entry.size;
     recorder->drop_reason = reason;
 }
 
@@ -197,6 +201,6 @@ int lattice__recorder_tend(struct lattice__recorder *recorder)
 void lattice__recorder_close(struct lattice__recorder *recorder)
 {
     tell_of_drops(recorder);
-    write_entry(recorder, LATTICE__LOG_END, "", 0);
+    write_entry(recorder, (struct lattice__log_entry){ .stream = LATTICE__LOG_END });
     close_segment(recorder);
 }

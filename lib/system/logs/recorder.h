@@ -25,8 +25,8 @@ struct lattice__recorder {
     const char *drop_reason;
 };
 
-void lattice__recorder_add(struct lattice__recorder *recorder, enum lattice__log_stream stream,
-                           const char *text, size_t size);
+/* It gives the entry its time. */
+void lattice__recorder_add(struct lattice__recorder *recorder, struct lattice__log_entry entry);
 /* A line of Lattice's own, which no limit holds back. */
 void lattice__recorder_notify(struct lattice__recorder *recorder, const char *format, ...)
     PRINTF_LIKE(2, 3);

@@ -7,38 +7,33 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/text.h"
-#include "system/logs/recorder.h"
+#include "core/logs/parcel.h"
+#include "system/logs/sink.h"
 
 enum {
     STREAM_COUNT = 2,
-    NOTES = STREAM_COUNT, /* Among the events. */
+    NOTES = STREAM_COUNT,         /* Among the events. */
+    ONE_FILE = 1 << STREAM_COUNT, /* In the packet, beside a bit for each stream. */
     MOST_DESCRIPTORS = 1 + 2 * STREAM_COUNT,
     MOST_LAST_EVENTS = 64, /* Something outside the job could write for ever. */
-    LAST_BYTES_SECONDS = 60,
-    STACK_BYTES = 256 << 10,
-};
-
-struct stream {
-    int pipe, file;
-    uint64_t lost_bytes; /* That the file lacks, */
-    int cause;           /* and why. */
+    STACK_BYTES = 512 << 10,
 };
 
 struct lattice__tap {
     const char *directory;
     const PB(Launch) *launch;
-    struct stream streams[STREAM_COUNT];
+    int pipes[STREAM_COUNT], files[STREAM_COUNT];
     int events;
     int notes[2]; /* A pipe to the thread, whose end also ends that. */
+    int cause;    /* From the thread: why a file is incomplete. */
     pthread_t thread;
-    bool has_thread;
+    bool is_one_file, has_thread;
 };
 
 union descriptors {
@@ -55,6 +50,7 @@ static bool replace_with_pipe(int stream, bool holds_one_write, int events, int 
     struct epoll_event event = { EPOLLIN | EPOLLET, { .u32 = (uint32_t)stream } };
     if (pipe2(ends, O_CLOEXEC | (holds_one_write ? O_DIRECT : 0)) != 0)
         return false;
+    fchmod(ends[0], 0600 | LATTICE__TAKES_PARCELS);
     handed[0] = ends[0];
     handed[1] = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     return handed[1] >= 0 && (!holds_one_write || fcntl(ends[0], F_SETPIPE_SZ, 1) > 0) &&
@@ -73,6 +69,7 @@ lattice_status lattice__tap_insert(int report_fd, lattice_error *error)
         return LATTICE_OK;
     bool is_one_file =
         tapped == 3 && files[0].st_dev == files[1].st_dev && files[0].st_ino == files[1].st_ino;
+    tapped |= is_one_file ? ONE_FILE : 0;
 
     int handed[MOST_DESCRIPTORS] = { epoll_create1(EPOLL_CLOEXEC) };
     size_t count = 1;
@@ -99,99 +96,83 @@ lattice_status lattice__tap_insert(int report_fd, lattice_error *error)
 
 /* The thread. It must not allocate, since the supervisor forks. */
 
-/* So that the user's quota holds, and root's reserve on a disk stays. The C library would change
- * every thread. The real id stays root's, which keeps the user's signals away. */
-static void act_as(uid_t user)
+struct source {
+    int pipe;
+    enum lattice__log_stream stream;
+    struct lattice__parcel_key key;
+    bool holds_one_write;
+};
+
+static struct source source_of(int pipe, enum lattice__log_stream stream, bool holds_one_write)
 {
-    syscall(SYS_setresuid, -1, user, -1);
+    struct stat status = { 0 };
+    fstat(pipe, &status);
+    return (struct source){ pipe, stream, lattice__parcel_key(status.st_ino), holds_one_write };
 }
 
-static void write_file(const struct lattice__tap *tap, struct stream *stream,
-                       struct lattice__recorder *recorder, const char *text, size_t size)
-{
-    bool is_root = getuid() == 0 && tap->launch->identity->uid != 0;
-    if (is_root)
-        act_as(tap->launch->identity->uid);
-    ssize_t written = 0;
-    while (size && (written = write(stream->file, text, size)) > 0) {
-        text += written;
-        size -= (size_t)written;
-    }
-    int cause = written < 0 ? errno : ENOSPC;
-    if (is_root)
-        act_as(0);
-    if (size && !stream->lost_bytes) {
-        stream->cause = cause;
-        lattice__recorder_notify(recorder, "cannot write the job's own file: %s",
-                                 strerrordesc_np(cause));
-    }
-    stream->lost_bytes += size;
-}
-
-static int count_waiting(int pipe)
+static size_t count_waiting(int pipe)
 {
     int bytes;
-    return ioctl(pipe, FIONREAD, &bytes) == 0 ? bytes : 0;
+    return ioctl(pipe, FIONREAD, &bytes) == 0 ? (size_t)bytes : 0;
 }
 
-/* False once nothing more can come. */
-static bool copy(struct lattice__tap *tap, uint32_t source, struct lattice__recorder *recorder)
+/* Gives the number of bytes that it has read. */
+static size_t copy_once(const struct source *source, char *bytes, size_t most,
+                        struct lattice__sink *sink)
 {
-    struct stream *stream = &tap->streams[source != 0];
-    int pipe = source == NOTES ? tap->notes[0] : stream->pipe;
-    char text[LATTICE__LONGEST_LOG_TEXT];
-    ssize_t size;
-    /* Whatever comes after a read gives another event, so only what was there has to be taken.
-     * Reading on could take a write ahead of an earlier one to the other pipe. */
-    int left = count_waiting(pipe);
-    do {
-        size = read(pipe, text, sizeof(text));
-        if (size <= 0)
-            return size < 0;
-        write_file(tap, stream, recorder, text, (size_t)size);
-        lattice__recorder_add(recorder, source ? LATTICE__LOG_ERROR : LATTICE__LOG_OUTPUT, text,
-                              (size_t)size);
-    } while ((left -= (int)size) > 0);
-    return true;
+    ssize_t got = read(source->pipe, bytes, most);
+    size_t size = (size_t)GREATER(got, 0);
+    for (size_t at = 0; at < size;) {
+        struct lattice__log_entry entry = { .stream = source->stream };
+        at += lattice__parcel_unwrap(&source->key, bytes + at, size - at, &entry);
+        lattice__sink_add(sink, entry);
+    }
+    return size;
 }
 
-static void prepare_recorder(const struct lattice__tap *tap, struct lattice__recorder *recorder)
+/* Whatever comes later gives another event, so this takes just what is there: more could be a write
+ * ahead of an earlier one to the other pipe. Less could cut a parcel, or lose the rest of a packet.
+ * False if there was nothing. */
+static bool copy(const struct source *source, struct lattice__sink *sink)
 {
-    const PB(LogPlan) *plan = tap->launch->log;
-    const char *name = strrchr(tap->directory, '/'), *dot = strrchr(tap->directory, '.');
-    uint64_t attempt = 0;
-    if (name && dot && lattice__text_to_number(dot + 1, &attempt) &&
-        lattice__log_job_parse(plan->job, &recorder->segment.job))
-        snprintf(recorder->store.text, sizeof(recorder->store.text), "%.*s/" LATTICE__LOG_STORE,
-                 (int)(name - tap->directory), tap->directory);
-    recorder->segment.attempt = (uint32_t)attempt;
-    recorder->max_bytes = plan->max_bytes;
-    recorder->spool_bytes = plan->spool_bytes;
+    char usual[LATTICE__LONGEST_LOG_TEXT];
+    size_t waiting = count_waiting(source->pipe), reads = 0;
+    char *wide = waiting > sizeof(usual) ? mmap(NULL, waiting, PROT_READ | PROT_WRITE,
+                                                MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                                         : MAP_FAILED;
+    for (size_t left = waiting, size = 1; left && size; left -= size, reads++)
+        size = wide != MAP_FAILED ? copy_once(source, wide, left, sink)
+                                  : copy_once(source, usual, LESSER(left, sizeof(usual)), sink);
+    if (wide != MAP_FAILED)
+        munmap(wide, waiting);
+    /* Some programs widen the pipe that they write to. */
+    if (source->holds_one_write && (reads > 1 || waiting > (size_t)getpagesize()))
+        fcntl(source->pipe, F_SETPIPE_SZ, 1);
+    return waiting > 0;
 }
 
 static void *run(void *userdata)
 {
     struct lattice__tap *tap = userdata;
-    struct lattice__recorder recorder = { .fd = -1 };
-    prepare_recorder(tap, &recorder);
+    const struct source sources[] = {
+        source_of(tap->pipes[0], LATTICE__LOG_OUTPUT, tap->is_one_file),
+        source_of(tap->pipes[1], LATTICE__LOG_ERROR, tap->is_one_file),
+        [NOTES] = source_of(tap->notes[0], LATTICE__LOG_ERROR, false),
+    };
+    struct lattice__sink sink;
+    lattice__sink_open(&sink, tap->directory, tap->launch, tap->files);
     bool is_ending = false;
     for (int last_events = 0; last_events < MOST_LAST_EVENTS; last_events += is_ending) {
         struct epoll_event event;
-        int count =
-            epoll_wait(tap->events, &event, 1, is_ending ? 0 : lattice__recorder_tend(&recorder));
+        int count = epoll_wait(tap->events, &event, 1, is_ending ? 0 : lattice__sink_tend(&sink));
         if (count == 0 && is_ending)
             break;
-        if (count == 1 && !copy(tap, event.data.u32, &recorder) && event.data.u32 == NOTES) {
+        if (count == 1 && !copy(&sources[event.data.u32], &sink) && event.data.u32 == NOTES) {
             epoll_ctl(tap->events, EPOLL_CTL_DEL, tap->notes[0], NULL);
             is_ending = true;
         }
     }
-    lattice__recorder_close(&recorder);
-    /* A network file system writes back now, and only now may find that there is no room. */
-    for (struct stream *stream = tap->streams; stream < tap->streams + STREAM_COUNT; stream++) {
-        if (stream->file >= 0 && close(stream->file) != 0 && !stream->cause)
-            stream->cause = errno;
-    }
+    tap->cause = lattice__sink_close(&sink);
     return NULL;
 }
 
@@ -214,10 +195,11 @@ ssize_t lattice__tap_receive(int report_fd, void *packet, size_t capacity, const
     int handed[MOST_DESCRIPTORS] = { -1, -1, -1, -1, -1 }, *next = handed + 1;
     memcpy(handed, CMSG_DATA(&space.header), space.header.cmsg_len - CMSG_LEN(0));
     struct lattice__tap made = { directory, launch, .events = handed[0] };
+    made.is_one_file = *(unsigned char *)packet & ONE_FILE;
     for (int i = 0; i < STREAM_COUNT; i++) {
         bool is_tapped = *(unsigned char *)packet & 1 << i;
-        made.streams[i] = (struct stream){ is_tapped ? next[0] : -1, is_tapped ? next[1] : -1 };
-        next += is_tapped ? 2 : 0;
+        made.pipes[i] = is_tapped ? *next++ : -1;
+        made.files[i] = is_tapped ? *next++ : -1;
     }
     *tap = lattice__arena_memdup(arena, &made, sizeof(made));
     return size;
@@ -225,7 +207,7 @@ ssize_t lattice__tap_receive(int report_fd, void *packet, size_t capacity, const
 
 int lattice__tap_get_pipe(const struct lattice__tap *tap, int stream)
 {
-    return tap->streams[stream].pipe;
+    return tap->pipes[stream];
 }
 
 lattice_status lattice__tap_start(struct lattice__tap *tap, lattice_error *error)
@@ -249,28 +231,28 @@ lattice_status lattice__tap_start(struct lattice__tap *tap, lattice_error *error
 
 bool lattice__tap_note(struct lattice__tap *tap, const char *note)
 {
-    return tap->streams[1].file >= 0 && lattice__tap_start(tap, NULL) == LATTICE_OK &&
+    return tap->files[1] >= 0 && lattice__tap_start(tap, NULL) == LATTICE_OK &&
            dprintf(tap->notes[1], "lattice: %s\n", note) > 0;
 }
 
 lattice_status lattice__tap_finish(struct lattice__tap *tap, lattice_error *error)
 {
     for (int i = 0; i < STREAM_COUNT; i++) {
-        if (count_waiting(tap->streams[i].pipe))
+        if (count_waiting(tap->pipes[i]))
             TRY(lattice__tap_start(tap, error));
     }
     if (!tap->has_thread)
         return LATTICE_OK;
-    close(tap->notes[1]);
+    if (tap->notes[1] >= 0)
+        close(lattice__move_fd(&tap->notes[1]));
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += LAST_BYTES_SECONDS;
+    deadline.tv_sec++;
     if (pthread_timedjoin_np(tap->thread, NULL, &deadline) != 0)
         return lattice__fail(error, LATTICE_ERR_TIMEOUT, "",
                              "its output file may lack its end, since the file system hangs");
-    const struct stream *streams = tap->streams;
-    int cause = streams[0].cause ? streams[0].cause : streams[1].cause;
-    if (cause)
-        return lattice__fail_errno(error, cause, "", "its output file is incomplete");
+    if (tap->cause)
+        return lattice__fail(error, LATTICE_ERR_SYSTEM, "", "its output file is incomplete: %s",
+                             strerrordesc_np(tap->cause));
     return LATTICE_OK;
 }

@@ -27,7 +27,8 @@ int lattice__tap_get_pipe(const struct lattice__tap *tap, int stream);
 lattice_status lattice__tap_start(struct lattice__tap *tap, lattice_error *error);
 /* Adds a line of Lattice's to the job's standard error. False if that does not pass the tap. */
 bool lattice__tap_note(struct lattice__tap *tap, const char *note);
-/* Once the job has no process left: waits for its last bytes. Fails if a file lacks some. */
+/* Once the job has no process left: waits for its last bytes. Fails if a file lacks some, or after
+ * a second with TIMEOUT, and may then be called again. */
 lattice_status lattice__tap_finish(struct lattice__tap *tap, lattice_error *error);
 
 #endif

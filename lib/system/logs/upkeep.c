@@ -74,7 +74,12 @@ static lattice_status seal_one(void *userdata, const char *name, lattice_error *
         return LATTICE_OK;
     OWNED(lattice__buffer_clear) struct lattice__buffer entries = { 0 };
     TRY(lattice__file_read(path.text, LATTICE__LARGEST_LOG_CHUNK_BYTES, &entries, error));
-    TRY(store_chunk(logger, file, &entries, error));
+    /* One of a later release waits for that. One that a power cut has zeroed has nothing. */
+    lattice_status status = lattice__log_segment_unpack(&entries, NULL);
+    if (status == LATTICE_ERR_UNSUPPORTED)
+        return LATTICE_OK;
+    if (status == LATTICE_OK)
+        TRY(store_chunk(logger, file, &entries, error));
     logger->page.has_more |= entries.size > LATTICE__LOG_SEGMENT_BYTES / 2;
     unlink(path.text);
     return LATTICE_OK;

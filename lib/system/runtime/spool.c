@@ -207,6 +207,19 @@ bool lattice__attempt_is_stopping(const char *directory)
     return access(lattice__path_join(directory, "stopping").text, F_OK) == 0;
 }
 
+void lattice__attempt_mark_unwritten(const char *directory, int cause)
+{
+    const char *text = strerrordesc_np(cause);
+    (void)!symlink(text ? text : "Unknown error", lattice__path_join(directory, "unwritten").text);
+}
+
+bool lattice__attempt_is_unwritten(const char *directory, char *cause, size_t capacity)
+{
+    ssize_t size = readlink(lattice__path_join(directory, "unwritten").text, cause, capacity - 1);
+    cause[GREATER(size, 0)] = '\0';
+    return size > 0;
+}
+
 int lattice__control_listen(const char *directory)
 {
     struct lattice__path path = lattice__path_join(directory, "control");

@@ -6,6 +6,7 @@
  *     coverage how its GPUs have been probed
  *     script, token   for the job
  *     stopping empty; made once the supervisor has begun to stop a job that has steps
+ *     unwritten  a link, if the job's output file could not be written; its text says why
  *     step-N   the socket of a lattice-step
  *     step-N.end or, if it is not the step's root, step-N.why: its StepEnd */
 #ifndef LATTICE_SYSTEM_RUNTIME_SPOOL_H
@@ -61,6 +62,10 @@ void lattice__outcome_sync(const char *directory);
 
 void lattice__attempt_mark_stopping(const char *directory);
 bool lattice__attempt_is_stopping(const char *directory);
+/* `cause` is an errno value. This allocates nothing, and takes no block of a disk that is full. */
+void lattice__attempt_mark_unwritten(const char *directory, int cause);
+/* Copies the text of that cause, if there is one. */
+bool lattice__attempt_is_unwritten(const char *directory, char *cause, size_t capacity);
 
 /* These return a descriptor, or -1 with errno set. */
 int lattice__control_listen(const char *directory);

@@ -3,9 +3,11 @@
 #include "service/agent/logs/logs.h"
 #include "system/logs/store.h"
 #include "system/os/clock.h"
+#include "system/runtime/spool.h"
 
 enum {
     LOOK_MS = 500,
+    REPORT_MS = 1000,
     RETRY_MS = 2000,
     LONGEST_SURVEY_GAP_MS = DAY_MS / 24,
     REMINDER_MS = DAY_MS / 24,
@@ -28,6 +30,7 @@ struct lattice__agent_log {
     uint64_t retention_ms; /* 0 until the server has said. */
     uint64_t stored_bytes; /* At least as much as there is. */
     uint64_t survey_ms;    /* When the next is due. */
+    uint64_t report_ms;
 };
 
 lattice_status lattice__log_task_start(struct lattice__agent *agent, PB(LoggerTask) task,
@@ -71,6 +74,22 @@ static void start(struct lane *lane, PB(LoggerTask) task)
         note_failure(lane, &error);
 }
 
+/* Again and again, so that no new leader has to be told. */
+static void report_unwritten_files(struct lattice__agent *agent)
+{
+    FOR_EACH_ATTEMPT (attempt, agent) {
+        char cause[100];
+        if (attempt->control < 0 ||
+            !lattice__attempt_is_unwritten(attempt->directory, cause, sizeof(cause)))
+            continue;
+        PB(LogReport) report = PB_INIT(LOG_REPORT);
+        report.allocation = attempt->duty.allocation;
+        report.attempt = attempt->duty.attempt;
+        report.cause = cause;
+        lattice__link_send(agent, &PB_TO_SERVER(LOG_REPORT, .log_report = &report));
+    }
+}
+
 static void look(void *userdata)
 {
     struct lattice__agent *agent = userdata;
@@ -87,6 +106,11 @@ static void look(void *userdata)
         start(&log->keeper, PB_ENUM(LOGGER_TASK, SEAL));
     if (!log->shipper.errand.watch && has_mail)
         start(&log->shipper, PB_ENUM(LOGGER_TASK, SHIP));
+
+    if (now_ms >= log->report_ms) {
+        log->report_ms = now_ms + REPORT_MS;
+        report_unwritten_files(agent);
+    }
 
     log->is_look_due = false;
     if (needs_survey || has_mail || !lattice__list_is_empty(&agent->roster.duties) ||

@@ -16,6 +16,7 @@ struct lattice__leader_logs {
     uint64_t retention_ms; /* As the agents know it. */
     struct lattice__log_errand expiry;
     struct lattice__timer *timer;
+    struct lattice__map reports; /* By job: a LogReport. */
 };
 
 struct lattice__log_source {

@@ -1,5 +1,9 @@
-/* Tells the agents how long logs are kept, and deletes older ones from S3. */
+/* Tells the agents how long logs are kept, deletes older ones from S3, and shows of a running job
+ * that its file cannot be written. */
+#include <string.h>
+
 #include "core/state/model.h"
+#include "core/state/view.h"
 #include "service/server/logs/logs.h"
 
 enum {
@@ -69,13 +73,19 @@ static void resign(struct lattice__server *server)
     lattice__log_errand_cancel(&logs->expiry);
     lattice__reaper_close(&logs->reaper);
     lattice__timer_free(logs->timer);
+    void *report;
+    for (size_t cursor = 0; (report = lattice__map_next(&logs->reports, &cursor));)
+        lattice__message_free(report);
+    lattice__map_clear(&logs->reports);
     lattice_free(logs);
 }
 
 static lattice_status on_event(struct lattice__server *server, const lattice_event *event,
                                lattice_error *error)
 {
-    (void)event, (void)error;
+    (void)error;
+    if (event->kind == LATTICE_EVENT_JOB_ENDED || event->kind == LATTICE_EVENT_JOB_REQUEUED)
+        lattice__message_free(lattice__map_remove(&server->logs->reports, event->job_id));
     uint64_t retention_ms = server->state->records->config.logs.retention_ms;
     if (retention_ms == server->logs->retention_ms)
         return LATTICE_OK;
@@ -87,9 +97,44 @@ static lattice_status on_event(struct lattice__server *server, const lattice_eve
     return LATTICE_OK;
 }
 
+static lattice_status on_message(struct lattice__session *session, const PB(AgentMessage) *message,
+                                 lattice_error *error)
+{
+    if (message->kind_case != PB_KIND(AGENT_MESSAGE, LOG_REPORT))
+        return LATTICE_OK;
+    const PB(LogReport) *report = message->log_report;
+    struct lattice__map *reports = &session->server->logs->reports;
+    const struct lattice__allocation *job =
+        lattice__state_allocation(session->server->state, report->allocation);
+    if (!job || job->state != PB_ENUM(ALLOCATION_STATE, RUNNING) ||
+        job->attempt != report->attempt || lattice__map_get(reports, job->id))
+        return LATTICE_OK;
+    for (size_t i = 0; i < job->node_count; i++) {
+        if (strcmp(job->nodes[i], session->node) != 0)
+            continue;
+        void *copy = lattice__map_reserve(reports, 1) ? lattice__message_clone(report) : NULL;
+        return copy && lattice__map_put(reports, job->id, copy) ? LATTICE_OK
+                                                                : lattice__fail_nomem(error);
+    }
+    return LATTICE_OK;
+}
+
+static void add_to_view(const struct lattice__server *server, struct lattice__arena *arena,
+                        PB(Allocation) *view)
+{
+    const PB(LogReport) *report =
+        server->logs ? lattice__map_get(&server->logs->reports, view->id) : NULL;
+    if (report && report->attempt == view->attempt)
+        view->message = lattice__text_field(
+            lattice__arena_format(arena, "%s%sits output file is incomplete: %.100s", view->message,
+                                  *view->message ? "; " : "", report->cause));
+}
+
 const struct lattice__server_part lattice__leader_logs = {
     .lead = lead,
     .resign = resign,
     .on_event = on_event,
+    .on_message = on_message,
+    .add_to_view = add_to_view,
     .on_connected = tell_retention,
 };

@@ -24,6 +24,7 @@ enum search {
 struct record_stream {
     struct lattice__log_reading reading;
     const PB(LogsRequest) *request;
+    const char *replica_node; /* If not empty, the only source. */
     struct lattice__follower follower;
     struct lattice__timer *timer;
     struct lattice__map sources; /* By node. */
@@ -63,7 +64,7 @@ static void add_source(struct record_stream *stream, const char *node, bool is_e
 {
     struct lattice__log_reading *reading = &stream->reading;
     struct lattice__arena *arena = &reading->call->arena;
-    if (*stream->request->node && strcmp(stream->request->node, node) != 0)
+    if (*stream->replica_node && strcmp(stream->replica_node, node) != 0)
         return;
     struct lattice__log_source *source = lattice__map_get_name(&stream->sources, node);
     if (source) {
@@ -226,11 +227,6 @@ static lattice_status explain_absence(const struct record_stream *stream,
         return lattice__fail(error, LATTICE_ERR_NOT_FOUND,
                              "Without options, `lattice logs` reads the job's own file.",
                              "the record of job %" PRIu64 " is past logs.retention", job->id);
-    if (!reading->count)
-        return lattice__fail(error, LATTICE_ERR_NOT_FOUND,
-                             "What steps send to the script is recorded on the job's first node.",
-                             "the script of job %" PRIu64 " did not run on %s", job->id,
-                             stream->request->node);
     for (size_t i = 0; i < reading->count; i++) {
         if (source_at(reading, i)->is_expected && !source_at(reading, i)->was_answered)
             return lattice__fail(error, LATTICE_ERR_STATE, "Try again later.",
@@ -239,6 +235,19 @@ static lattice_status explain_absence(const struct record_stream *stream,
                                  reading->lanes[i]->node, job->id);
     }
     return LATTICE_OK;
+}
+
+/* Where it may have had other nodes before, the state cannot tell. */
+static lattice_status check_node(const struct lattice__allocation *job, const char *node,
+                                 lattice_error *error)
+{
+    bool may_have_run = !*node || job->attempt != 1 || job->scaling || !job->node_count;
+    for (size_t i = 0; !may_have_run && i < job->node_count; i++)
+        may_have_run = strcmp(job->nodes[i], node) == 0;
+    return may_have_run
+               ? LATTICE_OK
+               : lattice__fail(error, LATTICE_ERR_NOT_FOUND, "`lattice status` names its nodes.",
+                               "job %" PRIu64 " did not run on %s", job->id, node);
 }
 
 static lattice_status try_to_advance(struct record_stream *stream, bool *is_over,
@@ -337,13 +346,19 @@ lattice_status lattice__log_record_stream(struct lattice__call *call, const latt
     if (request->until_time_ms && request->until_time_ms < request->since_time_ms)
         return lattice__fail(error, LATTICE_ERR_INVALID, "Swap `since` and `until`.",
                              "the period ends before it begins");
+    TRY(check_node(job, request->node, error));
+    bool has_replicas = lattice__spec_is_reactive(job->submission->spec);
     struct record_stream *stream = lattice__arena_calloc(&call->arena, 1, sizeof(*stream));
     PB(LogQuery) query = describe_query(call, job);
     if (!stream || !query.job)
         return lattice__fail_nomem(error);
+    /* What a rank writes is recorded where its script runs. */
+    if (!has_replicas)
+        query.writer = request->node;
     *stream = (struct record_stream){
         .reading = { call, query, job->submission->owner->uid, .advance = { advance, stream } },
         .request = request,
+        .replica_node = has_replicas ? request->node : "",
         .follower = { .job_id = job->id, .on_change = on_change },
         .timer = lattice__timer_new(&server->service.loop, wake, stream),
         .needs_tail = query.tail > 0,
