@@ -7,12 +7,6 @@ enum {
     LONGEST_MESSAGE_BYTES = 1024
 };
 
-bool lattice__mount_is_staged(const PB(DataMount) *mount)
-{
-    return mount->tier_hint == PB_ENUM(TIER, HOT) ||
-           lattice__text_starts_with(mount->source, "s3://");
-}
-
 bool lattice__spec_needs_staging(const PB(AllocationSpec) *spec)
 {
     for (size_t i = 0; spec->data && i < spec->data->n_mounts; i++) {
