@@ -96,6 +96,12 @@ def test_a_job_runs_in_its_image_as_its_user_with_its_files(new_cluster, registr
     assert found == "\n".join(checks.values()).splitlines()
     assert (work / "in/new").stat().st_uid == NOBODY.pw_uid
 
+    report = 'while echo depth 7 >"$LATTICE_METRICS_FILE"; do sleep 1; done'
+    policy = ["--max-nodes=1", "--scale-metric=depth", "--scale-target=9", "--scale-interval=100ms"]
+    reactive = user.submit_sh(report, "--image=app:v1", "--reactive", *policy)
+    wait_until(lambda: (user.job(reactive).get("scaling") or {}).get("value") == 7)
+    user.run("cancel", reactive)
+
     before = cached_files(new_cluster)
     as_root = "grep -cE '^Cap...:\t0+$' /proc/self/status; echo >/bin/x; pwd"
     elsewhere = ["--chdir=/usr/share", f"--output-file={work}/as_root.out"]
