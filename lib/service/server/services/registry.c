@@ -20,8 +20,6 @@ void lattice__registry_show(const struct lattice__served_job *served, PB(Allocat
             lattice__state_node(served->server->state, endpoint->node);
         if (replica && *replica->address)
             endpoint->address = replica->address;
-        else if (node && node->registration && !*endpoint->address)
-            endpoint->address = node->registration->address;
         endpoint->ready = replica && replica->is_ready && !job->cause && node &&
                           node->liveness == PB_ENUM(NODE_STATE, READY) &&
                           !lattice__sizing_drains(served, endpoint->node);
