@@ -94,9 +94,9 @@ void lattice__node_rules(unsigned vxlan_port, const char *const *egress,
                          struct lattice__buffer *rules)
 {
     lattice__buffer_format(rules,
-                           "add table " LATTICE__RULES_TABLE "\n"
-                           "delete table " LATTICE__RULES_TABLE "\n"
-                           "table " LATTICE__RULES_TABLE " {\n"
+                           "add table inet " LATTICE__RULES_TABLE "\n"
+                           "delete table inet " LATTICE__RULES_TABLE "\n"
+                           "table inet " LATTICE__RULES_TABLE " {\n"
                            "  chain input {\n"
                            "    type filter hook input priority filter - 10\n"
                            "    udp dport %u udp sport >= %d drop\n"

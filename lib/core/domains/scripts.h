@@ -6,7 +6,7 @@
 
 #define LATTICE__TUNNEL_LINK "tunnel"   /* In a hub. */
 #define LATTICE__EGRESS_LINK "lattice-" /* In the node's network, followed by a VNI. */
-#define LATTICE__RULES_TABLE "inet lattice"
+#define LATTICE__RULES_TABLE "lattice"  /* Of the family inet. */
 
 enum {
     /* Tunnels send from below it, where no user can. */

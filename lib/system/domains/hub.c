@@ -10,7 +10,6 @@
 #include "system/domains/tools.h"
 
 #define APPLIED_PLAN "plan"
-#define RULES_MARK "rules"
 #define WAY_OUT_LINK "out"
 
 enum {
@@ -213,27 +212,4 @@ void lattice__hub_remove(const char *path)
         delete_links(network.text);
     lattice__mount_point_remove(network.text);
     lattice__directory_remove(path);
-}
-
-lattice_status lattice__rules_install(const struct lattice__fabric *fabric, lattice_error *error)
-{
-    if (lattice__is_loopback_address(fabric->address) && !fabric->egress)
-        return LATTICE_OK;
-    if (fabric->egress && !lattice__net_forwards())
-        return lattice__fail(error, LATTICE_ERR_STATE, "",
-                             "network.egress needs net.ipv4.ip_forward, which is off");
-    TRY(lattice__file_replace(lattice__path_join(fabric->directory, RULES_MARK).text, "", 0, 0600,
-                              false, error));
-    OWNED(lattice__buffer_clear) struct lattice__buffer rules = { 0 };
-    lattice__node_rules(fabric->port, fabric->egress, &rules);
-    return lattice__net_run(LATTICE__NFT, &rules, error);
-}
-
-void lattice__rules_remove(const char *directory)
-{
-    struct lattice__path mark = lattice__path_join(directory, RULES_MARK);
-    if (access(mark.text, F_OK) != 0)
-        return;
-    lattice__net_tell(LATTICE__NFT, NULL, "delete table " LATTICE__RULES_TABLE "\n");
-    unlink(mark.text);
 }

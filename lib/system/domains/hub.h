@@ -30,8 +30,4 @@ lattice_status lattice__hub_update(const struct lattice__fabric *fabric,
 /* With its directory, which must have no seats. */
 void lattice__hub_remove(const char *path);
 
-/* The node's rules: for as long as it has hubs. */
-lattice_status lattice__rules_install(const struct lattice__fabric *fabric, lattice_error *error);
-void lattice__rules_remove(const char *directory);
-
 #endif

@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "core/domains/hosts.h"
 #include "system/domains/namespace.h"
+#include "system/domains/rules.h"
 #include "system/domains/tools.h"
 
 enum {

@@ -16,8 +16,11 @@ struct lattice__agent_domain {
     struct lattice__list known;
     struct lattice__worker *worker; /* These two come on first use. */
     struct lattice__timer *retry_timer;
-    struct lattice__network_round *round; /* The one that is on the worker. */
-    bool has_leftovers;                   /* A seat may be there that no attempt has. */
+    struct lattice__network_round *round;  /* The one that is on the worker. */
+    bool has_leftovers;                    /* A seat may be there that no attempt has. */
+    struct lattice__watch *firewall_watch; /* From the time that the node first has rules. */
+    int firewall_fd;
+    bool lacks_rules;
     bool is_retry_awaited;
 };
 

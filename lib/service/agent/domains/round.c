@@ -3,6 +3,7 @@
 
 #include "core/state/model.h"
 #include "service/agent/domains/domains.h"
+#include "system/domains/rules.h"
 
 enum {
     RETRY_MS = 1000
@@ -34,7 +35,7 @@ static lattice_status apply(struct lattice__network_round *round, PB(DomainPlan)
     for (size_t i = 0; i < round->seat_count; i++)
         has_new |= round->errands[i].is_new && round->seats[i].vni == plan->vni;
     if (has_new) {
-        /* Each time, since a reload of the site's firewall may have taken them. */
+        /* Each time, since the agent's settings may have changed. */
         TRY(lattice__rules_install(fabric, error));
         TRY(lattice__hub_open(fabric, plan, error));
     }
@@ -64,7 +65,7 @@ static lattice_status run(struct lattice__work *work, lattice_error *error)
     }
     lattice__seats_prune(fabric->directory, fabric->node, old, old_count);
 
-    lattice_status status = LATTICE_OK;
+    lattice_status status = lattice__rules_restore(fabric, error);
     for (size_t i = 0; i < round->plan_count; i++) {
         lattice_error failure = { 0 };
         if (apply(round, round->plans[i], &failure) != LATTICE_OK)
@@ -86,6 +87,38 @@ static void on_retry_due(void *userdata)
     struct lattice__agent *agent = userdata;
     agent->domain->is_retry_awaited = false;
     lattice__attempts_wake(agent);
+}
+
+static void on_firewall_changed(void *userdata)
+{
+    struct lattice__agent *agent = userdata;
+    struct lattice__agent_domain *part = agent->domain;
+    lattice__firewall_skip_news(part->firewall_fd);
+    /* A round may be changing them, and looks when it is done. */
+    if (part->round || part->lacks_rules || !lattice__rules_are_lost(agent->config.domains.dir))
+        return;
+    lattice__log(&agent->service.log, LATTICE_LOG_WARNING,
+                 "the firewall lacks the rules for network domains, so they are loaded again");
+    part->lacks_rules = true;
+    lattice__attempts_wake(agent);
+}
+
+static lattice_status follow_firewall(struct lattice__agent *agent, lattice_error *error)
+{
+    struct lattice__agent_domain *part = agent->domain;
+    if (!lattice__rules_are_due(agent->config.domains.dir))
+        return LATTICE_OK;
+    if (!part->firewall_watch) {
+        OWNED(close) int fd = -1;
+        TRY(lattice__firewall_follow(&fd, error));
+        part->firewall_watch =
+            lattice__watch_new(&agent->service.loop, fd, on_firewall_changed, agent);
+        if (!part->firewall_watch)
+            return lattice__fail_nomem(error);
+        part->firewall_fd = lattice__move_fd(&fd);
+    }
+    on_firewall_changed(agent);
+    return LATTICE_OK;
 }
 
 static void free_round(struct lattice__network_round *round)
@@ -126,6 +159,9 @@ static void on_done(struct lattice__work *work, const lattice_error *failure)
         if (attempt->domain && attempt->domain->state == LATTICE__SEAT_BEING_REMOVED)
             attempt->domain->state = LATTICE__SEAT_GONE;
     }
+    lattice_error error;
+    if (follow_firewall(agent, &error) != LATTICE_OK && !failure)
+        failure = &error;
     if (failure) {
         lattice__log(&agent->service.log, LATTICE_LOG_ERROR, "cannot update a network domain: %s",
                      failure->message);
@@ -149,7 +185,7 @@ static bool is_needed(struct lattice__agent *agent)
         if (!known->is_applied && !part->is_retry_awaited)
             return true;
     }
-    return part->has_leftovers;
+    return part->has_leftovers || (part->lacks_rules && !part->is_retry_awaited);
 }
 
 /* It changes nothing of the agent's. */
@@ -198,7 +234,7 @@ static void note_start(struct lattice__agent *agent)
     }
     LIST_FOR_EACH (known, &agent->domain->known, struct lattice__known_domain, link)
         known->is_applied = true;
-    agent->domain->has_leftovers = false;
+    agent->domain->has_leftovers = agent->domain->lacks_rules = false;
 }
 
 static lattice_status start(struct lattice__agent *agent, lattice_error *error)
@@ -237,4 +273,8 @@ void lattice__network_rounds_close(struct lattice__agent *agent)
 {
     lattice__worker_free(MOVE(agent->domain->worker));
     lattice__timer_free(MOVE(agent->domain->retry_timer));
+    if (!agent->domain->firewall_watch)
+        return;
+    lattice__watch_free(MOVE(agent->domain->firewall_watch));
+    close(agent->domain->firewall_fd);
 }
