@@ -173,7 +173,8 @@ def test_bad_requests_and_early_connections_are_explained(cluster, forward, spar
         "n1",
     )
 
-    waiting = forward(cluster, cluster.queue("--hold"), f"0:{spare_port}")
+    waiting = forward(cluster, cluster.queue("--hold"), spare_port)
+    assert waiting.port != spare_port, "the job could then not have it"
     assert waiting.ask("who") == b""
     waiting.expect("is not running yet")
 

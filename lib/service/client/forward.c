@@ -88,8 +88,9 @@ static lattice_status listen_on(lattice_forward *forward, struct lattice__endpoi
 static lattice_status open_listener(lattice_forward *forward, struct lattice__endpoint *endpoint,
                                     const lattice_forward_options *options, lattice_error *error)
 {
-    bool tries_same =
-        !options->local_port && forward->found && (options->flags & LATTICE_FORWARD_SAME_PORT);
+    /* On the job's own host, it might take the port before the job does, and lead to itself. */
+    bool tries_same = !options->local_port && forward->found && !forward->found->is_local &&
+                      (options->flags & LATTICE_FORWARD_SAME_PORT);
     if (!tries_same || listen_on(forward, endpoint, forward->found->port, error) != LATTICE_OK)
         TRY(listen_on(forward, endpoint, options->local_port, error));
     if (forward->takes_anyone)

@@ -1,33 +1,34 @@
 #include "service/agent/forward/dialling.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <inttypes.h>
 
+#include "core/domains/plan.h"
 #include "service/agent/domains/network.h"
+#include "service/agent/services/knock.h"
+#include "service/agent/services/services.h"
 #include "system/net/socket_owner.h"
 
 /* Where a program may listen, in the order in which they are tried. */
 enum {
+    ON_SERVICE_ADDRESS,
     ON_LOOPBACK,
     ON_LOOPBACK_V6,
     ON_OWN_ADDRESS,
     PLACE_COUNT,
 };
 
-/* Of no family if there is none. */
-static union lattice__address address_of(const struct lattice__attempt *attempt, unsigned place,
-                                         uint16_t port)
+/* Empty if it is none of the job's. */
+static const char *host_of(const struct lattice__attempt *attempt, unsigned place, uint16_t port,
+                           const char *in_domain)
 {
-    union lattice__address v4 = { .v4 = { AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } } };
-    union lattice__address v6 = { .v6 = { AF_INET6, htons(port), 0, IN6ADDR_LOOPBACK_INIT } };
-    if (place != ON_OWN_ADDRESS)
-        return place == ON_LOOPBACK ? v4 : v6;
-    v4.v4.sin_addr.s_addr = htonl(lattice__attempt_domain_ipv4(attempt));
-    const char *node = attempt->agent->step_address;
-    if (v4.v4.sin_addr.s_addr || inet_pton(AF_INET, node, &v4.v4.sin_addr) == 1)
-        return v4;
-    return inet_pton(AF_INET6, node, &v6.v6.sin6_addr) == 1 ? v6 : (union lattice__address){ 0 };
+    if (place == ON_SERVICE_ADDRESS)
+        return attempt->services ? attempt->services->address : "";
+    if (!lattice__ports_include_loopback(attempt, port))
+        return "";
+    if (place == ON_OWN_ADDRESS)
+        return *in_domain ? in_domain : attempt->agent->step_address;
+    return place == ON_LOOPBACK ? "127.0.0.1" : "::1";
 }
 
 static lattice_status find_attempt(const struct lattice__dialling *dialling,
@@ -102,9 +103,12 @@ static lattice_status try_next(struct lattice__dialling *dialling, lattice_error
     TRY(find_attempt(dialling, &attempt, error));
     dialling->uid = attempt->launch->identity->uid;
     dialling->shares_network = !lattice__attempt_domain_ipv4(attempt);
+    struct lattice__address_text in_domain = { "" };
+    if (!dialling->shares_network)
+        in_domain = lattice__domain_ipv4_text(attempt->launch->address);
     while (!dialling->watch && dialling->tries < PLACE_COUNT) {
-        dialling->address = address_of(attempt, dialling->tries++, dialling->port);
-        if (dialling->address.any.sa_family)
+        const char *host = host_of(attempt, dialling->tries++, dialling->port, in_domain.text);
+        if (lattice__address_of(host, dialling->port, &dialling->address))
             TRY(try_address(dialling, attempt, error));
     }
     return dialling->watch ? LATTICE_OK : refuse(dialling, error);

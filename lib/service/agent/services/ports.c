@@ -9,9 +9,11 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "core/domains/scripts.h"
 #include "service/agent/domains/network.h"
 #include "service/agent/services/knock.h"
 #include "service/agent/services/services.h"
+#include "system/net/socket_owner.h"
 
 enum {
     MOST_LOOPBACK_ADDRESSES = 1024
@@ -31,13 +33,14 @@ static uint32_t port_at(const PB(Launch) *launch, size_t index)
     return port;
 }
 
+/* To try bind() would also count the closed connections of a service's own last run, and so end a
+ * service that only has to wait for them to go. */
 static bool has_listener(const char *text, uint32_t port)
 {
     union lattice__address address;
-    socklen_t size = lattice__address_of(text, port, &address);
-    OWNED(close) int fd = size ? socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0) : -1;
-    return fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) == 0 &&
-           bind(fd, &address.any, size) != 0 && errno == EADDRINUSE;
+    struct lattice__socket_owner owner;
+    return lattice__address_of(text, port, &address) &&
+           lattice__listener_find_owner(&address, &owner, NULL) == LATTICE_OK && owner.is_known;
 }
 
 /* False leaves the cause in errno. */
@@ -64,7 +67,7 @@ void lattice__ports_release(struct lattice__attempt *attempt)
 static lattice_status claim_all(struct lattice__attempt *attempt, lattice_error *error)
 {
     struct lattice__attempt_service *replica = attempt->services;
-    bool is_local = lattice__text_starts_with(replica->address, "127.");
+    bool is_local = lattice__is_loopback_address(replica->address);
     const char *remedy = is_local && attempt->launch->scale_policy
                              ? "have each replica listen on $" LATTICE__ADDRESS_VARIABLE " only"
                          : is_local ? "a local cluster's nodes share their ports, so choose another"
@@ -120,4 +123,15 @@ void lattice__ports_reclaim(struct lattice__attempt *attempt)
     uint32_t port;
     for (size_t i = 0; (port = port_at(attempt->launch, i)); i++)
         claim(attempt->services, port);
+}
+
+bool lattice__ports_include_loopback(const struct lattice__attempt *attempt, uint32_t port)
+{
+    const char *address = attempt->services ? attempt->services->address : "";
+    if (!lattice__text_starts_with(address, "127.") || strcmp(address, "127.0.0.1") == 0)
+        return true;
+    uint32_t own;
+    for (size_t i = 0; (own = port_at(attempt->launch, i)) && own != port; i++)
+        continue;
+    return !own;
 }

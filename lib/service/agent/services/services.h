@@ -41,6 +41,9 @@ lattice_status lattice__ports_claim(struct lattice__attempt *attempt, lattice_er
 /* For one that an earlier agent started. */
 void lattice__ports_reclaim(struct lattice__attempt *attempt);
 void lattice__ports_release(struct lattice__attempt *attempt);
+/* Whether what listens on this port of loopback can be its own. Not if it has been given an address
+ * of its own there, since the usual one is then another replica's. */
+bool lattice__ports_include_loopback(const struct lattice__attempt *attempt, uint32_t port);
 
 /* liveness.c. It must have launched. */
 void lattice__service_replica_check(struct lattice__attempt *attempt);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "core/message/workload.h"
 #include "core/state/step.h"
 #include "service/server/forward/forward.h"
@@ -76,6 +77,8 @@ static lattice_status find_target(struct lattice__call *call, struct target *tar
     if (lattice__allocation_has_ended(target->job))
         return lattice__job_check_takes_steps(target->job, error);
     target->port.id = target->job->id;
+    const char *for_others = server_of(call)->config.tls_listen;
+    target->port.is_local = !for_others || lattice__text_starts_with(for_others, "127.");
     TRY(read_port(call, request->port, target, error));
     if (lattice__allocation_runs(target->job))
         TRY(find_node(call, request->node, target, error));
