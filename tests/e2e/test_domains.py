@@ -14,6 +14,7 @@ import pytest
 from harness import Cluster, as_user, until_exists, wait_until
 from test_checkpoint_protocols import JOBS, started, stubs, submit  # noqa: F401
 from test_forward import Forward
+from test_services import check_probe_and_metric
 from testbed import UNSHARE
 
 PROGRAM = Path(__file__).with_name("domain_job.py")
@@ -136,6 +137,8 @@ def test_two_jobs_in_a_domain_reach_each_other_and_a_third_does_not(tunnels, new
             assert stranger.hears(host) is None
     assert two.hears(site.servers[1].address) is None
 
+    assert check_probe_and_metric(user, 7000, team, "-w", "n2")["address"].startswith("10.250.")
+
     # Jobs go on without their agent and the leader, and the next ones take up their domain.
     n2.kill()
     site.servers[1].stop().start()
@@ -207,6 +210,19 @@ def test_a_way_out_leads_only_where_the_site_says_and_into_no_tunnel(tunnels, ne
         return int(udp["InDatagrams"]) + int(udp["InErrors"]), int(udp["NoPorts"])
 
     send = f"[socket.socket(type=2).sendto(bytes(64), ({n2.address!r}, port)) for port in (%d, 9)]"
+
+    def rules():
+        return run_on(n2, "/usr/sbin/nft", "list", "ruleset")
+
+    whole = rules()
+    for flush in ("flush ruleset", "flush table inet lattice"):
+        run_on(n2, "/usr/sbin/nft", flush)
+        wait_until(lambda: rules() == whole)
+    n2.kill()
+    run_on(n2, "/usr/sbin/nft", "flush ruleset")
+    n2.start()
+    wait_until(lambda: rules() == whole)
+
     assert counted() == (0, 0)
     inside.ask(send % VXLAN_PORT)
     run_on(store, sys.executable, "-ISc", f"import socket; {send % VXLAN_PORT}")

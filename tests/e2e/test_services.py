@@ -10,8 +10,9 @@ import subprocess
 import threading
 
 import pytest
-from harness import SOURCE, as_user, is_alive, until_exists, wait_until
+from harness import SOURCE, Cluster, as_user, is_alive, needs_root, until_exists, wait_until
 from quorum import leader_of, wait_for_voters
+from test_forward import forward, stack  # noqa: F401
 
 SERVER = ["--", "/usr/bin/python3", SOURCE / "examples/service.py"]
 QUICK = {"kill_grace": "200ms"}
@@ -76,6 +77,31 @@ def wait_for_reason(cluster, job_id, text):
     return wait_until(has_it)
 
 
+def check_probe_and_metric(shell, port, *words):
+    server = shell.write("service.py", SERVER[-1].read_text())
+    job_id = shell.submit(
+        *words,
+        *EAGER,
+        *("--max-nodes=1", "--scale-metric=request_rate", "--scale-target=1"),
+        *(f"--expose=web={port}", f"--liveness=http:{port}/healthz", "--liveness-delay=0"),
+        *("--liveness-period=1", "--liveness-threshold=1000", "--", "/usr/bin/python3", server),
+    )
+    assert wait_for_reason(shell, job_id, "its fewest nodes")["scaling"]["value"] == 0
+    (endpoint,) = ready(shell)
+    shell.run("cancel", job_id)
+    shell.finish(job_id)
+    return endpoint
+
+
+@needs_root
+def test_it_is_probed_and_measured_without_root(shell, port):
+    cluster = Cluster(shell.env, shell.work, **as_user("nobody")).up("--nodes", 1)
+    try:
+        assert check_probe_and_metric(cluster, port)["address"] == "127.0.0.1"
+    finally:
+        cluster.down()
+
+
 def test_a_server_that_hangs_is_restarted_also_by_a_new_agent(new_cluster, port):
     cluster = new_cluster.up("--nodes=1", settings=QUICK)
     probe = ["--liveness-delay=0", "--liveness-period=1", "--liveness-timeout=1"]
@@ -98,8 +124,19 @@ def test_a_server_that_hangs_is_restarted_also_by_a_new_agent(new_cluster, port)
     assert successor != pid and cluster.job(job_id)["restarts"] >= 1
 
 
-def test_ports_probes_and_who_sees_them(new_cluster, port):
+def port_in_time_wait():
+    """As a server without SO_REUSEADDR leaves it."""
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        listener.listen()
+        with socket.create_connection(listener.getsockname()):
+            listener.accept()[0].close()
+        return listener.getsockname()[1]
+
+
+def test_ports_probes_and_who_sees_them(new_cluster):
     cluster = new_cluster.up("--nodes=2", settings=QUICK)
+    port = port_in_time_wait()
     first = cluster.occupy(f"--expose=web={port}/http")
     (endpoint,) = wait_until(lambda: ready(cluster))
     assert endpoint.items() >= {"address": "127.0.0.1", "port": port, "allocation": first}.items()
@@ -166,6 +203,27 @@ def test_under_load_it_grows_and_then_shrinks(new_cluster, port, metric, cgroup)
     wait_until(lambda: not is_alive(int(*pids.values())))
 
 
+def test_local_replicas_are_told_apart_and_their_failures_shown(new_cluster, port, forward):  # noqa: F811
+    cluster = new_cluster.up("--nodes=2", settings=QUICK)
+    words = [*EAGER, "--max-nodes=2", "--scale-metric=depth", "--scale-target=1"]
+    words.append(f"--expose=web={port}")
+    job_id = cluster.submit(*words, "--min-nodes=2", *SERVER)
+    for node in ("n1", "n2"):
+        local = {
+            "address": "127.0.0.1",
+            "port": forward(cluster, job_id, port, "--node", node).port,
+        }
+        assert wait_until(lambda local=local: ask(local))[0] == node
+    cluster.run("cancel", job_id)
+    cluster.finish(job_id)
+
+    job_id = cluster.submit_sh("mkdir only || exit 3; echo first; exec sleep 1000", *words)
+    cluster.wait_for_output(job_id, "first")
+    cluster.run("metric", "report", "--job", job_id, "--for=1h", "depth", 2)
+    job = wait_for_reason(cluster, job_id, "ended with exit code 3")
+    assert (job["state"], job["attempt"]) == ("Running", 1)
+
+
 def test_it_follows_a_reported_number_and_without_one_it_stays(new_cluster):
     receivers = pytest.importorskip("receivers")
     with receivers.web_server() as web:
@@ -222,8 +280,7 @@ def test_a_node_is_drained_and_the_job_checkpointed_before_it_shrinks(new_cluste
     cluster = new_cluster.up("--nodes=2", settings=QUICK)
     save = f"{until_exists('saved')}; mkdir once && touch $LATTICE_CHECKPOINT_DONE"
     job_id = cluster.submit_sh(
-        f"trap '{save}' USR1; "
-        "echo up $LATTICE_NODE; while :; do sleep 0.02; done",
+        f"trap '{save}' USR1; echo up $LATTICE_NODE; while :; do sleep 0.02; done",
         *EAGER,
         "--max-nodes=2",
         "--scale-metric=depth",

@@ -126,9 +126,30 @@ lattice_status lattice__served_find_replica(struct lattice__served_job *served, 
     return LATTICE_OK;
 }
 
+/* The state keeps only how the first replica ended. */
+static void note_ending(const struct lattice__session *session, const PB(Report) *report)
+{
+    struct lattice__served_job *served =
+        lattice__map_get(&session->server->services->by_id, report->allocation);
+    const PB(Outcome) *outcome = report->outcome;
+    if (!served || job_of(served)->attempt != report->attempt || !outcome ||
+        outcome->kind == PB_ENUM(OUTCOME_KIND, STOPPED))
+        return;
+    if (*outcome->message)
+        lattice__text_format(served->failure, sizeof(served->failure),
+                             "the replica on %s failed: %s", session->node, outcome->message);
+    else
+        lattice__text_format(served->failure, sizeof(served->failure),
+                             "the replica on %s ended with %s %d", session->node,
+                             outcome->signal ? "signal" : "exit code",
+                             outcome->signal ? (int)outcome->signal : outcome->exit_code);
+}
+
 static lattice_status on_message(struct lattice__session *session, const PB(AgentMessage) *message,
                                  lattice_error *error)
 {
+    if (message->kind_case == PB_KIND(AGENT_MESSAGE, REPORT))
+        note_ending(session, message->report);
     if (message->kind_case != PB_KIND(AGENT_MESSAGE, SERVICE_REPORT))
         return LATTICE_OK;
     const PB(ServiceReport) *report = message->service_report;

@@ -33,6 +33,7 @@ struct lattice__served_job {
     struct lattice__map replicas;        /* By node. */
     size_t inherited_replicas;           /* That ran as the lead began. */
     struct lattice__metric_value metric; /* Of the job as a whole. */
+    char failure[256];                   /* Of the last replica that has failed. */
 
     lattice_scaler *scaler;
     struct lattice__timer *timer;

@@ -197,11 +197,15 @@ void lattice__sizing_show(const struct lattice__served_job *served, struct latti
         status->has_value_case = PB_HAS(SCALING_STATUS, VALUE);
         status->value = value;
     }
+    bool lacks_replica = *served->failure && job_of(served)->node_count < status->wanted_nodes;
+    if (lacks_replica)
+        status->message = lattice__text_field(served->failure);
     const lattice_scaler_decision *decision = &served->decision;
     /* Right after a change, the state's own message is the later news. */
     if (!served->evaluation_count || (decision->action && decision->action != LATTICE_SCALER_DRAIN))
         return;
-    bool has_story = *status->message && decision->alert != LATTICE_SCALER_NO_METRIC;
+    bool has_story =
+        lacks_replica || (*status->message && decision->alert != LATTICE_SCALER_NO_METRIC);
     status->message =
         lattice__arena_format(arena, "%s%s%s%s%s", decision->reason, decision->alert ? "; " : "",
                               describe_alert(served).text, has_story ? "; earlier: " : "",
