@@ -78,3 +78,8 @@ def test_a_supervisor_loads_nothing_for_images(shell):
     program = shutil.which("lattice-supervisor", path=shell.env["PATH"])
     loaded = subprocess.run(["ldd", program], capture_output=True, text=True, check=True).stdout
     assert "libprotobuf-c" in loaded and "libyaml" not in loaded and "libjansson" not in loaded
+
+
+def test_an_agent_does_not_load_libcrypto_until_it_needs_it(shell):
+    program = shutil.which("lattice-agent", path=shell.env["PATH"])
+    assert "libcrypto" not in subprocess.check_output(["ldd", program], text=True)

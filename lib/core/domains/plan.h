@@ -14,6 +14,8 @@ struct lattice__domain;
 PB(DomainPlan) lattice__domain_plan(struct lattice__arena *arena, const lattice_state *state,
                                     const struct lattice__domain *domain);
 
+/* Orders pointers to peers by their addresses, as a plan has them. */
+int lattice__domain_peers_compare(const void *a, const void *b);
 /* NULL if nobody has that number. */
 const PB(DomainPeer) *lattice__domain_peer(const PB(DomainPlan) *plan, uint32_t address);
 
