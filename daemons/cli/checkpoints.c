@@ -17,6 +17,15 @@ static bool is_pending(const json_t *asked, const json_t *job)
            number_of(job, "checkpoint.request") == number_of(asked, "request");
 }
 
+static void tell(const struct cli *cli, const char *label, const char *text)
+{
+    if (!*text || option(cli, "quiet"))
+        return;
+    fprintf(stderr, "Job %s: ", label);
+    print_text(stderr, text);
+    fputc('\n', stderr);
+}
+
 /* Takes what was shown last, and returns what is shown now. */
 static json_t *show_progress(const struct cli *cli, const char *label, const json_t *status,
                              json_t *shown)
@@ -29,11 +38,8 @@ static json_t *show_progress(const struct cli *cli, const char *label, const jso
                     ? json_sprintf("%" PRIu64 "%% written%s%s", number_of(status, "percent"),
                                    *message ? ", " : "", message)
                     : json_string(message));
-    if (json_string_length(now) && !json_equal(now, shown) && !option(cli, "quiet")) {
-        fprintf(stderr, "Job %s: ", label);
-        print_text(stderr, text_of(now, ""));
-        fputc('\n', stderr);
-    }
+    if (!json_equal(now, shown))
+        tell(cli, label, text_of(now, ""));
     json_decref(shown);
     return now;
 }
@@ -68,6 +74,8 @@ static int tell_answer(const struct cli *cli, const json_t *asked, const char *l
         json_array_append(made, last);
         say(cli, "Job %s made checkpoint %" PRIu64 ": %s", label, number_of(last, "number"),
             text_of(last, "path"));
+        if (!number_of(job, "checkpoint.failures"))
+            tell(cli, label, text_of(job, "checkpoint.message"));
         return EXIT_SUCCESS;
     }
     fprintf(stderr, "Job %s made no checkpoint: ", label);

@@ -1,6 +1,7 @@
 """Counting jobs for test_checkpoint_protocols.py: `checkpoint_jobs.py KIND [MANNER]`."""
 
 import ctypes
+import itertools
 import mmap
 import os
 import platform
@@ -42,6 +43,19 @@ def by_signal():
         say(f"starts at {FIRST}")
     while True:
         signal.pause()
+
+
+def on_every_step():
+    """Is never still, and mostly in the middle of a write."""
+    asked = []
+    signal.signal(signal.SIGUSR1, lambda *_: asked.append(True))
+    say(f"starts at {FIRST}")
+    for count in itertools.count(FIRST + 1):
+        STORE.write_text(str(count))
+        if asked:
+            asked.clear()
+            say(f"saved {count}")
+            Path(os.environ["LATTICE_CHECKPOINT_DONE"]).touch()
 
 
 def by_page():
@@ -90,4 +104,5 @@ def by_grpc(manner="plain"):
     server.wait_for_termination()
 
 
-{"signal": by_signal, "page": by_page, "grpc": by_grpc}[sys.argv[1]](*sys.argv[2:])
+KINDS = {"signal": by_signal, "busy": on_every_step, "page": by_page, "grpc": by_grpc}
+KINDS[sys.argv[1]](*sys.argv[2:])

@@ -177,6 +177,16 @@ def test_a_job_that_writes_on_after_it_was_done_is_asked_again_by_the_next_stewa
     assert_resumes(one, job)
 
 
+def test_a_job_that_also_writes_on_every_step_loses_no_checkpoint(one):
+    job = started(one, submit(one, "--checkpoint=signal", "--", *JOBS, "busy"))
+    for _ in range(2):
+        (made,) = one.json("checkpoint", job, "--wait")
+        assert int((Path(made["path"]) / "count").read_text()) >= numbers(one, job, "saved")[-1]
+    assert "changed count after" in one.job(job)["checkpoint"]["message"]
+    displace(one)
+    assert numbers(one, started(one, job, 2), "starts at")[1] >= numbers(one, job, "saved")[-1]
+
+
 def test_an_attempt_is_killed_once_a_later_one_has_its_directory(one):
     job = submit(one, "--checkpoint=manual", "--", "sh", "-c", f"{LOAD} {SAVE}; {IDLE}")
     wait_until(lambda: generations(one))

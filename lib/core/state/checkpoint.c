@@ -75,6 +75,9 @@ static void ask(struct lattice__allocation *job, PB(CheckpointReason) reason, ui
     status->pending = true;
     status->asked_time_ms = time_ms;
     status->percent = 0;
+    /* It was about the last checkpoint. */
+    if (!status->failures && *status->message)
+        *status->message = '\0';
 }
 
 static bool is_forced_out(const struct lattice__allocation *job)
@@ -169,6 +172,13 @@ static bool is_repeat(const struct lattice__allocation *job, const PB(Checkpoint
            reported->start_time_ms < last->start_time_ms;
 }
 
+static void take_message(struct revision *revision, const PB(CheckpointReport) *report)
+{
+    memcpy(revision->message, report->message,
+           lattice__text_size_within(report->message, LONGEST_MESSAGE_BYTES));
+    revision->status.message = revision->message;
+}
+
 static void add_checkpoint(struct revision *revision, const struct lattice__allocation *job,
                            const PB(CheckpointReport) *report, uint64_t time_ms)
 {
@@ -193,7 +203,7 @@ static void add_checkpoint(struct revision *revision, const struct lattice__allo
     }
     revision->all.saved = revision->all.stop_cause != 0;
     revision->status.failures = 0;
-    revision->status.message = "";
+    take_message(revision, report);
 }
 
 static void take_phase(struct revision *revision, const struct lattice__allocation *job,
@@ -212,9 +222,7 @@ static void take_phase(struct revision *revision, const struct lattice__allocati
     case PB_ENUM(CHECKPOINT_PHASE, TIMED_OUT):
         if (!is_asked)
             break;
-        memcpy(revision->message, report->message,
-               lattice__text_size_within(report->message, LONGEST_MESSAGE_BYTES));
-        status->message = revision->message;
+        take_message(revision, report);
         status->failures++;
         revision->answers = true;
         break;

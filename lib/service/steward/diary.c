@@ -88,15 +88,15 @@ static void make_room(struct lattice__steward *steward)
     drop(steward, at);
 }
 
-/* It answers the open request, if there is one. */
-static void add(struct lattice__steward *steward, PB(CheckpointReport) *report)
+static void add(struct lattice__steward *steward, PB(CheckpointReport) *report, bool answers)
 {
     PB(StewardDiary) *diary = &steward->diary;
     report->allocation = steward->order->allocation;
     report->attempt = steward->order->attempt;
-    if (diary->open)
+    if (diary->open && answers) {
         diary->answered = report->request = diary->open->request;
-    diary->open = NULL;
+        diary->open = NULL;
+    }
     diary->progress = NULL;
     if (diary->n_entries == LATTICE__MOST_ENTRIES)
         make_room(steward);
@@ -139,7 +139,7 @@ static void choose_deleted(const struct lattice__steward *steward, struct lattic
 }
 
 void lattice__diary_add_checkpoint(struct lattice__steward *steward,
-                                   const struct lattice__sealed *sealed)
+                                   const struct lattice__sealed *sealed, bool answers)
 {
     PB(Checkpoint) checkpoint = PB_INIT(CHECKPOINT);
     checkpoint.path = (char *)sealed->path.text;
@@ -159,8 +159,13 @@ void lattice__diary_add_checkpoint(struct lattice__steward *steward,
     report.phase = PB_ENUM(CHECKPOINT_PHASE, DONE);
     report.checkpoint = &checkpoint;
     report.deleted = deleted;
+    char note[160];
+    lattice__text_format(note, sizeof(note),
+                         "the job changed %.100s after it had said that it was done",
+                         sealed->changed_name);
+    report.message = *sealed->changed_name ? note : "";
     choose_deleted(steward, &arena, &report);
-    add(steward, &report);
+    add(steward, &report, answers);
 }
 
 void lattice__diary_add_failure(struct lattice__steward *steward, PB(CheckpointPhase) phase,
@@ -169,7 +174,7 @@ void lattice__diary_add_failure(struct lattice__steward *steward, PB(CheckpointP
     PB(CheckpointReport) report = PB_INIT(CHECKPOINT_REPORT);
     report.phase = phase;
     report.message = (char *)message;
-    add(steward, &report);
+    add(steward, &report, true);
 }
 
 /* The server may have kept it all the same, for a recall. */

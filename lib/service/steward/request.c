@@ -7,8 +7,7 @@
 #include "system/os/clock.h"
 
 enum {
-    MOST_TRIES = 3,
-    QUIET_MS = 1000,        /* For which a job that wrote on must be still, to be asked again. */
+    MOST_TRIES = 2,
     LONGEST_TICK_MS = 2000, /* Any more went on waiting for the storage. */
     PROBE_GAP_MS = 10000,
     OUTAGE_PROBE_GAP_MS = 500,
@@ -52,17 +51,18 @@ void lattice__request_fail(struct lattice__steward *steward, const char *message
     lattice__diary_add_failure(steward, PB_ENUM(CHECKPOINT_PHASE, FAILED), message);
 }
 
-static void on_torn(struct lattice__steward *steward, const lattice_error *cause)
+/* One that the job wrote on into may mix two states. It is kept all the same, but a job that is to
+ * be stopped gets a chance to better it. */
+static void record(struct lattice__steward *steward, const struct lattice__sealed *sealed)
 {
-    if (!steward->diary.open || ++steward->request.tries == MOST_TRIES) {
-        lattice__request_fail(steward, cause->message);
-        return;
+    const PB(CheckpointOrder) *order = lattice__request_order(steward);
+    bool asks_again = *sealed->changed_name && order && order->stops && !steward->news->has_ended &&
+                      steward->request.tries + 1 < MOST_TRIES;
+    if (asks_again) {
+        steward->request.tries++;
+        steward->is_asking = false;
     }
-    steward->obstacle = *cause;
-    steward->request.has_responded = true;
-    steward->is_asking = false;
-    steward->fingerprint = lattice__store_fingerprint(&steward->store);
-    steward->torn_at_ms = steward->quiet_ms = lattice__monotonic_ms();
+    lattice__diary_add_checkpoint(steward, sealed, !asks_again);
 }
 
 /* False if there was nothing to seal. */
@@ -75,9 +75,7 @@ static bool seal(struct lattice__steward *steward)
         (status != LATTICE_OK && !probe(steward)))
         return false;
     if (status == LATTICE_OK)
-        lattice__diary_add_checkpoint(steward, &sealed);
-    else if (status == LATTICE_ERR_STATE)
-        on_torn(steward, &error);
+        record(steward, &sealed);
     else
         lattice__request_fail(steward, error.message);
     if (!steward->is_abandoned)
@@ -116,7 +114,6 @@ static void follow_order(struct lattice__steward *steward)
     if (!diary->open) {
         diary->progress = NULL;
         steward->is_asking = false;
-        steward->torn_at_ms = 0;
     }
     if (diary->open || !order || order->request == diary->answered)
         return;
@@ -126,20 +123,6 @@ static void follow_order(struct lattice__steward *steward)
     steward->progress = (PB(CheckpointReport))PB_INIT(CHECKPOINT_REPORT);
     *steward->note = *steward->obstacle.message = '\0';
     diary->open = &steward->request;
-}
-
-/* The job may be in the middle of another, which a signal must not interrupt. */
-static bool may_ask(struct lattice__steward *steward, const PB(CheckpointOrder) *order)
-{
-    uint64_t now_ms = lattice__monotonic_ms();
-    if (steward->torn_at_ms && now_ms - steward->quiet_ms < QUIET_MS)
-        return false;
-    uint64_t fingerprint = lattice__store_fingerprint(&steward->store);
-    bool is_quiet = !steward->torn_at_ms || fingerprint == steward->fingerprint ||
-                    now_ms - steward->torn_at_ms >= order->timeout_ms / 4;
-    steward->fingerprint = fingerprint;
-    steward->quiet_ms = now_ms;
-    return is_quiet && probe(steward);
 }
 
 static void show_progress(struct lattice__steward *steward)
@@ -177,7 +160,10 @@ static void keep_time(struct lattice__steward *steward, const PB(CheckpointOrder
 
 static void ask(struct lattice__steward *steward, const PB(CheckpointOrder) *order)
 {
-    steward->is_asking = steward->is_asking || may_ask(steward, order);
+    if (!steward->is_asking) {
+        steward->fingerprint = lattice__store_fingerprint(&steward->store);
+        steward->is_asking = probe(steward);
+    }
     if (steward->is_asking) {
         post(steward, (struct lattice__hint){
                           order->request * MOST_TRIES + steward->request.tries, order->stops,

@@ -34,10 +34,9 @@ struct lattice__steward {
 
     uint64_t tick_ms, probed_ms;
     bool has_seen_own_number;
-    bool is_asking;                /* The hint of the open request is out. */
-    uint64_t fingerprint;          /* Of the job's files when it was last asked, or looked at. */
-    uint64_t quiet_ms, torn_at_ms; /* After a checkpoint that was torn. */
-    lattice_error obstacle;        /* What to say if the request times out. */
+    bool is_asking;         /* The hint of the open request is out. */
+    uint64_t fingerprint;   /* Of the job's files when it was last asked. */
+    lattice_error obstacle; /* What to say if the request times out. */
 
     struct lattice__page *page;
     struct lattice__hint hint; /* That this node shows. */
@@ -65,8 +64,9 @@ void lattice__diary_close(struct lattice__steward *steward);
 void lattice__diary_send(struct lattice__steward *steward);
 /* Sends it if that is due. False once the agent has gone. */
 bool lattice__diary_beat(void *steward);
+/* Unless it `answers`, the open request stays open. */
 void lattice__diary_add_checkpoint(struct lattice__steward *steward,
-                                   const struct lattice__sealed *sealed);
+                                   const struct lattice__sealed *sealed, bool answers);
 void lattice__diary_add_failure(struct lattice__steward *steward, PB(CheckpointPhase) phase,
                                 const char *message);
 /* Drops what the news shows to be committed, and deletes the checkpoints that this frees. */

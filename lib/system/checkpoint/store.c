@@ -21,10 +21,6 @@
 #define MOVED_MARK ".lattice-moved"
 #define DIRECTORY_HINT "Choose a directory that you can write to with --checkpoint-dir."
 
-enum {
-    CLOCK_STEP_MS = 10 /* Of the times of files, at the most. */
-};
-
 struct names {
     struct dirent **entries;
     int count;
@@ -165,11 +161,9 @@ static lattice_status seal_by_moving(struct lattice__store *store, const char *w
     return publish(store, whole, sealed, error);
 }
 
-static lattice_status refuse_torn(const struct lattice__survey *survey, lattice_error *error)
+static void note_change(struct lattice__sealed *sealed, const struct lattice__survey *survey)
 {
-    return lattice__fail(error, LATTICE_ERR_STATE, "",
-                         "the job changed %.100s after it had said that it was done",
-                         survey->changed_name);
+    memcpy(sealed->changed_name, survey->changed_name, sizeof(sealed->changed_name));
 }
 
 static lattice_status seal_by_copying(struct lattice__store *store, const char *draft,
@@ -178,13 +172,15 @@ static lattice_status seal_by_copying(struct lattice__store *store, const char *
 {
     struct lattice__tree_copy copy = { store->current.text, draft,
                                        store->last_copy_ns ? store->last_copy.text : NULL,
-                                       store->last_copy_ns };
-    lattice_status status = lattice__tree_copy(&copy, &store->pulse, error);
+                                       store->last_copy_ns, sealed->done_ns };
+    TRY(lattice__tree_copy(&copy, &store->pulse, error));
     struct lattice__survey after;
-    lattice_status again = lattice__tree_survey(store->current.text, &store->pulse, &after, NULL);
-    if (again != LATTICE_ERR_CANCELLED && after.fingerprint != before->fingerprint)
-        return refuse_torn(&after, error);
-    TRY(status);
+    TRY(lattice__tree_survey(store->current.text, &store->pulse, &after, error));
+    if (after.fingerprint != before->fingerprint) {
+        note_change(sealed, &after);
+        TRY(lattice__tree_survey(draft, &store->pulse, &after, error));
+        sealed->size_bytes = after.size_bytes;
+    }
     TRY(publish(store, draft, sealed, error));
     store->last_copy = sealed->path;
     store->last_copy_ns = sealed->done_ns;
@@ -199,16 +195,9 @@ static lattice_status seal_marked(struct lattice__store *store, struct lattice__
     bool is_moved = survey.entry_count > 0;
     if (!is_moved)
         status = lattice__tree_survey(store->current.text, &store->pulse, &survey, error);
-    /* Within one step of the clock, a write could as well have begun after the mark. If so, it
-     * shows by going on. */
-    if (status == LATTICE_OK && survey.changed_ns == sealed->done_ns) {
-        lattice__sleep_ms(CLOCK_STEP_MS);
-        status = lattice__tree_survey(is_moved ? store->next.text : store->current.text,
-                                      &store->pulse, &survey, error);
-    }
-    if (survey.changed_ns > sealed->done_ns)
-        return refuse_torn(&survey, error);
     TRY(status);
+    if (survey.changed_ns > sealed->done_ns)
+        note_change(sealed, &survey);
     sealed->size_bytes = survey.size_bytes;
     if (is_moved) {
         /* Or the mark could outlive its checkpoint, and pass for one of `current`. */

@@ -38,10 +38,10 @@ struct lattice__sealed {
     struct lattice__path path;
     uint64_t start_time_ms, time_ms, size_bytes; /* The first is 0 if it is not known. */
     uint64_t done_ns;
+    char changed_name[NAME_MAX + 1]; /* Of a file that the job wrote after it was done, or "". */
 };
-/* Seals a checkpoint that the job has finished. Fails with NOT_FOUND if there is none, and with
- * STATE if the job wrote on after it said so. Whatever else comes of it, it is found again until
- * it is dismissed. */
+/* Seals a checkpoint that the job has finished. Fails with NOT_FOUND if there is none. Whatever
+ * else comes of it, it is found again until it is dismissed. */
 lattice_status lattice__store_seal(struct lattice__store *store, struct lattice__sealed *sealed,
                                    lattice_error *error);
 void lattice__store_dismiss(const struct lattice__store *store,

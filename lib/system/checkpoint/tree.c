@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -12,10 +13,14 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "system/os/clock.h"
 
 enum {
     DEEPEST = 64,
     PIECE_BYTES = 32 << 20,
+    MOST_COPIES = 3,
+    FILE_PATIENCE_MS = 2000, /* With a writer, since a log is never closed. */
+    TREE_PATIENCE_MS = 6000,
 };
 
 DEFINE_OWNED(DIR, closedir)
@@ -29,7 +34,9 @@ struct walk {
     bool (*leave)(struct walk *walk, const char *path, const struct stat *file);
     const char *verb;
     void *userdata;
-    dev_t device; /* If not 0, no other is entered. */
+    dev_t device;    /* If not 0, no other is entered. */
+    bool has_missed; /* An entry that was removed meanwhile. */
+    uint64_t waited_ms;
     char path[PATH_MAX];
 };
 
@@ -38,6 +45,15 @@ static lattice_status give_up(const struct walk *walk, lattice_error *error)
     if (errno == ECANCELED)
         return lattice__fail(error, LATTICE_ERR_CANCELLED, "", "the agent has gone");
     return lattice__fail_errno(error, errno, "", "cannot %s %s", walk->verb, walk->path);
+}
+
+static lattice_status miss_or_give_up(struct walk *walk, int depth, lattice_error *error)
+{
+    /* Storage that has gone would otherwise pass for an empty tree. */
+    if (errno != ENOENT || !depth || lstat(walk->root, &(struct stat){ 0 }) != 0)
+        return give_up(walk, error);
+    walk->has_missed = true;
+    return LATTICE_OK;
 }
 
 static bool may_go_on(const struct walk *walk)
@@ -55,7 +71,7 @@ static lattice_status visit_entries(struct walk *walk, int depth, lattice_error 
     size_t size = strlen(walk->path), room = sizeof(walk->path) - size;
     OWNED(closedir) DIR *listing = opendir(walk->path);
     if (!listing)
-        return give_up(walk, error);
+        return miss_or_give_up(walk, depth, error);
     for (const struct dirent *entry; errno = 0, (entry = readdir(listing));) {
         if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
             continue;
@@ -74,11 +90,11 @@ static lattice_status visit(struct walk *walk, int depth, lattice_error *error)
     struct stat file;
     if (!may_go_on(walk) || lstat(walk->path, &file) != 0 ||
         (walk->enter && !walk->enter(walk, walk->path, &file)))
-        return give_up(walk, error);
+        return miss_or_give_up(walk, depth, error);
     if (S_ISDIR(file.st_mode) && (!walk->device || file.st_dev == walk->device))
         TRY(visit_entries(walk, depth, error));
     if (walk->leave && !walk->leave(walk, walk->path, &file))
-        return give_up(walk, error);
+        return miss_or_give_up(walk, depth, error);
     return LATTICE_OK;
 }
 
@@ -93,25 +109,9 @@ static bool is_kept(const struct stat *file)
     return S_ISREG(file->st_mode) || S_ISDIR(file->st_mode) || S_ISLNK(file->st_mode);
 }
 
-/* A file that is being truncated is empty at once, but keeps its old times for as long as that
- * waits for the disk. Looking for a hole takes the inode's lock, and so waits too. */
-static const struct stat *after_truncation(const char *path, const struct stat *file,
-                                           struct stat *later)
-{
-    if (!S_ISREG(file->st_mode) || file->st_size)
-        return file;
-    OWNED(close) int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    if (fd < 0)
-        return file;
-    lseek(fd, 0, SEEK_HOLE);
-    return fstat(fd, later) == 0 ? later : file;
-}
-
-static bool note(struct walk *walk, const char *path, const struct stat *found)
+static bool note(struct walk *walk, const char *path, const struct stat *file)
 {
     struct lattice__survey *survey = walk->userdata;
-    struct stat later;
-    const struct stat *file = after_truncation(path, found, &later);
     if (!is_kept(file))
         return true;
     uint64_t changed_ns = lattice__nanoseconds(file->st_ctim);
@@ -167,14 +167,42 @@ static bool copy_bytes(const struct walk *walk, int from, int to)
     return false;
 }
 
-static bool copy_file(const struct walk *walk, const char *path, const struct stat *file,
-                      const char *target)
+/* A lease is refused while the file is open for writing, and makes a later writer wait until `fd`
+ * is closed. A file that is being truncated is empty at once, but keeps its old times for a while.
+ */
+static void hold_off_writers(struct walk *walk, int fd, uint64_t finished_ns)
 {
+    /* The holder is sent a signal when a writer waits. This one is ignored. */
+    if (fcntl(fd, F_SETSIG, SIGURG) != 0)
+        return;
+    uint64_t start_ms = lattice__monotonic_ms(), waited_ms = 0;
+    struct stat file;
+    while (fcntl(fd, F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN && fstat(fd, &file) == 0 &&
+           (!file.st_size || lattice__nanoseconds(file.st_ctim) >= finished_ns) &&
+           waited_ms < FILE_PATIENCE_MS && walk->waited_ms + waited_ms < TREE_PATIENCE_MS &&
+           may_go_on(walk)) {
+        lattice__sleep_ms(1);
+        waited_ms = lattice__monotonic_ms() - start_ms;
+    }
+    walk->waited_ms += waited_ms;
+}
+
+static bool copy_file(struct walk *walk, const char *path, const char *target)
+{
+    const struct lattice__tree_copy *copy = walk->userdata;
     OWNED(close) int from = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    OWNED(close)
-    int to = from < 0 ? -1 : open(target, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    return to >= 0 && copy_bytes(walk, from, to) && fchmod(to, file->st_mode & 0777) == 0 &&
-           futimens(to, (struct timespec[]){ file->st_atim, file->st_mtim }) == 0 &&
+    if (from < 0)
+        return false;
+    if (copy->finished_ns)
+        hold_off_writers(walk, from, copy->finished_ns);
+    struct stat file;
+    OWNED(close) int to = open(target, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    /* A name that is renamed over during a listing can come twice. */
+    if (to < 0)
+        return errno == EEXIST;
+    return fstat(from, &file) == 0 && copy_bytes(walk, from, to) &&
+           fchmod(to, file.st_mode & 0777) == 0 &&
+           futimens(to, (struct timespec[]){ file.st_atim, file.st_mtim }) == 0 &&
            close(lattice__move_fd(&to)) == 0;
 }
 
@@ -198,8 +226,7 @@ static bool copy_entry(struct walk *walk, const char *path, const struct stat *f
     if (S_ISDIR(file->st_mode))
         return mkdir(target.text, (file->st_mode & 0777) | 0700) == 0;
     if (S_ISREG(file->st_mode))
-        return link_unchanged(copy, below, file, target.text) ||
-               copy_file(walk, path, file, target.text);
+        return link_unchanged(copy, below, file, target.text) || copy_file(walk, path, target.text);
     char text[PATH_MAX] = "";
     return !S_ISLNK(file->st_mode) ||
            (readlink(path, text, sizeof(text) - 1) > 0 && symlink(text, target.text) == 0);
@@ -208,8 +235,14 @@ static bool copy_entry(struct walk *walk, const char *path, const struct stat *f
 lattice_status lattice__tree_copy(const struct lattice__tree_copy *copy,
                                   const struct lattice__pulse *pulse, lattice_error *error)
 {
-    return walk_tree(&(struct walk){ copy->from, pulse, copy_entry, NULL, "copy", (void *)copy },
-                     error);
+    /* What took the place of a missed entry may have come too late for the listing. */
+    for (int copies = 1;; copies++) {
+        struct walk walk = { copy->from, pulse, copy_entry, NULL, "copy", (void *)copy };
+        TRY(walk_tree(&walk, error));
+        if (!walk.has_missed || copies == MOST_COPIES)
+            return LATTICE_OK;
+        lattice__tree_remove(copy->to, pulse);
+    }
 }
 
 static bool unlock(struct walk *walk, const char *path, const struct stat *file)

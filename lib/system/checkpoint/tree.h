@@ -1,5 +1,5 @@
-/* A directory with all that is below it. Links are never followed, and whatever is not a file, a
- * directory or a link is left out. */
+/* A directory with all that is below it. Links are never followed. Whatever is not a file, a
+ * directory or a link is left out, and so is what is removed meanwhile. */
 #ifndef LATTICE_SYSTEM_CHECKPOINT_TREE_H
 #define LATTICE_SYSTEM_CHECKPOINT_TREE_H
 
@@ -38,6 +38,9 @@ struct lattice__tree_copy {
      * `earlier_ns` becomes a hard link to its copy there. */
     const char *earlier;
     uint64_t earlier_ns;
+    /* If not 0, when `from` was finished, by a program that may write on. Each file is then copied
+     * between two of its rewrites, as far as the file system can tell. */
+    uint64_t finished_ns;
 };
 /* Makes `to`. Files keep their modes and times, and share their blocks where that can be done. */
 lattice_status lattice__tree_copy(const struct lattice__tree_copy *copy,

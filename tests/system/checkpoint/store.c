@@ -1,6 +1,8 @@
 /* The store, with the applications' API as its writer. */
 #include <lattice/checkpoint.h>
 
+#include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,7 +15,8 @@ static struct lattice__path root;
 static struct lattice__store store;
 static struct lattice__sealed sealed;
 static struct lattice__page *page;
-static int beats_until_write = -1;
+static int beats_until_act = -1, writer = -1;
+static void (*act)(void);
 
 static void put(const char *directory, const char *name, const char *text)
 {
@@ -45,9 +48,27 @@ static void let_its_clock_move(void)
 static bool beat(void *userdata)
 {
     (void)userdata;
-    if (beats_until_write-- == 0)
-        put(store.current.text, "count", "later");
+    if (beats_until_act-- == 0)
+        act();
     return true;
+}
+
+static void replace_count(void)
+{
+    put(store.current.text, "count", "later");
+}
+
+static void rename_count(void)
+{
+    ck_assert_int_eq(rename(lattice__path_join(store.current.text, "count").text,
+                            lattice__path_join(store.current.text, "moved").text),
+                     0);
+}
+
+static void finish_writing(void)
+{
+    ck_assert(lattice__write_all(writer, "2", 1));
+    close(writer);
 }
 
 static void start_attempt(uint32_t attempt, const char *resume)
@@ -114,6 +135,7 @@ START_TEST(the_next_attempt_gets_what_was_sealed_and_not_what_came_after)
     say_done();
     assert_ok(seal());
     ck_assert_uint_eq(sealed.size_bytes, 1);
+    ck_assert_str_eq(sealed.changed_name, "");
     put(below.text, "count", "half");
     put(store.current.text, "stray", "");
     start_attempt(2, sealed.path.text);
@@ -123,14 +145,43 @@ START_TEST(the_next_attempt_gets_what_was_sealed_and_not_what_came_after)
 }
 END_TEST
 
-START_TEST(a_write_after_done_or_during_the_copy_spoils_it)
+START_TEST(a_write_after_done_or_during_the_copy_is_noted_and_loses_nothing)
 {
     put(store.current.text, "count", "1");
     say_done();
     let_its_clock_move();
-    beats_until_write = _i;
-    assert_fails(seal(), LATTICE_ERR_STATE, "after it had said");
+    act = replace_count;
+    beats_until_act = _i;
+    assert_ok(seal());
+    ck_assert_str_ne(sealed.changed_name, "");
+    const char *count = text_of(sealed.path.text, "count");
+    ck_assert(strcmp(count, "1") == 0 || strcmp(count, "later") == 0);
+    ck_assert_uint_eq(sealed.size_bytes, strlen(count));
     ck_assert_int_eq(seal(), LATTICE_ERR_NOT_FOUND);
+}
+END_TEST
+
+START_TEST(a_file_that_is_renamed_during_the_copy_is_not_missed)
+{
+    put(store.current.text, "count", "1");
+    say_done();
+    act = rename_count;
+    beats_until_act = _i;
+    assert_ok(seal());
+    ck_assert(strcmp(text_of(sealed.path.text, "count"), "1") == 0 ||
+              strcmp(text_of(sealed.path.text, "moved"), "1") == 0);
+}
+END_TEST
+
+START_TEST(a_file_is_not_copied_in_the_middle_of_a_rewrite)
+{
+    put(store.current.text, "count", "1");
+    say_done();
+    writer = open(lattice__path_join(store.current.text, "count").text, O_WRONLY | O_TRUNC);
+    act = finish_writing;
+    beats_until_act = 7;
+    assert_ok(seal());
+    ck_assert_str_eq(text_of(sealed.path.text, "count"), "2");
 }
 END_TEST
 
@@ -236,7 +287,10 @@ void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, the_next_attempt_gets_what_was_sealed_and_not_what_came_after);
-    tcase_add_loop_test(tests, a_write_after_done_or_during_the_copy_spoils_it, 0, 8);
+    tcase_add_loop_test(tests, a_write_after_done_or_during_the_copy_is_noted_and_loses_nothing, 0,
+                        8);
+    tcase_add_loop_test(tests, a_file_that_is_renamed_during_the_copy_is_not_missed, 0, 8);
+    tcase_add_test(tests, a_file_is_not_copied_in_the_middle_of_a_rewrite);
     tcase_add_test(tests, a_file_that_has_not_changed_is_stored_once);
     tcase_add_test(tests, what_is_written_in_next_is_never_copied);
     tcase_add_test(tests, nothing_is_lost_to_a_bad_start_or_to_expiry_but_its_own);
