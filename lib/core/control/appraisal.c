@@ -12,6 +12,7 @@ enum {
     /* A write that takes longer than this many times the usual gives up its turn. */
     SLOWEST_WRITE = 4,
     UNMEASURED_WRITE_MS = 30000,
+    BRIEF_EVALUATIONS = 4,
 };
 
 /* One that came unasked, and not through the API, has no known start. */
@@ -132,6 +133,22 @@ static bool takes_part(const struct lattice__brokering *brokering,
            now_ms >= rest_ends_ms(brokering, saver->job);
 }
 
+/* The engine leaves whole evaluation intervals before a time limit, so it would never ask a job
+ * that has only a few. That is asked at three quarters of its time, unless it was in the second
+ * half. */
+uint64_t lattice__brief_job_due_ms(const struct lattice__brokering *brokering,
+                                   const struct lattice__allocation *job)
+{
+    uint64_t limit_ms = lattice__limit_ms(job->start_time_ms, job->walltime_seconds);
+    uint64_t span_ms = limit_ms - job->start_time_ms;
+    if (!limit_ms || lattice__job_lacks_storage(job) ||
+        span_ms / BRIEF_EVALUATIONS >
+            lattice__brokering_config(brokering)->evaluation_interval_ms ||
+        job->checkpoints->status->asked_time_ms >= limit_ms - span_ms / 2)
+        return LATTICE__NO_DEADLINE;
+    return limit_ms - span_ms / 4;
+}
+
 static PB(CheckpointReason) reason_for(lattice_broker_advice advice)
 {
     if (advice == LATTICE_BROKER_LAST_CHANCE)
@@ -176,10 +193,17 @@ lattice_status lattice__appraise_all(struct lattice__brokering *brokering, uint6
     }
     TRY(lattice_broker_assess(brokering->engine, jobs, count, found, error));
     for (size_t i = 0; i < count; i++) {
-        if (found[i].is_chosen)
+        uint64_t brief_ms = jobs[i].is_writing
+                                ? LATTICE__NO_DEADLINE
+                                : lattice__brief_job_due_ms(brokering, savers[i]->job);
+        if (found[i].is_chosen) {
             TRY(ask(brokering, savers[i], found[i].advice, now_ms, error));
-        else
+        } else if (brief_ms <= now_ms) {
+            TRY(ask(brokering, savers[i], LATTICE_BROKER_LAST_CHANCE, now_ms, error));
+        } else {
             brokering->has_queue |= found[i].advice != LATTICE_BROKER_WAIT;
+            lattice__brokering_assess_by(brokering, brief_ms);
+        }
     }
     return LATTICE_OK;
 }
@@ -228,6 +252,11 @@ lattice_status lattice__appraisal_view(struct lattice__brokering *brokering,
         describe(brokering, lattice__map_get(&brokering->savers_by_id, job->id), now_ms);
     lattice_broker_assessment found;
     TRY(lattice_broker_assess(brokering->engine, &described, 1, &found, error));
+    uint64_t brief_ms = lattice__brief_job_due_ms(brokering, job);
+    if (brief_ms != LATTICE__NO_DEADLINE && brief_ms - LESSER(brief_ms, now_ms) < found.due_in_ms) {
+        found.due_in_ms = brief_ms - LESSER(brief_ms, now_ms);
+        found.is_last = 1;
+    }
     view->message = (char *)why_due(config, &found);
     view->reason = reason_for(found.advice);
     view->due_time_ms = now_ms + found.due_in_ms;

@@ -8,6 +8,14 @@ enum {
     MOST_ASSESSMENTS = 30
 };
 
+void lattice__brokering_assess_by(struct lattice__brokering *brokering, uint64_t time_ms)
+{
+    uint64_t gap_ms =
+        lattice__brokering_config(brokering)->evaluation_interval_ms / MOST_ASSESSMENTS;
+    brokering->due_ms =
+        LESSER(brokering->due_ms, GREATER(time_ms, brokering->assessed_ms + gap_ms));
+}
+
 static void forget_saver(struct lattice__brokering *brokering, uint64_t id)
 {
     struct lattice__saver *saver = lattice__map_remove(&brokering->savers_by_id, id);
@@ -30,6 +38,7 @@ static lattice_status add_saver(struct lattice__brokering *brokering,
     lattice__list_append(&brokering->savers, &saver->link);
     uint64_t next_ms = now_ms + lattice__brokering_config(brokering)->evaluation_interval_ms;
     brokering->due_ms = LESSER(brokering->due_ms, next_ms);
+    lattice__brokering_assess_by(brokering, lattice__brief_job_due_ms(brokering, job));
     return LATTICE_OK;
 }
 
@@ -71,13 +80,6 @@ void lattice__brokering_close(struct lattice__brokering *brokering)
                                               brokering->proposer, brokering->log };
 }
 
-static void assess_soon(struct lattice__brokering *brokering)
-{
-    uint64_t gap_ms =
-        lattice__brokering_config(brokering)->evaluation_interval_ms / MOST_ASSESSMENTS;
-    brokering->due_ms = LESSER(brokering->due_ms, brokering->assessed_ms + gap_ms);
-}
-
 static void on_checkpoint_changed(struct lattice__brokering *brokering, uint64_t id)
 {
     struct lattice__saver *saver = lattice__map_get(&brokering->savers_by_id, id);
@@ -85,7 +87,9 @@ static void on_checkpoint_changed(struct lattice__brokering *brokering, uint64_t
         return;
     saver->proposed_ms = 0;
     if (brokering->has_queue || brokering->outage_level || lattice__job_lacks_storage(saver->job))
-        assess_soon(brokering);
+        lattice__brokering_assess_by(brokering, 0);
+    else if (!lattice__job_owes_checkpoint(saver->job))
+        lattice__brokering_assess_by(brokering, lattice__brief_job_due_ms(brokering, saver->job));
 }
 
 static lattice_status on_card_changed(struct lattice__brokering *brokering, const char *uuid,
@@ -121,7 +125,7 @@ lattice_status lattice__brokering_on_event(struct lattice__brokering *brokering,
         return on_card_changed(brokering, event->name, now_ms, error);
     case LATTICE_EVENT_CONFIG_CHANGED:
         if (brokering->savers_by_id.count)
-            assess_soon(brokering);
+            lattice__brokering_assess_by(brokering, 0);
         return lattice__hazards_configure(brokering, error);
     case LATTICE_EVENT_RESTORED:
         lattice__brokering_close(brokering);

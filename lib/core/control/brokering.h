@@ -49,6 +49,8 @@ lattice_status lattice__brokering_on_event(struct lattice__brokering *brokering,
 lattice_status lattice__brokering_step(struct lattice__brokering *brokering, uint64_t now_ms,
                                        lattice_error *error);
 uint64_t lattice__brokering_get_deadline_ms(const struct lattice__brokering *brokering);
+/* Brings the next assessment forward, as far as their number allows. */
+void lattice__brokering_assess_by(struct lattice__brokering *brokering, uint64_t time_ms);
 /* Whether a live job resumes from a checkpoint of job `id`. */
 bool lattice__brokering_has_resumer(const struct lattice__brokering *brokering, uint64_t id);
 
@@ -56,6 +58,9 @@ bool lattice__brokering_has_resumer(const struct lattice__brokering *brokering, 
 /* Proposes the requests that are due, as far as the storage can take them. */
 lattice_status lattice__appraise_all(struct lattice__brokering *brokering, uint64_t now_ms,
                                      lattice_error *error);
+/* When a job with a short time limit is to be asked, or LATTICE__NO_DEADLINE. */
+uint64_t lattice__brief_job_due_ms(const struct lattice__brokering *brokering,
+                                   const struct lattice__allocation *job);
 lattice_status lattice__appraisal_view(struct lattice__brokering *brokering,
                                        const struct lattice__allocation *job, uint64_t now_ms,
                                        PB(CheckpointAssessment) *view, lattice_error *error);

@@ -188,6 +188,20 @@ START_TEST(one_is_made_before_the_time_limit)
 }
 END_TEST
 
+START_TEST(a_job_with_less_time_than_an_evaluation_interval_is_asked_once)
+{
+    uint64_t id = run("n1", "auto", ", 'lifecycle': {'walltime_seconds': 20}");
+    ck_assert_int_eq(assessment_of(id).reason, PB_ENUM(CHECKPOINT_REASON, WALLTIME));
+    pass(14000);
+    ck_assert(!status_of(id)->pending);
+    pass(1000);
+    assert_asked(id, WALLTIME);
+    note(id, "done", "");
+    pass(4000);
+    ck_assert_uint_eq(status_of(id)->request, 1);
+}
+END_TEST
+
 START_TEST(a_waiting_job_of_a_higher_class_shortens_the_interval)
 {
     uint64_t id = run("n1", "auto", ", 'lifecycle': {'preemption_class': 1}");
@@ -357,6 +371,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, suspicion_brings_a_checkpoint_at_once_but_not_one_after_another, 0,
                         2);
     tcase_add_test(tests, one_is_made_before_the_time_limit);
+    tcase_add_test(tests, a_job_with_less_time_than_an_evaluation_interval_is_asked_once);
     tcase_add_test(tests, a_waiting_job_of_a_higher_class_shortens_the_interval);
     tcase_add_test(tests, jobs_take_turns_and_one_that_does_not_answer_loses_its_own);
     tcase_add_test(tests, a_job_that_ignores_requests_is_asked_less_and_less);
