@@ -175,6 +175,7 @@ def test_a_job_that_writes_on_after_it_was_done_is_asked_again_by_the_next_stewa
     finally:
         os.kill(steward, signal.SIGKILL)
     assert_resumes(one, job)
+    assert [(each / "count").read_text() for each in generations(one)] == ["torn\n", "7\n"]
 
 
 def test_a_job_that_also_writes_on_every_step_loses_no_checkpoint(one):
@@ -182,9 +183,25 @@ def test_a_job_that_also_writes_on_every_step_loses_no_checkpoint(one):
     for _ in range(2):
         (made,) = one.json("checkpoint", job, "--wait")
         assert int((Path(made["path"]) / "count").read_text()) >= numbers(one, job, "saved")[-1]
-    assert "changed count after" in one.job(job)["checkpoint"]["message"]
     displace(one)
     assert numbers(one, started(one, job, 2), "starts at")[1] >= numbers(one, job, "saved")[-1]
+
+
+def test_a_job_that_dies_in_writing_over_its_checkpoint_leaves_the_one_before(one):
+    sealed = 'while [ -e "$LATTICE_CHECKPOINT_DONE" ]; do sleep 0.01; done'
+    cut = ': >"$LATTICE_CHECKPOINT_DIR/count"'
+    script = f"n=0; {SAVE}; {sealed}; echo pid $$; {until_exists('go')}; {SAVE}; {cut}"
+    job = submit(one, "--checkpoint=manual", "--", "sh", "-c", script)
+    (pid,) = wait_until(lambda: numbers(one, job, "pid"))
+    steward = wait_until(lambda: steward_of(one))
+    os.kill(steward, signal.SIGSTOP)
+    try:
+        one.write("go", "")
+        wait_until(lambda: not os.path.exists(f"/proc/{pid}"))
+    finally:
+        os.kill(steward, signal.SIGCONT)
+    assert (Path(one.finish(job)["checkpoint"]["last"]["path"]) / "count").read_text() == "7\n"
+    assert (one.work / f"saved/{job}/unsealed/count").exists()
 
 
 def test_an_attempt_is_killed_once_a_later_one_has_its_directory(one):

@@ -94,6 +94,16 @@ def test_checkpoints_come_on_request_before_an_urgent_drain_and_from_the_broker(
     assert 0 < sum(each["kept"] for each in made) <= 3
 
 
+def test_a_new_leader_asks_when_a_node_gets_a_warning(new_cluster):
+    fleet = new_cluster.up("--nodes", 1, "--servers", 3)
+    fleet.hand_lead_to(1)
+    job = counter(fleet, strategy="auto")
+    starts(fleet, job)
+    fleet.hand_lead_to(2)
+    fleet.run("health", "report", "--node=n1", "--check=heat", "--warning")
+    assert [each["reason"] for each in wait_until(lambda: listed(fleet, job))] == ["risk"]
+
+
 def test_recall_reruns_a_job_from_its_last_unexposed_checkpoint(new_cluster):
     fleet = new_cluster.up("--nodes", 2, "--gpus", 1)
     fleet.admin("config set checkpoint.keep=9")

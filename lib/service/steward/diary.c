@@ -122,7 +122,7 @@ static bool is_doomed(const struct lattice__steward *steward, const char *path)
 
 /* They are only deleted once the report is committed, since until then the job may resume there. */
 static void choose_deleted(const struct lattice__steward *steward, struct lattice__arena *arena,
-                           PB(CheckpointReport) *report)
+                           PB(CheckpointReport) *report, bool is_second_try)
 {
     const PB(CheckpointPlan) *plan = steward->order->plan;
     size_t listed, count = 0;
@@ -132,6 +132,12 @@ static void choose_deleted(const struct lattice__steward *steward, struct lattic
     for (size_t i = 0; i < listed && (!count || !has_path(report, all[count - 1].path)); i++) {
         if (!is_doomed(steward, all[i].path))
             all[count++] = all[i];
+    }
+    /* The first try is only moments older, so it is the one that is least missed. */
+    if (is_second_try && plan->keep && count > plan->keep) {
+        report->deleted[report->n_deleted++] = (char *)all[count - 2].path;
+        all[count - 2] = all[count - 1];
+        count--;
     }
     for (size_t i = lattice__generations_thin(all, count, plan->keep, plan->keep_bytes);
          i < count && report->n_deleted < MOST_DELETED; i++)
@@ -164,7 +170,8 @@ void lattice__diary_add_checkpoint(struct lattice__steward *steward,
                          "the job changed %.100s after it had said that it was done",
                          sealed->changed_name);
     report.message = *sealed->changed_name ? note : "";
-    choose_deleted(steward, &arena, &report);
+    choose_deleted(steward, &arena, &report,
+                   answers && steward->diary.open && steward->request.tries);
     add(steward, &report, answers);
 }
 

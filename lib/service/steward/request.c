@@ -8,6 +8,7 @@
 
 enum {
     MOST_TRIES = 2,
+    DOUBT_MS = 3000,        /* Within which word would come that the job has ended. */
     LONGEST_TICK_MS = 2000, /* Any more went on waiting for the storage. */
     PROBE_GAP_MS = 10000,
     OUTAGE_PROBE_GAP_MS = 500,
@@ -70,8 +71,13 @@ static bool seal(struct lattice__steward *steward)
 {
     struct lattice__sealed sealed;
     lattice_error error;
-    lattice_status status = lattice__store_seal(&steward->store, &sealed, &error);
-    if (status == LATTICE_ERR_NOT_FOUND || status == LATTICE_ERR_CANCELLED ||
+    bool has_ended = steward->news->has_ended, was_doubted = steward->doubted_ms;
+    if (was_doubted && !has_ended && lattice__monotonic_ms() - steward->doubted_ms < DOUBT_MS)
+        return false;
+    lattice_status status =
+        lattice__store_seal(&steward->store, was_doubted && !has_ended, &sealed, &error);
+    steward->doubted_ms = status == LATTICE_ERR_STATE && !has_ended ? lattice__monotonic_ms() : 0;
+    if (steward->doubted_ms || status == LATTICE_ERR_NOT_FOUND || status == LATTICE_ERR_CANCELLED ||
         (status != LATTICE_OK && !probe(steward)))
         return false;
     if (status == LATTICE_OK)

@@ -163,10 +163,12 @@ static lattice_status do_task(struct lattice__steward *steward, lattice_error *e
     steward->store.pulse = (struct lattice__pulse){ lattice__diary_beat, steward };
     if (order->task == PB_ENUM(STEWARD_TASK, DELETE))
         return lattice__store_destroy(&steward->store, error);
-    if (order->task == PB_ENUM(STEWARD_TASK, WATCH))
-        return watch(steward, error);
     const PB(Checkpoint) *resume = order->plan->resume;
-    return lattice__store_prepare(&steward->store, resume ? resume->path : NULL, error);
+    if (order->task != PB_ENUM(STEWARD_TASK, WATCH))
+        return lattice__store_prepare(&steward->store, resume ? resume->path : NULL, error);
+    if (resume)
+        steward->store.last_copy = lattice__path_join(resume->path, ".");
+    return watch(steward, error);
 }
 
 lattice_status lattice_supervisor_steward(int fd, lattice_error *error)

@@ -36,6 +36,7 @@ struct lattice__steward {
     bool has_seen_own_number;
     bool is_asking;         /* The hint of the open request is out. */
     uint64_t fingerprint;   /* Of the job's files when it was last asked. */
+    uint64_t doubted_ms;    /* Since when the job seems to have been killed in a write, or 0. */
     lattice_error obstacle; /* What to say if the request times out. */
 
     struct lattice__page *page;

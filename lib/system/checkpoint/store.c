@@ -78,14 +78,18 @@ static lattice_status check_owner(const struct lattice__store *store, lattice_er
     return LATTICE_OK;
 }
 
+static void set_aside(const struct lattice__store *store, const char *path)
+{
+    struct lattice__path unsealed = lattice__path_join(store->directory, UNSEALED);
+    lattice__tree_remove(unsealed.text, &store->pulse);
+    rename(path, unsealed.text);
+}
+
 static lattice_status restore(const struct lattice__store *store, const char *resume,
                               lattice_error *error)
 {
-    struct lattice__path unsealed = lattice__path_join(store->directory, UNSEALED);
-    if (!resume && rmdir(store->current.text) != 0 && errno != ENOENT) {
-        lattice__tree_remove(unsealed.text, &store->pulse);
-        rename(store->current.text, unsealed.text);
-    }
+    if (!resume && rmdir(store->current.text) != 0 && errno != ENOENT)
+        set_aside(store, store->current.text);
     lattice__tree_remove(store->current.text, &store->pulse);
     if (exists(store->current.text))
         return lattice__fail(error, LATTICE_ERR_SYSTEM, "Remove it, and requeue the job.",
@@ -166,14 +170,22 @@ static void note_change(struct lattice__sealed *sealed, const struct lattice__su
     memcpy(sealed->changed_name, survey->changed_name, sizeof(sealed->changed_name));
 }
 
-static lattice_status seal_by_copying(struct lattice__store *store, const char *draft,
-                                      const struct lattice__survey *before,
+static lattice_status seal_by_copying(struct lattice__store *store, bool is_known_alive,
+                                      const char *draft, const struct lattice__survey *before,
                                       struct lattice__sealed *sealed, lattice_error *error)
 {
-    struct lattice__tree_copy copy = { store->current.text, draft,
-                                       store->last_copy_ns ? store->last_copy.text : NULL,
-                                       store->last_copy_ns, sealed->done_ns };
+    char cut_name[NAME_MAX + 1] = "";
+    struct lattice__tree_copy copy = {
+        store->current.text, draft,           *store->last_copy.text ? store->last_copy.text : NULL,
+        store->last_copy_ns, sealed->done_ns, &cut_name
+    };
     TRY(lattice__tree_copy(&copy, &store->pulse, error));
+    if (*cut_name && !is_known_alive) {
+        set_aside(store, draft);
+        return lattice__fail(
+            error, LATTICE_ERR_STATE, "",
+            "the job ended while it wrote over %.100s, so its files are in " UNSEALED, cut_name);
+    }
     struct lattice__survey after;
     TRY(lattice__tree_survey(store->current.text, &store->pulse, &after, error));
     if (after.fingerprint != before->fingerprint) {
@@ -187,8 +199,8 @@ static lattice_status seal_by_copying(struct lattice__store *store, const char *
     return LATTICE_OK;
 }
 
-static lattice_status seal_marked(struct lattice__store *store, struct lattice__sealed *sealed,
-                                  lattice_error *error)
+static lattice_status seal_marked(struct lattice__store *store, bool is_known_alive,
+                                  struct lattice__sealed *sealed, lattice_error *error)
 {
     struct lattice__survey survey;
     lattice_status status = lattice__tree_survey(store->next.text, &store->pulse, &survey, error);
@@ -211,13 +223,13 @@ static lattice_status seal_marked(struct lattice__store *store, struct lattice__
     }
     struct lattice__path draft = lattice__path_join(store->exchange.text, "draft");
     lattice__tree_remove(draft.text, &store->pulse);
-    status = seal_by_copying(store, draft.text, &survey, sealed, error);
+    status = seal_by_copying(store, is_known_alive, draft.text, &survey, sealed, error);
     lattice__tree_remove(draft.text, &store->pulse);
     return status;
 }
 
-lattice_status lattice__store_seal(struct lattice__store *store, struct lattice__sealed *sealed,
-                                   lattice_error *error)
+lattice_status lattice__store_seal(struct lattice__store *store, bool is_known_alive,
+                                   struct lattice__sealed *sealed, lattice_error *error)
 {
     *sealed = (struct lattice__sealed){ 0 };
     /* Opening the directory also has an NFS client see what other nodes have put there. */
@@ -238,7 +250,7 @@ lattice_status lattice__store_seal(struct lattice__store *store, struct lattice_
     if (lstat(store->done.text, &done) != 0)
         return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "", "no checkpoint is finished");
     sealed->done_ns = lattice__nanoseconds(done.st_ctim);
-    return seal_marked(store, sealed, error);
+    return seal_marked(store, is_known_alive, sealed, error);
 }
 
 void lattice__store_dismiss(const struct lattice__store *store,

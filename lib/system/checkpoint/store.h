@@ -3,7 +3,7 @@
  *     checkpoint-A-TIME    a whole one, of attempt A; it never changes
  *     attempt              the number of the latest attempt
  *     attempt-A            that attempt's exchange, and copies that are not whole yet
- *     unsealed             what an attempt left in `current` before any checkpoint was whole */
+ *     unsealed             the last that was left in `current` and did not become a checkpoint */
 #ifndef LATTICE_SYSTEM_CHECKPOINT_STORE_H
 #define LATTICE_SYSTEM_CHECKPOINT_STORE_H
 
@@ -17,7 +17,7 @@ struct lattice__store {
     struct lattice__path current, exchange, next, done;
     struct lattice__pulse pulse;
     uint64_t last_time_ms;
-    struct lattice__path last_copy; /* Of `current`, as that was at: */
+    struct lattice__path last_copy; /* Of `current`, as that was at this time, if it is not 0: */
     uint64_t last_copy_ns;
 };
 
@@ -40,10 +40,11 @@ struct lattice__sealed {
     uint64_t done_ns;
     char changed_name[NAME_MAX + 1]; /* Of a file that the job wrote after it was done, or "". */
 };
-/* Seals a checkpoint that the job has finished. Fails with NOT_FOUND if there is none. Whatever
- * else comes of it, it is found again until it is dismissed. */
-lattice_status lattice__store_seal(struct lattice__store *store, struct lattice__sealed *sealed,
-                                   lattice_error *error);
+/* Seals a checkpoint that the job has finished. Fails with NOT_FOUND if there is none. Unless the
+ * job `is_known_alive`, it fails with STATE if that seems to have been killed in rewriting a file.
+ * Whatever else comes of it, it is found again until it is dismissed. */
+lattice_status lattice__store_seal(struct lattice__store *store, bool is_known_alive,
+                                   struct lattice__sealed *sealed, lattice_error *error);
 void lattice__store_dismiss(const struct lattice__store *store,
                             const struct lattice__sealed *sealed);
 /* Empties `next`. */

@@ -18,6 +18,7 @@
 enum {
     DEEPEST = 64,
     PIECE_BYTES = 32 << 20,
+    BUFFER_BYTES = 4096, /* Any less is written in one go. */
     MOST_COPIES = 3,
     FILE_PATIENCE_MS = 2000, /* With a writer, since a log is never closed. */
     TREE_PATIENCE_MS = 6000,
@@ -187,6 +188,17 @@ static void hold_off_writers(struct walk *walk, int fd, uint64_t finished_ns)
     walk->waited_ms += waited_ms;
 }
 
+static bool seems_cut(const struct lattice__tree_copy *copy, const char *below,
+                      const struct stat *file)
+{
+    struct stat old;
+    /* Within one step of the clock, a rewrite can only have emptied it. */
+    bool is_later = lattice__nanoseconds(file->st_ctim) + !file->st_size > copy->finished_ns;
+    return copy->earlier && is_later && (!file->st_size || file->st_size >= BUFFER_BYTES) &&
+           lstat(lattice__path_join(copy->earlier, below).text, &old) == 0 &&
+           file->st_size < old.st_size;
+}
+
 static bool copy_file(struct walk *walk, const char *path, const char *target)
 {
     const struct lattice__tree_copy *copy = walk->userdata;
@@ -200,8 +212,11 @@ static bool copy_file(struct walk *walk, const char *path, const char *target)
     /* A name that is renamed over during a listing can come twice. */
     if (to < 0)
         return errno == EEXIST;
-    return fstat(from, &file) == 0 && copy_bytes(walk, from, to) &&
-           fchmod(to, file.st_mode & 0777) == 0 &&
+    if (fstat(from, &file) != 0)
+        return false;
+    if (copy->cut_name && seems_cut(copy, path + strlen(walk->root), &file))
+        snprintf(*copy->cut_name, sizeof(*copy->cut_name), "%s", basename(path));
+    return copy_bytes(walk, from, to) && fchmod(to, file.st_mode & 0777) == 0 &&
            futimens(to, (struct timespec[]){ file.st_atim, file.st_mtim }) == 0 &&
            close(lattice__move_fd(&to)) == 0;
 }

@@ -41,6 +41,9 @@ struct lattice__tree_copy {
     /* If not 0, when `from` was finished, by a program that may write on. Each file is then copied
      * between two of its rewrites, as far as the file system can tell. */
     uint64_t finished_ns;
+    /* If not NULL, it gets the name of any file that was changed after that, and has less than its
+     * earlier copy in the way that a writer which is killed would leave it. */
+    char (*cut_name)[NAME_MAX + 1];
 };
 /* Makes `to`. Files keep their modes and times, and share their blocks where that can be done. */
 lattice_status lattice__tree_copy(const struct lattice__tree_copy *copy,

@@ -50,6 +50,22 @@ START_TEST(a_preempted_job_is_stopped_only_after_its_checkpoint_and_resumes_from
 }
 END_TEST
 
+START_TEST(one_that_is_noted_as_changed_counts_though_the_job_leaves_a_second_request_open)
+{
+    run("");
+    assert_ok(preempt("priority"));
+    assert_ok(APPLY(state, "{'note_checkpoint': {'allocation': 1, 'attempt': 1, 'phase': 'done', "
+                           "'message': 'changed', 'checkpoint': {'path': '/a'}}}"));
+    ck_assert(!assignment_on("n1")->stop);
+    ck_assert_str_eq(job(1)->checkpoints->status->message, "changed");
+    report(1, "n1", EXITED_WELL, 6);
+    assert_shown(1, SUSPENDED);
+    ck_assert_str_eq(resumes_on("n2", 7), "/a");
+    assert_ok(preempt("priority"));
+    ck_assert_str_eq(job(1)->checkpoints->status->message, "");
+}
+END_TEST
+
 START_TEST(a_job_that_finishes_instead_of_making_its_checkpoint_has_completed)
 {
     run("");
@@ -195,6 +211,8 @@ void add_checkpoint_tests(TCase *tests)
     tcase_add_loop_test(
         tests, a_preempted_job_is_stopped_only_after_its_checkpoint_and_resumes_from_it, 0, 2);
     tcase_add_test(tests, a_job_that_finishes_instead_of_making_its_checkpoint_has_completed);
+    tcase_add_test(tests,
+                   one_that_is_noted_as_changed_counts_though_the_job_leaves_a_second_request_open);
     tcase_add_test(tests, a_job_that_ignores_the_request_is_killed_and_uses_up_its_requeues);
     tcase_add_test(tests, a_checkpoint_in_the_grace_counts);
     tcase_add_loop_test(tests, a_cancel_a_failed_node_and_the_time_limit_do_not_wait, 0, 3);

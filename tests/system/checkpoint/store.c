@@ -99,7 +99,7 @@ static void tear_down(void)
 
 static lattice_status seal(void)
 {
-    lattice_status status = lattice__store_seal(&store, &sealed, &last_error);
+    lattice_status status = lattice__store_seal(&store, false, &sealed, &last_error);
     lattice__store_dismiss(&store, &sealed);
     return status;
 }
@@ -182,6 +182,26 @@ START_TEST(a_file_is_not_copied_in_the_middle_of_a_rewrite)
     beats_until_act = 7;
     assert_ok(seal());
     ck_assert_str_eq(text_of(sealed.path.text, "count"), "2");
+}
+END_TEST
+
+START_TEST(a_rewrite_that_was_cut_off_is_set_aside_unless_the_job_lives)
+{
+    put(store.current.text, "count", "1");
+    put(store.current.text, "phase", "running");
+    say_done();
+    assert_ok(seal());
+    say_done();
+    let_its_clock_move();
+    put(store.current.text, "phase", "done");
+    assert_ok(seal());
+
+    say_done();
+    put(store.current.text, "count", "");
+    assert_fails(lattice__store_seal(&store, false, &sealed, &last_error), LATTICE_ERR_STATE,
+                 "while it wrote over count");
+    ck_assert_str_eq(text_of(root.text, "unsealed/phase"), "done");
+    assert_ok(lattice__store_seal(&store, true, &sealed, &last_error));
 }
 END_TEST
 
@@ -291,6 +311,7 @@ void add_tests(TCase *tests)
                         8);
     tcase_add_loop_test(tests, a_file_that_is_renamed_during_the_copy_is_not_missed, 0, 8);
     tcase_add_test(tests, a_file_is_not_copied_in_the_middle_of_a_rewrite);
+    tcase_add_test(tests, a_rewrite_that_was_cut_off_is_set_aside_unless_the_job_lives);
     tcase_add_test(tests, a_file_that_has_not_changed_is_stored_once);
     tcase_add_test(tests, what_is_written_in_next_is_never_copied);
     tcase_add_test(tests, nothing_is_lost_to_a_bad_start_or_to_expiry_but_its_own);
