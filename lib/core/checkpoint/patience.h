@@ -17,4 +17,9 @@ uint64_t lattice__patience_deferrable_ms(const PB(StewardRequest) *request,
 uint64_t lattice__patience_defer(PB(StewardRequest) *request, const PB(CheckpointOrder) *order,
                                  uint64_t wanted_ms);
 
+/* Each checkpoint is an entry of the ledger, so unasked ones get a burst and then one a second.
+ * `paid_ms` starts at 0. */
+bool lattice__pace_allows(uint64_t paid_ms, uint64_t now_ms);
+void lattice__pace_charge(uint64_t *paid_ms, uint64_t now_ms);
+
 #endif

@@ -63,6 +63,7 @@ static void record(struct lattice__steward *steward, const struct lattice__seale
         steward->request.tries++;
         steward->is_asking = false;
     }
+    lattice__pace_charge(&steward->paid_ms, lattice__monotonic_ms());
     lattice__diary_add_checkpoint(steward, sealed, !asks_again);
 }
 
@@ -74,6 +75,9 @@ static bool seal(struct lattice__steward *steward)
     bool has_ended = steward->news->has_ended, was_doubted = steward->doubted_ms;
     if (was_doubted && !has_ended && lattice__monotonic_ms() - steward->doubted_ms < DOUBT_MS)
         return false;
+    steward->store.overlooks_done =
+        !has_ended && !steward->diary.open &&
+        !lattice__pace_allows(steward->paid_ms, lattice__monotonic_ms());
     lattice_status status =
         lattice__store_seal(&steward->store, was_doubted && !has_ended, &sealed, &error);
     steward->doubted_ms = status == LATTICE_ERR_STATE && !has_ended ? lattice__monotonic_ms() : 0;

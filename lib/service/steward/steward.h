@@ -32,7 +32,7 @@ struct lattice__steward {
     uint64_t told_ms, last_start_ms;
     bool is_abandoned;
 
-    uint64_t tick_ms, probed_ms;
+    uint64_t tick_ms, probed_ms, paid_ms;
     bool has_seen_own_number;
     bool is_asking;         /* The hint of the open request is out. */
     uint64_t fingerprint;   /* Of the job's files when it was last asked. */

@@ -247,7 +247,7 @@ lattice_status lattice__store_seal(struct lattice__store *store, bool is_known_a
         return seal_by_moving(store, whole.text, sealed, error);
     }
     struct stat done;
-    if (lstat(store->done.text, &done) != 0)
+    if (store->overlooks_done || lstat(store->done.text, &done) != 0)
         return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "", "no checkpoint is finished");
     sealed->done_ns = lattice__nanoseconds(done.st_ctim);
     return seal_marked(store, is_known_alive, sealed, error);

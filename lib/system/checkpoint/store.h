@@ -16,6 +16,7 @@ struct lattice__store {
     uint32_t attempt;
     struct lattice__path current, exchange, next, done;
     struct lattice__pulse pulse;
+    bool overlooks_done; /* For now, that mark is left where it is. */
     uint64_t last_time_ms;
     struct lattice__path last_copy; /* Of `current`, as that was at this time, if it is not 0: */
     uint64_t last_copy_ns;

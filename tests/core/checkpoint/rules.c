@@ -57,8 +57,20 @@ START_TEST(the_newest_stays_even_if_it_alone_is_too_large)
 }
 END_TEST
 
+START_TEST(unasked_checkpoints_get_a_burst_and_then_one_a_second)
+{
+    uint64_t paid_ms = 0, count = 0;
+    for (uint64_t now_ms = 5000; now_ms <= 65000; now_ms += 10) {
+        count += lattice__pace_allows(paid_ms, now_ms);
+        lattice__pace_charge(&paid_ms, now_ms);
+    }
+    ck_assert_uint_eq(count, 16 + 60);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, unasked_checkpoints_get_a_burst_and_then_one_a_second);
     tcase_add_test(tests, a_job_that_responds_gets_half_as_long_again_and_no_more);
     tcase_add_test(tests, deferrals_stop_the_clock_until_they_add_up_to_the_limit);
     tcase_add_test(tests, the_gaps_between_those_kept_grow_with_their_age);
