@@ -12,7 +12,7 @@
 #define NODE_COUNT 64
 
 static lattice_error error;
-static char names[NODE_COUNT][8];
+static char names[NODE_COUNT][16];
 
 static void check(lattice_status status)
 {
