@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "service/supervisor/supervisor.h"
@@ -83,6 +84,14 @@ static bool is_over(const struct lattice__supervisor *supervisor)
     return supervisor->outcome.kind && !supervisor->has_children;
 }
 
+/* An exit closes no socket while a frozen file system holds the thread that copies the output. */
+static void hang_up(const struct lattice__supervisor *supervisor)
+{
+    shutdown(supervisor->watched[LISTENER].fd, SHUT_RDWR);
+    for (int i = FIRST_CLIENT; i < WATCHED_COUNT; i++)
+        shutdown(supervisor->watched[i].fd, SHUT_RDWR);
+}
+
 lattice_status lattice_supervisor_run(const char *directory, int control_fd, lattice_error *error)
 {
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
@@ -114,5 +123,8 @@ lattice_status lattice_supervisor_run(const char *directory, int control_fd, lat
     }
     while (!lattice__supervisor_finish_output(&supervisor))
         wait_for_news(&supervisor, 0);
-    return lattice__supervisor_end(&supervisor, outcome_fd, error);
+    lattice_status status = lattice__supervisor_end(&supervisor, outcome_fd, error);
+    if (lattice__monotonic_ms() >= supervisor.abandon_output_at_ms)
+        hang_up(&supervisor);
+    return status;
 }
