@@ -9,6 +9,7 @@
 #include "lattice/v1/alerts.pb-c.h"
 #include "lattice/v1/conformance.pb-c.h"
 #include "lattice/v1/health.pb-c.h"
+#include "system/net/wire.h"
 
 static struct lattice__arena arena;
 
@@ -40,20 +41,19 @@ static void assert_mapped(const ProtobufCMessageDescriptor *type)
     }
 }
 
+static void assert_calls_mapped(const ProtobufCServiceDescriptor *service)
+{
+    for (unsigned i = 0; i < service->n_methods; i++) {
+        assert_mapped(service->methods[i].input);
+        assert_mapped(service->methods[i].output);
+    }
+}
+
 START_TEST(every_message_uses_only_what_the_mapping_knows_and_none_is_recursive)
 {
-    const ProtobufCServiceDescriptor *services[] = {
-        PB_TYPE(allocation_service),  PB_TYPE(node_service),   PB_TYPE(admin_service),
-        PB_TYPE(trust_service),       PB_TYPE(agent_service),  PB_TYPE(policy_service),
-        PB_TYPE(impact_service),      PB_TYPE(health_service), PB_TYPE(alert_service),
-        PB_TYPE(conformance_service),
-    };
-    for (size_t i = 0; i < ARRAY_LENGTH(services); i++) {
-        for (unsigned j = 0; j < services[i]->n_methods; j++) {
-            assert_mapped(services[i]->methods[j].input);
-            assert_mapped(services[i]->methods[j].output);
-        }
-    }
+    for (size_t i = 0; lattice__public_services[i]; i++)
+        assert_calls_mapped(lattice__public_services[i]);
+    assert_calls_mapped(PB_TYPE(agent_service));
     assert_mapped(PB_TYPE(command));
 }
 END_TEST

@@ -15,7 +15,7 @@ static const char *const runtime_names[] = {
 
 static bool find_runtime(const char *name, PB(ContainerRuntime) *runtime)
 {
-    for (size_t i = 0; i < ARRAY_LENGTH(runtime_names); i++) {
+    for (size_t i = PB_ENUM(CONTAINER_RUNTIME, RUNC); i < ARRAY_LENGTH(runtime_names); i++) {
         *runtime = (PB(ContainerRuntime))i;
         if (strcmp(name, runtime_names[i]) == 0)
             return true;
