@@ -1,4 +1,3 @@
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,9 +11,6 @@ int main(int argc, char **argv)
     lattice_error error;
     if (argc == 2 && strcmp(argv[1], "serve") == 0)
         return lattice_supervisor_logger(STDIN_FILENO, &error) ? print_error(&error) : EXIT_SUCCESS;
-    printf("lattice-logger %s compresses, moves and reads stored logs. The daemons start it.\n",
-           lattice_version());
-    return argc == 2 && (strcmp(argv[1], "--version") == 0 || strcmp(argv[1], "--help") == 0)
-               ? EXIT_SUCCESS
-               : EXIT_USAGE;
+    return introduce("lattice-logger",
+                     "compresses, moves and reads stored logs. The daemons start it.", argc, argv);
 }

@@ -1,6 +1,4 @@
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,9 +18,6 @@ int main(int argc, char **argv)
         /* It may be among a user's mounts by now, where no exit handler should look for a file. */
         _exit(EXIT_SUCCESS);
     }
-    printf("lattice-preparer %s makes one job's mounts. lattice-supervisor starts it.\n",
-           lattice_version());
-    return argc == 2 && (strcmp(argv[1], "--version") == 0 || strcmp(argv[1], "--help") == 0)
-               ? EXIT_SUCCESS
-               : EXIT_USAGE;
+    return introduce("lattice-preparer", "makes one job's mounts. lattice-supervisor starts it.",
+                     argc, argv);
 }

@@ -26,10 +26,8 @@ int main(int argc, char **argv)
                                                                    : EXIT_SUCCESS;
     if (argc == 3 && strcmp(argv[1], "clear") == 0)
         return clear(argv[2]);
-    printf("lattice-prober %s runs probes on one GPU. lattice-agent and `lattice probe run` start "
-           "it.\n`lattice-prober clear UUID` overwrites the memory of that GPU.\n",
-           lattice_version());
-    return argc == 2 && (strcmp(argv[1], "--version") == 0 || strcmp(argv[1], "--help") == 0)
-               ? EXIT_SUCCESS
-               : EXIT_USAGE;
+    return introduce("lattice-prober",
+                     "runs probes on one GPU. lattice-agent and `lattice probe run` start "
+                     "it.\n`lattice-prober clear UUID` overwrites the memory of that GPU.",
+                     argc, argv);
 }

@@ -13,5 +13,8 @@ enum {
 void open_standard_streams(void);
 /* Writes the message and the hint to stderr, and returns EXIT_FAILURE. */
 int print_error(const lattice_error *error);
+/* For a program that only another starts. Prints its name, its version and what it does, and
+ * returns the exit code: EXIT_USAGE unless --help or --version asked for this. */
+int introduce(const char *name, const char *purpose, int argc, char **argv);
 
 #endif

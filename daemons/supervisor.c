@@ -1,4 +1,3 @@
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,9 +14,6 @@ int main(int argc, char **argv)
                                                                      : EXIT_SUCCESS;
     if (argc == 2 && strcmp(argv[1], "read") == 0)
         return lattice_supervisor_read(STDIN_FILENO, &error) ? print_error(&error) : EXIT_SUCCESS;
-    printf("lattice-supervisor %s holds the processes of one job. lattice-agent starts it.\n",
-           lattice_version());
-    return argc == 2 && (strcmp(argv[1], "--version") == 0 || strcmp(argv[1], "--help") == 0)
-               ? EXIT_SUCCESS
-               : EXIT_USAGE;
+    return introduce("lattice-supervisor",
+                     "holds the processes of one job. lattice-agent starts it.", argc, argv);
 }
