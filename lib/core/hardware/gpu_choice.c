@@ -7,6 +7,7 @@
 #include "base/arena.h"
 #include "base/bitset.h"
 #include "base/error.h"
+#include "base/order.h"
 #include "core/hardware/hardware.h"
 
 enum {
@@ -193,18 +194,12 @@ static bool find_clique(struct search *search, uint64_t least_strength)
     return search->best_cost != SIZE_MAX;
 }
 
-static int compare_strengths(const void *a, const void *b)
-{
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-    return (first > second) - (first < second);
-}
-
 static void run(struct search *search, uint64_t *strengths)
 {
     size_t count = 1;
     for (size_t i = 0; i < search->hardware->n_links; i++)
         strengths[i + 1] = strength_of(search->hardware->links[i]);
-    qsort(strengths, search->hardware->n_links + 1, sizeof(*strengths), compare_strengths);
+    qsort(strengths, search->hardware->n_links + 1, sizeof(*strengths), lattice__compare_uint64);
     for (size_t i = 1; i <= search->hardware->n_links; i++) {
         if (strengths[i] != strengths[count - 1])
             strengths[count++] = strengths[i];

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/order.h"
 #include "base/text.h"
 
 /* In the order of lattice_measure. */
@@ -153,12 +154,6 @@ static bool is_in_class(const lattice_replay_job *job, int priority_class)
     return priority_class < 0 || job->priority_class == (uint32_t)priority_class;
 }
 
-static int compare_waits(const void *a, const void *b)
-{
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-    return (first > second) - (first < second);
-}
-
 uint64_t *lattice__replay_sort_waits(const lattice_replay *replay, int priority_class,
                                      size_t *count)
 {
@@ -170,7 +165,7 @@ uint64_t *lattice__replay_sort_waits(const lattice_replay *replay, int priority_
         if (is_in_class(&replay->jobs[i], priority_class))
             waits[(*count)++] = replay->jobs[i].wait_ms;
     }
-    qsort(waits, *count, sizeof(*waits), compare_waits);
+    qsort(waits, *count, sizeof(*waits), lattice__compare_uint64);
     return waits;
 }
 

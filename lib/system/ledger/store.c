@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/order.h"
 #include "base/text.h"
 
 #define FACTS_LABEL "lattice ledger\n"
@@ -130,12 +131,6 @@ lattice_status lattice__store_create(const char *directory, const lattice_public
         error);
 }
 
-static int compare_numbers(const void *a, const void *b)
-{
-    return (*(const uint64_t *)a > *(const uint64_t *)b) -
-           (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
 static lattice_status list_segments(struct lattice__store *store, lattice_error *error)
 {
     OWNED(closedir) DIR *listing = opendir(store->directory);
@@ -151,7 +146,8 @@ static lattice_status list_segments(struct lattice__store *store, lattice_error 
         store->segments[store->segment_count++] = first;
     }
     if (store->segment_count)
-        qsort(store->segments, store->segment_count, sizeof(*store->segments), compare_numbers);
+        qsort(store->segments, store->segment_count, sizeof(*store->segments),
+              lattice__compare_uint64);
     for (size_t i = 0; i < store->segment_count; i++) {
         if (store->segments[i] == store->first_kept)
             return LATTICE_OK;

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/order.h"
 #include "base/text.h"
 #include "system/enclosure/rights.h"
 #include "system/os/clock.h"
@@ -40,20 +41,14 @@ static void clear_census_at_exit(struct census *census)
     lattice__arena_clear(&census->arena);
 }
 
-static int compare_ids(const void *a, const void *b)
-{
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-    return (first > second) - (first < second);
-}
-
 static bool is_live(const struct census *census, const char *name)
 {
     const PB(StageLimits) *limits = census->stager->order->limits;
     uint64_t id;
     return lattice__text_scan_number(&name, &id) &&
            (!limits || id > limits->last_id ||
-            (limits->n_holders &&
-             bsearch(&id, limits->holders, limits->n_holders, sizeof(id), compare_ids)));
+            (limits->n_holders && bsearch(&id, limits->holders, limits->n_holders, sizeof(id),
+                                          lattice__compare_uint64)));
 }
 
 /* A user can make any name in their part, and a report holds only UTF-8. */
@@ -191,8 +186,8 @@ static lattice_status take_census(struct census *census, const PB(Identity) *use
 
 static int compare_use(const void *a, const void *b)
 {
-    return compare_ids(&((const struct stock *)a)->view.used_time_ms,
-                       &((const struct stock *)b)->view.used_time_ms);
+    return lattice__compare_uint64(&((const struct stock *)a)->view.used_time_ms,
+                                   &((const struct stock *)b)->view.used_time_ms);
 }
 
 /* The files of a source that the caller has locked stay, for the version that it is making. */

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/order.h"
 #include "base/text.h"
 #include "service/server/data/data.h"
 
@@ -92,12 +93,6 @@ void lattice__data_share_bandwidth(struct lattice__leader_data *data)
     }
 }
 
-static int compare_ids(const void *a, const void *b)
-{
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-    return (first > second) - (first < second);
-}
-
 bool lattice__data_errand_start(struct lattice__data_errand *errand, struct lattice__mover *mover,
                                 PB(StageOrder) order)
 {
@@ -116,7 +111,7 @@ bool lattice__data_errand_start(struct lattice__data_errand *errand, struct latt
         if (lattice__data_job_find(job))
             holders[limits.n_holders++] = job->holder;
     }
-    qsort(holders, limits.n_holders, sizeof(*holders), compare_ids);
+    qsort(holders, limits.n_holders, sizeof(*holders), lattice__compare_uint64);
     order.limits = &limits;
 
     errand->id = ++data->last_order_id;
