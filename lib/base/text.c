@@ -162,3 +162,19 @@ void lattice__spelling_offer(struct lattice__spelling *spelling, const char *can
         spelling->distance = distance;
     }
 }
+
+bool lattice__path_is_within(const char *path, const char *directory)
+{
+    size_t size = strlen(directory);
+    return strncmp(path, directory, size) == 0 && (!path[size] || path[size] == '/');
+}
+
+void lattice__hex_write(const uint8_t *bytes, size_t size, char *text)
+{
+    static const char digits[] = "0123456789abcdef";
+    for (size_t i = 0; i < size; i++) {
+        *text++ = digits[bytes[i] >> 4];
+        *text++ = digits[bytes[i] & 15];
+    }
+    *text = '\0';
+}

@@ -22,6 +22,11 @@ bool lattice__text_starts_with(const char *text, const char *prefix);
 bool lattice__text_ends_with(const char *text, const char *suffix);
 /* Whether `text` is `name`, ignoring case, and taking '-' for '_'. */
 bool lattice__text_spells(const char *text, const char *name);
+/* Whether `path` is `directory` or below it, going by their text alone. */
+bool lattice__path_is_within(const char *path, const char *directory);
+
+/* Writes two lower-case digits for each byte, and then a NUL. */
+void lattice__hex_write(const uint8_t *bytes, size_t size, char *text);
 
 /* Reads the decimal digits at `*cursor` and moves past them. False if there are none, or too many.
  */

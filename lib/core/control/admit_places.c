@@ -111,12 +111,6 @@ lattice_status lattice__settle_s3_url(const struct lattice__places *places, cons
     return LATTICE_OK;
 }
 
-bool lattice__path_is_within(const char *path, const char *directory)
-{
-    size_t size = strlen(directory);
-    return strncmp(path, directory, size) == 0 && (!path[size] || path[size] == '/');
-}
-
 /* On a node, root's programs read these, and would trust what a user had put there. In a container
  * they are the user's own. */
 static const struct system_directory {

@@ -31,7 +31,6 @@ struct lattice__places {
 
 lattice_status lattice__check_name(const char *what, const char *name, lattice_error *error);
 lattice_status lattice__check_count(const char *what, size_t count, lattice_error *error);
-bool lattice__path_is_within(const char *path, const char *directory);
 /* These fill in the placeholders, and refuse "..". */
 lattice_status lattice__settle_path(const struct lattice__places *places, const char *what,
                                     char **path, lattice_error *error);

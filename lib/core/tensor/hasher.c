@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 /* xxHash needs more than the allocator promises. */
 enum {
@@ -67,8 +68,5 @@ void lattice_hasher_digest(const lattice_hasher *hasher, lattice_tensor_digest *
     uint8_t hash[LONGEST_HASH];
     hasher->algorithm->digest(hasher->state, hash);
     *out = (lattice_tensor_digest){ 0 };
-    for (size_t i = 0; i < hasher->algorithm->hash_size; i++) {
-        out->text[2 * i] = "0123456789abcdef"[hash[i] >> 4];
-        out->text[2 * i + 1] = "0123456789abcdef"[hash[i] & 15];
-    }
+    lattice__hex_write(hash, hasher->algorithm->hash_size, out->text);
 }

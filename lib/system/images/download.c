@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "system/images/registry.h"
 #include "system/os/file.h"
 
@@ -35,8 +36,7 @@ struct download {
 static struct lattice__image_digest spell(const unsigned char hash[32])
 {
     struct lattice__image_digest digest = { "sha256:" };
-    for (size_t i = 0; i < 32; i++)
-        snprintf(digest.text + strlen("sha256:") + 2 * i, 3, "%02x", hash[i]);
+    lattice__hex_write(hash, 32, digest.text + strlen("sha256:"));
     return digest;
 }
 

@@ -1,9 +1,9 @@
 #include "system/s3/digest.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/text.h"
 #include "system/os/library.h"
 
 #define SYMBOL(name) { #name, offsetof(struct lattice__s3_crypto, name) },
@@ -23,8 +23,7 @@ lattice_status lattice__s3_crypto_load(struct lattice__s3_crypto *crypto, lattic
 
 static struct lattice__s3_digest with_hex(struct lattice__s3_digest digest)
 {
-    for (size_t i = 0; i < digest.size; i++)
-        snprintf(digest.hex + 2 * i, 3, "%02x", digest.bytes[i]);
+    lattice__hex_write(digest.bytes, digest.size, digest.hex);
     return digest;
 }
 

@@ -107,12 +107,6 @@ static void add_sockets(struct lattice__arena *arena, PB(Setup) *mounts, const c
     }
 }
 
-static bool holds(const char *directory, const char *path)
-{
-    size_t size = strlen(directory);
-    return strncmp(path, directory, size) == 0 && (!path[size] || path[size] == '/');
-}
-
 static void add_mounts(const struct lattice__attempt *attempt, const PB(Software) *software,
                        struct lattice__arena *arena, PB(Container) *container)
 {
@@ -122,7 +116,7 @@ static void add_mounts(const struct lattice__attempt *attempt, const PB(Software
     PB(Setup) all = PB_INIT(SETUP);
     if (has_home)
         add_usual(arena, &all, launch->identity->home);
-    if (has_home || !holds(launch->working_dir, launch->identity->home))
+    if (has_home || !lattice__path_is_within(launch->identity->home, launch->working_dir))
         add_usual(arena, &all, launch->working_dir);
     add_usual(arena, &all, attempt->directory);
     add_sockets(arena, &all, attempt->agent->job_endpoint);
