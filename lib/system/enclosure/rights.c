@@ -36,20 +36,14 @@ void lattice__rights_return(const PB(Identity) *user)
     errno = cause;
 }
 
-static bool write_setting(const char *path, const char *text)
-{
-    OWNED(close) int fd = open(path, O_WRONLY | O_CLOEXEC);
-    return fd >= 0 && lattice__write_all(fd, text, strlen(text));
-}
-
 bool lattice__rights_map(uid_t inner_uid, uid_t outer_uid, gid_t inner_gid, gid_t outer_gid)
 {
     char users[40], groups[40];
     snprintf(users, sizeof(users), "%u %u 1", inner_uid, outer_uid);
     snprintf(groups, sizeof(groups), "%u %u 1", inner_gid, outer_gid);
-    return write_setting("/proc/self/setgroups", "deny") &&
-           write_setting("/proc/self/uid_map", users) &&
-           write_setting("/proc/self/gid_map", groups);
+    return lattice__file_set("/proc/self/setgroups", "deny") &&
+           lattice__file_set("/proc/self/uid_map", users) &&
+           lattice__file_set("/proc/self/gid_map", groups);
 }
 
 int lattice__open_as(const PB(Identity) *user, int directory, const char *path, int flags,

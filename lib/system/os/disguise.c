@@ -18,20 +18,14 @@ struct credentials {
     char fellows_namespace[40], uid_map[40], gid_map[40];
 };
 
-static bool write_to(const char *path, const char *text)
-{
-    OWNED(close) int fd = open(path, O_WRONLY | O_CLOEXEC);
-    return fd >= 0 && lattice__write_all(fd, text, strlen(text));
-}
-
 static bool enter_user_namespace(const struct credentials *credentials)
 {
     OWNED(close) int fellows = open(credentials->fellows_namespace, O_RDONLY | O_CLOEXEC);
     if (fellows >= 0 && setns(fellows, CLONE_NEWUSER) == 0)
         return true;
-    return unshare(CLONE_NEWUSER) == 0 && write_to("/proc/self/setgroups", "deny") &&
-           write_to("/proc/self/uid_map", credentials->uid_map) &&
-           write_to("/proc/self/gid_map", credentials->gid_map);
+    return unshare(CLONE_NEWUSER) == 0 && lattice__file_set("/proc/self/setgroups", "deny") &&
+           lattice__file_set("/proc/self/uid_map", credentials->uid_map) &&
+           lattice__file_set("/proc/self/gid_map", credentials->gid_map);
 }
 
 /* As a slave, it sees the machine's later mounts, and the machine sees none of its own. */

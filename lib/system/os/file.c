@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <libgen.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,13 +23,20 @@ void lattice__close_at_exit(const int *fd)
     errno = saved;
 }
 
-struct lattice__path lattice__path_join(const char *directory, const char *name)
+struct lattice__path lattice__path_format(const char *format, ...)
 {
     struct lattice__path path;
-    if ((size_t)snprintf(path.text, sizeof(path.text), "%s/%s", directory, name) >=
-        sizeof(path.text))
+    va_list arguments;
+    va_start(arguments, format);
+    if ((size_t)vsnprintf(path.text, sizeof(path.text), format, arguments) >= sizeof(path.text))
         path.text[0] = '\0';
+    va_end(arguments);
     return path;
+}
+
+struct lattice__path lattice__path_join(const char *directory, const char *name)
+{
+    return lattice__path_format("%s/%s", directory, name);
 }
 
 lattice_status lattice__read_all(int fd, const char *name, size_t limit_bytes,
@@ -72,6 +80,12 @@ bool lattice__write_all(int fd, const void *bytes, size_t size)
         done += (size_t)written;
     }
     return true;
+}
+
+bool lattice__file_set(const char *path, const char *text)
+{
+    OWNED(close) int fd = open(path, O_WRONLY | O_CLOEXEC);
+    return fd >= 0 && lattice__write_all(fd, text, strlen(text));
 }
 
 bool lattice__sync(const char *path)

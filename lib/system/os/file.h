@@ -25,6 +25,7 @@ struct lattice__path {
     char text[PATH_MAX];
 };
 struct lattice__path lattice__path_join(const char *directory, const char *name);
+struct lattice__path lattice__path_format(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* Appends what is left to read. `name` is for messages. Fails with LIMIT or SYSTEM. */
 lattice_status lattice__read_all(int fd, const char *name, size_t limit_bytes,
@@ -35,6 +36,8 @@ lattice_status lattice__file_read(const char *path, size_t limit_bytes,
 
 /* False leaves the cause in errno. */
 bool lattice__write_all(int fd, const void *bytes, size_t size);
+/* Writes to a file that exists, as in /proc or a cgroup. False leaves the cause in errno. */
+bool lattice__file_set(const char *path, const char *text);
 
 /* Flushes a file or a directory to its disk. False leaves the cause in errno. */
 bool lattice__sync(const char *path);

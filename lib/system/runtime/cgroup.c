@@ -72,8 +72,7 @@ char *lattice__cgroup_prefix(struct lattice__arena *arena, const char *parent, c
 
 bool lattice__cgroup_write(const char *directory, const char *name, const char *text)
 {
-    OWNED(close) int fd = open(lattice__path_join(directory, name).text, O_WRONLY | O_CLOEXEC);
-    return fd >= 0 && lattice__write_all(fd, text, strlen(text));
+    return lattice__file_set(lattice__path_join(directory, name).text, text);
 }
 
 pid_t lattice__cgroup_fork(const char *directory)

@@ -140,8 +140,6 @@ lattice_status lattice__walk(const char *root, lattice__walker *visit, void *use
 
 /* store.c */
 
-/* A path that is too long becomes empty. */
-struct lattice__path lattice__path_format(const char *format, ...) PRINTF_LIKE(1, 2);
 /* As root. Sets `home`, and makes it. */
 lattice_status lattice__store_make_home(struct lattice__stager *stager, lattice_error *error);
 lattice_status lattice__store_make(const char *directory, lattice_error *error);

@@ -1,7 +1,6 @@
 /* The pieces of the staging directory. */
 #include <errno.h>
 #include <fcntl.h>
-#include <stdarg.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -16,17 +15,6 @@
 enum {
     LARGEST_RECORD_BYTES = 2 * PATH_MAX
 };
-
-struct lattice__path lattice__path_format(const char *format, ...)
-{
-    struct lattice__path path;
-    va_list arguments;
-    va_start(arguments, format);
-    if ((size_t)vsnprintf(path.text, sizeof(path.text), format, arguments) >= sizeof(path.text))
-        *path.text = '\0';
-    va_end(arguments);
-    return path;
-}
 
 lattice_status lattice__store_make_home(struct lattice__stager *stager, lattice_error *error)
 {
