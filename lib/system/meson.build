@@ -23,6 +23,7 @@ service_sources += files(
     'os/compat.c',
     'os/config.c',
     'os/loop.c',
+    'os/packet.c',
     'os/reaper.c',
     'os/worker.c',
     'quorum/confirm.c',

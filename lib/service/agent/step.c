@@ -4,10 +4,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/text.h"
+#include "system/os/packet.h"
 #include "system/runtime/spool.h"
 
 enum {
@@ -214,13 +214,7 @@ static int write_order(const struct lattice__agent_step *step, const PB(StepOrde
     order.path_prefix = lattice__surroundings_path_prefix(step->attempt);
     OWNED(lattice__buffer_clear) struct lattice__buffer defaults = { 0 };
     order.default_env = lattice__surroundings_default_env(step->attempt, &defaults);
-    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
-    lattice__message_pack(&order, &packed);
-    OWNED(close)
-    int fd = packed.failed || defaults.failed ? -1 : memfd_create("order", MFD_CLOEXEC);
-    if (fd < 0 || pwrite(fd, packed.data, packed.size, 0) != (ssize_t)packed.size)
-        return -1;
-    return lattice__move_fd(&fd);
+    return defaults.failed ? -1 : lattice__message_to_file(&order);
 }
 
 /* The socket exists before the process does, and lasts exactly as long. The end file is made first

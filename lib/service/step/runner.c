@@ -14,16 +14,15 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "service/step/insider.h"
+#include "system/os/packet.h"
 #include "system/runtime/step_files.h"
 
 static lattice_status read_order(struct lattice__runner *runner, lattice_error *error)
 {
-    OWNED(lattice__buffer_clear) struct lattice__buffer bytes = { 0 };
     OWNED(close) int fd = LATTICE__STEP_ORDER_FD;
-    TRY(lattice__read_all(fd, "the step's order", LATTICE__DEFAULT_MESSAGE_BYTES, &bytes, error));
     PB(StepOrder) *order;
-    TRY(lattice__message_unpack(&runner->arena, PB_TYPE(step_order), bytes.data, bytes.size, &order,
-                                error));
+    TRY(lattice__message_from_file(fd, "the step's order", LATTICE__DEFAULT_MESSAGE_BYTES,
+                                   &runner->arena, PB_TYPE(step_order), &order, error));
     if (!order->id || order->key.len != LATTICE__CONDUIT_KEY_BYTES)
         return lattice__fail(error, LATTICE_ERR_INVALID, "", "the step's order is incomplete");
     runner->order = order;

@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 #include "service/steward/steward.h"
-#include "system/checkpoint/packet.h"
 #include "system/os/clock.h"
+#include "system/os/packet.h"
 
 enum {
     BEAT_MS = 1000,

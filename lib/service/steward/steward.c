@@ -13,8 +13,9 @@
 #include "base/text.h"
 #include "lattice/v1/enclosure.pb-c.h"
 #include "service/steward/steward.h"
-#include "system/checkpoint/packet.h"
+#include "system/checkpoint/protocol.h"
 #include "system/os/clock.h"
+#include "system/os/packet.h"
 #include "system/runtime/job_process.h"
 #include "system/runtime/spool.h"
 

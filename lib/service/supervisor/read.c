@@ -12,6 +12,7 @@
 #include "base/memory.h"
 #include "system/os/clock.h"
 #include "system/os/file.h"
+#include "system/os/packet.h"
 #include "system/runtime/identity.h"
 
 enum {
@@ -82,13 +83,10 @@ static lattice_status wait_for_piece(int agent, const PB(ReadRequest) *request,
 
 lattice_status lattice_supervisor_read(int fd, lattice_error *error)
 {
-
-    OWNED(lattice__buffer_clear) struct lattice__buffer bytes = { 0 };
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     PB(ReadRequest) *request;
-    TRY(lattice__read_all(fd, "the request", LARGEST_REQUEST_BYTES, &bytes, error));
-    TRY(lattice__message_unpack(&arena, PB_TYPE(read_request), bytes.data, bytes.size, &request,
-                                error));
+    TRY(lattice__message_from_file(fd, "the request", LARGEST_REQUEST_BYTES, &arena,
+                                   PB_TYPE(read_request), &request, error));
     OWNED(lattice_free) uint8_t *piece = lattice__realloc(NULL, PIECE_BYTES, 1);
     if (!piece)
         return lattice__fail_nomem(error);
@@ -99,7 +97,7 @@ lattice_status lattice_supervisor_read(int fd, lattice_error *error)
     lattice_error failure;
     if (wait_for_piece(fd, request, &reply, &failure) != LATTICE_OK)
         reply.failure = failure.message;
-    lattice__buffer_clear(&bytes);
+    OWNED(lattice__buffer_clear) struct lattice__buffer bytes = { 0 };
     lattice__message_pack(&reply, &bytes);
     if (bytes.failed)
         return lattice__fail_nomem(error);

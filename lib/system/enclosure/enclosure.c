@@ -7,7 +7,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -17,6 +16,7 @@
 #include "base/text.h"
 #include "system/enclosure/container/entry.h"
 #include "system/enclosure/preparer.h"
+#include "system/os/packet.h"
 #include "system/runtime/spool.h"
 
 /* The descriptors that come with a report. */
@@ -48,22 +48,10 @@ bool lattice__setup_needs_preparer(const PB(Setup) *setup)
     return setup && (setup->prologue || lattice__setup_has_mounts(setup));
 }
 
-/* -1 leaves the cause in errno. */
-static int pack_to_file(const void *message)
-{
-    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
-    lattice__message_pack(message, &packed);
-    OWNED(close) int file = memfd_create("preparation", MFD_CLOEXEC);
-    if (packed.failed || file < 0 ||
-        pwrite(file, packed.data, packed.size, 0) != (ssize_t)packed.size)
-        return -1;
-    return lattice__move_fd(&file);
-}
-
 void lattice__preparer_report(int report, const PB(Preparation) *result, int container)
 {
     int files[FILE_COUNT] = {
-        [RESULT] = pack_to_file(result),
+        [RESULT] = lattice__message_to_file(result),
         [USERS] = open("/proc/self/ns/user", O_RDONLY | O_CLOEXEC),
         [MOUNTS] = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC),
     };
@@ -107,7 +95,8 @@ static _Noreturn void become_preparer(const struct lattice__enclosure *base, con
     /* The supervisor's socket must not outlast it. */
     dup2(STDOUT_FILENO, STDIN_FILENO);
     struct lattice__path program = find_preparer();
-    int files[] = { report, pack_to_file(setup), pack_to_file(user), base->users, base->mounts };
+    int files[] = { report, lattice__message_to_file(setup), lattice__message_to_file(user),
+                    base->users, base->mounts };
     if (files[1] >= 0 && files[2] >= 0 && hand_over(files))
         execv(program.text, (char *[]){ program.text, NULL });
     lattice_error error;
@@ -169,11 +158,9 @@ lattice_status lattice__enclosure_take(struct lattice__enclosure *enclosure, int
     OWNED(close) int mounts = files[MOUNTS];
     if (mounts < 0)
         return lattice__fail(error, LATTICE_ERR_SYSTEM, "", "the process that prepares it died");
-    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
     PB(Preparation) *result;
-    TRY(lattice__read_all(result_fd, "the views", LARGEST_RESULT_BYTES, &packed, error));
-    TRY(lattice__message_unpack(arena, PB_TYPE(preparation), packed.data, packed.size, &result,
-                                error));
+    TRY(lattice__message_from_file(result_fd, "the views", LARGEST_RESULT_BYTES, arena,
+                                   PB_TYPE(preparation), &result, error));
     if (*result->failure)
         return lattice__fail(error,
                              result->is_users_fault ? LATTICE_ERR_INVALID : LATTICE_ERR_SYSTEM, "",

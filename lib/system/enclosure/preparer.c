@@ -12,6 +12,7 @@
 #include "system/enclosure/mounts.h"
 #include "system/enclosure/site_scripts.h"
 #include "system/os/file.h"
+#include "system/os/packet.h"
 
 enum {
     LARGEST_ORDER_BYTES = 64 << 20
@@ -28,9 +29,8 @@ static lattice_status read_order(struct lattice__arena *arena, int fd,
                                  lattice_error *error)
 {
     OWNED(close) int file = fd;
-    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
-    TRY(lattice__read_all(file, "the preparer's order", LARGEST_ORDER_BYTES, &packed, error));
-    return lattice__message_unpack(arena, type, packed.data, packed.size, out, error);
+    return lattice__message_from_file(file, "the preparer's order", LARGEST_ORDER_BYTES, arena,
+                                      type, out, error);
 }
 
 static lattice_status prepare(struct lattice__arena *arena, PB(Preparation) *result, int *container,

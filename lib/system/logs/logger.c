@@ -6,6 +6,7 @@
 #include <lattice/supervisor.h>
 
 #include "system/os/clock.h"
+#include "system/os/packet.h"
 
 enum {
     LARGEST_ORDER_BYTES = 1 << 20
@@ -63,12 +64,10 @@ static lattice_status answer(struct lattice__logger *logger, lattice_error *erro
 
 lattice_status lattice_supervisor_logger(int fd, lattice_error *error)
 {
-    OWNED(lattice__buffer_clear) struct lattice__buffer bytes = { 0 };
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     PB(LoggerOrder) *order;
-    TRY(lattice__read_all(fd, "the order", LARGEST_ORDER_BYTES, &bytes, error));
-    TRY(lattice__message_unpack(&arena, PB_TYPE(logger_order), bytes.data, bytes.size, &order,
-                                error));
+    TRY(lattice__message_from_file(fd, "the order", LARGEST_ORDER_BYTES, &arena,
+                                   PB_TYPE(logger_order), &order, error));
     struct lattice__logger logger = { order, fd, .page = PB_INIT(LOG_PAGE) };
     lattice_status status = answer(&logger, error);
     lattice__s3_free(logger.s3);

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "system/enclosure/container/container.h"
 #include "system/net/endpoint.h"
+#include "system/os/packet.h"
 #include "system/runtime/step_files.h"
 
 enum {
@@ -19,11 +20,9 @@ enum {
 static lattice_status read_order(struct lattice__arena *arena, PB(StepOrder) **order,
                                  lattice_error *error)
 {
-    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
-    TRY(lattice__read_all(LATTICE__STEP_ORDER_FD, "the step's order", LARGEST_ORDER_BYTES, &packed,
-                          error));
-    return lattice__message_unpack(arena, PB_TYPE(step_order), packed.data, packed.size, order,
-                                   error);
+    return lattice__message_from_file(LATTICE__STEP_ORDER_FD, "the step's order",
+                                      LARGEST_ORDER_BYTES, arena, PB_TYPE(step_order), order,
+                                      error);
 }
 
 /* A message that follows another of its type is merged into it. */

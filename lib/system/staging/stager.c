@@ -11,9 +11,9 @@
 #include <lattice/stager.h>
 
 #include "base/text.h"
-#include "system/checkpoint/packet.h"
 #include "system/enclosure/rights.h"
 #include "system/os/clock.h"
+#include "system/os/packet.h"
 #include "system/staging/rules.h"
 
 enum {
@@ -170,10 +170,8 @@ static lattice_status carry_out(struct lattice__stager *stager, lattice_error *e
 
 static lattice_status serve(struct lattice__stager *stager, int order_fd, lattice_error *error)
 {
-    OWNED(lattice__buffer_clear) struct lattice__buffer bytes = { 0 };
-    TRY(lattice__read_all(order_fd, "the order", LARGEST_ORDER_BYTES, &bytes, error));
-    TRY(lattice__message_unpack(&stager->arena, PB_TYPE(stage_order), bytes.data, bytes.size,
-                                &stager->order, error));
+    TRY(lattice__message_from_file(order_fd, "the order", LARGEST_ORDER_BYTES, &stager->arena,
+                                   PB_TYPE(stage_order), &stager->order, error));
     if (!stager->order->site || stager->order->site->version != LATTICE__STAGER_VERSION)
         return lattice__fail(error, LATTICE_ERR_UNSUPPORTED, "Start the agent again.",
                              "lattice-stager is of another release than its agent");

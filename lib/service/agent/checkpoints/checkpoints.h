@@ -3,8 +3,8 @@
 
 #include "lattice/v1/steward.pb-c.h"
 #include "service/agent/agent.h"
-#include "system/checkpoint/packet.h"
 #include "system/os/file.h"
+#include "system/os/packet.h"
 
 /* stewards.c: the agent's end of a lattice-steward. */
 

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "service/agent/checkpoints/checkpoints.h"
+#include "system/checkpoint/protocol.h"
 #include "system/os/clock.h"
 #include "system/runtime/spool.h"
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "service/agent/checkpoints/checkpoints.h"
+#include "system/checkpoint/protocol.h"
 #include "system/runtime/spool.h"
 
 #define RECORD_FILE "checkpoints"

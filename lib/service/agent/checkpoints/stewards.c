@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "service/agent/checkpoints/checkpoints.h"
+#include "system/checkpoint/protocol.h"
 #include "system/os/process.h"
 
 static void on_readable(void *userdata)

@@ -1,5 +1,5 @@
 #include "service/agent/data/data.h"
-#include "system/checkpoint/packet.h"
+#include "system/os/packet.h"
 #include "system/staging/rules.h"
 
 static lattice_status check_grants(const char *key, const char *const *grants, lattice_error *error)

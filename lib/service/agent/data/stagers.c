@@ -2,13 +2,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "service/agent/data/data.h"
-#include "system/checkpoint/packet.h"
 #include "system/os/file.h"
+#include "system/os/packet.h"
 #include "system/os/process.h"
 #include "system/staging/rules.h"
 
@@ -100,23 +99,19 @@ static lattice_status spawn(struct lattice__stager_link *stager, PB(StageOrder) 
 {
     struct lattice__agent *agent = stager->agent;
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
-    OWNED(lattice__buffer_clear) struct lattice__buffer packed = { 0 };
     PB(StageSite) site = describe_site(&agent->config, &arena);
     if (!*site.directory)
         return lattice__fail(error, LATTICE_ERR_STATE, "", "its agent has no staging.dir");
     const char *argv[] = { NULL, "serve", NULL };
     TRY(lattice__program_find(&arena, agent->config.program_dir, "lattice-stager", argv, error));
     order.site = &site;
-    lattice__message_pack(&order, &packed);
-    if (arena.failed || packed.failed)
+    if (arena.failed)
         return lattice__fail_nomem(error);
 
     /* The order can be larger than a packet. */
-    OWNED(close) int file = memfd_create("order", MFD_CLOEXEC);
+    OWNED(close) int file = lattice__message_to_file(&order);
     int ends[2];
-    if (file < 0 || !lattice__write_all(file, packed.data, packed.size) ||
-        lseek(file, 0, SEEK_SET) != 0 ||
-        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
+    if (file < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return lattice__fail_errno(error, errno, "", "cannot write to lattice-stager");
     OWNED(close) int theirs = ends[1];
     stager->fd = ends[0];
