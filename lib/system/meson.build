@@ -22,6 +22,7 @@ service_sources += files(
     'os/command.c',
     'os/compat.c',
     'os/config.c',
+    'os/descriptors.c',
     'os/loop.c',
     'os/packet.c',
     'os/reaper.c',

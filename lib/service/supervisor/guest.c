@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "system/confinement/confinement.h"
+#include "system/os/descriptors.h"
 #include "system/runtime/spool.h"
 
 enum {
@@ -86,7 +87,8 @@ static lattice_status await_answer(int control, lattice_error *error)
     do {
         if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){ control, POLLIN }, 1, ANSWER_WAIT_MS)) != 1)
             return lattice__fail(error, LATTICE_ERR_DENIED, "", "its supervisor does not answer");
-        size = lattice__control_receive(control, packet, sizeof(packet), files);
+        size = lattice__descriptors_receive(control, packet, sizeof(packet), files,
+                                            ARRAY_LENGTH(files));
     } while (size == 1);
     if (size <= 0)
         return LATTICE_ERR_NOT_FOUND;

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "service/supervisor/supervisor.h"
+#include "system/os/descriptors.h"
 #include "system/runtime/cgroup.h"
 #include "system/runtime/spool.h"
 
@@ -90,8 +91,8 @@ static void answer_guest(struct lattice__supervisor *supervisor, int client, con
         namespaces[count++] = enclosure->network;
     if (has_joined && enclosure->mounts >= 0 && enclosure->users < 0 && !enclosure->hides_files)
         namespaces[count++] = enclosure->mounts;
-    lattice__control_send(client, packet, protobuf_c_message_pack(&answer.base, packet), namespaces,
-                          count);
+    lattice__descriptors_send(client, packet, protobuf_c_message_pack(&answer.base, packet),
+                              namespaces, count);
 }
 
 static void obey(struct lattice__supervisor *supervisor, int client,
@@ -115,7 +116,8 @@ void lattice__supervisor_read_request(struct lattice__supervisor *supervisor, st
 {
     uint8_t packet[256];
     int files[LATTICE__STEP_FILE_COUNT];
-    ssize_t size = lattice__control_receive(client->fd, packet, sizeof(packet), files);
+    ssize_t size = lattice__descriptors_receive(client->fd, packet, sizeof(packet), files,
+                                                ARRAY_LENGTH(files));
     if (size == 0 || (size < 0 && errno != EAGAIN))
         stop_watching(client);
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };

@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "system/enclosure/container/entry.h"
 #include "system/enclosure/preparer.h"
+#include "system/os/descriptors.h"
 #include "system/os/packet.h"
 #include "system/runtime/spool.h"
 
@@ -59,9 +60,9 @@ void lattice__preparer_report(int report, const PB(Preparation) *result, int con
     if (files[USERS] < 0)
         files[USERS] = files[MOUNTS];
     if (files[RESULT] >= 0)
-        lattice__control_send(report, "", 1, files, FILE_COUNT);
+        lattice__descriptors_send(report, "", 1, files, FILE_COUNT);
     if (result->has_container)
-        lattice__control_send(report, "", 1, &container, 1);
+        lattice__descriptors_send(report, "", 1, &container, 1);
 }
 
 /* Beside the running program, even if an upgrade has replaced that. */
@@ -152,7 +153,7 @@ lattice_status lattice__enclosure_take(struct lattice__enclosure *enclosure, int
                                        lattice_error *error)
 {
     int files[FILE_COUNT];
-    lattice__control_receive(report, &(char){ 0 }, 1, files);
+    lattice__descriptors_receive(report, &(char){ 0 }, 1, files, ARRAY_LENGTH(files));
     OWNED(close) int result_fd = files[RESULT];
     OWNED(close) int users = files[USERS];
     OWNED(close) int mounts = files[MOUNTS];
@@ -166,7 +167,7 @@ lattice_status lattice__enclosure_take(struct lattice__enclosure *enclosure, int
                              result->is_users_fault ? LATTICE_ERR_INVALID : LATTICE_ERR_SYSTEM, "",
                              "%s", result->failure);
     if (result->has_container) {
-        lattice__control_receive(report, &(char){ 0 }, 1, files);
+        lattice__descriptors_receive(report, &(char){ 0 }, 1, files, ARRAY_LENGTH(files));
         if (files[0] < 0)
             return lattice__fail(error, LATTICE_ERR_SYSTEM, "",
                                  "the process that prepares it died");

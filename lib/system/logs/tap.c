@@ -8,13 +8,13 @@
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "core/logs/parcel.h"
 #include "system/logs/sink.h"
+#include "system/os/descriptors.h"
 
 enum {
     STREAM_COUNT = 2,
@@ -34,11 +34,6 @@ struct lattice__tap {
     int cause;    /* From the thread: why a file is incomplete. */
     pthread_t thread;
     bool is_one_file, has_thread;
-};
-
-union descriptors {
-    struct cmsghdr header;
-    char bytes[CMSG_SPACE(MOST_DESCRIPTORS * sizeof(int))];
 };
 
 /* The first process */
@@ -80,16 +75,7 @@ lattice_status lattice__tap_insert(int report_fd, lattice_error *error)
             return lattice__fail_errno(error, errno, "", "cannot make a pipe for the output");
         count += 2;
     }
-    union descriptors space = { .bytes = { 0 } };
-    space.header = (struct cmsghdr){ CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS };
-    memcpy(CMSG_DATA(&space.header), handed, count * sizeof(int));
-    struct msghdr message = {
-        .msg_iov = &(struct iovec){ &tapped, 1 },
-        .msg_iovlen = 1,
-        .msg_control = &space,
-        .msg_controllen = CMSG_SPACE(count * sizeof(int)),
-    };
-    if (sendmsg(report_fd, &message, MSG_NOSIGNAL) != 1)
+    if (!lattice__descriptors_send(report_fd, &tapped, 1, handed, count))
         return lattice__fail_errno(error, errno, "", "cannot hand the output to the supervisor");
     return LATTICE_OK;
 }
@@ -182,18 +168,11 @@ ssize_t lattice__tap_receive(int report_fd, void *packet, size_t capacity, const
                              const PB(Launch) *launch, struct lattice__arena *arena,
                              struct lattice__tap **tap)
 {
-    union descriptors space;
-    struct msghdr message = {
-        .msg_iov = &(struct iovec){ packet, capacity },
-        .msg_iovlen = 1,
-        .msg_control = &space,
-        .msg_controllen = CMSG_LEN(MOST_DESCRIPTORS * sizeof(int)),
-    };
-    ssize_t size = recvmsg(report_fd, &message, MSG_CMSG_CLOEXEC);
-    if (size != 1 || !CMSG_FIRSTHDR(&message))
+    int handed[MOST_DESCRIPTORS], *next = handed + 1;
+    ssize_t size =
+        lattice__descriptors_receive(report_fd, packet, capacity, handed, ARRAY_LENGTH(handed));
+    if (size != 1 || handed[0] < 0)
         return size;
-    int handed[MOST_DESCRIPTORS] = { -1, -1, -1, -1, -1 }, *next = handed + 1;
-    memcpy(handed, CMSG_DATA(&space.header), space.header.cmsg_len - CMSG_LEN(0));
     struct lattice__tap made = { directory, launch, .events = handed[0] };
     made.is_one_file = *(unsigned char *)packet & ONE_FILE;
     for (int i = 0; i < STREAM_COUNT; i++) {

@@ -16,6 +16,7 @@
 #include "core/message/field.h"
 #include "lattice/v1/enclosure.pb-c.h"
 #include "system/net/socket.h"
+#include "system/os/descriptors.h"
 #include "system/os/file.h"
 
 enum {
@@ -232,49 +233,13 @@ int lattice__control_connect(const char *directory)
     return lattice__unix_connect(lattice__path_join(directory, "control").text, SOCK_SEQPACKET);
 }
 
-union file_space {
-    struct cmsghdr header;
-    char bytes[CMSG_SPACE(LATTICE__STEP_FILE_COUNT * sizeof(int))];
-};
-
-bool lattice__control_send(int fd, const void *packet, size_t size, const int *files, size_t count)
-{
-    struct msghdr message = { .msg_iov = &(struct iovec){ (void *)packet, size }, .msg_iovlen = 1 };
-    union file_space space = { .bytes = { 0 } };
-    if (count) {
-        space.header = (struct cmsghdr){ CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS };
-        memcpy(CMSG_DATA(&space.header), files, count * sizeof(int));
-        message.msg_control = &space;
-        message.msg_controllen = CMSG_SPACE(count * sizeof(int));
-    }
-    return sendmsg(fd, &message, MSG_NOSIGNAL) > 0;
-}
-
 /* `files` may be NULL. */
 static bool send_request(int fd, PB(SupervisorRequest) *request, const int *files)
 {
     uint8_t packet[64];
     request->version = LATTICE__SUPERVISOR_PROTOCOL_VERSION;
-    return lattice__control_send(fd, packet, protobuf_c_message_pack(&request->base, packet), files,
-                                 files ? LATTICE__STEP_FILE_COUNT : 0);
-}
-
-ssize_t lattice__control_receive(int fd, void *packet, size_t capacity,
-                                 int files[LATTICE__STEP_FILE_COUNT])
-{
-    union file_space space;
-    struct msghdr message = {
-        .msg_iov = &(struct iovec){ packet, capacity },
-        .msg_iovlen = 1,
-        .msg_control = &space,
-        .msg_controllen = CMSG_LEN(LATTICE__STEP_FILE_COUNT * sizeof(int)),
-    };
-    ssize_t size = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
-    for (int i = 0; i < LATTICE__STEP_FILE_COUNT; i++)
-        files[i] = -1;
-    if (size >= 0 && CMSG_FIRSTHDR(&message) && space.header.cmsg_type == SCM_RIGHTS)
-        memcpy(files, CMSG_DATA(&space.header), space.header.cmsg_len - CMSG_LEN(0));
-    return size;
+    return lattice__descriptors_send(fd, packet, protobuf_c_message_pack(&request->base, packet),
+                                     files, files ? LATTICE__STEP_FILE_COUNT : 0);
 }
 
 /* The kernel calls such a socket writable only while three quarters of its buffer are free. */

@@ -80,10 +80,4 @@ bool lattice__control_send_step(int fd, uint32_t step, const int files[LATTICE__
 /* Whether a request can be sent and still leave room for a stop. */
 bool lattice__control_has_room(int fd);
 
-/* With at most LATTICE__STEP_FILE_COUNT descriptors. */
-bool lattice__control_send(int fd, const void *packet, size_t size, const int *files, size_t count);
-/* Like recv(). Each of `files` is -1 unless it came with the packet. */
-ssize_t lattice__control_receive(int fd, void *packet, size_t capacity,
-                                 int files[LATTICE__STEP_FILE_COUNT]);
-
 #endif

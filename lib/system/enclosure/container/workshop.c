@@ -18,6 +18,7 @@
 #include "system/enclosure/calls.h"
 #include "system/enclosure/container/runtimes.h"
 #include "system/enclosure/rights.h"
+#include "system/os/descriptors.h"
 #include "system/runtime/spool.h"
 
 static bool mount_new(const char *type, const char *target, const char *options)
@@ -75,7 +76,8 @@ static lattice_status await_report(const PB(Container) *order, int report, int *
                              "%s made no container within %d ms", order->program, limit_ms);
     lattice_error told;
     int files[LATTICE__STEP_FILE_COUNT];
-    if (lattice__control_receive(report, &told, sizeof(told), files) != (ssize_t)sizeof(told))
+    if (lattice__descriptors_receive(report, &told, sizeof(told), files, ARRAY_LENGTH(files)) !=
+        (ssize_t)sizeof(told))
         return lattice__fail(error, LATTICE_ERR_SYSTEM, "", "the process that runs %s died",
                              order->program);
     *namespace = files[0];
@@ -102,7 +104,7 @@ lattice_status lattice__workshop_run(const PB(Container) *order, const PB(Identi
         int made = -1;
         bool is_made =
             furnish(uid, gid, &told) == LATTICE_OK && make(order, user, &made, &told) == LATTICE_OK;
-        lattice__control_send(ends[1], &told, sizeof(told), &made, is_made);
+        lattice__descriptors_send(ends[1], &told, sizeof(told), &made, is_made);
         _exit(EXIT_SUCCESS);
     }
     int cause = errno;
