@@ -186,7 +186,3 @@ class Registry:
     def blob_path(self, content):
         digits = digest_of(content).removeprefix("sha256:")
         return self.directory / f"store/docker/registry/v2/blobs/sha256/{digits[:2]}/{digits}/data"
-
-    def downloads(self, content):
-        lines = (self.directory / "log").read_text().splitlines()
-        return sum('"GET /v2/' in line and f"/blobs/{digest_of(content)}" in line for line in lines)

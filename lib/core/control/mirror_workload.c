@@ -29,8 +29,9 @@ uint64_t lattice__workload_flags(const PB(AllocationSpec) *spec)
            (refuses_checkpoints ? LATTICE_SCHEDULER_JOB_FRAGILE : 0);
 }
 
-uint64_t lattice__job_checkpoint_ms(const lattice_state *state,
-                                    const struct lattice__allocation *job)
+/* 0 if the job makes none. */
+static uint64_t expected_checkpoint_ms(const lattice_state *state,
+                                       const struct lattice__allocation *job)
 {
     if (!lattice__spec_makes_checkpoints(job->submission->spec))
         return 0;
@@ -71,7 +72,7 @@ lattice_scheduler_progress lattice__job_progress(const lattice_state *state,
         progress.input_bytes = STAGING_STEPS;
         progress.hot_input_bytes = count_staged_steps(lattice__job_staging(job));
     }
-    progress.checkpoint_ms = round_time(lattice__job_checkpoint_ms(state, job));
+    progress.checkpoint_ms = round_time(expected_checkpoint_ms(state, job));
     if (!progress.checkpoint_ms)
         return progress;
     const PB(Checkpoint) *last = lattice__job_last_checkpoint(job);

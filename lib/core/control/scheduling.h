@@ -48,9 +48,6 @@ lattice_status lattice__scheduling_on_cache(struct lattice__scheduling *scheduli
 lattice_status lattice__scheduling_list_staging(const struct lattice__scheduling *scheduling,
                                                 uint64_t **ids, size_t *count,
                                                 lattice_error *error);
-/* How long a checkpoint of the job is expected to take; 0 if it makes none. */
-uint64_t lattice__job_checkpoint_ms(const lattice_state *state,
-                                    const struct lattice__allocation *job);
 
 /* scheduling.c */
 /* What must be undone if the state refuses a command. */

@@ -14,8 +14,9 @@ struct lattice__domain *lattice__state_domain(const lattice_state *state, uint32
     return lattice__map_get(&state->records->domains.by_vni, vni);
 }
 
-struct lattice__domain *lattice__tenant_domain(const lattice_state *state, const char *tenant,
-                                               const char *name)
+/* It finds no private one. */
+static struct lattice__domain *find_tenants_domain(const lattice_state *state, const char *tenant,
+                                                   const char *name)
 {
     char key[KEY_SIZE + 1];
     snprintf(key, sizeof(key), "%s/%s", tenant, name);
@@ -69,7 +70,7 @@ lattice_status lattice__domain_add(lattice_state *state, const PB(StoredDomain) 
     TRY(lattice__name_check("tenant", stored->tenant, error));
     TRY(lattice__name_check("network domain", stored->name, error));
     if (!stored->vni || lattice__state_domain(state, stored->vni) ||
-        (!stored->is_private && lattice__tenant_domain(state, stored->tenant, stored->name)))
+        (!stored->is_private && find_tenants_domain(state, stored->tenant, stored->name)))
         return LATTICE_ERR_CORRUPT;
     size_t key_size = strlen(stored->tenant) + strlen(stored->name) + 2;
     struct lattice__domain *domain =
@@ -164,7 +165,7 @@ static lattice_status join(lattice_state *state, struct lattice__allocation *job
     stored.name = domain_named_by(job);
     stored.is_private = !*stored.name;
     struct lattice__domain *domain =
-        stored.is_private ? NULL : lattice__tenant_domain(state, stored.tenant, stored.name);
+        stored.is_private ? NULL : find_tenants_domain(state, stored.tenant, stored.name);
     if (!domain) {
         TRY(check_room(state, job, error));
         char own_name[32];
@@ -225,7 +226,7 @@ bool lattice__job_must_await_vni(const lattice_state *state, const struct lattic
     const char *name = domain_named_by(job);
     if (job->domain || !lattice__state_is_waiting(job->state))
         return false;
-    if (*name ? lattice__tenant_domain(state, job->submission->spec->tenant, name) != NULL
+    if (*name ? find_tenants_domain(state, job->submission->spec->tenant, name) != NULL
               : !state->records->config.network.enforces)
         return false;
     return check_room(state, job, NULL) != LATTICE_OK;
@@ -276,7 +277,7 @@ void lattice__domains_settle(lattice_state *state)
 lattice_status lattice__apply_change_domain(lattice_state *state, const PB(DomainChange) *change,
                                             uint64_t time_ms, lattice_error *error)
 {
-    struct lattice__domain *domain = lattice__tenant_domain(state, change->tenant, change->name);
+    struct lattice__domain *domain = find_tenants_domain(state, change->tenant, change->name);
     if (!domain)
         return lattice__fail(error, LATTICE_ERR_NOT_FOUND, "It exists once a job has named it.",
                              "tenant \"%.80s\" has no network domain \"%.130s\"", change->tenant,

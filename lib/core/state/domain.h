@@ -33,10 +33,8 @@ struct lattice__domains {
     bool was_exhausted, may_move_waiters;
 };
 
-/* These two return NULL for what is not there. The second finds no private one. */
+/* NULL if it is not there. */
 struct lattice__domain *lattice__state_domain(const lattice_state *state, uint32_t vni);
-struct lattice__domain *lattice__tenant_domain(const lattice_state *state, const char *tenant,
-                                               const char *name);
 uint64_t lattice__vni_pool_size(const lattice_state *state);
 
 static inline bool lattice__domain_is_idle(const struct lattice__domain *domain)

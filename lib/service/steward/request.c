@@ -47,7 +47,7 @@ static void post(struct lattice__steward *steward, struct lattice__hint hint)
         probe(steward);
 }
 
-void lattice__request_fail(struct lattice__steward *steward, const char *message)
+static void fail_request(struct lattice__steward *steward, const char *message)
 {
     lattice__diary_add_failure(steward, PB_ENUM(CHECKPOINT_PHASE, FAILED), message);
 }
@@ -87,7 +87,7 @@ static bool seal(struct lattice__steward *steward)
     if (status == LATTICE_OK)
         record(steward, &sealed);
     else
-        lattice__request_fail(steward, error.message);
+        fail_request(steward, error.message);
     if (!steward->is_abandoned)
         lattice__store_dismiss(&steward->store, &sealed);
     return status == LATTICE_OK;
@@ -111,7 +111,7 @@ static void read_marks(struct lattice__steward *steward)
                              text);
         lattice__store_discard(&steward->store);
         if (lattice__mark_take(exchange, LATTICE__FAILED_MARK, text, sizeof(text)))
-            lattice__request_fail(steward, message);
+            fail_request(steward, message);
     }
 }
 

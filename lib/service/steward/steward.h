@@ -76,7 +76,6 @@ void lattice__diary_prune(struct lattice__steward *steward);
 /* request.c: the first node's work. */
 
 void lattice__request_advance(struct lattice__steward *steward);
-void lattice__request_fail(struct lattice__steward *steward, const char *message);
 /* The server's order for the open request, or NULL. */
 const PB(CheckpointOrder) *lattice__request_order(const struct lattice__steward *steward);
 

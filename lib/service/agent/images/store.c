@@ -224,9 +224,10 @@ lattice_status lattice__image_store_add(struct lattice__want *want, uint64_t siz
     return LATTICE_OK;
 }
 
-lattice_status lattice__image_store_save(struct lattice__agent_image *images,
-                                         struct lattice__stored_image *image,
-                                         PB(StoredImage) record, lattice_error *error)
+/* Replaces its record, here and on the disk. */
+static lattice_status save_record(struct lattice__agent_image *images,
+                                  struct lattice__stored_image *image, PB(StoredImage) record,
+                                  lattice_error *error)
 {
     if (!adopt(image, &record))
         return lattice__fail_nomem(error);
@@ -260,13 +261,12 @@ lattice_status lattice__image_store_note_use(struct lattice__want *want, lattice
     struct lattice__stored_image *named =
         lattice__image_store_find_named(want->images, &want->reference);
     if (named && named != want->stored)
-        TRY(lattice__image_store_save(want->images, named, record_without(named, name, names),
-                                      error));
+        TRY(save_record(want->images, named, record_without(named, name, names), error));
     PB(StoredImage) record = record_without(want->stored, name, names);
     names[record.n_names++] = (char *)name;
     record.used_time_ms = lattice__wall_ms();
     record.sticky |= want->is_sticky;
-    return lattice__image_store_save(want->images, want->stored, record, error);
+    return save_record(want->images, want->stored, record, error);
 }
 
 void lattice__image_store_evict(struct lattice__agent_image *images,
@@ -320,10 +320,10 @@ lattice_status lattice__image_store_on_errand_end(struct lattice__image_errand *
         record.seal = errand->news->seal;
         /* If it cannot be saved, the image is only read again. */
         if (!lattice__message_equal(record.seal, image->record->seal))
-            lattice__image_store_save(images, image, record, NULL);
+            save_record(images, image, record, NULL);
     } else if (status == LATTICE_OK && image->cached.state == LATTICE__CACHED_PULLING) {
         image->cached.state = LATTICE__CACHED_READY;
-        status = lattice__image_store_save(images, image, *errand->news->record, error);
+        status = save_record(images, image, *errand->news->record, error);
     }
     if (status == LATTICE_ERR_CORRUPT ||
         (status != LATTICE_OK && task != PB_ENUM(PULLER_TASK, CHECK)))

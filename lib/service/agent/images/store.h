@@ -103,10 +103,6 @@ lattice__image_store_find_named(const struct lattice__agent_image *images,
 /* One that is still to be pulled. */
 lattice_status lattice__image_store_add(struct lattice__want *want, uint64_t size_bytes,
                                         struct lattice__stored_image **image, lattice_error *error);
-/* Replaces its record, here and on the disk. */
-lattice_status lattice__image_store_save(struct lattice__agent_image *images,
-                                         struct lattice__stored_image *image,
-                                         PB(StoredImage) record, lattice_error *error);
 /* Notes that it is used now, and moves the want's name to it. */
 lattice_status lattice__image_store_note_use(struct lattice__want *want, lattice_error *error);
 void lattice__image_store_evict(struct lattice__agent_image *images,

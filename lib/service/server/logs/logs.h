@@ -62,7 +62,6 @@ lattice_status lattice__log_record_stream(struct lattice__call *call, const latt
 
 /* Asks its node, or S3, if it is time to. */
 void lattice__log_source_tend(struct lattice__log_source *source);
-bool lattice__log_source_is_asking(const struct lattice__log_source *source);
 void lattice__log_source_withdraw(struct lattice__log_source *source);
 /* False if the server has too many readers just now. A failure becomes the reading's. */
 bool lattice__log_ask_archive(struct lattice__log_reading *reading, PB(LogQuery) *query,

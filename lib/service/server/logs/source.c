@@ -46,7 +46,7 @@ void lattice__log_archive_release(struct lattice__log_reading *reading,
         logs->reader_count--;
 }
 
-bool lattice__log_source_is_asking(const struct lattice__log_source *source)
+static bool is_asking(const struct lattice__log_source *source)
 {
     return source->errand.watch || lattice__list_is_linked(&source->read.link);
 }
@@ -183,7 +183,7 @@ void lattice__log_source_tend(struct lattice__log_source *source)
     bool is_silent = lattice__list_is_linked(&source->read.link) && now_ms >= source->deadline_ms;
     if (is_silent)
         lattice__list_remove(&source->read.link);
-    if (source->is_done || lattice__log_source_is_asking(source) || now_ms < source->retry_ms ||
+    if (source->is_done || is_asking(source) || now_ms < source->retry_ms ||
         !lattice__log_lane_is_empty(&source->lane))
         return;
 
