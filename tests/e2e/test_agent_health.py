@@ -6,13 +6,13 @@ import itertools
 import json
 import subprocess
 import sys
-import threading
 
 import grpc
 import pytest
 from harness import SOURCE, as_user, needs_root, until_exists, wait_until
 from nvsentinel import METHOD, cleared, message_types, xid
 from scripted_leader import Node
+from web import serving
 
 EXITED, PREFLIGHT_FAILED = 1, 7
 ONLY_SCRIPTS = dict.fromkeys(["kernel", "gpu", "nic", "disk"], "off")
@@ -239,8 +239,7 @@ def test_a_webhook_gets_the_fault_as_json_with_its_token(node):
             self.send_response(204 if len(calls) == 1 else 503)
             self.end_headers()
 
-    with http.server.HTTPServer(("127.0.0.1", 0), Receiver) as receiver:
-        threading.Thread(target=receiver.serve_forever, args=[0.01], daemon=True).start()
+    with serving(http.server.HTTPServer(("127.0.0.1", 0), Receiver)) as receiver:
         hook = {"webhook": f"http://127.0.0.1:{receiver.server_port}/secret"}
         hook |= {"token_file": node.shell.write("token", "abc\n"), "headers": {"X-Site": "east"}}
         node.serve().start(**{"health.remedies": {"replace": hook}})
@@ -248,7 +247,6 @@ def test_a_webhook_gets_the_fault_as_json_with_its_token(node):
         node.result(1, "succeeded")
         node.order(2, "remedy", "replace")
         message = node.result(2, "failed").message
-        receiver.shutdown()
     assert "503" in message and "secret" not in message
     token, site, body = calls[0]
     assert (token, site, body["node"], body["remedy"]) == ("Bearer abc", "east", "n1", "replace")

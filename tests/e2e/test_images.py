@@ -25,6 +25,7 @@ from registry import (
     need,
     squashfs,
 )
+from web import serving
 
 MEGABYTE = 1 << 20
 HTPASSWD = "node:$2b$04$rBFGCVN2wA97RhvIJpzKvOMORXNwP2gu6ritrOozZgNzwoRoIYj4y\n"  # "secret"
@@ -131,11 +132,9 @@ class GatewayCall(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def gateway(registry):
-    with Gateway(registry) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+    with serving(Gateway(registry)) as server:
         yield server
         server.is_open.set()
-        server.shutdown()
 
 
 def credentials(cluster, host, password="secret"):

@@ -4,13 +4,13 @@ import contextlib
 import hashlib
 import http.server
 import random
-import threading
 from types import SimpleNamespace
 
 import pytest
 from harness import DEADLINE_SECONDS
 from receivers import certified
 from s3 import ACCESS_KEY, SECRET_KEY, sign
+from web import serving
 
 MIB = 1 << 20
 LARGE = random.Random(1).randbytes(11 * MIB)
@@ -170,9 +170,8 @@ class Scripted(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def scripted(build_dir, shell):
     """A client, whose `server` answers with the (status, headers, body) in its `script`."""
-    with http.server.HTTPServer(("127.0.0.1", 0), Scripted) as server:
+    with serving(http.server.HTTPServer(("127.0.0.1", 0), Scripted)) as server:
         server.script, server.requests = [], []
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
         env = {
             "AWS_ENDPOINT_URL": f"http://localhost:{server.server_port}",
             "AWS_ACCESS_KEY_ID": ACCESS_KEY,
@@ -181,7 +180,6 @@ def scripted(build_dir, shell):
         client = Client(build_dir / "tests/system/s3/s3-client", shell, env)
         client.server = server
         yield client
-        server.shutdown()
         assert not server.script
 
 

@@ -4,11 +4,11 @@ import http.server
 import os
 import random
 import shutil
-import threading
 from pathlib import Path
 
 import pytest
 from harness import as_user, needs_root, until_exists, wait_until
+from web import serving
 
 pytestmark = needs_root
 MIB = 1 << 20
@@ -205,8 +205,7 @@ class Listing(http.server.BaseHTTPRequestHandler):
 
 
 def test_no_key_leaves_its_directory_and_none_is_dropped_in_silence(new_cluster):
-    with http.server.HTTPServer(("127.0.0.1", 0), Listing) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with serving(http.server.HTTPServer(("127.0.0.1", 0), Listing)) as server:
         settings = {"s3.endpoint": f"http://127.0.0.1:{server.server_port}", "s3.anonymous": "true"}
         cluster = new_cluster.up("--nodes", 1, settings=settings)
         for keys, message in [
@@ -221,7 +220,6 @@ def test_no_key_leaves_its_directory_and_none_is_dropped_in_silence(new_cluster)
                 cluster, cluster.submit_sh("true", "--data-mount=s3://sets/set/:/mnt")
             )
             assert message in status["message"] and status["failures"] == 1
-        server.shutdown()
     assert not list(cluster.work.parent.rglob("escaped"))
 
 
