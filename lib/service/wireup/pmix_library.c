@@ -1,6 +1,5 @@
 #include "service/wireup/pmix_library.h"
 
-#include <dlfcn.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +9,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "system/os/library.h"
 
 /* Text is borrowed, since libpmix copies it. */
 static pmix_info_t make_info(const char *key, pmix_value_t value)
@@ -26,10 +26,15 @@ static pmix_info_t make_info(const char *key, pmix_value_t value)
 #define TRUE_INFO(key) INFO(key, PMIX_BOOL, .flag = true)
 
 #define SYMBOL(name) { #name, offsetof(struct lattice__pmix_library, name) },
-static const struct {
-    const char *name;
-    size_t offset;
-} symbols[] = { LATTICE__PMIX_FUNCTIONS(SYMBOL) };
+static const struct lattice__symbol symbols[] = { LATTICE__PMIX_FUNCTIONS(SYMBOL) };
+static const struct lattice__library libpmix = {
+    "libpmix.so.2",
+    symbols,
+    ARRAY_LENGTH(symbols),
+    .failure = "a rank needs PMIx, and libpmix cannot be loaded",
+    .hint = "Install libpmix on every node.",
+    .is_global = true,
+};
 
 /* libpmix takes these only from the environment. They keep it from looking for munge, from sharing
  * files with clients of other releases, and from probing displays and GPUs. */
@@ -55,23 +60,6 @@ const char *__lsan_default_options(void)
     return "print_suppressions=0";
 }
 #endif
-
-static lattice_status load(struct lattice__pmix_library *library, lattice_error *error)
-{
-    /* Its plugins expect its symbols to be global. */
-    void *handle = dlopen("libpmix.so.2", RTLD_NOW | RTLD_GLOBAL | RTLD_NODELETE);
-    void *found = handle;
-    for (size_t i = 0; found && i < ARRAY_LENGTH(symbols); i++) {
-        found = dlsym(handle, symbols[i].name);
-        memcpy((char *)library + symbols[i].offset, &found, sizeof(found));
-    }
-    if (!found)
-        lattice__describe(error, LATTICE_ERR_SYSTEM, "Install libpmix on every node.",
-                          "a rank needs PMIx, and libpmix cannot be loaded: %s", dlerror());
-    if (handle)
-        dlclose(handle);
-    return found ? LATTICE_OK : LATTICE_ERR_SYSTEM;
-}
 
 static lattice_status check(const struct lattice__pmix_library *library, pmix_status_t status,
                             const char *task, lattice_error *error)
@@ -144,7 +132,7 @@ lattice_status lattice__pmix_library_start(struct lattice__pmix_library *library
                                            const struct lattice__wireup *wireup,
                                            pmix_server_module_t *module, lattice_error *error)
 {
-    TRY(load(library, error));
+    TRY(lattice__library_load(&libpmix, library, error));
     TRY(check(library, initialize(library, wireup, module), "start", error));
     return find_port(library, wireup, error);
 }
