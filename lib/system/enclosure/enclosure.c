@@ -17,8 +17,8 @@
 #include "system/enclosure/container/entry.h"
 #include "system/enclosure/preparer.h"
 #include "system/os/descriptors.h"
+#include "system/os/file.h"
 #include "system/os/packet.h"
-#include "system/runtime/spool.h"
 
 /* The descriptors that come with a report. */
 enum {
@@ -27,7 +27,6 @@ enum {
     MOUNTS,
     FILE_COUNT,
 };
-_Static_assert((int)FILE_COUNT == (int)LATTICE__STEP_FILE_COUNT, "a packet has room for so many");
 
 enum {
     LARGEST_RESULT_BYTES = 8 << 20

@@ -19,7 +19,7 @@
 #include "system/enclosure/container/runtimes.h"
 #include "system/enclosure/rights.h"
 #include "system/os/descriptors.h"
-#include "system/runtime/spool.h"
+#include "system/os/file.h"
 
 static bool mount_new(const char *type, const char *target, const char *options)
 {
@@ -75,12 +75,10 @@ static lattice_status await_report(const PB(Container) *order, int report, int *
         return lattice__fail(error, LATTICE_ERR_TIMEOUT, "An admin can raise containers.timeout.",
                              "%s made no container within %d ms", order->program, limit_ms);
     lattice_error told;
-    int files[LATTICE__STEP_FILE_COUNT];
-    if (lattice__descriptors_receive(report, &told, sizeof(told), files, ARRAY_LENGTH(files)) !=
+    if (lattice__descriptors_receive(report, &told, sizeof(told), namespace, 1) !=
         (ssize_t)sizeof(told))
         return lattice__fail(error, LATTICE_ERR_SYSTEM, "", "the process that runs %s died",
                              order->program);
-    *namespace = files[0];
     return *namespace >= 0 ? LATTICE_OK : lattice__error_copy(error, &told);
 }
 
