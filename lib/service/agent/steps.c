@@ -7,6 +7,7 @@
 #include "service/agent/enclosure/enclosure.h"
 #include "service/agent/step.h"
 #include "system/os/clock.h"
+#include "system/os/listing.h"
 #include "system/runtime/spool.h"
 
 enum {
@@ -21,8 +22,6 @@ struct waiting_step {
     PB(StepOrder) *order;
     uint64_t since_ms;
 };
-
-DEFINE_OWNED(DIR, closedir)
 
 static bool is_same(const PB(StepId) *a, const PB(StepId) *b)
 {

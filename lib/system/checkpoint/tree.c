@@ -1,6 +1,5 @@
 #include "system/checkpoint/tree.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -14,6 +13,7 @@
 
 #include "base/error.h"
 #include "system/os/clock.h"
+#include "system/os/listing.h"
 
 enum {
     DEEPEST = 64,
@@ -23,8 +23,6 @@ enum {
     FILE_PATIENCE_MS = 2000, /* With a writer, since a log is never closed. */
     TREE_PATIENCE_MS = 6000,
 };
-
-DEFINE_OWNED(DIR, closedir)
 
 struct walk {
     const char *root;
@@ -73,12 +71,9 @@ static lattice_status visit_entries(struct walk *walk, int depth, lattice_error 
     OWNED(closedir) DIR *listing = opendir(walk->path);
     if (!listing)
         return miss_or_give_up(walk, depth, error);
-    for (const struct dirent *entry; errno = 0, (entry = readdir(listing));) {
-        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
-            continue;
+    for (const char *name; errno = 0, (name = lattice__listing_next(listing));) {
         errno = ENAMETOOLONG;
-        if (depth == DEEPEST ||
-            (size_t)snprintf(walk->path + size, room, "/%s", entry->d_name) >= room)
+        if (depth == DEEPEST || (size_t)snprintf(walk->path + size, room, "/%s", name) >= room)
             return give_up(walk, error);
         TRY(visit(walk, depth + 1, error));
         walk->path[size] = '\0';

@@ -17,8 +17,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 #include "system/os/file.h"
-
-DEFINE_OWNED(DIR, closedir)
+#include "system/os/listing.h"
 
 static int open_present(void)
 {

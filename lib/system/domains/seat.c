@@ -16,12 +16,11 @@
 #include "system/domains/namespace.h"
 #include "system/domains/rules.h"
 #include "system/domains/tools.h"
+#include "system/os/listing.h"
 
 enum {
     LARGEST_HOSTS_BYTES = 64 << 20
 };
-
-DEFINE_OWNED(DIR, closedir)
 
 lattice_status lattice__fabric_lock(const char *directory, int *fd, lattice_error *error)
 {

@@ -1,6 +1,5 @@
 #include "system/enclosure/scratch.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,10 +13,9 @@
 #include "base/text.h"
 #include "system/enclosure/calls.h"
 #include "system/os/file.h"
+#include "system/os/listing.h"
 
 #define LEFTOVER "leftover."
-
-DEFINE_OWNED(DIR, closedir)
 
 /* -1 leaves the cause in errno. */
 static int open_parent(const char *path)
@@ -54,15 +52,6 @@ static DIR *enter(int parent, const char *name)
     return fd < 0 ? NULL : fdopendir(fd);
 }
 
-static const char *next_name(DIR *listing)
-{
-    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            return entry->d_name;
-    }
-    return NULL;
-}
-
 static bool remove_entry(int parent, const char *name)
 {
     return unlinkat(parent, name, 0) == 0 || unlinkat(parent, name, AT_REMOVEDIR) == 0;
@@ -91,13 +80,13 @@ static bool peel(DIR *top)
 {
     bool has_changed = false;
     rewinddir(top);
-    for (const char *name; (name = next_name(top));) {
+    for (const char *name; (name = lattice__listing_next(top));) {
         if (remove_entry(dirfd(top), name)) {
             has_changed = true;
             continue;
         }
         OWNED(closedir) DIR *below = enter(dirfd(top), name);
-        for (const char *inner; (inner = next_name(below));)
+        for (const char *inner; (inner = lattice__listing_next(below));)
             has_changed |=
                 remove_entry(dirfd(below), inner) || hoist(dirfd(below), inner, dirfd(top), ".");
     }
@@ -162,7 +151,7 @@ bool lattice__job_scratch_set_aside(const char *parent, const char *spool)
 {
     bool has_any = false;
     OWNED(closedir) DIR *listing = list_parent(parent);
-    for (const char *name; (name = next_name(listing));) {
+    for (const char *name; (name = lattice__listing_next(listing));) {
         if (is_attempts(name) && access(lattice__path_join(spool, name).text, F_OK) != 0 &&
             errno == ENOENT)
             has_any |= hoist(dirfd(listing), name, dirfd(listing), LEFTOVER);
@@ -174,7 +163,7 @@ bool lattice__job_scratch_set_aside(const char *parent, const char *spool)
 void lattice__job_scratch_sweep(const char *parent)
 {
     OWNED(closedir) DIR *listing = list_parent(parent);
-    for (const char *name; (name = next_name(listing));) {
+    for (const char *name; (name = lattice__listing_next(listing));) {
         if (lattice__text_starts_with(name, LEFTOVER))
             remove_tree(dirfd(listing), name);
     }
@@ -188,7 +177,7 @@ static bool is_nvme(const char *device)
         return true;
     OWNED(closedir) DIR *listing = opendir(parts.text);
     size_t count = 0;
-    for (const char *name; (name = next_name(listing)); count++) {
+    for (const char *name; (name = lattice__listing_next(listing)); count++) {
         if (!is_nvme(lattice__path_join(parts.text, name).text))
             return false;
     }

@@ -14,12 +14,11 @@
 #include "system/enclosure/filesystems.h"
 #include "system/enclosure/rights.h"
 #include "system/os/file.h"
+#include "system/os/listing.h"
 
 enum {
     MOST_MIRRORED_ENTRIES = 1024
 };
-
-DEFINE_OWNED(DIR, closedir)
 
 /* As much of a target as exists. */
 struct place {

@@ -2,12 +2,10 @@
 #ifndef LATTICE_SYSTEM_HARDWARE_ATTRIBUTE_H
 #define LATTICE_SYSTEM_HARDWARE_ATTRIBUTE_H
 
-#include <dirent.h>
 #include <stdbool.h>
 
 #include "base/macros.h"
-
-DEFINE_OWNED(DIR, closedir)
+#include "system/os/listing.h"
 
 /* Each `path` is relative to the descriptor `at`. If that is -1, nothing is found. */
 

@@ -12,8 +12,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "system/history/backup.h"
-
-DEFINE_OWNED(DIR, closedir)
+#include "system/os/listing.h"
 
 static struct lattice__path ledger_file(const char *directory, const char *name)
 {

@@ -1,6 +1,5 @@
 #include "system/images/root.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "system/os/listing.h"
 
 enum {
     MOST_LINKS = 40,
@@ -114,9 +114,7 @@ void lattice__root_hide(struct lattice__root *root, const char *path, bool keeps
     DIR *listing = lstat(path, &file) == 0 && S_ISDIR(file.st_mode) ? opendir(path) : NULL;
     if (!listing)
         return;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            lattice__root_hide(root, lattice__path_join(path, entry->d_name).text, false);
-    }
+    for (const char *name; (name = lattice__listing_next(listing));)
+        lattice__root_hide(root, lattice__path_join(path, name).text, false);
     closedir(listing);
 }

@@ -13,6 +13,7 @@
 
 #include "base/order.h"
 #include "base/text.h"
+#include "system/os/listing.h"
 
 #define FACTS_LABEL "lattice ledger\n"
 #define SEGMENT_PREFIX "entries-"
@@ -28,8 +29,6 @@ struct facts {
     uint64_t version, first_kept;
     lattice_public_key first_key;
 };
-
-DEFINE_OWNED(DIR, closedir)
 
 struct lattice__path lattice__segment_path(const char *directory, uint64_t first)
 {

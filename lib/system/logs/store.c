@@ -8,12 +8,11 @@
 #include <time.h>
 
 #include "base/error.h"
+#include "system/os/listing.h"
 
 enum {
     TIME_TO_LOCK_SECONDS = 600
 };
-
-DEFINE_OWNED(DIR, closedir)
 
 struct lattice__path lattice__log_path(const char *store, const struct lattice__log_file *file)
 {

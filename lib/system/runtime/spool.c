@@ -18,13 +18,12 @@
 #include "system/net/socket.h"
 #include "system/os/descriptors.h"
 #include "system/os/file.h"
+#include "system/os/listing.h"
 
 enum {
     OUTCOME_FILE_BYTES = 512,
     LARGEST_FILE_BYTES = 64 << 20,
 };
-
-DEFINE_OWNED(DIR, closedir)
 
 lattice_status lattice__spool_for_each(const char *spool, lattice__spool_visitor visit,
                                        void *userdata, lattice_error *error)

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "system/checkpoint/tree.h"
 #include "system/enclosure/calls.h"
+#include "system/os/listing.h"
 #include "system/staging/rules.h"
 #include "system/staging/stager.h"
 
@@ -42,11 +43,8 @@ static lattice_status descend(struct walk *walk, int depth, lattice_error *error
         return LATTICE_OK;
     size_t size = strlen(walk->path), room = sizeof(walk->path) - size;
     OWNED(closedir) DIR *listing = opendir(walk->path);
-    for (const struct dirent *entry; listing && (errno = 0, entry = readdir(listing));) {
-        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
-            continue;
-        if (depth == DEEPEST ||
-            (size_t)snprintf(walk->path + size, room, "/%s", entry->d_name) >= room)
+    for (const char *name; listing && (errno = 0, name = lattice__listing_next(listing));) {
+        if (depth == DEEPEST || (size_t)snprintf(walk->path + size, room, "/%s", name) >= room)
             return lattice__fail(error, LATTICE_ERR_INVALID, "Make the tree flatter.",
                                  "a path is too deep or too long: %.180s", walk->path);
         TRY(descend(walk, depth + 1, error));

@@ -11,7 +11,6 @@
 #ifndef LATTICE_SYSTEM_STAGING_STAGER_H
 #define LATTICE_SYSTEM_STAGING_STAGER_H
 
-#include <dirent.h>
 #include <pthread.h>
 #include <stdio.h>
 
@@ -19,9 +18,9 @@
 #include "core/message/message.h"
 #include "lattice/v1/staging.pb-c.h"
 #include "system/os/file.h"
+#include "system/os/listing.h"
 #include "system/s3/s3.h"
 
-DEFINE_OWNED(DIR, closedir)
 DEFINE_OWNED(FILE, fclose)
 
 struct lattice__stager {

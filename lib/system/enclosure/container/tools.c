@@ -13,6 +13,7 @@
 #include "system/enclosure/calls.h"
 #include "system/enclosure/filesystems.h"
 #include "system/os/file.h"
+#include "system/os/listing.h"
 
 #define TOOLS LATTICE__CONTAINER_TOOLS
 #define SLURM_PROGRAM "lattice-slurm"
@@ -23,8 +24,6 @@ enum {
     MOST_LIBRARY_DIRECTORIES = 32,
     LARGEST_SCRIPT_BYTES = 64 << 10,
 };
-
-DEFINE_OWNED(DIR, closedir)
 
 struct kit {
     struct lattice__container *container;
