@@ -4,6 +4,7 @@ import base64
 import gzip
 import http.client
 import http.server
+import itertools
 import json
 import os
 import random
@@ -345,11 +346,16 @@ def test_jobs_share_a_pull_and_a_tag_and_pin_their_image(new_cluster, registry, 
     )
     for label in ("pin/1:v1", "pin/1:next", "pin/2:v1"):
         push(registry, label, 600_000)
-    # The tag moves as soon as one node has read it.
-    tags = iter(["v1"])
-    gateway.rewrite = lambda path: path.replace(
-        "pin/1/manifests/v1", f"pin/1/manifests/{next(tags, 'next')}"
-    )
+    reads = itertools.count()
+
+    def move_tag(path):
+        """It moves once one node has read it. The other waits, or its digest could be agreed on."""
+        if "pin/1/manifests/v1" not in path or not next(reads):
+            return path
+        wait_until(lambda: gateway.ranges)
+        return path.replace("manifests/v1", "manifests/next")
+
+    gateway.rewrite = move_tag
     gateway.is_open.clear()
     job = cluster.queue("--uenv", "pin/1:v1", "--nodes", 2)
     assert "pulling pin/1:v1" in cluster.wait_for(job, reason="pulling_image")["message"]
