@@ -33,7 +33,7 @@ forbid "a program or a public header includes a private header" \
 
 computes='(mem|str|stp)[a-z_]*|v?snprintf|qsort|bsearch|to(low|upp)er|ctype_[a-z_]*|errno_location'
 computes+='|stack_chk_fail|assert_fail|_GLOBAL_OFFSET_TABLE_|popcountdi2|cpu_model'
-computes+='|lattice_[a-z0-9_]*'
+computes+='|inet_pton|lattice_[a-z0-9_]*'
 mathematics='(log|log1p|log2|lgamma|exp|exp2|expm1|pow|sqrt|floor|ceil|round|fmin|fmax|fabs|fmaf?'
 mathematics+='|sin|cos|sincos|tanh)'
 codecs='protobuf_c_[a-z_]*|json_(object|array|string|integer|real|number|sprintf|pack|loadb|dump[sb]|delete)[a-z_]*'
