@@ -1,10 +1,13 @@
 """A pytest plugin: shards, and clusters of the real programs."""
 
 import contextlib
+import importlib
 import os
 import re
 import shutil
 import signal
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -36,6 +39,18 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def build_dir():
     return Path(os.environ.get("LATTICE_BUILD_DIR", SOURCE / "build/dev"))
+
+
+@pytest.fixture(scope="session")
+def proto_module(tmp_path_factory):
+    """Imports what protoc makes of one of the API's files, as a user of gRPC would."""
+    generated = tmp_path_factory.mktemp("generated")
+    files = (SOURCE / "proto/lattice/v1").glob("*.proto")
+    subprocess.run(
+        ["protoc", "-I", SOURCE / "proto", f"--python_out={generated}", *files], check=True
+    )
+    sys.path.insert(0, str(generated))
+    return lambda name: importlib.import_module(f"lattice.v1.{name}_pb2")
 
 
 @pytest.fixture(scope="session")

@@ -1,36 +1,21 @@
 """gRPC and REST, from clients that know nothing of Lattice."""
 
 import base64
-import importlib
 import json
 import os
 import random
 import select
 import socket
-import subprocess
-import sys
 from contextlib import ExitStack
 
 import grpc
 import pytest
-from harness import DEADLINE_SECONDS, SOURCE, wait_until
+from harness import DEADLINE_SECONDS, wait_until
 
 
 @pytest.fixture(scope="session")
-def messages(tmp_path_factory):
-    generated = tmp_path_factory.mktemp("generated")
-    subprocess.run(
-        [
-            "protoc",
-            "-I",
-            SOURCE / "proto",
-            f"--python_out={generated}",
-            "lattice/v1/allocations.proto",
-        ],
-        check=True,
-    )
-    sys.path.insert(0, str(generated))
-    return importlib.import_module("lattice.v1.allocations_pb2")
+def messages(proto_module):
+    return proto_module("allocations")
 
 
 class Allocations:

@@ -12,7 +12,6 @@ import socket
 import ssl
 import struct
 import subprocess
-import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -20,7 +19,7 @@ import pytest
 import websocket
 import yaml
 from attach_clients import Grpc, Resumable, Web
-from harness import DEADLINE_SECONDS, QUICK_LIVENESS, SOURCE, is_alive, until_exists, wait_until
+from harness import DEADLINE_SECONDS, QUICK_LIVENESS, is_alive, until_exists, wait_until
 from quorum import leader_of
 
 BOTH = pytest.mark.parametrize("way", ["grpc", "web"])
@@ -29,14 +28,8 @@ REPORTS_HANG_UP = "trap 'touch hung-up; exit' HUP; echo ready; " + until_exists(
 
 
 @pytest.fixture(scope="session")
-def steps(tmp_path_factory):
-    generated = tmp_path_factory.mktemp("generated")
-    files = [f"lattice/v1/{each.name}" for each in (SOURCE / "proto/lattice/v1").glob("*.proto")]
-    subprocess.run(
-        ["protoc", "-I", SOURCE / "proto", f"--python_out={generated}", *files], check=True
-    )
-    sys.path.insert(0, str(generated))
-    return importlib.import_module("lattice.v1.steps_pb2")
+def steps(proto_module):
+    return proto_module("steps")
 
 
 class Clients:

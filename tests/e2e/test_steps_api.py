@@ -169,9 +169,8 @@ def test_a_bad_step_or_session_is_refused_and_starts_nothing(one):
 
 
 @pytest.fixture(scope="module")
-def messages(tmp_path_factory):
-    generated = tmp_path_factory.mktemp("generated")
-    files = [f"lattice/v1/{name}.proto" for name in ("allocations", "steps")]
+def messages(proto_module):
+    return [proto_module(name) for name in ("allocations", "steps")]
     subprocess.run(
         ["protoc", "-I", SOURCE / "proto", f"--python_out={generated}", *files], check=True
     )
