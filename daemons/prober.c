@@ -1,9 +1,11 @@
 #include <inttypes.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include <lattice/hardware.h>
 #include <lattice/probe.h>
 
 #include "program.h"
@@ -18,6 +20,17 @@ static int clear(const char *uuid)
     return EXIT_SUCCESS;
 }
 
+static int print_layout(void)
+{
+    lattice_error error;
+    char *xml;
+    if (lattice_hardware_dup_layout(&xml, &error) != LATTICE_OK)
+        return print_error(&error);
+    bool is_printed = fputs(xml, stdout) >= 0 && fflush(stdout) == 0;
+    lattice_free(xml);
+    return is_printed ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
 int main(int argc, char **argv)
 {
     lattice_error error;
@@ -26,8 +39,11 @@ int main(int argc, char **argv)
                                                                    : EXIT_SUCCESS;
     if (argc == 3 && strcmp(argv[1], "clear") == 0)
         return clear(argv[2]);
+    if (argc == 2 && strcmp(argv[1], "layout") == 0)
+        return print_layout();
     return introduce("lattice-prober",
                      "runs probes on one GPU. lattice-agent and `lattice probe run` start "
-                     "it.\n`lattice-prober clear UUID` overwrites the memory of that GPU.",
+                     "it.\n`lattice-prober clear UUID` overwrites the memory of that GPU, "
+                     "and\n`lattice-prober layout` prints this machine as hwloc's XML.",
                      argc, argv);
 }

@@ -86,14 +86,17 @@ typedef struct lattice_hardware_domain {
 typedef struct lattice_hardware_options {
     size_t size;              /**< Set to sizeof(lattice_hardware_options). */
     const char *visible_gpus; /**< As CUDA_VISIBLE_DEVICES, "all" or "none". NULL reads that. */
-    uint64_t timeout_ms;      /**< For the drivers, and again for hwloc. 0 selects 2 minutes. */
+    uint64_t timeout_ms;      /**< For the GPUs' drivers. 0 selects 2 minutes. */
     lattice_log_fn log;       /**< Hears of GPUs that are left out. */
     void *userdata;
 } lattice_hardware_options;
 
-/** Looks at this machine, with a thread and a child process. `options` may be NULL. The caller
- *  releases `*out` with lattice_hardware_free(). Fails with SYSTEM, TIMEOUT, UNSUPPORTED, INVALID
- * or NOMEM. @since 0.1 */
+/** What hwloc sees of this machine, as its XML. The caller releases `*out` with lattice_free().
+ *  Fails with SYSTEM or NOMEM. @since 0.1 */
+lattice_status lattice_hardware_dup_layout(char **out, lattice_error *error);
+/** Looks at this machine, with hwloc and a thread for the drivers. `options` may be NULL. The
+ * caller releases `*out` with lattice_hardware_free(). Fails with SYSTEM, TIMEOUT, UNSUPPORTED,
+ * INVALID or NOMEM. @since 0.1 */
 lattice_status lattice_hardware_discover(const lattice_hardware_options *options,
                                          lattice_hardware **out, lattice_error *error);
 /** Reads what `lstopo --of xml` of hwloc 1, 2 or 3 wrote. Errors name `file_name`. Fails with

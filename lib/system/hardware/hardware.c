@@ -22,7 +22,9 @@ lattice_status lattice_hardware_discover(const lattice_hardware_options *options
     uint64_t limit_ms = given.timeout_ms ? LESSER(given.timeout_ms, UINT32_MAX) : USUAL_TIMEOUT_MS;
     OWNED(lattice__arena_clear) struct lattice__arena arena = { 0 };
     struct lattice__layout layout;
-    TRY(lattice__layout_discover(&arena, limit_ms, &layout, error));
+    OWNED(lattice_free) char *xml = NULL;
+    TRY(lattice_hardware_dup_layout(&xml, error));
+    TRY(lattice__layout_read(&arena, xml, strlen(xml), "hwloc's answer", &layout, error));
     struct lattice__discovery found;
     TRY(lattice__discover_gpus(
         &arena, given.visible_gpus ? given.visible_gpus : lattice__gpus_visible_here(), 0, limit_ms,

@@ -8,11 +8,6 @@ enum {
     LATTICE__LARGEST_LAYOUT_BYTES = 16 << 20
 };
 
-/* Asks hwloc in a child process, so that neither its libraries nor a hang stay with the caller.
- * Fails with SYSTEM, TIMEOUT, INVALID or NOMEM. */
-lattice_status lattice__layout_discover(struct lattice__arena *arena, uint64_t limit_ms,
-                                        struct lattice__layout *layout, lattice_error *error);
-
 /* Reads versions 1 to 3 of its XML, which no one release of hwloc does. Errors name `file_name`.
  * Fails with INVALID, NOMEM, or SYSTEM if Expat is missing. */
 lattice_status lattice__layout_read(struct lattice__arena *arena, const char *text, size_t size,

@@ -4,7 +4,9 @@
 #include "service/agent/agent.h"
 #include "service/agent/machine/machine.h"
 #include "system/hardware/hwloc.h"
+#include "system/os/command.h"
 #include "system/os/file.h"
+#include "system/os/process.h"
 
 /* It lives in the service's arena. */
 struct lattice__agent_machine {
@@ -26,14 +28,36 @@ static lattice_status read_layout(struct lattice__arena *arena, const char *path
     return status;
 }
 
+/* In another program, so that neither hwloc's libraries nor a hang stay with the agent. */
+static lattice_status ask_hwloc(const struct lattice__agent *agent, struct lattice__arena *arena,
+                                struct lattice__layout *layout, lattice_error *error)
+{
+    const char *prober;
+    TRY(lattice__program_find(arena, agent->config.program_dir, "lattice-prober", &prober, error));
+    struct lattice__program_run run = {
+        .argv = (const char *[]){ prober, "layout", NULL },
+        .env = (const char *[]){ "HWLOC_PLUGINS_PATH=/nonexistent", "HWLOC_HIDE_ERRORS=2", NULL },
+        .limit_ms = agent->config.discover_timeout_ms,
+        .cancel_fd = -1,
+        .limit_bytes = LATTICE__LARGEST_LAYOUT_BYTES,
+    };
+    OWNED(lattice__program_result_clear) struct lattice__program_result result = { 0 };
+    TRY(lattice__program_run(&run, &result, error));
+    if (result.exit_code != 0)
+        return lattice__fail(error, LATTICE_ERR_SYSTEM, "See whether lstopo works.",
+                             "lattice-prober exited with %d: %.*s", result.exit_code,
+                             (int)strcspn(result.errors.data, "\n"), result.errors.data);
+    return lattice__layout_read(arena, result.output.data, result.output.size, "hwloc's answer",
+                                layout, error);
+}
+
 /* A node that hwloc cannot describe can still run jobs. */
 static lattice_status discover_layout(const struct lattice__agent *agent,
                                       struct lattice__arena *arena, struct lattice__layout *layout,
                                       lattice_error *error)
 {
     lattice_error cause;
-    lattice_status status =
-        lattice__layout_discover(arena, agent->config.discover_timeout_ms, layout, &cause);
+    lattice_status status = ask_hwloc(agent, arena, layout, &cause);
     if (status == LATTICE_ERR_NOMEM)
         return lattice__error_copy(error, &cause);
     if (status != LATTICE_OK)
