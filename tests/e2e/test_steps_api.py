@@ -1,18 +1,15 @@
 """Steps and sessions through REST and gRPC; and signalling, holding and requeuing a job."""
 
 import base64
-import importlib
 import json
 import os
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import grpc
 import pytest
-from harness import DEADLINE_SECONDS, SOURCE, needs_root, until_exists, wait_until
+from harness import DEADLINE_SECONDS, needs_root, until_exists, wait_until
 from quorum import leader_of
 
 
@@ -171,11 +168,6 @@ def test_a_bad_step_or_session_is_refused_and_starts_nothing(one):
 @pytest.fixture(scope="module")
 def messages(proto_module):
     return [proto_module(name) for name in ("allocations", "steps")]
-    subprocess.run(
-        ["protoc", "-I", SOURCE / "proto", f"--python_out={generated}", *files], check=True
-    )
-    sys.path.insert(0, str(generated))
-    return [importlib.import_module(f"lattice.v1.{name}_pb2") for name in ("allocations", "steps")]
 
 
 def test_a_stock_grpc_client_runs_a_session_that_ends_with_its_step(one, messages):
