@@ -277,7 +277,8 @@ def test_no_probe_has_a_context_when_a_job_starts(machine, quirk):
 
 
 def test_an_agent_that_cannot_probe_says_why_and_runs_jobs(machine, programs):
-    (machine.work / "lattice-supervisor").symlink_to(programs / "lattice-supervisor")
+    for name in ("lattice-supervisor", "lattice-logger"):
+        (machine.work / name).symlink_to(programs / name)
     machine.up("--this-machine", settings={"program_dir": machine.work})
     assert "lattice-prober" in wait_until(lambda: gpu(machine)["unprobed_reason"])
     assert "lattice-prober" in finish(machine, hold(machine))["gap"]

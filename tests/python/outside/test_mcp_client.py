@@ -49,6 +49,13 @@ async def converse(session):
     assert "records" in await use("list_health_history")
     assert len((await use("list_conformance", all=True))["nodes"]) == 1
     assert (await use("get_conformance", node="n1"))["node"] == "n1"
+    trap = """trap 'touch "$LATTICE_CHECKPOINT_DONE"' USR1; while :; do sleep 0.1; done"""
+    saver = (await use("submit_job", command=trap, checkpoint="signal"))["id"]
+    await use("wait_for_job", job=saver, until="started", timeout_seconds=120)
+    await use("checkpoint_job", job=saver)
+    async with asyncio.timeout(120):
+        while not (await use("list_checkpoints", job=saver))["checkpoints"]:
+            await asyncio.sleep(0.05)
     assert used == {tool.name for tool in tools}
 
     assert (await session.call_tool("get_job", {"job": 999})).isError
