@@ -1,6 +1,5 @@
 """Jobs that share nodes, simulated and real. The GPUs are those of nvml_stand_in.c."""
 
-import ctypes.util
 import os
 import subprocess
 
@@ -124,7 +123,7 @@ def test_a_driver_that_fails_is_an_error_and_starts_nothing(machine, env, cause)
 
 @pytest.mark.parametrize("state", ["installed", "loaded"])
 def test_without_a_driver_there_are_no_gpus_and_it_says_so(machine, state):
-    if state == "installed" and ctypes.util.find_library("nvidia-ml"):
+    if state == "installed" and "libnvidia-ml" in subprocess.getoutput("/sbin/ldconfig -p"):
         pytest.skip("this machine has NVIDIA's driver")
     machine.env |= {"STAND_IN_INIT": "9"} if state == "loaded" else {"LD_LIBRARY_PATH": ""}
     result = machine.attempt("cluster", "up", "--dir", machine.dir, "--this-machine")
