@@ -9,6 +9,9 @@ static void close_server(lattice_service *service)
     struct lattice__server *server = CONTAINER_OF(service, struct lattice__server, service);
     server->is_leading = false;
     lattice__rpc_close(&server->rpc);
+    /* Closing the quorum runs the loop, and their timers would find the sessions gone. */
+    FOR_EACH_LEADER_PART_WITH (resign, part)
+        part->resign(server);
     lattice__scribe_close(server);
     lattice_quorum_free(server->quorum);
     lattice__gate_close(server);
