@@ -1,12 +1,17 @@
 /* A setuid stand-in for Sarus. It takes `pull IMAGE` and `run --entrypoint=PROGRAM IMAGE ARG...`,
- * and knows one image, which is unpacked in ROOT. Compile it with ROOT and IMAGE defined. */
-#define _GNU_SOURCE
+ * and knows one image, which is unpacked in ROOT. Compile it with ROOT, IMAGE and _GNU_SOURCE
+ * defined. */
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#ifndef ROOT
+#define ROOT "/nonexistent"
+#define IMAGE ""
+#endif
 
 static int fail(const char *why)
 {

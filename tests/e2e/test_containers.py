@@ -289,7 +289,7 @@ def test_sarus_is_run_as_the_user_with_a_digest(new_cluster, registry):
     (root / "etc/mark").write_text("sarus\n")
     defines = [f'-DROOT="{root}"', f'-DIMAGE="{registry.host}/app@{registry.app["digest"]}"']
     source = SOURCE / "tests/e2e/sarus_stand_in.c"
-    subprocess.run(["cc", *defines, source, "-o", program], check=True)
+    subprocess.run(["cc", "-D_GNU_SOURCE", *defines, source, "-o", program], check=True)
     os.chown(program, 0, NOBODY.pw_gid)
     program.chmod(0o4750)
     user = up(new_cluster, registry, runtime="sarus", program=program)

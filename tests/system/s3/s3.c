@@ -201,7 +201,7 @@ START_TEST(a_listing_that_makes_no_sense_is_refused)
 {
     const char *const bad[] = {
         "",
-        "<L>" ENTRIES,
+        ("<L>" ENTRIES),
         "<!DOCTYPE L [<!ENTITY a 'b'>]><L>&a;</L>",
         "<L><Contents><Size>1</Size></Contents></L>",
         "<L><Contents><Key>a</Key><Size>-1</Size></Contents></L>",
