@@ -2,12 +2,14 @@
 
 import ctypes
 import os
+import subprocess
+import sys
 
 import pytest
 from leaks import assert_no_leak
 
 
-def test_a_lost_byte_object_or_descriptor_is_found():
+def find_each_kind():
     kept, descriptors = [], []
     for leak in (
         lambda: ctypes.pythonapi.PyMem_RawMalloc(1),
@@ -19,3 +21,12 @@ def test_a_lost_byte_object_or_descriptor_is_found():
     for descriptor in descriptors:
         os.close(descriptor)
     assert_no_leak(lambda: [bytes(1000), object()])
+
+
+def test_a_lost_byte_object_or_descriptor_is_found():
+    # In this process, what other tests' threads free could hide a leak for one batch.
+    subprocess.run([sys.executable, "-B", __file__], check=True)
+
+
+if __name__ == "__main__":
+    find_each_kind()

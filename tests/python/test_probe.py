@@ -144,10 +144,16 @@ def test_an_event_loop_of_ones_own(prober):
     seed = prober.prepare("fma")
     prober.start("fma", "B", seed=seed)
     with pytest.raises(LatticeStateError, match="already has a run"):
-        prober.run("aes", "B")
+        prober.start("aes", "B")
     while not (results := prober.poll()):
         select.select([prober], [], [])
     assert [(r.probe, r.seed) for r in results] == [("fma", seed)]
+
+
+def test_a_run_does_not_displace_one_that_is_under_way(slow):
+    slow.start("fma", deep=True)
+    with pytest.raises(LatticeStateError, match="already has a run"):
+        slow.run("aes")
 
 
 def test_what_progress_raises_ends_the_runs(prober):
